@@ -1,0 +1,1 @@
+"""Owns processes: spawn, fork, capture, time out, kill, reap. It uses the standard library alone."""

@@ -1,0 +1,95 @@
+"""What the engine asks of a launcher, and what it hears back. Times are this machine's UTC milliseconds."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, Union
+
+
+class Hooks(NamedTuple):
+    """The absolute paths of the hooks that apply; empty where there is none."""
+
+    bootstrap_sh: str = ""
+    preload_py: str = ""
+    bootstrap_py: str = ""
+
+
+class Program(NamedTuple):
+    """How a task's process starts. The engine passes the same object for as long as nothing in it changes."""
+
+    task: str
+    interpreter: tuple[str, ...]  # The start of argv, to be found on the PATH of `env`. Empty: exec the script itself.
+    script: str  # Absolute. Empty for a command, which is ("/bin/sh", "-c") as interpreter and its text in `args`.
+    args: tuple[str, ...]
+    cwd: str
+    env: dict[str, str]  # The whole environment, less the run's own variables.
+    python: str  # Runs the Python hooks of a script in another language.
+    stamp: tuple[int, ...] = ()  # The script's inode, size and mtime_ns. A run is returned if they have changed.
+    hooks: Hooks = Hooks()
+    stdin: str = ""
+    user: str = ""
+    secrets: tuple[str, ...] = ()  # Names of variables whose values are masked, also where a hook sets them.
+    timeout: int | None = None
+    memory_limit: int | None = None
+    nice: int | None = None
+    warm: bool = True
+    preload: tuple[str, ...] = ()
+    resident: bool = False  # One process for each worker serves many runs.
+
+
+class Start(NamedTuple):
+    run: int
+    program: Program
+    worker: int
+    variables: dict[str, str]  # The TASK_* variables, but for TASK_REPORT and TASK_PAYLOAD_FILE.
+    payload: str | None = None  # JSON.
+    not_before: int = 0  # At most a second ahead: the claim is made early, so that the start is on time.
+    # Start when that run has succeeded, with its TASK_LAST_EXECUTION_*. This run is returned if that one ends in any
+    # other way, is returned, or has been running for 50 ms.
+    follows: int = 0
+
+
+class Started(NamedTuple):
+    run: int
+    at: int
+
+
+class Output(NamedTuple):
+    """Masked output. Offsets count both streams together, and a gap between them is output that was cut."""
+
+    run: int
+    offset: int
+    stream: int  # 1 or 2.
+    data: bytes
+
+
+class Reported(NamedTuple):
+    """The latest values in a run's TASK_REPORT file, sent before its Ended; None where there is none."""
+
+    run: int
+    progress: float | None
+    cursor: str | None
+
+
+class Ended(NamedTuple):
+    run: int
+    status: str  # succeeded, failed, timed_out, stopped, skipped or lost.
+    started_at: int
+    ended_at: int
+    exit_code: int | None = None
+    signal: int | None = None
+    message: str = ""  # One masked line on why it was not a plain success, of at most 1,000 characters and no NUL.
+    stderr_tail: str = ""  # Masked, at most 4,000 characters and no NUL. Empty after a success.
+    continues: bool = False
+
+
+class Returned(NamedTuple):
+    """The run never started, and never will."""
+
+    run: int
+    reason: str = ""  # Set where the machine is short of something (processes, descriptors, disk): try again later.
+
+
+Event = Union[Started, Output, Reported, Ended, Returned]
+
+OUTPUT_HEAD = 5_000_000
+OUTPUT_TAIL = 5_000_000

@@ -1,0 +1,1 @@
+"""The data that crosses package borders. No I/O. Times are UTC milliseconds, and durations milliseconds."""

@@ -1,0 +1,22 @@
+"""All that was found in the task folders at one moment."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from runner.model.settings import Settings
+from runner.model.task import Entry, Problem
+
+
+@dataclass(frozen=True, slots=True)
+class Ignored:
+    file: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    settings: Settings
+    entries: Mapping[str, Entry]  # By name. An unchanged entry is the same object as in the listing before.
+    problems: tuple[Problem, ...] = ()  # Those that belong to no entry.
+    warnings: tuple[Problem, ...] = ()
+    ignored: tuple[Ignored, ...] = ()

@@ -1,0 +1,129 @@
+"""A task as its header, crontab line or settings table describes it."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+Pairs = tuple[tuple[str, str], ...]
+
+
+class Origin(StrEnum):
+    SCRIPT = "script"
+    CRONTAB = "crontab"
+    RUN_PARTS = "run-parts"
+    SETTINGS = "settings"
+
+
+class Overlap(StrEnum):
+    SKIP = "skip"
+    QUEUE = "queue"
+    ALLOW = "allow"
+    REPLACE = "replace"
+
+
+class Catchup(StrEnum):
+    ONCE = "once"
+    SKIP = "skip"
+    ALL = "all"
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    file: str
+    line: int | None
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}: {self.message}" if self.line else f"{self.file}: {self.message}"
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """What a task runs: the facts that hold even while its tags are broken. One of script, command and call is set."""
+
+    origin: Origin
+    root: str  # The absolute task folder that it was found in. No path here has its symlinks resolved.
+    file: str  # The absolute file that defines it.
+    line: int | None = None
+    script: str = ""  # Absolute.
+    command: str = ""  # For the shell; `@python` is still in it, and a crontab's `%` is already dealt with.
+    call: str = ""
+    kwargs: str = ""  # JSON, for `call`.
+    stdin: str = ""
+    variables: Pairs = ()  # Those that its crontab sets above its line.
+    shebang: tuple[str, ...] = ()  # The interpreter and at most one argument, as the kernel splits them.
+    resident: bool = False  # It defines a subclass of runner.Task or runner.Listener.
+    inline_dependencies: str = ""  # The text of its PEP 723 block.
+    fingerprint: str = ""  # Of the script's content, by which a rename is known.
+    stamp: tuple[int, ...] = ()  # The script's inode, size and mtime_ns when it was read.
+
+
+@dataclass(frozen=True, slots=True)
+class Timing:
+    """When a task comes due by the clock."""
+
+    schedules: tuple[str, ...] = ()
+    timezone: str = "UTC"
+    first: int | None = None
+    last: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class TaskSpec:
+    """A task's settings, with every default filled in."""
+
+    name: str
+    source: Source
+    title: str = ""
+    description: str = ""
+    group: str = ""
+    timing: Timing = Timing()
+    workers: int = 1
+    sleep_before: int = 0
+    sleep_after: int = 60_000
+    sleep_after_error: int = 60_000
+    stop_wait: int = 10_000
+    force_stop: bool = False
+    timeout: int | None = None
+    overlap: Overlap = Overlap.SKIP
+    catchup: Catchup = Catchup.ONCE
+    retries: int | None = None  # None: 3 for posted jobs, otherwise 0.
+    retry_delay: int = 10_000
+    jitter: int = 0
+    after: tuple[str, ...] = ()  # Full task names.
+    lock: str = ""
+    queue: str | None = None  # None: no @queue tag, and posted jobs go to `default`.
+    time_slice: int = 600_000
+    host: str = ""  # A glob on the host's name, or `each`.
+    args: tuple[str, ...] = ()
+    cwd: str = ""  # Absolute. Empty: the user's home.
+    env: Pairs = ()
+    env_files: tuple[str, ...] = ()  # Absolute.
+    secrets: tuple[str, ...] = ()  # Names of variables.
+    user: str = ""
+    interpreter: tuple[str, ...] = ()
+    memory_limit: int | None = None  # Bytes.
+    nice: int | None = None
+    warm: bool = True
+    preload: tuple[str, ...] = ()
+    enabled: bool = True
+    notify: tuple[str, ...] = ()  # Its own URLs. Empty: those of the settings.
+    alert_after: int = 1
+    expect_every: int | None = None
+    ping: str = ""
+    listener: bool = False
+    allow: tuple[str, ...] = ()
+    deny: tuple[str, ...] = ()
+
+    @property
+    def is_loop(self) -> bool:
+        return not (self.timing.schedules or self.after or self.queue is not None or self.listener)
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A task as it was found. With problems, only the name and source of its spec may be trusted."""
+
+    spec: TaskSpec
+    problems: tuple[Problem, ...] = ()
+    fatal: bool = False  # The problems stop it even if it has last good settings.
+    held: str = ""  # Why it must not start by itself for now, although it is valid.
