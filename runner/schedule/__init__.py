@@ -1,0 +1,1 @@
+"""Schedules and their times. Pure: the time is always passed in, as UTC milliseconds."""

@@ -1,0 +1,53 @@
+"""Durations as people write them: `500ms`, `1h30m`, `2 days`."""
+
+import re
+import reprlib
+
+_DAY = 86_400_000
+_LONGEST = 36_525 * _DAY
+_UNITS = {
+    name: size
+    for size, names in {
+        1: "ms msec msecs millis millisecond milliseconds",
+        1000: "s sec secs second seconds",
+        60_000: "m min mins minute minutes",
+        3_600_000: "h hr hrs hour hours",
+        _DAY: "d day days",
+        7 * _DAY: "w wk wks week weeks",
+    }.items()
+    for name in names.split()
+}
+_NUMBER = r"[0-9]+(?:\.[0-9]+)?|\.[0-9]+"
+_PART = re.compile(rf"({_NUMBER}) ?([a-z]+),? ?(?:and )?")
+
+
+def parse_duration(text: str, bare_ms: bool = False) -> int:
+    """Milliseconds. A number other than 0 needs a unit, unless `bare_ms` is set."""
+    plain = " ".join(text.lower().split())
+    shown = reprlib.repr(text)
+    if len(plain) <= 100 and re.fullmatch(_NUMBER, plain):
+        if float(plain) and not bare_ms:
+            raise ValueError(f"{shown} needs a unit: write {plain}s, {plain}m or {plain}h")
+        plain += "ms"
+    if not plain or len(plain) > 100 or _PART.sub("", plain):
+        raise ValueError(f"{shown} is not a duration: write it like 500ms, 30s, 1h30m or 2 days")
+    total = 0.0
+    for number, unit in _PART.findall(plain):
+        if unit not in _UNITS:
+            raise ValueError(f"{shown} has the unknown unit {unit!r}: use ms, s, m, h, d or w")
+        total += float(number) * _UNITS[unit]
+    if total > _LONGEST:
+        raise ValueError(f"{shown} is too long: write at most 100 years (36525d)")
+    return max(1, round(total)) if total else 0
+
+
+def format_duration(ms: int) -> str:
+    """The exact short form, which `parse_duration` reads back."""
+    if ms < 0:
+        return "-" + format_duration(-ms)
+    text = ""
+    for unit in ("d", "h", "m", "s", "ms"):
+        count, ms = divmod(ms, _UNITS[unit])
+        if count:
+            text += f"{count}{unit}"
+    return text or "0s"
