@@ -156,6 +156,8 @@ def cron_in_words(cron: str) -> str:
             fields[index] = ",".join(map(str, sorted(values)))
     if not sim.day_and and (sim.days >= set(range(1, 32)) or all({d, d or 7} & sim.weekdays for d in range(7))):
         fields[3] = fields[5] = "*"  # Either may match, and one always does.
+    if plain := re.fullmatch(r"(0 )?\*/([2-9]|[1-3]\d)(?(1)| \*)( \*){4}", " ".join(fields)):
+        return f"every {int(plain[2])} {'minutes' if plain[1] else 'seconds'}"
     words = explain(" ".join(fields))
     words = re.sub(r"\b([2-9])([123])th", lambda m: m[1] + m[2] + ("st", "nd", "rd")[int(m[2]) - 1], words)
     return words[0].lower() + words[1:]

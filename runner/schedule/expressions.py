@@ -67,7 +67,7 @@ def parse(text: str) -> Schedule:
 
 
 def _read(text: str) -> Schedule:
-    if re.match(r"[*?]|[0-9]+(?![0-9]*(\.[0-9]+)? ?[a-z])", text):
+    if re.match(r"[*?]|[0-9](.*[*]|[-,/ 0-9]*$|\S*( \S+){4})", text):
         return Schedule(text, crons=(read_cron(text),))
     if once := re.fullmatch(r"@?once(?:[ _](?:at |on )?(.*))?", text):
         return _once(once[1] or "")
@@ -158,11 +158,11 @@ def _advice(text: str) -> str:
     name = re.split(r" (?:at|on)\b| [0-9]", text)[0]
     if name in _NAMED or "@" + name in _NAMED:
         return f"{name} takes nothing after it; for a time of your own, write `daily at 03:00` or cron"
-    if re.fullmatch(r"[0-9.]+ ?[a-z][a-z0-9 ]*", text):
+    if re.fullmatch(r"([0-9.]+ ?[a-z]+ ?)+", text):
         return f"an interval starts with `every`; did you mean `every {text}`?"
     near = get_close_matches(name[:30], [*_NAMED, *_PERIODS, "every", "once"], 1, 0.7)
     if near:
-        return f"unknown word; did you mean `{near[0]}{text[len(name) :]}`?"
+        return f"unknown word; did you mean `{near[0]}`?"
     return (
         "not understood; write cron (`0 3 * * *`), `every 15m`, `daily at 03:00`, `once 2027-03-01 09:00` or `manual`"
     )
