@@ -1,0 +1,22 @@
+"""Times and users' text, as they are shown."""
+
+import re
+from datetime import UTC, datetime, tzinfo
+
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def iso(moment: int, zone: tzinfo | None = UTC) -> str:
+    """ISO 8601 to the millisecond. A zone of None is the machine's."""
+    seconds, ms = divmod(moment, 1000)
+    when = datetime.fromtimestamp(seconds, UTC).replace(microsecond=ms * 1000)
+    return when.astimezone(zone).isoformat(timespec="milliseconds")
+
+
+def printable(text: str) -> str:
+    """The text with its control characters spelled out, so that it cannot forge a line or steer a terminal."""
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,56 @@
+"""Specs and problems as stored JSON. Defaults are left out, so changing one in the model takes a migration."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import fields
+from functools import lru_cache
+from typing import Any
+
+from runner.model.task import Catchup, Origin, Overlap, Problem, Source, TaskSpec, Timing
+
+_DEFAULTS = {kind: {field.name: field.default for field in fields(kind)} for kind in (TaskSpec, Source, Timing)}
+
+
+def _changed(value: Any) -> dict[str, Any]:
+    return {name: held for name, default in _DEFAULTS[type(value)].items() if (held := getattr(value, name)) != default}
+
+
+def _frozen(value: list[Any]) -> tuple[Any, ...]:
+    return tuple([_frozen(item) if type(item) is list else item for item in value])
+
+
+def _built(kind: Any, values: dict[str, Any]) -> Any:
+    # In a rolling deploy, a newer host may have written fields that this one does not know.
+    known = _DEFAULTS[kind]
+    return kind(**{name: _frozen(v) if type(v) is list else v for name, v in values.items() if name in known})
+
+
+encode = json.JSONEncoder(default=_changed, separators=(",", ":")).encode
+
+
+def decode_spec(text: str) -> TaskSpec:
+    values = json.loads(text)
+    values["source"]["origin"] = Origin(values["source"]["origin"])
+    values["source"] = _built(Source, values["source"])
+    if "timing" in values:
+        values["timing"] = _built(Timing, values["timing"])
+    if "overlap" in values:
+        values["overlap"] = Overlap(values["overlap"])
+    if "catchup" in values:
+        values["catchup"] = Catchup(values["catchup"])
+    spec: TaskSpec = _built(TaskSpec, values)
+    return spec
+
+
+@lru_cache(maxsize=1024)
+def decode_timing(text: str) -> Timing:
+    timing: Timing = _built(Timing, json.loads(text))
+    return timing
+
+
+def encode_problems(problems: Iterable[Problem]) -> str:
+    return encode([(problem.file, problem.line, problem.message) for problem in problems]) if problems else "[]"
+
+
+def decode_problems(text: str) -> tuple[Problem, ...]:
+    return () if text == "[]" else tuple(Problem(*problem) for problem in json.loads(text))

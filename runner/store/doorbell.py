@@ -1,0 +1,72 @@
+"""Wakes the engines on a state folder. Each holds a named pipe open, which also shows that it is alive."""
+
+import errno
+import os
+from contextlib import suppress
+
+WATCH = "watch"
+_FOLDER = "bells"
+
+
+class Doorbell:
+    def __init__(self, state: str, name: str) -> None:
+        folder = os.path.join(state, _FOLDER)
+        os.makedirs(folder, mode=0o700, exist_ok=True)
+        self._path = os.path.join(folder, name)
+        # It takes its name only once it has a reader, since a pipe without one is cleared away.
+        draft = os.path.join(folder, f".{os.urandom(4).hex()}")
+        os.mkfifo(draft, 0o600)
+        self.fd = os.open(draft, os.O_RDWR | os.O_NONBLOCK)
+        os.replace(draft, self._path)
+
+    def ring(self) -> None:
+        """Safe in a signal handler and from any thread."""
+        with suppress(OSError):
+            os.write(self.fd, b".")
+
+    def clear(self) -> None:
+        with suppress(BlockingIOError):
+            os.read(self.fd, 65536)
+
+    def close(self) -> None:
+        with suppress(OSError):
+            os.unlink(self._path)
+        fd, self.fd = self.fd, -1
+        os.close(fd)
+
+
+def ring_all(state: str, but: str) -> None:
+    for name in _names(state):
+        if name != but and (fd := _opened(state, name)) is not None:
+            with suppress(OSError):
+                os.write(fd, b".")
+            os.close(fd)
+
+
+def listening(state: str) -> list[str]:
+    """The names of the engines that are alive."""
+    alive = []
+    for name in _names(state):
+        if (fd := _opened(state, name)) is not None:
+            os.close(fd)
+            alive.append(name)
+    return alive
+
+
+def _names(state: str) -> list[str]:
+    try:
+        return [name for name in os.listdir(os.path.join(state, _FOLDER)) if not name.startswith(".")]
+    except OSError:
+        return []
+
+
+def _opened(state: str, name: str) -> int | None:
+    path = os.path.join(state, _FOLDER, name)
+    try:
+        return os.open(path, os.O_WRONLY | os.O_NONBLOCK)
+    except OSError as error:
+        # The name of a dead `watch` stays: a new one may be taking it at this moment.
+        if error.errno == errno.ENXIO and name != WATCH:
+            with suppress(OSError):
+                os.unlink(path)
+        return None

@@ -1,0 +1,42 @@
+"""The hosts that share a database."""
+
+from collections.abc import Iterable
+
+from runner.model.records import Host
+from runner.model.task import Problem
+from runner.store.codec import decode_problems, encode_problems
+from runner.store.database import Database
+
+
+def every(db: Database) -> list[Host]:
+    rows = db.all("SELECT id, name, folder, stamp, boot, seen_at, free, problems FROM hosts ORDER BY name, id")
+    return [Host._make((*row[:-1], decode_problems(row[-1]))) for row in rows]
+
+
+def get(db: Database, host: str) -> Host | None:
+    return next((found for found in every(db) if found.id == host), None)
+
+
+def describe(db: Database, host: str, name: str, folder: str, stamp: str, problems: Iterable[Problem]) -> None:
+    db.all(
+        """INSERT INTO hosts (id, name, folder, stamp, problems) VALUES (?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
+        SET name = excluded.name, folder = excluded.folder, stamp = excluded.stamp, problems = excluded.problems""",
+        (host, name, folder, stamp, encode_problems(problems)),
+    )
+
+
+def renew(db: Database, host: str, now: int, free: int | None) -> None:
+    db.all("UPDATE hosts SET seen_at = ?, free = COALESCE(?, free) WHERE id = ?", (now, free, host))
+
+
+def set_boot(db: Database, host: str, boot: str) -> None:
+    db.all("UPDATE hosts SET boot = ? WHERE id = ?", (boot, host))
+
+
+def with_room_for(db: Database, task: int, seen_since: int) -> list[tuple[str, str]]:
+    """The id and name of each live host that has the task and could start it."""
+    return db.all(
+        """SELECT hosts.id, hosts.name FROM specs JOIN hosts ON hosts.id = specs.host
+        WHERE task = ? AND broken = 0 AND held = '' AND seen_at >= ? AND free > 0""",
+        (task, seen_since),
+    )

@@ -1,0 +1,44 @@
+"""What runs wrote, in chunks with their offsets."""
+
+from collections.abc import Sequence
+
+from runner.model.records import Chunk
+from runner.store.database import Database
+
+
+def append(db: Database, chunks: Sequence[tuple[int, int, int, bytes]]) -> None:
+    """Each chunk is run, offset, stream and data. One that is replayed, perhaps grown, takes its own place."""
+    db.many(
+        """INSERT INTO output VALUES (?, ?, ?, ?) ON CONFLICT (run, position) DO UPDATE
+        SET data = excluded.data WHERE length(excluded.data) > length(output.data)""",
+        chunks,
+    )
+
+
+def cut(db: Database, run: int, start: int, end: int) -> None:
+    """Drop the chunks that begin in this range."""
+    db.all("DELETE FROM output WHERE run = ? AND position >= ? AND position < ?", (run, start, end))
+
+
+def read(db: Database, run: int, offset: int = 0) -> list[Chunk]:
+    """All from `offset` on, without overlaps. Where output was cut, a chunk on stream 0 says so, at the gap's end."""
+    rows = db.all(
+        """SELECT position, stream, data FROM output WHERE run = ? AND position >=
+        COALESCE((SELECT MAX(position) FROM output WHERE run = ? AND position <= ?), 0)
+        AND position + length(data) > ? ORDER BY position""",
+        (run, run, offset, offset),
+    )
+    chunks = []
+    for position, stream, data in rows:
+        if position > offset:
+            chunks.append(Chunk(position, 0, f"\n[... {position - offset:,} bytes of output cut ...]\n".encode()))
+            offset = position
+        if fresh := data[offset - position :]:
+            chunks.append(Chunk(offset, stream, fresh))
+            offset += len(fresh)
+    return chunks
+
+
+def end_of(chunks: Sequence[Chunk], offset: int) -> int:
+    """Where to read on from, after these chunks were read from `offset`."""
+    return chunks[-1].offset + len(chunks[-1].data) if chunks else offset

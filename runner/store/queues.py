@@ -1,0 +1,51 @@
+"""Posted jobs, as users look at them and act on them."""
+
+from typing import NamedTuple
+
+from runner.model.records import Job, JobState
+from runner.store.database import Database
+
+_COLUMNS = ", ".join(Job._fields)
+
+
+class Depth(NamedTuple):
+    task: int
+    queue: str
+    state: str
+    jobs: int
+
+
+def depths(db: Database, task: int | None = None) -> list[Depth]:
+    """How many posted jobs there are, for each task, queue and state. It reads the lane index alone."""
+    first, last = ("0", "a") if task is None else (f"{task}:", f"{task};")
+    found = []
+    for state in JobState:
+        sql = "SELECT lane, COUNT(*) FROM jobs WHERE state = ? AND lane > ? AND lane < ? GROUP BY lane"
+        for lane, count in db.all(sql, (state.value, first, last)):
+            owner, queue = lane.split(":", 1)
+            if queue:
+                found.append(Depth(int(owner), queue, state.value, count))
+    return found
+
+
+def front(db: Database, depth: Depth, limit: int, payload_limit: int) -> list[Job]:
+    columns = _COLUMNS.replace("payload", f"substr(payload, 1, {payload_limit:d})")
+    rows = db.all(
+        f"SELECT {columns} FROM jobs WHERE state = ? AND lane = ? ORDER BY run_at, id LIMIT ?",
+        (depth.state, f"{depth.task}:{depth.queue}", limit),
+    )
+    return list(map(Job._make, rows))
+
+
+def ids(db: Database, depth: Depth) -> list[int]:
+    rows = db.all("SELECT id FROM jobs WHERE state = ? AND lane = ?", (depth.state, f"{depth.task}:{depth.queue}"))
+    return [id for (id,) in rows]
+
+
+def retry(db: Database, jobs: list[int], now: int) -> None:
+    """Make failed and delayed jobs ready now. A failed one gets all its attempts again."""
+    db.many(
+        """UPDATE jobs SET attempt = CASE WHEN state = 'failed' THEN 1 ELSE attempt END, state = 'ready', run_at = ?,
+        queued_at = ? WHERE id = ? AND state IN ('failed', 'delayed')""",
+        [(now, now, id) for id in jobs],
+    )

@@ -1,0 +1,83 @@
+"""Forgets old history. It reads outside transactions and deletes in small ones, so that runs are not held up."""
+
+from collections.abc import Iterator
+
+from runner.model.settings import Settings
+from runner.store import claims
+from runner.store.database import Database
+
+_BATCH_RUNS = 500
+_BATCH_BYTES = 10_000_000
+
+
+def last_pruned(db: Database) -> int:
+    return int(db.value("SELECT value FROM counters WHERE name = 'pruned_at'"))
+
+
+def prune(db: Database, settings: Settings, now: int) -> Iterator[None]:
+    """Yields after each transaction, where the caller may rest or give up."""
+    cutoff = now - settings.keep_for
+    sizes = dict(db.all("SELECT task, SUM(length(data)) FROM output JOIN runs ON id = run GROUP BY task"))
+    allowance = _fair_share(sorted(sizes.values()), settings.keep_output)
+    for task, count, oldest in db.all("SELECT task, COUNT(*), MIN(id) FROM runs GROUP BY task"):
+        extra_runs, extra_bytes = count - settings.keep_runs, sizes.get(task, 0) - allowance
+        if extra_runs > 0 or extra_bytes > 0 or _ended_before(db, oldest, cutoff):
+            yield from _prune_task(db, task, cutoff, extra_runs, extra_bytes)
+    while expired := db.all("SELECT task, name FROM job_names WHERE expires_at <= ? LIMIT ?", (now, _BATCH_RUNS)):
+        with db.write(durable=False):
+            db.many(f"DELETE FROM job_names WHERE task = ? AND name = ? AND expires_at <= {now:d}", expired)
+        yield
+    with db.write(durable=False):
+        if db.shared:
+            _forget_hosts(db, cutoff)
+        db.all("UPDATE counters SET value = ? WHERE name = 'pruned_at'", (now,))
+    while db.shrink():
+        yield
+
+
+def _fair_share(sizes: list[int], limit: int) -> int:
+    """The most that any one task may keep, so that a noisy task costs the quiet ones none of their output."""
+    for index, size in enumerate(sizes):
+        if size > (share := limit // (len(sizes) - index)):
+            return share
+        limit -= size
+    return sizes[-1] if sizes else 0
+
+
+def _ended_before(db: Database, run: int, cutoff: int) -> bool:
+    return bool(db.all("SELECT 1 FROM runs WHERE id = ? AND COALESCE(ended_at, 0) < ?", (run, cutoff)))
+
+
+def _prune_task(db: Database, task: int, cutoff: int, extra_runs: int, extra_bytes: int) -> Iterator[None]:
+    kept = db.all("SELECT last_run, last_success, last_failure FROM tasks WHERE id = ?", (task,))[0]
+    after, finished = 0, False
+    while not finished:
+        rows = db.all(
+            """SELECT id, ended_at, (SELECT COALESCE(SUM(length(data)), 0) FROM output WHERE run = id) FROM runs
+            WHERE task = ? AND id > ? AND id < ? AND status <> 'running' ORDER BY id LIMIT ?""",
+            (task, after, kept[0] or 2**62, _BATCH_RUNS),
+        )
+        doomed, freed, finished = [], 0, not rows
+        for after, ended_at, size in rows:
+            if after in kept:
+                continue
+            finished = extra_runs <= 0 and extra_bytes <= 0 and ended_at >= cutoff
+            if finished:
+                break
+            doomed.append(after)
+            extra_runs, extra_bytes, freed = extra_runs - 1, extra_bytes - size, freed + size
+            if freed >= _BATCH_BYTES:
+                break
+        if doomed:
+            with db.write(durable=False):
+                claims.drop(db, doomed)
+            yield
+
+
+def _forget_hosts(db: Database, cutoff: int) -> None:
+    """A host that is long gone stops vouching for tasks. Its name stays, for its runs."""
+    gone = "SELECT id FROM hosts WHERE seen_at > 0 AND seen_at < ?"
+    for table, column in (("specs", "host"), ("clocks", "scope"), ("workers", "scope")):
+        db.all(f"DELETE FROM {table} WHERE {column} IN ({gone})", (cutoff,))
+    db.all(f"DELETE FROM jobs WHERE lane = '' AND host IN ({gone})", (cutoff,))
+    db.all(f"UPDATE hosts SET stamp = '' WHERE id IN ({gone})", (cutoff,))

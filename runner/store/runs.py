@@ -1,0 +1,91 @@
+"""The history of runs, and of the times that were skipped."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from runner.model.records import Kind, Run
+from runner.store.database import Database, id_list
+
+_SELECT = """SELECT runs.id, task, tasks.name, job, kind, status, attempt, COALESCE(hosts.name, host), worker,
+    scheduled_for, started_at, ended_at, exit_code, signal, reason, progress, blocked_by, missed, missed_until
+    FROM runs JOIN tasks ON tasks.id = task LEFT JOIN hosts ON hosts.id = host"""
+
+# A claim is no run until it has started: it may yet be handed back.
+_REAL = "(status <> 'running' OR started_at IS NOT NULL)"
+
+
+class Miss(NamedTuple):
+    """One time, or a stretch of times, at which a task was due and did not run."""
+
+    task: int
+    kind: str
+    reason: str
+    first: int
+    last: int
+    times: int | None = 1
+    blocked_by: int | None = None
+    job: int | None = None
+
+
+def select(db: Database, condition: str, params: Sequence[object] = ()) -> list[Run]:
+    """For the store's own modules."""
+    return list(map(Run._make, db.all(f"{_SELECT} WHERE {_REAL} AND {condition}", params)))
+
+
+def get(db: Database, id: int) -> Run | None:
+    return next(iter(select(db, "runs.id = ?", (id,))), None)
+
+
+def by_ids(db: Database, ids: Collection[int]) -> list[Run]:
+    return select(db, f"runs.id IN {id_list(ids)}")
+
+
+def running(db: Database) -> list[Run]:
+    return select(db, "status = 'running' ORDER BY runs.id")
+
+
+def latest(
+    db: Database, limit: int, tasks: Collection[int] | None = None, status: str | None = None, before: int | None = None
+) -> list[Run]:
+    """Newest first. Listeners' runs are left out unless they are asked for by task."""
+    conditions = ["kind <> 'event'" if tasks is None else f"task IN {id_list(tasks)}"]
+    params: list[object] = []
+    for condition, value in (("status = ?", status), ("id < ?", before)):
+        if value is not None:
+            conditions.append(condition)
+            params.append(value)
+    # The ids are chosen first, so that the joins are made for those alone.
+    chosen = f"SELECT id FROM runs WHERE {_REAL} AND {' AND '.join(conditions)} ORDER BY id DESC LIMIT ?"
+    return select(db, f"runs.id IN ({chosen}) ORDER BY runs.id DESC", (*params, limit))
+
+
+def of_job(db: Database, task: int, job: int, after: int) -> Run | None:
+    """The job's first run with an id above `after`."""
+    found = select(db, "task = ? AND runs.id > ? AND job = ? ORDER BY runs.id LIMIT 1", (task, after, job))
+    return next(iter(found), None)
+
+
+def last_id(db: Database) -> int:
+    return db.value("SELECT MAX(id) FROM runs") or 0
+
+
+def record_miss(db: Database, miss: Miss, host: str, now: int) -> None:
+    """A miss for the same reason as the task's latest record extends that record. `run` gets an answer of its own."""
+    last = db.one(
+        "SELECT id, status, reason, kind FROM runs WHERE task = ? ORDER BY id DESC LIMIT 1",
+        (miss.task,),
+    )
+    if last and last[1:3] == ("skipped", miss.reason) and Kind.MANUAL not in (miss.kind, last[3]):
+        db.all(
+            "UPDATE runs SET missed = missed + ?, missed_until = ?, ended_at = ? WHERE id = ?",
+            (miss.times, miss.last, now, last[0]),
+        )
+        return
+    db.all(
+        """INSERT INTO runs (id, task, job, kind, status, attempt, host, scheduled_for, ended_at, reason, blocked_by,
+        missed, missed_until) VALUES (?, ?, ?, ?, 'skipped', 1, ?, ?, ?, ?, ?, ?, ?)""",
+        (
+            *(db.take_ids("runs", 1), miss.task, miss.job, miss.kind, host, miss.first, now),
+            *(miss.reason, miss.blocked_by, miss.times, miss.last),
+        ),
+    )

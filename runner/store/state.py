@@ -1,0 +1,102 @@
+"""A state folder, opened: its database, and the host that it stands for."""
+
+import json
+import os
+import time
+from contextlib import suppress
+
+from runner.model.errors import Refused, StoreUnavailable
+from runner.store import doorbell, schema
+from runner.store.database import Database
+from runner.store.sqlite import SQLite
+
+SQLITE_FILE = "state.db"
+_LOCATION_FILE = "database.json"
+_HOST_FILE = "host"
+
+
+class State:
+    """For one thread; `reopened` gives another thread its own. A host is a state folder, whatever its machine's name."""
+
+    def __init__(self, folder: str, url: str = "", project: str = "") -> None:
+        """With no URL, the database is the one that the last runner on this folder used."""
+        self.folder = folder
+        try:
+            os.makedirs(folder, mode=0o700, exist_ok=True)
+            self.host = self._host_id()
+            if not url:
+                with suppress(FileNotFoundError), open(self.path(_LOCATION_FILE)) as file:
+                    url, project = json.load(file)
+        except OSError as error:
+            raise StoreUnavailable(
+                f"{error.filename or folder}: {error.strerror}; make it usable, or name another folder with --state"
+            ) from None
+        self.url, self.project = url, project
+        self.db = _postgres(url, project) if url else SQLite(self.path(SQLITE_FILE))
+        self.is_new = schema.migrate(self.db)
+        self.clock_offset = self.db.clock_offset()
+
+    @staticmethod
+    def exists(folder: str) -> bool:
+        return os.path.exists(os.path.join(folder, _HOST_FILE))
+
+    @classmethod
+    def for_runner(cls, folder: str, url: str, project: str) -> "State":
+        """Open it with exactly this database, and leave word of that for commands and runs."""
+        location = os.path.join(folder, _LOCATION_FILE)
+        if not url:
+            with suppress(FileNotFoundError, NotADirectoryError):
+                os.unlink(location)
+        state = cls(folder, url, project)
+        if url:
+            os.replace(_draft(location, json.dumps([url, project])), location)
+        return state
+
+    def reopened(self) -> "State":
+        return State(self.folder, self.url, self.project)
+
+    def path(self, name: str) -> str:
+        return os.path.join(self.folder, name)
+
+    def now(self) -> int:
+        """The time by the database's clock, so that hosts agree on it."""
+        return time.time_ns() // 1_000_000 + self.clock_offset
+
+    def wake(self, sender: str = "command") -> None:
+        """Tell every other engine to look at the database. They also look by themselves, so this may fail."""
+        if self.url:
+            with suppress(StoreUnavailable):
+                self.db.notify(sender)  # type: ignore[attr-defined]
+        else:
+            doorbell.ring_all(self.folder, but=sender)
+
+    def _host_id(self) -> str:
+        path = self.path(_HOST_FILE)
+        if not os.path.exists(path):
+            draft = _draft(path, os.urandom(4).hex())
+            with suppress(FileExistsError):
+                os.link(draft, path)
+            os.unlink(draft)
+        with open(path) as file:
+            return file.read().strip()
+
+
+def _draft(path: str, text: str) -> str:
+    draft = f"{path}.{os.urandom(4).hex()}"
+    with open(os.open(draft, os.O_CREAT | os.O_WRONLY | os.O_EXCL, 0o600), "w") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    return draft
+
+
+def _postgres(url: str, project: str) -> Database:
+    try:
+        from runner.store.postgres import Postgres
+    except ImportError as error:
+        raise MissingDriver("PostgreSQL needs its driver; install scriptrunner with the `postgres` extra") from error
+    return Postgres(url, project)
+
+
+class MissingDriver(Refused, ImportError):
+    """Also an ImportError, by which a task's own interpreter knows to hand its posts to the runner's."""

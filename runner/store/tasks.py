@@ -1,0 +1,101 @@
+"""Tasks: what all hosts share about each, and each host's own spec of it."""
+
+from collections.abc import Collection, Sequence
+
+from runner.model.records import Standing, Task
+from runner.store.codec import decode_problems, decode_spec, encode, encode_problems
+from runner.store.database import Database, Row, id_list
+
+_TASK = "task, spec, specs.problems, good, broken, held"
+_STANDING = f"SELECT {', '.join(Standing._fields)} FROM tasks"
+
+
+def _task(row: Row) -> Task:
+    return Task(row[0], decode_spec(row[1]), decode_problems(row[2]), bool(row[3]), bool(row[4]), row[5])
+
+
+def of_host(db: Database, host: str) -> list[Task]:
+    return [_task(row) for row in db.all(f"SELECT {_TASK} FROM specs WHERE host = ?", (host,))]
+
+
+def anywhere(db: Database, host: str, ids: Collection[int] | None = None) -> dict[int, Task]:
+    """Each task as this host has it, or else as the host that was seen last has it."""
+    rows = db.all(
+        f"""SELECT {_TASK} FROM specs JOIN hosts ON hosts.id = specs.host
+        {"" if ids is None else f"WHERE task IN {id_list(ids)}"} ORDER BY host = ?, seen_at""",
+        (host,),
+    )
+    return {id: _task(row) for id, row in {row[0]: row for row in rows}.items()}
+
+
+def names(db: Database) -> list[tuple[int, str, str | None]]:
+    """The id, name and title of each task. One that no host has any more has no title."""
+    return db.all("SELECT id, COALESCE(specs.name, tasks.name), title FROM tasks LEFT JOIN specs ON task = id")
+
+
+def id_named(db: Database, name: str) -> int | None:
+    found: int | None = db.value("SELECT id FROM tasks WHERE name = ?", (name,))
+    return found
+
+
+def standings(db: Database, ids: Collection[int] | None = None) -> dict[int, Standing]:
+    rows = db.all(_STANDING if ids is None else f"{_STANDING} WHERE id IN {id_list(ids)}")
+    return {row[0]: Standing(row[0], row[1], row[2], bool(row[3]), *row[4:]) for row in rows}
+
+
+def paused_among(db: Database, ids: Collection[int]) -> set[int]:
+    return {id for (id,) in db.all(f"SELECT id FROM tasks WHERE id IN {id_list(ids)} AND paused = 1")}
+
+
+def identities(db: Database) -> list[tuple[int, str, str, bool]]:
+    """The id, name and fingerprint of every task that was ever seen, and whether some host has it."""
+    return db.all("SELECT id, name, fingerprint, EXISTS (SELECT 1 FROM specs WHERE task = id) FROM tasks ORDER BY id")
+
+
+def add(db: Database, names: Sequence[str], now: int, paused: bool) -> dict[str, int]:
+    ids = {name: id for id, name in enumerate(names, db.take_ids("tasks", len(names)))}
+    db.many(
+        "INSERT INTO tasks (id, name, first_seen, paused, fingerprint) VALUES (?, ?, ?, ?, '')",
+        [(id, name, now, int(paused)) for name, id in ids.items()],
+    )
+    return ids
+
+
+def rename(db: Database, task: int, name: str) -> None:
+    """A deleted task that had the name keeps its history, under the name with its id."""
+    db.all("UPDATE tasks SET name = name || ' (' || id || ')' WHERE name = ? AND id <> ?", (name, task))
+    db.all("UPDATE tasks SET name = ? WHERE id = ?", (name, task))
+
+
+def save(db: Database, host: str, tasks: Sequence[Task]) -> None:
+    db.many(
+        """INSERT INTO specs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (task, host) DO UPDATE
+        SET name = excluded.name, title = excluded.title, spec = excluded.spec, problems = excluded.problems,
+        good = excluded.good, broken = excluded.broken, held = excluded.held""",
+        [
+            (id, host, spec.name, spec.title, encode(spec), encode_problems(problems), int(good), int(broken), held)
+            for id, spec, problems, good, broken, held in tasks
+        ],
+    )
+    db.many(
+        "UPDATE tasks SET fingerprint = ? WHERE id = ?", [(task.spec.source.fingerprint, task.id) for task in tasks]
+    )
+
+
+def withdraw(db: Database, host: str, ids: Collection[int]) -> list[int]:
+    """This host no longer has these tasks. Returns those that no host has now."""
+    db.all(f"DELETE FROM specs WHERE host = ? AND task IN {id_list(ids)}", (host,))
+    elsewhere = {id for (id,) in db.all(f"SELECT task FROM specs WHERE task IN {id_list(ids)}")}
+    return [id for id in ids if id not in elsewhere]
+
+
+def set_paused(db: Database, ids: Collection[int], paused: bool) -> None:
+    db.all(f"UPDATE tasks SET paused = ? WHERE id IN {id_list(ids)}", (int(paused),))
+
+
+def save_results(db: Database, changed: Collection[Standing]) -> None:
+    db.many(
+        """UPDATE tasks SET last_run = ?, last_success = ?, last_failure = ?, succeeded_at = ?, streak = ?,
+        successes = ?, failures = ? WHERE id = ?""",
+        [(*standing[4:], standing.id) for standing in changed],
+    )
