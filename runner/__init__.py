@@ -1,1 +1,26 @@
-"""What scripts import."""
+"""What scripts import. Each name is loaded on first use, so that `import runner` costs next to nothing."""
+
+__all__ = ["Context", "CursorTask", "Event", "Listener", "PostError", "PostedJob", "Task", "post", "tick"]
+
+TYPE_CHECKING = False  # Type checkers take it as true; importing `typing` for it takes milliseconds.
+if TYPE_CHECKING:
+    from runner.scripting.classes import CursorTask, Listener, Task
+    from runner.scripting.context import Context, Event
+    from runner.scripting.posting import PostedJob, PostError, post
+    from runner.scripting.ticking import tick
+else:
+    _HOMES = {
+        **dict.fromkeys(("CursorTask", "Listener", "Task"), "classes"),
+        **dict.fromkeys(("Context", "Event"), "context"),
+        **dict.fromkeys(("PostedJob", "PostError", "post"), "posting"),
+        "tick": "ticking",
+    }
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'runner' has no attribute {name!r}")
+        value = globals()[name] = getattr(__import__(f"runner.scripting.{_HOMES[name]}", fromlist=[name]), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

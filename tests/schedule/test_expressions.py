@@ -78,63 +78,8 @@ def test_a_refusal_names_cause_and_fix(text, message):
         parse(text)
 
 
-FIELDS = [
-    "*",
-    "*",
-    "*",
-    "*",
-    "*",
-    "*",
-    "*",
-    "*",
-    "*",
-    "*",
-    "*",
-    "*",
-    "0",
-    "1",
-    "2",
-    "5",
-    "7",
-    "13",
-    "29",
-    "31",
-    "59",
-    "60",
-    "*/2",
-    "*/45",
-    "1-5",
-    "1-31",
-    "5-1",
-    "0/5",
-    "1,15",
-    "l",
-    "lw",
-    "5l",
-    "fri#5",
-    "?",
-    "mon",
-    "feb",
-]
-WORDS = [
-    "every",
-    "daily",
-    "weekly",
-    "fortnightly",
-    "monthly",
-    "once",
-    "at",
-    "on",
-    "last",
-    "mon",
-    "15",
-    "03:00",
-    "9am",
-    "5m",
-    "2027-03-01",
-    "9999-12-31",
-    "+14:00",
-]
+FIELDS = "* " * 12 + "0 1 2 5 7 13 29 31 59 60 */2 */45 1-5 1-31 5-1 0/5 1,15 l lw 5l fri#5 ? mon feb "
+WORDS = "every daily weekly fortnightly monthly once at on last mon 15 03:00 9am 5m 2027-03-01 9999-12-31 +14:00"
 NOISE = ",-/#_@:0\0٣²"
 
 
@@ -143,7 +88,7 @@ def fuzz(seed, rounds):
     chance, valid = random.Random(seed), 0
     for _ in range(rounds):
         pool, least, most = chance.choice([(FIELDS, 5, 6), (WORDS, 1, 3), (FIELDS + WORDS, 0, 7)])
-        text = " ".join(chance.choices(pool, k=chance.randint(least, most)))
+        text = " ".join(chance.choices(pool.split(), k=chance.randint(least, most)))
         if chance.random() < 0.3:
             cut = chance.randint(0, len(text))
             text = text[:cut] + chance.choice(NOISE) + text[cut + chance.randint(0, 1) :]

@@ -1,0 +1,31 @@
+"""Lets a task's methods be `async def`. All runs share one event loop, so that clients and pools outlive a run."""
+
+from __future__ import annotations
+
+from types import AsyncGeneratorType, GeneratorType
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+    from typing import Any
+
+_loop: AbstractEventLoop | None = None
+
+
+def event_loop() -> AbstractEventLoop:
+    global _loop
+    if _loop is None:
+        import asyncio
+        import atexit
+
+        _loop = asyncio.new_event_loop()
+        asyncio.set_event_loop(_loop)
+        atexit.register(_loop.close)
+    return _loop
+
+
+def finished(result: Any) -> Any:
+    """What a call returned, awaited if need be."""
+    if isinstance(result, (GeneratorType, AsyncGeneratorType)):
+        raise TypeError(f"{result.__qualname__}() has a `yield`, so none of it ran; use `return`")
+    return event_loop().run_until_complete(result) if hasattr(result, "__await__") else result

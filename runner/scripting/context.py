@@ -1,0 +1,187 @@
+"""What a run knows about itself, and how it reports back."""
+
+from __future__ import annotations
+
+import os
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from datetime import datetime
+    from typing import Any
+
+LONGEST_CURSOR = 4000  # Bytes, as it is stored.
+_JSON_MARK = "json:"
+_UNREAD = object()
+
+
+class Context:
+    """A run's TASK_* variables, each read when it is asked for. `Context()` is that of the current process."""
+
+    __slots__ = ("_json", "_payload", "_variables")
+
+    def __init__(self, variables: Mapping[str, str] | None = None, payload: str | None = None) -> None:
+        self._variables = os.environ if variables is None else variables
+        self._json = payload
+        self._payload: Any = _UNREAD
+
+    def __repr__(self) -> str:
+        return f"<Context of {self.name or 'no task'}, run {self.run_id}, attempt {self.attempt}>"
+
+    @property
+    def id(self) -> str:
+        """Names the worker, and is the same for all its runs."""
+        return self._variables.get("TASK_ID", "")
+
+    @property
+    def name(self) -> str:
+        return self._variables.get("TASK_NAME", "")
+
+    @property
+    def run_id(self) -> int | None:
+        return self._number("TASK_RUN_ID")
+
+    @property
+    def attempt(self) -> int:
+        """Counts from 1."""
+        return self._number("TASK_ATTEMPT") or 1
+
+    @property
+    def scheduled_for(self) -> datetime | None:
+        return self._moment("TASK_SCHEDULED_FOR")
+
+    @property
+    def iterations(self) -> int:
+        """The worker's successful runs so far."""
+        return self._number("TASK_ITERATIONS") or 0
+
+    @property
+    def errors(self) -> int:
+        """The worker's failed runs so far."""
+        return self._number("TASK_ERRORS") or 0
+
+    @property
+    def consecutive_errors(self) -> int:
+        """The worker's failures since its last success."""
+        return self._number("TASK_CONSECUTIVE_ERRORS") or 0
+
+    @property
+    def last_execution_time(self) -> int | None:
+        """How many milliseconds the last success took."""
+        return self._number("TASK_LAST_EXECUTION_TIME")
+
+    @property
+    def last_execution_date(self) -> datetime | None:
+        """When the last success started."""
+        return self._moment("TASK_LAST_EXECUTION_DATE")
+
+    @property
+    def last_error(self) -> str | None:
+        """The last failure in one line. A later success does not clear it."""
+        return self._variables.get("TASK_LAST_ERROR") or None
+
+    @property
+    def last_error_json(self) -> dict[str, Any] | None:
+        """The last failure's message, exit_code, signal, at, run_id and stderr_tail."""
+        text = self._variables.get("TASK_LAST_ERROR_JSON")
+        return _from_json(text) if text else None
+
+    @property
+    def time_slice(self) -> int | None:
+        """How many milliseconds a cursor task works before it yields its place."""
+        return self._number("TASK_TIME_SLICE")
+
+    @property
+    def report(self) -> str | None:
+        """The file that progress and cursors are appended to."""
+        return self._variables.get("TASK_REPORT") or None
+
+    @property
+    def payload_file(self) -> str | None:
+        return self._variables.get("TASK_PAYLOAD_FILE") or None
+
+    @property
+    def payload(self) -> Any:
+        """The posted job's decoded JSON, or None."""
+        if self._payload is _UNREAD:
+            if self._json is None and self.payload_file:
+                with open(self.payload_file, encoding="utf-8") as file:
+                    self._json = file.read()
+            self._payload = _from_json(self._json) if self._json else None
+        return self._payload
+
+    @property
+    def cursor(self) -> Any:
+        """The cursor that the job had saved when this run started, or None."""
+        return read_cursor(self._variables.get("TASK_CURSOR", ""))
+
+    def progress(self, percent: float) -> None:
+        """Show how far the run has got, from 0 to 100. A value past either end counts as that end."""
+        number = float(percent)
+        if number != number:
+            raise ValueError("progress is NaN; pass a number from 0 to 100")
+        append_report(self, f"progress={min(max(number, 0), 100):.2f}".rstrip("0").rstrip("."))
+
+    def _number(self, name: str) -> int | None:
+        text = self._variables.get(name)
+        return int(text) if text else None
+
+    def _moment(self, name: str) -> datetime | None:
+        from datetime import datetime
+
+        text = self._variables.get(name)
+        return datetime.fromisoformat(text.replace("Z", "+00:00")) if text else None
+
+
+class Event:
+    """What a listener is told. After a run, `context` already counts that run."""
+
+    __slots__ = ("context", "error", "task", "title")
+
+    def __init__(self, task: str, context: Context, error: str | None = None, title: str = "") -> None:
+        self.task = task
+        self.context = context
+        self.error = error
+        self.title = title or task
+
+    def __repr__(self) -> str:
+        return f"Event(task={self.task!r}, context={self.context!r}, error={self.error!r})"
+
+
+def append_report(context: Context, line: str) -> None:
+    """Outside a run there is nobody to tell."""
+    if context.report:
+        with open(context.report, "ab", buffering=0) as file:
+            data = f"{line}\n".encode()
+            while data:  # A full disk first shows as a short write.
+                data = data[file.write(data) :]
+
+
+def write_cursor(cursor: object) -> str:
+    """The cursor as one line. Plain text stays as it is; all else is marked JSON, so that it keeps its type."""
+    if isinstance(cursor, str) and cursor.isprintable() and cursor == cursor.strip() != "":
+        text = _marked(cursor) if cursor.startswith(_JSON_MARK) else cursor
+    else:
+        text = _marked(cursor)
+    if len(text.encode()) > LONGEST_CURSOR:
+        raise ValueError(f"the cursor is over {LONGEST_CURSOR:,} bytes; return a position, such as the last id")
+    return text
+
+
+def read_cursor(text: str) -> Any:
+    return _from_json(text[len(_JSON_MARK) :]) if text.startswith(_JSON_MARK) else text or None
+
+
+def _marked(cursor: object) -> str:
+    import json
+
+    try:
+        return _JSON_MARK + json.dumps(cursor, allow_nan=False)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"the cursor cannot be saved ({error}); return text, a number, a list or a dict") from None
+
+
+def _from_json(text: str) -> Any:
+    import json
+
+    return json.loads(text)

@@ -1,0 +1,99 @@
+"""`runner.post`: stores a job, from this process if it can, or else through one that can."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from datetime import timedelta
+from typing import Any, Callable, NamedTuple
+
+# While runner.testing has a queue open, this takes the posts of the test's own process...
+capture: Callable[..., tuple[int, str, bool]] | None = None
+# ...and this variable names the socket that takes those of the scripts that it runs.
+CAPTURE_VARIABLE = "SCRIPTRUNNER_RUN_CAPTURE"
+
+_relayed = sys.version_info < (3, 11)
+
+
+class PostedJob(NamedTuple):
+    id: int
+    task: str  # Its full name.
+    duplicate: bool  # The task had already accepted that name, and this is the first job.
+
+
+class PostError(Exception):
+    """The job was refused, or could not be stored. The message says why."""
+
+
+def post(
+    task: str,
+    payload: object = None,
+    *,
+    delay: float | timedelta | str | None = None,
+    name: str | None = None,
+    queue: str | None = None,
+    tasks: str | os.PathLike[str] | None = None,
+    state: str | os.PathLike[str] | None = None,
+    database: str | None = None,
+) -> PostedJob:
+    """Queue a job for a task. It is stored durably before this returns, whether or not a runner is up.
+
+    `delay` is seconds, a timedelta or text such as "5m". A task accepts a `name` once in 7 days. `tasks`, `state` and
+    `database` are the command's flags of those names; inside a run, none is needed.
+    """
+    for label, value in (("task", task), ("name", name), ("queue", queue)):
+        if not isinstance(value, str) and (value is not None or label == "task"):
+            raise PostError(f"{label} is of type {type(value).__name__}; pass a str")
+    try:
+        text = json.dumps(payload, allow_nan=False, ensure_ascii=False)
+        text.encode()
+    except (TypeError, ValueError, RecursionError) as error:
+        raise PostError(f"the payload is not JSON ({error}); use dicts, lists, text and finite numbers") from None
+    try:
+        wait = duration_text(0 if delay is None else delay)
+    except ValueError as error:
+        raise PostError(f"delay: {error}") from None
+    flags = {"tasks": _absolute(tasks), "state": _absolute(state), "database": database}
+    return PostedJob(*_deliver([task, text, wait, name, queue, flags]))
+
+
+def duration_text(duration: float | timedelta | str) -> str:
+    if isinstance(duration, str):
+        return duration
+    seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
+    if isinstance(seconds, bool) or not isinstance(seconds, (int, float)) or not 0 <= seconds < float("inf"):
+        raise ValueError(f'{duration!r} is not a duration; pass seconds from 0 up, a timedelta or text such as "5m"')
+    return f"{round(seconds * 1000)}ms"
+
+
+def _absolute(path: str | os.PathLike[str] | None) -> str | None:
+    return os.path.abspath(os.path.expanduser(path)) if path else None
+
+
+def _deliver(request: list[Any]) -> tuple[int, str, bool]:
+    global _relayed
+    if capture:
+        return capture(*request)
+    address = os.environ.get(CAPTURE_VARIABLE)
+    if not address and not _relayed:
+        try:
+            return store(*request)
+        except ImportError as error:
+            if "SCRIPTRUNNER_RUN_PYTHON" not in os.environ:
+                raise PostError(f"{error}; install scriptrunner, with its `postgres` extra for PostgreSQL") from error
+            _relayed = True
+
+    from runner.scripting.relay import ask
+
+    return ask(request, address)
+
+
+def store(*request: Any) -> tuple[int, str, bool]:
+    from runner.model.errors import Refused
+    from runner.operations.posting import post_from_python
+
+    try:
+        return post_from_python(*request)
+    except Refused as error:
+        raise PostError(str(error)) from None
