@@ -20,9 +20,10 @@ class Resident:
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        if cls.__module__ == "__main__":
+        script = getattr(sys.modules.get("__main__"), "__file__", None)
+        if script and cls.__module__ == "__main__":
             drop_unused_check()
-            atexit.register(_fail_as_unused, cls.__name__, os.getpid())
+            atexit.register(_fail_as_unused, script, cls.__name__, os.getpid())
 
     if not TYPE_CHECKING:  # Type checkers should see the subclass's own constructor.
 
@@ -35,9 +36,8 @@ def drop_unused_check() -> None:
     atexit.unregister(_fail_as_unused)
 
 
-def _fail_as_unused(name: str, pid: int) -> None:
-    script = getattr(sys.modules.get("__main__"), "__file__", None)
-    if not script or pid != os.getpid() or hasattr(sys, "last_value") or hasattr(sys, "ps1"):
+def _fail_as_unused(script: str, name: str, pid: int) -> None:
+    if pid != os.getpid() or hasattr(sys, "last_value") or hasattr(sys, "ps1"):
         return
     if os.environ.get("TASK_RUN_ID"):
         fix = f"define it at the script's top level, with its base named directly: `class {name}(runner.Task):`"
