@@ -1,0 +1,83 @@
+"""Puts the findings of all files together, and checks what no file can check alone."""
+
+from collections.abc import Collection, Mapping
+
+from runner.catalog.chains import resolve_after
+from runner.catalog.doubles import prevent_doubles
+from runner.catalog.draft import Findings
+from runner.catalog.files import problem, shown
+from runner.catalog.header import Written
+from runner.catalog.tables import Table, unmatched
+from runner.model.listing import Ignored, Listing
+from runner.model.settings import Settings
+from runner.model.task import Entry, Origin, Problem
+
+MAX_TASKS = 50_000
+
+
+def assemble(
+    settings: Settings,
+    files: Mapping[str, Findings],
+    tables: Mapping[str, Table],
+    folders: Collection[str],
+    before: Listing | None,
+) -> Listing:
+    entries: dict[str, Entry] = {}
+    after_tags: dict[str, Written] = {}
+    problems: list[Problem] = []
+    warnings: list[Problem] = []
+    ignored: list[str] = []
+    for path, findings in files.items():
+        problems += findings.problems
+        warnings += findings.warnings
+        if findings.ignored:
+            ignored.append(path)
+        for entry in findings.entries:
+            name = entry.spec.name
+            if name in entries:
+                rival, entry = sorted((entries[name], entry), key=lambda entry: _rank(entry, settings), reverse=True)
+                message = f"the name {name} is taken by {shown(entry.spec.source.file)}; rename one of the two"
+                problems.append(problem(rival.spec.source.file, rival.spec.source.line, message))
+            entries[name] = entry
+            if entry.spec.after:
+                after_tags[name] = files[entry.spec.source.file].after_tags[name]
+            elif after_tags:
+                after_tags.pop(name, None)
+    if len(entries) > MAX_TASKS:
+        message = f"holds {len(entries):,} tasks, and the limit is {MAX_TASKS:,}; split it among several runners"
+        return Listing(settings, before.entries if before else {}, (problem(settings.tasks, None, message),))
+    for name, table in tables.items():
+        if table.is_override and name not in entries and not table.faults:
+            problems.append(problem(table.file, table.line, unmatched(name, table)))
+    if after_tags:
+        resolve_after(entries, after_tags)
+    others = [name for name, entry in entries.items() if entry.spec.source.origin is not Origin.SCRIPT]
+    if others:
+        warnings += prevent_doubles(entries, others, folders)
+    in_use = {entries[name].spec.source.script for name in others}
+    return Listing(
+        settings,
+        _reusing(entries, before.entries if before else {}),
+        tuple(sorted(problems, key=_place)),
+        tuple(sorted(warnings, key=_place)),
+        tuple(Ignored(shown(path), files[path].ignored) for path in sorted(ignored) if path not in in_use),
+    )
+
+
+def _rank(entry: Entry, settings: Settings) -> tuple[int, bool, str]:
+    """Of two tasks with one name, that of the first folder stays, and a file before a table."""
+    source = entry.spec.source
+    return (settings.tasks, *settings.include).index(source.root), source.origin is Origin.SETTINGS, source.file
+
+
+def _reusing(entries: dict[str, Entry], before: Mapping[str, Entry]) -> dict[str, Entry]:
+    """By name, with the old object for each entry that is unchanged."""
+    result = {}
+    for name in sorted(entries):
+        entry, old = entries[name], before.get(name)
+        result[name] = old if old is not None and (old is entry or old == entry) else entry
+    return result
+
+
+def _place(problem: Problem) -> tuple[str, int]:
+    return problem.file, problem.line or 0

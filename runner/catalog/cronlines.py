@@ -1,0 +1,49 @@
+"""Splits a crontab into variables, comments and jobs, as Debian's cron does."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+_VARIABLE = re.compile(r"""(?:"([^"=]++)"|'([^'=]++)'|([^\s="'*@][^\s=]*+))\s*+=\s*+(.*)""")
+_JOB = re.compile(r"(@\S++|[\d*]\S*+(?:\s++\S++){4})\s++(.+)")
+
+
+class Comment(NamedTuple):
+    text: str
+
+
+class Variable(NamedTuple):
+    name: str
+    value: str
+
+
+class Job(NamedTuple):
+    times: str
+    user: str  # Empty in the user format.
+    text: str  # The command as it is written, with its `%`.
+
+
+def split_lines(text: str, *, system: bool) -> Iterator[tuple[int, Comment | Variable | Job | str]]:
+    """Each line with its number. One that is blank, or none of the three kinds, comes as its text."""
+    for number, whole in enumerate(text.split("\n"), 1):
+        line = whole.strip()
+        if line.startswith("#"):
+            yield number, Comment(line.lstrip("#"))
+        elif match := _VARIABLE.fullmatch(line):
+            value = match[4]
+            quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "\"'"
+            yield number, Variable(match[1] or match[2] or match[3], value[1:-1] if quoted else value)
+        elif match := _JOB.fullmatch(line):
+            user, command = [*match[2].split(None, 1), ""][:2] if system else ("", match[2])
+            yield number, Job(" ".join(match[1].split()), user, command)
+        else:
+            yield number, line
+
+
+def split_input(text: str) -> tuple[str, str]:
+    """A job's command and its stdin, which starts at the first `%` that has no backslash."""
+    match = re.match(r"(?:[^\\%]++|\\.?)*+", text)
+    end = match.end() if match else 0
+    command = re.sub(r"\\([%\\])", r"\1", text[:end])
+    stdin = re.sub(r"\\.|%", lambda found: {"%": "\n", "\\%": "%"}.get(found[0], found[0]), text[end + 1 :])
+    return command, stdin + "\n" if stdin and not stdin.endswith("\n") else stdin

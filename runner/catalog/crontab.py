@@ -1,0 +1,174 @@
+"""Makes a task of each line of a crontab."""
+
+import hashlib
+import os
+import pwd
+import re
+import shutil
+from collections import Counter
+
+from runner.catalog import values
+from runner.catalog.cronlines import Comment, Job, Variable, split_input, split_lines
+from runner.catalog.draft import Defaults, Draft, Findings
+from runner.catalog.files import NOT_UTF8, BadFile, absolute, problem, read_text
+from runner.catalog.header import MAX_HEADER, Fault, Header, Line, Written, read_tags
+from runner.catalog.tags import BY_NAME, fold
+from runner.model.task import Catchup, Origin, Overlap, Pairs, Source
+from runner.schedule.expressions import parse
+
+MAX_MEGABYTES = 4
+MAX_VARIABLES = 1000
+MAX_COMMAND = 32 * 1024
+CRON_PATH = "/usr/bin:/bin"
+
+_MACROS = ("@reboot", "@yearly", "@annually", "@monthly", "@weekly", "@daily", "@midnight", "@hourly")
+_GUARDS = ("cd", "test", "[", "[[", "command", "if", "fi", "sleep", "export", "source", ".", "set", "umask", "perl")
+
+
+def read_crontab(root: str, path: str, name: str, defaults: Defaults, unsafe: str, *, system: bool) -> Findings:
+    return _Crontab(root, path, name, defaults, unsafe, system).read()
+
+
+def slug(command: str) -> str:
+    """A few words for what a command runs. Options and their values stay out, since they may be passwords."""
+    steps = [step.split() for step in re.split(r"&&|\|\||;", re.sub(r"\$\([^()]*\)|`[^`]*`|[(){}\"']", "", command))]
+    steps = [step[1:] if step[0] in ("then", "else", "do") else step for step in steps if step]
+    words: list[str] = []
+    after_option = False
+    for word in next((step for step in steps if step and step[0] not in _GUARDS), steps[0] if steps else []):
+        if re.match(r"\d?[<>|&#]", word):
+            break
+        after_option = after_option or word.startswith("-")
+        is_path = word.startswith(("/", "./", "~/", "$HOME/"))
+        if is_path or not (after_option or re.search("[=:@$]", word)):
+            words += re.findall(r"[A-Za-z0-9_]+", os.path.splitext(os.path.basename(word))[0])
+    return "-".join(words[:4])[:40].strip("-") or "job"
+
+
+class _Crontab:
+    def __init__(self, root: str, path: str, name: str, defaults: Defaults, unsafe: str, system: bool) -> None:
+        self.root, self.path, self.name = root, path, name
+        self.defaults, self.unsafe, self.system = defaults, unsafe, system
+        self.findings = Findings()
+        self.variables: dict[str, str] = {}
+        self.pairs: Pairs = ()
+        self.bad_variables: dict[str, Fault] = {}  # The lines below one would not run as meant.
+        self.zone = defaults.timezone
+        self.repeats: Counter[str] = Counter()
+
+    def read(self) -> Findings:
+        comments: list[Line] = []
+        for number, line in split_lines(read_text(self.path, MAX_MEGABYTES), system=self.system):
+            if isinstance(line, Comment):
+                comments.append((number, line.text[:MAX_HEADER]))
+                continue
+            header = _tags_above(comments) if comments else Header()
+            comments = []
+            if isinstance(line, Job):
+                self._add_job(number, line, header)
+                continue
+            if isinstance(line, Variable):
+                self._set(number, line)
+            elif line:
+                form = "five time fields, a user and a command" if self.system else "five time fields and a command"
+                fix = "remove `export`" if line.startswith("export ") else f"write {form}, NAME=value or a # comment"
+                self._report(number, f"cron cannot read this line; {fix}")
+            for tag in [tag for tag in header.tags if fold(tag.name) in BY_NAME][:1] if not header.faults else []:
+                message = f"@{tag.name} applies to no line; put the tags right above their line, with no gap"
+                self.findings.warnings.append(problem(self.path, tag.line, message))
+        return self.findings
+
+    def _report(self, number: int, message: str) -> None:
+        self.findings.problems.append(problem(self.path, number, message))
+        if len(self.findings.problems) > 100:
+            raise BadFile(self.path, self.findings.problems[0].line, "over 100 lines are not crontab lines; rename it")
+
+    def _set(self, number: int, variable: Variable) -> None:
+        name, value = variable
+        self.bad_variables.pop(name, None)
+        try:
+            if "\ufffd" in name + value:
+                raise ValueError(f"the line {NOT_UTF8}")
+            if value.startswith(("“", "”", "„", "‘")):
+                raise ValueError('the value is in curly quotes; use straight ones (")')
+            if name == "CRON_TZ":
+                self.zone = values.zone(value) if value else self.defaults.timezone
+        except ValueError as error:
+            self.bad_variables[name] = Fault(number, f"{name}: {error}")
+        self.variables[name] = value
+        if len(self.variables) > MAX_VARIABLES:
+            raise BadFile(self.path, number, f"sets more than the limit of {MAX_VARIABLES} variables; split the file")
+        self.pairs = ()
+        if name == "PATH" and re.search(r"\$|(?:^|:)~", value):
+            message = "as under cron, $ and ~ are not expanded in PATH; write the folders out"
+            self.findings.warnings.append(problem(self.path, number, message))
+
+    def _add_job(self, number: int, job: Job, header: Header) -> None:
+        command, stdin = split_input(job.text[: MAX_COMMAND + 1])
+        title = slug(command[:1000])
+        digest = hashlib.sha256(f"{job.user} {' '.join(job.text.split())}".encode()).hexdigest()[:6]
+        name = f"{self.name}/{title}-{digest}"
+        self.repeats[name] += 1
+        name += f"-{self.repeats[name]}" if self.repeats[name] > 1 else ""
+        self.pairs = self.pairs or tuple(self.variables.items())
+        source = Source(
+            Origin.CRONTAB, self.root, self.path, number, command=command, stdin=stdin, variables=self.pairs
+        )
+        preset = {"timezone": self.zone, "overlap": Overlap.ALLOW, "catchup": Catchup.SKIP}
+        if home := self.variables.get("HOME"):
+            preset["cwd"] = absolute(home, "/")
+        group = self.name.rpartition("/")[0]
+        draft = Draft(name, source, os.path.dirname(self.path), self.findings, title=title, group=group, **preset)
+        if fault := self._fault(job, command):
+            header.faults.append(Fault(number, fault, True))
+        else:
+            draft.preset["user"] = job.user
+            self._add_times(number, job, header)
+        if self.unsafe:
+            header.faults.append(Fault(None, self.unsafe, True))
+        header.faults += list(self.bad_variables.values())[:1]
+        draft.finish(header, self.defaults)
+        if stdin and re.search(r"""\+["']?$""", command):
+            message = "as under cron, % ends the command and starts its input; write \\% for a percent sign"
+            self.findings.warnings.append(problem(self.path, number, message))
+
+    def _add_times(self, number: int, job: Job, header: Header) -> None:
+        try:
+            if job.times[0] == "@" and job.times.lower() not in _MACROS:
+                raise ValueError(f"cron knows no {job.times[:40]}; use five time fields, or {', '.join(_MACROS)}")
+            header.tags.insert(0, Written("schedule", parse(job.times).text, number))
+        except ValueError as error:
+            header.faults.append(Fault(number, str(error)))
+
+    def _fault(self, job: Job, command: str) -> str:
+        first, *rest = (job.user + " " + command).split(None, 1) or [""]
+        if "\ufffd" in job.user + job.text:
+            return f"the line {NOT_UTF8}"
+        if len(job.text) > MAX_COMMAND:
+            return f"the command is longer than the limit of {MAX_COMMAND // 1024} KB; move it into a script"
+        if re.fullmatch(r"[*?][\d*/,-]*|\d+[,-][\d/,-]+", first) or (first.isdigit() and not self.system):
+            return "the line has six time fields, and a crontab takes five; for seconds, use a script with a @schedule"
+        if self.system and not (rest and re.fullmatch(r"\w[\w.@$-]*", first)):
+            return "a line in cron.d needs a user between its times and its command; add one, such as root"
+        if not first:
+            return "the line has no command; add one"
+        if not self.system and rest and self._is_user(first):
+            return f"{first} is a user, so this line is in the system format; move it to a file in cron.d/"
+        return ""
+
+    def _is_user(self, word: str) -> bool:
+        """Some users share their name with a program, as mail and sync do."""
+        if not re.fullmatch(r"[a-z_][\w-]*", word) or word in _GUARDS or word == "echo":
+            return False
+        try:
+            pwd.getpwnam(word)
+        except KeyError:
+            return False
+        return word == "root" or not shutil.which(word, path=self.variables.get("PATH", CRON_PATH))
+
+
+def _tags_above(comments: list[Line]) -> Header:
+    """A job that was commented out takes the tags above it along, and `# @daily job` is such a job."""
+    job = re.compile(rf"\s*+(?:(?:[\d*][\d*/,-]*+\s++){{3}}\S++\s++\S++|{'|'.join(_MACROS)})(?!\S)")
+    start = max((index + 1 for index, (_, text) in enumerate(comments) if job.match(text)), default=0)
+    return read_tags(comments[start:])

@@ -1,0 +1,110 @@
+"""Naming, comparing and reading users' files."""
+
+import errno
+import os
+import stat
+
+from runner.model.errors import Refused
+from runner.model.task import Problem
+
+Signature = tuple[int, ...]
+
+# These say something of the machine's present state, and nothing of the file.
+PASSING_ERRORS = frozenset({errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EIO, errno.ESTALE})
+NOT_UTF8 = "is not UTF-8 text; save the file as UTF-8"
+
+
+class BadFile(Refused):
+    """A file cannot be used at all."""
+
+    def __init__(self, path: str, line: int | None, message: str) -> None:
+        self.problem = problem(path, line, message)
+        super().__init__(str(self.problem))
+
+
+def problem(path: str, line: int | None, message: str) -> Problem:
+    return Problem(shown(path), line, printable(message))
+
+
+def printable(text: str) -> str:
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def working_folder() -> str:
+    """The working folder as the shell names it, with its symlinks unresolved."""
+    named = os.environ.get("PWD", "")
+    try:
+        if os.path.isabs(named) and os.path.samefile(named, "."):
+            return os.path.normpath(named)
+    except OSError:
+        pass
+    try:
+        return os.getcwd()
+    except OSError:
+        return "/"  # It was deleted, as by a deploy.
+
+
+def absolute(path: str, base: str = "") -> str:
+    path = os.path.expanduser(path)
+    if not os.path.isabs(path):
+        if not base:
+            # The shell's `../x` starts from the real folder, which a symlink may have put elsewhere.
+            base = os.path.realpath(working_folder()) if path.startswith("..") else working_folder()
+        path = os.path.join(base, path)
+    return os.path.normpath(path)
+
+
+def inside(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def shown(path: str) -> str:
+    """The path as the user would type it."""
+    here = working_folder()
+    return printable(path if here == "/" else path.removeprefix(here + "/"))
+
+
+def signature(status: os.stat_result | None) -> Signature:
+    """What differs after any change of a file's content, owner or mode."""
+    return (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns) if status else ()
+
+
+def status_of(path: str) -> os.stat_result | None:
+    try:
+        return os.stat(path)
+    except OSError as error:
+        if error.errno in PASSING_ERRORS:
+            raise
+        return None
+
+
+def read_start(path: str, limit: int) -> tuple[bytes, os.stat_result]:
+    """At most `limit` bytes of a regular file, and its status at that moment."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # A FIFO must not block us.
+        try:
+            status = os.fstat(descriptor)
+            if not stat.S_ISREG(status.st_mode):
+                raise BadFile(path, None, "is not a regular file; put a file in its place")
+            return os.read(descriptor, min(limit, status.st_size + 1)), status
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        if error.errno in PASSING_ERRORS:
+            raise
+        fix = "create it, or correct the path" if error.errno == errno.ENOENT else "check its owner and mode"
+        raise BadFile(path, None, f"cannot be read ({error.strerror}); {fix}") from None
+
+
+def read_text(path: str, megabytes: int) -> str:
+    """A whole text file, with Unix line ends. Bytes that are not UTF-8 become U+FFFD, which is fine in a comment."""
+    data, status = read_start(path, megabytes << 20)
+    if status.st_size > megabytes << 20:
+        raise BadFile(path, None, f"is larger than the limit of {megabytes} MB; split it")
+    if b"\0" in data:
+        raise BadFile(path, None, "is binary or UTF-16; save it as UTF-8 text")
+    return unix_lines(data.decode("utf-8-sig", "replace"))
+
+
+def unix_lines(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text

@@ -1,0 +1,87 @@
+"""What the machine's own cron runs, so that nothing runs twice during a move."""
+
+import os
+from collections.abc import Iterator
+from functools import lru_cache
+
+from runner.catalog.cronlines import Job, split_input, split_lines
+from runner.catalog.files import BadFile, Signature, read_text, signature, status_of
+from runner.catalog.walk import RUN_PARTS_FOLDERS, RUN_PARTS_NAME
+
+ETC = "/etc"
+SPOOLS = ("/var/spool/cron/crontabs", "/var/spool/cron", "/var/at/tabs")  # Debian and BusyBox; cronie; macOS.
+DAEMONS = ("cron", "crond")
+
+# For each command, the times and the place of each line that has it.
+Jobs = dict[str, list[tuple[str, str]]]
+
+
+def cron_signature() -> tuple[Signature, ...]:
+    """It changes when an installed crontab does, and when cron starts."""
+    folders = [*SPOOLS, *(f"{ETC}/{name}" for name in RUN_PARTS_FOLDERS)]
+    paths = [*folders, "/run/crond.pid", "/run/cron.pid", *(path for path, _ in _files())]
+    return tuple(signature(status_of(path)) for path in paths)
+
+
+def cron_is_running() -> bool:
+    import psutil
+
+    processes = psutil.process_iter(["name"])
+    for process in (process for process in processes if process.info["name"] in DAEMONS):
+        try:
+            if process.status() != psutil.STATUS_ZOMBIE:
+                return True
+        except psutil.Error:
+            continue
+    return False
+
+
+def installed_jobs() -> Jobs:
+    return _read_jobs(cron_signature())
+
+
+def installed_part(path: str) -> str:
+    """The script in /etc that has the same name as this one of cron.daily or a sibling, or nothing."""
+    twin = os.path.join(ETC, *path.split("/")[-2:])
+    return twin if os.path.isfile(twin) and os.stat(twin).st_mode & 0o111 else ""
+
+
+def same_command(command: str) -> str:
+    return " ".join(command.split())
+
+
+@lru_cache(maxsize=1)  # Each `crontab -l` leaves a line in the system's log.
+def _read_jobs(version: tuple[Signature, ...]) -> Jobs:
+    jobs: Jobs = {}
+    for place, text, system in _crontabs():
+        for _, line in split_lines(text, system=system):
+            if isinstance(line, Job):
+                jobs.setdefault(same_command(split_input(line.text)[0]), []).append((line.times, place))
+    return jobs
+
+
+def _crontabs() -> Iterator[tuple[str, str, bool]]:
+    for path, system in _files():
+        try:
+            yield path, read_text(path, 4), system
+        except BadFile:
+            continue
+    if os.geteuid() != 0:  # Only root may read the spool.
+        import subprocess
+
+        try:
+            listed = subprocess.run(["crontab", "-l"], stdin=subprocess.DEVNULL, capture_output=True, timeout=5)
+        except (FileNotFoundError, PermissionError, subprocess.TimeoutExpired):
+            return
+        yield "your crontab (crontab -e)", listed.stdout.decode(errors="replace"), False
+
+
+def _files() -> Iterator[tuple[str, bool]]:
+    yield f"{ETC}/crontab", True
+    for folder in (f"{ETC}/cron.d", *SPOOLS):
+        try:
+            names = sorted(os.listdir(folder))
+        except (FileNotFoundError, NotADirectoryError, PermissionError):
+            continue
+        system = folder not in SPOOLS
+        yield from ((f"{folder}/{name}", system) for name in names if not system or RUN_PARTS_NAME.fullmatch(name))

@@ -1,0 +1,90 @@
+"""Finds tags that their author meant, but that stand where they are not read."""
+
+import ast
+import re
+from collections.abc import Iterator
+from itertools import islice
+
+from runner.catalog.classes import parse_python
+from runner.catalog.header import Fault, Header, Written, is_definition
+from runner.catalog.tags import BY_NAME, fold
+
+_MENTION = re.compile(r"""@([A-Za-z][\w-]*+)(?=[\s:="“]|$)""")
+_AFTER_COMMENT_MARK = re.compile(r"(?:^\s*(?://+|--|;+|/?\*+|<!---?)|(?:^|\s)#+)\s*$")
+_STARTS = "(?:schedule|cron|frequency|every|after|queue)"
+_LOST_SCHEDULE = re.compile(
+    rf"(?i)[^\w@`]*+(?:@\s*+{_STARTS}\b|(?:schedule|cron|frequency)\s*+(?:[:=]|[\d*@]|(?:hourly|daily|weekly|every)\b))"
+)
+_CRON_FIELDS = re.compile(r"(?:[\d*][\d*/,-]*+\s++){4}[\w*]")
+
+
+def below_header(text: str, header: Header, *, python: bool) -> list[Written]:
+    """The first few known tags in comments, or in a misplaced docstring, after the first line of code."""
+    if text.find("@", header.end) < 0:
+        return []
+    found = list(islice(_mentions(text, header.end, python), 1000))
+    data = (_python_strings(text) if python else _here_documents(text)) if found else set()
+    return [tag for tag in found if tag.line not in data][:10]
+
+
+def lost_schedule(header: Header) -> Iterator[Fault]:
+    """For a task that would be a loop: the lines that look like an attempt at a schedule."""
+    titles = [(tag.line, str(tag.value)) for tag in header.tags if fold(tag.name) == "task"]
+    for line, text in [*header.prose, *titles]:
+        if _LOST_SCHEDULE.match(text) or _CRON_FIELDS.match(text):
+            yield Fault(
+                line,
+                "this is not read as a schedule, so the task would run as a loop; write it as `@schedule 0 3 * * *` "
+                "(or `@schedule manual`), or add `@sleepAfter 60s` if a loop is meant",
+            )
+
+
+def _mentions(text: str, start: int, python: bool) -> Iterator[Written]:
+    line, counted = 1, 0
+    for match in _MENTION.finditer(text, start):
+        name = fold(match[1])
+        if name not in BY_NAME:
+            continue
+        before = text[max(0, match.start() - 200) : match.start()].rpartition("\n")[2]
+        value, _, following = text[match.end() : match.end() + 400].partition("\n")
+        if _AFTER_COMMENT_MARK.search(before):
+            documents_code = name == "description" and "*" in before
+            is_tag = not documents_code and (bool(value.strip()) or not is_definition(following))
+        else:
+            alone = not before.strip(" \t\"'") and re.fullmatch(f"{_STARTS}|task|enabled", name)
+            in_docstring = re.match(r"""[\s:]+[^\s(#=]|["']{3}""", value) or before.strip()
+            is_tag = python and bool(
+                alone and (in_docstring or not re.match(r"\s*(@|(async )?def |class )", following))
+            )
+        if is_tag:
+            line += text.count("\n", counted, match.start())
+            counted = match.start()
+            yield Written(match[1], value.strip(), line)
+
+
+def _python_strings(text: str) -> set[int]:
+    """The lines of strings that are data, such as the template of another script, and those of decorators."""
+    tree = parse_python(text)
+    if not tree:
+        return set()
+    owners: list[ast.Module | ast.ClassDef] = [tree, *(node for node in tree.body if isinstance(node, ast.ClassDef))]
+    docstrings = {node.value for owner in owners for node in owner.body if isinstance(node, ast.Expr)}
+    lines: set[int] = set()
+    for node in ast.walk(tree):
+        lines.update(decorator.lineno for decorator in getattr(node, "decorator_list", ()))
+        is_string = isinstance(node, ast.Constant) and isinstance(node.value, str)
+        if is_string and isinstance(node, ast.expr) and node not in docstrings:
+            lines.update(range(node.lineno, (node.end_lineno or node.lineno) + 1))
+    return lines
+
+
+def _here_documents(text: str) -> set[int]:
+    lines, closer = set(), ""
+    for number, line in enumerate(text.split("\n"), 1):
+        if closer:
+            lines.add(number)
+            closer = "" if line.strip().rstrip(";") == closer else closer
+        elif "<<" in line and not line.lstrip().startswith("#"):
+            opener = re.search(r"""(?<!<)<<[-~]?[ \t]*+["'\\]?([A-Za-z_]\w*)""", line)
+            closer = opener[1] if opener else ""
+    return lines

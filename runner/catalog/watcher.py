@@ -1,0 +1,167 @@
+"""Keeps the catalog up to date. Events are only hints of where to look, and rescans find what sends none."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from itertools import cycle, islice
+
+from runner.catalog.events import FolderEvents
+from runner.catalog.files import Signature, signature, status_of
+from runner.catalog.folder import Catalog
+from runner.catalog.walk import roots
+from runner.model.listing import Listing
+
+QUIET = 0.04  # A file is read once it was left alone for this many seconds,
+OPEN_FOR = 60.0  # and closed; or left alone for this long, while still open.
+POLL = 0.1  # Between looks at symlinks, whose swaps send no event.
+POLLED_AT_ONCE = 12
+BLIND_POLL = 1.0  # Between looks at the tasks' files while there are no events.
+GRACE = 5.0  # How long a task folder may be missing before its tasks are.
+
+
+class Watcher:
+    def __init__(self, catalog: Catalog, on_change: Callable[[Listing], None]) -> None:
+        self._catalog, self._on_change = catalog, on_change
+        self._events = FolderEvents(self._notice)
+        self._thread = threading.Thread(target=self._run, name="catalog", daemon=True)
+        self._wake = threading.Event()
+        self._lock = threading.RLock()  # Reentrant, since a signal handler may call `recheck`.
+        self._stopping = False
+        self._pending: dict[str | None, float] = {}  # The last event of each path. None stands for all.
+        self._open: dict[str, float] = {}  # The last write to each file that was not closed since.
+        self._deferred: set[str] = set()
+        self._published: Listing | None = None
+        self._missing_since: float | None = None
+        self._present: list[str] = []
+
+    def start(self) -> None:
+        self._published = self._catalog.listing or self._catalog.scan()
+        self._events.follow(self._catalog.folders)
+        self._take_stock()
+        self.recheck()  # For the edits between that scan and the first event.
+        self._thread.start()
+
+    def recheck(self, path: str | None = None) -> None:
+        with self._lock:
+            self._pending.setdefault(path, time.monotonic() - QUIET)
+        self._wake.set()
+
+    def stop(self) -> None:
+        self._stopping = True
+        self._wake.set()
+        if self._thread.is_alive() and self._thread is not threading.current_thread():
+            self._thread.join()
+        self._events.close()
+
+    def _notice(self, path: str | None, is_open: bool | None) -> None:
+        now = time.monotonic()
+        with self._lock:
+            first = not self._pending
+            self._pending[path] = now
+            if path and is_open:
+                self._open[path] = now
+            elif path and is_open is not None:
+                self._open.pop(path, None)
+        if first:
+            self._wake.set()
+
+    def _run(self) -> None:
+        self._polled_at = self._tasks_at = self._all_at = time.monotonic()
+        while not self._stopping:
+            try:
+                self._turn()
+            except Exception:
+                from loguru import logger
+
+                logger.exception("The task folder could not be read again; the next rescan will retry")
+                self._wake.wait(BLIND_POLL)
+            self._wake.wait(QUIET / 2 if self._pending else POLL)
+            self._wake.clear()
+
+    def _turn(self) -> None:
+        now, settings = time.monotonic(), self._catalog.settings
+        paths = self._settled(now) if self._pending else set()
+        rescan = False
+        if now - self._polled_at >= POLL * 0.9:
+            self._polled_at = now
+            paths |= self._deferred
+            if self._links_changed():
+                paths.add(None)
+        if now - self._all_at >= settings.rescan_others / 1000:
+            paths.add(None)
+        elif now - self._tasks_at >= min(settings.rescan_tasks / 1000, BLIND_POLL if self._events.trouble else 1e9):
+            self._tasks_at, rescan = now, True  # Even with no file changed, cron may have let go of a line.
+            paths.update(_changed(self._catalog.task_files().items()))
+        if (paths or rescan) and not self._in_grace(now):
+            self._scan(paths, now)
+
+    def _settled(self, now: float) -> set[str | None]:
+        """A burst of events is taken whole if it is short, so that a rename or a checkout makes one listing."""
+        with self._lock:
+            times = list(self._pending.values())
+            if now - max(times) < QUIET and now - min(times) < QUIET * 2:
+                return set()
+            paths = {path for path, at in list(self._pending.items()) if now - at >= QUIET}
+            for path in paths:
+                del self._pending[path]
+            return paths
+
+    def _links_changed(self) -> bool:
+        """Looks at the task folders and a few of the symlinks. A deploy swaps many at once, so any change counts."""
+        for path, identity in [*self._roots, *islice(self._linked_folders, self._folders_at_once)]:
+            status = status_of(path)
+            if (status and (status.st_dev, status.st_ino)) != identity:
+                return True
+        changed = _changed(islice(self._linked_files, self._files_at_once))
+        return any(path not in self._deferred and path not in self._pending for path in changed)
+
+    def _in_grace(self, now: float) -> bool:
+        if all(map(os.path.isdir, self._present)):
+            self._missing_since = None
+            return False
+        self._missing_since = self._missing_since or now
+        if now - self._missing_since >= GRACE:
+            return False
+        self._deferred.update(self._present)
+        return True
+
+    def _scan(self, paths: set[str | None], now: float) -> None:
+        self._deferred = set()
+        if None in paths:
+            self._all_at = self._tasks_at = now
+        listing = self._catalog.scan(None if None in paths else filter(None, paths), self._is_busy)
+        if self._in_grace(now):
+            return
+        if self._events.follow(self._catalog.folders):
+            self.recheck()  # Files may have come into a new folder before its watch.
+        if self._events.trouble:
+            listing = replace(listing, warnings=(*listing.warnings, self._events.trouble))
+        try:
+            if listing is not self._published and listing != self._published:
+                self._on_change(listing)
+                self._published = listing
+        finally:
+            self._take_stock()
+
+    def _is_busy(self, path: str, status: os.stat_result) -> bool:
+        is_open = time.monotonic() - self._open.get(path, -OPEN_FOR) < OPEN_FOR
+        if is_open or 0 <= time.time() - status.st_ctime < QUIET * 0.75:
+            self._deferred.add(path)
+            return True
+        return False
+
+    def _take_stock(self) -> None:
+        folders, tops = self._catalog.folders, roots(self._catalog.settings)
+        self._present = [root for root in tops if root in folders]
+        self._roots = [(root, (status := status_of(root)) and (status.st_dev, status.st_ino)) for root in tops]
+        self._roots = [(root, folders[root].identity if root in folders else seen) for root, seen in self._roots]
+        linked = [(path, folder.identity) for path, folder in folders.items() if folder.link]
+        files = list(self._catalog.unwatchable_files().items())
+        self._linked_folders, self._folders_at_once = cycle(linked), min(len(linked), POLLED_AT_ONCE)
+        self._linked_files, self._files_at_once = cycle(files), min(len(files), POLLED_AT_ONCE)
+
+
+def _changed(files: Iterable[tuple[str, Signature]]) -> list[str]:
+    return [path for path, version in files if signature(status_of(path)) != version]
