@@ -9,8 +9,10 @@ from functools import lru_cache
 
 from runner.catalog.files import BadFile, Signature, read_start, signature, status_of
 
+MAX_PARSED = 512 * 1024  # A syntax tree takes some hundred times the memory of its text.
+
 _BASES = ("Task", "CursorTask", "Listener")
-_SUBCLASS = re.compile(r"^[ \t]*class[ \t]+\w+[ \t]*[(\[]", re.MULTILINE)
+_SUBCLASS = re.compile(r"class[ \t]+\w++[ \t]*+[(\[](?!(?:\w*Exception|\w+Error|object|)\))")
 _IMPORT = re.compile(r"^[ \t]*(?:from[ \t]+(\w+)|import[ \t]+([\w., \t]+))", re.MULTILINE)
 
 # What each name of a module stands for: an import's dotted name, or a class's bases. `*` holds the star imports.
@@ -18,6 +20,8 @@ Names = dict[str, list[tuple[str, bool]]]
 
 
 def parse_python(source: str | bytes) -> ast.Module | None:
+    if len(source) > MAX_PARSED:
+        return None
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(source)
@@ -26,14 +30,14 @@ def parse_python(source: str | bytes) -> ast.Module | None:
 
 
 def looks_resident(text: str) -> bool:
-    """The guess for a script that is not parsed: it may be written for a newer Python than ours."""
+    """The guess for a script that is not parsed: it is huge, broken, or written for a newer Python than ours."""
     subclass = r"(?m)^class \w+[^(\n]{0,80}\([^)]{0,200}\b(?:Task|CursorTask|Listener)\b"
     return "runner" in text and bool(re.search(r"(?:from|import) runner\b", text) and re.search(subclass, text))
 
 
 def is_resident(text: str, folders: list[str], depends: dict[str, Signature]) -> bool:
     """The script's own modules are looked for in `folders`. Each file that the answer rests on joins `depends`."""
-    if "class" not in text or not _SUBCLASS.search(text):
+    if not _SUBCLASS.search(text):
         return False
     modules = _Modules(folders, depends)
     imported = {name for match in _IMPORT.finditer(text) for name in re.findall(r"(?<![.\w])\w+", match[1] or match[2])}
@@ -85,7 +89,7 @@ class _Modules:
 @lru_cache(maxsize=256)
 def _names_of_file(path: str, version: Signature, package: str) -> Names:
     try:
-        tree = parse_python(read_start(path, 4 << 20)[0])
+        tree = parse_python(read_start(path, MAX_PARSED + 1)[0])
     except BadFile:
         return {}
     return _names(tree, package) if tree else {}

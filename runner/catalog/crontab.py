@@ -16,8 +16,9 @@ from runner.catalog.tags import BY_NAME, fold
 from runner.model.task import Catchup, Origin, Overlap, Pairs, Source
 from runner.schedule.expressions import parse
 
-MAX_MEGABYTES = 4
-MAX_VARIABLES = 1000
+MAX_MEGABYTES = 1
+MAX_JOBS = 10_000
+MAX_VARIABLES = 200
 MAX_COMMAND = 32 * 1024
 CRON_PATH = "/usr/bin:/bin"
 
@@ -104,6 +105,8 @@ class _Crontab:
             self.findings.warnings.append(problem(self.path, number, message))
 
     def _add_job(self, number: int, job: Job, header: Header) -> None:
+        if len(self.findings.entries) == MAX_JOBS:
+            raise BadFile(self.path, number, f"has more than the limit of {MAX_JOBS:,} jobs; split the file")
         command, stdin = split_input(job.text[: MAX_COMMAND + 1])
         title = slug(command[:1000])
         digest = hashlib.sha256(f"{job.user} {' '.join(job.text.split())}".encode()).hexdigest()[:6]

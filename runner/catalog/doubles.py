@@ -53,7 +53,7 @@ def _normal(times: str) -> str:
 
 def _run_parts_folder(command: str, folders: Collection[str]) -> str:
     for word in _WORD.findall(command.partition("run-parts")[2]):
-        name = os.path.basename(word.rstrip("/"))
+        name: str = os.path.basename(word.rstrip("/"))
         if name in RUN_PARTS_FOLDERS and any(folder.endswith("/" + name) for folder in folders):
             return name
     return ""

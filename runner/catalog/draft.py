@@ -65,9 +65,11 @@ class Draft:
         """Adds the entry to the findings."""
         for fault in header.faults:
             self.fail(fault)
-        overrides = defaults.overrides.get(self.name, [])
-        replaced = {BY_NAME.get(fold(tag.name)) for tag in overrides} - {None, BY_NAME["env"]}
-        self._take([tag for tag in header.tags if BY_NAME.get(fold(tag.name)) not in replaced] + overrides)
+        tags = header.tags
+        if overrides := defaults.overrides.get(self.name):
+            replaced = {BY_NAME.get(fold(tag.name)) for tag in overrides} - {None, BY_NAME["env"]}
+            tags = [tag for tag in tags if BY_NAME.get(fold(tag.name)) not in replaced] + overrides
+        self._take(tags)
         spec = self._spec(defaults)
         if spec.is_loop and not self.problems:
             self._guard_loop(header)
@@ -87,8 +89,7 @@ class Draft:
                 try:
                     self._set(tag, written, self._parse(tag, written))
                 except ValueError as error:
-                    example = "" if written.table or ";" in str(error) else f"; for example, @{tag.name} {tag.example}"
-                    self._reject(written, f"{_spelled(written)}: {error}{example}", tag.vital)
+                    self._reject(written, _explain(tag, written, str(error)), tag.vital)
             elif tag := meant(written.name):
                 guess = _spelled(written._replace(name=_key(tag) if written.table else tag.name))
                 kind = "key" if written.table else "tag"
@@ -239,6 +240,14 @@ def _clean(text: str) -> str:
     if not text.isprintable() and _CONTROL.search(text):
         raise ValueError("the value holds a control character; remove it")
     return text
+
+
+def _explain(tag: Tag, written: Written, cause: str) -> str:
+    if cause.startswith("schedule "):
+        return cause
+    has_fix = ";" in cause or ": write" in cause
+    example = f"{_key(tag)} = {values.unquote(tag.example)!r}" if written.table else f"@{tag.name} {tag.example}"
+    return f"{_spelled(written)}: {cause}" + ("" if has_fix else f"; for example, {example}")
 
 
 def _spelled(written: Written) -> str:

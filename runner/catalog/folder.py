@@ -96,18 +96,15 @@ class Catalog:
 
     def _outside(self) -> dict[str, Signature]:
         everything = [self._table_findings, *(file.findings for file in self._files.values())]
-        files = {
-            path: version for findings in everything if findings.depends for path, version in findings.depends.items()
-        }
-        return files | {self._settings_path: self._settings_version}
+        return {path: seen for findings in everything if findings.depends for path, seen in findings.depends.items()}
 
     def _scan(self, paths: Iterable[str] | None, busy: Busy | None) -> Listing:
         was_complete, self._complete = self._complete, False
         settings_changed = self._reload_settings(busy)
         if paths is None or settings_changed or not was_complete or not self._scan_files(paths, busy):
             self._scan_all(busy)
-        stale = _stale(self._table_findings, busy)
-        if paths is None or settings_changed or not was_complete or stale:
+        tables = self._table_findings
+        if settings_changed or not was_complete or (tables.depends and (paths is None or _stale(tables, busy))):
             self._table_findings = self._build_tables(busy)
         self._complete = True
         files = {self._settings_path: self._table_findings}

@@ -17,7 +17,7 @@ _BLOCK = re.compile(r"""(/\*+!?(?!/))|(<!---?)|[rRuU]?(\"\"\"|'''|"|')""")
 _STARS = re.compile(r"\s*\*+(?=\s|@|$)")
 _SHELL_PREAMBLE = re.compile(r"set\s+[-+]")
 _TAG = re.compile(r"""@([^\W\d][\w-]*+)(?:\s*+[:=]|(?=[\s"'“‘]|$))\s*+(.*)""")
-_DEFINITION = re.compile(r"(?:async\s+)?(?:def|function)\s+\w+\s*\(|class\s+\w+\s*[(:{]|@[\w.]+\(")
+_DEFINITION = re.compile(r"(?:[ \t#/*]*+@.*+\n)*+[ \t#/*]*+(?:(?:async )?(?:def|function) \w+ ?\(|class \w+ ?[(:{])")
 _OPEN_SENTENCE = re.compile(r"\b(?:the|a|an|with|without|no|by|of|uses?|using|as|its|their|your|and|or)$")
 _KEY = re.compile(r"""\s*+["']?([\w-]++)["']?\s*+:""")
 
@@ -72,15 +72,15 @@ def read_tags(lines: list[Line]) -> Header:
     return header
 
 
-def is_definition(line: str) -> bool:
-    """Whether a tag above this line would be its decorator."""
-    return bool(_DEFINITION.match(line.lstrip(" \t#/*")))
+def is_definition(lines: str) -> bool:
+    """Whether a tag above these lines would be a decorator."""
+    return bool(_DEFINITION.match(lines))
 
 
 def _only_mentioned(lines: list[Line], index: int, value: str) -> bool:
     """`@task` as a decorator in an example, or in a sentence that happened to wrap before it."""
     if not value:
-        return index + 1 < len(lines) and is_definition(lines[index + 1][1])
+        return is_definition("\n".join(text for _, text in lines[index + 1 : index + 5]))
     before = lines[index - 1][1].strip() if index and value[0].islower() else ""
     return not before.startswith("@") and bool(_OPEN_SENTENCE.search(before[-20:]))
 

@@ -19,7 +19,7 @@ MAX_READ = 4 << 20  # Of a script. The rest may be a payload, and is not looked 
 
 _SHELL = re.compile(r"(?:^|[/ ])(?:ba|da|a|k|mk|z)?sh(?: |$)")
 _PYTHON = re.compile(r"python|pypy|\buv run|/uv ")
-_DEPENDENCIES = re.compile(r"(?m)^# /// script\n((?:#(?! ///$)(?: .*)?\n)*+)# ///$")
+_DEPENDENCIES = re.compile(r"(?m)^# /// script\n((?:#(?! ///(?: script)?$)(?: .*)?\n)*+)# ///$")
 _NOT_A_SCRIPT = "not a script: it is no .py or .sh file, and has no #! line"
 
 
@@ -118,7 +118,7 @@ def _finish(draft: Draft, script: Script, header: Header, defaults: Defaults, un
     header.faults += script.faults()
     if unsafe:
         header.faults.append(Fault(None, unsafe, True))
-    if header.declares_task or draft.source.origin is Origin.SCRIPT:
+    if draft.source.origin is Origin.SCRIPT or header.declares_task:
         for tag in below_header(script.text, header, python=script.python):
             message = f"@{tag.name} is below the header, where it is not read; move it above the first line of code"
             header.faults.append(Fault(tag.line, message, BY_NAME[fold(tag.name)].vital))

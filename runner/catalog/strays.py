@@ -15,14 +15,14 @@ _STARTS = "(?:schedule|cron|frequency|every|after|queue)"
 _LOST_SCHEDULE = re.compile(
     rf"(?i)[^\w@`]*+(?:@\s*+{_STARTS}\b|(?:schedule|cron|frequency)\s*+(?:[:=]|[\d*@]|(?:hourly|daily|weekly|every)\b))"
 )
-_CRON_FIELDS = re.compile(r"(?:[\d*][\d*/,-]*+\s++){4}[\w*]")
+_CRON_FIELDS = re.compile(r"(?<![\w*/,-])(?:\d[\d*/,-]*+|\*/\d++)(?:\s++[\d*][\d*/,-]*+){2}\s++\*\s++[\w*]")
 
 
 def below_header(text: str, header: Header, *, python: bool) -> list[Written]:
     """The first few known tags in comments, or in a misplaced docstring, after the first line of code."""
     if text.find("@", header.end) < 0:
         return []
-    found = list(islice(_mentions(text, header.end, python), 1000))
+    found = list(_mentions(text, header.end, python))
     data = (_python_strings(text) if python else _here_documents(text)) if found else set()
     return [tag for tag in found if tag.line not in data][:10]
 
@@ -31,7 +31,7 @@ def lost_schedule(header: Header) -> Iterator[Fault]:
     """For a task that would be a loop: the lines that look like an attempt at a schedule."""
     titles = [(tag.line, str(tag.value)) for tag in header.tags if fold(tag.name) == "task"]
     for line, text in [*header.prose, *titles]:
-        if _LOST_SCHEDULE.match(text) or _CRON_FIELDS.match(text):
+        if _LOST_SCHEDULE.match(text) or _CRON_FIELDS.search(text):
             yield Fault(
                 line,
                 "this is not read as a schedule, so the task would run as a loop; write it as `@schedule 0 3 * * *` "
@@ -41,21 +41,16 @@ def lost_schedule(header: Header) -> Iterator[Fault]:
 
 def _mentions(text: str, start: int, python: bool) -> Iterator[Written]:
     line, counted = 1, 0
-    for match in _MENTION.finditer(text, start):
+    for match in islice((match for match in _MENTION.finditer(text, start) if fold(match[1]) in BY_NAME), 2000):
         name = fold(match[1])
-        if name not in BY_NAME:
-            continue
         before = text[max(0, match.start() - 200) : match.start()].rpartition("\n")[2]
         value, _, following = text[match.end() : match.end() + 400].partition("\n")
         if _AFTER_COMMENT_MARK.search(before):
             documents_code = name == "description" and "*" in before
             is_tag = not documents_code and (bool(value.strip()) or not is_definition(following))
-        else:
-            alone = not before.strip(" \t\"'") and re.fullmatch(f"{_STARTS}|task|enabled", name)
-            in_docstring = re.match(r"""[\s:]+[^\s(#=]|["']{3}""", value) or before.strip()
-            is_tag = python and bool(
-                alone and (in_docstring or not re.match(r"\s*(@|(async )?def |class )", following))
-            )
+        else:  # In a misplaced docstring, or without its comment mark.
+            alone = len(before.strip(" \t\"'")) < 2 and re.fullmatch(f"{_STARTS}|task|enabled", name)
+            is_tag = bool(alone) and not is_definition(following)
         if is_tag:
             line += text.count("\n", counted, match.start())
             counted = match.start()

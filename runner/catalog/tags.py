@@ -31,6 +31,7 @@ class Tag(NamedTuple):
     vital: bool = False  # A fault in it stops the task, last good settings or not.
 
 
+@lru_cache(maxsize=4096)
 def _schedule(text: str) -> tuple[str]:
     from runner.schedule.expressions import parse
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 
 _QUOTES = {'"': '"”', "'": "'’", "“": '”“"', "”": "”", "„": "“”", "‘": "’‘'", "’": "’", "«": "»"}
 _BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
@@ -58,6 +59,7 @@ def matching(pattern: str, what: str) -> Callable[[str], str]:
     return parse
 
 
+@lru_cache(maxsize=1024)
 def duration(text: str, bare_ms: bool = False) -> int:
     from runner.schedule.durations import parse_duration
 

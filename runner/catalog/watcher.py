@@ -106,16 +106,15 @@ class Watcher:
             paths = {path for path, at in list(self._pending.items()) if now - at >= QUIET}
             for path in paths:
                 del self._pending[path]
-            return paths
+        return {path for path in paths if not (path and self._is_open(path))}  # Closing it sends another event.
 
     def _links_changed(self) -> bool:
         """Looks at the task folders and a few of the symlinks. A deploy swaps many at once, so any change counts."""
-        for path, identity in [*self._roots, *islice(self._linked_folders, self._folders_at_once)]:
-            status = status_of(path)
-            if (status and (status.st_dev, status.st_ino)) != identity:
-                return True
+        folders = [*self._roots, *islice(self._linked_folders, self._folders_at_once)]
+        if any(_identity(path) != identity for path, identity in folders):
+            return True
         changed = _changed(islice(self._linked_files, self._files_at_once))
-        return any(path not in self._deferred and path not in self._pending for path in changed)
+        return any(not (path in self._deferred or path in self._pending or self._is_open(path)) for path in changed)
 
     def _in_grace(self, now: float) -> bool:
         if all(map(os.path.isdir, self._present)):
@@ -146,21 +145,27 @@ class Watcher:
             self._take_stock()
 
     def _is_busy(self, path: str, status: os.stat_result) -> bool:
-        is_open = time.monotonic() - self._open.get(path, -OPEN_FOR) < OPEN_FOR
-        if is_open or 0 <= time.time() - status.st_ctime < QUIET * 0.75:
+        if 0 <= time.time() - status.st_ctime < QUIET * 0.75:
             self._deferred.add(path)
             return True
-        return False
+        return self._is_open(path)
+
+    def _is_open(self, path: str) -> bool:
+        return time.monotonic() - self._open.get(path, -OPEN_FOR) < OPEN_FOR
 
     def _take_stock(self) -> None:
         folders, tops = self._catalog.folders, roots(self._catalog.settings)
         self._present = [root for root in tops if root in folders]
-        self._roots = [(root, (status := status_of(root)) and (status.st_dev, status.st_ino)) for root in tops]
-        self._roots = [(root, folders[root].identity if root in folders else seen) for root, seen in self._roots]
+        self._roots = [(root, folders[root].identity if root in folders else _identity(root)) for root in tops]
         linked = [(path, folder.identity) for path, folder in folders.items() if folder.link]
         files = list(self._catalog.unwatchable_files().items())
         self._linked_folders, self._folders_at_once = cycle(linked), min(len(linked), POLLED_AT_ONCE)
         self._linked_files, self._files_at_once = cycle(files), min(len(files), POLLED_AT_ONCE)
+
+
+def _identity(folder: str) -> tuple[int, int] | None:
+    status = status_of(folder)
+    return (status.st_dev, status.st_ino) if status else None
 
 
 def _changed(files: Iterable[tuple[str, Signature]]) -> list[str]:
