@@ -216,8 +216,8 @@ class Draft:
     def _check_user(self, user: str) -> None:
         written = self.written.get("user") or Written("user", user, self.source.line)
         try:
-            account = pwd.getpwuid(int(user)) if user.isdecimal() else pwd.getpwnam(user)
-        except (KeyError, OverflowError, ValueError):
+            account = pwd.getpwnam(user)
+        except (KeyError, ValueError):
             self.findings.depends[USERS_FILE] = signature(status_of(USERS_FILE))
             self._reject(written, f"there is no user {user} on this host; create the user, or correct the name", True)
         else:

@@ -214,12 +214,12 @@ def machine_zone() -> str:
 
     try:
         with warnings.catch_warnings(action="ignore"):
-            return zone(get_localzone_name() or "UTC")
-    except (LookupError, ValueError, OSError) as error:
+            return zone(get_localzone_name() or "")
+    except (LookupError, ValueError, OSError):
         if not time.timezone and not time.daylight:
             return "UTC"
         fix = "set the timezone setting, or TZ, to a name such as Europe/Zurich"
-        raise Refused(f"this machine's time zone has no name that we know ({error}); {fix}") from None
+        raise Refused(f"this machine's time zone has no name that we know; {fix}") from None
 
 
 def _version(status: os.stat_result | None) -> Signature:

@@ -147,6 +147,12 @@ def _numbered(text: str) -> Iterator[tuple[int, int, str]]:
         start = end + 1
 
 
+def _marks_frontmatter(key: Written) -> bool:
+    """Plain comments stand between rulers too, with lines such as `Args: none`."""
+    name = fold(key.name)
+    return name in ("task", "listener", "schedule", "enabled") or (key.name[0].islower() and name != "description")
+
+
 def _take_frontmatter(lines: list[Line], header: Header) -> list[Line]:
     """Reads each block between `---` lines that has a tag as a key, and returns the other lines."""
     rulers = [index for index, (_, text) in enumerate(lines) if text.strip() == "---"]
@@ -155,7 +161,7 @@ def _take_frontmatter(lines: list[Line], header: Header) -> list[Line]:
         block = [line for line in lines[first + 1 : last] if not _TAG.match(line[1].strip())]
         keys = {fold(key[1]): (key[1], number) for number, text in block if (key := _KEY.match(text))}
         known = [Written(name, "", number) for key, (name, number) in keys.items() if key in BY_NAME]
-        if lines[first][0] in taken or all(fold(tag.name) == "description" for tag in known):
+        if lines[first][0] in taken or not any(map(_marks_frontmatter, known)):
             continue
         from runner.catalog.yaml_header import BadBlock, read_block
 

@@ -50,6 +50,7 @@ SETTINGS = {
     "state": Setting(str, '"/var/lib/scriptrunner"', path=True),
     "database": Setting(values.matching(r"postgres(ql)?://.*", "a postgresql:// URL"), '"postgresql://db/jobs"'),
     "host": Setting(_name, '"web-1"'),
+    "lease": Setting(_interval, '"30s"'),
     "recursive": Setting(values.boolean, "false"),
     "include": Setting(lambda text: (text,), '["../more-tasks"]', many=True, path=True),
     "timezone": Setting(values.zone, '"Europe/Zurich"'),
@@ -185,7 +186,7 @@ def _parse(name: str, value: object, base: str = "") -> Any:
         text = as_text(item).strip()
         if "\0" in text:
             raise ValueError("it holds a NUL character")
-        is_program = name == "python" and "/" not in text and not os.path.isdir(absolute(text, base))
+        is_program = name == "python" and "/" not in text
         return setting.parse(absolute(text, base) if setting.path and not is_program else text)
 
     if not setting.many:

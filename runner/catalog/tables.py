@@ -44,25 +44,19 @@ class Table:
                 self.faults.append(Fault(line, f"{key} and {layer[name][0]} mean the same; keep one"))
             below = self.keys.get(name, ("", None))[1]
             both_tables = isinstance(value, dict) and isinstance(below, dict)
-            layer[name] = (key, below | value if both_tables else value, line)
-            try:
-                if name not in (*_RUNS, "kwargs") and not (isinstance(value, dict) and name not in BY_NAME):
-                    _tag_value(value)
-            except ValueError:
-                self.faults.append(Fault(line, f"{key} cannot hold a list or table inside another; flatten it"))
-                del layer[name]
-            if isinstance(value, dict) and fold(name) not in (*BY_NAME, "kwargs", *_RUNS):
-                self.faults.append(Fault(line, f'unknown key {key}; a name with a dot needs quotes: [tasks."a.{key}"]'))
-                layer.pop(name, None)
+            if fault := _misshapen(name, key, value):
+                self.faults.append(Fault(line, fault, name in ("enabled", "until", "user")))
+            else:
+                layer[name] = (key, below | value if both_tables else value, line)
         if not layer.keys().isdisjoint(_RUNS):
             self.keys = {name: key for name, key in self.keys.items() if name not in _RUNS}
         self.keys |= layer
 
-    def tags(self, *, but: tuple[str, ...] = ()) -> list[Written]:
+    def tags(self) -> list[Written]:
         return [
             Written("task" if name == "task" else key, _tag_value(value), line, self.file)
             for name, (key, value, line) in self.keys.items()
-            if name not in but and (name, value) != ("listener", False)
+            if name not in (*_RUNS, "kwargs") and (name, value) != ("listener", False)
         ]
 
 
@@ -83,14 +77,17 @@ def build_tasks(tables: dict[str, Table], defaults: Defaults) -> Findings:
     findings = Findings()
     for name, table in tables.items():
         if table.is_override:
-            findings.problems += (problem(table.file, fault.line, fault.message) for fault in table.faults)
+            stray = (
+                [Fault(table.keys["kwargs"][2], "kwargs goes with call; add that")] if "kwargs" in table.keys else []
+            )
+            findings.problems += (problem(table.file, fault.line, fault.message) for fault in table.faults + stray)
             continue
         if len(name) > 200 or not _NAME.fullmatch(name):
             message = "a task's name may hold letters, digits, dots, dashes and slashes; rename it"
             findings.problems.append(problem(table.file, table.line, message))
             continue
         root = os.path.dirname(table.file)
-        header = Header(table.tags(but=(*_RUNS, "kwargs")), faults=list(table.faults))
+        header = Header(table.tags(), faults=list(table.faults))
         source = _source(table, Source(Origin.SETTINGS, root, table.file, table.line), header, findings)
         group, _, title = name.rpartition("/")
         Draft(name, source, root, findings, title=title, group=group).finish(header, defaults)
@@ -140,6 +137,16 @@ def _script(source: Source, path: str, line: int | None, header: Header, finding
     reasons = [fault.message for fault in script.faults()] + [unsafe_path(source.root, path)]
     header.faults += (Fault(line, f"script {shown(path)}: {reason}", True) for reason in reasons if reason)
     return script.source(Origin.SETTINGS, source.root, findings, source.file, source.line)
+
+
+def _misshapen(name: str, key: str, value: object) -> str:
+    if name in (*_RUNS, "kwargs") or not isinstance(value, dict | list):
+        return ""
+    if isinstance(value, dict) and fold(name) not in BY_NAME:
+        return f'unknown key {key}; a name with a dot needs quotes, as in [tasks."backup.sh"]'
+    if any(isinstance(item, dict | list) for item in (value.values() if isinstance(value, dict) else value)):
+        return f"{key} cannot hold a list or table inside another; flatten it"
+    return ""
 
 
 def _tag_value(value: object) -> str | list[str] | dict[str, str]:

@@ -27,14 +27,15 @@ class Watcher:
         self._events = FolderEvents(self._notice)
         self._thread = threading.Thread(target=self._run, name="catalog", daemon=True)
         self._wake = threading.Event()
-        self._lock = threading.RLock()  # Reentrant, since a signal handler may call `recheck`.
+        self._lock = threading.Lock()
         self._stopping = False
         self._pending: dict[str | None, float] = {}  # The last event of each path. None stands for all.
         self._open: dict[str, float] = {}  # The last write to each file that was not closed since.
         self._deferred: set[str] = set()
         self._published: Listing | None = None
         self._missing_since: float | None = None
-        self._present: list[str] = []
+        self._polled_at = self._tasks_at = self._all_at = time.monotonic()
+        self._take_stock()
 
     def start(self) -> None:
         self._published = self._catalog.listing or self._catalog.scan()
@@ -68,7 +69,6 @@ class Watcher:
             self._wake.set()
 
     def _run(self) -> None:
-        self._polled_at = self._tasks_at = self._all_at = time.monotonic()
         while not self._stopping:
             try:
                 self._turn()
@@ -86,9 +86,7 @@ class Watcher:
         rescan = False
         if now - self._polled_at >= POLL * 0.9:
             self._polled_at = now
-            paths |= self._deferred
-            if self._links_changed():
-                paths.add(None)
+            paths.update(self._deferred, self._poll_links())
         if now - self._all_at >= settings.rescan_others / 1000:
             paths.add(None)
         elif now - self._tasks_at >= min(settings.rescan_tasks / 1000, BLIND_POLL if self._events.trouble else 1e9):
@@ -108,13 +106,15 @@ class Watcher:
                 del self._pending[path]
         return {path for path in paths if not (path and self._is_open(path))}  # Closing it sends another event.
 
-    def _links_changed(self) -> bool:
-        """Looks at the task folders and a few of the symlinks. A deploy swaps many at once, so any change counts."""
+    def _poll_links(self) -> Iterable[str | None]:
+        """Looks at the task folders and a few of the symlinks. A deploy swaps many, so one change checks all."""
         folders = [*self._roots, *islice(self._linked_folders, self._folders_at_once)]
         if any(_identity(path) != identity for path, identity in folders):
-            return True
+            return [None]
         changed = _changed(islice(self._linked_files, self._files_at_once))
-        return any(not (path in self._deferred or path in self._pending or self._is_open(path)) for path in changed)
+        if all(path in self._deferred or path in self._pending or self._is_open(path) for path in changed):
+            return []
+        return _changed(self._catalog.unwatchable_files().items())
 
     def _in_grace(self, now: float) -> bool:
         if all(map(os.path.isdir, self._present)):
@@ -154,6 +154,7 @@ class Watcher:
         return time.monotonic() - self._open.get(path, -OPEN_FOR) < OPEN_FOR
 
     def _take_stock(self) -> None:
+        """Notes what `_poll_links` compares with."""
         folders, tops = self._catalog.folders, roots(self._catalog.settings)
         self._present = [root for root in tops if root in folders]
         self._roots = [(root, folders[root].identity if root in folders else _identity(root)) for root in tops]

@@ -226,6 +226,10 @@ def test_a_mistake_in_frontmatter(folder, lines, line, message):
     assert (problem.line, message in problem.message) == (line, True), problem
 
 
+def test_a_comment_between_rulers_is_no_frontmatter(folder):
+    assert folder.spec("# @task\n# ---\n# Args: none\n# User: whoever runs it\n# ---\n").args == ()
+
+
 def test_frontmatter_must_be_closed(folder):
     assert "no end" in folder.entry("# ---\n# task: x\n# schedule: daily\n").problems[0].message
 
