@@ -1,0 +1,238 @@
+"""One way through for every run that needs Python, warm or cold: the hooks, and then the script."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import sys
+
+from . import hooks
+from .channel import CHANNEL, Channel
+from .ending import describe, leave, note_error, restore_signals, show
+from .native import find_native
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, NoReturn
+
+    from .native import Native
+    from .parent import Heritage
+
+_COPY_FD = 8
+
+
+def main(modules_before: set[str]) -> NoReturn:
+    del sys.path[0]
+    safe_path = sys.path[:1] != [""]
+    if not safe_path:
+        del sys.path[0]
+    channel = Channel()
+    brief = channel.receive() or os._exit(0)
+    origin = dict(os.environ), os.getcwd()
+    is_parent = "imports" in brief
+    native = find_native() if is_parent or brief["script"] else None
+    if is_parent:
+        from .parent import serve
+    for name in set(sys.modules) - modules_before - set(sys.builtin_module_names) - {"os", "os.path"}:
+        del sys.modules[name]
+    os.set_inheritable(CHANNEL, False)
+    hooks.prepare_imports(brief["lib"])
+    heritage = None
+    if is_parent:
+        heritage = serve(channel, brief, native)
+        brief = channel.receive() or os._exit(0)
+    if safe_path and sys.flags.isolated == 0 and brief["script"]:  # PYTHONSAFEPATH, which the launcher cannot judge.
+        hook_folders = {os.path.dirname(brief[hook]) for hook in ("bootstrap_py", "preload_py")}
+        brief["folders"] = [folder for folder in brief["folders"] if folder in hook_folders]
+    leave(Performance(channel, brief, native, heritage, origin).perform(), heritage)
+
+
+class Performance:
+    def __init__(
+        self,
+        channel: Channel,
+        brief: dict[str, Any],
+        native: Native | None,
+        heritage: Heritage | None,
+        origin: tuple[dict[str, str], str],
+    ) -> None:
+        """Does all that can be done before the run is due. Nothing of the user's is executed yet."""
+        self._channel = channel
+        self._brief = brief
+        self._heritage = heritage
+        self._origin = origin
+        self._active: Any = None
+        self._told: set[str] = set(sys.modules) if brief["resident"] else set()
+        self._module_count = 0
+        script = brief["script"]
+        if native:
+            native.set_title(brief["argv"])
+        sys.argv = [script, *brief["args"]] if script else list(brief["argv"])
+        if hasattr(sys, "orig_argv"):
+            sys.orig_argv = list(brief["argv"])
+        main = hooks.new_module("__main__", script)
+        main.__annotations__ = {}
+        if "multiprocessing" in sys.modules:
+            sys.modules["__mp_main__"] = main
+        self._sought = hooks.import_early(brief["ahead"]) if brief["ahead"] else None
+        self._codes = {}
+        for path in (brief["bootstrap_py"], script) if heritage else ():
+            try:  # noqa: SIM105
+                self._codes[path] = path and hooks.compile_file(path)
+            except Exception:  # It is met again in its turn.
+                pass
+
+    def perform(self) -> int:
+        channel, brief = self._channel, self._brief
+        self._variables, payload = channel.receive() or os._exit(0)
+        report, pid, stage = "", os.getpid(), "hooks"
+        try:
+            self._enter(self._variables)
+            report = os.environ["TASK_REPORT"]
+            if self._sought and any(hooks.modules_in(folder, self._sought) for folder in brief["folders"]):
+                self._start_again()
+            provide = self._run_hooks()
+            if brief["resident"]:
+                return self._reside(provide, payload)
+            if not self._is_active():
+                return 0
+            if not brief["script"]:
+                self._become_script()
+            os.close(CHANNEL)
+            stage = "script"
+            exec(self._code(brief["script"]), vars(sys.modules["__main__"]))
+            return 0
+        except BaseException as caught:
+            error = caught  # Shown outside the handler, where sys.exc_info() is empty as it would be.
+        try:
+            if stage == "hooks":
+                early = "a hook, or the building of the task, called sys.exit(), so the script did not start"
+                channel.say("e", early if isinstance(error, SystemExit) else describe(error))
+                return show(error) or 1
+            if not isinstance(error, SystemExit) and os.getpid() == pid:
+                note_error(report, describe(error))
+            return show(error)
+        finally:
+            del error
+
+    def _code(self, path: str) -> Any:
+        return self._codes.pop(path, None) or hooks.compile_file(path)
+
+    def _enter(self, variables: dict[str, str]) -> None:
+        environ = os.environ
+        for name, value in variables.items():
+            environ[name] = value
+        if self._heritage:
+            self._heritage.native.set_marker(variables["TASK_REPORT"])
+            self._heritage.begin()
+
+    def _run_hooks(self) -> Any:
+        """Returns the bootstrap's `provide`, if it has one."""
+        brief = self._brief
+        namespace = {}
+        try:
+            if not self._heritage:
+                hooks.preload(brief["preload_py"], brief["preload"], brief["folders"])
+            hooks.put_first(brief["folders"])
+            if hook := brief["bootstrap_py"]:
+                self._tell_secrets()
+                before = hooks.Surroundings()
+                namespace = hooks.run_hook(hook, self._code(hook))
+                if self._heritage:
+                    self._channel.say("b", disturbance := before.disturbance())
+                    if disturbance and brief["speculative"]:
+                        self._start_again()
+        finally:
+            self._tell_secrets()
+        if brief["secrets"]:
+            self._channel.say("g", "")
+        self._active = namespace.get("active")
+        return namespace.get("provide")
+
+    def _tell_secrets(self) -> None:
+        self._channel.say("s", *(os.environ.get(name, "") for name in self._brief["secrets"]))
+
+    def _is_active(self) -> bool:
+        if callable(self._active) and not self._active():
+            self._channel.say("k", "")
+            return False
+        return True
+
+    def _start_again(self) -> NoReturn:
+        """What was imported ahead is not what the script would get. Only a new interpreter is sure to be rid of it."""
+        environment, cwd = self._origin
+        os.chdir(cwd)
+        os.set_inheritable(CHANNEL, True)
+        self._channel.say("c", "")
+        argv = [*self._brief["stub"], *self._brief["argv"]]
+        os.execve(argv[0], argv, {**environment, **self._variables})
+
+    def _become_script(self) -> NoReturn:
+        brief = self._brief
+        for file in (sys.stdout, sys.stderr):
+            file.flush()
+        if brief["copy"]:
+            fd = os.memfd_create("scriptrunner")
+            with open(fd, "wb", closefd=False) as copy:
+                copy.write(brief["copy"])
+            os.dup2(fd, _COPY_FD)
+            os.set_inheritable(_COPY_FD, True)
+        if brief["coerced"] and os.environ.get("LC_CTYPE") == self._origin[0].get("LC_CTYPE"):
+            os.environ.pop("LC_CTYPE", None)  # Python sets it for itself where there is no locale.
+        restore_signals()
+        argv = brief["argv"]
+        try:
+            os.execvpe(argv[0], argv, {**os.environ, **brief["added"]})
+        except OSError as error:
+            self._channel.say("e", f"cannot start {argv[0]}: {error.strerror}; check the shebang or @interpreter")
+            os._exit(127 if isinstance(error, FileNotFoundError) else 126)
+
+    def _reside(self, provide: Any, payload: str | None) -> int:
+        channel, script, pid = self._channel, self._brief["script"], os.getpid()
+        channel.fd = fcntl.fcntl(CHANNEL, fcntl.F_DUPFD_CLOEXEC, 20)
+        os.close(CHANNEL)
+        variables = self._variables or {k: v for k, v in os.environ.items() if k.startswith("TASK_")}
+        serve = None
+        while True:
+            code = 0
+            active = self._is_active() if not serve else None
+            if active:  # A failure here ends the process, so that the next run builds it anew.
+                name = "_task_" + "".join(c if c.isalnum() else "_" for c in os.path.basename(script)[:-3])
+                namespace = vars(hooks.new_module(name, script))
+                exec(self._code(script), namespace)
+                build = __import__("runner.scripting.resident", fromlist=["build"]).build
+                serve = build(namespace, provide() if callable(provide) else {})
+            try:
+                if serve and (active or self._is_active()):
+                    serve(variables, payload)
+            except BaseException as error:
+                code = abs(show(error))
+                if code and not isinstance(error, SystemExit):
+                    channel.say("e", describe(error))
+            if os.getpid() != pid:
+                return code
+            self._report_done(code)
+            if not (order := channel.receive()):
+                return 0
+            previous, (variables, payload) = variables, order
+            self._switch(previous, variables)
+
+    def _switch(self, previous: dict[str, str], variables: dict[str, str]) -> None:
+        environ = os.environ
+        for name, value in variables.items():
+            if previous.get(name) != value:
+                environ[name] = value
+        for name in previous.keys() - variables.keys():
+            environ.pop(name, None)
+
+    def _report_done(self, code: int) -> None:
+        for file in (sys.stdout, sys.stderr):
+            try:  # noqa: SIM105
+                file.flush()
+            except Exception:
+                pass
+        if len(sys.modules) != self._module_count:
+            names = set(sys.modules)
+            self._channel.say("f", *hooks.loaded_files(names - self._told)[0])
+            self._told, self._module_count = names, len(names)
+        self._channel.say("d", str(code))

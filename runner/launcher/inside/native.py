@@ -1,0 +1,64 @@
+"""The few things that only C can do. It uses `_ctypes`, since `ctypes` takes milliseconds and imports more."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+class Native:
+    """Making one raises ImportError or OSError where it cannot work, as on anything but Linux."""
+
+    def __init__(self) -> None:
+        if sys.platform != "linux":
+            raise OSError("not Linux")
+        c: Any = __import__("_ctypes")
+        integer, self._char = (type("Simple", (c._SimpleCData,), {"_type_": code}) for code in "ic")
+        self._function = type("Function", (c.CFuncPtr,), {"_flags_": c.FUNCFLAG_CDECL, "_restype_": integer})
+        self._find = lambda name: self._function(c.dlsym(c.dlopen(None), name))
+        self.fflush = self._find("fflush")
+        with open("/proc/self/stat", "rb") as file:
+            self._bounds = [int(field) for field in file.read().rpartition(b")")[2].split()[45:49]]
+        if len(self._bounds) < 4 or not all(self._bounds):
+            raise OSError("the kernel does not say where the command line is")
+        self._title = self._memory(*self._bounds[:2])
+        self._marker = self._title[:0]
+
+    def _memory(self, start: int, end: int) -> memoryview:
+        return memoryview((self._char * (end - start)).from_address(start)).cast("B")  # type: ignore[operator]
+
+    def set_title(self, argv: list[str]) -> None:
+        """What `ps` shows."""
+        room = len(self._title)
+        self._title[:] = b"\0".join(map(os.fsencode, argv))[: room - 1].ljust(room, b"\0")
+
+    def reserve_marker(self) -> None:
+        """Take over the memory of the TASK_REPORT that we were started with."""
+        start = b"TASK_REPORT="
+        size = len(os.environ.pop("TASK_REPORT"))
+        memory = self._memory(*self._bounds[2:])
+        at = (b"\0" + bytes(memory)).index(b"\0" + start) + len(start)
+        self._marker = memory[at : at + size]
+
+    def set_marker(self, report: str) -> None:
+        """What /proc/PID/environ shows, by which a run's orphans are known."""
+        room = len(self._marker)
+        self._marker[:] = os.fsencode(report)[:room].ljust(room, b"\0")
+
+
+def find_native() -> Native | None:
+    try:
+        return Native()
+    except (ImportError, OSError, AttributeError):
+        return None
+
+
+def become_subreaper() -> bool:
+    native = find_native()
+    return native is not None and bool(native._find("prctl")(_PR_SET_CHILD_SUBREAPER, 1, None, None, None) == 0)

@@ -1,0 +1,260 @@
+"""A warm parent: it loads what its children share, makes sure that it is safe to fork, and forks on request."""
+
+from __future__ import annotations
+
+import _io
+import _signal  # type: ignore[import-not-found]
+import _socket
+import _thread
+import fcntl
+import gc
+import os
+import select
+import stat
+import sys
+import time
+
+from . import hooks
+from .channel import CHANNEL, Channel
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from .native import Native
+
+_TARGETS = (0, 1, 2, CHANNEL)
+
+
+class Heritage:
+    """What a child needs to know of its parent, to behave as if it had done the loading itself."""
+
+    def __init__(self, native: Native) -> None:
+        self.native = native
+        self.output: list[tuple[int, bytes]] = []
+        self.files: list[Any] = []
+        self.last_module = ""
+        self.random_state: object = None  # Set if the preloading seeded `random` on purpose.
+
+    def refresh(self) -> None:
+        """In the child: draw again what was drawn at import."""
+        modules = sys.modules
+        if self.random_state:
+            modules["random"].setstate(self.random_state)
+        if "threading" in modules:
+            modules["threading"].main_thread()._set_native_id()
+        if "multiprocessing.process" in modules:
+            modules["multiprocessing.process"].current_process().authkey = os.urandom(32)
+        if "numpy.random" in modules:
+            generator = modules["numpy.random"].mtrand._rand._bit_generator
+            if generator._seed_seq is not None:  # Or it was seeded on purpose.
+                modules["numpy.random"].seed()
+
+    def begin(self) -> None:
+        """In the child, as its run starts."""
+        if logging := sys.modules.get("logging"):
+            vars(logging)["_startTime"] = time.time_ns() if sys.version_info >= (3, 13) else time.time()
+        for stream, data in self.output:
+            while data:
+                data = data[os.write(stream, data) :]
+
+
+def serve(channel: Channel, brief: dict[str, Any], native: Native | None) -> Heritage:
+    """Returns only in a child, whose descriptors are then its own."""
+    if not native:
+        channel.say("e", "this Python has no ctypes, or /proc is missing")
+        os._exit(0)
+    native.set_title([sys.executable, "(scriptrunner's warm parent)", brief["preload_py"], *brief["imports"]])
+    native.reserve_marker()
+    heritage = Heritage(native)
+    before, fds, pid = set(sys.modules), _descriptors(), os.getpid()
+    channel.say("f", *(entry for entry in sys.path if not entry.endswith((".zip", "lib-dynload"))))
+    what = brief["preload_py"] or "importing " + ", ".join([*brief["preload"], *brief["imports"]])
+    try:
+        _load(channel, brief, heritage)
+        refusal = _find_hazard(fds)
+    except BaseException as error:
+        refusal = f"raised {type(error).__name__}"  # Not its text, which may hold a secret. Each run shows that.
+    if os.getpid() != pid:
+        os._exit(0)
+    project, installed = hooks.loaded_files(set(sys.modules) - before)
+    channel.say("f", *project)
+    if refusal:
+        channel.say("e", f"{what} {refusal}, so it is done afresh for each run")
+        _clean_up(_disown_finalizers())
+    channel.say("i", *installed)
+    finalizers = _disown_finalizers()
+    gc.collect()
+    heritage.files = [item for item in gc.get_objects() if type(item) in (_io.TextIOWrapper, _io.BufferedWriter)]
+    heritage.files = [file for file in heritage.files if _flushes(file)]
+    native.fflush(None)
+    sys.modules.pop("__mp_main__", None)
+    del sys.modules["__main__"]  # Each child makes its own, which is not frozen.
+    heritage.last_module = next(reversed(sys.modules))
+    gc.freeze()
+    channel.say("r", "")
+    if not _fork_on_request(channel):
+        _clean_up(finalizers)
+    heritage.refresh()
+    return heritage
+
+
+def _load(channel: Channel, brief: dict[str, Any], heritage: Heritage) -> None:
+    """What the loading prints is kept, for each run to show as it would cold."""
+    copies = {stream: (os.dup(stream), os.memfd_create("output")) for stream in (1, 2)}
+    for stream, (_, memory) in copies.items():
+        os.dup2(memory, stream)
+    custom = brief["preload_py"] or brief["preload"]
+    try:
+        if custom:
+            _preload(brief, heritage)
+        sought = hooks.import_early(brief["imports"])
+        if not custom:
+            channel.say("n", *sought)
+        for file in (sys.stdout, sys.stderr):
+            file.flush()
+        heritage.native.fflush(None)
+    finally:
+        for stream, (original, memory) in copies.items():
+            if not os.path.sameopenfile(stream, memory):
+                raise RedirectedOutput
+            if data := os.pread(memory, min(os.fstat(memory).st_size, 1_000_000), 0):
+                heritage.output.append((stream, data))
+            os.dup2(original, stream)
+            os.close(original)
+            os.close(memory)
+
+
+class RedirectedOutput(Exception):
+    """The preloading moved stdout or stderr, which a child gets anew."""
+
+
+def _preload(brief: dict[str, Any], heritage: Heritage) -> None:
+    random: Any = __import__("random")
+    seed, seeded = random.seed, []
+
+    def noting_seed(a: object = None, version: int = 2) -> None:
+        seeded.append(a is not None)
+        seed(a, version)
+
+    random.seed = noting_seed
+    try:
+        hooks.preload(brief["preload_py"], brief["preload"], brief["folders"])
+    finally:
+        random.seed = seed
+    if seeded and seeded[-1]:
+        heritage.random_state = random.getstate()
+
+
+def _descriptors() -> set[int]:
+    return {int(name) for name in os.listdir("/proc/self/fd") if os.path.lexists(f"/proc/self/fd/{name}")}
+
+
+def _find_hazard(given: set[int]) -> str:
+    gc.collect()
+    if _thread._count():
+        return "leaves a thread running"
+    for fd in _descriptors() - given:
+        mode, flags = os.fstat(fd).st_mode, fcntl.fcntl(fd, fcntl.F_GETFL)
+        is_log = stat.S_ISREG(mode) and flags & os.O_APPEND and flags & os.O_ACCMODE == os.O_WRONLY
+        if not is_log and not stat.S_ISCHR(mode):  # Anything else has a position or a peer that runs would share.
+            return f"leaves {'a socket' if stat.S_ISSOCK(mode) else os.readlink(f'/proc/self/fd/{fd}')} open"
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        return "leaves a process running"
+    except ChildProcessError:
+        pass
+    if any(_signal.getitimer(which)[0] for which in (_signal.ITIMER_REAL, _signal.ITIMER_VIRTUAL, _signal.ITIMER_PROF)):
+        return "leaves a timer set"
+    if "gevent.monkey" in sys.modules or "eventlet" in sys.modules:
+        return "loads a library that patches os.fork"
+    if len(os.listdir("/proc/self/task")) > 1:  # OpenBLAS, for one, ends its threads for a fork.
+        if not (pid := os.fork()):
+            os._exit(0)
+        os.waitpid(pid, 0)
+        for _ in range(50):  # A thread that has been joined stays in the list for a moment.
+            if len(os.listdir("/proc/self/task")) == 1:
+                return ""
+            time.sleep(0.002)
+        return "leaves a thread running"
+    return ""
+
+
+def _flushes(file: Any) -> bool:
+    try:
+        file.flush()
+    except (OSError, ValueError):
+        return False
+    return file.fileno() > 2 if hasattr(file, "name") else False
+
+
+def _disown_finalizers() -> list[Any]:
+    """A TemporaryDirectory that was preloaded must outlive the first run."""
+    registry = sys.modules["weakref"].finalize._registry if "weakref" in sys.modules else ()
+    finalizers = [finalizer for finalizer in registry if finalizer.atexit]
+    for finalizer in finalizers:
+        finalizer.atexit = False
+    return finalizers
+
+
+def _clean_up(finalizers: list[Any]) -> None:
+    try:
+        for finalizer in reversed(finalizers):
+            finalizer()
+    finally:
+        os.killpg(0, _signal.SIGKILL)  # With whatever the preloading started.
+
+
+def _fork_on_request(channel: Channel) -> bool:
+    """True in a child; False in the parent, once the launcher has hung up."""
+    line = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, CHANNEL)
+    line.setblocking(True)  # The preloading may have set a default timeout.
+    reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    handler = _signal.signal(_signal.SIGCHLD, lambda *_: None)
+    _signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+    poller = select.poll()
+    for fd in (CHANNEL, reader):
+        poller.register(fd, select.POLLIN)
+    room = _socket.CMSG_SPACE(4 * len(_TARGETS))
+    while True:
+        ready = dict(poller.poll())
+        if reader in ready:
+            os.read(reader, 4096)
+            _report_exits()
+        if CHANNEL not in ready:
+            continue
+        try:
+            request, extras, _, _ = line.recvmsg(1, room)
+        except OSError:
+            return False
+        if not request:
+            return False
+        fds = memoryview(extras[0][2]).cast("i").tolist() if extras else []
+        try:
+            pid = os.fork() if len(fds) == len(_TARGETS) else -1
+        except OSError:
+            pid = -1
+        if pid == 0:
+            os.setsid()
+            line.detach()
+            _signal.set_wakeup_fd(-1)
+            _signal.signal(_signal.SIGCHLD, handler)
+            for fd, target in zip(fds, _TARGETS):
+                os.dup2(fd, target)
+            fds += (reader, writer)
+        for fd in fds:
+            os.close(fd)
+        if pid == 0:
+            return True
+        os.write(CHANNEL, b"p%d\0" % max(pid, 0))
+
+
+def _report_exits() -> None:
+    try:
+        # Told first and reaped after: if we are killed in between, the launcher inherits the child and its status.
+        while found := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+            code = found.si_status if found.si_code == os.CLD_EXITED else -found.si_status
+            os.write(CHANNEL, b"x%d %d\0" % (found.si_pid, code))
+            os.waitpid(found.si_pid, 0)
+    except OSError:
+        pass

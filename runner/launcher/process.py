@@ -1,0 +1,249 @@
+"""The launcher's processes: starting them, reading their pipes and channels, and reaping them."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from . import shells
+from .files import RunFiles
+from .inside.channel import CHANNEL
+from .loop import Loop
+from .recipe import Recipe
+from .spawn import CannotStart, Setting, Spawner, find_program, unnamed_file
+from .stamps import Stamps
+from .tree import clock
+from .wire import Wire, frame, socket_pair
+
+_PIPE = 1 << 16
+# Loads inside/ as a package of its own, which leaves the name `runner` free for the script.
+_STUB = (
+    "import sys;sys.path.insert(0,{folder!a});"
+    "(lambda *before:__import__('inside.entry').entry.main(*before))(set(sys.modules))"
+)
+
+
+def _ignore(*_: object) -> None:
+    pass
+
+
+class Process:
+    """Whoever has the use of it sets the three callbacks."""
+
+    def __init__(self) -> None:
+        self.pid = 0
+        self.seen = 0.0
+        self.born_ns = time.time_ns()
+        self.code: int | None = None  # Negative: the signal that ended it.
+        self.pipes: dict[int, int] = {}
+        self.channel: Wire | None = None
+        self.secrets: list[bytes] = []
+        self.sources = Stamps()  # The project's files that it has loaded.
+        self.early: list[tuple[int, bytes]] = []
+        self.release()
+
+    def release(self) -> None:
+        self.on_output: Callable[[int, bytes], None] = _ignore  # Empty data: that pipe has closed.
+        self.on_record: Callable[[str, bytes], None] = _ignore
+        self.on_exit: Callable[[], None] = _ignore
+
+    def keep_early(self, stream: int, data: bytes) -> None:
+        if data and len(self.early) < 1000:
+            self.early.append((stream, data))
+
+
+class Processes:
+    def __init__(self, spawner: Spawner, loop: Loop, files: RunFiles) -> None:
+        self._spawner = spawner
+        self._loop = loop
+        self._files = files
+        self.living: dict[int, Process] = {}
+        self._pipes: set[int] = set()
+
+    def connect(
+        self, setting: Setting, stdin: str, start: Callable[[Process, dict[int, int]], None], *, channel: bool
+    ) -> Process:
+        """Make a process's descriptors, and have `start` hand them on."""
+        process = Process()
+        theirs: dict[int, int] = {}
+        ours: dict[int, int] = {}
+        try:
+            theirs[0] = unnamed_file(os.fsencode(stdin)) if stdin else os.dup(self._spawner.null)
+            for stream in (1, 2):
+                ours[stream], theirs[stream] = os.pipe()
+                if setting.account:  # Or it could not open /dev/stderr.
+                    with suppress(OSError):
+                        os.fchown(theirs[stream], *setting.account[:2])
+            if channel:
+                ours[CHANNEL], theirs[CHANNEL] = socket_pair()
+            start(process, theirs)
+        except BaseException:
+            for fd in ours.values():
+                os.close(fd)
+            raise
+        finally:
+            for fd in theirs.values():
+                os.close(fd)
+        if channel:
+            process.channel = Wire(ours.pop(CHANNEL))
+            self._loop.watch(process.channel.fd, partial(self.listen, process))
+        for stream, fd in ours.items():
+            os.set_blocking(fd, False)
+            process.pipes[fd] = stream
+            self._pipes.add(fd)
+            self._loop.watch(fd, partial(self._read, process))
+        return process
+
+    def spawn(
+        self,
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        setting: Setting,
+        *,
+        stdin: str = "",
+        copy: bytes = b"",
+        channel: bool,
+    ) -> Process:
+        def start(process: Process, fds: dict[int, int]) -> None:
+            if copy:
+                fds[shells.COPY_FD] = unnamed_file(copy)
+            self.know(process, self._spawner.spawn(argv, env, setting, fds))
+
+        return self.connect(setting, stdin, start, channel=channel)
+
+    def know(self, process: Process, pid: int) -> None:
+        process.pid, process.seen = pid, clock()
+        self.living[pid] = process
+
+    def stub(self, python: Sequence[str], setting: Setting) -> list[str]:
+        """The command that runs inside/entry.py, which then asks on its channel what to do."""
+        place = self._files.place(setting.account)
+        folder = f"{place}/lib/runner/launcher" if setting.account else os.path.dirname(os.path.abspath(__file__))
+        return [*python, "-u", "-c", _STUB.format(folder=folder)]
+
+    def lib(self, recipe: Recipe) -> str:
+        return f"{self._files.place(recipe.setting.account)}/lib"
+
+    def _command(self, recipe: Recipe) -> tuple[list[str], dict[str, str], bytes]:
+        """For a script that is not run by our own Python code: argv, the variables to add, and the text of its copy."""
+        program = recipe.program
+        if recipe.copy is False:
+            recipe.copy = None
+            if recipe.reads_as_it_goes and recipe.interpreter:
+                with suppress(OSError, CannotStart):  # It will come up again, where it can be put into words.
+                    path = find_program(recipe.interpreter[0], program.env, program.cwd)
+                    recipe.copy = shells.from_copy(self._spawner, path, recipe.interpreter, program.script)
+        if isinstance(recipe.copy, tuple):
+            argv, added, text = recipe.copy
+            return [*argv, *program.args], added, text
+        if program.script.endswith(".py"):
+            path = [program.env.get("PYTHONPATH", ""), self.lib(recipe)]
+            return recipe.command, {"PYTHONUNBUFFERED": "1", "PYTHONPATH": ":".join(filter(None, path))}, b""
+        return recipe.command, {}, b""
+
+    def brief(self, recipe: Recipe, ahead: Sequence[str] = (), *, speculative: bool = False) -> bytes:
+        """What a Python process is told about its program. See inside/entry.py."""
+        program = recipe.program
+        argv, added, copy = (recipe.command, {}, b"") if recipe.is_python else self._command(recipe)
+        brief: dict[str, Any] = {
+            "script": program.script if recipe.is_python else "",
+            "args": program.args,
+            "argv": argv,
+            "added": added,
+            "copy": copy,
+            "coerced": "LC_CTYPE" not in program.env and not program.hooks.bootstrap_sh,
+            "folders": recipe.folders,
+            "lib": self.lib(recipe),
+            "preload_py": program.hooks.preload_py,
+            "preload": recipe.preload,
+            "bootstrap_py": program.hooks.bootstrap_py,
+            "secrets": program.secrets,
+            "resident": program.resident,
+            "ahead": tuple(ahead),
+            "speculative": speculative,
+            "stub": self.stub(recipe.find_python(), recipe.setting),
+        }
+        return frame(brief)
+
+    def start_cold(self, recipe: Recipe, variables: Mapping[str, str]) -> Process:
+        program = recipe.program
+        hook = program.hooks.bootstrap_sh
+        brief = self.brief(recipe) if recipe.python else b""
+        if brief:  # The script's name is there for `ps`.
+            argv, added, copy = [*self.stub(recipe.find_python(), recipe.setting), *recipe.command], {}, b""
+        else:
+            argv, added, copy = self._command(recipe)
+        if hook:
+            argv, added = shells.after_hook(hook, argv, added, program.secrets, keep_channel=bool(brief)), {}
+        env = {**program.env, **added, **variables}
+        process = self.spawn(argv, env, recipe.setting, stdin=program.stdin, copy=copy, channel=bool(brief or hook))
+        if brief:
+            self.tell(process, brief)
+        return process
+
+    def tell(self, process: Process, data: bytes) -> None:
+        if process.channel:
+            self._loop.send(process.channel, data)
+
+    def listen(self, process: Process, _fd: int = 0) -> None:
+        if channel := process.channel:
+            is_open = channel.pull()
+            for record in channel.records():
+                process.on_record(chr(record[0]) if record else "", bytes(record[1:]))
+            if not is_open:
+                self.hang_up(process)
+
+    def hang_up(self, process: Process) -> None:
+        """A process that is waiting for a run takes this as its cue to exit."""
+        if process.channel:
+            self._loop.forget(process.channel.fd)
+            process.channel.socket.close()
+            process.channel = None
+
+    def _read(self, process: Process, fd: int) -> bool:
+        try:
+            data = os.read(fd, _PIPE)
+        except BlockingIOError:
+            return False
+        stream = process.pipes[fd]
+        if not data:
+            self._loop.forget(fd)
+            os.close(fd)
+            del process.pipes[fd]
+            self._pipes.remove(fd)
+        process.on_output(stream, data)
+        return bool(data)
+
+    def drain(self, process: Process) -> None:
+        """Read what has been written so far; not all that a child of its may go on to write."""
+        for fd in list(process.pipes):
+            for _ in range(17):
+                if fd not in process.pipes or not self._read(process, fd):
+                    break
+
+    def reap(self) -> None:
+        """Orphans too: they come to us."""
+        with suppress(ChildProcessError):
+            while (found := os.waitpid(-1, os.WNOHANG))[0]:
+                self.exited(found[0], os.waitstatus_to_exitcode(found[1]))
+
+    def exited(self, pid: int, code: int) -> None:
+        if process := self.living.pop(pid, None):
+            for _ in range(16):  # It ends with the channel, unless a child of the process holds that open.
+                self.listen(process)
+            self.hang_up(process)
+            self.drain(process)
+            process.code = code
+            process.on_exit()
+
+    def hand_over(self) -> None:
+        """A daemon that a script left behind would die of SIGPIPE at its next write, were nobody reading."""
+        with open(os.devnull, "wb") as null:
+            for fd in self._pipes:
+                with suppress(OSError, CannotStart):
+                    os.set_blocking(fd, True)
+                    self._spawner.spawn(["cat"], {}, Setting("/"), {0: fd, 1: null.fileno(), 2: null.fileno()})

@@ -1,0 +1,131 @@
+"""From a Program to the command that starts it. Nothing here runs anything of the user's."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Sequence
+from functools import cached_property
+
+from .imports import is_plain_hook, leading_imports
+from .inside.channel import LONGEST_TITLE
+from .messages import Program
+from .shells import SHELLS
+from .spawn import Setting, find_account, find_program
+from .stamps import stamp
+
+_PYTHON = re.compile(r"(python|pypy)(3(\.(9|\d\d)t?)?)?")
+_FLAGS = re.compile(r"(-[bBdEIOPqRsSuv]*([WX]\0?[^\0]+)?\0)*")
+
+
+def without_env(interpreter: Sequence[str]) -> tuple[str, ...]:
+    """`/usr/bin/env python3` only searches the PATH, which we can do without starting it."""
+    if len(interpreter) < 2 or os.path.basename(interpreter[0]) != "env":
+        return tuple(interpreter)
+    rest = list(interpreter[1:])
+    if rest[0].startswith("-S") and not re.search(r"""["'\\$#]""", " ".join(rest)):
+        rest = " ".join(rest)[2:].split()
+    plain = rest and not rest[0].startswith("-") and not re.search(r"[=\s]", rest[0])
+    return tuple(rest if plain else interpreter)
+
+
+class Recipe:
+    """A Program, as long as its script and hooks stay as they are. Making one may raise CannotStart."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        hooks = program.hooks
+        self.stamps = self._stamps()
+        self.setting = Setting(program.cwd, find_account(program.user), program.nice, program.memory_limit)
+        self.interpreter = words = without_env(program.interpreter)
+        name = os.path.basename(words[0]) if words else ""
+        self.is_python = bool(
+            program.script
+            and _PYTHON.fullmatch(name)
+            and _FLAGS.fullmatch("".join(f"{flag}\0" for flag in words[1:]))
+            and not {"-", "--", "-W", "-X"}.intersection(words[-1:])
+        )
+        self.reads_as_it_goes = bool(program.script) and (name in SHELLS or not words and _names_shell(program.script))
+        self.command = [*words, *filter(None, [program.script]), *program.args]
+        # The interpreter that runs our code inside the run's process; empty if none is needed.
+        self.python = words if self.is_python else (program.python,) if hooks.bootstrap_py else ()
+        self.preload = program.preload if self.is_python else ()
+        # What the pool remembers of it.
+        self.last_start = -1.0
+        self.cold_once = self.is_shadowed = False
+        self.copy: tuple[list[str], dict[str, str], bytes] | None | bool = False  # False: not looked into yet.
+
+    def _stamps(self) -> tuple[tuple[int, ...], ...]:
+        return tuple(stamp(path) if path else () for path in (self.program.script, self.program.hooks.bootstrap_py))
+
+    def is_current(self) -> bool:
+        return self.stamps == self._stamps()
+
+    @property
+    def is_as_read(self) -> bool:
+        """Whether the script is still the one whose header the engine read."""
+        return not self.program.stamp or self.stamps[0][:3] == tuple(self.program.stamp)
+
+    def find_python(self) -> tuple[str, ...]:
+        if self.program.hooks.bootstrap_sh:  # It may change the PATH.
+            return self.python
+        return (find_program(self.python[0], self.program.env, self.program.cwd), *self.python[1:])
+
+    @cached_property
+    def folders(self) -> tuple[str, ...]:
+        """What stands before the interpreter's own sys.path."""
+        hooks = self.program.hooks
+        isolated = any(re.match("-[a-zA-VYZ]*[IP]", flag) for flag in self.python[1:])
+        own = self.is_python and not isolated
+        paths = [os.path.realpath(self.program.script) if own else "", hooks.bootstrap_py, hooks.preload_py]
+        return tuple(dict.fromkeys(os.path.dirname(path) for path in paths if path))
+
+    @cached_property
+    def _scans(self) -> list[tuple[tuple[str, ...], str]]:
+        paths = [self.program.hooks.bootstrap_py, self.program.script if self.is_python else ""]
+        return [leading_imports(path, self.folders) if path else ((), "") for path in paths]
+
+    @property
+    def hook_imports(self) -> tuple[str, ...]:
+        return self._scans[0][0]
+
+    @property
+    def script_imports(self) -> tuple[str, ...]:
+        return self._scans[1][0]
+
+    @property
+    def not_preloaded(self) -> str:
+        return self._scans[1][1]
+
+    @cached_property
+    def hook_is_plain(self) -> bool:
+        return is_plain_hook(self.program.hooks.bootstrap_py, self.folders)
+
+    @cached_property
+    def environment(self) -> frozenset[tuple[str, str]]:
+        return frozenset(self.program.env.items())
+
+    @cached_property
+    def why_cold(self) -> str:
+        program = self.program
+        if not program.warm:
+            return "it has @warm false"
+        if sys.platform != "linux":
+            return "warm starts need Linux"
+        if not self.python:
+            return f"`{' '.join(program.interpreter) or program.script}` is not a plain call of Python 3.9 or later"
+        if program.hooks.bootstrap_sh:
+            return f"{program.hooks.bootstrap_sh} may change anything before Python starts; use .env or _bootstrap.py"
+        if len(os.fsencode(" ".join(self.command))) > LONGEST_TITLE:
+            return f"its command line is longer than {LONGEST_TITLE} bytes"
+        return ""
+
+
+def _names_shell(script: str) -> bool:
+    try:
+        with open(script, "rb") as file:
+            line = os.fsdecode(file.readline(256))
+    except OSError:
+        return False
+    return line.startswith("#!") and any(os.path.basename(word) in SHELLS for word in line[2:].split())

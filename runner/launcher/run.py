@@ -1,0 +1,253 @@
+"""One run, from the moment that it has a process to its outcome."""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]
+import os
+import time
+from typing import TYPE_CHECKING, Any
+
+from . import shells
+from .capture import Capture, Mask
+from .files import create, discard
+from .journal import WINDOW
+from .loop import NEVER, wall
+from .messages import Program
+from .process import Process
+from .recipe import Recipe
+from .report import Report
+from .stamps import stamp
+from .tree import Table, Termination
+from .wire import ENDED, REPORTED, STARTED, frame
+
+if TYPE_CHECKING:
+    from .supervisor import Supervisor
+
+_REPORT_EVERY = 0.1
+_LAST_WORDS = 0.1  # How long output may follow the exit: `exec > >(tee log)` passes it on a moment later.
+_NO_MASK = Mask(())
+
+
+class Run:
+    # Most runs change few of these, and residents make thousands a second.
+    recipe: Recipe
+    report: Report
+    process: Process | None = None
+    follower: Run | None = None
+    begun = NEVER  # When it first tried for a process, on the monotonic clock.
+    started_at = 0
+    chained = False
+    _payload_path = ""
+    _capture: Capture | None = None
+    _mask: Mask | None = None
+    _termination: Termination | None = None
+    _verdict = ("", "")  # The status and message of a run that we ended.
+    _error = b""
+    _skipped = False
+    _exited_at = 0
+    _deadline = _report_at = _give_up_at = _check_at = NEVER
+
+    def __init__(
+        self,
+        supervisor: Supervisor,
+        id: int,
+        program: Program,
+        worker: int,
+        variables: dict[str, str],
+        payload: str | None,
+    ) -> None:
+        self._supervisor = supervisor
+        self.id = id
+        self.program = program
+        self.seat = (program.task, worker)
+        self.variables = variables
+        self._payload = payload
+
+    def start(self, process: Process | None) -> None:
+        """In the given process, or in a new, cold one. If this raises, nothing of the user's has run."""
+        supervisor, program, recipe, variables = self._supervisor, self.program, self.recipe, self.variables
+        journal, account = supervisor.journal, recipe.setting.account
+        path = f"{supervisor.files.place(account)}/{self.id}"
+        self.report = Report(f"{path}.report")
+        variables["TASK_REPORT"] = self.report.path
+        variables["TASK_PAYLOAD_FILE"] = ""
+        if account:
+            self.report.exists = True
+            create(self.report.path, b"", account)
+        if self._payload is not None and not program.resident:
+            self._payload_path = variables["TASK_PAYLOAD_FILE"] = f"{path}.json"
+            create(self._payload_path, self._payload.encode(errors="backslashreplace"), account)
+        at = wall()
+        journal.begin(self.id, at, process.pid if process else 0, process.seen if process else 0, self.report.path)
+        if error := journal.commit():
+            raise error
+        if process:
+            order = frame((variables, self._payload if program.resident else None))
+        else:
+            process = supervisor.processes.start_cold(recipe, variables)
+            journal.begin(self.id, at, process.pid, process.seen, self.report.path)
+            order = frame(({}, self._payload if program.resident else None)) if recipe.python else b""
+        if order:
+            supervisor.processes.tell(process, order)
+        self.process, self.started_at, self._order = process, at, order
+        journal.events.append((STARTED, self.id, at))
+        process.on_output, process.on_record, process.on_exit = self._on_output, self._on_record, self._on_exit
+        if not program.secrets:
+            self._mask = _NO_MASK
+        elif process.secrets or not any(program.hooks):
+            self._learn_secrets()
+        while process.early:
+            self._on_output(*process.early.pop(0))
+        now = time.monotonic()
+        self._report_at = now + _REPORT_EVERY
+        self._deadline = now + program.timeout / 1000 if program.timeout else NEVER
+        supervisor.loop.due(min(self._report_at, self._deadline))
+
+    def _learn_secrets(self) -> Mask:
+        given = {**self.program.env, **self.variables}
+        values = [os.fsencode(given.get(name, "")) for name in self.program.secrets]
+        self._mask = Mask([*values, *(self.process.secrets if self.process else ())])
+        if self._capture:
+            self._capture.unmute(self._mask, time.monotonic())
+            self._supervisor.loop.due(self._capture.deadline())
+        return self._mask
+
+    def _on_output(self, stream: int, data: bytes) -> None:
+        if not data:
+            if self._exited_at:
+                self._settle()
+            return
+        if self.recipe.copy and stream == 2:
+            data = shells.hide_copy(data, self.program.script)
+        if not self._capture:
+            self._capture = Capture(self.id, self._supervisor.journal, self._mask)
+        self._capture.write(stream, data, time.monotonic())
+        self._supervisor.loop.due(self._capture.deadline())
+
+    def _on_record(self, kind: str, text: bytes) -> None:
+        process = self.process
+        assert process
+        if kind == "d":
+            if not self._termination:
+                self._supervisor.processes.drain(process)
+                self._exited_at = wall()
+                self._finish(int(text))
+        elif kind == "e":
+            self._error = text
+        elif kind == "k":
+            self._skipped = True
+        elif kind == "s":
+            process.secrets.append(text)
+        elif kind == "g":
+            self._learn_secrets()
+        elif kind == "f":
+            process.sources.add([os.fsdecode(text)], process.born_ns)
+        elif kind == "b":
+            self._supervisor.pool.judge(self.recipe, os.fsdecode(text))
+        elif kind == "c":
+            self._supervisor.processes.tell(process, self._supervisor.processes.brief(self.recipe) + self._order)
+
+    def _on_exit(self) -> None:
+        self._exited_at = wall()
+        now = time.monotonic()
+        self._deadline = NEVER
+        if self._termination:
+            self._check_at = now
+        else:
+            self._give_up_at = now + _LAST_WORDS
+        self._supervisor.loop.due(min(self._check_at, self._give_up_at))
+        self._settle()
+
+    def _settle(self, *, impatient: bool = False) -> None:
+        process = self.process
+        if process and process.code is not None and not self._termination and (impatient or not process.pipes):
+            self._finish(process.code)
+
+    def end(self, status: str, message: str) -> None:
+        """End every process of the run."""
+        process = self.process
+        if process and not self._verdict[0] and process.code is None:
+            self._verdict = status, message
+            marks = {self.report.path, *(f"pipe:[{os.fstat(fd).st_ino}]" for fd in process.pipes)}
+            self._termination = Termination(process.pid, process.seen, marks, watched=True)
+            self._check_at = time.monotonic()
+            self._supervisor.loop.due(self._check_at)
+
+    def sweep(self, now: float) -> None:
+        supervisor = self._supervisor
+        due = supervisor.loop.due
+        if due(self._deadline, now):
+            self._deadline = NEVER
+            self.end("timed_out", timeout_message(self.program))
+        if due(self._report_at, now):
+            self._read_report(last=False)
+            # On a common grid, so that many long runs share a wake-up.
+            step = _REPORT_EVERY if self.report.exists or now - self.begun < 5 else 1
+            self._report_at = (now // step + 1) * step
+            due(self._report_at)
+        if (capture := self._capture) and due(capture.deadline(), now):
+            if capture.in_tail and supervisor.journal.backlog > WINDOW // 2:
+                due(now + 0.1)  # Nobody is taking it, and newer output may yet replace it.
+            else:
+                capture.send(now)
+        if self._termination and due(self._check_at, now):
+            self._advance(self._termination, supervisor.table(), now)
+        elif due(self._give_up_at, now):
+            self._settle(impatient=True)
+
+    def _advance(self, termination: Termination, table: Table | None, now: float) -> None:
+        process = self.process
+        assert process
+        if not table and process.code is None and now > termination.kill_at:
+            termination.kill_group()
+        if (termination.advance(table) if table else True) and (process.code is not None or termination.is_hopeless):
+            self._supervisor.processes.drain(process)
+            self._finish(process.code)
+        else:
+            self._check_at = now + 0.05
+            self._supervisor.loop.due(self._check_at)
+
+    def _read_report(self, *, last: bool) -> None:
+        if self.report.read(last=last):
+            self._supervisor.journal.events.append((REPORTED, self.id, self.report.progress, self.report.cursor))
+
+    def _finish(self, code: int | None) -> None:
+        assert self.process
+        self.process.release()
+        mask = self._mask or self._learn_secrets()
+        stderr = self._capture.close(time.monotonic()) if self._capture else ""
+        self._read_report(last=True)
+        status, message = self._judge(code, mask, stderr)
+        exit_code, signal = (None, -code) if code is not None and code < 0 else (code, None)
+        good = status == "succeeded"
+        ended_at = max(self._exited_at or wall(), self.started_at)
+        event: tuple[Any, ...] = (ENDED, self.id, status, self.started_at, ended_at, exit_code, signal, message)
+        self._supervisor.finish(self, (*event, "" if good else stderr, good and self.report.continues))
+
+    def _judge(self, code: int | None, mask: Mask, stderr: str) -> tuple[str, str]:
+        if self._verdict[0] or code is None:
+            return self._verdict[0], mask.line(os.fsencode(self._verdict[1]))
+        if self._skipped:
+            return "skipped", f"active() in {self.program.hooks.bootstrap_py} returned false"[:1000]
+        if self._error or (code and self.report.error):
+            return "failed", mask.line(self._error or self.report.error)
+        if self.recipe.reads_as_it_goes and not self.recipe.copy:
+            before, after = self.recipe.stamps[0], stamp(self.program.script)
+            if before[:1] == after[:1] and before[1:3] != after[1:3]:
+                cause = "was overwritten while it ran, so its shell may have skipped or mixed up lines"
+                return "failed", f"{self.program.script} {cause}; replace it with mv or install"[-1000:]
+        if code == 0:
+            return ("failed", self.report.fault) if self.report.fault else ("succeeded", "")
+        how = f"exit code {code}" if code > 0 else f"killed by signal {-code}: {_signal.strsignal(-code)}"
+        last_line = " ".join(stderr.strip().rpartition("\n")[2].split())[:900]
+        return "failed", f"{last_line} ({how})" if last_line else how
+
+    def clean_up(self) -> None:
+        if self._payload_path:
+            discard(self._payload_path)
+        if hasattr(self, "report") and self.report.exists:
+            discard(self.report.path)
+
+
+def timeout_message(program: Program) -> str:
+    return f"timed out after {(program.timeout or 0) / 1000:g}s"

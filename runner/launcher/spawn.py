@@ -1,0 +1,198 @@
+"""Starting a process: in its own session, with the descriptors, user and limits that it should have, and no others."""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]
+import errno
+import fcntl
+import os
+import pwd
+import resource
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+_SIGNALS = tuple(_signal.valid_signals() - {_signal.SIGKILL, _signal.SIGSTOP})
+SHORTAGES = {errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.EDQUOT, errno.ETOOMANYREFS}
+
+
+class CannotStart(Exception):
+    """The run fails with this message, and with the exit code that a shell would give."""
+
+    def __init__(self, message: str, code: int = 126) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class Account(NamedTuple):
+    uid: int
+    gid: int
+    groups: tuple[int, ...]
+
+
+class Setting(NamedTuple):
+    """What a process starts in, besides its environment."""
+
+    cwd: str
+    account: Account | None = None  # None: our own.
+    nice: int | None = None
+    memory_limit: int | None = None
+
+
+def find_account(user: str) -> Account | None:
+    if not user:
+        return None
+    try:
+        found = pwd.getpwuid(int(user)) if user.isdecimal() else pwd.getpwnam(user)
+    except (KeyError, ValueError, OverflowError):
+        raise CannotStart(f"there is no user {user} on this machine; create it, or correct @user") from None
+    if found.pw_uid == os.geteuid():
+        return None
+    if os.geteuid() != 0:
+        raise CannotStart(f"only root can run a task as {user}; start scriptrunner as root or as {user}")
+    return Account(found.pw_uid, found.pw_gid, tuple(os.getgrouplist(found.pw_name, found.pw_gid)))
+
+
+def find_program(name: str, env: Mapping[str, str], cwd: str) -> str:
+    if "/" in name:
+        return os.path.join(cwd, name)
+    for folder in env.get("PATH", os.defpath).split(":"):
+        path = os.path.join(cwd, folder, name)
+        if os.access(path, os.X_OK) and not os.path.isdir(path):
+            return path
+    raise CannotStart(f"{name} is not on the run's PATH; install it, or name it in full in @interpreter", 127)
+
+
+def unnamed_file(data: bytes) -> int:
+    if sys.platform == "linux":
+        fd = os.memfd_create("scriptrunner")
+    else:
+        path = f"/tmp/scriptrunner-{os.urandom(8).hex()}"
+        fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+        os.unlink(path)
+    try:
+        with open(fd, "wb", closefd=False) as file:
+            file.write(data)
+        os.lseek(fd, 0, os.SEEK_SET)
+    except OSError:
+        os.close(fd)
+        raise
+    return fd
+
+
+class Spawner:
+    """Make it before opening anything else: it needs low descriptors."""
+
+    def __init__(self) -> None:
+        self.null = os.open(os.devnull, os.O_RDONLY)
+        # A child's descriptors pass through slots, which lie above all their targets and below any limit on files.
+        self._slots = [fcntl.fcntl(self.null, fcntl.F_DUPFD_CLOEXEC, 10) for _ in range(6)]
+        # We need three descriptors for each process. The runs get the limit that we were given.
+        self._given = self._raised = soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < 10_000:
+            with suppress(ValueError, OSError):
+                wanted = (min(hard, 10_000) if hard >= 0 else 10_000, hard)
+                resource.setrlimit(resource.RLIMIT_NOFILE, wanted)
+                self._raised = wanted
+
+    def spawn(self, argv: Sequence[str], env: Mapping[str, str], setting: Setting, fds: Mapping[int, int]) -> int:
+        """`fds` maps the child's descriptors to ours. A shortage is an OSError; any other failure is CannotStart."""
+        path = find_program(argv[0], env, setting.cwd)
+        moves = list(zip(self._slots, fds))
+        try:
+            for slot, target in moves:
+                os.dup2(fds[target], slot, inheritable=False)
+            if setting[1:] != (None, None, None):
+                return self._fork(path, argv, env, setting, moves)
+            _attempt(f"cannot enter the working folder {setting.cwd}", os.chdir, setting.cwd)
+            actions = [(os.POSIX_SPAWN_DUP2, slot, target) for slot, target in moves]
+            self._limit_files(self._given)
+            return os.posix_spawn(path, list(argv), env, file_actions=actions, setsid=True, setsigdef=_SIGNALS)
+        except (OSError, ValueError) as error:
+            if isinstance(error, OSError) and error.errno in SHORTAGES:
+                raise
+            raise _refusal(path, error) from None
+        finally:
+            self._limit_files(self._raised)
+            os.chdir("/")
+            for slot, _ in moves:
+                os.dup2(self.null, slot, inheritable=False)
+
+    def _limit_files(self, limit: tuple[int, int]) -> None:
+        if self._given != self._raised:
+            resource.setrlimit(resource.RLIMIT_NOFILE, limit)
+
+    def _fork(
+        self, path: str, argv: Sequence[str], env: Mapping[str, str], setting: Setting, moves: list[tuple[int, int]]
+    ) -> int:
+        reader, writer = os.pipe()
+        with open(reader, "rb") as failures:
+            try:
+                pid = os.fork()
+                if pid == 0:
+                    self._become(path, argv, env, setting, moves, writer)
+            finally:
+                os.close(writer)
+            failure = failures.read()
+        if not failure:
+            return pid
+        os.waitpid(pid, 0)
+        if failure[0] in SHORTAGES:
+            raise OSError(failure[0], os.strerror(failure[0]))
+        raise CannotStart(os.fsdecode(failure[1:]), failure[0])
+
+    def _become(
+        self,
+        path: str,
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        setting: Setting,
+        moves: list[tuple[int, int]],
+        failures: int,
+    ) -> None:
+        try:
+            failures = os.dup2(failures, self._slots[-1], inheritable=False)
+            os.setsid()
+            _signal.set_wakeup_fd(-1)
+            for number in _SIGNALS:
+                _signal.signal(number, _signal.SIG_DFL)
+            for slot, target in moves:
+                os.dup2(slot, target)
+            if setting.nice is not None:
+                _attempt(f"@nice {setting.nice} needs root", os.setpriority, os.PRIO_PROCESS, 0, setting.nice)
+            if account := setting.account:
+                _attempt("cannot take the user's groups", os.setgroups, account.groups)
+                _attempt("cannot take the user's group", os.setgid, account.gid)
+                _attempt("cannot become the user", os.setuid, account.uid)
+            _attempt(f"cannot enter the working folder {setting.cwd}", os.chdir, setting.cwd)
+            self._limit_files(self._given)
+            if setting.memory_limit:
+                # Not RLIMIT_AS: Node, Go and Java reserve far more addresses than they ever use.
+                hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
+                limit = min(setting.memory_limit, hard) if hard >= 0 else setting.memory_limit
+                resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
+            os.execve(path, list(argv), env)
+        except BaseException as error:
+            refusal = error if isinstance(error, CannotStart) else _refusal(path, error)
+            code = error.errno if isinstance(error, OSError) and error.errno in SHORTAGES else refusal.code
+            os.write(failures, bytes([code or 0]) + os.fsencode(str(refusal)))
+        finally:
+            os._exit(126)
+
+
+def _attempt(what: str, call: Callable[..., object], *args: object) -> None:
+    try:
+        call(*args)
+    except OSError as error:
+        raise CannotStart(f"{what}: {error.strerror}") from None
+
+
+def _refusal(path: str, error: BaseException) -> CannotStart:
+    if not isinstance(error, OSError):
+        return CannotStart(f"cannot start {path}: {error}; check its arguments and variables")
+    if error.errno == errno.ENOENT:
+        cause = "the interpreter that it names does not exist" if os.path.exists(path) else "it does not exist"
+        return CannotStart(f"cannot start {path}: {cause}; install it, or correct the shebang or @interpreter", 127)
+    fixes = {errno.ENOEXEC: "; give it a shebang", errno.E2BIG: "; shorten its arguments or variables"}
+    return CannotStart(f"cannot start {path}: {error.strerror}{fixes.get(error.errno or 0, '')}")

@@ -1,0 +1,226 @@
+"""The runs that a launcher has been given: when each starts, in which process, and what follows its end."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections import deque
+from functools import partial
+from typing import Any
+
+from .files import RunFiles
+from .journal import Journal
+from .loop import NEVER, Loop, wall
+from .messages import Program
+from .process import Process, Processes
+from .recipe import Recipe
+from .residents import Residents
+from .run import Run, timeout_message
+from .spawn import CannotStart, Spawner
+from .tree import Table
+from .warm import Pool
+from .wire import ENDED, RETURNED
+
+_CHAIN_PATIENCE = 0.05
+_SLICE = 0.02  # How long runs are started in a row, before pipes and exits have their turn.
+
+
+class Supervisor:
+    def __init__(self, folder: str, spawner: Spawner, loop: Loop) -> None:
+        self.loop = loop
+        self.journal = Journal(folder)
+        self.files = RunFiles(folder)
+        self.processes = Processes(spawner, loop, self.files)
+        self.pool = Pool(loop, self.processes, os.path.dirname(folder))
+        self.runs: dict[int, Run] = {}
+        self.ready: deque[Run] = deque()
+        self.residents = Residents(loop, self.processes, self.ready)
+        self.urgent = False  # The engine may be waiting for one of the events.
+        self._active: dict[int, Run] = {}  # Those that have begun: running, or waiting for a process.
+        self._timed: dict[int, tuple[float, Run]] = {}
+        self._recipes: dict[str, Recipe] = {}
+        self._successes: dict[tuple[str, int], tuple[Any, ...]] = {}  # Each worker's last, for a follower that is late.
+        self._table: Table | None = None
+        self._second = (0, "")
+
+    def submit(self, run: Run, not_before: int, follows: int) -> None:
+        if run.id in self.runs:
+            return
+        self.runs[run.id] = run
+        if leader := self.runs.get(follows):
+            if leader.follower:
+                self.give_back(run)
+            else:
+                leader.follower = run
+                self.loop.due(leader.begun + _CHAIN_PATIENCE)
+        elif follows:
+            success = self._successes.get(run.seat)
+            if success and success[1] == follows:
+                self._follow(run, success)
+            else:
+                self.give_back(run)
+        elif not_before and (wait := min(not_before / 1000 - time.time(), 2)) > 0:
+            self._timed[run.id] = (time.monotonic() + wait, run)
+            self.loop.due(self._timed[run.id][0])
+            self.prepare([run.program], not_before)
+        else:
+            self.ready.append(run)
+
+    def prepare(self, programs: list[Program], at: int) -> None:
+        recipes = []
+        for program in programs:
+            try:
+                recipe = self._recipe(program)
+            except (CannotStart, OSError):  # The run will say so.
+                continue
+            if recipe.is_as_read and not (program.resident and (program.task, 0) in self.residents.seats):
+                recipes.append(recipe)
+        self.pool.prepare(recipes, time.monotonic() + max(at / 1000 - time.time(), 0))
+
+    def stop(self, id: int, reason: str) -> None:
+        if run := self.runs.get(id):
+            if run.process:
+                run.end("stopped", reason)
+            else:
+                self.give_back(run)
+
+    def retire(self, task: str) -> None:
+        self.residents.retire(task, time.monotonic())
+        self._successes = {seat: event for seat, event in self._successes.items() if seat[0] != task}
+        if recipe := self._recipes.pop(task, None):
+            self.pool.forget(recipe)
+
+    def wind_down(self) -> None:
+        """The engine is gone. What has started goes on to its end, and nothing else starts."""
+        for run in list(self.runs.values()):
+            if not run.process:
+                self.give_back(run)
+        self.residents.retire(None, time.monotonic())
+        self.pool.retire_all()
+
+    def _recipe(self, program: Program) -> Recipe:
+        recipe = self._recipes.get(program.task)
+        if not recipe or recipe.program is not program or not recipe.is_current():
+            if recipe:
+                self.pool.forget(recipe)
+            recipe = self._recipes[program.task] = Recipe(program)
+        return recipe
+
+    def start_ready(self) -> None:
+        until = time.monotonic() + _SLICE
+        while self.ready and (now := time.monotonic()) < until:
+            self._begin(self.ready.popleft(), now)
+
+    def _forked(self, run: Run, recipe: Recipe, process: Process | None) -> None:
+        if process and self.runs.get(run.id) is run and recipe.is_current():
+            self._begin(run, time.monotonic(), process)
+        else:
+            self.ready.append(run)
+        if process and run.process is not process:
+            self.processes.hang_up(process)
+
+    def _begin(self, run: Run, now: float, process: Process | None = None) -> None:
+        if self.runs.get(run.id) is not run:
+            return
+        program = run.program
+        run.begun = min(run.begun, now)
+        self._active[run.id] = run
+        if run.follower:
+            self.loop.due(run.begun + _CHAIN_PATIENCE)
+        try:
+            if not process:
+                recipe = run.recipe = self._recipe(program)
+                if not recipe.is_as_read:
+                    self.give_back(run)
+                    return
+                if program.timeout:
+                    self.loop.due(run.begun + program.timeout / 1000)
+                if program.resident:
+                    if not (seat := self.residents.admit(run, now, chained=run.chained)):
+                        return
+                    process = seat.process
+                if not process and self.pool.claim(recipe, partial(self._forked, run, recipe), now):
+                    return
+            run.start(process)
+            if program.resident:
+                self.residents.occupy(run)
+        except CannotStart as error:
+            self._fail(run, "failed", str(error), error.code)
+        except OSError as error:
+            self.give_back(run, f"cannot start a run for now: {_shortage(error)}")
+
+    def _fail(self, run: Run, status: str, message: str, code: int | None) -> None:
+        line = " ".join(message.replace("\0", " ").encode(errors="replace").decode().split())[:1000]
+        self.finish(run, (ENDED, run.id, status, wall(), wall(), code, None, line, "", False))
+
+    def give_back(self, run: Run, reason: str = "") -> None:
+        if self.runs.get(run.id) is run:
+            self.finish(run, (RETURNED, run.id, reason))
+
+    def finish(self, run: Run, event: tuple[Any, ...]) -> None:
+        self._close(run, event)
+        follower = run.follower
+        if event[0] == ENDED and event[2] == "succeeded":
+            self._successes[run.seat] = event
+            if follower and follower.id in self.runs:
+                self._follow(follower, event)
+                return
+        self.urgent = True
+        self._break_chain(run)
+
+    def _close(self, run: Run, event: tuple[Any, ...]) -> None:
+        del self.runs[run.id]
+        self._active.pop(run.id, None)
+        self._timed.pop(run.id, None)
+        self.journal.finish(event)
+        run.clean_up()
+        if run.program.resident:
+            self.residents.leave(run, time.monotonic())
+
+    def _break_chain(self, run: Run) -> None:
+        follower, run.follower = run.follower, None
+        while follower and follower.id in self.runs:
+            self._close(follower, (RETURNED, follower.id, ""))
+            self.urgent = True
+            follower = follower.follower
+
+    def _follow(self, run: Run, success: tuple[Any, ...]) -> None:
+        started_at, ended_at = success[3:5]
+        second, ms = divmod(started_at, 1000)
+        if second != self._second[0]:
+            self._second = second, time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))
+        run.variables["TASK_LAST_EXECUTION_DATE"] = f"{self._second[1]}.{ms:03}+00:00"
+        run.variables["TASK_LAST_EXECUTION_TIME"] = str(ended_at - started_at)
+        run.chained = True
+        self.ready.append(run)
+
+    def table(self) -> Table | None:
+        """The processes as they are in this sweep; None if there is no descriptor to read them with."""
+        try:
+            self._table = self._table or Table()
+        except OSError:
+            return None
+        return self._table
+
+    def sweep(self, now: float) -> None:
+        self.loop.wake = NEVER
+        for at, run in list(self._timed.values()):
+            if self.loop.due(at, now):
+                del self._timed[run.id]
+                self.ready.append(run)
+        for run in list(self._active.values()):
+            if run.follower and self.loop.due(run.begun + _CHAIN_PATIENCE, now):
+                self._break_chain(run)
+            if run.process:
+                run.sweep(now)
+            elif run.program.timeout and self.loop.due(run.begun + run.program.timeout / 1000, now):
+                self._fail(run, "timed_out", f"{timeout_message(run.program)}, before its process was ready", None)
+        self._table = None
+        self.residents.sweep(now)
+        self.pool.sweep(now)
+
+
+def _shortage(error: OSError) -> str:
+    if isinstance(error, BlockingIOError):
+        return "no more processes are allowed; see `ulimit -u`, or the service's or container's limit"
+    return f"{error.strerror}: {error.filename}" if error.filename else str(error.strerror)

@@ -1,0 +1,128 @@
+"""Finding and ending every process of a run, also those that left its group, its session or its ancestry."""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]
+import os
+import sys
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+GRACE = 5.0
+_PATIENCE = 5.0  # After KILL. A process in uninterruptible sleep must not hold its run open for ever.
+HAS_PROC = sys.platform == "linux"
+
+
+def clock() -> float:
+    """The clock on which processes' births are given."""
+    if sys.platform == "linux" and HAS_PROC:
+        return time.clock_gettime(time.CLOCK_BOOTTIME)
+    return time.time()
+
+
+class Entry(NamedTuple):
+    parent: int
+    session: int
+    born: float  # Never later than the truth.
+
+
+class Table:
+    """The living processes, at one moment."""
+
+    def __init__(self) -> None:
+        self.entries = _from_proc() if HAS_PROC else _from_ps()
+        self.taken = clock()
+        self._marks: dict[int, set[str]] = {}
+
+    def marks(self, pid: int) -> set[str]:
+        """What ties an orphan to its run: its TASK_REPORT, and the pipes that it writes to."""
+        if pid not in self._marks:
+            found = self._marks[pid] = set()
+            with suppress(OSError):
+                for fd in (1, 2):
+                    found.add(os.readlink(f"/proc/{pid}/fd/{fd}"))
+            with suppress(OSError), open(f"/proc/{pid}/environ", "rb") as file:
+                found.update(os.fsdecode(v[12:]) for v in file.read().split(b"\0") if v.startswith(b"TASK_REPORT="))
+        return self._marks[pid]
+
+
+def _from_proc() -> dict[int, Entry]:
+    entries = {}
+    ticks = os.sysconf("SC_CLK_TCK")
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(FileNotFoundError, ProcessLookupError, PermissionError), open(f"/proc/{name}/stat", "rb") as file:
+            fields = file.read().rpartition(b")")[2].split()
+            # A zombie with threads is alive: only its first thread has ended.
+            if fields and (fields[0] not in b"ZX" or int(fields[17]) > 1):
+                entries[int(name)] = Entry(int(fields[1]), int(fields[3]), int(fields[19]) / ticks)
+    return entries
+
+
+def _from_ps() -> dict[int, Entry]:
+    entries = {}
+    now = time.time()
+    with os.popen("/bin/ps -A -o pid= -o ppid= -o stat= -o etime=") as listing:
+        for pid, parent, state, age in map(str.split, listing):
+            parts = reversed(age.replace("-", ":").split(":"))
+            seconds = sum(int(part) * unit for part, unit in zip(parts, (1, 60, 3600, 86400)))
+            with suppress(OSError):
+                if not state.startswith("Z"):
+                    entries[int(pid)] = Entry(int(parent), os.getsid(int(pid)), now - seconds - 1)
+    return entries
+
+
+class Termination:
+    """TERM to each process of a run, and KILL to those that are left five seconds later."""
+
+    def __init__(self, pid: int, seen: float, marks: set[str], *, watched: bool) -> None:
+        """`watched`: the run was known to be alive just now, so a session with its number is its own."""
+        self._known = {pid: seen}  # A pid names the same process only if that was born by the time it was seen.
+        self._sessions = {pid} if watched else set()
+        self._leader = pid
+        self._marks = marks
+        self._warned = False
+        self.kill_at = time.monotonic() + GRACE
+
+    def advance(self, table: Table) -> bool:
+        """Send the signals that are due. True when nothing is left to wait for."""
+        members = self._members(table)
+        late = time.monotonic() - self.kill_at
+        # TERM goes out once: what a script starts in order to clean up is left to do its work.
+        signals = [_signal.SIGKILL] if late >= 0 else [] if self._warned else [_signal.SIGTERM, _signal.SIGCONT]
+        self._warned = True
+        for number in signals:
+            # By group where the leader is ours, which also reaches a child forked since the table was read.
+            groups = {pid for pid in members if table.entries[pid].session == pid}
+            for pid in sorted(members, key=lambda pid: pid not in groups):
+                with suppress(OSError):
+                    if pid in groups:
+                        os.killpg(pid, number)
+                    elif os.getpgid(pid) not in groups:
+                        os.kill(pid, number)
+        return not members or self.is_hopeless
+
+    @property
+    def is_hopeless(self) -> bool:
+        return time.monotonic() > self.kill_at + _PATIENCE
+
+    def kill_group(self) -> None:
+        """The last resort, when the table cannot be read. Only for a leader that has not been reaped."""
+        with suppress(OSError):
+            os.killpg(self._leader, _signal.SIGKILL)
+
+    def _members(self, table: Table) -> set[int]:
+        entries = table.entries
+        spared = os.getsid(0)
+        others = {pid: entry for pid, entry in entries.items() if entry.session != spared}
+        members = {pid for pid, seen in self._known.items() if pid in others and others[pid].born <= seen}
+        members.update(pid for pid in others if not self._marks.isdisjoint(table.marks(pid)))
+        self._sessions &= {entry.session for entry in others.values()}  # The number of an empty one can be reused.
+        while True:
+            self._sessions.update(others[pid].session for pid in members)
+            found = {pid for pid, entry in others.items() if entry.parent in members or entry.session in self._sessions}
+            if found <= members:
+                break
+            members |= found
+        self._known = dict.fromkeys(members, table.taken)
+        return members

@@ -1,0 +1,394 @@
+"""Warm parents, and the children that are forked from them ahead of their runs."""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]
+import _socket
+import os
+import sys
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+from .imports import is_standard, local_modules
+from .inside.channel import LONGEST_MARKER, LONGEST_TITLE
+from .loop import Loop
+from .notes import read_note, write_note
+from .process import Process, Processes
+from .recipe import Recipe
+from .spawn import CannotStart, Setting
+from .stamps import Stamps, stamp
+from .wire import frame
+
+_TAILORED = 6  # While there are fewer parents, a new one imports exactly what its first script does.
+_MOST_PARENTS = 12
+_MOST_SPARES = 256
+_IDLE = 75.0  # Longer than a minute, so that a task that runs each minute keeps its parent.
+_IDLE_WITH_HOOK = 900.0
+_SPARE_LIFE = 5.0  # After the time that it was meant for.
+_LOOPING = 0.5  # A program that starts again within this gets its next process forked at once.
+_FORKS_AT_ONCE = 4
+
+
+class Family(NamedTuple):
+    """What must be the same for two programs to share a parent."""
+
+    python: tuple[str, ...]
+    setting: Setting
+    environment: frozenset[tuple[str, str]]
+    preload_py: str
+    preload: tuple[str, ...]
+    folders: tuple[str, ...]  # Only with @preload, which may name the project's own modules.
+
+
+class Parent:
+    def __init__(self, family: Family, imports: frozenset[str], process: Process, subject: str) -> None:
+        self.family = family
+        self.imports = imports
+        self.process = process
+        self.subject = subject  # The file that a note on it is about.
+        self.ready = self.retired = False
+        self.refusal = ""  # Why it cannot be forked. It is remembered for as long as it would have lived.
+        self.sought: set[str] = set()  # The top-level names that its imports looked for.
+        self.installed = Stamps()
+        self.check_installed_at = 0.0
+        self.queue: deque[Fork] = deque()
+        self.forking: deque[Fork] = deque()
+        self.children: set[int] = set()
+        self.needed_at = time.monotonic()
+
+
+class Fork:
+    def __init__(self, recipe: Recipe, parent: Parent, brief: bytes, expires: float) -> None:
+        self.recipe = recipe
+        self.parent = parent
+        self.brief = brief
+        self.expires = expires
+        self.process: Process | None = None
+        self.deliver: Callable[[Process | None], None] | None = None  # Set once a run is waiting for it.
+        self.dropped = False
+
+
+class Pool:
+    def __init__(self, loop: Loop, processes: Processes, notes: str) -> None:
+        self.enabled = False
+        self._loop = loop
+        self._processes = processes
+        self._notes = notes
+        self._parents: dict[tuple[Family, frozenset[str]], Parent] = {}
+        self._retired: set[Parent] = set()
+        self._spares: dict[Recipe, list[Fork]] = {}
+        self._verdicts: dict[tuple[str, tuple[int, ...]], str] = {}  # What each bootstrap was seen to disturb.
+
+    def claim(self, recipe: Recipe, deliver: Callable[[Process | None], None], now: float) -> bool:
+        """False: start it cold. Otherwise `deliver` gets a process, now or later; or None, to claim again."""
+        cold, recipe.cold_once = recipe.cold_once, False
+        if cold or not self.enabled or recipe.why_cold:
+            return False
+        looping, recipe.last_start = now - recipe.last_start < _LOOPING, now
+        fork = self._take_spare(recipe) or self._order(recipe, now)
+        if not fork:
+            return False
+        parent = fork.parent
+        parent.needed_at = now
+        if fork.process and fork.process.pid:
+            self._hand_over(fork, deliver)
+        else:
+            fork.deliver = deliver
+            if fork in parent.queue:  # It goes before those that nobody is waiting for.
+                parent.queue.remove(fork)
+                parent.queue.insert(sum(1 for other in parent.queue if other.deliver), fork)
+        if looping and not recipe.program.resident:
+            self._add_spare(recipe, now)
+        self._pump(parent)
+        return True
+
+    def prepare(self, recipes: Sequence[Recipe], at: float) -> None:
+        wanted = Counter(recipe for recipe in recipes if self.enabled and not recipe.why_cold)
+        # The commonest lists of imports get the tailored parents.
+        shares = Counter(recipe.script_imports for recipe in wanted)
+        for recipe in sorted(wanted, key=lambda recipe: -shares[recipe.script_imports]):
+            spares = self._spares.get(recipe, [])
+            for fork in spares:
+                fork.expires = max(fork.expires, at + _SPARE_LIFE)
+                self._is_sound(fork.parent, thorough=True)
+            for _ in range(wanted[recipe] - len(self._spares.get(recipe, []))):
+                self._add_spare(recipe, at)
+
+    def forget(self, recipe: Recipe) -> None:
+        for fork in list(self._spares.get(recipe, [])):
+            self._drop(fork)
+
+    def judge(self, recipe: Recipe, disturbance: str) -> None:
+        """A run has seen what its bootstrap did. Once it has disturbed imports, none are made ahead of it again."""
+        hook = recipe.program.hooks.bootstrap_py
+        if disturbance and not self._disturbance(recipe):
+            self._verdicts[hook, recipe.stamps[1]] = disturbance
+            stamps = Stamps({hook: recipe.stamps[1]})
+            write_note(self._notes, hook, f"its imports are not preloaded: {hook} {disturbance}", stamps)
+            for other in [other for other in self._spares if other.program.hooks.bootstrap_py == hook]:
+                self.forget(other)
+        elif not disturbance:
+            self._verdicts.setdefault((hook, recipe.stamps[1]), "")
+
+    def _disturbance(self, recipe: Recipe) -> str | None:
+        """None while it is not known."""
+        return self._verdicts.get((recipe.program.hooks.bootstrap_py, recipe.stamps[1]))
+
+    def _is_trusted(self, recipe: Recipe) -> bool:
+        """Whether the script's imports may be made before its bootstrap has run."""
+        hook = recipe.program.hooks.bootstrap_py
+        if not hook:
+            return True
+        verdict = self._disturbance(recipe)
+        return recipe.hook_is_plain and not read_note(self._notes, hook) if verdict is None else not verdict
+
+    def _add_spare(self, recipe: Recipe, at: float) -> None:
+        with suppress(OSError, CannotStart):
+            if sum(map(len, self._spares.values())) < _MOST_SPARES and (fork := self._order(recipe, at)):
+                self._spares.setdefault(recipe, []).append(fork)
+                self._loop.due(fork.expires)
+                self._pump(fork.parent)
+
+    def _take_spare(self, recipe: Recipe) -> Fork | None:
+        while recipe in self._spares:
+            fork = self._spares[recipe][0]
+            if self._is_sound(fork.parent, thorough=False) and not self._is_shadowed(fork.parent, recipe):
+                self._unlist(fork)
+                return fork
+            self._drop(fork)
+        return None
+
+    def _order(self, recipe: Recipe, at: float) -> Fork | None:
+        program = recipe.program
+        folders = recipe.folders if recipe.preload else ()
+        family = Family(
+            recipe.find_python(), recipe.setting, recipe.environment, program.hooks.preload_py, recipe.preload, folders
+        )
+        early = recipe.script_imports if self._is_trusted(recipe) else ()
+        imports = tuple(dict.fromkeys(recipe.hook_imports + early))
+        parent = self._choose(recipe, family, imports)
+        if not parent:
+            return None
+        parent.needed_at = max(parent.needed_at, at)
+        speculative = bool(program.hooks.bootstrap_py and set(imports) - set(recipe.hook_imports))
+        brief = self._processes.brief(recipe, [m for m in imports if m not in parent.imports], speculative=speculative)
+        fork = Fork(recipe, parent, brief, at + _SPARE_LIFE)
+        parent.queue.append(fork)
+        return fork
+
+    def _choose(self, recipe: Recipe, family: Family, imports: tuple[str, ...]) -> Parent | None:
+        """A parent that has imported nothing but what this script would. Its child imports the rest."""
+        # Scripts share one parent for each _preload.py, so that it really runs once.
+        shared = () if family.preload_py else tuple(module for module in imports if not is_standard(module))
+        options = [(shared, _MOST_PARENTS), ((), _MOST_PARENTS)]
+        for modules, cap in options if family.preload_py else [(imports, _TAILORED), *options]:
+            parent = self._parents.get((family, frozenset(modules)))
+            if not parent or not self._is_sound(parent, thorough=True):
+                parent = self._start(recipe, family, modules) if self._make_room(cap) else None
+            if parent and not parent.refusal and not self._is_shadowed(parent, recipe):
+                return parent
+        return None
+
+    def _make_room(self, cap: int) -> bool:
+        living = [parent for parent in self._parents.values() if not parent.refusal]
+        if len(living) < cap:
+            return True
+        oldest = min(living, key=lambda parent: parent.needed_at + 1e9 * bool(parent.family.preload_py))
+        if len(living) > cap or oldest.needed_at > time.monotonic() - 10 or oldest.queue or oldest.family.preload_py:
+            return False
+        self._retire(oldest)
+        return True
+
+    def _start(self, recipe: Recipe, family: Family, modules: tuple[str, ...]) -> Parent:
+        # The blanks reserve the memory that each child writes its own command line and TASK_REPORT into.
+        argv = [*self._processes.stub(family.python, family.setting), " " * LONGEST_TITLE]
+        env = {**recipe.program.env, "TASK_REPORT": " " * LONGEST_MARKER}
+        process = self._processes.spawn(argv, env, family.setting, channel=True)
+        parent = Parent(family, frozenset(modules), process, family.preload_py or recipe.program.script)
+        self._parents[family, parent.imports] = parent
+        process.sources.add([family.python[0], family.preload_py, "/etc/localtime"])
+        process.on_record, process.on_exit = partial(self._on_record, parent), partial(self._on_exit, parent)
+        brief = {"imports": modules, "preload_py": family.preload_py, "preload": family.preload}
+        self._processes.tell(process, frame({**brief, "folders": family.folders, "lib": self._processes.lib(recipe)}))
+        self._loop.due(parent.needed_at + _IDLE)
+        return parent
+
+    def _is_sound(self, parent: Parent, *, thorough: bool) -> bool:
+        """Whether nothing that it has loaded has changed. An installer shows in the folders of its sys.path."""
+        sound = not parent.retired and parent.process.sources.hold()
+        if sound and thorough and (now := time.monotonic()) > parent.check_installed_at:
+            sound = parent.installed.hold()
+            parent.check_installed_at = now + 50 * (time.monotonic() - now)
+        if not sound:
+            self._retire(parent)
+        return sound
+
+    def _is_shadowed(self, parent: Parent, recipe: Recipe) -> bool:
+        hiding = local_modules(recipe.folders, parent.sought) if parent.sought else []
+        if hiding and not recipe.is_shadowed:
+            stamps = Stamps()
+            stamps.add(recipe.folders)
+            reason = f"its imports are not preloaded: the project's own {hiding[0]} hides a module that they use"
+            write_note(self._notes, recipe.program.script, reason, stamps)
+            recipe.is_shadowed = True
+        return bool(hiding)
+
+    def _on_record(self, parent: Parent, kind: str, data: bytes) -> None:
+        text = os.fsdecode(data)
+        if kind == "p":
+            self._on_forked(parent.forking.popleft(), int(text))
+        elif kind == "x":
+            pid, code = map(int, text.split())
+            parent.children.discard(pid)
+            self._processes.exited(pid, code)
+        elif kind == "n":
+            parent.sought.add(text)
+        elif kind == "f":
+            parent.process.sources.add([text], parent.process.born_ns)
+        elif kind == "i":
+            parent.installed.add([text], parent.process.born_ns)
+        elif kind == "e":
+            self._refuse(parent, text)
+        elif kind == "r":
+            parent.ready = True
+            if parent.family.preload_py:
+                write_note(self._notes, parent.subject, "", Stamps())
+            for fork in list(parent.queue):
+                if self._is_shadowed(parent, fork.recipe):
+                    self._drop(fork)
+        self._pump(parent)
+
+    def _refuse(self, parent: Parent, reason: str) -> None:
+        parent.refusal = reason
+        parent.needed_at = time.monotonic()
+        stamps = Stamps(parent.process.sources)
+        stamps.add([parent.subject])
+        write_note(self._notes, parent.subject, f"starts cold: {reason}", stamps)
+        # Whatever its own start changed must not undo the refusal, or the waiting runs would start it again for ever.
+        parent.process.sources.update({path: stamp(path) for path in parent.process.sources})
+        self._drop_all(parent)
+
+    def _on_exit(self, parent: Parent) -> None:
+        """Its children have come to us, and their runs go on."""
+        if not parent.ready and not parent.refusal and not parent.retired:
+            self._refuse(parent, f"the warm interpreter ended with status {parent.process.code} as it started")
+        parent.children.clear()
+        if parent.ready:
+            self._retire(parent)
+        self._drop_all(parent)
+        while parent.forking:
+            self._drop(parent.forking.popleft())
+        self._retired.discard(parent)
+
+    def _pump(self, parent: Parent) -> None:
+        channel = parent.process.channel
+        while channel and parent.ready and parent.queue and len(parent.forking) < _FORKS_AT_ONCE:
+            fork = parent.queue.popleft()
+
+            def send(_: Process, fds: dict[int, int]) -> None:
+                packed = b"".join(fd.to_bytes(4, sys.byteorder) for fd in fds.values())
+                channel.socket.sendmsg([b"f"], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, packed)])
+
+            try:
+                fork.process = self._processes.connect(
+                    fork.recipe.setting, fork.recipe.program.stdin, send, channel=True
+                )
+            except OSError:
+                self._give_up(fork)
+                continue
+            fork.process.on_output = fork.process.keep_early
+            self._processes.tell(fork.process, fork.brief)
+            parent.forking.append(fork)
+        if parent.retired and not (parent.queue or parent.forking or parent.children):
+            self._processes.hang_up(parent.process)
+            if not parent.ready:
+                self._kill(parent)
+
+    def _on_forked(self, fork: Fork, pid: int) -> None:
+        process = fork.process
+        assert process
+        if not pid:
+            self._give_up(fork)
+            return
+        self._processes.know(process, pid)
+        fork.parent.children.add(pid)
+        process.on_exit = partial(self._drop, fork)
+        if fork.deliver and not fork.dropped:
+            self._hand_over(fork, fork.deliver)
+
+    def _hand_over(self, fork: Fork, deliver: Callable[[Process | None], None]) -> None:
+        process, fork.deliver = fork.process, None
+        assert process
+        process.release()
+        if fork.recipe.program.resident:
+            process.sources.update(
+                (path, found) for path, found in fork.parent.process.sources.items() if path.endswith(".py")
+            )
+        deliver(process)
+
+    def _give_up(self, fork: Fork) -> None:
+        """The machine is short of something. A cold start will find out what."""
+        fork.recipe.cold_once = bool(fork.deliver)
+        self._drop(fork)
+
+    def _unlist(self, fork: Fork) -> None:
+        spares = self._spares.get(fork.recipe, [])
+        if fork in spares:
+            spares.remove(fork)
+            if not spares:
+                del self._spares[fork.recipe]
+
+    def _drop(self, fork: Fork) -> None:
+        self._unlist(fork)
+        deliver, fork.deliver, fork.dropped = fork.deliver, None, True
+        if fork.process:
+            fork.process.release()
+            self._processes.hang_up(fork.process)
+        elif fork in fork.parent.queue:
+            fork.parent.queue.remove(fork)
+        if deliver:
+            deliver(None)
+
+    def _drop_all(self, parent: Parent, *, spares_only: bool = False) -> None:
+        spares = [fork for forks in self._spares.values() for fork in forks if fork.parent is parent]
+        for fork in spares if spares_only else [*spares, *parent.queue]:
+            self._drop(fork)
+
+    def _retire(self, parent: Parent, *, at_once: bool = False) -> None:
+        """It takes no more orders, and ends when its children have."""
+        if not parent.retired:
+            parent.retired = True
+            del self._parents[parent.family, parent.imports]
+            if parent.process.code is None:
+                self._retired.add(parent)
+        # Runs that are waiting for a parent to come up should not wait for a hook that has since been edited.
+        self._drop_all(parent, spares_only=parent.ready and not at_once)
+        self._pump(parent)
+
+    def _kill(self, parent: Parent) -> None:
+        if parent.process.code is None:
+            with suppress(OSError):
+                os.killpg(parent.process.pid, _signal.SIGKILL)
+
+    def retire_all(self) -> None:
+        for parent in list(self._parents.values()):
+            self._retire(parent, at_once=True)
+
+    def kill_all(self) -> None:
+        for parent in self._retired:
+            self._kill(parent)
+
+    def sweep(self, now: float) -> None:
+        for fork in [fork for forks in self._spares.values() for fork in forks]:
+            if self._loop.due(fork.expires, now):
+                self._drop(fork)
+        for parent in list(self._parents.values()):
+            if any(fork.deliver for fork in parent.queue):
+                parent.needed_at = max(parent.needed_at, now)
+            life = _IDLE_WITH_HOOK if parent.family.preload_py else _IDLE
+            if self._loop.due(parent.needed_at + life, now):
+                self._retire(parent)

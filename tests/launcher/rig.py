@@ -1,0 +1,150 @@
+"""A stand-in for the engine, and the means to write programs."""
+
+import itertools
+import os
+import select
+import sys
+import textwrap
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from runner.launcher.link import Link
+from runner.launcher.messages import Ended, Hooks, Output, Program, Returned, Start, Started
+
+ENV = {"PATH": f"{os.path.dirname(sys.executable)}:/usr/bin:/bin", "LANG": "C.UTF-8", "HOME": "/tmp"}
+
+
+def until(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.005)
+    return value
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+@dataclass
+class Result:
+    last: Ended | Returned
+    events: list
+
+    def text(self, stream):
+        return b"".join(e.data for e in self.events if isinstance(e, Output) and e.stream == stream)
+
+    @property
+    def out(self):
+        return self.text(1).decode()
+
+    @property
+    def err(self):
+        return self.text(2).decode()
+
+    def __getattr__(self, name):
+        return getattr(self.last, name)
+
+
+class Rig:
+    def __init__(self, root, link=None):
+        self.root = Path(root)
+        self.tasks = self.root / "tasks"
+        self.tasks.mkdir(exist_ok=True)
+        self.folder = str(self.root / "launchers")
+        self.link = link or Link.start(self.folder)
+        self.events = {}
+        self.ids = itertools.count(1)
+        self.acknowledging = True
+
+    def write(self, name, text):
+        path = self.tasks / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text).lstrip("\n"))
+        return path
+
+    def program(self, name, text=None, env=(), **fields):
+        path = self.tasks / name if text is None else self.write(name, text)
+        found = path.stat()
+        hooks = [self.tasks / hook for hook in ("_bootstrap.sh", "_preload.py", "_bootstrap.py")]
+        return Program(
+            task=name,
+            interpreter=(sys.executable,) if name.endswith(".py") else ("bash",),
+            script=str(path),
+            args=(),
+            cwd=str(self.root),
+            env={**ENV, **dict(env)},
+            python=sys.executable,
+            stamp=(found.st_ino, found.st_size, found.st_mtime_ns),
+            hooks=Hooks(*(str(hook) if hook.exists() else "" for hook in hooks)),
+        )._replace(**fields)
+
+    def command(self, text, **fields):
+        program = Program(text, ("/bin/sh", "-c"), "", (text,), str(self.root), ENV, sys.executable)
+        return program._replace(**fields)
+
+    def start(self, program, worker=0, variables=(), flush=True, **fields):
+        run = next(self.ids)
+        variables = {"TASK_RUN_ID": str(run), "TASK_NAME": program.task, **dict(variables)}
+        self.link.launch([Start(run, program, worker, variables, **fields)])
+        if flush:
+            self.link.flush()
+        return run
+
+    def pump(self, seconds=0.02):
+        self.link.flush()
+        fd = self.link.fileno()
+        select.select([] if fd is None else [fd], [], [], seconds)
+        events = self.link.receive()
+        for event in events:
+            self.events.setdefault(event.run, []).append(event)
+        if self.acknowledging:
+            self.link.acknowledge()
+        return events
+
+    def until(self, condition, seconds=60):
+        deadline = time.monotonic() + seconds
+        while not (value := condition()):
+            assert time.monotonic() < deadline, f"the condition never held; {self.link.faults}"
+            self.pump()
+            assert not self.link.faults, self.link.faults
+        return value
+
+    def so_far(self, run):
+        events = self.events.get(run, [None])
+        return Result(events[-1], events)
+
+    def started(self, run):
+        self.until(lambda: any(isinstance(event, Started) for event in self.so_far(run).events))
+
+    def printed(self, run, text="\n"):
+        self.until(lambda: text in self.so_far(run).out)
+        return self.so_far(run).out
+
+    def wait(self, run):
+        self.until(lambda: isinstance(self.so_far(run).last, Ended | Returned))
+        return self.so_far(run)
+
+    def run(self, program, **fields):
+        return self.wait(self.start(program, **fields))
+
+    @property
+    def launcher(self):
+        home = f"{self.folder}/{self.link.id}"
+        mine = (p for p in psutil.process_iter(["cmdline"]) if home in (p.info["cmdline"] or ()))
+        return min(mine, key=lambda process: process.pid)
+
+    def adopt(self, runs=()):
+        (self.link,) = until(lambda: Link.adopt(self.folder))
+        self.link.expect(runs)
+
+    def close(self):
+        for run in list(self.link._open):
+            self.link.stop(run, "the test is over")
+        self.link.close()
