@@ -11,7 +11,7 @@ from typing import Any, Callable, NamedTuple
 # While runner.testing has a queue open, this takes the posts of the test's own process...
 capture: Callable[..., tuple[int, str, bool]] | None = None
 # ...and this variable names the socket that takes those of the scripts that it runs.
-CAPTURE_VARIABLE = "SCRIPTRUNNER_RUN_CAPTURE"
+CAPTURE_VARIABLE = "TASK_TEST_QUEUE"
 
 _relayed = sys.version_info < (3, 11)
 
@@ -46,16 +46,20 @@ def post(
         if not isinstance(value, str) and (value is not None or label == "task"):
             raise PostError(f"{label} is of type {type(value).__name__}; pass a str")
     try:
-        text = json.dumps(payload, allow_nan=False, ensure_ascii=False)
-        text.encode()
-    except (TypeError, ValueError, RecursionError) as error:
-        raise PostError(f"the payload is not JSON ({error}); use dicts, lists, text and finite numbers") from None
-    try:
         wait = duration_text(0 if delay is None else delay)
     except ValueError as error:
         raise PostError(f"delay: {error}") from None
     flags = {"tasks": _absolute(tasks), "state": _absolute(state), "database": database}
-    return PostedJob(*_deliver([task, text, wait, name, queue, flags]))
+    return PostedJob(*_deliver([task, payload_text(payload), wait, name, queue, flags]))
+
+
+def payload_text(payload: object) -> str:
+    try:
+        text = json.dumps(payload, allow_nan=False, ensure_ascii=False)
+        text.encode()
+    except (TypeError, ValueError, RecursionError) as error:
+        raise PostError(f"the payload is not JSON ({error}); use dicts, lists, text and finite numbers") from None
+    return text
 
 
 def duration_text(duration: float | timedelta | str) -> str:
@@ -80,8 +84,8 @@ def _deliver(request: list[Any]) -> tuple[int, str, bool]:
         try:
             return store(*request)
         except ImportError as error:
-            if "SCRIPTRUNNER_RUN_PYTHON" not in os.environ:
-                raise PostError(f"{error}; install scriptrunner, with its `postgres` extra for PostgreSQL") from error
+            if "TASK_RUNNER_PYTHON" not in os.environ:
+                raise PostError(f"this Python cannot store jobs: {error}") from error
             _relayed = True
 
     from runner.scripting.relay import ask
@@ -95,5 +99,7 @@ def store(*request: Any) -> tuple[int, str, bool]:
 
     try:
         return post_from_python(*request)
+    except ImportError:
+        raise  # A missing driver is a refusal too, but one that the runner's own Python may get past.
     except Refused as error:
         raise PostError(str(error)) from None

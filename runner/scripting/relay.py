@@ -11,7 +11,6 @@ import os
 import socket
 import subprocess
 import threading
-from contextlib import suppress
 from typing import Any, Callable
 
 from runner.scripting.posting import PostError, store
@@ -23,7 +22,7 @@ class _Line:
     def __init__(self, address: str | None) -> None:
         self.address = address
         self.helper: subprocess.Popen[bytes] | None = None
-        python = os.environ.get("SCRIPTRUNNER_RUN_PYTHON")
+        python = os.environ.get("TASK_RUNNER_PYTHON")
         if address:
             self.socket = socket.socket(socket.AF_UNIX)
             self.socket.connect(address)
@@ -57,20 +56,20 @@ def ask(request: list[Any], address: str | None) -> tuple[int, str, bool]:
     with _lock:
         if _line and (_line.address != address or (_line.helper and _line.helper.poll() is not None)):
             _hang_up()
-        answer = None
+        reply = None
         try:
             _line = _line or _Line(address)
             _line.socket.sendall(json.dumps(request).encode() + b"\n")
-            answer = json.loads(_line.answers.readline())
+            reply = json.loads(_line.answers.readline())
         except (OSError, ValueError) as error:
             cause = error if isinstance(error, OSError) else "it ended"
             raise PostError(f"the process that stores jobs gave no answer ({cause}); the job may be missing") from None
         finally:
-            if answer is None:  # A late answer must not be taken for that of the next post.
+            if reply is None:  # A late answer must not be taken for that of the next post.
                 _hang_up()
-    if isinstance(answer, str):
-        raise PostError(answer)
-    return answer[0], answer[1], answer[2]
+    if isinstance(reply, str):
+        raise PostError(reply)
+    return reply[0], reply[1], reply[2]
 
 
 @atexit.register
@@ -92,19 +91,18 @@ def _forget_after_fork() -> None:
 os.register_at_fork(after_in_child=_forget_after_fork)
 
 
-def answer_requests(connection: socket.socket, accept: Callable[..., tuple[int, str, bool]]) -> None:
-    """The other end, until the poster hangs up."""
-    with suppress(ConnectionError), connection, connection.makefile("rb") as requests:
-        for request in requests:
-            answer: object
-            try:
-                answer = accept(*json.loads(request))
-            except Exception as error:
-                answer = str(error) if isinstance(error, PostError) else f"{type(error).__name__}: {error}"
-            connection.sendall(json.dumps(answer).encode() + b"\n")
+def answer(request: bytes, accept: Callable[..., tuple[int, str, bool]]) -> bytes:
+    reply: object
+    try:
+        reply = accept(*json.loads(request))
+    except Exception as error:
+        reply = str(error) if isinstance(error, PostError) else f"{type(error).__name__}: {error}"
+    return json.dumps(reply).encode() + b"\n"
 
 
 def main() -> None:
+    """The helper. It ends when the poster hangs up."""
     connection = socket.socket(fileno=0)
     connection.setblocking(True)
-    answer_requests(connection, store)
+    for request in connection.makefile("rb"):
+        connection.sendall(answer(request, store))
