@@ -42,7 +42,7 @@ def _fail_as_unused(script: str, name: str, pid: int) -> None:
     if os.environ.get("TASK_RUN_ID"):
         fix = f"define it at the script's top level, with its base named directly: `class {name}(runner.Task):`"
     else:
-        fix = f"start it with `scriptrunner run {os.path.basename(script)}`"
+        fix = f"start it with `scriptrunner run {os.path.relpath(script)}`"
     print(f"{script}: ran as a plain script, so {name} was never called; {fix}", file=sys.stderr, flush=True)
     sys.stdout.flush()
     os._exit(1)  # An exit handler has no other way to set the exit code.

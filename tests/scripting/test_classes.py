@@ -201,7 +201,7 @@ def test_a_cursor_that_cannot_be_saved_is_refused(cursor, cause):
 def test_a_class_that_nothing_calls_is_no_success(tmp_path, ending, run_id, code, last_line):
     (tmp_path / "job.py").write_text(f"import runner\nclass A(runner.Task):{INVOKE}{ending}")
     env = {**os.environ, "TASK_RUN_ID": run_id}
-    done = subprocess.run([sys.executable, tmp_path / "job.py"], env=env, capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "job.py"], cwd=tmp_path, env=env, capture_output=True, text=True)
     assert done.returncode == code
     assert done.stderr.strip().endswith(last_line)
 

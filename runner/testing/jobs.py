@@ -1,0 +1,116 @@
+"""A test's queue: its jobs run one at a time and in order, and no delay is ever waited for."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from runner.engine.policy import Sequel, Step
+from runner.model.records import FAILURES, Status
+
+MOST_RUNS = 10_000
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """How one run went."""
+
+    task: str
+    status: str
+    exit_code: int | None
+    stdout: str
+    stderr: str
+    error: str  # The failure in one line, as TASK_LAST_ERROR has it.
+    progress: float | None
+    cursor: Any  # The last one that it saved.
+    continues: bool
+
+    @property
+    def ok(self) -> bool:
+        return self.status == Status.SUCCEEDED
+
+
+@dataclass(slots=True, eq=False)
+class Job:
+    id: int
+    task: str
+    payload: Any  # As it comes back from JSON.
+    name: str | None
+    queue: str
+    delay: int  # Milliseconds.
+    state: str = "queued"  # Or delayed, running, completed or failed.
+    attempt: int = 1
+    runs: list[Result] = field(default_factory=list)
+
+
+class Queue:
+    def __init__(self, perform: Callable[[Job], Sequel]) -> None:
+        self.jobs: list[Job] = []  # All that were accepted, in order.
+        self.immediate = True  # False: jobs wait for `run_queued`.
+        self._perform = perform
+        self._waiting: deque[Job] = deque()
+
+    def __repr__(self) -> str:
+        counts = ", ".join(f"{self._count(state)} {state}" for state in ("queued", "delayed", "completed", "failed"))
+        last = [f"; {job.task}: {job.runs[-1].error}" for job in self.jobs if job.state == "failed"][-1:]
+        return f"<Queue: {counts}{''.join(last)}>"
+
+    @property
+    def queued(self) -> int:
+        return self._count("queued")
+
+    @property
+    def delayed(self) -> int:
+        return self._count("delayed")
+
+    @property
+    def completed(self) -> int:
+        return self._count("completed")
+
+    @property
+    def failed(self) -> int:
+        """Jobs that used up their retries."""
+        return self._count("failed")
+
+    @property
+    def retries(self) -> int:
+        """Runs that followed a failed one."""
+        return sum(run.status in FAILURES for job in self.jobs for run in job.runs[:-1])
+
+    def _count(self, state: str) -> int:
+        return sum(job.state == state for job in self.jobs)
+
+    def add(self, job: Job) -> None:
+        self.jobs.append(job)
+        if job.delay:
+            job.state = "delayed"
+        else:
+            self._enqueue(job)
+
+    def _enqueue(self, job: Job) -> None:
+        job.state = "queued"
+        self._waiting.append(job)
+
+    def run_queued(self) -> None:
+        """Run the waiting jobs, with their retries, their continuations and the jobs that they post."""
+        for _ in range(MOST_RUNS):
+            if not self._waiting:
+                return
+            job = self._waiting.popleft()
+            job.state = "running"
+            sequel = self._perform(job)
+            if sequel.step in (Step.DONE, Step.GIVE_UP):
+                job.state = "completed" if sequel.step is Step.DONE else "failed"
+            elif job.runs[-1].status == Status.SKIPPED:
+                job.state, job.delay = "delayed", sequel.delay
+            else:
+                job.attempt = sequel.attempt
+                self._enqueue(job)
+        if self._waiting:
+            raise RuntimeError(f"{self._waiting[0].task} has jobs left after {MOST_RUNS:,} runs; does it ever end?")
+
+    def run_delayed(self) -> None:
+        """Run the jobs that are delayed now, shortest delay first. Those that they post with a delay stay."""
+        for job in sorted((job for job in self.jobs if job.state == "delayed"), key=lambda job: job.delay):
+            self._enqueue(job)
+        self.run_queued()

@@ -1,0 +1,196 @@
+"""Runs a folder's tasks for a test, with the runner's own catalog, launcher and rules, but none of its state."""
+
+import itertools
+import json
+import os
+import tempfile
+import threading
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from datetime import datetime
+from typing import Any, Self
+
+from runner.catalog.folder import Catalog
+from runner.engine import roster, variables
+from runner.engine.policy import Sequel, decide_sequel
+from runner.engine.programs import Programs
+from runner.launcher.messages import Ended, Output, Reported, Start
+from runner.model.errors import Refused
+from runner.model.records import DEFAULT_QUEUE, FAILURES, Claim, Kind, Status, Task, Worker
+from runner.operations import naming, posting
+from runner.operations.site import Site, require_folder
+from runner.schedule.durations import parse_duration
+from runner.scripting import posting as scripts_posting
+from runner.scripting.context import read_cursor, write_cursor
+from runner.store.state import State
+from runner.testing.bench import Bench
+from runner.testing.jobs import Job, Queue, Result
+
+
+class Sandbox:
+    """While it is open, `runner.post` in the test and in the scripts that it runs goes to `self.queue`."""
+
+    def __init__(self, tasks: str | os.PathLike[str] = "tasks", *, env: str | None = None) -> None:
+        """`env` chooses an `[env.NAME]` overlay."""
+        self.queue = Queue(self._run_job)
+        self._lock = threading.RLock()
+        self._run_ids = itertools.count(1)
+        self._workers: defaultdict[int, Worker] = defaultdict(Worker)
+        self._payloads: dict[int, str] = {}
+        self._cursors: dict[int, str] = {}
+        with ExitStack() as stack:
+            folder = stack.enter_context(
+                tempfile.TemporaryDirectory(prefix="scriptrunner-", ignore_cleanup_errors=True)
+            )
+            self._catalog = Catalog({"tasks": os.fspath(tasks), "state": folder, "env": env})
+            require_folder(self._catalog.settings)
+            self._roster = roster.Roster(self._catalog.settings, ())
+            self._programs = Programs(self._catalog.settings)
+            self._bench = stack.enter_context(closing(Bench(folder, self._accept)))
+            # Names and posts are checked by the real code, on a database of its own: never the project's.
+            self._state = State(folder)
+            self._thread = threading.current_thread()
+            stack.callback(self._state.db.close)
+            stack.callback(setattr, scripts_posting, "capture", scripts_posting.capture)
+            scripts_posting.capture = self._post
+            self._cleanup = stack.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def run(self, task: str, payload: object = None, *, env: Mapping[str, str] | None = None, **context: Any) -> Result:
+        """Run a task once, with its hooks, and then the jobs that it posted.
+
+        `env` adds variables. The other keywords are attributes of `runner.Context`, such as `iterations=3` or
+        `cursor="page 2"`, and for a listener also `event` and `title`.
+        """
+        text = None if payload is None else posting.checked_payload(scripts_posting.payload_text(payload))
+        with self._lock:
+            with self._site() as site:
+                found = self._usable(naming.task(site, task))
+            result = self._perform(found, self._claim(found, Kind.MANUAL), text, context, env or {})
+            if self.queue.immediate:
+                self.queue.run_queued()
+            return result
+
+    @contextmanager
+    def _site(self) -> Iterator[Site]:
+        """The state, with the folder as it is now."""
+        with ExitStack() as stack:
+            state = self._state
+            if threading.current_thread() is not self._thread:
+                state = state.reopened()
+                stack.callback(state.db.close)
+            listing = self._catalog.scan()
+            if listing is not self._roster.listing:
+                with state.db.write():
+                    self._roster, _ = roster.take_in(state, self._roster, listing, "", state.now())
+            yield Site(listing.settings, state, {})
+
+    def _usable(self, task: Task) -> Task:
+        if task.problems:
+            raise Refused(str(task.problems[0]))
+        return self._roster.tasks[task.id]
+
+    def _post(self, *request: Any) -> tuple[int, str, bool]:
+        with self._lock:
+            posted = self._accept(*request)
+            if self.queue.immediate:
+                self.queue.run_queued()
+            return posted
+
+    def _accept(
+        self, task: str, payload: str, delay: str, name: str | None, queue: str | None, flags: object
+    ) -> tuple[int, str, bool]:
+        try:
+            with self._site() as site:
+                found = self._usable(naming.task(site, task))
+                [posted] = posting.post(site, found, [posting.checked_payload(payload)], delay, name, queue)
+        except Refused as error:
+            raise scripts_posting.PostError(str(error)) from None
+        if not posted.duplicate:
+            self._payloads[posted.id] = payload
+            queue = queue or found.spec.queue or DEFAULT_QUEUE
+            self.queue.add(Job(posted.id, posted.task, json.loads(payload), name, queue, parse_duration(delay or "0")))
+        return posted
+
+    def _run_job(self, job: Job) -> Sequel:
+        with self._lock:
+            with self._site() as site:
+                task = self._usable(naming.task(site, job.task))
+            claim = self._claim(task, Kind.POSTED)._replace(job=job.id, attempt=job.attempt, queue=job.queue)
+            result = self._perform(task, claim, self._payloads[job.id], {}, {})
+        job.runs.append(result)
+        errors = self._workers[task.id].consecutive_errors
+        return decide_sequel(claim._replace(started_at=0), task.spec, result.status, result.continues, errors)
+
+    def _claim(self, task: Task, kind: Kind) -> Claim:
+        run = next(self._run_ids)
+        return Claim(run, task.id, -run, kind, 1, "", "", "", 1, "", "", None)
+
+    def _perform(
+        self, task: Task, claim: Claim, payload: str | None, context: dict[str, Any], env: Mapping[str, str]
+    ) -> Result:
+        given = variables.run_variables(task, claim, self._workers[task.id], self._cursors.get(claim.job))
+        if task.spec.listener:
+            given |= {"TASK_EVENT": "end", "TASK_TITLE": ""}
+        given |= _chosen(context, given) | {scripts_posting.CAPTURE_VARIABLE: self._bench.address}
+        self._programs.look_again()
+        program = self._programs.resolve(replace(task.spec, user="") if task.spec.user else task.spec)
+        if env:
+            program = program._replace(env=program.env | dict(env))
+
+        *events, end = self._bench.perform(Start(claim.run, program, claim.worker, given, payload))
+        if not isinstance(end, Ended):
+            raise Refused(f"{task.spec.name} did not start: {getattr(end, 'reason', '') or 'it changed meanwhile'}")
+        self._count(task, end)
+        progress, output = None, {1: bytearray(), 2: bytearray()}
+        for event in events:
+            if isinstance(event, Output):
+                output[event.stream] += event.data
+            elif isinstance(event, Reported):
+                progress = progress if event.progress is None else event.progress
+                if event.cursor is not None:
+                    self._cursors[claim.job] = event.cursor
+        stdout, stderr = (data.decode(errors="replace") for data in output.values())
+        cursor = read_cursor(self._cursors.get(claim.job, ""))
+        return Result(
+            task.spec.name, end.status, end.exit_code, stdout, stderr, end.message, progress, cursor, end.continues
+        )
+
+    def _count(self, task: Task, end: Ended) -> None:
+        worker = self._workers[task.id]
+        if end.status == Status.SUCCEEDED:
+            worker = variables.after_success(worker, end.started_at, end.ended_at - end.started_at)
+        elif end.status in FAILURES:
+            worker = variables.after_failure(
+                worker, end.message, end.exit_code, end.signal, end.ended_at, end.run, end.stderr_tail
+            )
+        self._workers[task.id] = worker
+
+
+def _chosen(context: dict[str, Any], known: dict[str, str]) -> dict[str, str]:
+    """The variables for `Sandbox.run`'s keywords."""
+    chosen = {}
+    for field, value in context.items():
+        name = f"TASK_{field.upper()}"
+        if name not in known:
+            fields = ", ".join(sorted(variable.removeprefix("TASK_").lower() for variable in known))
+            raise TypeError(f"a run's context has no {field!r}; it has {fields}")
+        if value is None:
+            chosen[name] = ""
+        elif field == "cursor":
+            chosen[name] = write_cursor(value)
+        elif isinstance(value, datetime):
+            chosen[name] = (value if value.tzinfo else value.astimezone()).isoformat(timespec="milliseconds")
+        else:
+            chosen[name] = json.dumps(value) if isinstance(value, dict) else str(value)
+    return chosen
