@@ -15,7 +15,8 @@ _STARTS = "(?:schedule|cron|frequency|every|after|queue)"
 _LOST_SCHEDULE = re.compile(
     rf"(?i)[^\w@`]*+(?:@\s*+{_STARTS}\b|(?:schedule|cron|frequency)\s*+(?:[:=]|[\d*@]|(?:hourly|daily|weekly|every)\b))"
 )
-_CRON_FIELDS = re.compile(r"(?<![\w*/,-])(?:\d[\d*/,-]*+|\*/\d++)(?:\s++[\d*][\d*/,-]*+){2}\s++\*\s++[\w*]")
+_FIELD = r"(?:\*|\d\d?+)(?:[/,-]\d\d?+)*+"
+_CRON_FIELDS = re.compile(rf"(?<![\w*/,-])(?!\*\s){_FIELD}\s++{_FIELD}\s++{_FIELD}\s++\*\s++(?!\d\d)[\w*]")
 
 
 def below_header(text: str, header: Header, *, python: bool) -> list[Written]:
@@ -50,7 +51,9 @@ def _mentions(text: str, start: int, python: bool) -> Iterator[Written]:
             is_tag = not documents_code and (bool(value.strip()) or not is_definition(following))
         else:  # In a misplaced docstring, or without its comment mark.
             alone = len(before.strip(" \t\"'")) < 2 and re.fullmatch(f"{_STARTS}|task|enabled", name)
-            is_tag = bool(alone) and not is_definition(following)
+            # In Perl and Ruby, `@queue` is a variable.
+            timed = name in ("schedule", "cron", "every", "frequency") and re.match(r"""[\s:]+["']?[\w*@]""", value)
+            is_tag = bool(alone and (python or timed)) and not is_definition(following)
         if is_tag:
             line += text.count("\n", counted, match.start())
             counted = match.start()

@@ -177,6 +177,8 @@ def test_a_tag_below_the_header_is_a_problem(folder, name, text, line):
         ("a.sh", "# @task\ncat > b.sh <<'END'\n# @task\n# @schedule daily\nEND\nmail me@host\n"),
         ("a.py", '# @task\nimport os\nT = """\n# @schedule daily\n"""\n@task\ndef f(): ...\n# @timeout(3)\n'),
         ("a.py", '"""No @schedule, so it loops.\n\n@task\n@param x\n"""\nx = 1\n# @task\n# def old(): ...\n'),
+        ("a", "#!/usr/bin/perl\n# @task\nuse strict;\n@enabled = (1);\n@schedule = ();\n"),
+        ("a.py", '"""Reads 64 * 1024 * 1024 bytes.\n@task\n"""\n'),
         ("a", NODE + "// @task\ngo()\n/**\n * @description Goes.\n */\n"),
     ],
 )
