@@ -160,7 +160,7 @@ class Host(NamedTuple):
     stamp: str  # Of the task folder, when its tasks were last stored.
     boot: str
     seen_at: int
-    free: int  # How many more runs it would take. 0 unless it is watching.
+    free: int  # How many more runs it would take. -1 once its runner has left.
     problems: tuple[Problem, ...]
 
 

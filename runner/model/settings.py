@@ -12,6 +12,7 @@ class Settings:
     database: str = ""  # A postgresql:// URL. Empty: SQLite in the state folder.
     env: str = ""  # The chosen [env.NAME] overlay.
     host: str = ""  # This host's name. Empty: the machine's.
+    lease: int = 10_000  # A host that is silent for twice this long is taken for dead.
     recursive: bool = True
     include: tuple[str, ...] = ()
     timezone: str = ""  # Empty: the machine's.
@@ -24,7 +25,7 @@ class Settings:
     rescan_tasks: int = 10_000
     rescan_others: int = 60_000
     keep_for: int = 30 * 86_400_000
-    keep_runs: int = 1_000_000
+    keep_runs: int = 100_000  # For each task, so that a fast loop cannot push out a nightly job's history.
     keep_output: int = 1_000_000_000  # Bytes.
     log_file: str = ""
     log_level: str = "info"

@@ -42,6 +42,10 @@ class Database(ABC):
     def shrink(self) -> bool:
         """Hand some free space back to the disk. True if there is more."""
 
+    @abstractmethod
+    def sync(self) -> None:
+        """Make the transactions durable that were not."""
+
     def clock_offset(self) -> int:
         """The database's clock less this machine's."""
         return 0

@@ -40,3 +40,8 @@ def with_room_for(db: Database, task: int, seen_since: int) -> list[tuple[str, s
         WHERE task = ? AND broken = 0 AND held = '' AND seen_at >= ? AND free > 0""",
         (task, seen_since),
     )
+
+
+def having(db: Database, task: int) -> list[tuple[str, str]]:
+    """The id and name of each host that has the task, alive or not."""
+    return db.all("SELECT hosts.id, hosts.name FROM specs JOIN hosts ON hosts.id = specs.host WHERE task = ?", (task,))

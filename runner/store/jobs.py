@@ -110,9 +110,11 @@ def unclaim(db: Database, ids: Collection[int]) -> None:
     db.all(f"UPDATE jobs SET state = 'ready', run = NULL WHERE id IN {id_list(ids)}")
 
 
-def requeue(db: Database, id: int, now: int, run_at: int, attempt: int, error: str | None) -> None:
+def requeue(db: Database, id: int, now: int, run_at: int, attempt: int, error: str | None, fresh: bool = False) -> None:
+    """A fresh job forgets its cursor."""
     db.all(
-        "UPDATE jobs SET state = ?, queued_at = ?, run_at = ?, attempt = ?, error = ? WHERE id = ?",
+        f"""UPDATE jobs SET state = ?, queued_at = ?, run_at = ?, attempt = ?, error = ?
+        {", cursor = NULL" if fresh else ""} WHERE id = ?""",
         ("delayed" if run_at > now else "ready", now, run_at, attempt, error, id),
     )
 

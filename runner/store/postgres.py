@@ -127,6 +127,9 @@ class Postgres(Database):
     def shrink(self) -> bool:
         return False  # Autovacuum's job.
 
+    def sync(self) -> None:
+        """They all were."""
+
     def clock_offset(self) -> int:
         self.all("SELECT 1")  # So that connecting is not timed.
         before = time.time()

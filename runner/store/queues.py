@@ -28,10 +28,9 @@ def depths(db: Database, task: int | None = None) -> list[Depth]:
     return found
 
 
-def front(db: Database, depth: Depth, limit: int, payload_limit: int) -> list[Job]:
-    columns = _COLUMNS.replace("payload", f"substr(payload, 1, {payload_limit:d})")
+def front(db: Database, depth: Depth, limit: int) -> list[Job]:
     rows = db.all(
-        f"SELECT {columns} FROM jobs WHERE state = ? AND lane = ? ORDER BY run_at, id LIMIT ?",
+        f"SELECT {_COLUMNS} FROM jobs WHERE state = ? AND lane = ? ORDER BY run_at, id LIMIT ?",
         (depth.state, f"{depth.task}:{depth.queue}", limit),
     )
     return list(map(Job._make, rows))

@@ -17,7 +17,9 @@ def last_pruned(db: Database) -> int:
 def prune(db: Database, settings: Settings, now: int) -> Iterator[None]:
     """Yields after each transaction, where the caller may rest or give up."""
     cutoff = now - settings.keep_for
-    sizes = dict(db.all("SELECT task, SUM(length(data)) FROM output JOIN runs ON id = run GROUP BY task"))
+    sizes: dict[int, int] = dict(
+        db.all("SELECT task, SUM(length(data)) FROM output JOIN runs ON id = run GROUP BY task")
+    )
     allowance = _fair_share(sorted(sizes.values()), settings.keep_output)
     for task, count, oldest in db.all("SELECT task, COUNT(*), MIN(id) FROM runs GROUP BY task"):
         extra_runs, extra_bytes = count - settings.keep_runs, sizes.get(task, 0) - allowance

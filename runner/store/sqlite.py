@@ -27,6 +27,7 @@ class SQLite(Database):
         self.place = path
         self._connection: sqlite3.Connection | None = None
         self._durable = True
+        self._synced_changes = 0
 
     def _connect(self) -> sqlite3.Connection:
         if self.place != ":memory:" and not os.path.exists(self.place):
@@ -93,6 +94,11 @@ class SQLite(Database):
 
     def define(self, statement: str) -> None:
         self.all(statement)
+
+    def sync(self) -> None:
+        if self._connection and self._connection.total_changes != self._synced_changes:
+            self._synced_changes = self._connection.total_changes
+            self.all("PRAGMA wal_checkpoint(PASSIVE)")
 
     def shrink(self) -> bool:
         free = self.value("PRAGMA freelist_count")

@@ -13,10 +13,11 @@ from runner.store.sqlite import SQLite
 SQLITE_FILE = "state.db"
 _LOCATION_FILE = "database.json"
 _HOST_FILE = "host"
+HEARTBEAT_FILE = "heartbeat"
 
 
 class State:
-    """For one thread; `reopened` gives another thread its own. A host is a state folder, whatever its machine's name."""
+    """For one thread; `reopened` gives another thread its own. A host is a state folder, under any name."""
 
     def __init__(self, folder: str, url: str = "", project: str = "") -> None:
         """With no URL, the database is the one that the last runner on this folder used."""
@@ -52,8 +53,20 @@ class State:
             os.replace(_draft(location, json.dumps([url, project])), location)
         return state
 
+    @staticmethod
+    def carry_host(old: str, new: str) -> None:
+        """Make a new state folder stand for the same host as an old one."""
+        os.makedirs(new, mode=0o700, exist_ok=True)
+        with open(os.path.join(old, _HOST_FILE)) as file:
+            path = os.path.join(new, _HOST_FILE)
+            os.replace(_draft(path, file.read()), path)
+
     def reopened(self) -> "State":
         return State(self.folder, self.url, self.project)
+
+    def is_intact(self) -> bool:
+        """False once the folder was deleted or replaced, after which writes would reach nobody."""
+        return self.exists(self.folder) and self._host_id() == self.host
 
     def path(self, name: str) -> str:
         return os.path.join(self.folder, name)

@@ -1,0 +1,60 @@
+"""The `scriptrunner` command. Each command imports what it needs when it is called, so that all of them start quickly."""
+
+import os
+import sys
+
+import click
+
+from runner.cli import alerts, checking, looking, queueing, running, setting_up, steering
+from runner.cli.options import place_options
+from runner.model.errors import Refused, WrongUse
+from runner.model.text import printable
+
+SECTIONS = {
+    "Run": (running.watch, running.tick, running.run),
+    "Look": (looking.list_, looking.show, looking.why, looking.runs, looking.logs, looking.hosts),
+    "Check": (checking.check, checking.next_, alerts.test_alert),
+    "Steer": (steering.pause, steering.resume, steering.stop),
+    "Queue": (queueing.post, queueing.jobs),
+    "Set up": (setting_up.new, setting_up.service, setting_up.completion, setting_up.copy_state),
+}
+
+
+class _Sectioned(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, commands in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(f"{command.name:10}", command.get_short_help_str(66)) for command in commands])
+
+
+@click.group(
+    cls=_Sectioned,
+    commands=[command for commands in SECTIONS.values() for command in commands],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(package_name="scriptrunner", message="%(package)s %(version)s")
+@place_options
+def scriptrunner() -> None:
+    """Run scripts unattended: on a schedule, in a loop or from a queue.
+
+    \b
+    Examples:
+      scriptrunner new cleanup      write tasks/cleanup.py
+      scriptrunner watch ./tasks    run it, and whatever else lands there
+      scriptrunner why cleanup      why it did or did not run
+    """
+
+
+def main() -> None:
+    if os.name == "nt":
+        sys.exit("scriptrunner does not run on Windows; use it on Linux, in WSL, or on macOS")
+    try:
+        scriptrunner(prog_name="scriptrunner")
+    except Refused as error:
+        click.echo(f"scriptrunner: {printable(str(error))}", err=True)
+        sys.exit(2 if isinstance(error, WrongUse) else 1)
+    except OSError as error:
+        click.echo(
+            f"scriptrunner: {printable(f'{error.filename}: ' if error.filename else '')}{error.strerror}", err=True
+        )
+        sys.exit(1)

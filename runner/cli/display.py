@@ -1,0 +1,94 @@
+"""Tables, times and JSON on a terminal or in a pipe."""
+
+import json
+import os
+import shutil
+import sys
+import time
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+import click
+
+from runner.model.text import printable
+
+_COLOURS = (
+    dict.fromkeys(("failed", "timed_out", "lost", "broken", "problem", "down"), "red")
+    | dict.fromkeys(("paused", "held", "skipped", "stopped", "waiting", "delayed", "warning"), "yellow")
+    | dict.fromkeys(("succeeded", "up"), "green")
+    | {"running": "cyan"}
+)
+
+
+def _is_coloured() -> bool:
+    return sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+
+
+def say(*lines: str) -> None:
+    for line in lines:
+        click.echo(printable(line))
+
+
+def tinted(text: str) -> str:
+    """In the colour of the status that it starts with."""
+    colour = _COLOURS.get(text.partition(" ")[0].rstrip(":"))
+    return click.style(text, fg=colour) if colour and _is_coloured() else text
+
+
+def print_json(document: object) -> None:
+    click.echo(json.dumps(document, indent=2 if sys.stdout.isatty() else None))
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+
+
+def table(
+    headings: Sequence[str], rows: Iterable[Sequence[object]], tint: Sequence[str] = (), fit: bool = False
+) -> str:
+    """One line a row, without the columns that are empty. With `fit`, a terminal gets the last column cut to its width."""
+    cells = [[printable("" if cell is None else str(cell)) for cell in row] for row in rows]
+    columns = [index for index in range(len(headings)) if any(row[index] for row in cells)]
+    widths = {index: min(48, max(_width(row[index]) for row in [headings, *cells])) for index in columns[:-1]}
+    room = shutil.get_terminal_size().columns - sum(widths.values()) - 2 * len(widths)
+    limit = max(room, 20) if fit and sys.stdout.isatty() else None
+    tinted_columns = {headings.index(name) for name in tint} if _is_coloured() else set()
+
+    def line(row: Sequence[str]) -> str:
+        parts = []
+        for index in columns:
+            text = row[index]
+            if limit and index not in widths and len(text) > limit:
+                text = text[: limit - 1] + "…"
+            padding = " " * (widths.get(index, 0) - _width(text))
+            parts.append((tinted(text) if index in tinted_columns else text) + padding)
+        return "  ".join(parts).rstrip()
+
+    head = [click.style(line(headings), bold=True) if _is_coloured() else line(headings)] if any(headings) else []
+    return "\n".join([*head, *map(line, cells)])
+
+
+def moment(at: int | None) -> str:
+    """By this machine's clock."""
+    return "" if at is None else time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at // 1000))
+
+
+def span(ms: int) -> str:
+    """Rounded to what a glance takes in."""
+    if ms < 1000:
+        return f"{max(ms, 0)}ms"
+    if ms < 10_000:
+        return f"{ms / 1000:.1f}s"
+    seconds = ms // 1000
+    for large, small, names in ((86400, 3600, "dh"), (3600, 60, "hm"), (60, 1, "ms")):
+        if seconds >= large:
+            rest = seconds % large // small
+            return f"{seconds // large}{names[0]}" + (f"{rest}{names[1]}" if rest else "")
+    return f"{seconds}s"
+
+
+def progress_bar(percent: float) -> str:
+    filled = round(max(0, min(percent, 100)) / 10)
+    return f"{'█' * filled}{'░' * (10 - filled)} {percent:.0f}%"

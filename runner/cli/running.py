@@ -1,0 +1,126 @@
+"""The commands that start runs."""
+
+import os
+import sys
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import click
+
+from runner.cli.options import F, duration, flags, folder_argument, place_options, setting, task_argument
+from runner.model.text import counted, printable
+
+if TYPE_CHECKING:
+    from runner.operations.site import Site
+
+_OPENING_ROWS = 50
+
+
+def _runner_options(command: F) -> F:
+    for option in (
+        setting("--log-format", type=click.Choice(["text", "json"]), help="The form of the runner's own log."),
+        setting("--log-file", metavar="FILE", help="Also write that log here."),
+        setting("--log-level", metavar="LEVEL", help="debug, info, warning or error.  [default: info]"),
+        setting("--passthrough", is_flag=True, help="Show runs and their output, also when not on a terminal."),
+        setting("--max-parallel", metavar="N", type=int, help="The most runs at once.  [default: 256]"),
+    ):
+        command = option(command)
+    return command
+
+
+@click.command()
+@folder_argument
+@setting("--web", metavar="[HOST:]PORT", help="Serve the dashboard and the API; on loopback unless a host is given.")
+@_runner_options
+@place_options
+def watch(folder: str | None) -> None:
+    """Run the folder's tasks until stopped.
+
+    Scripts that are added, edited or removed take effect at once.
+
+    \b
+    Examples:
+      scriptrunner watch ./tasks
+      scriptrunner watch ./tasks --web 8080
+    """
+    from runner.operations import watching
+
+    watching.watch(flags(folder), _opening)
+
+
+def _opening(site: "Site") -> str:
+    from runner.cli import tables
+    from runner.operations import overview
+    from runner.store import tasks
+
+    named = sorted((name, id) for id, name, title in tasks.names(site.state.db) if title is not None)
+    if not named:
+        return "No tasks yet. Drop in a script with @task in its header, or try `scriptrunner new hello`."
+    found = tasks.anywhere(site.state.db, site.state.host, [id for _, id in named[:_OPENING_ROWS]])
+    text = tables.of_tasks(
+        overview.views(site, sorted(found.values(), key=lambda task: task.spec.name)), site.state.now()
+    )
+    more = len(named) - _OPENING_ROWS
+    return text + (f"\n... and {counted(more, 'more task')}; see `scriptrunner list`" if more > 0 else "")
+
+
+@click.command()
+@folder_argument
+@click.option("--for", "length", metavar="DURATION", callback=duration, help="Go on starting runs for this long.")
+@_runner_options
+@place_options
+def tick(folder: str | None, length: int | None) -> None:
+    """Run what came due since the last tick, wait for it, and exit.
+
+    Each loop gets a turn. It exits with 1 if a run failed, and is safe to call while an earlier tick is still running.
+
+    \b
+    Example, as a crontab line:
+      * * * * * scriptrunner tick /srv/tasks --for 55s
+    """
+    from runner.operations import ticking
+
+    sys.exit(1 if ticking.tick(flags(folder), length) else 0)
+
+
+@click.command()
+@task_argument()
+@click.option("--payload", metavar="JSON", help="Give it this payload, as a queued job would have.")
+@place_options
+def run(task: str, payload: str | None) -> None:
+    """Run a task now, show its output, and exit with its code.
+
+    The run is recorded like any other. It needs no runner, and goes through the runner when one is up.
+
+    \b
+    Example:
+      scriptrunner run db/backup
+    """
+    from runner.model.records import Chunk, Status
+    from runner.operations import explaining, posting, running, site
+
+    opened = site.open_or_create(flags())
+    if not opened.is_watched:
+        site.take_in_folder(opened, even_another=True)
+    found = posting.target(site.refreshed(opened), task)
+    for problem in () if found.broken else found.problems:
+        click.echo(printable(f"scriptrunner: using its last good settings: {problem}"), err=True)
+
+    def show(chunk: Chunk) -> None:
+        data = memoryview(chunk.data)
+        with suppress(BrokenPipeError):
+            while data:
+                data = data[os.write(chunk.stream or 2, data) :]
+
+    def explain_wait() -> None:
+        click.echo(printable(f"scriptrunner: {explaining.why(opened, found)[-1]}"), err=True)
+
+    checked = None if payload is None else posting.checked_payload(payload)
+    result = running.ManualRun(opened, found, checked).follow(show, explain_wait)
+    if result.status == Status.SUCCEEDED:
+        return
+    if result.status != Status.FAILED or not result.exit_code:
+        click.echo(
+            printable(f"scriptrunner: run {result.id} {result.status.replace('_', ' ')}: {result.reason}"), err=True
+        )
+    sys.exit(result.exit_code or (128 + result.signal if result.signal else 1))

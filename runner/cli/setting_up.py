@@ -1,0 +1,129 @@
+"""The commands that set things up."""
+
+import getpass
+import os
+import sys
+
+import click
+
+from runner.cli.display import say
+from runner.cli.options import flags, folder_argument, place_options, setting
+from runner.model.errors import Refused, WrongUse
+
+
+def _render(template: str, **values: object) -> str:
+    import jinja2
+
+    loader = jinja2.PackageLoader("runner.cli")
+    environment = jinja2.Environment(loader=loader, keep_trailing_newline=True, trim_blocks=True)
+    return environment.get_template(template).render(values)
+
+
+@click.command()
+@click.argument("name")
+@click.option("--schedule", metavar="EXPR", default="every 1m", show_default=True, help="When it runs.")
+@place_options
+def new(name: str, schedule: str) -> None:
+    """Write a commented starter script: Python, or shell if NAME ends in .sh.
+
+    \b
+    Examples:
+      scriptrunner new cleanup --schedule 'daily at 03:00'
+      scriptrunner new db/backup.sh
+    """
+    from runner.catalog.files import shown
+    from runner.catalog.settings import task_folder
+    from runner.schedule.expressions import parse
+
+    stem, extension = os.path.splitext(name)
+    if extension not in ("", ".py", ".sh"):
+        raise WrongUse(f"{name}: starters are written in Python (.py) and shell (.sh); use one of those endings")
+    if not all(part[:1].isalnum() and all(c.isalnum() or c in " ._-" for c in part) for part in stem.split("/")):
+        raise WrongUse(f"{name}: name it by a path inside the task folder, of letters, digits, dashes and underscores")
+    try:
+        parse(schedule)
+    except ValueError as error:
+        raise WrongUse(f"--schedule: {error}") from None
+    extension = extension or ".py"
+    path = os.path.join(task_folder(flags()), stem + extension)
+    title = os.path.basename(stem).replace("_", " ").replace("-", " ").capitalize()
+    text = _render(f"starter{extension}.jinja", title=title, schedule=" ".join(schedule.split()))
+    os.makedirs(os.path.dirname(path), mode=0o755, exist_ok=True)
+    try:
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o755), "w", encoding="utf-8") as file:
+            file.write(text)
+    except FileExistsError:
+        raise Refused(f"{shown(path)} is already there; choose another name") from None
+    say(f"wrote {shown(path)}; try it with `scriptrunner run {stem}`")
+
+
+def _unit_word(text: str) -> str:
+    """One argument of a unit's command line."""
+    if not text.isprintable():
+        raise Refused(f"{text}: a unit cannot hold control characters; rename it")
+    escaped = text.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%").replace("$", "$$")
+    return f'"{escaped}"' if escaped != text or any(c in text for c in " ';") else text
+
+
+@click.command()
+@folder_argument
+@click.option("--user/--system", "for_user", default=None, help="The kind of unit.  [default: --system for root]")
+@setting("--web", metavar="[HOST:]PORT", help="Have it serve the dashboard.")
+@place_options
+def service(folder: str | None, for_user: bool | None) -> None:
+    """Print a systemd unit whose restart spares running jobs.
+
+    \b
+    Example:
+      scriptrunner service ./tasks --user > ~/.config/systemd/user/scriptrunner.service
+      systemctl --user enable --now scriptrunner
+    """
+    from runner.catalog.settings import load_settings
+    from runner.operations.site import require_folder
+
+    given = flags(folder)
+    if given.get("database"):
+        raise WrongUse("a unit is readable by all; put `database` in scriptrunner.toml, or in an EnvironmentFile")
+    settings = load_settings(given)
+    require_folder(settings)
+    # The state is named, so that the unit finds the one that commands find here.
+    words = [sys.executable, "-P", "-m", "runner", "watch", settings.tasks, "--state", settings.state]
+    for name in ("project", "env", "web"):
+        if given.get(name) or os.environ.get(f"SCRIPTRUNNER_{name.upper()}"):
+            words += [f"--{name}", getattr(settings, name)]
+    values = {"command": " ".join(map(_unit_word, words)), "folder": settings.tasks.replace("%", "%%")}
+    for_user = os.geteuid() != 0 if for_user is None else for_user
+    click.echo(_render("service.jinja", for_user=for_user, user=getpass.getuser(), **values), nl=False)
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(shell: str) -> None:
+    """Print a script that completes commands and task names.
+
+    \b
+    Example, for ~/.bashrc:
+      eval "$(scriptrunner completion bash)"
+    """
+    from click.shell_completion import get_completion_class
+
+    root, kind = click.get_current_context().find_root().command, get_completion_class(shell)
+    assert kind is not None
+    click.echo(kind(root, {}, "scriptrunner", "_SCRIPTRUNNER_COMPLETE").source())
+
+
+@click.command("copy-state")
+@place_options
+def copy_state() -> None:
+    """Copy the SQLite state into PostgreSQL, whole.
+
+    Stop the runner first. The SQLite file stays as it is.
+
+    \b
+    Example:
+      scriptrunner copy-state --database postgresql://db/jobs --project shop
+    """
+    from runner.operations.moving import copy_state
+
+    copied = copy_state(flags())
+    say(f"copied {copied['tasks']:,} tasks, {copied['runs']:,} runs and {copied['jobs']:,} jobs")

@@ -1,0 +1,55 @@
+"""The tables of tasks and runs that several commands print."""
+
+from collections.abc import Sequence
+
+from runner.cli.display import moment, progress_bar, span, table
+from runner.model.records import Run, Status
+from runner.operations.overview import TaskView, trigger_in_words
+
+
+def of_tasks(views: Sequence[TaskView], now: int) -> str:
+    rows = [(v.task.spec.name, _state(v, now), _last(v.last, now), _next(v, now), _when(v)) for v in views]
+    return table(("TASK", "STATE", "LAST RUN", "NEXT", "WHEN"), rows, tint=("STATE", "LAST RUN"), fit=True)
+
+
+def _state(view: TaskView, now: int) -> str:
+    if not view.running:
+        return view.state + (" (problem)" if view.task.problems and view.state != "broken" else "")
+    first = view.running[0]
+    copies = f" ×{len(view.running)}" if len(view.running) > 1 else ""
+    detail = span(now - (first.started_at or now)) if first.progress is None else progress_bar(first.progress)
+    return f"running{copies} {detail}" + (" (paused)" if view.standing.paused else "")
+
+
+def _last(run: Run | None, now: int) -> str:
+    return f"{run.status} {span(now - (run.ended_at or now))} ago" if run else ""
+
+
+def _next(view: TaskView, now: int) -> str:
+    if view.next_at is None:
+        return ""
+    return f"{moment(view.next_at)} (in {span(view.next_at - now)})" if view.next_at > now else "now"
+
+
+def _when(view: TaskView) -> str:
+    return trigger_in_words(view.task.spec) if view.task.good else "unknown"
+
+
+def of_runs(runs: Sequence[Run], now: int, with_host: bool) -> str:
+    rows = [
+        (
+            *(run.id, run.task, run.status, moment(run.started_at or run.scheduled_for)),
+            "" if run.started_at is None else span((run.ended_at or now) - run.started_at),
+            *(run.attempt if run.attempt > 1 else "", run.host if with_host else "", _note(run)),
+        )
+        for run in runs
+    ]
+    return table(("RUN", "TASK", "STATUS", "STARTED", "TOOK", "ATTEMPT", "HOST", "NOTE"), rows, ("STATUS",), fit=True)
+
+
+def _note(run: Run) -> str:
+    if run.status == Status.RUNNING and run.progress is not None:
+        return progress_bar(run.progress)
+    if run.missed_until is not None and run.missed != 1:
+        return f"{run.reason} ({run.missed or 'over 1,000'} times, until {moment(run.missed_until)})"
+    return run.reason or ""

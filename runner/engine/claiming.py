@@ -1,0 +1,241 @@
+"""Chooses the ready jobs that start now, and claims them."""
+
+import json
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from runner.engine import policy
+from runner.engine.environments import NotReady
+from runner.engine.programs import Programs, stamp
+from runner.engine.roster import Roster
+from runner.engine.timekeeping import LONGEST_LAG
+from runner.engine.variables import follower_variables, run_variables
+from runner.launcher.messages import Program, Start
+from runner.model.errors import Refused
+from runner.model.records import Claim, Job, Kind, Task
+from runner.model.task import Catchup
+from runner.store import claims, hosts, jobs, runs, tasks
+from runner.store.state import State
+from runner.store.workers import Workers
+
+# A host that has not been heard from for this long is not left any share of the work.
+_RESPONSIVE = 3000
+
+
+@dataclass
+class Habits:
+    """What an engine remembers from turn to turn. Losing it costs nothing but a little speed and fairness."""
+
+    served: dict[object, int] = field(default_factory=dict)  # For each lane and loop, the last run it was given.
+    durations: dict[int, float] = field(default_factory=dict)  # For each task, how long its posted jobs take.
+    payload_sizes: dict[int, int] = field(default_factory=dict)
+
+
+@dataclass
+class Claimed:
+    """What is to be done once the transaction is committed."""
+
+    claims: list[Claim] = field(default_factory=list)
+    starts: list[Start] = field(default_factory=list)
+    failures: list[tuple[int, str]] = field(default_factory=list)  # Runs that cannot start, with the cause.
+    skipped: list[tuple[Task, runs.Miss]] = field(default_factory=list)
+    stale: set[str] = field(default_factory=set)  # Scripts that have changed since the catalog read them.
+    look_again: float = math.inf
+    for_others: bool = False  # Another engine has something to do.
+    pending: bool = False  # A job waits only for its script or environment to be ready.
+    clock_jobs_wait: bool = False
+
+
+class Claiming:
+    """For one transaction."""
+
+    def __init__(
+        self,
+        state: State,
+        roster: Roster,
+        programs: Programs,
+        habits: Habits,
+        load: policy.Load,
+        launcher: str,
+        now: int,
+    ) -> None:
+        self._state, self._db, self._roster, self._programs = state, state.db, roster, programs
+        self._habits, self._load, self._launcher, self._now = habits, load, launcher, now
+        self._workers = Workers(state.db)
+        self._result = Claimed()
+        self._next_run = 0
+        self._chosen: list[tuple[Task, Program | str, int, list[Job]]] = []
+
+    def claim(self, wanted: Callable[[Job], bool], down_until: int) -> Claimed:
+        """Due times and `run` go first, in order. Loops and lanes then take turns, so that none starves another."""
+        ready = jobs.ready_outside_lanes(self._db) + jobs.lane_heads(self._db)
+        if not ready:
+            return self._result
+        self._programs.look_again()
+        self._paused = tasks.paused_among(self._db, {job.task for job in ready})
+        self._down_until = down_until
+        self._ahead: dict[tuple[int, str], Job] = {}
+        for job in sorted(ready, key=self._precedence):
+            task = self._roster.tasks.get(job.task)
+            if not (task and wanted(job) and self._is_ours(job, task)):
+                self._result.for_others = True
+            elif job.queue or job.kind == Kind.EVENT:
+                self._serve_lane(job, task)
+            else:
+                self._consider(job, task)
+        self._write()
+        return self._result
+
+    def _precedence(self, job: Job) -> int:
+        if job.kind in (Kind.LOOP, Kind.POSTED, Kind.EVENT):
+            return self._habits.served.get((job.task, job.queue, job.worker), 0)
+        return -1
+
+    def _is_ours(self, job: Job, task: Task) -> bool:
+        if job.host not in ("", self._state.host) or not policy.belongs_on(task.spec, self._roster.host_name):
+            return False
+        if task.broken and not job.host and self._able_hosts(task):
+            return False
+        return job.kind != Kind.LOOP or task.spec.is_loop
+
+    def _able_hosts(self, task: Task) -> int:
+        found = hosts.with_room_for(self._db, task.id, self._now - _RESPONSIVE) if self._db.shared else []
+        return sum(id != self._state.host and policy.belongs_on(task.spec, name) for id, name in found)
+
+    def _obstacle(self, job: Job, task: Task) -> str:
+        if job.kind == Kind.MANUAL and not task.broken:
+            return ""
+        fresh_time = job.kind == Kind.CLOCK and policy.is_occasion(job)
+        if fresh_time and task.spec.catchup is Catchup.SKIP and job.run_at < self._down_until - LONGEST_LAG:
+            return policy.RUNNER_DOWN
+        moment = job.run_at if fresh_time and abs(self._now - job.run_at) < 1000 else self._now
+        if fresh_time and job.scheduled_for is not None and abs(moment - job.scheduled_for) < 1000:
+            moment = job.scheduled_for  # So that a time at the very edge of @from or @until counts.
+        return policy.standstill(task, task.id in self._paused, moment)
+
+    def _consider(self, job: Job, task: Task) -> None:
+        key = task.id, policy.scope_of(task.spec, self._state.host)
+        verdict: policy.Start | policy.Skip | policy.Replace | None
+        if obstacle := self._obstacle(job, task):
+            verdict = policy.Skip(obstacle) if policy.is_occasion(job) or job.kind == Kind.CATCHUP else None
+        else:
+            verdict = policy.decide_start(job, task.spec, self._load.workers(*key), self._ahead.get(key))
+        if isinstance(verdict, policy.Start):
+            if self._has_room(job, task) and (program := self._program(task)):
+                self._take(task, program, verdict.worker, [job])
+                return
+        elif verdict and job.kind == Kind.CLOCK and job.run_at > self._now:
+            # What is in its way may be gone by the time that it is due.
+            self._result.look_again = min(self._result.look_again, job.run_at)
+        elif isinstance(verdict, policy.Skip):
+            self._skip(job, task, verdict)
+            return
+        elif verdict:
+            claims.ask_to_stop(self._db, verdict.runs, "replaced by a newer run")
+            self._result.look_again, self._result.for_others = self._now + 20, True
+        self._result.clock_jobs_wait |= job.scheduled_for is not None
+        if policy.is_occasion(job) or job.kind == Kind.CATCHUP:
+            self._ahead.setdefault(key, job)
+
+    def _skip(self, job: Job, task: Task, verdict: policy.Skip) -> None:
+        time = job.run_at if job.scheduled_for is None else job.scheduled_for
+        miss = runs.Miss(task.id, job.kind, verdict.reason, time, time, 1, verdict.blocked_by, job.id)
+        self._write()  # Its record takes the next id, after those of the runs chosen so far.
+        runs.record_miss(self._db, miss, self._state.host, self._now)
+        jobs.delete(self._db, [job.id])
+        self._result.skipped.append((task, miss))
+
+    def _has_room(self, job: Job, task: Task) -> bool:
+        settings = self._roster.settings
+        if task.spec.lock in self._load.locks:
+            return False
+        if job.queue and self._load.queues[job.queue] >= dict(settings.queues).get(job.queue, math.inf):
+            return False
+        if job.kind != Kind.EVENT and self._load.here >= settings.max_parallel:
+            self._result.for_others = True
+            return False
+        return True
+
+    def _serve_lane(self, head: Job, task: Task) -> None:
+        spec, scope = task.spec, policy.scope_of(task.spec, self._state.host)
+        busy = self._load.workers(task.id, scope)
+        limit = 1 if head.kind == Kind.EVENT else spec.workers
+        free = min(limit - len(busy), 1 if spec.lock else limit)
+        if free <= 0 or self._obstacle(head, task) or not self._has_room(head, task):
+            return
+        if head.kind == Kind.POSTED:
+            settings = self._roster.settings
+            in_queue = dict(settings.queues).get(head.queue, 2**31) - self._load.queues[head.queue]
+            free = min(free, in_queue)
+            share = limit if scope else math.ceil(limit / (1 + self._able_hosts(task)))
+            mine = sum(claim.host == self._state.host for claim in busy.values())
+            room = min(share - mine, settings.max_parallel - self._load.here)
+            self._result.for_others |= room < free
+            free = min(free, room)
+        if free <= 0 or not (program := self._program(task)):
+            return
+        duration = self._habits.durations.get(task.id) if isinstance(program, Program) else None
+        length = policy.chain_length(duration, self._habits.payload_sizes.get(task.id, 0))
+        front = jobs.front_of_lane(self._db, head, free * length)
+        self._habits.payload_sizes[task.id] = max(len(job.payload or "") for job in front)
+        numbers = [number for number in range(1, len(busy) + free + 1) if number not in busy][: min(free, len(front))]
+        for index, number in enumerate(numbers):
+            self._take(task, program, number, front[index :: len(numbers)])
+
+    def _program(self, task: Task) -> Program | str | None:
+        """Or why the task cannot start, or None if it must wait."""
+        source = task.spec.source
+        try:
+            if not source.stamp or stamp(source.script) == source.stamp:
+                return self._programs.resolve(task.spec)
+            self._result.stale.add(source.script)
+        except NotReady:
+            pass
+        except Refused as error:
+            return str(error)
+        self._result.pending = True
+        self._result.look_again = min(self._result.look_again, self._now + 250)
+        return None
+
+    def _take(self, task: Task, program: Program | str, worker: int, chain: list[Job]) -> None:
+        self._next_run = self._next_run or self._db.take_ids("runs", 0)
+        self._load.add(self._claim(self._next_run, task, worker, chain[0]))
+        self._habits.served[task.id, chain[0].queue, chain[0].worker] = self._next_run
+        self._next_run += len(chain)
+        self._chosen.append((task, program, worker, chain))
+
+    def _claim(self, run: int, task: Task, worker: int, job: Job) -> Claim:
+        host, spec = self._state.host, task.spec
+        place = host, self._launcher, policy.scope_of(spec, host), worker, job.queue, spec.lock
+        return Claim(run, task.id, job.id, job.kind, job.attempt, *place, job.scheduled_for)
+
+    def _write(self) -> None:
+        if not self._chosen:
+            return
+        run = self._db.take_ids("runs", sum(len(chain) for *_, chain in self._chosen))
+        made = []
+        for task, program, worker, chain in self._chosen:
+            chained = [self._claim(id, task, worker, job) for id, job in enumerate(chain, run)]
+            if isinstance(program, str):
+                self._result.failures.append((run, program))
+            else:
+                self._result.starts += self._starts(task, program, chained, chain)
+            made += chained
+            run += len(chain)
+        claims.add(self._db, made)
+        jobs.begin(self._db, [(claim.run, claim.job) for claim in made])
+        self._result.claims += made
+        self._chosen, self._next_run = [], 0
+
+    def _starts(self, task: Task, program: Program, chained: list[Claim], chain: list[Job]) -> list[Start]:
+        first, job = chained[0], chain[0]
+        variables = run_variables(task, first, self._workers[task.id, first.scope, first.worker], job.cursor)
+        if job.kind == Kind.EVENT:
+            return [Start(first.run, program, first.worker, variables | json.loads(job.payload or "{}"))]
+        not_before = job.run_at - self._state.clock_offset if job.run_at > self._now else 0
+        starts = [Start(first.run, program, first.worker, variables, job.payload, not_before)]
+        for place, (claim, job) in enumerate(zip(chained[1:], chain[1:], strict=True), 1):
+            own = follower_variables(variables, claim, place, job.cursor)
+            starts.append(Start(claim.run, program, claim.worker, own, job.payload, 0, claim.run - 1))
+        return starts

@@ -1,0 +1,317 @@
+"""The engine's loop. It sleeps until something is due or reported, then takes one turn, in one transaction."""
+
+import math
+import os
+import queue
+import select
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from runner.engine import listeners, policy, roster
+from runner.engine.claiming import Claimed, Claiming, Habits
+from runner.engine.environments import NotReady
+from runner.engine.launchers import Launchers
+from runner.engine.leases import Leases
+from runner.engine.observer import Observer
+from runner.engine.planning import Planning, was_edited
+from runner.engine.programs import Programs
+from runner.engine.recording import Recording
+from runner.engine.roster import Difference
+from runner.engine.timekeeping import LONGEST_LAG
+from runner.launcher.messages import Ended, Event, Program, Returned
+from runner.model.errors import Refused
+from runner.model.listing import Listing
+from runner.model.records import Job, Kind, Status
+from runner.model.settings import Settings
+from runner.notify import alerts
+from runner.store import clocks, jobs
+from runner.store.doorbell import Doorbell
+from runner.store.state import State
+
+_LEAD = 50  # A due time is claimed this many ms early, so that the commit does not make it late.
+_WARM_UP = 5000  # The launcher is told this many ms ahead what will start.
+_GATHER = 0.02  # News that frees no worker waits this many seconds for more.
+
+
+@dataclass
+class Remit:
+    """What an engine does besides recording. Whoever runs it may change that between steps."""
+
+    plans: bool = False
+    ticking: bool = False
+    takes: Callable[[Job], bool] | None = None
+    recheck: Callable[[str], None] = lambda script: None
+
+
+class Engine:
+    def __init__(self, state: State, settings: Settings, observer: Observer, remit: Remit, name: str = "") -> None:
+        self.state, self.remit, self._observer = state, remit, observer
+        self.roster = roster.stored(state, settings)
+        self.launchers = Launchers(state)
+        self.claimed = Claimed()  # By the latest turn.
+        self.fault: Exception | None = None  # Why the latest turn failed.
+        self.loop_turns: dict[int, int | None] = {}  # The loop jobs that a tick found, each with its latest run.
+        self._name = name or os.urandom(4).hex()
+        self.bell = Doorbell(state.folder, self._name)
+        if state.db.shared:
+            self._name += f"@{state.host}"
+        self._programs = Programs(settings, self.bell.ring)
+        self._habits, self._leases = Habits(), Leases(state)
+        self._offers: queue.SimpleQueue[tuple[Listing, str]] = queue.SimpleQueue()
+        self._listing: tuple[Listing, str] | None = None
+        self._events: list[Event] = []
+        self._prepared: dict[int, int | None] = {}
+        self._arranged = self._closed = False
+        self._clock_went_back = True  # It may have, while no runner was up.
+        self._awake_since = self._last_turn = state.now()
+        self._next_clock: float = 0
+        self._next_due: float = 0
+        # These are by the monotonic clock.
+        self._next_turn = self._next_chores = self._claim_again = self._next_audit = 0.0
+        self._skew = state.now() - time.monotonic() * 1000
+        state.db.patience = 2
+        if state.db.shared:
+            threading.Thread(target=self._relay_notifications, daemon=True).start()
+
+    def offer(self, listing: Listing, stamp: str = "") -> None:
+        """From any thread."""
+        self._offers.put((listing, stamp))
+        self.bell.ring()
+
+    def step(self, longest: float = 1.0) -> bool:
+        """Wait up to so many seconds for something to do, and do it. True if a turn was taken."""
+        try:
+            self._wait(longest)
+            if time.monotonic() >= self._next_chores:
+                self._chores()
+            self._receive()
+            if time.monotonic() < self._next_turn and (self.fault or self.state.now() < self._next_due):
+                return False
+            self._turn()
+        except Exception as error:
+            self.fault, self._next_turn, self._next_audit = error, time.monotonic() + 1, 0
+            self._leases.lose_touch()
+            self._observer.fault("engine", error)
+            return False
+        finally:
+            self.launchers.flush()
+        if self.fault:
+            self.fault = None
+            self._observer.fault("engine", None)
+        return True
+
+    @property
+    def is_behind(self) -> bool:
+        """It has put off claims, for a moment, that it could otherwise make."""
+        return self.claimed.pending or self._next_due <= self.state.now() or time.monotonic() < self._claim_again
+
+    def close(self) -> None:
+        self._closed = True
+        with suppress(Refused):
+            self._leases.resign()
+        self.launchers.close()
+        self.bell.close()
+
+    def _wait(self, longest: float) -> None:
+        timeout = min(longest, min(self._next_turn, self._next_chores) - time.monotonic())
+        if not self.fault:
+            timeout = min(timeout, (self._next_due - self.state.now()) / 1000)
+        poll = select.poll()
+        for fd in (self.bell.fd, *self.launchers.filenos()):
+            poll.register(fd, select.POLLIN)
+        if any(fd == self.bell.fd for fd, _ in poll.poll(max(timeout, 0) * 1000)):
+            self.bell.clear()
+            self._turn_within(0)
+
+    def _turn_within(self, seconds: float) -> None:
+        if not self.fault:
+            self._next_turn = min(self._next_turn, time.monotonic() + seconds)
+
+    def _receive(self) -> None:
+        events = self.launchers.receive()
+        if events:
+            self._events += events
+            self._turn_within(0 if any(map(self._frees_a_worker, events)) else _GATHER)
+        if self.launchers.any_done:
+            self._turn_within(0)
+
+    def _frees_a_worker(self, event: Event) -> bool:
+        if type(event) not in (Ended, Returned):
+            return False
+        claim, follower = self.launchers.runs.get(event.run), self.launchers.runs.get(event.run + 1)
+        return not (claim and follower and claim.task == follower.task and claim.worker == follower.worker)
+
+    def _chores(self) -> None:
+        """Once a second."""
+        self._next_chores = time.monotonic() + 1
+        if not self._events:
+            self.launchers.release_idle()
+        self.launchers.adopt()
+        self.state.db.sync()
+        if self.state.db.shared:
+            self.state.clock_offset = self.state.db.clock_offset()
+        self._watch_the_clock()
+        if self.remit.plans and not self.fault and self._next_clock <= self.state.now() + _WARM_UP:
+            self._prepare()
+
+    def _watch_the_clock(self) -> None:
+        now = self.state.now()
+        skew, self._skew = self._skew, now - time.monotonic() * 1000
+        if self._skew < skew - 1000:
+            self._clock_went_back, self._awake_since, self._last_turn = True, min(self._awake_since, now), now
+            self._turn_within(0)
+        elif now - self._last_turn > LONGEST_LAG or self.fault:
+            # The machine was suspended, its clock was set ahead, or the database was away.
+            self._awake_since = max(self._awake_since, now - 2000)
+
+    def _prepare(self) -> None:
+        now = self.state.now()
+        coming: dict[int, list[Program]] = {}
+        upcoming = clocks.due(self.state.db, self.state.host, now, now + _WARM_UP)
+        self._programs.look_again()
+        for clock in upcoming:
+            task = self.roster.tasks.get(clock.task)
+            if not task or task.broken or task.held or self._prepared.get(task.id) == clock.next_at:
+                continue
+            if policy.belongs_on(task.spec, self.roster.host_name):
+                with suppress(Refused, NotReady):
+                    coming.setdefault(clock.next_at or 0, []).append(self._programs.resolve(task.spec))
+        self._prepared = {clock.task: clock.next_at for clock in upcoming}
+        for at, programs in coming.items():
+            self.launchers.own.prepare(programs[: self.roster.settings.max_parallel], at - self.state.clock_offset)
+
+    def _turn(self) -> None:
+        state, remit, began = self.state, self.remit, time.monotonic()
+        self._watch_the_clock()
+        while not self._offers.empty():
+            self._listing = self._offers.get()
+        self._back_off()
+        takes = remit.takes if began >= self._claim_again else None
+        launcher = self.launchers.own if takes else None
+        # A scheduled time must not start twice even after a power cut. All else reaches the disk within a second.
+        durable = self.claimed.clock_jobs_wait or state.now() + 2 * _LEAD >= self._next_clock
+
+        with state.db.write(durable):
+            now, current, difference = state.now(), self.roster, None
+            if self._listing:
+                current, difference = roster.take_in(state, current, *self._listing, now)
+            if current.settings != self._programs.settings:
+                self._programs = Programs(current.settings, self.bell.ring)
+            recording = self._record(current, now)
+            if remit.plans:
+                self._plan(Planning(state, current, now), difference, now)
+            next_job = jobs.release_due(state.db, now) if takes else None
+            claimed, load = Claimed(), policy.Load(recording.claims.values(), state.host)
+            if takes and launcher and not launcher.done:
+                down_until = 0 if remit.ticking or self._leases.others_are_up else self._awake_since
+                claiming = Claiming(state, current, self._programs, self._habits, load, launcher.id, now)
+                claimed = claiming.claim(takes, down_until)
+            free = max(current.settings.max_parallel - load.here, 0) if takes else 0
+            self._leases.renew(now, free if remit.plans else None)
+
+        events, self._events, self._listing = self._events, [], None
+        self.roster, self.claimed, self._last_turn = current, claimed, now
+        self._arranged |= remit.plans
+        self._clock_went_back &= not remit.plans
+        self._next_turn = began + 1
+        self._next_due = min(
+            self._next_clock - _LEAD if remit.plans else math.inf, next_job or math.inf, claimed.look_again
+        )
+        self._act(events, recording, difference)
+
+    def _record(self, current: roster.Roster, now: int) -> Recording:
+        recording, events = Recording(self.state, current, now), self._events
+        if time.monotonic() >= self._next_audit:
+            self._next_audit = time.monotonic() + 1
+            held = recording.claims.values()
+            events = events + self.launchers.unaccounted(held) + self._leases.expired(held, current.settings.lease, now)
+        recording.record(events)
+        if recording.changes:
+            listeners.tell(self.state, current, recording.changes, now)
+            recording.alerted = alerts.note_changes(self.state.db, current.settings, recording.changes, now)
+        durations = self._habits.durations
+        for change in recording.changes:
+            if change.claim.kind == Kind.POSTED and change.status is Status.SUCCEEDED:
+                durations[change.task.id] = 0.8 * durations.get(change.task.id, change.duration) + 0.2 * change.duration
+            elif change.status is not Status.RUNNING:
+                durations.pop(change.task.id, None)
+        return recording
+
+    def _plan(self, planning: Planning, difference: Difference | None, now: int) -> None:
+        first = not self._arranged
+        if self._clock_went_back:
+            planning.follow_clock_back()
+        if first or difference:
+            planning.arrange(difference or Difference(), everything=first)
+        if first:
+            planning.add_boot_jobs()
+        horizon = now if first and self.remit.ticking else now + _LEAD
+        planning.add_due(self._awake_since, horizon, self.remit.ticking)
+        if first and self.remit.ticking:
+            self.loop_turns = planning.add_tick_jobs()
+        self._next_clock = clocks.next_after(self.state.db, horizon) or math.inf
+
+    def _act(self, events: list[Event], recording: Recording, difference: Difference | None) -> None:
+        """All that was committed takes effect; the launch comes first, since it is what users wait for."""
+        launchers, claimed = self.launchers, self.claimed
+        for old in (
+            difference.removed + [old for old, new in difference.changed if was_edited(old, new)] if difference else ()
+        ):
+            launchers.retire(old.spec.name)
+            self._programs.forget(old.spec.name)
+        launchers.runs.update((claim.run, claim) for claim in claimed.claims)
+        if claimed.starts:
+            launchers.own.launch(claimed.starts)
+        launchers.acknowledge(events)
+        for claim in recording.claims.values():
+            if claim.stop:
+                launchers.stop(claim.run, claim.stop)
+        launchers.flush()
+
+        at = time.time_ns() // 1_000_000
+        self._events += [Ended(run, Status.FAILED.value, at, at, message=cause) for run, cause in claimed.failures]
+        if self._events:
+            self._next_turn = 0
+        for script in claimed.stale:
+            self.remit.recheck(script)
+        if claimed.for_others and (recording.changes or claimed.starts):
+            self.state.wake(self._name)
+        if difference:
+            self._next_chores = 0  # A new task may be due soon.
+            self._observer.tasks_changed(self.roster, difference)
+        self._report(recording)
+
+    def _back_off(self) -> None:
+        """While the machine cannot start processes, jobs keep their place and their attempts."""
+        shortage = next((event.reason for event in self._events if type(event) is Returned and event.reason), None)
+        if shortage:
+            self._claim_again = time.monotonic() + 1
+            self._observer.fault("launcher", f"cannot start runs: {shortage}")
+        elif self._claim_again and time.monotonic() > self._claim_again + 5:
+            self._claim_again = 0
+            self._observer.fault("launcher", None)
+
+    def _report(self, recording: Recording) -> None:
+        if recording.alerted:
+            self._observer.alerts_stored()
+        for task, output in recording.output:
+            self._observer.run_wrote(task, output)
+        for change in recording.changes:
+            self._observer.run_changed(change)
+        for task, miss in self.claimed.skipped:
+            self._observer.time_skipped(task, miss)
+
+    def _relay_notifications(self) -> None:
+        while not self._closed:
+            with suppress(Refused):
+                db = self.state.reopened().db
+                for sender in db.notifications():  # type: ignore[attr-defined]
+                    if self._closed:
+                        return db.close()
+                    if sender not in ("", self._name):
+                        self.bell.ring()
+            time.sleep(1)
+        return None

@@ -1,0 +1,88 @@
+"""Virtual environments for scripts with inline dependencies (PEP 723), made by uv and kept in the state folder."""
+
+import fcntl
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+
+from runner.model.errors import Refused
+from runner.model.task import Source
+
+_TRY_AGAIN_AFTER = 30
+_LONGEST_INSTALL = 1800
+
+
+class NotReady(Exception):
+    """The environment is being built; `on_ready` will be called."""
+
+
+class Environments:
+    def __init__(self, state: str, on_ready: Callable[[], None] | None) -> None:
+        self._folder = os.path.join(state, "environments")
+        self._on_ready = on_ready
+        self._building: set[str] = set()
+        self._failed: dict[str, tuple[float, str]] = {}
+
+    def python_for(self, source: Source, base: str, install: bool) -> str:
+        """Scripts in one folder with the same block share an environment, and with it their warm starts."""
+        key = "\0".join((source.inline_dependencies, os.path.dirname(source.script), base))
+        place = os.path.join(self._folder, hashlib.sha256(key.encode(errors="replace")).hexdigest()[:16])
+        python = os.path.join(place, "bin", "python")
+        if _is_built(place):
+            return python
+        uv = shutil.which("uv") or shutil.which("uv", path=os.path.dirname(sys.executable))
+        if not uv:
+            raise Refused("its inline dependencies need uv, which is not on PATH; install uv, or set @interpreter")
+        if not install:
+            return base
+        failed_at, message = self._failed.get(place, (None, ""))
+        if failed_at is not None and time.monotonic() - failed_at < _TRY_AGAIN_AFTER:
+            raise Refused(message)
+        if self._on_ready is None:
+            self._build(uv, source, base, place)
+            return self.python_for(source, base, install)
+        if place not in self._building:
+            self._building.add(place)
+            threading.Thread(target=self._build, args=(uv, source, base, place), daemon=True).start()
+        raise NotReady
+
+    def _build(self, uv: str, source: Source, base: str, place: str) -> None:
+        try:
+            os.makedirs(self._folder, mode=0o700, exist_ok=True)
+            with open(f"{place}.lock", "w") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                if not _is_built(place):
+                    _install(uv, source, base, place)
+        except (OSError, subprocess.SubprocessError, Refused) as error:
+            self._failed[place] = time.monotonic(), f"uv could not install its inline dependencies: {error}"
+        self._building.discard(place)
+        if self._on_ready:
+            self._on_ready()
+
+
+def _is_built(place: str) -> bool:
+    return os.path.exists(os.path.join(place, "built")) and os.path.exists(os.path.join(place, "bin", "python"))
+
+
+def _install(uv: str, source: Source, base: str, place: str) -> None:
+    # uv takes the first Python on PATH that meets the script's `requires-python`.
+    path = os.path.dirname(base) + os.pathsep + os.environ.get("PATH", os.defpath)
+    done = subprocess.run(
+        [uv, "sync", "--quiet", "--active", "--compile-bytecode", "--color", "never", "--script", source.script],
+        env={**os.environ, "VIRTUAL_ENV": place, "PATH": path},
+        cwd=os.path.dirname(source.script),
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        timeout=_LONGEST_INSTALL,
+    )
+    if done.returncode:
+        raise Refused(" ".join(done.stderr.split())[:800])
+    with open(os.path.join(place, "built"), "w") as marker:
+        marker.write(source.inline_dependencies)

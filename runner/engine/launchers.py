@@ -1,0 +1,122 @@
+"""The launchers that an engine listens to: its own, and those that other engines left behind."""
+
+import os
+import time
+from collections.abc import Iterable
+
+from runner.launcher.link import Link
+from runner.launcher.messages import Ended, Event, Returned
+from runner.model.records import Claim, Status
+from runner.store import claims
+from runner.store.state import State
+
+FOLDER = "launchers"
+
+
+class Launchers:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._folder = state.path(FOLDER)
+        self._links: dict[str, Link] = {}
+        self._own: Link | None = None
+        self.runs: dict[int, Claim] = {}  # Each run whose end has yet to be recorded.
+        self._stopped: set[int] = set()
+
+    @property
+    def own(self) -> Link:
+        if self._own is None:
+            os.makedirs(self._folder, mode=0o700, exist_ok=True)
+            self._own = Link.start(self._folder)
+            self._links[self._own.id] = self._own
+        return self._own
+
+    def started_here(self) -> list[Claim]:
+        return [claim for claim in self.runs.values() if self._own and claim.launcher == self._own.id]
+
+    def adopt(self) -> None:
+        if not os.path.isdir(self._folder):
+            return
+        adopted = Link.adopt(self._folder)
+        try:
+            held = claims.every(self._state.db) if adopted else []
+        except BaseException:
+            for link in adopted:
+                link.close()
+            raise
+        for link in adopted:
+            self._links[link.id] = link
+            theirs = {claim.run: claim for claim in held if claim.launcher == link.id}
+            self.runs |= theirs
+            link.expect(theirs)
+            link.flush()
+
+    def release_idle(self) -> None:
+        """Let go of adopted launchers whose runs are all recorded."""
+        busy = {claim.launcher for claim in self.runs.values()}
+        for link in list(self._links.values()):
+            if link is not self._own and link.id not in busy:
+                self._links.pop(link.id).close()
+
+    def unaccounted(self, held: Iterable[Claim]) -> list[Event]:
+        """The end of each claim on this host that no launcher will ever report on.
+
+        An engine may die, or lose its database, between committing a claim and handing it over. A launcher removes its
+        folder only when it has nothing left to tell, so such a claim never started.
+        """
+        events: list[Event] = []
+        for claim in held:
+            if claim.host != self._state.host or claim.run in self.runs:
+                continue
+            ours = self._own is not None and claim.launcher == self._own.id
+            if ours or not os.path.exists(os.path.join(self._folder, claim.launcher)):
+                started = claim.started_at is not None
+                events.append(
+                    lost(self._state, claim, "its launcher's files are gone") if started else Returned(claim.run)
+                )
+        return events
+
+    def filenos(self) -> list[int]:
+        return [fd for link in self._links.values() if not link.done and (fd := link.fileno()) is not None]
+
+    def receive(self) -> list[Event]:
+        return [event for link in self._links.values() for event in link.receive()]
+
+    @property
+    def any_done(self) -> bool:
+        return any(link.done for link in self._links.values())
+
+    def acknowledge(self, events: Iterable[Event]) -> None:
+        """These, which are all that were received, are committed."""
+        for event in events:
+            if type(event) in (Ended, Returned):
+                self.runs.pop(event.run, None)
+                self._stopped.discard(event.run)
+        for link in list(self._links.values()):
+            link.acknowledge()
+            if link.done:
+                self._links.pop(link.id).close()
+                if link is self._own:
+                    self._own = None
+
+    def stop(self, run: int, reason: str) -> None:
+        if run in self.runs and run not in self._stopped and (link := self._links.get(self.runs[run].launcher)):
+            self._stopped.add(run)
+            link.stop(run, reason)
+
+    def retire(self, task: str) -> None:
+        if self._own:
+            self._own.retire(task)
+
+    def flush(self) -> None:
+        for link in self._links.values():
+            link.flush()
+
+    def close(self) -> None:
+        while self._links:
+            self._links.popitem()[1].close()
+
+
+def lost(state: State, claim: Claim, reason: str) -> Ended:
+    now = time.time_ns() // 1_000_000
+    started_at = now if claim.started_at is None else claim.started_at - state.clock_offset
+    return Ended(claim.run, Status.LOST.value, started_at, now, message=reason)

@@ -1,0 +1,170 @@
+"""Turns tasks into jobs: a job for each due time, for each worker of a loop, and for a boot."""
+
+import os
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import replace
+
+from runner.engine import timekeeping
+from runner.engine.policy import RUNNER_DOWN, belongs_on, scope_of
+from runner.engine.roster import Difference, Roster
+from runner.model.records import Clock, Job, JobState, Kind, Task
+from runner.model.task import Catchup
+from runner.schedule.expressions import ASAP, REBOOT
+from runner.schedule.timeline import next_time
+from runner.store import clocks, hosts, jobs, runs
+from runner.store.codec import decode_timing, encode
+from runner.store.state import State
+
+
+class Planning:
+    """For one transaction."""
+
+    def __init__(self, state: State, roster: Roster, now: int) -> None:
+        self._state, self._db, self._roster, self._now = state, state.db, roster, now
+
+    def arrange(self, difference: Difference, everything: bool) -> None:
+        """Give tasks the clock and the loop jobs that their settings call for, and no others."""
+        changed = (
+            self._roster.tasks.values() if everything else difference.added + [new for _, new in difference.changed]
+        )
+        # A host that cannot read a task's settings leaves it to those that can.
+        good = {task.id: task for task in changed if task.good}
+        self._set_clocks(good)
+        self._set_loops(good, {new.id for old, new in difference.changed if was_edited(old, new)})
+
+    def _set_clocks(self, tasks: dict[int, Task]) -> None:
+        existing = {(clock.task, clock.scope): clock for clock in clocks.of_tasks(self._db, tasks)}
+        set_, each, firsts = [], set(), {}
+        for id, spec, *_ in tasks.values():
+            if not (spec.timing.schedules and spec.enabled):
+                continue
+            scope = scope_of(spec, self._state.host)
+            if scope:
+                each.add(id)
+            clock = existing.pop((id, scope), None)
+            if clock is None or decode_timing(clock.timing) != spec.timing:
+                key = spec.timing, max(self._now, clock.through if clock else 0)
+                if key not in firsts:
+                    firsts[key] = encode(spec.timing), key[1], next_time(*key)
+                set_.append(Clock(id, scope, *firsts[key]))
+        clocks.delete(self._db, [clock for clock in existing.values() if not (clock.scope and clock.task in each)])
+        clocks.save(self._db, set_)
+
+    def _set_loops(self, tasks: dict[int, Task], edited: Collection[int]) -> None:
+        existing = defaultdict(list)
+        for job in jobs.outside_lanes(self._db, tasks):
+            if job.kind == Kind.LOOP:
+                existing[job.task].append(job)
+        added, surplus = [], []
+        for id, spec, *_ in tasks.values():
+            scope = scope_of(spec, self._state.host)
+            wanted = set(range(1, spec.workers + 1)) if spec.is_loop and spec.enabled else set()
+            first_turn = max(self._now + spec.sleep_before, spec.timing.first or 0)
+            longest_rest = spec.sleep_before + max(spec.sleep_after, spec.sleep_after_error, 1000)
+            for job in existing.get(id, ()):
+                if job.host == scope and job.worker in wanted:
+                    wanted.remove(job.worker)
+                    too_long = job.attempt == 1 and job.run_at - job.queued_at > longest_rest
+                    if job.state == JobState.DELAYED and (id in edited or too_long):
+                        jobs.requeue(self._db, job.id, self._now, first_turn, job.attempt, job.error)
+                elif job.state != JobState.RUNNING and (job.host == scope or not (job.host and scope)):
+                    surplus.append(job.id)
+            added += [jobs.new(id, Kind.LOOP, self._now, first_turn, host=scope, worker=n) for n in sorted(wanted)]
+        jobs.delete(self._db, surplus)
+        jobs.add(self._db, added)
+
+    def add_due(self, awake_since: int, horizon: int, ticking: bool) -> None:
+        """Make a job of each time up to the horizon. Those due together start in the order of their names."""
+        ours = [
+            (clock, task)
+            for clock in clocks.due(self._db, self._state.host, -1, horizon)
+            if (task := self._roster.tasks.get(clock.task)) and self._is_ours(task)
+        ]
+        added, moved = [], []
+        for clock, task in sorted(ours, key=lambda pair: pair[1].spec.name):
+            # The clock's timing, not this host's: in a rolling deploy, all hosts follow the latest.
+            timing, catchup = decode_timing(clock.timing), task.spec.catchup
+            if ticking and catchup is Catchup.SKIP:
+                catchup = Catchup.ONCE
+            if timing.last is not None and self._now > timing.last:
+                catchup = Catchup.SKIP
+            plan = timekeeping.plan(timing, catchup, clock.next_at or 0, awake_since, horizon)
+            if plan.missed:
+                miss = runs.Miss(task.id, Kind.CLOCK.value, RUNNER_DOWN, *plan.missed)
+                runs.record_miss(self._db, miss, self._state.host, self._now)
+            late_kind = Kind.CATCHUP if catchup is Catchup.ALL else Kind.CLOCK
+            added += [self._job(task, late_kind, time, self._now, clock.scope) for time in plan.caught_up]
+            added += [self._job(task, Kind.CLOCK, time, max(time, self._now), clock.scope) for time in plan.on_time]
+            moved.append(clock._replace(through=horizon, next_at=plan.next_at))
+        clocks.save(self._db, moved)
+        jobs.add(self._db, added)
+
+    def _is_ours(self, task: Task) -> bool:
+        return task.good and task.spec.enabled and belongs_on(task.spec, self._roster.host_name)
+
+    def _job(self, task: Task, kind: Kind, time: int, run_at: int, host: str) -> Job:
+        offset = timekeeping.jitter(task.spec, self._roster.host_name)
+        job = jobs.new(task.id, kind, self._now, run_at + offset, scheduled_for=time, host=host)
+        # One that is due in a moment is claimed now, and the launcher waits for the moment.
+        return job if offset else job._replace(state=JobState.READY.value)
+
+    def _scheduled(self, schedule: str) -> list[Task]:
+        found = [task for task in self._roster.tasks.values() if schedule in task.spec.timing.schedules]
+        return sorted(filter(self._is_ours, found), key=lambda task: task.spec.name)
+
+    def add_boot_jobs(self) -> None:
+        """`@reboot` tasks start when the first runner does after a boot."""
+        host, boot = hosts.get(self._db, self._state.host), _boot_id()
+        if host and host.boot != boot:
+            hosts.set_boot(self._db, host.id, boot)
+            jobs.add(
+                self._db, [self._job(t, Kind.CLOCK, self._now, self._now, host.id) for t in self._scheduled(REBOOT)]
+            )
+
+    def add_tick_jobs(self) -> dict[int, int | None]:
+        """Each tick runs the `asap` tasks and ends the loops' rest. Returns each loop job with its latest run."""
+        waiting = [job for job in jobs.outside_lanes(self._db, self._roster.tasks) if job.state != JobState.RUNNING]
+        due = {job.task for job in waiting if job.kind == Kind.CLOCK}
+        jobs.add(
+            self._db,
+            [
+                self._job(task, Kind.CLOCK, self._now, self._now, scope_of(task.spec, self._state.host))
+                for task in self._scheduled(ASAP)
+                if task.id not in due
+            ],
+        )
+        loops = [job for job in waiting if job.kind == Kind.LOOP and job.host in ("", self._state.host)]
+        for job in loops:
+            jobs.requeue(self._db, job.id, self._now, self._now, job.attempt, job.error)
+        return {job.id: job.run for job in loops}
+
+    def follow_clock_back(self) -> None:
+        """Whatever was planned by a clock that has since been set back must not wait for that clock's time."""
+        jobs.pull_back(self._db, self._now)
+        restarted = [
+            clock._replace(through=self._now, next_at=next_time(timing, self._now))
+            for clock in clocks.ahead_of(self._db, self._state.host, self._now)
+            if timekeeping.starts_over(timing := decode_timing(clock.timing), clock.through, self._now)
+        ]
+        clocks.save(self._db, restarted)
+
+
+def was_edited(old: Task, new: Task) -> bool:
+    """Whether its text or its settings changed, as opposed to a mere touch."""
+    return replace(old.spec, source=replace(old.spec.source, stamp=new.spec.source.stamp)) != new.spec
+
+
+def _boot_id() -> str:
+    """Differs after a reboot, and also after a container's restart."""
+    try:
+        with open("/proc/sys/kernel/random/boot_id") as boot:
+            found = boot.read().strip()
+    except OSError:
+        import psutil
+
+        return str(round(psutil.boot_time() / 60))
+    if os.access("/proc/1/stat", os.R_OK):
+        with open("/proc/1/stat") as init:
+            found += "/" + init.read().rpartition(")")[2].split()[19]
+    return found

@@ -1,0 +1,131 @@
+"""This host's tasks, and how a listing of the folder changes them in the store."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from runner.model.listing import Listing
+from runner.model.records import JobState, Task
+from runner.model.settings import Settings
+from runner.model.task import Entry, Problem
+from runner.store import clocks, hosts, jobs, tasks
+from runner.store.state import State
+
+
+class Roster:
+    """Never changed, only replaced: so a failed transaction leaves no trace, and other threads may read it."""
+
+    def __init__(self, settings: Settings, found: Iterable[Task], listing: Listing | None = None) -> None:
+        self.settings = settings
+        self.tasks = {task.id: task for task in found}
+        self.listing = listing
+        self.host_name = settings.host or os.uname().nodename
+
+    @cached_property
+    def listeners(self) -> list[Task]:
+        return [task for task in self.tasks.values() if task.spec.listener and task.spec.enabled and not task.broken]
+
+    @cached_property
+    def followers(self) -> Mapping[str, list[Task]]:
+        """By task name, those that run after it."""
+        followers = defaultdict(list)
+        for task in self.tasks.values():
+            for name in task.spec.after if task.good and task.spec.enabled else ():
+                followers[name].append(task)
+        return followers
+
+
+@dataclass
+class Difference:
+    added: list[Task] = field(default_factory=list)
+    changed: list[tuple[Task, Task]] = field(default_factory=list)  # Old and new, renames included.
+    removed: list[Task] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)  # Those not seen before.
+
+
+def stored(state: State, settings: Settings) -> Roster:
+    return Roster(settings, tasks.of_host(state.db, state.host))
+
+
+def take_in(state: State, old: Roster, listing: Listing, stamp: str, now: int) -> tuple[Roster, Difference]:
+    """Store what the listing changes. Call it inside a transaction."""
+    db, difference = state.db, Difference()
+    known = {task.spec.name: task for task in old.tasks.values()}
+    seen = old.listing.entries if old.listing else {}
+    fresh = {name: entry for name, entry in listing.entries.items() if seen.get(name) is not entry}
+    vanished = {task.id: task for name, task in known.items() if name not in listing.entries}
+    ids = _identify(state, listing, {name: fresh[name] for name in fresh if name not in known}, vanished, now)
+
+    current = {id: task for id, task in old.tasks.items() if id not in vanished}
+    for name, entry in fresh.items():
+        id = known[name].id if name in known else ids[name]
+        before = old.tasks.get(id)
+        current[id] = task = _settled(id, entry, before)
+        if before is None:
+            difference.added.append(task)
+        elif task != before:
+            difference.changed.append((before, task))
+        told = before.problems if before and old.listing else ()
+        difference.problems += [problem for problem in task.problems if problem not in told]
+    difference.removed = [task for id, task in vanished.items() if id not in current]
+    told = old.listing.problems + old.listing.warnings if old.listing else ()
+    difference.problems += [problem for problem in listing.problems + listing.warnings if problem not in told]
+
+    roster = Roster(listing.settings, current.values(), listing)
+    hosts.describe(db, state.host, roster.host_name, listing.settings.tasks, stamp, listing.problems)
+    tasks.save(db, state.host, difference.added + [task for _, task in difference.changed])
+    if difference.removed:
+        _withdraw(state, [task.id for task in difference.removed])
+    return roster, difference
+
+
+def _settled(id: int, entry: Entry, before: Task | None) -> Task:
+    if not entry.problems:
+        return Task(id, entry.spec, held=entry.held)
+    if before is None or not before.good:
+        return Task(id, entry.spec, entry.problems, good=False, broken=True, held=entry.held)
+    last_good = replace(before.spec, name=entry.spec.name, source=entry.spec.source)
+    return Task(id, last_good, entry.problems, broken=entry.fatal, held=entry.held)
+
+
+def _identify(
+    state: State, listing: Listing, new: dict[str, Entry], vanished: dict[int, Task], now: int
+) -> dict[str, int]:
+    """An id for each name new to this host: that of the script it was renamed from, its own old one, or a new one."""
+    if not new:
+        return {}
+    identities = tasks.identities(state.db)
+    by_name = {name: id for id, name, _, _ in identities}
+    in_use = {id for id, _, _, present in identities if present}
+    # The most likely origin comes last: a script that vanished just now.
+    origins = defaultdict(list)
+    for id, name, fingerprint, present in identities:
+        if fingerprint and not present and name not in new:
+            origins[fingerprint].append(id)
+    just_now = {id: task for id, task in vanished.items() if task.spec.source.fingerprint}
+    for id, task in just_now.items():
+        origins[task.spec.source.fingerprint].append(id)
+
+    ids: dict[str, int] = {}
+    for name, entry in new.items():
+        own, candidates = by_name.get(name), origins[entry.spec.source.fingerprint]
+        if own in candidates:
+            candidates.remove(own)  # Another host saw the rename first.
+        elif candidates and (own is None or (own not in in_use and candidates[-1] in just_now)):
+            own = candidates.pop()
+            tasks.rename(state.db, own, name)
+        if own is not None:
+            ids[name] = own
+    unknown = [name for name in new if name not in ids]
+    return ids | tasks.add(state.db, unknown, now, listing.settings.start_paused)
+
+
+def _withdraw(state: State, ids: list[int]) -> None:
+    """History, pauses and posted jobs stay, in case the task returns."""
+    db, gone = state.db, set(tasks.withdraw(state.db, state.host, ids))
+    clocks.delete(db, [clock for clock in clocks.of_tasks(db, ids) if clock.task in gone or clock.scope == state.host])
+    waiting = [job for job in jobs.outside_lanes(db, ids) if job.state != JobState.RUNNING]
+    jobs.delete(db, [job.id for job in waiting if job.task in gone or job.host == state.host])
+    jobs.drop_events(db, gone)

@@ -1,0 +1,63 @@
+"""Decisions about the clock: which due times run, which were missed, and what to do when time jumps."""
+
+from functools import lru_cache
+from typing import NamedTuple
+from zlib import crc32
+
+from runner.model.task import Catchup, TaskSpec, Timing
+from runner.schedule.timeline import is_fixed_time, next_time, times_between
+
+MOST_CAUGHT_UP = 1000
+
+# A gap or jump shorter than this is only lateness. After a longer one, the runner counts as having been down.
+LONGEST_LAG = 60_000
+
+# As for cron, a step back by more than this corrects a wrong clock, and even fixed times start over.
+_CORRECTION = 3 * 3_600_000
+
+
+class Missed(NamedTuple):
+    first: int
+    last: int
+    times: int | None  # None: too many to count.
+
+
+class Plan(NamedTuple):
+    missed: Missed | None
+    caught_up: tuple[int, ...]
+    on_time: tuple[int, ...]
+    next_at: int | None
+
+
+@lru_cache(maxsize=64)  # Tasks that are due together mostly ask the same question.
+def plan(timing: Timing, catchup: Catchup, due: int, awake_since: int, horizon: int) -> Plan:
+    """What to do about the times from `due` to `horizon`. Those before `awake_since` passed while no runner was up."""
+    on_time = []
+    next_at = due if due >= awake_since else next_time(timing, awake_since - 1)
+    while next_at is not None and next_at <= horizon:
+        on_time.append(next_at)
+        next_at = next_time(timing, next_at)
+    if due >= awake_since:
+        return Plan(None, (), tuple(on_time), next_at)
+    late = times_between(timing, due - 1, awake_since - 1, MOST_CAUGHT_UP + 1) or [due]
+    wanted = {Catchup.ALL: MOST_CAUGHT_UP, Catchup.ONCE: 0 if on_time else 1, Catchup.SKIP: 0}[catchup]
+    dropped = late[: max(len(late) - wanted, 0)]
+    missed = Missed(due, dropped[-1], len(dropped) if late[0] == due else None) if dropped else None
+    return Plan(missed, tuple(late[len(dropped) :]), tuple(on_time), next_at)
+
+
+def starts_over(timing: Timing, through: int, now: int) -> bool:
+    """Whether a task whose times are dealt with up to `through` goes on from `now`, after the clock was set back.
+
+    It does if waiting would cost it a whole beat. A fixed time of day waits, so as not to run twice.
+    """
+    step_back = through - now
+    if step_back <= LONGEST_LAG or (is_fixed_time(timing) and step_back <= _CORRECTION):
+        return False
+    first = next_time(timing, now)
+    second = None if first is None else next_time(timing, first)
+    return second is not None and second <= through
+
+
+def jitter(spec: TaskSpec, host_name: str) -> int:
+    return crc32(f"{host_name}/{spec.name}".encode(errors="replace")) % spec.jitter if spec.jitter else 0

@@ -1,0 +1,53 @@
+"""Writes to stdout and stderr from a thread, so that a stalled terminal or pipe never holds up the engine."""
+
+import os
+import threading
+from collections import deque
+from contextlib import suppress
+
+_MOST_WAITING = 20_000_000
+
+
+class Outlet:
+    def __init__(self) -> None:
+        self._waiting: deque[tuple[int, bytes]] = deque()
+        self._changed = threading.Condition()
+        self._size = self._dropped = 0
+        self._closed = False
+        self._thread = threading.Thread(target=self._serve, daemon=True)
+        self._thread.start()
+
+    def write(self, fd: int, text: str) -> None:
+        data = text.encode(errors="backslashreplace")
+        with self._changed:
+            if self._size > _MOST_WAITING:
+                self._dropped += len(data)
+                return
+            if self._dropped:
+                data = f"[... {self._dropped:,} bytes were not shown, since nothing read them ...]\n".encode() + data
+            self._waiting.append((fd, data))
+            self._size, self._dropped = self._size + len(data), 0
+            self._changed.notify()
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify()
+        self._thread.join(2)
+
+    def _serve(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._waiting or self._closed)
+                if not self._waiting:
+                    return
+                fd, parts = self._waiting[0][0], []
+                while self._waiting and self._waiting[0][0] == fd:
+                    parts.append(self._waiting.popleft()[1])
+            data = memoryview(b"".join(parts))
+            size = len(data)
+            with suppress(OSError):
+                while data:
+                    data = data[os.write(fd, data) :]
+            with self._changed:
+                self._size -= size

@@ -1,0 +1,129 @@
+"""Finds the state that a command is about, and brings it up to date where no runner is doing so."""
+
+import atexit
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from runner.catalog.settings import load_settings
+from runner.model.errors import Refused
+from runner.model.settings import Settings
+from runner.store import doorbell, hosts
+from runner.store.state import State
+
+Flags = Mapping[str, object]
+
+# Inside a run, this names its runner's state folder.
+RUN_STATE = "TASK_STATE_DIR"
+
+
+class Site(NamedTuple):
+    settings: Settings
+    state: State
+    flags: Flags
+
+    @property
+    def is_watched(self) -> bool:
+        return doorbell.WATCH in doorbell.listening(self.state.folder)
+
+
+def open_for_runner(flags: Flags) -> Site:
+    settings = load_settings(flags)
+    require_folder(settings)
+    return Site(settings, State.for_runner(settings.state, settings.database, settings.project), flags)
+
+
+def open_existing(flags: Flags) -> Site:
+    """For a command that leaves something for a runner, which must not end up where no runner looks."""
+    flags, settings = _located(flags)
+    if settings.state_given or settings.database or State.exists(settings.state):
+        site = _opened(flags, settings)
+        if settings.state_given or not settings.database or hosts.every(site.state.db):
+            return site
+    place = (
+        f"the database has no project {settings.project}" if settings.database else f"{settings.state} does not exist"
+    )
+    raise Refused(
+        f"no runner has used {settings.tasks} yet: {place}; start `scriptrunner watch` on it first, or name the "
+        "runner's folder with --tasks or its state with --state"
+    )
+
+
+def open_to_read(flags: Flags) -> Site:
+    """With no state yet, the folder's tasks are shown from a state that is thrown away."""
+    flags, settings = _located(flags)
+    if not (settings.database or State.exists(settings.state)):
+        import shutil
+        import tempfile
+
+        require_folder(settings)
+        settings = replace(settings, state=tempfile.mkdtemp(prefix="scriptrunner-"))
+        atexit.register(shutil.rmtree, settings.state, ignore_errors=True)
+    return refreshed(_opened(flags, settings))
+
+
+def open_or_create(flags: Flags) -> Site:
+    flags, settings = _located(flags)
+    if not (settings.database or State.exists(settings.state)):
+        require_folder(settings)
+    return _opened(flags, settings)
+
+
+def require_folder(settings: Settings) -> None:
+    if not os.path.isdir(settings.tasks):
+        raise Refused(f"{settings.tasks}: no such folder; create it, or name the task folder with --tasks")
+
+
+def _located(flags: Flags) -> tuple[Flags, Settings]:
+    if os.environ.get(RUN_STATE) and not any(flags.get(name) for name in ("tasks", "state", "database")):
+        # A run's working folder says nothing about where its task folder is.
+        flags = {**flags, "state": os.environ[RUN_STATE]}
+        return flags, Settings("", os.environ[RUN_STATE], state_given=True)
+    return flags, load_settings(flags)
+
+
+def _opened(flags: Flags, settings: Settings) -> Site:
+    state = State(settings.state, settings.database, settings.project)
+    host = hosts.get(state.db, state.host)
+    if host and host.folder != settings.tasks and not (flags.get("tasks") or os.environ.get("SCRIPTRUNNER_TASKS")):
+        # A state knows its task folder, so --state alone is enough.
+        flags = {**flags, "tasks": host.folder, "state": settings.state}
+        try:
+            settings = load_settings(flags)
+        except Refused:
+            settings = replace(settings, tasks="")
+    return Site(settings, state, flags)
+
+
+def refreshed(site: Site) -> Site:
+    """Take in the folder's changes, and the outcomes of runs that outlived their runner."""
+    if not doorbell.listening(site.state.folder):
+        take_in_folder(site)
+        folder = site.state.path("launchers")
+        if os.path.isdir(folder) and any(entry.is_dir() for entry in os.scandir(folder)):
+            from runner.operations.collecting import collect
+
+            collect(site)
+    return site
+
+
+def take_in_folder(site: Site, even_another: bool = False) -> None:
+    """Store the folder's tasks, if they have changed. Their schedules start only when a runner sees them."""
+    from runner.catalog.stamp import folder_stamp
+
+    state, settings = site.state, site.settings
+    known = hosts.every(state.db)
+    host = next((host for host in known if host.id == state.host), None)
+    # Looking at a cluster from a workstation does not make the workstation one of its hosts.
+    is_ours = (even_another or host.folder == settings.tasks) if host else not known
+    if not (is_ours and os.path.isdir(settings.tasks)):
+        return
+    stamp = folder_stamp(settings)
+    if not host or host.stamp != stamp:
+        from runner.catalog.folder import Catalog
+        from runner.engine import roster
+
+        listing = Catalog(site.flags).scan()
+        with state.db.write():
+            roster.take_in(state, roster.stored(state, settings), listing, stamp, state.now())

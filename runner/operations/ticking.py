@@ -1,0 +1,65 @@
+"""One pass of the runner, for cron or a CI timer."""
+
+import threading
+import time
+from contextlib import ExitStack, closing
+
+from runner.catalog.folder import Catalog
+from runner.catalog.stamp import folder_stamp
+from runner.engine.engine import Engine, Remit
+from runner.engine.housekeeping import HOUR, Housekeeping
+from runner.model.records import Job, Kind
+from runner.notify.courier import Courier
+from runner.operations.log import Log
+from runner.operations.rescanning import rescanner
+from runner.operations.shutdown import Shutdown
+from runner.operations.site import Flags, open_for_runner
+from runner.store import retention
+
+
+def tick(flags: Flags, duration: int | None = None) -> int:
+    """Run what has come due, go on for `duration`, and wait for the runs. Returns the number of runs that failed."""
+    began = time.monotonic()
+    site = open_for_runner(flags)
+    with ExitStack() as stack:
+        stack.enter_context(closing(site.state.db))
+        log = stack.enter_context(closing(Log(site.settings)))
+        remit = Remit(plans=True, ticking=True, takes=lambda job: True)
+        engine = stack.enter_context(closing(Engine(site.state, site.settings, log, remit)))
+        remit.recheck = rescanner(site, engine)
+        shutdown = stack.enter_context(Shutdown(engine, log, threading.current_thread() is threading.main_thread()))
+        courier = Courier(site.state, lambda: engine.roster, log.fault)
+        housekeeping = Housekeeping(site.state, lambda: engine.roster.settings, log)
+        log.on_alerts = courier.wake
+
+        def has_a_turn_left(job: Job) -> bool:
+            turns = engine.loop_turns
+            return job.kind != Kind.LOOP or (job.id in turns and job.run in (None, turns[job.id]))
+
+        engine.offer(Catalog(flags).scan(), folder_stamp(site.settings))
+        if duration is None:
+            remit.takes = has_a_turn_left
+        _first_turn(engine)
+        courier.start()
+        stack.callback(courier.stop)
+        if duration is not None:
+            while not shutdown.requested and (left := began + duration / 1000 - time.monotonic()) > 0:
+                engine.step(min(left, 1))
+            remit.takes = lambda job: job.kind not in (Kind.LOOP, Kind.POSTED)
+        remit.plans = False
+        while not shutdown.requested and (engine.launchers.started_here() or engine.is_behind):
+            engine.step()
+        if shutdown.requested:
+            shutdown.wind_down()
+        else:
+            courier.drain()
+            if site.state.now() - retention.last_pruned(site.state.db) not in range(HOUR // 6):
+                housekeeping.prune()
+    return log.failed_runs
+
+
+def _first_turn(engine: Engine) -> None:
+    deadline = time.monotonic() + 10
+    while not engine.step():
+        if engine.fault and time.monotonic() > deadline:
+            raise engine.fault

@@ -1,0 +1,117 @@
+"""The runner that stays up."""
+
+import fcntl
+import os
+import signal
+import socket
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+
+from runner.catalog.folder import Catalog
+from runner.catalog.settings import load_settings
+from runner.catalog.watcher import Watcher
+from runner.engine.engine import Engine, Remit
+from runner.engine.housekeeping import Housekeeping
+from runner.model.errors import Refused, StoreUnavailable
+from runner.notify.courier import Courier
+from runner.operations import container
+from runner.operations.log import Log
+from runner.operations.shutdown import Shutdown
+from runner.operations.site import Flags, Site, open_for_runner, require_folder
+from runner.store import doorbell
+from runner.store.state import HEARTBEAT_FILE
+
+
+def watch(flags: Flags, opening: Callable[[Site], str]) -> None:
+    """Runs until a signal stops it. `opening` gives the text to show once the folder's tasks are stored."""
+    if in_container := os.getpid() == 1:
+        container.split_off_init()
+    settings = load_settings(flags)
+    require_folder(settings)
+    with ExitStack() as stack:
+        stack.enter_context(_sole_watcher(settings.state, settings.tasks))
+        log = stack.enter_context(closing(Log(settings)))
+        site = open_for_runner(flags)
+        stack.enter_context(closing(site.state.db))
+        if site.state.is_new:
+            log.info(f"starting a new state in {site.state.db.place if site.state.db.shared else settings.state}")
+        if in_container and not settings.database and not container.is_on_a_volume(settings.state):
+            log.warning(
+                f"{settings.state} is not on a volume, so history and jobs end with this container; mount one there"
+            )
+        if settings.web:
+            from runner.web.process import Dashboard
+
+            dashboard = Dashboard(settings, log.fault)
+            link = dashboard.start()
+            stack.callback(dashboard.stop)
+
+        remit = Remit(plans=True, takes=lambda job: True)
+        engine = stack.enter_context(closing(Engine(site.state, settings, log, remit, doorbell.WATCH)))
+        shutdown = stack.enter_context(Shutdown(engine, log))
+        catalog = Catalog(flags)
+        watcher = Watcher(catalog, engine.offer)
+        remit.recheck = watcher.recheck
+        hangups: list[int] = []
+        signal.signal(signal.SIGHUP, lambda number, _: hangups.append(number))
+
+        courier = Courier(site.state, lambda: engine.roster, log.fault)
+        housekeeping = Housekeeping(site.state, lambda: engine.roster.settings, log)
+        log.on_alerts, log.on_growth = courier.wake, housekeeping.count
+
+        engine.offer(catalog.scan())
+        while not (engine.step() or shutdown.requested):
+            pass
+        for service in (watcher, courier, housekeeping):
+            service.start()
+            stack.callback(service.stop)
+        if settings.log_format == "text" and not engine.fault:
+            log.announce(opening(site))
+        log.info(f"watching {settings.tasks}")
+        if settings.web:
+            log.announce(f"dashboard: {link}")
+        _tell_systemd("READY=1")
+        heartbeat, last_beat = site.state.path(HEARTBEAT_FILE), 0.0
+        while not shutdown.requested:
+            if engine.step() and time.monotonic() - last_beat > 0.9:
+                last_beat = time.monotonic()
+                with suppress(OSError):
+                    Path(heartbeat).touch(0o600)
+            if hangups:
+                hangups.clear()
+                log.reopen(engine.roster.settings)
+                watcher.recheck()
+        _tell_systemd("STOPPING=1")
+        shutdown.wind_down()
+
+
+@contextmanager
+def _sole_watcher(state: str, folder: str) -> Iterator[None]:
+    try:
+        os.makedirs(state, mode=0o700, exist_ok=True)
+        lock = os.open(os.path.join(state, "watch.lock"), os.O_RDWR | os.O_CREAT, 0o600)
+    except OSError as error:
+        raise StoreUnavailable(
+            f"{state}: {error.strerror}; make it usable, or name another folder with --state"
+        ) from None
+    try:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            time.sleep(0.05)  # It may not have signed yet.
+            holder = os.read(lock, 4096).decode(errors="replace") or "another runner"
+            raise Refused(f"{state} is in use by {holder}; stop that one, or give this one its own --state") from None
+        with suppress(OSError):
+            os.ftruncate(lock, 0)
+            os.write(lock, os.fsencode(f"`scriptrunner watch {folder}` (pid {os.getpid()} on {os.uname().nodename})"))
+        yield
+    finally:
+        os.close(lock)
+
+
+def _tell_systemd(message: str) -> None:
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+            manager.sendto(message.encode(), "\0" + address[1:] if address.startswith("@") else address)
