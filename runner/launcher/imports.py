@@ -43,9 +43,10 @@ def leading_imports(path: str, folders: Iterable[str]) -> tuple[tuple[str, ...],
         top = module.partition(".")[0]
         if top == "runner":  # It imports nothing until it is used.
             continue
+        own = local_modules(folders, {top})
         if not module:
             cause = "other code runs first"
-        elif local_modules(folders, {top}):
+        elif own:
             cause = f"{top} is the project's own"
         elif top in _UNSAFE or module.endswith("__main__") or not (top in _STANDARD or top in FORK_SAFE):
             cause = f"{top} is not known to be fork-safe"
@@ -53,7 +54,7 @@ def leading_imports(path: str, folders: Iterable[str]) -> tuple[tuple[str, ...],
             found[module] = None
             continue
         later = sorted({name.partition(".")[0] for name, _ in modules} & FORK_SAFE - set(found))
-        if module and top not in _STANDARD:
+        if module and not own and top not in _STANDARD:
             later.insert(0, top)
         return tuple(found), f"{path}:{line}: {cause}, so each run imports {', '.join(later)} itself" if later else ""
     return tuple(found), ""

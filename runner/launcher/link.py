@@ -129,8 +129,8 @@ class Link:
 
     def launch(self, starts: Sequence[Start]) -> None:
         for run, program, *rest in starts:
-            self._open.add(run)  # type: ignore[arg-type]
-            self._requests.append((wire.LAUNCH, run, self._define(program), *rest))  # type: ignore[arg-type]
+            self._open.add(run)
+            self._requests.append((wire.LAUNCH, run, self._define(program), *rest))
             self.done = False
 
     def prepare(self, programs: Sequence[Program], at: int) -> None:
@@ -174,7 +174,7 @@ class Link:
             size, is_open = -1, True
             while is_open and size < (size := len(connection.incoming)):
                 is_open = connection.pull()
-            for self._received, events in connection.frames():  # noqa: B020
+            for self._received, events in connection.frames():
                 found += events
             if not is_open:
                 connection.socket.close()

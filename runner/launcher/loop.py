@@ -24,11 +24,11 @@ class Loop:
             self._poller, self._per_second = select.epoll(), 1
         else:
             self._poller, self._per_second = select.poll(), 1000
-        self._readers: dict[int, Callable[[int], None]] = {}
+        self._readers: dict[int, Callable[[int], object]] = {}
         self._writers: dict[int, Wire] = {}
         self.wake = NEVER
 
-    def watch(self, fd: int, reader: Callable[[int], None]) -> None:
+    def watch(self, fd: int, reader: Callable[[int], object]) -> None:
         if fd not in self._readers:
             self._poller.register(fd, select.POLLIN)
         self._readers[fd] = reader

@@ -1,4 +1,4 @@
-"""What only running could tell about a warm start, left for `check`. A note holds while the files that it rests on do."""
+"""What only running could tell about a warm start, left for `check`. A note holds until its files change."""
 
 from __future__ import annotations
 

@@ -141,8 +141,8 @@ class Processes:
             argv, added, text = recipe.copy
             return [*argv, *program.args], added, text
         if program.script.endswith(".py"):
-            path = [program.env.get("PYTHONPATH", ""), self.lib(recipe)]
-            return recipe.command, {"PYTHONUNBUFFERED": "1", "PYTHONPATH": ":".join(filter(None, path))}, b""
+            folders = [program.env.get("PYTHONPATH", ""), self.lib(recipe)]
+            return recipe.command, {"PYTHONUNBUFFERED": "1", "PYTHONPATH": ":".join(filter(None, folders))}, b""
         return recipe.command, {}, b""
 
     def brief(self, recipe: Recipe, ahead: Sequence[str] = (), *, speculative: bool = False) -> bytes:
@@ -173,6 +173,7 @@ class Processes:
         program = recipe.program
         hook = program.hooks.bootstrap_sh
         brief = self.brief(recipe) if recipe.python else b""
+        added: dict[str, str]
         if brief:  # The script's name is there for `ps`.
             argv, added, copy = [*self.stub(recipe.find_python(), recipe.setting), *recipe.command], {}, b""
         else:

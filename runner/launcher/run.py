@@ -82,11 +82,11 @@ class Run:
         if error := journal.commit():
             raise error
         if process:
-            order = frame((variables, self._payload if program.resident else None))
+            order = frame((variables, self._payload if program.resident else None, supervisor.rush_ends))
         else:
             process = supervisor.processes.start_cold(recipe, variables)
             journal.begin(self.id, at, process.pid, process.seen, self.report.path)
-            order = frame(({}, self._payload if program.resident else None)) if recipe.python else b""
+            order = frame(({}, self._payload if program.resident else None, 0)) if recipe.python else b""
         if order:
             supervisor.processes.tell(process, order)
         self.process, self.started_at, self._order = process, at, order

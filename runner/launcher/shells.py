@@ -1,7 +1,7 @@
 """Shell scripts: sourcing _bootstrap.sh, and keeping a script's text as it was when its run started.
 
-A shell reads its script as it goes, so `cp new.sh old.sh` derails it. Where the shell can be made to show the script its
-usual `$0`, it reads a private copy. Any other script runs as under cron, and is checked for changes afterwards.
+A shell reads its script as it goes, so `cp new.sh old.sh` derails it. Where the shell can be made to show the script
+its usual `$0`, it reads a private copy. Any other script runs as under cron, and is checked for changes afterwards.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ _CLOSE = f"exec {COPY_FD}<&-; "
 # BASH_SOURCE can be written only if it came from the environment. As an array, bash keeps it up from there.
 _PREFIX = {"bash": _CLOSE + 'BASH_ARGV0=$1; unset BASH_SOURCE; BASH_SOURCE=("$1"); shift; ', "dash": _CLOSE}
 _PROBE = {
-    "bash": b'f() { [[ "$0 $* ${BASH_SOURCE[*]}" == "/s a /s /s" ]]; }; f "$@"',
+    "bash": b'\nf() { [[ "$0 $* ${BASH_SOURCE[*]}" == "/s a /s /s" ]]; }; f "$@"',
     "dash": b'[ "$0 $*" = "/s a" ]',
 }
 _LARGEST = 4_000_000
@@ -44,6 +44,8 @@ def from_copy(
         text = file.read(_LARGEST)
     # A script that finds its other copies by their command line must have the usual one.
     if len(text) == _LARGEST or b"\0" in text or re.search(rb"\b(pgrep|pidof|ps)\b", text):
+        return None
+    if kind == "bash" and not text.startswith((b"#", b"set ", b"\n")):  # The first line is parsed with our prefix.
         return None
     if stamp(path) not in _probed:
         argv, env, probe = _arrange(kind, [path], "/s", _PROBE[kind])

@@ -22,6 +22,8 @@ from .warm import Pool
 from .wire import ENDED, RETURNED
 
 _CHAIN_PATIENCE = 0.05
+_RUSH = 8  # With more runs than this ready at once, warm ones put off their exit until the others have started.
+_START_COST = 0.0004
 _SLICE = 0.02  # How long runs are started in a row, before pipes and exits have their turn.
 
 
@@ -41,6 +43,7 @@ class Supervisor:
         self._recipes: dict[str, Recipe] = {}
         self._successes: dict[tuple[str, int], tuple[Any, ...]] = {}  # Each worker's last, for a follower that is late.
         self._table: Table | None = None
+        self.rush_ends = 0.0
         self._second = (0, "")
 
     def submit(self, run: Run, not_before: int, follows: int) -> None:
@@ -108,6 +111,8 @@ class Supervisor:
 
     def start_ready(self) -> None:
         until = time.monotonic() + _SLICE
+        if len(self.ready) > _RUSH:
+            self.rush_ends = time.monotonic() + len(self.ready) * _START_COST
         while self.ready and (now := time.monotonic()) < until:
             self._begin(self.ready.popleft(), now)
 

@@ -3,6 +3,7 @@
 import itertools
 import os
 import select
+import subprocess
 import sys
 import textwrap
 import time
@@ -148,3 +149,26 @@ class Rig:
         for run in list(self.link._open):
             self.link.stop(run, "the test is over")
         self.link.close()
+
+
+def compare(rig, program):
+    """Assert that the program does the same by hand, cold, and twice warm. Returns what it printed."""
+    work = rig.root / "work"
+    work.mkdir(exist_ok=True)
+    program = program._replace(cwd=str(work))
+
+    def effects():
+        found = {path.name: path.read_bytes() for path in work.iterdir()}
+        for path in work.iterdir():
+            path.unlink()
+        return found
+
+    argv = [*program.interpreter, "-u", program.script, *program.args]
+    plain = subprocess.run(argv, cwd=work, env=program.env, stdin=subprocess.DEVNULL, capture_output=True)
+    expected = (plain.stdout, plain.stderr, plain.returncode, effects())
+    for way in (program._replace(warm=False), program, program):
+        result = rig.run(way)
+        code = -result.signal if result.signal else result.exit_code
+        seen = (result.text(1), result.text(2), code, effects())
+        assert seen == expected, f"warm={way.warm}\n{seen}\n{expected}"
+    return plain.stdout.decode()

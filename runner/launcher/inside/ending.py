@@ -10,6 +10,7 @@ import gc
 import io
 import os
 import sys
+import time
 
 from .channel import encode
 
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 INTERRUPTED = -2
 _HERE = os.path.dirname(__file__) + "/"
-_GENERATOR = type(_ for _ in ())
+_GENERATOR: Any = type(_ for _ in ())
 
 
 def describe(error: BaseException) -> str:
@@ -75,7 +76,6 @@ def note_error(report: str, text: str) -> None:
 
 def leave(code: int, heritage: Heritage | None) -> NoReturn:
     if heritage and code != INTERRUPTED:
-        os.sched_yield()  # Runs that are due with this one have yet to start.
         try:
             if _end_quickly(heritage):
                 os._exit(code)
@@ -99,6 +99,9 @@ def _end_quickly(heritage: Heritage) -> bool:
     atexit._run_exitfuncs()
     if _thread._count() or not _flush(heritage):
         return False
+    if (wait := heritage.rush_ends - time.monotonic()) > 0:
+        time.sleep(min(wait, 0.1))  # Ending costs more than starting, and runs that are due with this one come first.
+    gc.collect()  # As the interpreter does here. It also lines objects up so that owners are finalised first.
     for name in ("last_type", "last_value", "last_traceback", "last_exc"):
         vars(sys).pop(name, None)
     sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__

@@ -81,13 +81,16 @@ class Performance:
                 self._codes[path] = path and hooks.compile_file(path)
             except Exception:  # It is met again in its turn.
                 pass
+        if heritage:  # A rehearsal: it makes the child its own copies of the pages that the start will write to.
+            os.environ["TASK_REPORT"] = os.environ.get("TASK_REPORT", "")
+            hooks.put_first(sys.path)
 
     def perform(self) -> int:
         channel, brief = self._channel, self._brief
-        self._variables, payload = channel.receive() or os._exit(0)
+        self._variables, payload, rush_ends = channel.receive() or os._exit(0)
         report, pid, stage = "", os.getpid(), "hooks"
         try:
-            self._enter(self._variables)
+            self._enter(self._variables, rush_ends)
             report = os.environ["TASK_REPORT"]
             if self._sought and any(hooks.modules_in(folder, self._sought) for folder in brief["folders"]):
                 self._start_again()
@@ -118,13 +121,12 @@ class Performance:
     def _code(self, path: str) -> Any:
         return self._codes.pop(path, None) or hooks.compile_file(path)
 
-    def _enter(self, variables: dict[str, str]) -> None:
+    def _enter(self, variables: dict[str, str], rush_ends: float) -> None:
         environ = os.environ
         for name, value in variables.items():
             environ[name] = value
         if self._heritage:
-            self._heritage.native.set_marker(variables["TASK_REPORT"])
-            self._heritage.begin()
+            self._heritage.begin(variables["TASK_REPORT"], rush_ends)
 
     def _run_hooks(self) -> Any:
         """Returns the bootstrap's `provide`, if it has one."""
@@ -150,7 +152,8 @@ class Performance:
         return namespace.get("provide")
 
     def _tell_secrets(self) -> None:
-        self._channel.say("s", *(os.environ.get(name, "") for name in self._brief["secrets"]))
+        if names := self._brief["secrets"]:
+            self._channel.say("s", *(os.environ.get(name, "") for name in names))
 
     def _is_active(self) -> bool:
         if callable(self._active) and not self._active():
@@ -214,7 +217,7 @@ class Performance:
             self._report_done(code)
             if not (order := channel.receive()):
                 return 0
-            previous, (variables, payload) = variables, order
+            previous, (variables, payload, _) = variables, order
             self._switch(previous, variables)
 
     def _switch(self, previous: dict[str, str], variables: dict[str, str]) -> None:

@@ -70,7 +70,7 @@ def prepare_imports(lib: str) -> None:
 
 
 def import_early(modules: Iterable[str]) -> set[str]:
-    """Import what the script is about to, and return the names that were looked for. A failure is left for it to meet."""
+    """Import what the script is about to, and return the names looked for. A failure is left for it to meet."""
     witness = Witness()
     sys.meta_path.insert(0, witness)
     for module in modules:

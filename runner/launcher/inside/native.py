@@ -19,10 +19,10 @@ class Native:
         if sys.platform != "linux":
             raise OSError("not Linux")
         c: Any = __import__("_ctypes")
-        integer, self._char = (type("Simple", (c._SimpleCData,), {"_type_": code}) for code in "ic")
-        self._function = type("Function", (c.CFuncPtr,), {"_flags_": c.FUNCFLAG_CDECL, "_restype_": integer})
-        self._find = lambda name: self._function(c.dlsym(c.dlopen(None), name))
-        self.fflush = self._find("fflush")
+        self._char: Any = type("Char", (c._SimpleCData,), {"_type_": "c"})
+        integer = type("Integer", (c._SimpleCData,), {"_type_": "i"})
+        function = type("Function", (c.CFuncPtr,), {"_flags_": c.FUNCFLAG_CDECL, "_restype_": integer})
+        self.fflush, self.prctl = (function(c.dlsym(c.dlopen(None), name)) for name in ("fflush", "prctl"))
         with open("/proc/self/stat", "rb") as file:
             self._bounds = [int(field) for field in file.read().rpartition(b")")[2].split()[45:49]]
         if len(self._bounds) < 4 or not all(self._bounds):
@@ -31,7 +31,7 @@ class Native:
         self._marker = self._title[:0]
 
     def _memory(self, start: int, end: int) -> memoryview:
-        return memoryview((self._char * (end - start)).from_address(start)).cast("B")  # type: ignore[operator]
+        return memoryview((self._char * (end - start)).from_address(start)).cast("B")
 
     def set_title(self, argv: list[str]) -> None:
         """What `ps` shows."""
@@ -61,4 +61,4 @@ def find_native() -> Native | None:
 
 def become_subreaper() -> bool:
     native = find_native()
-    return native is not None and bool(native._find("prctl")(_PR_SET_CHILD_SUBREAPER, 1, None, None, None) == 0)
+    return native is not None and bool(native.prctl(_PR_SET_CHILD_SUBREAPER, 1, None, None, None) == 0)

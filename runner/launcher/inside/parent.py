@@ -34,6 +34,7 @@ class Heritage:
         self.output: list[tuple[int, bytes]] = []
         self.files: list[Any] = []
         self.last_module = ""
+        self.rush_ends = 0.0
         self.random_state: object = None  # Set if the preloading seeded `random` on purpose.
 
     def refresh(self) -> None:
@@ -50,8 +51,10 @@ class Heritage:
             if generator._seed_seq is not None:  # Or it was seeded on purpose.
                 modules["numpy.random"].seed()
 
-    def begin(self) -> None:
+    def begin(self, report: str, rush_ends: float) -> None:
         """In the child, as its run starts."""
+        self.rush_ends = rush_ends
+        self.native.set_marker(report)
         if logging := sys.modules.get("logging"):
             vars(logging)["_startTime"] = time.time_ns() if sys.version_info >= (3, 13) else time.time()
         for stream, data in self.output:
@@ -240,7 +243,7 @@ def _fork_on_request(channel: Channel) -> bool:
             _signal.set_wakeup_fd(-1)
             _signal.signal(_signal.SIGCHLD, handler)
             for fd, target in zip(fds, _TARGETS):
-                os.dup2(fd, target)
+                os.dup2(fd, target, target != CHANNEL)
             fds += (reader, writer)
         for fd in fds:
             os.close(fd)

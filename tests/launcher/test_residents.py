@@ -1,0 +1,103 @@
+import json
+from datetime import datetime
+
+import pytest
+
+from runner.launcher.messages import Returned
+from tests.launcher.rig import is_running
+
+TASK = """
+    import os, sys, time, runner, helper
+
+    class Counter(runner.Task):
+        count = 0
+
+        def invoke(self, context):
+            self.count += 1
+            print(os.getpid(), self.count, helper.V, os.environ["TASK_RUN_ID"])
+            exec(context.payload or "")
+
+    if __name__ == "__main__":
+        sys.exit("run as the main module")
+"""
+
+
+@pytest.fixture(params=[True, False], ids=["warm", "cold"])
+def program(rig, request):
+    rig.write("helper.py", "V = 'a'")
+    return rig.program("a.py", TASK, resident=True, warm=request.param)
+
+
+def words(rig, program, code="", **fields):
+    return rig.run(program, payload=json.dumps(code), **fields).out.split()
+
+
+def chain(rig, program, *codes):
+    runs = []
+    for code in codes:
+        runs.append(rig.start(program, payload=json.dumps(code), follows=runs[-1] if runs else 0, flush=False))
+    return runs
+
+
+def test_each_worker_keeps_its_process_through_failures(rig, program):
+    pid = words(rig, program)[0]
+    failed = rig.run(program, payload='"1 / 0"')
+    assert (failed.status, failed.message) == ("failed", "ZeroDivisionError: division by zero")
+    assert "Traceback" in failed.stderr_tail
+    assert words(rig, program, "x = '" + "x" * 900_000 + "'") == [pid, "3", "a", "3"]
+    assert words(rig, program, worker=1)[1] == "1"
+
+
+def test_runs_for_a_busy_worker_wait_their_turn(rig, program):
+    runs = [rig.start(program, flush=False) for _ in range(4)]
+    assert [rig.wait(run).out.split()[1] for run in runs] == ["1", "2", "3", "4"]
+
+
+def test_a_crash_a_timeout_an_edit_or_retirement_replaces_the_process(rig, program):
+    assert rig.run(program, payload='"os._exit(3)"').exit_code == 3
+    assert rig.run(program._replace(timeout=300), payload='"time.sleep(99)"').status == "timed_out"
+    pid, count, *_ = words(rig, program)
+    assert count == "1"
+    rig.write("helper.py", "V = 'b'")
+    new, *rest = words(rig, program)
+    assert rest[:2] == ["1", "b"]
+    assert not is_running(int(pid))
+    rig.link.retire(program.task)
+    rig.until(lambda: not is_running(int(new)))
+    assert words(rig, program)[1] == "1"
+
+
+def test_hooks_run_once_and_active_is_asked_each_time(rig):
+    hook = "import os\nprint('hook')\ndef active(): return 'OFF' not in os.environ\ndef provide(): return {'db': 7}"
+    rig.write("_bootstrap.py", hook)
+    text = "import runner\nclass A(runner.Task):\n    db: int\n    def invoke(self, context): print(self.db)"
+    program = rig.program("a.py", text, resident=True)
+    results = [rig.run(program, variables=variables) for variables in ({"OFF": "1"}, {}, {"OFF": "1"}, {})]
+    assert [(r.status, r.out) for r in results] == [
+        ("skipped", "hook\n"),
+        ("succeeded", "7\n"),
+        ("skipped", ""),
+        ("succeeded", "7\n"),
+    ]
+
+
+def test_a_chain_runs_in_order_and_each_run_has_its_own_output_and_report(rig, program):
+    words(rig, program)
+    code = "context.progress(self.count); print(os.environ.get('TASK_LAST_EXECUTION_DATE'))"
+    results = [rig.wait(run) for run in chain(rig, program, *[code] * 30)]
+    done = [result for result in results if not isinstance(result.last, Returned)]  # A loaded machine may cut it short.
+    assert done == results[: len(done)]
+    for number, result in enumerate(done, 2):
+        assert result.out.split()[1] == str(number)
+        assert result.events[-2].progress == number
+    for before, after in zip(done, done[1:], strict=False):
+        assert round(datetime.fromisoformat(after.out.split()[4]).timestamp() * 1000) == before.started_at
+    assert rig.run(program, follows=done[-1].run).status == "succeeded"
+
+
+@pytest.mark.parametrize("code", ["1 / 0", "os._exit(0 + 1)", "time.sleep(99)"])
+def test_a_chain_is_returned_behind_a_failure_or_a_slow_run(rig, program, code):
+    words(rig, program)
+    first, *rest = chain(rig, program, code, *[""] * 2000)
+    assert all(rig.wait(run).events == [Returned(run)] for run in rest)
+    assert isinstance(rig.run(program, follows=first).last, Returned)
