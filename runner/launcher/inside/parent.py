@@ -33,6 +33,8 @@ class Heritage:
         self.native = native
         self.output: list[tuple[int, bytes]] = []
         self.files: list[Any] = []
+        self.finalizers: list[Any] = []
+        self.ballast: list[bytes] = []
         self.last_module = ""
         self.rush_ends = 0.0
         self.random_state: object = None  # Set if the preloading seeded `random` on purpose.
@@ -70,6 +72,17 @@ def serve(channel: Channel, brief: dict[str, Any], native: Native | None) -> Her
     native.set_title([sys.executable, "(scriptrunner's warm parent)", brief["preload_py"], *brief["imports"]])
     native.reserve_marker()
     heritage = Heritage(native)
+    _warm_up(channel, brief, heritage)
+    heritage.ballast = _fill_holes()
+    channel.say("r", "")
+    if not _fork_on_request(channel):
+        _clean_up(heritage.finalizers)
+    heritage.refresh()
+    return heritage
+
+
+def _warm_up(channel: Channel, brief: dict[str, Any], heritage: Heritage) -> None:
+    """A function of its own, so that no child has to free its variables: each page that a child writes to is copied."""
     before, fds, pid = set(sys.modules), _descriptors(), os.getpid()
     channel.say("f", *(entry for entry in sys.path if not entry.endswith((".zip", "lib-dynload"))))
     what = brief["preload_py"] or "importing " + ", ".join([*brief["preload"], *brief["imports"]])
@@ -86,20 +99,28 @@ def serve(channel: Channel, brief: dict[str, Any], native: Native | None) -> Her
         channel.say("e", f"{what} {refusal}, so it is done afresh for each run")
         _clean_up(_disown_finalizers())
     channel.say("i", *installed)
-    finalizers = _disown_finalizers()
+    heritage.finalizers = _disown_finalizers()
     gc.collect()
     heritage.files = [item for item in gc.get_objects() if type(item) in (_io.TextIOWrapper, _io.BufferedWriter)]
     heritage.files = [file for file in heritage.files if _flushes(file)]
-    native.fflush(None)
+    heritage.native.fflush(None)
     sys.modules.pop("__mp_main__", None)
     del sys.modules["__main__"]  # Each child makes its own, which is not frozen.
     heritage.last_module = next(reversed(sys.modules))
     gc.freeze()
-    channel.say("r", "")
-    if not _fork_on_request(channel):
-        _clean_up(finalizers)
-    heritage.refresh()
-    return heritage
+
+
+def _fill_holes() -> list[bytes]:
+    """Use up the scattered free blocks of the heap, so that what a child allocates lies together on a few pages."""
+    ballast = []
+    for size in range(48, 513, 16):
+        in_a_row = last = 0
+        for _ in range(20_000):
+            ballast.append(block := bytes(size - sys.getsizeof(b"")))
+            in_a_row, last = (in_a_row + 1 if id(block) - last == size else 0), id(block)
+            if in_a_row * size > 8192:
+                break
+    return ballast
 
 
 def _load(channel: Channel, brief: dict[str, Any], heritage: Heritage) -> None:
