@@ -61,19 +61,24 @@ MIGRATIONS = [
         last_error TEXT NOT NULL, last_error_json TEXT NOT NULL, PRIMARY KEY (task, scope, number)) WITHOUT ROWID;
 
     CREATE TABLE alerts (
-        id INTEGER PRIMARY KEY, task INTEGER, kind TEXT NOT NULL, target TEXT NOT NULL, created_at INTEGER NOT NULL,
-        send_at INTEGER NOT NULL, attempts INTEGER NOT NULL DEFAULT 0, error TEXT, body TEXT NOT NULL);
-    CREATE INDEX alerts_by_time ON alerts (send_at);
+        id INTEGER PRIMARY KEY, target TEXT NOT NULL, kind TEXT NOT NULL, task INTEGER NOT NULL,
+        created_at INTEGER NOT NULL, facts TEXT NOT NULL, refusals INTEGER NOT NULL DEFAULT 0);
+    CREATE INDEX alerts_by_target ON alerts (target, kind, id);
+
+    CREATE TABLE alert_targets (
+        id TEXT PRIMARY KEY, channel TEXT NOT NULL, address TEXT NOT NULL, host TEXT NOT NULL, first_at INTEGER,
+        last_at INTEGER, failures INTEGER NOT NULL, retry_at INTEGER NOT NULL, spent_until INTEGER NOT NULL,
+        holder TEXT NOT NULL, held_until INTEGER NOT NULL);
 
     CREATE TABLE incidents (
-        task INTEGER NOT NULL, kind TEXT NOT NULL, since INTEGER NOT NULL, detail TEXT NOT NULL,
-        PRIMARY KEY (task, kind)) WITHOUT ROWID
+        task INTEGER NOT NULL, kind TEXT NOT NULL, file TEXT NOT NULL, is_open INTEGER NOT NULL, at INTEGER NOT NULL,
+        relapses INTEGER NOT NULL, PRIMARY KEY (task, kind, file)) WITHOUT ROWID
     """,
 ]
 
 TABLES = (
     *("counters", "hosts", "tasks", "specs", "clocks", "jobs", "job_names"),
-    *("runs", "output", "workers", "alerts", "incidents"),
+    *("runs", "output", "workers", "alerts", "alert_targets", "incidents"),
 )
 
 

@@ -1,0 +1,35 @@
+"""The command that sends a test alert."""
+
+import click
+
+from runner.cli.display import say
+from runner.cli.options import flags, place_options, task_argument
+from runner.model.text import printable
+
+
+@click.command("test-alert")
+@task_argument(required=False)
+@place_options
+def test_alert(task: str | None) -> None:
+    """Send a test alert, and say where it went.
+
+    It goes to the `notify` setting's URLs. With a task, it goes where that task's alerts go, and to its @ping and
+    MAILTO. The exit code is 1 if any of them failed.
+
+    \b
+    Examples:
+      scriptrunner test-alert
+      scriptrunner test-alert db/backup
+    """
+    from runner.notify.trial import send_tests
+    from runner.operations import naming
+    from runner.operations.site import open_to_read
+
+    site, failed = open_to_read(flags()), False
+    for went_well, line in send_tests(None if task is None else naming.task(site, task).spec, site.settings):
+        if went_well:
+            say(line)
+        else:
+            click.echo(printable(line), err=True)
+            failed = True
+    click.get_current_context().exit(int(failed))

@@ -1,0 +1,124 @@
+"""The short-lived process that sends what waits for the targets that the courier holds for it.
+
+It records in the store what it has sent, so a runner that stops meanwhile neither loses nor repeats anything. Each line
+that it prints is for the runner's log: a source, its fault or null, and the target's id.
+"""
+
+import json
+import os
+import queue
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+from runner.model.errors import StoreUnavailable
+from runner.model.settings import Settings
+from runner.model.text import counted
+from runner.notify import targets
+from runner.notify.letters import Letter, Rejected, Undelivered, explained, shown
+from runner.notify.targets import HOLD, SENDER_LIFE, TERMS, Channel
+from runner.schedule.durations import format_duration
+from runner.store import alerts
+from runner.store.alerts import Target
+from runner.store.state import State
+
+
+class Sender:
+    """Each target has a thread, so that none waits for another. Only the main thread uses the database."""
+
+    def __init__(self, state: State, settings: Settings, holder: str) -> None:
+        self._state, self._db, self._settings, self._holder = state, state.db, settings, holder
+        self._began = time.monotonic()
+        self._to_record: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._open: dict[str, Target] = {}
+
+    def run(self) -> None:
+        with self._db.write(durable=False):
+            alerts.forget_idle_targets(self._db, self._state.now())
+            self._open = {target.id: target for target in alerts.held_by(self._db, self._holder)}
+            alerts.hold(self._db, self._open.values(), self._holder, self._state.now() + HOLD)
+        for target in list(self._open.values()):
+            threading.Thread(target=self._post, args=(target, self._letters(target)), daemon=True).start()
+        with suppress(queue.Empty):
+            while self._open:
+                self._record(self._to_record.get(timeout=max(self._began + SENDER_LIFE - 5 - time.monotonic(), 0)))
+        for target in list(self._open.values()):
+            self._record(partial(self._finish, target, 0, Undelivered("it does not answer"), []))
+
+    def _letters(self, target: Target) -> list[Letter]:
+        waiting = alerts.waiting_for(self._db, target.id, TERMS[target.channel].batch)
+        if not waiting:
+            return []
+        if target.channel == Channel.PING:
+            from runner.notify import pings
+
+            return pings.letters(target, waiting, targets.allowance(target, self._state.now()))
+        if target.channel == Channel.MAIL:
+            from runner.notify import mail
+
+            return mail.letters(self._db, target, waiting, self._settings)
+        from runner.notify import messages, services
+
+        message = messages.compose(waiting, self._settings)
+        _report("alert template", f"{message.problems[0]}; the built-in one is used" if message.problems else None)
+        return [Letter([alert.id for alert in waiting], partial(services.send, target.address, message))]
+
+    def _post(self, target: Target, letters: list[Letter]) -> None:
+        sent, unsent = 0, []
+        failure: Exception | None = None
+        for letter in letters:
+            if time.monotonic() > self._began + SENDER_LIFE / (3 if sent else 1):
+                break  # The next sender takes the rest.
+            try:
+                letter.send()
+            except Rejected as error:
+                failure = error
+            except Exception as error:
+                failure, unsent = error, letter.alerts
+                break
+            sent += 1
+            self._to_record.put(partial(alerts.delete, self._db, letter.alerts))
+        self._to_record.put(partial(self._finish, target, sent, failure, unsent))
+
+    def _record(self, write: Callable[[], None]) -> None:
+        """What was sent and is not recorded would be sent again, so it insists for as long as it lives."""
+        while True:
+            with suppress(StoreUnavailable), self._db.write():
+                return write()
+            time.sleep(0.5)
+
+    def _finish(self, target: Target, sent: int, failure: Exception | None, unsent: list[int]) -> None:
+        now, terms = self._state.now(), TERMS[target.channel]
+        fault = explained(failure, target, self._settings) if failure else None
+        try_again = failure is not None and not isinstance(failure, Rejected)
+        if try_again and (lost := alerts.expire(self._db, target.id, now - terms.patience)):
+            fault = f"{fault}; gave up on {counted(lost, terms.noun)} after {format_duration(terms.patience)}"
+        if target.channel == Channel.MAIL:
+            alerts.put_last(self._db, unsent)  # One that the server will never take must not hold up the rest.
+        alerts.release(self._db, targets.after_sending(target, sent, try_again, now))
+        self._open.pop(target.id, None)
+        # Several URLs may look alike once they are masked.
+        _report(f"delivery to {shown(target)} (#{target.id[:4]})", fault, target.id)
+
+
+def _report(source: str, fault: str | None, target: str = "") -> None:
+    with suppress(OSError):  # The runner may have gone.
+        os.write(1, json.dumps([source, fault, target]).encode() + b"\n")
+
+
+def main() -> None:
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.alarm(SENDER_LIFE)
+    os.nice(5)
+    orders = json.loads(sys.stdin.readline())
+    if State.exists(orders["state"][0]):
+        Sender(State(*orders["state"]), Settings(**orders["settings"]), orders["holder"]).run()
+    os._exit(0)  # A library's thread may hang on a silent server.
+
+
+if __name__ == "__main__":
+    main()

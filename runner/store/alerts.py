@@ -1,0 +1,148 @@
+"""Alerts that wait to be sent, the targets that they wait for, and the incidents that they tell of."""
+
+import json
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+from runner.store.database import Database, id_list
+
+
+class Target(NamedTuple):
+    """Where alerts go. One sender at a time holds it, which keeps its alerts in order and sends each once."""
+
+    id: str
+    channel: str
+    address: str
+    host: str = ""  # The only host that may send to it, if any.
+    first_at: int | None = None  # When its oldest waiting alert was stored. None: nothing waits.
+    last_at: int | None = None
+    failures: int = 0  # In a row.
+    retry_at: int = 0
+    spent_until: int = 0  # When all that it was sent would have gone out at its steady rate.
+    holder: str = ""
+    held_until: int = 0
+
+
+class Alert(NamedTuple):
+    """One thing to tell one target: news of a task, a ping or a mail."""
+
+    kind: str
+    task: int  # 0: it is about no task.
+    facts: dict[str, Any]
+    id: int = 0
+    created_at: int = 0
+
+
+class Incident(NamedTuple):
+    """The latest trouble of one kind, with a task or else (as task 0) with a file."""
+
+    task: int
+    kind: str
+    file: str = ""
+    is_open: bool = False
+    at: int = 0  # When it was last seen, or if it is over, when it ended.
+    relapses: int = 0
+
+
+_TARGETS = f"SELECT {', '.join(Target._fields)} FROM alert_targets"
+
+
+def add(db: Database, target: Target, alerts: Sequence[Alert], now: int, keep: int) -> None:
+    """Of each kind, only the newest `keep` stay."""
+    db.all(
+        f"""INSERT INTO alert_targets VALUES ({", ".join("?" * len(target))}) ON CONFLICT (id) DO UPDATE
+        SET first_at = COALESCE(alert_targets.first_at, excluded.first_at), last_at = excluded.last_at""",
+        target._replace(first_at=now, last_at=now),
+    )
+    db.many(
+        "INSERT INTO alerts (id, target, kind, task, created_at, facts) VALUES (?, ?, ?, ?, ?, ?)",
+        [
+            (id, target.id, alert.kind, alert.task, now, json.dumps(alert.facts))
+            for id, alert in enumerate(alerts, db.take_ids("alerts", len(alerts)))
+        ],
+    )
+    db.many(
+        """DELETE FROM alerts WHERE target = ? AND kind = ? AND id <=
+        (SELECT id FROM alerts WHERE target = ? AND kind = ? ORDER BY id DESC LIMIT 1 OFFSET ?)""",
+        [(target.id, kind, target.id, kind, keep) for kind in {alert.kind for alert in alerts}],
+    )
+
+
+def waiting_for(db: Database, target: str, limit: int) -> list[Alert]:
+    rows = db.all(
+        "SELECT kind, task, facts, id, created_at FROM alerts WHERE target = ? ORDER BY refusals, id LIMIT ?",
+        (target, limit),
+    )
+    return [Alert(kind, task, json.loads(facts), id, at) for kind, task, facts, id, at in rows]
+
+
+def delete(db: Database, ids: Collection[int]) -> None:
+    db.all(f"DELETE FROM alerts WHERE id IN {id_list(ids)}")
+
+
+def put_last(db: Database, ids: Collection[int]) -> None:
+    db.all(f"UPDATE alerts SET refusals = refusals + 1 WHERE id IN {id_list(ids)}")
+
+
+def expire(db: Database, target: str, before: int) -> int:
+    """Returns how many were deleted."""
+    ids = [id for (id,) in db.all("SELECT id FROM alerts WHERE target = ? AND created_at < ?", (target, before))]
+    delete(db, ids)
+    return len(ids)
+
+
+def targets_with_work(db: Database, host: str) -> list[Target]:
+    rows = db.all(f"{_TARGETS} WHERE first_at IS NOT NULL AND host IN ('', ?) ORDER BY failures, first_at", (host,))
+    return list(map(Target._make, rows))
+
+
+def held_by(db: Database, holder: str) -> list[Target]:
+    return list(map(Target._make, db.all(f"{_TARGETS} WHERE holder = ?", (holder,))))
+
+
+def hold(db: Database, targets: Collection[Target], holder: str, until: int) -> None:
+    db.many(
+        "UPDATE alert_targets SET holder = ?, held_until = ? WHERE id = ?",
+        [(holder, until, target.id) for target in targets],
+    )
+
+
+def release(db: Database, target: Target) -> None:
+    """Save how its sending went, unless it has another holder by now."""
+    db.all(
+        """UPDATE alert_targets SET holder = '', held_until = 0, failures = ?, retry_at = ?, spent_until = ?,
+        first_at = (SELECT MIN(created_at) FROM alerts WHERE target = ?) WHERE id = ? AND holder = ?""",
+        (target.failures, target.retry_at, target.spent_until, target.id, target.id, target.holder),
+    )
+
+
+def forget_idle_targets(db: Database, now: int) -> None:
+    db.all("DELETE FROM alert_targets WHERE first_at IS NULL AND spent_until <= ?", (now,))
+
+
+def incidents(db: Database, tasks: Collection[int] | None = None) -> list[Incident]:
+    where = "" if tasks is None else f"WHERE task IN {id_list(tasks)}"
+    rows = db.all(f"SELECT {', '.join(Incident._fields)} FROM incidents {where}")
+    return [Incident(task, kind, file, bool(is_open), at, relapses) for task, kind, file, is_open, at, relapses in rows]
+
+
+def save_incidents(db: Database, changed: Collection[Incident]) -> None:
+    db.many(
+        """INSERT INTO incidents VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (task, kind, file) DO UPDATE
+        SET is_open = excluded.is_open, at = excluded.at, relapses = excluded.relapses""",
+        [(task, kind, file, int(is_open), at, relapses) for task, kind, file, is_open, at, relapses in changed],
+    )
+
+
+def is_broken_elsewhere(db: Database, task: int, host: str, seen_since: int) -> bool:
+    return bool(
+        db.all(
+            """SELECT 1 FROM specs JOIN hosts ON hosts.id = specs.host
+            WHERE task = ? AND host <> ? AND specs.problems <> '[]' AND seen_at >= ?""",
+            (task, host, seen_since),
+        )
+    )
+
+
+def has_output(db: Database, run: int) -> bool:
+    return bool(db.all("SELECT 1 FROM output WHERE run = ? LIMIT 1", (run,)))
