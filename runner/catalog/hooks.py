@@ -48,12 +48,9 @@ def read_env(path: str) -> dict[str, str]:
     """The variables of a .env file, with `$` left as it is. No message quotes a line, since it may hold a secret."""
     from dotenv.parser import parse_stream
 
-    try:
-        if reason := unsafe_path(os.path.dirname(path), path):
-            raise BadFile(path, None, reason)
-        text = read_text(path, 1)
-    except OSError as error:
-        raise BadFile(path, None, f"cannot be read for now ({error.strerror})") from None
+    if reason := unsafe_path(os.path.dirname(path), path):
+        raise BadFile(path, None, reason)
+    text = read_text(path, 1)
     variables = {}
     for key, value, (written, line), failed in parse_stream(io.StringIO(text)):
         line += written[: len(written) - len(written.lstrip())].count("\n")

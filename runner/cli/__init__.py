@@ -1,4 +1,4 @@
-"""The `scriptrunner` command. Each command imports what it needs when it is called, so that all of them start quickly."""
+"""The `scriptrunner` command. Each command imports what it needs when it is called, so that all start quickly."""
 
 import os
 import sys

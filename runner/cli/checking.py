@@ -81,15 +81,13 @@ def next_(expression: str, timezone: str | None, after: str | None, count: int, 
     """
     from datetime import datetime
 
-    from runner.catalog.settings import load_settings
-    from runner.catalog.values import local_zone
     from runner.model.task import Timing
     from runner.schedule.expressions import parse
     from runner.schedule.timeline import in_words, next_time
     from runner.schedule.wallclock import parse_moment, parse_zone
 
     try:
-        zone = parse_zone(timezone or load_settings(flags()).timezone or local_zone())
+        zone = parse_zone(timezone or _default_zone())
         at: int | None = parse_moment(after, zone.key) if after else time.time_ns() // 1_000_000
         timing = Timing((parse(expression).text,), zone.key)
     except ValueError as error:
@@ -105,3 +103,10 @@ def next_(expression: str, timezone: str | None, after: str | None, count: int, 
         print_json(times)
     else:
         say(*times)
+
+
+def _default_zone() -> str:
+    from runner.catalog.folder import machine_zone
+    from runner.catalog.settings import load_settings
+
+    return load_settings(flags()).timezone or machine_zone()

@@ -48,7 +48,7 @@ def _width(text: str) -> int:
 def table(
     headings: Sequence[str], rows: Iterable[Sequence[object]], tint: Sequence[str] = (), fit: bool = False
 ) -> str:
-    """One line a row, without the columns that are empty. With `fit`, a terminal gets the last column cut to its width."""
+    """One line a row, without the empty columns. With `fit`, the last column is cut to a terminal's width."""
     cells = [[printable("" if cell is None else str(cell)) for cell in row] for row in rows]
     columns = [index for index in range(len(headings)) if any(row[index] for row in cells)]
     widths = {index: min(48, max(_width(row[index]) for row in [headings, *cells])) for index in columns[:-1]}

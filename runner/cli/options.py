@@ -38,9 +38,8 @@ def place_options(command: F) -> F:
 
 def flags(folder: str | None = None) -> dict[str, object]:
     given: dict[str, object] = dict(click.get_current_context().meta.get("flags", {}))
-    if folder:
-        if given.setdefault("tasks", folder) != folder:
-            raise WrongUse("name the task folder once: as the argument, or with --tasks")
+    if folder and given.setdefault("tasks", folder) != folder:
+        raise WrongUse("name the task folder once: as the argument, or with --tasks")
     return given
 
 

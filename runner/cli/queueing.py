@@ -71,7 +71,7 @@ def _lines_of_stdin() -> Iterator[str]:
 def _filters(command: F) -> F:
     states = click.Choice(["ready", "delayed", "running", "failed"])
     for option in (
-        click.option("--status", "state", type=states, help="Only jobs in this state."),
+        click.option("--status", type=states, help="Only jobs in this state."),
         click.option("--queue", metavar="QUEUE", help="Only jobs on this queue."),
         click.option("--task", metavar="TASK", help="Only this task's jobs."),
     ):
@@ -113,14 +113,14 @@ def jobs() -> None:
 @json_option
 @place_options
 def list_(
-    named: str | None, task: str | None, queue: str | None, state: str | None, limit: int | None, as_json: bool
+    named: str | None, task: str | None, queue: str | None, status: str | None, limit: int | None, as_json: bool
 ) -> None:
     """List jobs, failed ones first. This is what `jobs` alone does."""
     from runner.operations import documents, queueing
     from runner.operations.site import open_to_read
 
     site = open_to_read(flags())
-    lanes = _lanes(site, named or task, queue, state)
+    lanes = _lanes(site, named or task, queue, status)
     found = queueing.listed(site, lanes, limit or (10**9 if as_json else 50))
     if as_json:
         print_json([documents.job(view) for view in found])
@@ -187,7 +187,7 @@ def _chosen(
     if bool(ids) == (everything or any(filters.values())):
         raise WrongUse("give job numbers, or else choose with --task, --queue, --status or --all")
     site = open_existing(flags())
-    return site, [] if ids else _lanes(site, filters["task"], filters["queue"], filters["state"] or state)
+    return site, [] if ids else _lanes(site, filters["task"], filters["queue"], filters["status"] or state)
 
 
 @_action

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from runner.engine import policy
@@ -13,7 +13,7 @@ from runner.engine.timekeeping import LONGEST_LAG
 from runner.engine.variables import follower_variables, run_variables
 from runner.launcher.messages import Program, Start
 from runner.model.errors import Refused
-from runner.model.records import Claim, Job, Kind, Task
+from runner.model.records import Change, Claim, Job, Kind, Status, Task
 from runner.model.task import Catchup
 from runner.store import claims, hosts, jobs, runs, tasks
 from runner.store.state import State
@@ -21,6 +21,9 @@ from runner.store.workers import Workers
 
 # A host that has not been heard from for this long is not left any share of the work.
 _RESPONSIVE = 3000
+
+# While jobs wait for other hosts, a lock or a place in a queue that was freed here is left to them for this long.
+_COURTESY = 30
 
 
 @dataclass
@@ -30,6 +33,20 @@ class Habits:
     served: dict[object, int] = field(default_factory=dict)  # For each lane and loop, the last run it was given.
     durations: dict[int, float] = field(default_factory=dict)  # For each task, how long its posted jobs take.
     payload_sizes: dict[int, int] = field(default_factory=dict)
+    freed: dict[str, int] = field(default_factory=dict)  # For each lock and queue, when a run here last left it.
+
+    def learn(self, changes: Iterable[Change], now: int) -> None:
+        for change in changes:
+            claim = change.claim
+            if change.status is Status.RUNNING:
+                continue
+            self.freed[claim.lock] = self.freed[claim.queue] = now
+            if claim.kind == Kind.POSTED and change.status is Status.SUCCEEDED:
+                self.durations[claim.task] = (
+                    0.8 * self.durations.get(claim.task, change.duration) + 0.2 * change.duration
+                )
+            else:
+                self.durations.pop(claim.task, None)
 
 
 @dataclass
@@ -76,11 +93,15 @@ class Claiming:
         self._paused = tasks.paused_among(self._db, {job.task for job in ready})
         self._down_until = down_until
         self._ahead: dict[tuple[int, str], Job] = {}
-        for job in sorted(ready, key=self._precedence):
-            task = self._roster.tasks.get(job.task)
-            if not (task and wanted(job) and self._is_ours(job, task)):
+        ours = []
+        for job in ready:
+            if (task := self._roster.tasks.get(job.task)) and wanted(job) and self._is_ours(job, task):
+                ours.append((job, task))
+            elif job.task not in self._paused:
                 self._result.for_others = True
-            elif job.queue or job.kind == Kind.EVENT:
+        self._others_wait = self._result.for_others and self._db.shared
+        for job, task in sorted(ours, key=lambda pair: self._precedence(pair[0])):
+            if job.queue or job.kind == Kind.EVENT:
                 self._serve_lane(job, task)
             else:
                 self._consider(job, task)
@@ -152,6 +173,13 @@ class Claiming:
             return False
         if job.queue and self._load.queues[job.queue] >= dict(settings.queues).get(job.queue, math.inf):
             return False
+        if self._others_wait and job.kind in (Kind.LOOP, Kind.POSTED):
+            contested = [name for name in (task.spec.lock, job.queue in dict(settings.queues) and job.queue) if name]
+            if (
+                until := max((self._habits.freed.get(name, 0) for name in contested), default=0) + _COURTESY
+            ) > self._now:
+                self._result.look_again = min(self._result.look_again, until)
+                return False
         if job.kind != Kind.EVENT and self._load.here >= settings.max_parallel:
             self._result.for_others = True
             return False

@@ -24,7 +24,7 @@ from runner.engine.timekeeping import LONGEST_LAG
 from runner.launcher.messages import Ended, Event, Program, Returned
 from runner.model.errors import Refused
 from runner.model.listing import Listing
-from runner.model.records import Job, Kind, Status
+from runner.model.records import Job, Status
 from runner.model.settings import Settings
 from runner.notify import alerts
 from runner.store import clocks, jobs
@@ -232,12 +232,7 @@ class Engine:
         if recording.changes:
             listeners.tell(self.state, current, recording.changes, now)
             recording.alerted = alerts.note_changes(self.state.db, current.settings, recording.changes, now)
-        durations = self._habits.durations
-        for change in recording.changes:
-            if change.claim.kind == Kind.POSTED and change.status is Status.SUCCEEDED:
-                durations[change.task.id] = 0.8 * durations.get(change.task.id, change.duration) + 0.2 * change.duration
-            elif change.status is not Status.RUNNING:
-                durations.pop(change.task.id, None)
+        self._habits.learn(recording.changes, now)
         return recording
 
     def _plan(self, planning: Planning, difference: Difference | None, now: int) -> None:

@@ -13,20 +13,20 @@ def worker_id(task: int, scope: str, number: int) -> str:
 
 
 def run_variables(task: Task, claim: Claim, worker: Worker, cursor: str | None = None) -> dict[str, str]:
-    zone = parse_zone(task.spec.timing.timezone)
+    due = claim.scheduled_for
     return {
         "TASK_ID": worker_id(task.id, claim.scope, claim.worker),
         "TASK_NAME": task.spec.name,
         "TASK_RUN_ID": str(claim.run),
         "TASK_ATTEMPT": str(claim.attempt),
-        "TASK_SCHEDULED_FOR": "" if claim.scheduled_for is None else iso(claim.scheduled_for, zone),
+        "TASK_SCHEDULED_FOR": "" if due is None else iso(due, parse_zone(task.spec.timing.timezone)),
         "TASK_CURSOR": cursor or "",
         "TASK_TIME_SLICE": str(task.spec.time_slice),
         "TASK_ITERATIONS": str(worker.iterations),
         "TASK_ERRORS": str(worker.errors),
         "TASK_CONSECUTIVE_ERRORS": str(worker.consecutive_errors),
         "TASK_LAST_EXECUTION_TIME": "" if worker.last_duration is None else str(worker.last_duration),
-        "TASK_LAST_EXECUTION_DATE": "" if worker.last_started_at is None else iso(worker.last_started_at, zone),
+        "TASK_LAST_EXECUTION_DATE": "" if worker.last_started_at is None else iso(worker.last_started_at),
         "TASK_LAST_ERROR": worker.last_error,
         "TASK_LAST_ERROR_JSON": worker.last_error_json,
     }

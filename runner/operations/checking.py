@@ -19,7 +19,7 @@ from runner.model.records import FAILURES
 from runner.model.task import Entry, Problem
 from runner.notify import checks
 from runner.operations.site import Flags, require_folder
-from runner.store import runs, tasks
+from runner.store import output, runs, tasks
 from runner.store.state import State
 
 
@@ -101,15 +101,14 @@ def _failing_hooks(listing: Listing, hooks: set[str]) -> Iterator[Problem]:
             state.db, [s.last_run for s in tasks.standings(state.db).values() if s.last_run and s.streak]
         )
         failed = [run for run in latest if run.status in FAILURES and run.task in listing.entries]
-        resolver = Programs(settings)
-        for hook in sorted(hooks):
-            edited_at = os.stat(hook).st_mtime_ns // 1_000_000
-            for run in failed:
-                if (run.reason or "").startswith(os.path.basename(hook)) and (run.started_at or 0) > edited_at:
-                    if hook in resolver.resolve(listing.entries[run.task].spec, install=False).hooks:
-                        yield Problem(
-                            shown(hook),
-                            None,
-                            f"failed in run {run.id} ({run.reason}); see `scriptrunner logs {run.id}`",
-                        )
-                        break
+        reported = set()
+        for run in failed:
+            wrote = b"".join(chunk.data for chunk in output.read(state.db, run.id)).decode(errors="replace")
+            script = listing.entries[run.task].spec.source.script
+            for hook in sorted(hooks - reported):
+                is_blamed = hook in f"{run.reason} {wrote}" and f'File "{script}"' not in wrote
+                if is_blamed and (run.started_at or 0) > os.stat(hook).st_mtime_ns // 1_000_000:
+                    reported.add(hook)
+                    yield Problem(
+                        shown(hook), None, f"failed in run {run.id} ({run.reason}); see `scriptrunner logs {run.id}`"
+                    )

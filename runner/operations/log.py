@@ -15,7 +15,7 @@ from runner.engine.observer import Observer
 from runner.engine.planning import was_edited
 from runner.engine.roster import Difference, Roster
 from runner.launcher.messages import Output
-from runner.model.errors import Refused
+from runner.model.errors import Refused, StoreUnavailable
 from runner.model.records import FAILURES, Change, Status, Task
 from runner.model.settings import Settings
 from runner.model.text import counted, printable
@@ -31,6 +31,7 @@ _COLOUR_CODE = re.compile(r"(\x1b\[[0-9;]*m)")
 _LONGEST_LINE = 65536
 _SAME_FAILURE_AGAIN = 600  # Seconds until a failure that keeps recurring is worth another line.
 _MANY_TASKS = 20
+_DATABASE = "database"
 
 
 class Log(Observer):
@@ -130,8 +131,8 @@ class Log(Observer):
             (new.log_file, new.log_level, new.log_format, new.passthrough)
         ):
             self.reopen(new)
-        if (old.state, old.database, old.project, old.web) != (new.state, new.database, new.project, new.web):
-            self.warning("the settings `state`, `database`, `project` and `web` take effect at the next start")
+        if old.web != new.web:
+            self.warning("the `web` setting takes effect at the next start")
         self._settings = new
         renamed = [(old, new) for old, new in difference.changed if old.spec.name != new.spec.name]
         edited = [new for old, new in difference.changed if old.spec.name == new.spec.name and was_edited(old, new)]
@@ -231,20 +232,21 @@ class Log(Observer):
     def fault(self, source: str, error: BaseException | str | None) -> None:
         """One line when it begins, and one when it ends."""
         if error is None:
-            if self._faults.pop(source, None):
-                self.info(f"the {source} works again")
+            if (cause := self._faults.pop(source, None)) and cause not in self._faults.values():
+                self.info(f"the {_DATABASE if cause == _DATABASE else source} works again")
             return
         if isinstance(error, str | Refused):
             message = str(error)
         elif isinstance(error, OSError):
-            message = f"the {source} is short of something: {error}"
+            message = f"the {source} is short of something: {error.strerror or error}"
         else:
             place = traceback.extract_tb(error.__traceback__)[-1]
             message = f"internal error in the {source}, at {place.filename}:{place.lineno}: {error!r}"
-        # The wording of one outage varies from try to try, and several parts may meet it.
-        if message not in self._faults.values() and not (source == "engine" and source in self._faults):
+        # The wording of one outage varies from try to try, and several parts meet it.
+        cause = _DATABASE if isinstance(error, StoreUnavailable) else message
+        if cause not in self._faults.values():
             self._log("ERROR", f"{message} (trying again until it works)")
-        self._faults[source] = message
+        self._faults[source] = cause
 
 
 def _private(path: str, flags: int) -> int:

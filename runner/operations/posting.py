@@ -120,10 +120,4 @@ def post_from_python(
     if key not in sites or not sites[key].state.is_intact():
         sites[key] = open_existing(flags)
     site = sites[key]
-    try:
-        found = target(site, task)
-    except Refused:
-        if not site.state.db.shared:
-            raise
-        found = target(site, task)  # The connection may have been dropped since the last call.
-    return post(site, found, [checked_payload(payload)], delay, name, queue)[0]
+    return post(site, target(site, task), [checked_payload(payload)], delay, name, queue)[0]

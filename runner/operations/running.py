@@ -1,12 +1,14 @@
 """Runs a task now and follows it: through the runner if one is up, and otherwise with an engine of its own."""
 
 import signal
+import sys
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from runner.model.errors import Refused
 from runner.model.records import Chunk, JobState, Run, Task
+from runner.model.text import printable
 from runner.operations import steering
 from runner.operations.following import Tail
 from runner.operations.site import Site
@@ -14,8 +16,14 @@ from runner.store import claims, jobs, runs
 
 if TYPE_CHECKING:
     from runner.engine.engine import Engine
+    from runner.notify.courier import Courier
 
 _POLL = 0.01
+
+
+def _say_fault(source: str, error: BaseException | str | None) -> None:
+    if error:
+        print(printable(f"scriptrunner: {error}"), file=sys.stderr)
 
 
 class ManualRun:
@@ -24,6 +32,7 @@ class ManualRun:
         self._seen = runs.last_id(self._db)
         self._job = steering.request_run(site, task, payload)
         self._engine: Engine | None = None
+        self._courier: Courier | None = None
         self._interrupts = 0
 
     def follow(self, on_output: Callable[[Chunk], None], on_wait: Callable[[], None]) -> Run:
@@ -36,6 +45,19 @@ class ManualRun:
         finally:
             if self._engine:
                 self._engine.close()
+            if self._courier:
+                signal.signal(signal.SIGINT, signal.SIG_DFL)  # What is being sent goes on alone.
+                self._courier.drain()
+
+    def _send_alerts(self) -> None:
+        """With no runner up, nobody else would."""
+        if self._courier is None and (engine := self._engine):
+            from runner.notify.courier import Courier
+
+            self._courier = Courier(self._site.state, lambda: engine.roster, _say_fault)
+            self._courier.start()
+        elif self._courier:
+            self._courier.wake()
 
     def _interrupt(self, *_: object) -> None:
         self._interrupts += 1
@@ -83,7 +105,9 @@ class ManualRun:
             from runner.operations.rescanning import rescanner
 
             remit = Remit(takes=lambda job: job.id == self._job and not self._site.is_watched)
-            self._engine = Engine(self._site.state, self._site.settings, Observer(), remit)
+            observer = Observer()
+            observer.alerts_stored = self._send_alerts  # type: ignore[method-assign]
+            self._engine = Engine(self._site.state, self._site.settings, observer, remit)
             remit.recheck = rescanner(self._site, self._engine)
         if self._engine is None:
             time.sleep(_POLL)

@@ -33,7 +33,7 @@ def watch(flags: Flags, opening: Callable[[Site], str]) -> None:
     with ExitStack() as stack:
         stack.enter_context(_sole_watcher(settings.state, settings.tasks))
         log = stack.enter_context(closing(Log(settings)))
-        site = open_for_runner(flags)
+        site = _opened_patiently(flags, log)
         stack.enter_context(closing(site.state.db))
         if site.state.is_new:
             log.info(f"starting a new state in {site.state.db.place if site.state.db.shared else settings.state}")
@@ -85,6 +85,19 @@ def watch(flags: Flags, opening: Callable[[Site], str]) -> None:
                 watcher.recheck()
         _tell_systemd("STOPPING=1")
         shutdown.wind_down()
+
+
+def _opened_patiently(flags: Flags, log: Log) -> Site:
+    """After a boot, the database may come up later than the runner."""
+    while True:
+        try:
+            site = open_for_runner(flags)
+        except StoreUnavailable as error:
+            log.fault("database", error)
+            time.sleep(1)
+        else:
+            log.fault("database", None)
+            return site
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from functools import lru_cache
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq import TransactionStatus
 
 from runner.model.errors import Refused, StoreUnavailable
 from runner.store.database import Database, Row
@@ -67,6 +68,13 @@ class Postgres(Database):
             raise StoreUnavailable(f"{self.place}: {cause}; check the server, and the `database` setting") from None
 
     def all(self, sql: str, params: Sequence[object] = ()) -> list[Row]:
+        if self._connection and self._connection.info.transaction_status == TransactionStatus.IDLE:
+            # The server may have restarted since this connection was last used. Nothing is lost by trying a new one.
+            with suppress(StoreUnavailable):
+                return self._rows(sql, params)
+        return self._rows(sql, params)
+
+    def _rows(self, sql: str, params: Sequence[object]) -> list[Row]:
         with self._connected() as connection:
             cursor = connection.execute(_translated(sql), params)
             return cursor.fetchall() if cursor.description else []
@@ -81,18 +89,10 @@ class Postgres(Database):
     def begin(self, durable: bool) -> None:
         # Always durable: a server that restarts must not forget a claim whose run is under way.
         deadline = time.monotonic() + self.patience
-        may_be_stale = self._connection is not None
         while True:
             try:
-                with self._connected() as connection:
-                    connection.execute(
-                        f"BEGIN; SELECT pg_advisory_xact_lock({self._lock}); SET LOCAL lock_timeout = 0", prepare=False
-                    )
+                self.all(f"BEGIN; SELECT pg_advisory_xact_lock({self._lock}); SET LOCAL lock_timeout = 0")
                 return
-            except StoreUnavailable:
-                if not may_be_stale:
-                    raise
-                may_be_stale = False
             except psycopg.errors.LockNotAvailable:
                 self.rollback()
                 self.all(_EVICT, (self._lock,))

@@ -1,0 +1,195 @@
+"""Several runners on one PostgreSQL database. Each has its own folder and state, as on its own machine."""
+
+import os
+import shutil
+import signal
+from collections import Counter
+from contextlib import ExitStack
+
+import pytest
+
+from tests.harness import Project
+from tests.postgres import PASSWORD, Server
+
+GATED = 'echo "$WHERE" >> "$OUT/started"; echo "on $WHERE"; while [ ! -e "$OUT/go" ]; do sleep 0.05; done'
+NOTE_JOB = """
+import os, time, runner
+
+class Note(runner.Task):
+    def invoke(self, context):
+        time.sleep(0.002)
+        with open(os.environ["OUT"] + "/jobs", "a") as file:
+            file.write(f"{context.payload} {os.environ['WHERE']}\\n")
+"""
+
+
+@pytest.fixture
+def own_server():
+    with Server() as server:
+        yield server
+
+
+@pytest.fixture
+def cluster(tmp_path, request):
+    with ExitStack() as stack:
+
+        def make(count, server=None):
+            url, name = (server or request.getfixturevalue("postgres")).url, os.urandom(4).hex()
+            hosts = [stack.enter_context(Project(tmp_path / host)) for host in "abc"[:count]]
+            for host in hosts:
+                host.out = hosts[0].out
+                settings = {"DATABASE": url, "PROJECT": name, "HOST": host.root.name, "LEASE": "3s"}
+                host.env |= {f"SCRIPTRUNNER_{key}": value for key, value in settings.items()}
+                host.env |= {"OUT": str(host.out), "WHERE": host.root.name}
+            return hosts
+
+        yield make
+
+
+def test_a_time_starts_once_or_on_each_host_or_on_the_chosen_one(cluster):
+    a, b = hosts = cluster(2)
+    for host in hosts:
+        for name, tag in (("once", ""), ("each", "@host each"), ("pinned", "@host B*")):
+            host.shell(f"{name}.sh", f"@every 1s {tag}", f'echo "$TASK_SCHEDULED_FOR $WHERE" >> "$OUT/{name}"')
+        host.watch()
+    a.until(lambda: list(Counter(line.split()[0] for line in a.lines("each")).values()).count(2) >= 3)
+    assert max(Counter(line.split()[0] for line in a.await_lines("once", 3)).values()) == 1
+    assert {line.split()[1] for line in a.await_lines("pinned")} == {"b"}
+    assert [(host["name"], host["alive"]) for host in b.json("hosts")] == [("a", True), ("b", True)]
+
+
+def test_runs_are_seen_and_steered_from_any_host_and_the_password_from_none(cluster):
+    a, b = cluster(2)
+    b.shell("a.sh", "@sleepAfter 0", f"env; {GATED}")
+    runners = [a.watch("--log-level", "debug"), b.watch("--log-level", "debug")]
+    (run,) = a.await_runs("a", "running")
+    a.until(lambda: "on b" in a.cli("logs", "a").stdout)
+    a.cli("pause", "a")
+    a.cli("stop", run["id"])
+    assert [(run["host"], run["status"]) for run in b.runs()] == [("b", "stopped")]
+    (a.out / "go").touch()
+    shown = [a.cli("run", "a").stdout, a.cli("why", "a").stdout, *(runner.log for runner in runners)]
+    assert "on b" in shown[0] and "paused" in shown[1]
+    assert PASSWORD not in "".join(shown)
+    for url in (
+        f"postgresql://u:x@{PASSWORD}@/db",
+        f"postgresql://u:{PASSWORD}%zz@/db",
+        f"postgresql://u:{PASSWORD}/x@/db",
+    ):
+        assert PASSWORD not in a.cli("list", "--database", url, code=1).stderr
+
+
+def test_jobs_spread_and_limits_hold_for_the_whole_cluster(cluster):
+    a, _ = hosts = cluster(2)
+    for host in hosts:
+        host.shell("wide.sh", "@queue @workers 4", GATED)
+        host.shell(
+            f"{host.root.name}.sh", "@sleepAfter 0 @lock x", 'set -e; mkdir "$OUT/in"; sleep 0.02; rmdir "$OUT/in"'
+        )
+        host.watch()
+    a.cli("post", "wide", "--stdin", input="1\n" * 9)
+    for task in "ab":
+        a.await_runs(task, "succeeded", 5)
+    assert sorted(a.await_lines("started", 4)) == ["a", "a", "b", "b"]
+    assert a.runs(status="failed") == []
+
+
+def test_a_task_missing_on_one_host_lives_on_for_the_rest(cluster):
+    a, b = hosts = cluster(2)
+    scripts = [host.shell("a.sh", "@every 1s", 'echo "$WHERE" >> "$OUT/ran"') for host in hosts]
+    runner, _ = (host.watch() for host in hosts)
+    scripts[0].unlink()
+    runner.logged("removed a.sh")
+    assert a.await_lines("ran", len(a.lines("ran")) + 3)[-2:] == ["b", "b"]
+    assert [task["name"] for task in a.json("list")] == ["a.sh"]
+
+
+def test_a_host_that_was_cut_off_corrects_its_own_run_and_not_the_newer_attempt(cluster):
+    a, b = cluster(2)
+    a.shell("a.sh", "@queue", GATED)
+    b.shell("a.sh", "@queue", "sleep 600")
+    cut_off = a.watch()
+    a.cli("post", "a")
+    a.await_runs("a", "running")
+    cut_off.signal(signal.SIGSTOP)
+    b.watch()
+    b.until(lambda: [(run["host"], run["status"]) for run in b.runs()] == [("a", "lost"), ("b", "running")])
+    (a.out / "go").touch()
+    cut_off.signal(signal.SIGCONT)
+    b.until(lambda: [run["status"] for run in b.runs()] == ["succeeded", "running"])
+    assert [(job["state"], job["attempt"]) for job in b.json("jobs")] == [("running", 2)]
+
+
+def test_an_outage_longer_than_the_lease_loses_no_run(cluster, own_server):
+    a, _ = hosts = cluster(2, own_server)
+    for host in hosts:
+        host.shell("a.sh", "@host each", f'{GATED}; sleep 7; echo >> "$OUT/ended"')
+        host.shell("clock.sh", "@every 1s", 'echo >> "$OUT/clock"')
+    runners = [host.watch() for host in hosts]
+    a.await_runs("a", "running", 2)
+    own_server.crash()
+    (a.out / "go").touch()
+    a.await_lines("ended", 2)
+    own_server.start()
+    a.await_runs("a", "succeeded", 2)
+    a.await_lines("clock", len(a.lines("clock")) + 2)
+    assert a.runs(status="lost") == []
+    assert "runner down" in {run["reason"] for run in a.runs("clock")}
+    for runner in runners:
+        assert runner.log.count(" error ") == 1 and PASSWORD not in runner.log
+
+
+def test_three_runners_lose_no_job_and_start_no_time_twice_through_kills_a_freeze_and_a_restart(cluster, own_server):
+    a, b, c = hosts = cluster(3, own_server)
+    for host in hosts:
+        host.python("note.py", "@queue @workers 3", NOTE_JOB)
+        host.shell(
+            "clock.sh",
+            "@schedule * * * * * * @overlap allow @catchup all",
+            'echo "$TASK_SCHEDULED_FOR" >> "$OUT/times"',
+        )
+    runners = [host.watch() for host in hosts]
+    a.cli("post", "note", "--stdin", input="\n".join(map(str, range(10_000))))
+
+    def after(count):
+        a.await_lines("jobs", count, timeout=120)
+
+    after(1000)
+    runners[0].kill()
+    runners[0] = a.watch()
+    after(2500)
+    runners[1].signal(signal.SIGSTOP)
+    after(4500)
+    own_server.crash()
+    own_server.start()
+    after(6000)
+    runners[1].signal(signal.SIGCONT)
+    after(7000)
+    for process in c.processes():
+        process.kill()
+    a.until(lambda: a.json("jobs", "--limit", 1) == [], timeout=120)
+    a.until(lambda: not any(run["host"] == "c" for run in a.runs(status="running")))
+    for runner in runners[:2]:
+        runner.stop()
+
+    done = [line.split() for line in a.lines("jobs")]
+    assert {int(job) for job, _ in done} == set(range(10_000))
+    assert {host for _, host in done} == {"a", "b", "c"}
+    assert max(Counter(a.lines("times")).values()) == 1
+    assert a.runs(status="running") == []
+
+
+def test_sqlite_state_is_copied_whole_and_the_runner_goes_on_from_it(project, postgres):
+    project.shell("a.sh", "@queue", 'echo "so far $TASK_ITERATIONS"')
+    project.cli("run", "a")
+    project.cli("post", "a", "--name", "key")
+    project.cli("pause", "a")
+    before = project.runs()
+    shared = ("--database", postgres.url, "--project", os.urandom(4).hex())
+    project.cli("copy-state", *shared)
+    shutil.rmtree(next(project.home.glob(".local/state/scriptrunner/*tasks*")))
+    project.watch(*shared)
+    assert project.json("runs", *shared) == before
+    assert project.json("post", "a", "--name", "key", *shared)["duplicate"]
+    project.cli("resume", "a", *shared)
+    project.until(lambda: project.cli("logs", "a", *shared).stdout == "so far 1\n")

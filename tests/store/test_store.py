@@ -1,0 +1,218 @@
+"""One suite for both databases."""
+
+import os
+import random
+import threading
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+
+from runner.model.errors import Refused, StoreUnavailable
+from runner.model.records import Claim, Kind, Task
+from runner.model.settings import Settings
+from runner.model.task import Origin, Overlap, Problem, Source, TaskSpec, Timing
+from runner.store import claims, hosts, jobs, output, queues, retention, runs, schema, tasks, transfer
+from runner.store.state import State
+
+DAY = 86_400_000
+
+
+def new_project(postgres, folder):
+    return State(str(folder), postgres.url, f"test-{os.urandom(4).hex()}")
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def state(request, tmp_path):
+    on_sqlite = request.param == "sqlite"
+    made = State(str(tmp_path / "s")) if on_sqlite else new_project(request.getfixturevalue("postgres"), tmp_path / "s")
+    with closing(made.db):
+        with made.db.write():
+            hosts.describe(made.db, made.host, "one", "/tasks", "", ())
+            tasks.add(made.db, ["a", "b"], 0, False)
+        yield made
+
+
+@pytest.fixture
+def db(state):
+    return state.db
+
+
+def add_runs(db, task, count, ended_at=0, status="succeeded", size=0):
+    with db.write():
+        first = db.take_ids("runs", count)
+        ids = range(first, first + count)
+        claims.add(db, [Claim(id, task, 1, "loop", 1, "h", "l", "", 1, "", "", None) for id in ids])
+        claims.end(db, [(status, ended_at, ended_at, 0, None, None, id) for id in ids])
+        output.append(db, [(id, 0, 1, b"x" * size) for id in ids if size])
+        field = "last_success" if status == "succeeded" else "last_failure"
+        tasks.save_results(db, [tasks.standings(db)[task]._replace(last_run=ids[-1], **{field: ids[-1]})])
+    return ids
+
+
+def kept(db, task):
+    return [run.id for run in runs.latest(db, 10**6, [task])][::-1]
+
+
+def prune(db, now, **limits):
+    return len(list(retention.prune(db, Settings("", "", **limits), now)))
+
+
+def test_a_spec_comes_back_as_it_was_stored(state, db):
+    source = Source(Origin.CRONTAB, "/t", "/t/é%?", 3, command="echo '%s?'", variables=(("A", "b"),), stamp=(1, 2, 3))
+    spec = TaskSpec("a", source, timing=Timing(("daily",), "Asia/Tokyo", 5), overlap=Overlap.ALLOW, queue="", retries=0)
+    task = Task(1, spec, (Problem("f", None, "m"),), True, True, "held")
+    with db.write():
+        tasks.save(db, state.host, [task])
+    assert tasks.of_host(db, state.host) == [task]
+    assert tasks.of_host(db, state.host)[0].spec.overlap is Overlap.ALLOW
+
+
+def test_a_task_stays_while_any_host_has_it(state, db):
+    task = Task(1, TaskSpec("a", Source(Origin.SCRIPT, "/", "/a")))
+    with db.write():
+        hosts.describe(db, "other", "two", "/tasks", "", ())
+        tasks.save(db, state.host, [task])
+        tasks.save(db, "other", [task._replace(spec=replace(task.spec, title="theirs"))])
+        assert tasks.anywhere(db, state.host)[1].spec.title == ""
+        assert tasks.withdraw(db, state.host, [1]) == []
+        assert tasks.anywhere(db, state.host)[1].spec.title == "theirs"
+        assert tasks.withdraw(db, "other", [1]) == [1]
+
+
+def test_each_lane_shows_its_earliest_ready_job(db):
+    rng, now = random.Random(3), 500
+    posted = [
+        jobs.new(rng.choice([1, 2, 10]), Kind.POSTED, 0, rng.randrange(1000), queue=rng.choice(["a", "a:b", "B"]))
+        for _ in range(300)
+    ]
+    with db.write():
+        posted = [job._replace(id=id) for job, id in zip(posted, jobs.add(db, posted), strict=True)]
+        assert jobs.release_due(db, now) == min(job.run_at for job in posted if job.run_at > now)
+    due = sorted((job for job in posted if job.run_at <= now), key=lambda job: (job.run_at, job.id), reverse=True)
+    assert {(j.task, j.queue): j.id for j in jobs.lane_heads(db)} == {(j.task, j.queue): j.id for j in due}
+    assert sum(depth.jobs for depth in queues.depths(db, 1)) == sum(job.task == 1 for job in posted)
+
+
+def test_a_name_is_taken_for_seven_days_by_one_task(db):
+    with db.write():
+        jobs.reserve_name(db, 1, "key", 9, 0)
+    assert [jobs.named(db, task, "key", now) for task, now in ((1, 7 * DAY - 1), (1, 7 * DAY), (2, 0))] == [
+        9,
+        None,
+        None,
+    ]
+
+
+def test_a_failed_transaction_leaves_nothing(db):
+    with pytest.raises(ZeroDivisionError), db.write():
+        jobs.add(db, [jobs.new(1, Kind.POSTED, 0, 0, queue="q")])
+        raise ZeroDivisionError
+    assert queues.depths(db) == []
+
+
+def test_writers_take_turns(state):
+    taken = []
+
+    def take():
+        with closing(state.reopened().db) as db:
+            for _ in range(50):
+                with db.write():
+                    taken.append(db.take_ids("jobs", 1))
+
+    threads = [threading.Thread(target=take) for _ in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert sorted(taken) == list(range(1, 201))
+
+
+def test_a_stretch_of_misses_is_one_record(db):
+    with db.write():
+        for time, reason in enumerate(["paused"] * 3 + ["inactive", "paused"]):
+            runs.record_miss(db, runs.Miss(1, "schedule", reason, time, time), "h", time)
+    found = [(run.reason, run.scheduled_for, run.missed_until, run.missed) for run in runs.latest(db, 9)]
+    assert found == [("paused", 4, 4, 1), ("inactive", 3, 3, 1), ("paused", 0, 2, 3)]
+
+
+def test_only_a_lost_outcome_can_be_corrected(db):
+    ids = [add_runs(db, 1, 1, status=status)[0] for status in ("lost", "failed")]
+    with db.write():
+        claims.end(db, [("succeeded", 0, 0, 0, None, None, id) for id in ids])
+    assert [runs.get(db, id).status for id in ids] == ["succeeded", "failed"]
+
+
+def test_output_is_read_from_any_offset_with_replays_merged_and_gaps_marked(db):
+    with db.write():
+        output.append(db, [(1, 0, 1, b"a\0"), (1, 0, 1, b"a\0\xff"), (1, 2, 1, b"\xffd"), (1, 10, 2, b"end")])
+    marker = b"\n[... 6 bytes of output cut ...]\n"
+    read = [b"".join(chunk.data for chunk in output.read(db, 1, offset)) for offset in (0, 1, 11, 13)]
+    assert read == [b"a\0\xffd" + marker + b"end", b"\0\xffd" + marker + b"end", b"nd", b""]
+
+
+def test_old_runs_go_in_batches_but_the_last_success_and_failure_stay(db):
+    failures, successes = add_runs(db, 1, 700, status="failed"), add_runs(db, 1, 700)
+    old, recent = add_runs(db, 2, 5), add_runs(db, 2, 5, ended_at=20 * DAY)
+    assert prune(db, 31 * DAY) >= 4
+    assert kept(db, 1) == [failures[-1], successes[-1]]
+    assert kept(db, 2) == list(recent)
+    assert runs.get(db, old[0]) is None
+
+
+def test_a_busy_task_pushes_out_only_its_own_history(db):
+    quiet, busy = add_runs(db, 1, 3, size=100), add_runs(db, 2, 50, size=1000)
+    prune(db, 0, keep_runs=20)
+    assert (kept(db, 1), kept(db, 2)) == (list(quiet), list(busy[-20:]))
+    prune(db, 0, keep_output=5300)
+    assert (kept(db, 1), kept(db, 2)) == (list(quiet), list(busy[-5:]))
+
+
+def test_retention_gives_the_disk_space_back(tmp_path):
+    db = State(str(tmp_path)).db
+    with db.write():
+        tasks.add(db, ["a"], 0, False)
+    add_runs(db, 1, 40, size=500_000)
+    assert sum(file.stat().st_size for file in tmp_path.iterdir()) > 20_000_000
+    prune(db, 31 * DAY)
+    assert sum(file.stat().st_size for file in tmp_path.iterdir()) < 1_000_000
+
+
+def test_a_newer_format_is_refused_and_left_alone(state, db):
+    with db.write():
+        db.all("UPDATE counters SET value = 99 WHERE name = 'format'")
+    with pytest.raises(Refused, match="newer scriptrunner.*upgrade"):
+        state.reopened()
+    assert schema.stored_format(db) == 99
+
+
+def test_projects_in_one_database_do_not_meet(postgres, tmp_path):
+    one, two = (State(str(tmp_path / str(n)), postgres.url, name).db for n, name in enumerate(("My.shop", "my-shop")))
+    with one.write(), two.write():
+        tasks.add(one, ["a"], 0, False)
+    assert (len(tasks.names(one)), tasks.names(two)) == (1, [])
+
+
+def test_a_frozen_writer_is_evicted(postgres, tmp_path):
+    frozen = new_project(postgres, tmp_path)
+    other = frozen.reopened().db
+    with pytest.raises(StoreUnavailable), frozen.db.write():
+        tasks.add(frozen.db, ["from the frozen one"], 0, False)
+        with other.write():
+            tasks.add(other, ["from the other"], 0, False)
+    assert [name for _, name, _ in tasks.names(other)] == ["from the other"]
+
+
+def test_a_copy_has_every_row_and_never_overwrites(postgres, tmp_path):
+    source, target = State(str(tmp_path / "a")).db, new_project(postgres, tmp_path / "b").db
+    with source.write():
+        tasks.add(source, ["a"], 0, True)
+        jobs.add(source, [jobs.new(1, Kind.POSTED, 0, 0, queue="q", payload='{"é": 1}')] * 250)
+    add_runs(source, 1, 5100, size=3)
+    transfer.copy(source, target)
+    names = {name for (name,) in source.all("SELECT name FROM sqlite_master WHERE type = 'table'")}
+    for table in names:
+        assert sorted(target.all(f"SELECT * FROM {table}")) == sorted(source.all(f"SELECT * FROM {table}"))
+    assert names == set(schema.TABLES)
+    with pytest.raises(Refused, match="already has tasks"):
+        transfer.copy(source, target)
