@@ -26,6 +26,7 @@ _OF_MODULES = frozenset(
     "concurrent dateutil email email.mime http importlib logging urllib xml xml.dom xml.etree".split()  # noqa: SIM905
 )
 _MEDDLING = {"putenv", "unsetenv", "environb", "meta_path", "exec", "eval", "__import__", "import_module", "run_path"}
+_MEDDLING |= {"dictConfig", "fileConfig", "setLoggerClass"}
 _STANDARD: frozenset[str] = getattr(sys, "stdlib_module_names", frozenset())
 _LARGEST = 500_000
 _listings: dict[str, tuple[tuple[int, ...], frozenset[str]]] = {}
@@ -56,7 +57,9 @@ def leading_imports(path: str, folders: Iterable[str]) -> tuple[tuple[str, ...],
         later = sorted({name.partition(".")[0] for name, _ in modules} & FORK_SAFE - set(found))
         if module and not own and top not in _STANDARD:
             later.insert(0, top)
-        return tuple(found), f"{path}:{line}: {cause}, so each run imports {', '.join(later)} itself" if later else ""
+        fix = "move that import up, or name it in @preload" if own or not module else "@preload can name it"
+        reason = f"{path}:{line}: {cause}, so each run imports {', '.join(later)} itself; {fix}"
+        return tuple(found), reason if later else ""
     return tuple(found), ""
 
 

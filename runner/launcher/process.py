@@ -14,7 +14,7 @@ from .files import RunFiles
 from .inside.channel import CHANNEL
 from .loop import Loop
 from .recipe import Recipe
-from .spawn import CannotStart, Setting, Spawner, find_program, unnamed_file
+from .spawn import SHORTAGES, CannotStart, Setting, Spawner, find_program, unnamed_file
 from .stamps import Stamps
 from .tree import clock
 from .wire import Wire, frame, socket_pair
@@ -132,11 +132,15 @@ class Processes:
         """For a script that is not run by our own Python code: argv, the variables to add, and the text of its copy."""
         program = recipe.program
         if recipe.copy is False:
-            recipe.copy = None
-            if recipe.reads_as_it_goes and recipe.interpreter:
-                with suppress(OSError, CannotStart):  # It will come up again, where it can be put into words.
+            copy = None
+            try:
+                if recipe.reads_as_it_goes and recipe.interpreter:
                     path = find_program(recipe.interpreter[0], program.env, program.cwd)
-                    recipe.copy = shells.from_copy(self._spawner, path, recipe.interpreter, program.script)
+                    copy = shells.from_copy(self._spawner, path, recipe.interpreter, program.script)
+            except (OSError, CannotStart) as error:  # The start meets any other cause again, and puts it into words.
+                if getattr(error, "errno", None) in SHORTAGES:
+                    raise
+            recipe.copy = copy if recipe.is_current() else None
         if isinstance(recipe.copy, tuple):
             argv, added, text = recipe.copy
             return [*argv, *program.args], added, text

@@ -53,7 +53,8 @@ class Recipe:
         self.preload = program.preload if self.is_python else ()
         # What the pool remembers of it.
         self.last_start = -1.0
-        self.cold_once = self.is_shadowed = False
+        self.cold_starts = 0  # Owed to runs whose fork failed.
+        self.is_shadowed = False
         self.copy: tuple[list[str], dict[str, str], bytes] | None | bool = False  # False: not looked into yet.
 
     def _stamps(self) -> tuple[tuple[int, ...], ...]:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from . import shells
 from .capture import Capture, Mask
 from .files import create, discard
+from .inside.channel import encode
 from .journal import WINDOW
 from .loop import NEVER, wall
 from .messages import Program
@@ -94,7 +95,7 @@ class Run:
         process.on_output, process.on_record, process.on_exit = self._on_output, self._on_record, self._on_exit
         if not program.secrets:
             self._mask = _NO_MASK
-        elif process.secrets or not any(program.hooks):
+        elif process.secrets or not (process.channel and any(program.hooks)):
             self._learn_secrets()
         while process.early:
             self._on_output(*process.early.pop(0))
@@ -105,7 +106,7 @@ class Run:
 
     def _learn_secrets(self) -> Mask:
         given = {**self.program.env, **self.variables}
-        values = [os.fsencode(given.get(name, "")) for name in self.program.secrets]
+        values = [encode(given.get(name, "")) for name in self.program.secrets]
         self._mask = Mask([*values, *(self.process.secrets if self.process else ())])
         if self._capture:
             self._capture.unmute(self._mask, time.monotonic())
@@ -127,7 +128,7 @@ class Run:
     def _on_record(self, kind: str, text: bytes) -> None:
         process = self.process
         assert process
-        if kind == "d":
+        if kind == "d" and self.program.resident:
             if not self._termination:
                 self._supervisor.processes.drain(process)
                 self._exited_at = wall()
@@ -226,16 +227,16 @@ class Run:
 
     def _judge(self, code: int | None, mask: Mask, stderr: str) -> tuple[str, str]:
         if self._verdict[0] or code is None:
-            return self._verdict[0], mask.line(os.fsencode(self._verdict[1]))
+            return self._verdict[0], mask.line(encode(self._verdict[1]))
         if self._skipped:
-            return "skipped", f"active() in {self.program.hooks.bootstrap_py} returned false"[:1000]
+            return "skipped", mask.line(encode(f"active() in {self.program.hooks.bootstrap_py} returned false"))
         if self._error or (code and self.report.error):
             return "failed", mask.line(self._error or self.report.error)
         if self.recipe.reads_as_it_goes and not self.recipe.copy:
             before, after = self.recipe.stamps[0], stamp(self.program.script)
             if before[:1] == after[:1] and before[1:3] != after[1:3]:
                 cause = "was overwritten while it ran, so its shell may have skipped or mixed up lines"
-                return "failed", f"{self.program.script} {cause}; replace it with mv or install"[-1000:]
+                return "failed", mask.line(encode(f"{self.program.task} {cause}; replace it with mv or install"))
         if code == 0:
             return ("failed", self.report.fault) if self.report.fault else ("succeeded", "")
         how = f"exit code {code}" if code > 0 else f"killed by signal {-code}: {_signal.strsignal(-code)}"

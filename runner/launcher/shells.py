@@ -20,7 +20,7 @@ COPY_FD = 8
 COPY = f"/dev/fd//{COPY_FD}"  # The odd spelling tells it apart in the shell's error messages.
 _CLOSE = f"exec {COPY_FD}<&-; "
 # BASH_SOURCE can be written only if it came from the environment. As an array, bash keeps it up from there.
-_PREFIX = {"bash": _CLOSE + 'BASH_ARGV0=$1; unset BASH_SOURCE; BASH_SOURCE=("$1"); shift; ', "dash": _CLOSE}
+_PREFIX = {"bash": _CLOSE + 'BASH_ARGV0=$1; unset BASH_SOURCE; BASH_SOURCE=("$1"); shift; : "$0"; ', "dash": _CLOSE}
 _PROBE = {
     "bash": b'\nf() { [[ "$0 $* ${BASH_SOURCE[*]}" == "/s a /s /s" ]]; }; f "$@"',
     "dash": b'[ "$0 $*" = "/s a" ]',
@@ -51,7 +51,7 @@ def from_copy(
         argv, env, probe = _arrange(kind, [path], "/s", _PROBE[kind])
         fd = unnamed_file(probe)
         try:
-            pid = spawner.spawn([*argv, "a"], env, Setting("/"), {COPY_FD: fd})
+            pid = spawner.spawn([*argv, "a"], env, Setting("/"), {2: spawner.null, COPY_FD: fd})
         finally:
             os.close(fd)
         _probed[stamp(path)] = os.waitpid(pid, 0)[1] == 0

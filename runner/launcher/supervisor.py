@@ -71,12 +71,13 @@ class Supervisor:
 
     def prepare(self, programs: list[Program], at: int) -> None:
         recipes = []
+        seated = {task for task, _ in self.residents.seats}
         for program in programs:
             try:
                 recipe = self._recipe(program)
-            except (CannotStart, OSError):  # The run will say so.
+            except (CannotStart, OSError, ValueError):  # The run will say so.
                 continue
-            if recipe.is_as_read and not (program.resident and (program.task, 0) in self.residents.seats):
+            if recipe.is_as_read and program.task not in seated:
                 recipes.append(recipe)
         self.pool.prepare(recipes, time.monotonic() + max(at / 1000 - time.time(), 0))
 
@@ -151,7 +152,10 @@ class Supervisor:
                 self.residents.occupy(run)
         except CannotStart as error:
             self._fail(run, "failed", str(error), error.code)
+        except ValueError as error:
+            self._fail(run, "failed", f"cannot start: {error}; check its arguments and variables", 126)
         except OSError as error:
+            self.pool.shed()
             self.give_back(run, f"cannot start a run for now: {_shortage(error)}")
 
     def _fail(self, run: Run, status: str, message: str, code: int | None) -> None:

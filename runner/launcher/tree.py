@@ -119,7 +119,8 @@ class Termination:
         members.update(pid for pid in others if not self._marks.isdisjoint(table.marks(pid)))
         self._sessions &= {entry.session for entry in others.values()}  # The number of an empty one can be reused.
         while True:
-            self._sessions.update(others[pid].session for pid in members)
+            # Not the session of each member: `at`, for one, runs a job with our marks in a session of its own daemon.
+            self._sessions |= {others[pid].session for pid in members} & {self._leader, *members}
             found = {pid for pid, entry in others.items() if entry.parent in members or entry.session in self._sessions}
             if found <= members:
                 break

@@ -53,6 +53,8 @@ class Parent:
         self.ready = self.retired = False
         self.refusal = ""  # Why it cannot be forked. It is remembered for as long as it would have lived.
         self.sought: set[str] = set()  # The top-level names that its imports looked for.
+        self.folders: list[str] = []  # On its sys.path, but no installer's: scripts may well write there.
+        self.found: list[str] = []  # The sought names that those held.
         self.installed = Stamps()
         self.check_installed_at = 0.0
         self.queue: deque[Fork] = deque()
@@ -85,8 +87,10 @@ class Pool:
 
     def claim(self, recipe: Recipe, deliver: Callable[[Process | None], None], now: float) -> bool:
         """False: start it cold. Otherwise `deliver` gets a process, now or later; or None, to claim again."""
-        cold, recipe.cold_once = recipe.cold_once, False
-        if cold or not self.enabled or recipe.why_cold:
+        if recipe.cold_starts:
+            recipe.cold_starts -= 1
+            return False
+        if not self.enabled or recipe.why_cold:
             return False
         looping, recipe.last_start = now - recipe.last_start < _LOOPING, now
         fork = self._take_spare(recipe) or self._order(recipe, now)
@@ -122,6 +126,11 @@ class Pool:
         for fork in list(self._spares.get(recipe, [])):
             self._drop(fork)
 
+    def shed(self) -> None:
+        """The machine is short of something, which the runs need more than the spares do."""
+        for recipe in list(self._spares):
+            self.forget(recipe)
+
     def judge(self, recipe: Recipe, disturbance: str) -> None:
         """A run has seen what its bootstrap did. Once it has disturbed imports, none are made ahead of it again."""
         hook = recipe.program.hooks.bootstrap_py
@@ -147,7 +156,7 @@ class Pool:
         return recipe.hook_is_plain and not read_note(self._notes, hook) if verdict is None else not verdict
 
     def _add_spare(self, recipe: Recipe, at: float) -> None:
-        with suppress(OSError, CannotStart):
+        with suppress(OSError, ValueError, CannotStart):
             if sum(map(len, self._spares.values())) < _MOST_SPARES and (fork := self._order(recipe, at)):
                 self._spares.setdefault(recipe, []).append(fork)
                 self._loop.due(fork.expires)
@@ -219,8 +228,12 @@ class Pool:
 
     def _is_sound(self, parent: Parent, *, thorough: bool) -> bool:
         """Whether nothing that it has loaded has changed. An installer shows in the folders of its sys.path."""
-        sound = not parent.retired and parent.process.sources.hold()
-        if sound and thorough and (now := time.monotonic()) > parent.check_installed_at:
+        if not parent.ready and not parent.refusal:  # Or new runs could keep it from ever coming up.
+            sound = parent.process.sources.get(parent.family.preload_py, ()) == stamp(parent.family.preload_py)
+        else:
+            sound = parent.process.sources.hold() and local_modules(parent.folders, parent.sought) == parent.found
+        sound = sound and not parent.retired
+        if sound and thorough and parent.ready and (now := time.monotonic()) > parent.check_installed_at:
             sound = parent.installed.hold()
             parent.check_installed_at = now + 50 * (time.monotonic() - now)
         if not sound:
@@ -249,12 +262,14 @@ class Pool:
             parent.sought.add(text)
         elif kind == "f":
             parent.process.sources.add([text], parent.process.born_ns)
+        elif kind == "l":
+            parent.folders.append(text)
         elif kind == "i":
             parent.installed.add([text], parent.process.born_ns)
         elif kind == "e":
             self._refuse(parent, text)
         elif kind == "r":
-            parent.ready = True
+            parent.ready, parent.found = True, local_modules(parent.folders, parent.sought)
             if parent.family.preload_py:
                 write_note(self._notes, parent.subject, "", Stamps())
             for fork in list(parent.queue):
@@ -263,7 +278,7 @@ class Pool:
         self._pump(parent)
 
     def _refuse(self, parent: Parent, reason: str) -> None:
-        parent.refusal = reason
+        parent.refusal, parent.folders = reason, []
         parent.needed_at = time.monotonic()
         stamps = Stamps(parent.process.sources)
         stamps.add([parent.subject])
@@ -332,8 +347,9 @@ class Pool:
 
     def _give_up(self, fork: Fork) -> None:
         """The machine is short of something. A cold start will find out what."""
-        fork.recipe.cold_once = bool(fork.deliver)
+        fork.recipe.cold_starts += bool(fork.deliver)
         self._drop(fork)
+        self.shed()
 
     def _unlist(self, fork: Fork) -> None:
         spares = self._spares.get(fork.recipe, [])

@@ -13,6 +13,7 @@ VERSION = "1"  # Of the frames and of a launcher's files. An engine leaves a lau
 DEFINE, LAUNCH, PREPARE, STOP, RETIRE, EXPECT, ACKNOWLEDGE, CLOSE = range(8)
 # From it: a frame is (number, events), each event led by one of these and followed by its message's fields.
 STARTED, OUTPUT, REPORTED, ENDED, RETURNED = range(5)
+_QUIETLY = getattr(_socket, "MSG_NOSIGNAL", 0)
 
 
 def frame(value: Any) -> bytes:
@@ -33,7 +34,7 @@ class Wire:
     def push(self) -> bool:
         """Send what the socket takes. False if some is left."""
         try:
-            del self.outgoing[: self.socket.send(self.outgoing)]
+            del self.outgoing[: self.socket.send(self.outgoing, _QUIETLY)]
         except BlockingIOError:
             pass
         except OSError:  # The other end is gone, which reading will tell.

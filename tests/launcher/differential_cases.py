@@ -52,13 +52,15 @@ CASES = {
     "unclosed file": "f = open('out', 'w')\nf.write('text')",
     "unclosed file and a function": "f = open('out', 'w')\nf.write('text')\ndef g(): pass",
     "unclosed file on a shared module": "import json\njson.f = open('out', 'w')\njson.f.write('text')",
+    "file written by __del__": "class A:\n    def __del__(self): f.write('last')\na = A()\nf = open('out', 'w')",
+    "unclosed gzip": "import gzip\nf = gzip.GzipFile('out', 'w', mtime=0)\nf.write(b'text')\ndef g(): pass",
     "unclosed archive": "import zipfile\nz = zipfile.ZipFile('out', 'w')\nz.writestr(zipfile.ZipInfo('a'), 'b')",
     "unclosed database": """
         import sqlite3
         db = sqlite3.connect("db")
         db.executescript("pragma journal_mode=wal; create table t(a)")
     """,
-    "temporary files": "import tempfile\nd = tempfile.TemporaryDirectory(dir='.')\nf = tempfile.NamedTemporaryFile(dir='.')",
+    "temporary files": "import tempfile as t\nd = t.TemporaryDirectory(dir='.')\nf = t.NamedTemporaryFile(dir='.')",
     "replaced stdout": "import sys\nsys.stdout = open('out', 'w')\nprint('text')",
     "rewrapped stdout": "import io, sys\nsys.stdout = io.TextIOWrapper(sys.stdout.buffer)\nprint('text')",
     "stdout cannot be flushed": "import sys\nsys.stdout = open('/dev/full', 'w')\nprint('text')",
@@ -89,7 +91,7 @@ CASES = {
     """,
     "warnings": "import warnings\nwarnings.warn('old', DeprecationWarning)",
     "pickle": "import pickle\nclass A: pass\nprint(type(pickle.loads(pickle.dumps(A()))))",
-    "environment before an import": "import os\nos.environ['PYTHONTZPATH'] = '/x'\nimport zoneinfo\nprint(zoneinfo.TZPATH)",
+    "variable, then import": "import os\nos.environ['PYTHONTZPATH'] = '/x'\nimport zoneinfo\nprint(zoneinfo.TZPATH)",
     "sys.path before an import": {
         "a.py": "import sys\nsys.path.insert(0, sys.path[0] + '/lib')\nimport json\nprint(json.mine)",
         "lib/json.py": "mine = 1",

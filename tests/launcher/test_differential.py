@@ -104,6 +104,20 @@ def test_a_bootstrap_comes_before_the_imports_of_the_script(rig, hook):
     assert "_bootstrap.py" in cold_reasons([program], rig.folder)["a.py"]
 
 
+def test_a_bootstrap_that_configures_logging_disables_no_logger_made_after_it(rig):
+    rig.write("_bootstrap.py", "import logging.config\nlogging.config.dictConfig({'version': 1})")
+    program = rig.program("a.py", "import asyncio, logging\nprint(logging.getLogger('asyncio').disabled)")
+    assert [rig.run(program).out for _ in range(4)] == ["False\n"] * 4
+
+
+def test_a_folder_on_the_path_that_scripts_write_to_costs_no_parent(rig):
+    text = "import os, shutil\nprint(os.getppid())\nopen(os.environ['TASK_RUN_ID'], 'w')"
+    program = rig.program("a.py", text, env={"PYTHONPATH": str(rig.root)})
+    assert len({rig.run(program).out for _ in range(3)}) == 1
+    (rig.root / "fnmatch.py").write_text("print('new')")
+    assert rig.run(program).out.startswith("new")
+
+
 def test_nothing_passes_from_one_run_to_the_next(rig):
     text = "import json, os\nprint(hasattr(json, 'a'), os.getenv('A'), os.umask(0o77), os.getcwd())\n"
     program = rig.program("a.py", text + "json.a = os.environ['A'] = '1'\nos.chdir('/')")

@@ -20,7 +20,8 @@ url = f"http://127.0.0.1:{server.server_port}"
 """
 USES = {
     "boto3": SERVER + "config = botocore.config.Config(retries={'max_attempts': 0})\n"
-    "s3 = boto3.client('s3', 'eu-west-1', endpoint_url=url, aws_access_key_id='a', aws_secret_access_key='b', config=config)\n"
+    "s3 = boto3.client('s3', 'eu-west-1', endpoint_url=url, config=config,"
+    " aws_access_key_id='a', aws_secret_access_key='b')\n"
     "try: s3.list_buckets()\nexcept s3.exceptions.ClientError as error: print(error.response['Error']['Code'])",
     "botocore": "import botocore.session\nprint(botocore.session.get_session().get_available_partitions())",
     "bs4": "print(bs4.BeautifulSoup('<p>a', 'html.parser'))",

@@ -60,6 +60,11 @@ def test_a_secret_that_a_hook_sets_is_masked(rig, name, hook, text):
     assert "hunter2" not in result.err
 
 
+def test_a_hook_that_does_not_run_holds_no_output_back(rig):
+    rig.write("_preload.py", "")
+    assert rig.printed(rig.start(rig.program("a.sh", "echo $V; sleep 99", env={"V": "x"}, secrets=("V",)))) == "***\n"
+
+
 @both_ways
 @pytest.mark.parametrize("hook", ["_bootstrap.py", "_preload.py"])
 def test_an_edit_to_a_hook_or_to_what_it_imports_takes_effect(rig, hook, warm):
@@ -147,7 +152,7 @@ def test_check_explains_without_running_anything(rig):
     ]
     reasons = cold_reasons(programs, rig.folder)
     assert reasons["off.py"] == "starts cold: it has @warm false"
-    assert reasons["late.py"].endswith("late.py:2: other code runs first, so each run imports requests itself")
+    assert "late.py:2: other code runs first, so each run imports requests itself" in reasons["late.py"]
     assert "not a plain call" in reasons["wrapped.py"]
     assert "shell.sh" not in reasons
     assert "warm.py" not in reasons

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import subprocess
 import sys
 import time
 
@@ -162,6 +163,16 @@ def test_stop_ends_every_process_of_its_run_and_of_no_other(rig, warm):
     result = rig.wait(runs[0])
     assert (result.status, result.message, result.signal) == ("stopped", "asked", signal.SIGTERM)
     assert [is_running(pid) for pid in first + second] == [False] * 3 + [True] * 3
+
+
+def test_a_stranger_that_carries_a_runs_variables_is_ended_without_its_session(rig):
+    run = rig.start(rig.command("echo $TASK_REPORT; sleep 99"))
+    text = f"TASK_REPORT={rig.printed(run).strip()} sh -c 'echo $$; exec sleep 99' & read line"
+    with subprocess.Popen(["sh", "-c", text], stdin=-1, stdout=-1, start_new_session=True) as daemon:
+        job = int(daemon.stdout.readline())
+        rig.link.stop(run, "asked")
+        rig.wait(run)
+        assert (is_running(job), daemon.poll()) == (False, None)
 
 
 def test_a_timeout_kills_what_ignores_term(rig):

@@ -2,8 +2,8 @@
 
 From a run: s a secret's value; g the hooks are done; k skipped; e the error; b what the bootstrap disturbed; c starting
 again, cold; f a project file that was loaded; d a resident's run is done, with this exit code.
-From a warm parent: n a name that was looked for; f and i a project or installed file; r ready; e why it cannot be
-forked; p a child's pid, or 0; x a child's pid and exit code.
+From a warm parent: n a name that was looked for; f and i a project or installed file; l a folder on sys.path;
+r ready; e why it cannot be forked; p a child's pid, or 0; x a child's pid and exit code.
 """
 
 from __future__ import annotations

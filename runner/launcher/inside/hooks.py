@@ -138,6 +138,7 @@ class Surroundings:
         self._environ = dict(os.environ._data)  # type: ignore[attr-defined]
         self._path = list(sys.path)
         self._finder = sys.meta_path[0]
+        self._logging = _logging_state()
         self._patchers = {name for name in _PATCHERS if name in sys.modules}
 
     def disturbance(self) -> str:
@@ -150,6 +151,8 @@ class Surroundings:
                 return f"imports {name}, which patches other modules"
         if sys.meta_path[0] is not self._finder:
             return "installs an import hook"
+        if _logging_state() != self._logging:
+            return "configures logging in a way that depends on which loggers exist already"
         if sys.path == self._path:
             return ""
         if not set(sys.path) >= set(self._path):
@@ -167,6 +170,15 @@ class Surroundings:
             if spec and spec.origin and not os.path.realpath(spec.origin).startswith(os.path.realpath(folder) + "/"):
                 return name
         return ""
+
+
+def _logging_state() -> tuple[object, int]:
+    logging = sys.modules.get("logging")
+    if not logging or not hasattr(logging, "getLoggerClass"):
+        return None, 0
+    kind = logging.getLoggerClass()
+    disabled = sum(getattr(logger, "disabled", False) for logger in logging.root.manager.loggerDict.values())
+    return None if kind is logging.Logger else kind, disabled
 
 
 def modules_in(folder: str, among: set[str] | None = None) -> list[str]:

@@ -84,7 +84,10 @@ def serve(channel: Channel, brief: dict[str, Any], native: Native | None) -> Her
 def _warm_up(channel: Channel, brief: dict[str, Any], heritage: Heritage) -> None:
     """A function of its own, so that no child has to free its variables: each page that a child writes to is copied."""
     before, fds, pid = set(sys.modules), _descriptors(), os.getpid()
-    channel.say("f", *(entry for entry in sys.path if not entry.endswith((".zip", "lib-dynload"))))
+    sites = [entry for entry in sys.path if entry.endswith("-packages")]
+    channel.say("f", *sites)
+    standard = os.path.dirname(os.__file__)
+    channel.say("l", *(entry for entry in sys.path if entry not in sites and not entry.startswith(standard)))
     what = brief["preload_py"] or "importing " + ", ".join([*brief["preload"], *brief["imports"]])
     try:
         _load(channel, brief, heritage)
