@@ -45,13 +45,17 @@ def send(url: str, signal: str, text: str, run: int | None = None) -> None:
         request.add_unredirected_header("Authorization", f"Basic {base64.b64encode(pair.encode()).decode()}")
     try:
         with _opener().open(request, timeout=_TIMEOUT) as response:
-            if response.read(100) == b"OK (not found)":  # How healthchecks.io answers for a check that it lacks.
-                raise Rejected("the server knows no such check; correct @ping")
+            answer = response.read(100)
     except urllib.error.HTTPError as error:
         error.close()
         if error.code >= 500 or error.code in (408, 429):
             raise Undelivered(f"the server answered {error.code}") from None
         raise Rejected(f"the server answered {error.code}; correct @ping") from None
+    # healthchecks.io gives these with a 200.
+    if answer == b"OK (not found)":
+        raise Rejected("the server knows no such check; correct @ping")
+    if answer == b"OK (rate limited)":
+        raise Undelivered("the server is getting too many pings")
 
 
 def _run_id(run: int) -> str:

@@ -27,7 +27,7 @@ def send(url: str, message: Message) -> None:
     # Declared as text, it is escaped for services that take HTML or Markdown.
     if not apprise.Apprise(found, asset=_ASSET).notify(
         message.body,
-        message.title,
+        message.title.replace("=?", "= ?"),  # In a mail's subject, it would start an encoded word.
         notify_type=message.mood,
         body_format=apprise.NotifyFormat.TEXT,
         log_callback=lambda entry, _: warnings.append(entry.message),

@@ -1,0 +1,88 @@
+"""A real store in which runs are recorded as the engine records them, with no process behind them."""
+
+from dataclasses import replace
+
+from runner.engine import roster
+from runner.engine.recording import Recording
+from runner.launcher.messages import Ended, Output
+from runner.model.listing import Listing
+from runner.model.records import Claim, Kind
+from runner.model.settings import Settings
+from runner.model.task import Entry, Origin, Source, TaskSpec
+from runner.notify.alerts import note_changes
+from runner.notify.courier import Courier
+from runner.notify.lookout import Lookout
+from runner.store import alerts, claims, hosts, tasks
+from runner.store.state import State
+
+NOWHERE = ("json://127.0.0.1:1/never-sent",)  # For tests that only look at what is stored.
+
+
+class Desk:
+    def __init__(self, folder, url="", project=""):
+        self.state = State(str(folder), url, project)
+        self.db = self.state.db
+        self.settings = Settings(str(folder), str(folder), host="box", timezone="UTC")
+        self.roster = roster.stored(self.state, self.settings)
+        self.entries, self.problems, self.faults = {}, (), {}
+
+    def close(self):
+        self.db.close()
+
+    def configure(self, **settings):
+        self.settings = replace(self.settings, **settings)
+        self.scan()
+
+    def task(self, name, problems=(), variables=(), command="", **tags):
+        source = Source(Origin.SCRIPT, "/tasks", f"/tasks/{name}", command=command, variables=tuple(variables))
+        self.entries[name] = Entry(TaskSpec(name, source, **tags), tuple(problems))
+        self.scan()
+
+    def scan(self):
+        listing = Listing(self.settings, dict(self.entries), tuple(self.problems))
+        with self.db.write(durable=False):
+            self.roster, _ = roster.take_in(self.state, self.roster, listing, "", self.state.now())
+            hosts.renew(self.db, self.state.host, self.state.now(), 1)
+
+    def skip(self, ms):
+        self.state.clock_offset += ms
+
+    def run(self, name, *statuses, message="exit 1", stderr="", output=b"", attempt=1):
+        """One run for each status, in one transaction. True if something was stored."""
+        task, now = tasks.id_named(self.db, name), self.state.now()
+        at = now - self.state.clock_offset
+        with self.db.write(durable=False):
+            events = []
+            for run, status in enumerate(statuses, self.db.take_ids("runs", len(statuses))):
+                claim = Claim(run, task, 0, Kind.CLOCK.value, attempt, self.state.host, "", "", 1, "", "", None)
+                claims.add(self.db, [claim])
+                events += [Output(run, 0, 1, output)] if output else []
+                said = {} if status == "succeeded" else {"message": message, "stderr_tail": stderr}
+                events.append(Ended(run, status, at, at, **said))
+            recording = Recording(self.state, self.roster, now)
+            recording.record(events)
+            return note_changes(self.db, self.settings, recording.changes, now)
+
+    def pause(self, name, paused=True):
+        with self.db.write():
+            tasks.set_paused(self.db, [tasks.id_named(self.db, name)], paused)
+
+    def waiting(self):
+        targets = alerts.targets_with_work(self.db, self.state.host)
+        return [alert for target in targets for alert in alerts.waiting_for(self.db, target.id, 10**6)]
+
+    def news(self):
+        """Look out, and take what waits."""
+        Lookout(self.state, self.roster).look()
+        found = self.waiting()
+        with self.db.write(durable=False):
+            alerts.delete(self.db, [alert.id for alert in found])
+        return [f"{alert.facts['task']} {alert.kind}" for alert in found]
+
+    def courier(self):
+        return Courier(self.state, lambda: self.roster, self.faults.__setitem__)
+
+    def drain(self):
+        """Returns the faults that stand."""
+        self.courier().drain()
+        return [str(fault) for fault in self.faults.values() if fault]

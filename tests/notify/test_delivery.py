@@ -1,0 +1,204 @@
+"""Stored alerts reach real servers."""
+
+import base64
+import os
+import threading
+import uuid
+from contextlib import closing
+from urllib.parse import parse_qs, urlsplit
+
+import psutil
+import pytest
+
+from runner.notify.targets import HOLD, TERMS, Channel
+from runner.store import alerts
+from tests.harness import wait_for
+from tests.notify.desk import Desk
+
+
+def sender_to(web):
+    """This test's own sender, while it waits for the server's answer."""
+    wait_for(lambda: web.seen)
+    (sender,) = [
+        process
+        for process in psutil.process_iter(["ppid", "cmdline"])
+        if process.info["ppid"] == os.getpid()
+        and "runner.notify.sender" in (process.info["cmdline"] or ())
+        and any(web.address.endswith(f":{link.raddr.port}") for link in process.net_connections() if link.raddr)
+    ]
+    return sender
+
+
+def test_tasks_that_fail_together_make_one_message(desk, web):
+    desk.configure(notify=(web.url,))
+    for number in range(50):
+        desk.task(f"t{number}")
+        desk.run(f"t{number}", "failed", message="no database")
+    assert desk.drain() == []
+    (message,) = web.messages
+    assert (message["title"], message["type"]) == ("[box] 50 tasks failed", "failure")
+    assert "t39 failed: no database\nAnd 10 more." in message["message"]
+
+
+def test_a_server_that_is_down_loses_nothing_and_repeats_nothing_elsewhere(any_desk, web, other_web):
+    web.status = 503
+    any_desk.task("a", notify=(f"json://me:hunter2@{web.address}/secret-path", other_web.url))
+    any_desk.run("a", "failed")
+    (fault,) = any_desk.drain()
+    assert fault.startswith(f"cannot send to json://{web.address}/***: ") and "503" in fault
+    assert "hunter2" not in str(any_desk.faults) and "secret-path" not in str(any_desk.faults)
+    web.status = 200
+    assert any_desk.drain() == []
+    assert (web.titles, other_web.titles, any_desk.waiting()) == (["a failed"], ["a failed"], [])
+
+
+def test_a_silent_server_holds_up_no_other_and_a_stop_repeats_nothing(desk, web, other_web):
+    web.gate.clear()
+    desk.task("a", notify=(web.url, other_web.url))
+    desk.skip(-60_000)
+    desk.run("a", "failed")
+    desk.skip(60_000)
+    courier = desk.courier()
+    courier.start()
+    wait_for(lambda: web.seen and other_web.taken)
+    assert "127.0.0.1" not in " ".join(sender_to(web).cmdline())
+    courier.stop()
+    assert desk.drain() == []  # The next runner leaves the target to the sender that has it.
+    web.gate.set()
+    wait_for(lambda: not desk.waiting())
+    assert (len(web.seen), len(other_web.seen)) == (1, 1)
+
+
+def test_a_sender_that_is_killed_loses_nothing(desk, web):
+    web.gate.clear()
+    desk.task("a", ping=f"http://{web.address}/p")
+    desk.run("a", "lost")
+    courier = desk.courier()
+    courier.start()
+    sender_to(web).kill()
+    wait_for(lambda: "it was killed" in str(desk.faults))
+    courier.stop()
+    web.gate.set()
+    desk.drain()
+    wait_for(lambda: not desk.waiting())
+    assert len(web.seen) == 2
+
+
+def test_a_failed_ping_is_tried_again_by_itself(desk, web):
+    web.status = 500
+    desk.task("a", ping=f"http://{web.address}/p")
+    desk.run("a", "succeeded")
+    courier = desk.courier()
+    courier.start()
+    wait_for(lambda: any(desk.faults.values()))
+    web.status = 200
+    wait_for(lambda: len(web.taken) == 2 and not any(desk.faults.values()))
+    courier.stop()
+    assert web.paths == ["/p/start", "/p"]
+
+
+def test_what_a_dead_host_held_is_sent_when_its_hold_ends(desk, web):
+    desk.task("a", ping=f"http://{web.address}/p")
+    desk.run("a", "succeeded")
+    with desk.db.write():
+        alerts.hold(desk.db, alerts.targets_with_work(desk.db, ""), "dead", desk.state.now() + HOLD)
+    desk.drain()
+    assert web.seen == []
+    desk.skip(HOLD)
+    desk.drain()
+    assert web.paths == ["/p/start", "/p"]
+
+
+def test_hosts_that_race_send_each_alert_once(postgres, tmp_path, web):
+    project = uuid.uuid4().hex
+    hosts = [Desk(tmp_path / name, postgres.url, project) for name in "abc"]
+    for host in hosts:
+        host.task("a", notify=(web.url,), expect_every=1)
+    threads = [threading.Thread(target=host.drain) for host in hosts]
+    for thread in threads:
+        thread.start()
+    for host, thread in zip(hosts, threads, strict=True):
+        with closing(host):
+            thread.join()
+    assert web.titles == ["a is overdue"]
+
+
+def test_alerts_follow_a_corrected_url(desk, web, other_web):
+    desk.task("a", notify=("jsno://typo", other_web.url))
+    desk.run("a", "failed")
+    desk.task("a", notify=(web.url, other_web.url))
+    desk.drain()
+    assert (web.titles, other_web.titles, desk.waiting()) == (["a failed"], ["a failed"], [])
+
+
+def test_giving_up_is_reported(desk, web):
+    web.status = 500
+    desk.task("a", ping=f"http://{web.address}/p")
+    desk.skip(-TERMS[Channel.PING].patience - 1)
+    desk.run("a", "succeeded")
+    desk.skip(TERMS[Channel.PING].patience + 1)
+    (fault,) = desk.drain()
+    assert fault.endswith("the server answered 500; gave up on 2 pings after 1h")
+    assert desk.waiting() == []
+
+
+def test_pings_tell_start_and_result_in_order(desk, web):
+    desk.task("a", ping=f"http://me:p%40ss@{web.address}/é/?create=1", retries=1)
+    desk.run("a", "failed", "succeeded")
+    desk.run("a", "timed_out", attempt=2, message="no way into postgresql://app:hunter2@db/x")
+    assert desk.drain() == []
+    assert [path.removeprefix("/%C3%A9/") for path in web.paths] == ["start", "log", "start", "", "start", "fail"]
+    queries = [parse_qs(urlsplit(request.path).query) for request in web.taken]
+    ids = [uuid.UUID(query["rid"][0]) for query in queries if query["create"] == ["1"]]
+    assert ids[::2] == ids[1::2] and len(set(ids)) == 3
+    assert web.taken[-1].body == "run 3 timed out: no way into postgresql://***@db/x"
+    assert web.taken[0].headers["Authorization"] == f"Basic {base64.b64encode(b'me:p@ss').decode()}"
+
+
+def test_past_its_allowance_a_ping_url_gets_the_latest_result(desk, web):
+    desk.task("a", ping=f"http://{web.address}/p")
+    for last in ("succeeded", "failed"):
+        desk.run("a", *["succeeded"] * 30, last)
+        desk.drain()
+    assert web.paths == ["/p/start", "/p"] * 10 + ["/p/fail"]
+
+
+def test_a_ping_that_the_server_rejects_is_reported_and_dropped(desk, web):
+    web.status = 404
+    desk.task("a", ping=f"http://{web.address}/secret-key")
+    desk.run("a", "succeeded")
+    assert desk.drain() == [f"cannot send to http://{web.address}/***: the server answered 404; correct @ping"]
+    assert desk.waiting() == []
+
+
+@pytest.mark.parametrize(("answer", "left"), [(b"OK (not found)", 0), (b"OK (rate limited)", 1)])
+def test_a_200_that_says_no_is_no_success(desk, web, answer, left):
+    web.answer = answer
+    desk.task("a", ping=f"http://{web.address}/p")
+    desk.run("a", "lost")
+    assert (len(desk.drain()), len(desk.waiting())) == (1, left)
+
+
+def test_hundreds_of_ping_urls_are_all_served(desk, web):
+    desk.task("a")
+    for number in range(320):
+        desk.task("a", ping=f"http://{web.address}/{number}")
+        desk.run("a", "lost")
+    assert desk.drain() == []
+    assert sorted(web.paths) == sorted(f"/{number}/fail" for number in range(320))
+
+
+def test_in_a_mailed_alert_text_stays_text_and_credentials_are_masked(desk, mail):
+    url = f"mailto://{mail.address}?from=runner@example.org&to=ops@example.org&format=html"
+    name = "=?utf-8?q?x=0ABcc:_eve@example.org?= <b>{{ 7 * 7 }}"
+    desk.task(name, notify=(url,), env=(("KEY", "sesame"),), secrets=("KEY",))
+    desk.run(
+        name, "failed", message="<img src=x> sesame", stderr=f"\x1b[31mhttps://me:hunter2@host/ {url}\x1b[2J\r\n.\r\n"
+    )
+    assert desk.drain() == []
+    (message,) = mail.messages
+    assert (mail.envelopes[0].rcpt_tos, message["Bcc"]) == (["ops@example.org"], None)
+    assert message["Subject"] == f"[box] {name.replace('=?', '= ?')} failed"
+    html = message.get_body(["html"]).get_content().replace("&nbsp;", " ")
+    assert "&lt;b&gt;{{ 7 * 7 }} failed: &lt;img src=x&gt; ***" in html
+    assert "| https://***@host/ ***\\x1b[2J" in html
