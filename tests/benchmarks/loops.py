@@ -1,0 +1,43 @@
+"""A loop with no rest and one worker, beside programs/bare_loop.py on the same file."""
+
+import time
+
+from tests.benchmarks.report import Row
+from tests.benchmarks.trials import (
+    OURS,
+    await_stamps,
+    check_history,
+    output_of,
+    program,
+    python_script,
+    rate,
+    scratch,
+    stamps,
+)
+
+SCRIPT = python_script(["requests"], 'os.environ["TASK_ITERATIONS"]')
+
+
+def ours(seconds):
+    with scratch() as project:
+        project.python("turn.py", "@sleepAfter 0", SCRIPT)
+        runner = project.watch()
+        await_stamps(project, 2)
+        time.sleep(seconds)
+        runner.stop()
+        count = len(project.lines("stamps"))
+        check_history(project, count)
+        return rate(stamps(project, range(count)).values())
+
+
+def bare(seconds):
+    with scratch() as project:
+        path = project.python("turn.py", "@sleepAfter 0", SCRIPT)
+        count = int(output_of(project, program("bare_loop.py", path, seconds)))
+        return rate(stamps(project, range(count)).values())
+
+
+def loop(plan):
+    seconds = plan.size(4, 0.5)
+    figures = plan.alternate({OURS: lambda: ours(seconds), "subprocess.run": lambda: bare(seconds)})
+    yield Row("A loop", "One worker, no sleep, importing `requests`", "runs/s", figures, ratio=15)

@@ -1,0 +1,11 @@
+"""A peer's job: the same work as scriptrunner's scripts do."""
+
+import os
+import time
+
+
+def stamp(number):
+    began = time.time()
+    with open(os.environ["OUT"] + "/stamps", "a") as file:
+        print(number, began, file=file)
+    print("done")
