@@ -1,0 +1,45 @@
+"""The dashboard's process. Its orders come on stdin, out of sight of `ps`, and it ends when that closes."""
+
+import os
+import pickle
+import signal
+import socket
+import sys
+import threading
+
+from runner.web.process import READY
+
+_NICENESS = 10
+
+
+def _end_with_runner() -> None:
+    os.read(0, 1)
+    os._exit(0)
+
+
+def main() -> None:
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGHUP})
+    os.nice(_NICENESS)
+    settings, token, fd = pickle.load(sys.stdin.buffer)
+    threading.Thread(target=_end_with_runner, daemon=True).start()
+
+    import uvicorn
+
+    from runner.web.app import application
+
+    config = uvicorn.Config(
+        application(settings, token),
+        lifespan="off",
+        ws="none",
+        log_level="critical",
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_graceful_shutdown=1,
+    )
+    listener = socket.socket(fileno=fd)
+    print(READY, flush=True)
+    uvicorn.Server(config).run([listener])
+
+
+main()

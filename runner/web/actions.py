@@ -1,0 +1,129 @@
+"""What the JSON API changes. The pages' buttons post to the same routes, and show the answer's `message`."""
+
+from starlette.responses import Response
+
+from runner.engine.policy import standstill
+from runner.model.errors import Refused, WrongUse
+from runner.model.records import JobState, Task
+from runner.model.text import counted
+from runner.operations import naming, posting, queueing, steering
+from runner.operations.site import Site
+from runner.store import tasks
+from runner.store.queues import Depth
+from runner.web.api import answer, chosen_lanes
+from runner.web.asking import Ask, members
+
+MOST_JOBS = 10_000  # At once. They are stored in one transaction, for which the engine waits.
+
+
+def _one_of(ask: Ask, *names: str) -> str:
+    given = [name for name in names if (ask.flag(name) if name == "all" else ask.fields.get(name) is not None)]
+    if len(given) != 1:
+        raise WrongUse(f"give exactly one of {', '.join(names)}")
+    return given[0]
+
+
+def _tasks(site: Site, ask: Ask, by: str) -> list[Task]:
+    if by == "task":
+        return [posting.target(site, ask.required("task"))]
+    return naming.in_group(site, ask.required("group") if by == "group" else None)
+
+
+def _named(chosen: list[Task]) -> str:
+    return chosen[0].spec.name if len(chosen) == 1 else counted(len(chosen), "task")
+
+
+def _payload(text: str, place: str = "the payload") -> str:
+    try:
+        return posting.checked_payload(text, place)
+    except Refused as error:
+        raise WrongUse(str(error)) from None
+
+
+def run(site: Site, ask: Ask) -> Response:
+    """A task that is named starts even if it is paused. In a group, what is kept from starting stays so."""
+    ask.only("task", "group", "payload")
+    by, written = _one_of(ask, "task", "group"), ask.as_written("payload")
+    chosen, payload = _tasks(site, ask, by), written and _payload(written)
+    paused, now = tasks.paused_among(site.state.db, [task.id for task in chosen]), site.state.now()
+    started, left_out = [], []
+    for task in chosen:
+        try:
+            if by == "group" and (obstacle := standstill(task, task.id in paused, now)):
+                raise Refused(obstacle)
+            started.append({"id": steering.request_run(site, task, payload), "task": task.spec.name})
+        except Refused as error:
+            if by == "task" or type(error) is not Refused:
+                raise
+            left_out.append({"task": task.spec.name, "reason": str(error)})
+    message = f"starting {started[0]['task'] if len(started) == 1 else counted(len(started), 'task')}"
+    message += f"; {len(left_out):,} left out, as paused or unable to start" if left_out else ""
+    return answer({"jobs": started, "left_out": left_out, "message": message}, 202)
+
+
+def stop(site: Site, ask: Ask) -> Response:
+    ask.only("run", "task", "group", "all")
+    by = _one_of(ask, "run", "task", "group", "all")
+    if by == "run":
+        found = naming.run(site, ask.number("run") or 0)
+        if not (asked := steering.ask_to_stop(site, run=found.id)):
+            raise Refused(f"run {found.id} is not running: its status is {found.status}")
+    elif by == "task":  # A script that was deleted may still be running.
+        asked = steering.ask_to_stop(site, {naming.task_id(site, ask.required("task"))})
+    else:
+        asked = steering.ask_to_stop(site, {task.id for task in _tasks(site, ask, by)})
+    subject = f"run {asked[0]}" if len(asked) == 1 else counted(len(asked), "run")
+    return answer({"runs": asked, "message": f"stopping {subject}" if asked else "nothing was running"}, 202)
+
+
+def _set_paused(site: Site, ask: Ask, paused: bool) -> Response:
+    ask.only("task", "group", "all")
+    chosen = _tasks(site, ask, _one_of(ask, "task", "group", "all"))
+    steering.set_paused(site, [task.id for task in chosen], paused)
+    message = f"{'paused' if paused else 'resumed'} {_named(chosen)}"
+    return answer({"tasks": [task.spec.name for task in chosen], "message": message})
+
+
+def pause(site: Site, ask: Ask) -> Response:
+    return _set_paused(site, ask, True)
+
+
+def resume(site: Site, ask: Ask) -> Response:
+    return _set_paused(site, ask, False)
+
+
+def post(site: Site, ask: Ask) -> Response:
+    ask.only("task", "payload", "payloads", "delay", "name", "queue")
+    if (batch := ask.as_written("payloads")) is None:
+        payloads = [_payload(ask.as_written("payload") or "null")]
+    elif "payload" in ask.fields or not batch.startswith("[") or len(ask.fields["payloads"]) > MOST_JOBS:
+        raise WrongUse(f"give payload, or else payloads as an array of at most {MOST_JOBS:,}")
+    else:
+        payloads = [_payload(text, f"payloads[{index}]") for index, text in enumerate(members(batch))]
+    task = posting.target(site, ask.required("task"))
+    posted = posting.post(site, task, payloads, ask.text("delay") or "", ask.text("name"), ask.text("queue"))
+    status = 201 if posted and not posted[0].duplicate else 200
+    return answer([job._asdict() for job in posted] if batch else posted[0]._asdict(), status)
+
+
+def _jobs(site: Site, ask: Ask, state: str | None) -> tuple[list[int], list[Depth]]:
+    ask.only("ids", "task", "queue", "status", "all")
+    ids = ask.fields.get("ids")
+    if (ids is not None) == (ask.flag("all") or any(ask.text(name) for name in ("task", "queue", "status"))):
+        raise WrongUse("give ids, or else choose with task, queue, status or all")
+    if ids is None:
+        return [], chosen_lanes(site, ask, state)
+    if not (isinstance(ids, list) and len(ids) <= MOST_JOBS and all(type(id) is int for id in ids)):
+        raise WrongUse(f"ids must be an array of at most {MOST_JOBS:,} job numbers")
+    return ids, []
+
+
+def retry(site: Site, ask: Ask) -> Response:
+    ids, lanes = _jobs(site, ask, JobState.FAILED)
+    count = queueing.retry(site, ids, [lane for lane in lanes if lane.state in (JobState.FAILED, JobState.DELAYED)])
+    return answer({"count": count, "message": f"queued {counted(count, 'job')} again"})
+
+
+def cancel(site: Site, ask: Ask) -> Response:
+    count = queueing.cancel(site, *_jobs(site, ask, None))
+    return answer({"count": count, "message": f"cancelled {counted(count, 'job')}"})

@@ -1,0 +1,163 @@
+"""The routes, and how a request reaches the store."""
+
+import asyncio
+import threading
+import traceback
+from collections.abc import AsyncIterator, Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import TypeVar
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.middleware.gzip import GZipMiddleware
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response, StreamingResponse
+from starlette.routing import Route
+from starlette.types import ASGIApp
+
+from runner.model.errors import NotFound, Refused, StoreUnavailable, WrongUse
+from runner.model.settings import Settings
+from runner.operations.site import Site
+from runner.store.state import State
+from runner.web import actions, api, asking, health, metrics, pages, rendering
+from runner.web.asking import Ask
+from runner.web.guard import Guard, base_path
+from runner.web.process import FAULT
+
+T = TypeVar("T")
+Endpoint = Callable[[Request], Awaitable[Response]]
+
+_PAGES = {
+    "/": pages.overview,
+    "/task": pages.task,
+    "/runs": pages.history,
+    "/runs/{id}": pages.run,
+    "/timeline": pages.timeline,
+    "/queue": pages.queue,
+    "/queue/{id}": pages.job,
+    "/hosts": pages.hosts,
+}
+_READS = {
+    "/api/tasks": api.tasks,
+    "/api/tasks/{task:path}": api.task,
+    "/api/runs": api.runs,
+    "/api/runs/{id}": api.run,
+    "/api/jobs": api.jobs,
+    "/api/jobs/{id}": api.job,
+    "/api/queues": api.queues,
+    "/api/hosts": api.hosts,
+    "/metrics": metrics.exposition,
+}
+_CHANGES = {
+    "/api/run": actions.run,
+    "/api/stop": actions.stop,
+    "/api/pause": actions.pause,
+    "/api/resume": actions.resume,
+    "/api/jobs": actions.post,
+    "/api/jobs/retry": actions.retry,
+    "/api/jobs/cancel": actions.cancel,
+}
+_STATUS = {WrongUse: 400, NotFound: 404, StoreUnavailable: 503, Refused: 409}
+_FOLLOW_PAUSE = 0.2
+
+
+class Desks:
+    """A few threads, each with its own connection. A client holds one only while its answer is worked out."""
+
+    def __init__(self, settings: Settings, count: int) -> None:
+        self._settings, self._threads, self._own = settings, ThreadPoolExecutor(count), threading.local()
+
+    async def do(self, work: Callable[[Site], T]) -> T:
+        return await asyncio.wrap_future(self._threads.submit(lambda: work(self._site())))
+
+    def _site(self) -> Site:
+        if not hasattr(self._own, "site"):
+            self._own.site = Site(self._settings, State(self._settings.state), {})
+        site: Site = self._own.site
+        with suppress(StoreUnavailable):  # This also sheds a connection that a restart of the database has broken.
+            site.state.clock_offset = site.state.db.clock_offset()
+        return site
+
+
+def _asked(request: Request) -> Ask:
+    return Ask({name: value for name, value in request.query_params.items() if value} | request.path_params)
+
+
+def application(settings: Settings, token: str) -> ASGIApp:
+    base = base_path(settings)
+    # Apart, so that Stop never waits behind a crowd of readers.
+    readers, writers = Desks(settings, 3), Desks(settings, 1)
+
+    def page(build: Callable[[Site, Ask], pages.Page]) -> Endpoint:
+        async def endpoint(request: Request) -> Response:
+            return await readers.do(lambda site: pages.respond(site, base, build, _asked(request)))
+
+        return endpoint
+
+    def read(answer: Callable[[Site, Ask], Response]) -> Endpoint:
+        async def endpoint(request: Request) -> Response:
+            return await readers.do(lambda site: answer(site, _asked(request)))
+
+        return endpoint
+
+    def change(act: Callable[[Site, Ask], Response]) -> Endpoint:
+        async def endpoint(request: Request) -> Response:
+            if request.url.query:
+                raise WrongUse("a POST takes its fields as a JSON body, not in the query")
+            text = await asking.body(request)
+            return await writers.do(lambda site: act(site, Ask.from_json(text)))
+
+        return endpoint
+
+    async def output(request: Request) -> Response:
+        ask = _asked(request)
+        first = await readers.do(lambda site: api.output(site, ask))
+
+        async def followed(part: api.Output) -> AsyncIterator[bytes]:
+            yield part.data
+            while not part.ended:
+                await asyncio.sleep(_FOLLOW_PAUSE)
+                part = await readers.do(part.next)
+                yield part.data
+
+        if ask.flag("follow"):
+            return StreamingResponse(followed(first), headers={"x-accel-buffering": "no"}, media_type="text/plain")
+        return Response(first.data, headers=first.headers, media_type="text/plain")
+
+    async def healthz(request: Request) -> Response:
+        is_well = health.engine_is_turning(settings)
+        return JSONResponse({"ok": is_well}, 200 if is_well else 503)
+
+    async def static(request: Request) -> Response:
+        return rendering.static(request.path_params["name"])
+
+    async def refuse(request: Request, error: Exception) -> Response:
+        if isinstance(error, Refused):
+            status = next(status for kind, status in _STATUS.items() if isinstance(error, kind))
+            return rendering.refusal(request, base, status, str(error))
+        if isinstance(error, HTTPException):
+            message = {404: "there is nothing at this address", 405: f"this address takes no {request.method}"}
+            response = rendering.refusal(request, base, error.status_code, message.get(error.status_code, error.detail))
+            response.headers.update(error.headers or {})
+            return response
+        if not isinstance(error, ClientDisconnect):
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            print(f"{FAULT}internal error in the dashboard, at {place.filename}:{place.lineno}: {error!r}", flush=True)
+        return rendering.refusal(request, base, 500, "internal error; the runner's log has the details")
+
+    gzip = [Middleware(GZipMiddleware, minimum_size=2000, compresslevel=1)]
+    app = Starlette(
+        routes=[
+            *(Route(path, change(act), methods=["POST"]) for path, act in _CHANGES.items()),
+            *(Route(path, page(build), middleware=gzip) for path, build in _PAGES.items()),
+            *(Route(path, read(answer), middleware=gzip) for path, answer in _READS.items()),
+            Route("/api/runs/{id}/output", output),
+            Route("/healthz", healthz),
+            Route("/static/{name}", static, middleware=gzip),
+        ],
+        exception_handlers=dict.fromkeys((Refused, HTTPException, Exception), refuse),
+    )
+    app.router.redirect_slashes = False  # Its redirects know nothing of a proxy.
+    return Guard(app, settings, token)

@@ -1,0 +1,107 @@
+"""Where the marks of the plot and the timeline go. Positions are percentages, so a chart fits any width."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime, tzinfo
+from functools import lru_cache
+from statistics import median_low
+from typing import NamedTuple
+
+from runner.model.records import FAILURES, Status
+from runner.model.task import Timing
+from runner.operations.overview import TaskView
+from runner.operations.site import Site
+from runner.schedule.timeline import next_time
+from runner.store import statistics
+from runner.store.statistics import Mark, Stretch
+
+DAY = 86_400_000
+_STEP = 600_000  # Runs closer together than this are one bar.
+_MOST_RUNS = 100_000  # Read for one timeline.
+_ROUND = [size * unit for unit in (1, 10, 100) for size in (2, 4, 6, 10)] + [
+    *(size * unit for unit in (1000, 60_000) for size in (2, 4, 6, 10, 20, 30, 40, 60)),
+    *(hours * 3_600_000 for hours in (2, 4, 6, 12, 24, 48)),
+]
+
+
+class Plot(NamedTuple):
+    bars: list[tuple[Mark, int, float]]  # Each run, its duration and its height.
+    top: int
+    median: int | None  # Of the successes.
+
+
+def plot(marks: Iterable[Mark], now: int) -> Plot:
+    took = [(mark, max((mark.ended_at or now) - mark.started_at, 0)) for mark in marks if mark.started_at is not None]
+    longest = max((duration for _, duration in took), default=0)
+    top = next((size for size in _ROUND if size >= longest), longest)
+    good = [duration for mark, duration in took if mark.status == Status.SUCCEEDED]
+    bars = [(mark, duration, max(100 * duration / top, 2)) for mark, duration in took]
+    return Plot(bars, top, median_low(good) if good else None)
+
+
+def strip(marks: Sequence[Mark], now: int) -> list[tuple[Mark, int, int]]:
+    """Each run, its duration, and its height from 0 to 4."""
+    took = [0 if mark.started_at is None else max((mark.ended_at or now) - mark.started_at, 0) for mark in marks]
+    longest = max([1, *took])
+    return [(mark, duration, round(4 * duration / longest)) for mark, duration in zip(marks, took, strict=True)]
+
+
+class Timeline:
+    """The past day and the coming one. Besides runs' statuses, a bar may be `due`, `looping` or `unread`."""
+
+    def __init__(self, site: Site, views: Sequence[TaskView], now: int) -> None:
+        self._now, self._most = now, _MOST_RUNS // max(len(views), 1)
+        self._past = statistics.stretches(site.state.db, [view.task.id for view in views], now - DAY, _STEP, self._most)
+
+    def x(self, moment: int) -> float:
+        return round(min(max(50 + 50 * (moment - self._now) / DAY, 0), 100), 2)
+
+    def hours(self, zone: tzinfo) -> Iterator[tuple[float, datetime]]:
+        """Every sixth hour by the clock."""
+        quarter = 900_000
+        for moment in range((self._now - DAY) // quarter * quarter + quarter, self._now + DAY, quarter):
+            when = datetime.fromtimestamp(moment // 1000, zone)
+            if when.hour % 6 == 0 and when.minute == 0:
+                yield self.x(moment), when
+
+    def bars(self, view: TaskView) -> list[Stretch]:
+        """In the order of drawing, so that a failure is never under a success."""
+        now, past = self._now, self._past.get(view.task.id, [])
+        bars = [bar for bar in _joined(past) if bar.end >= now - DAY]
+        if past and sum(bar.runs for bar in past) >= self._most and past[0].start > now - DAY:
+            bars.insert(0, Stretch("unread", max(now - DAY, view.standing.first_seen), past[0].start, self._most, 0))
+        bars += [Stretch(run.status, run.started_at or now, now, 1, run.id) for run in view.running]
+        bars.sort(key=lambda bar: (bar.status in FAILURES, bar.status == Status.RUNNING))
+        return self._coming(view) + bars
+
+    def _coming(self, view: TaskView) -> list[Stretch]:
+        now, spec = self._now, view.task.spec
+        if spec.is_loop and (view.next_at or (view.running and not view.standing.paused and spec.enabled)):
+            start, end = max(view.next_at or now, now), min(spec.timing.last or now + DAY, now + DAY)
+            return [Stretch("looping", start, end, 1, 0)] if start < end else []
+        if view.next_at is None or view.next_at > now + DAY:
+            return []
+        first = max(view.next_at, now)
+        times = [first, *(time for time in _due(spec.timing, now // _STEP) if first + 1000 < time <= now + DAY)]
+        return _joined(Stretch("due", time, time, 1, 0) for time in times)
+
+
+@lru_cache(maxsize=512)
+def _due(timing: Timing, step: int) -> tuple[int, ...]:
+    """The first time in each step of a day, from this step on."""
+    times, after = [], step * _STEP
+    while (time := next_time(timing, after - 1)) is not None and time <= (step + 1) * _STEP + DAY:
+        times.append(time)
+        after = time - time % _STEP + _STEP
+    return tuple(times)
+
+
+def _joined(stretches: Iterable[Stretch]) -> list[Stretch]:
+    by_status: dict[str, list[Stretch]] = {}
+    for new in stretches:
+        bars = by_status.setdefault(new.status, [])
+        if bars and new.start - bars[-1].end <= _STEP * 1.05:
+            old = bars[-1]
+            bars[-1] = Stretch(old.status, old.start, max(old.end, new.end), old.runs + new.runs, new.last_run)
+        else:
+            bars.append(new)
+    return [bar for bars in by_status.values() for bar in bars]

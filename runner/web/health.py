@@ -1,0 +1,16 @@
+"""Whether this host's engine is doing its work."""
+
+import os
+import time
+
+from runner.model.settings import Settings
+from runner.store.state import HEARTBEAT_FILE
+
+_SILENCE = 10  # Seconds. The engine touches the file once a second, while its turns reach the database.
+
+
+def engine_is_turning(settings: Settings) -> bool:
+    try:
+        return abs(time.time() - os.stat(os.path.join(settings.state, HEARTBEAT_FILE)).st_mtime) < _SILENCE
+    except OSError:
+        return False

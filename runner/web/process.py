@@ -1,0 +1,84 @@
+"""Keeps the dashboard running in a process of its own, so that no client can delay the engine."""
+
+import os
+import pickle
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from urllib.parse import quote
+
+from runner.model.settings import Settings
+from runner.web import access
+
+# The lines that the server writes to its runner start with these.
+READY, FAULT = "ready", "fault: "
+
+
+class Dashboard:
+    """The runner holds the port, so that clients only wait while a server that crashed is replaced."""
+
+    def __init__(self, settings: Settings, on_fault: Callable[[str, BaseException | str | None], None]) -> None:
+        self._settings, self._on_fault = settings, on_fault
+        self._stopping, self._lock = threading.Event(), threading.Lock()
+        self._server: subprocess.Popen[bytes] | None = None
+        self._thread = threading.Thread(target=self._keep_up, daemon=True)
+
+    def start(self) -> str:
+        """Returns the login link."""
+        self._token = access.token(self._settings.state)
+        self._listener = access.listen(self._settings)
+        self._thread.start()
+        return f"{access.public_url(self._settings, self._listener)}/login?token={quote(self._token, safe='')}"
+
+    def stop(self) -> None:
+        with self._lock:
+            self._stopping.set()
+            if self._server:
+                self._server.kill()
+        self._thread.join(5)
+        self._listener.close()
+
+    def _keep_up(self) -> None:
+        pause = 0.1
+        while not self._stopping.is_set():
+            began = time.monotonic()
+            try:
+                fault: OSError | str = self._serve()
+            except OSError as error:
+                fault = error
+            pause = 0.2 if time.monotonic() - began > 30 else min(pause * 2, 10)
+            if not self._stopping.is_set():
+                self._on_fault("dashboard", fault)
+            self._stopping.wait(pause)
+
+    def _serve(self) -> str:
+        """Run one server to its end, and say what that was."""
+        with self._lock:
+            if self._stopping.is_set():
+                return ""
+            # A group of its own spares it Ctrl-C. A session of its own would undo its niceness, by Linux's autogroups.
+            self._server = server = subprocess.Popen(
+                [sys.executable, "-P", "-m", "runner.web"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+                pass_fds=[self._listener.fileno()],
+                process_group=0,
+                bufsize=0,
+            )
+        assert server.stdin and server.stdout
+        last_words = ""
+        with server, open(server.stdout.fileno(), errors="replace", closefd=False) as lines:
+            with suppress(BrokenPipeError):
+                server.stdin.write(pickle.dumps((self._settings, self._token, self._listener.fileno())))
+            for line in map(str.strip, lines):
+                if line == READY or line.startswith(FAULT):
+                    self._on_fault("dashboard", None if line == READY else line.removeprefix(FAULT))
+                else:
+                    last_words = f": {line}"
+        code = server.returncode
+        return f"the dashboard ended with {f'signal {-code}' if code < 0 else f'exit code {code}{last_words}'}"

@@ -1,0 +1,123 @@
+"""Turns values into pages. Whatever a template prints is escaped."""
+
+import base64
+import hashlib
+import json
+from datetime import datetime, tzinfo
+from http import HTTPStatus
+from importlib.resources import files
+from typing import Any, NamedTuple
+from urllib.parse import quote, urlencode
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
+
+from runner.model.text import counted
+from runner.operations.overview import trigger_in_words
+from runner.schedule.durations import format_duration
+
+_TYPES = {"app.css": "text/css", "app.js": "text/javascript", "output.js": "text/javascript"}
+_STATIC = {name: (files("runner.web") / "static" / name).read_bytes() for name in _TYPES}
+_VERSION = hashlib.sha256(b"".join(_STATIC.values())).hexdigest()[:10]
+
+# A page for someone who has not logged in carries the styles within it, since they may fetch nothing.
+STYLE_HASH = f"sha256-{base64.b64encode(hashlib.sha256(_STATIC['app.css']).digest()).decode()}"
+
+_SECOND, _MINUTE, _HOUR, _DAY = 1000, 60_000, 3_600_000, 86_400_000
+
+
+def span(ms: int) -> str:
+    """A duration in its two largest units."""
+    if _SECOND <= ms < 10 * _SECOND:
+        return f"{ms // 100 / 10:g}s"
+    unit = _HOUR if ms >= _DAY else _MINUTE if ms >= _HOUR else _SECOND if ms >= _SECOND else 1
+    return format_duration(ms - ms % unit) if ms > 0 else "0ms"
+
+
+def _rough(ms: int) -> str:
+    unit = _DAY if ms >= 3 * _DAY else _HOUR if ms >= 10 * _HOUR else _MINUTE if ms >= _MINUTE else _SECOND
+    return format_duration(ms - ms % unit)
+
+
+class Clock(NamedTuple):
+    now: int
+    zone: tzinfo
+
+    def relative(self, moment: int) -> str:
+        ahead = moment - self.now
+        return (
+            "just now"
+            if -_SECOND < ahead <= 0
+            else f"in {_rough(ahead + 999)}"
+            if ahead > 0
+            else f"{_rough(-ahead)} ago"
+        )
+
+    def since(self, moment: int) -> str:
+        return _rough(max(self.now - moment, 0))
+
+    def full(self, moment: int) -> str:
+        return datetime.fromtimestamp(moment // 1000, self.zone).isoformat(" ")[:19]
+
+    def short(self, moment: int) -> str:
+        """With only as much of the date as differs from today's."""
+        when, today = (datetime.fromtimestamp(at // 1000, self.zone) for at in (moment, self.now))
+        day = "" if when.date() == today.date() else f"{when:%a} {when.day} {when:%b} "
+        year = "" if when.year == today.year else f"{when.year} "
+        return f"{day}{year}{when:%H:%M{':%S' if when.second else ''}}"
+
+
+_templates = Environment(
+    loader=PackageLoader("runner.web"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.filters |= {
+    "span": span,
+    "counted": counted,
+    "number": "{:,}".format,
+    "json": json.dumps,
+    "words": lambda status: status.replace("_", " "),
+    "sentence": lambda text: text[:1].upper() + text[1:],
+    "when": trigger_in_words,
+}
+_templates.globals |= {"version": _VERSION, "styles": _STATIC["app.css"].decode()}
+
+
+def page(template: str, base: str, clock: Clock | None, status: int = 200, **values: Any) -> Response:
+    def url(path: str, kept: dict[str, object] | None = None, **fields: object) -> str:
+        given = {name: value for name, value in ((kept or {}) | fields).items() if value}
+        return f"{base}{path}?{urlencode(given, safe='/', errors='replace')}" if given else base + path
+
+    text = _templates.get_template(f"{template}.html").render(values, base=base, url=url, clock=clock)
+    return HTMLResponse(text.encode(errors="replace"), status)
+
+
+def static(name: str) -> Response:
+    if name not in _STATIC:
+        raise HTTPException(404)
+    return Response(_STATIC[name], headers={"cache-control": "private, max-age=31536000"}, media_type=_TYPES[name])
+
+
+def login_page(base: str, target: str, wrong: bool = False) -> Response:
+    response = page("login", base, None, 401, target=target, wrong=wrong)
+    response.headers["www-authenticate"] = "Bearer"
+    return response
+
+
+def refusal(request: Request, base: str, status: int, message: str, admitted: bool = True) -> Response:
+    """JSON for programs, and a page for people."""
+    path, query = request.scope["path"], request.scope["query_string"].decode(errors="replace")
+    if path.startswith("/api/") or path == "/metrics":
+        headers = {"www-authenticate": "Bearer"} if status == 401 else None
+        return Response(json.dumps({"error": message}) + "\n", status, headers, "application/json")
+    if status == 401:
+        return login_page(base, quote(path) + (f"?{query}" if query else "") if request.method == "GET" else "/")
+    template = "error" if admitted else "refusal"
+    values: dict[str, Any] = {"query": {}, "project": "", "several": False, "turning": True}
+    return page(template, base, None, status, heading=HTTPStatus(status).phrase, message=message, **values)
