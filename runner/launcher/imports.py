@@ -5,11 +5,11 @@ from __future__ import annotations
 import _ast
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from .inside.hooks import is_read_on_import
-from .stamps import stamp
+from .stamps import Stamps, stamp
 
 # A module joins this list with a case in tests/launcher/test_fork_safe.py, which compares warm and cold runs.
 FORK_SAFE = frozenset(
@@ -29,6 +29,7 @@ _MEDDLING = {"putenv", "unsetenv", "environb", "meta_path", "exec", "eval", "__i
 _MEDDLING |= {"dictConfig", "fileConfig", "setLoggerClass"}
 _STANDARD: frozenset[str] = getattr(sys, "stdlib_module_names", frozenset())
 _LARGEST = 500_000
+_DEEPEST = 8
 _listings: dict[str, tuple[tuple[int, ...], frozenset[str]]] = {}
 
 
@@ -36,19 +37,26 @@ def is_standard(module: str) -> bool:
     return module.partition(".")[0] in _STANDARD
 
 
-def leading_imports(path: str, folders: Iterable[str]) -> tuple[tuple[str, ...], str]:
-    """The safe modules that the file imports before it does anything else; and why the list ends early, if it does."""
+def leading_imports(path: str, folders: Sequence[str], read: Stamps) -> tuple[tuple[str, ...], str]:
+    """The safe modules that the file imports before it does anything else; and why the list ends early, if it does.
+
+    The first of the project's own modules is looked into in the same way, and added to `read`.
+    """
     found: dict[str, None] = {}
     modules = _modules(_parse(path))
     for module, line in modules:
         top = module.partition(".")[0]
-        if top == "runner":  # It imports nothing until it is used.
+        own = next((f"{folder}/{top}" for folder in folders if local_modules([folder], {top})), "")
+        if top == "runner" and not own:  # It imports nothing until it is used.
             continue
-        own = local_modules(folders, {top})
         if not module:
             cause = "other code runs first"
         elif own:
             cause = f"{top} is the project's own"
+            source = f"{own}/__init__.py" if _is_package(own) else f"{own}.py"
+            if source not in read and len(read) < _DEEPEST:
+                read.add([source])
+                found.update(dict.fromkeys(leading_imports(source, folders, read)[0]))
         elif top in _UNSAFE or module.endswith("__main__") or not (top in _STANDARD or top in FORK_SAFE):
             cause = f"{top} is not known to be fork-safe"
         else:

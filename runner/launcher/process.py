@@ -11,19 +11,21 @@ from typing import Any
 
 from . import shells
 from .files import RunFiles
-from .inside.channel import CHANNEL
+from .inside.channel import CHANNEL, COPY_FD
+from .inside.unnamed import unnamed_file
 from .loop import Loop
 from .recipe import Recipe
-from .spawn import SHORTAGES, CannotStart, Setting, Spawner, find_program, unnamed_file
+from .spawn import SHORTAGES, CannotStart, Setting, Spawner, find_program
 from .stamps import Stamps
 from .tree import clock
 from .wire import Wire, frame, socket_pair
 
 _PIPE = 1 << 16
 # Loads inside/ as a package of its own, which leaves the name `runner` free for the script.
+# The working folder, which -c puts on sys.path, comes off it before anything is imported.
 _STUB = (
-    "import sys;sys.path.insert(0,{folder!a});"
-    "(lambda *before:__import__('inside.entry').entry.main(*before))(set(sys.modules))"
+    "import sys;safe=bool(sys.path[0]);sys.path[:1-safe]=[{folder!a}];before=set(sys.modules);"
+    "__import__('inside.entry').entry.main(before,safe)"
 )
 
 
@@ -110,7 +112,7 @@ class Processes:
     ) -> Process:
         def start(process: Process, fds: dict[int, int]) -> None:
             if copy:
-                fds[shells.COPY_FD] = unnamed_file(copy)
+                fds[COPY_FD] = unnamed_file(copy)
             self.know(process, self._spawner.spawn(argv, env, setting, fds))
 
         return self.connect(setting, stdin, start, channel=channel)

@@ -12,8 +12,8 @@ from .imports import is_plain_hook, leading_imports
 from .inside.channel import LONGEST_TITLE
 from .messages import Program
 from .shells import SHELLS
-from .spawn import Setting, find_account, find_program
-from .stamps import stamp
+from .spawn import CannotStart, Setting, find_account, find_program
+from .stamps import Stamps, stamp
 
 _PYTHON = re.compile(r"(python|pypy)(3(\.(9|\d\d)t?)?)?")
 _FLAGS = re.compile(r"(-[bBdEIOPqRsSuv]*([WX]\0?[^\0]+)?\0)*")
@@ -37,6 +37,7 @@ class Recipe:
         self.program = program
         hooks = program.hooks
         self.stamps = self._stamps()
+        self._scanned = Stamps()
         self.setting = Setting(program.cwd, find_account(program.user), program.nice, program.memory_limit)
         self.interpreter = words = without_env(program.interpreter)
         name = os.path.basename(words[0]) if words else ""
@@ -45,7 +46,10 @@ class Recipe:
             and _PYTHON.fullmatch(name)
             and _FLAGS.fullmatch("".join(f"{flag}\0" for flag in words[1:]))
             and not {"-", "--", "-W", "-X"}.intersection(words[-1:])
+            and (program.resident or _can_host(words[0], program))
         )
+        if program.resident and not self.is_python:
+            raise CannotStart(f"a class task needs a plain call of Python 3.9 or later, not `{' '.join(words)}`")
         self.reads_as_it_goes = bool(program.script) and (name in SHELLS or not words and _names_shell(program.script))
         self.command = [*words, *filter(None, [program.script]), *program.args]
         # The interpreter that runs our code inside the run's process; empty if none is needed.
@@ -61,7 +65,7 @@ class Recipe:
         return tuple(stamp(path) if path else () for path in (self.program.script, self.program.hooks.bootstrap_py))
 
     def is_current(self) -> bool:
-        return self.stamps == self._stamps()
+        return self.stamps == self._stamps() and (not self._scanned or self._scanned.hold())
 
     @property
     def is_as_read(self) -> bool:
@@ -85,7 +89,7 @@ class Recipe:
     @cached_property
     def _scans(self) -> list[tuple[tuple[str, ...], str]]:
         paths = [self.program.hooks.bootstrap_py, self.program.script if self.is_python else ""]
-        return [leading_imports(path, self.folders) if path else ((), "") for path in paths]
+        return [leading_imports(path, self.folders, self._scanned) if path else ((), "") for path in paths]
 
     @property
     def hook_imports(self) -> tuple[str, ...]:
@@ -121,6 +125,17 @@ class Recipe:
         if len(os.fsencode(" ".join(self.command))) > LONGEST_TITLE:
             return f"its command line is longer than {LONGEST_TITLE} bytes"
         return ""
+
+
+def _can_host(python: str, program: Program) -> bool:
+    """Whether our code can run in it: it is no old Python, and no wrapper script, which might do anything."""
+    try:
+        path = os.path.realpath(find_program(python, program.env, program.cwd))
+        with open(path, "rb") as file:
+            is_wrapper = file.read(2) == b"#!" and "/shims/" not in path  # Those of pyenv and its like only exec.
+    except (OSError, ValueError, CannotStart):  # _bootstrap.sh may yet put it on the PATH.
+        return True
+    return not is_wrapper and not re.search(r"python(2|3\.[0-8])(\D|$)", os.path.basename(path))
 
 
 def _names_shell(script: str) -> bool:

@@ -11,12 +11,12 @@ import re
 import sys
 from collections.abc import Sequence
 
-from .inside.channel import CHANNEL
-from .spawn import Setting, Spawner, unnamed_file
+from .inside.channel import CHANNEL, COPY_FD
+from .inside.unnamed import unnamed_file
+from .spawn import Setting, Spawner
 from .stamps import stamp
 
 SHELLS = {"sh", "bash", "dash", "ash", "zsh", "ksh", "mksh", "busybox", "csh", "tcsh"}
-COPY_FD = 8
 COPY = f"/dev/fd//{COPY_FD}"  # The odd spelling tells it apart in the shell's error messages.
 _CLOSE = f"exec {COPY_FD}<&-; "
 # BASH_SOURCE can be written only if it came from the environment. As an array, bash keeps it up from there.

@@ -8,7 +8,6 @@ import fcntl
 import os
 import pwd
 import resource
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -62,23 +61,6 @@ def find_program(name: str, env: Mapping[str, str], cwd: str) -> str:
         if os.access(path, os.X_OK) and not os.path.isdir(path):
             return path
     raise CannotStart(f"{name} is not on the run's PATH; install it, or name it in full in @interpreter", 127)
-
-
-def unnamed_file(data: bytes) -> int:
-    if sys.platform == "linux":
-        fd = os.memfd_create("scriptrunner")
-    else:
-        path = f"/tmp/scriptrunner-{os.urandom(8).hex()}"
-        fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
-        os.unlink(path)
-    try:
-        with open(fd, "wb", closefd=False) as file:
-            file.write(data)
-        os.lseek(fd, 0, os.SEEK_SET)
-    except OSError:
-        os.close(fd)
-        raise
-    return fd
 
 
 class Spawner:

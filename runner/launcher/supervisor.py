@@ -176,6 +176,8 @@ class Supervisor:
                 return
         self.urgent = True
         self._break_chain(run)
+        if not run.process and hasattr(run, "recipe"):
+            self.pool.abandon(run.recipe)
 
     def _close(self, run: Run, event: tuple[Any, ...]) -> None:
         del self.runs[run.id]

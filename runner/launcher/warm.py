@@ -28,6 +28,7 @@ _MOST_PARENTS = 12
 _MOST_SPARES = 256
 _IDLE = 75.0  # Longer than a minute, so that a task that runs each minute keeps its parent.
 _IDLE_WITH_HOOK = 900.0
+_STUCK = 60.0
 _SPARE_LIFE = 5.0  # After the time that it was meant for.
 _LOOPING = 0.5  # A program that starts again within this gets its next process forked at once.
 _FORKS_AT_ONCE = 4
@@ -125,6 +126,13 @@ class Pool:
     def forget(self, recipe: Recipe) -> None:
         for fork in list(self._spares.get(recipe, [])):
             self._drop(fork)
+
+    def abandon(self, recipe: Recipe) -> None:
+        """A run has given up waiting. If its parent seems to be stuck, the next run gets a new one."""
+        for parent in list(self._parents.values()):
+            stuck = not parent.ready and time.time_ns() - parent.process.born_ns > _STUCK * 1e9
+            if stuck and any(fork.recipe is recipe for fork in parent.queue):
+                self._retire(parent)
 
     def shed(self) -> None:
         """The machine is short of something, which the runs need more than the spares do."""
@@ -403,8 +411,6 @@ class Pool:
             if self._loop.due(fork.expires, now):
                 self._drop(fork)
         for parent in list(self._parents.values()):
-            if any(fork.deliver for fork in parent.queue):
-                parent.needed_at = max(parent.needed_at, now)
             life = _IDLE_WITH_HOOK if parent.family.preload_py else _IDLE
             if self._loop.due(parent.needed_at + life, now):
                 self._retire(parent)

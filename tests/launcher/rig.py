@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import select
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import psutil
 
+from runner.launcher.diagnosis import cold_reasons
 from runner.launcher.link import Link
 from runner.launcher.messages import Ended, Hooks, Output, Program, Returned, Start, Started
 
@@ -151,6 +153,10 @@ class Rig:
         self.link.close()
 
 
+def without_addresses(text):
+    return re.sub(rb"0x[0-9a-f]+", b"0x", text)
+
+
 def compare(rig, program):
     """Assert that the program does the same by hand, cold, and twice warm. Returns what it printed."""
     work = rig.root / "work"
@@ -165,10 +171,11 @@ def compare(rig, program):
 
     argv = [*program.interpreter, "-u", program.script, *program.args]
     plain = subprocess.run(argv, cwd=work, env=program.env, stdin=subprocess.DEVNULL, capture_output=True)
-    expected = (plain.stdout, plain.stderr, plain.returncode, effects())
+    expected = (plain.stdout, without_addresses(plain.stderr), plain.returncode, effects())
     for way in (program._replace(warm=False), program, program):
         result = rig.run(way)
         code = -result.signal if result.signal else result.exit_code
-        seen = (result.text(1), result.text(2), code, effects())
+        seen = (result.text(1), without_addresses(result.text(2)), code, effects())
         assert seen == expected, f"warm={way.warm}\n{seen}\n{expected}"
+    assert "starts cold" not in str(cold_reasons([program], rig.folder))
     return plain.stdout.decode()

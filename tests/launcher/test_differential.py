@@ -9,6 +9,7 @@ import time
 
 import pytest
 
+from runner.launcher import link
 from runner.launcher.diagnosis import cold_reasons
 from tests.launcher.differential_cases import CASES
 from tests.launcher.rig import Rig, compare
@@ -23,6 +24,16 @@ def test_warm_cold_and_by_hand_agree(rig, case, python):
     for name, text in (CASES[case] if isinstance(CASES[case], dict) else {"a.py": CASES[case]}).items():
         rig.write(name, text)
     compare(rig, rig.program("a.py", interpreter=(python,), args=("argument",)))
+
+
+@pytest.mark.parametrize("python", PYTHONS)
+def test_hooks_and_class_tasks_work_under_each_interpreter(rig, python):
+    rig.write("_preload.py", "import logging, threading")
+    rig.write("_bootstrap.py", "def provide(): return {'a': 1}")
+    text = "import runner\nclass A(runner.Task):\n    a: int\n    def invoke(self, context): print(self.a)"
+    program = rig.program("a.py", text, interpreter=(python,), resident=True)
+    assert [rig.run(way).out for way in (program, program, program._replace(warm=False))] == ["1\n"] * 3
+    assert cold_reasons([program], rig.folder) == {}
 
 
 SETTINGS = """
@@ -51,11 +62,12 @@ def test_a_script_behind_a_link_has_the_real_folder_on_its_path(rig):
     assert compare(rig, rig.program("a.py")).startswith("found")
 
 
-def test_a_warm_run_is_forked_with_its_imports_made(rig):
+@pytest.mark.parametrize("python", PYTHONS)
+def test_a_warm_run_is_forked_with_its_imports_made(rig, python):
     program = rig.program(
         "a.py", "import os, sys, json\nprint(os.getppid(), open('/proc/self/stat').read().split()[8])"
     )
-    parent, flags = map(int, rig.run(program).out.split())
+    parent, flags = map(int, rig.run(program._replace(interpreter=(python,))).out.split())
     assert parent != rig.launcher.pid
     assert flags & 0x40, "the kernel marks a process that has forked but not called exec"
     assert "json" in rig.launcher.children()[0].cmdline()
@@ -133,6 +145,15 @@ def test_a_sibling_that_is_edited_or_appears_is_seen_by_the_next_run(rig):
     assert rig.run(program).out == "new\n2\n"
 
 
+def test_the_first_imports_of_the_first_sibling_are_loaded_ahead_until_it_changes(rig):
+    rig.write("mine.py", "import zoneinfo, mine")
+    program = rig.program("a.py", "import mine\nprint(mine.zoneinfo.TZPATH)")
+    assert [rig.run(program).status for _ in range(2)] == ["succeeded"] * 2
+    assert "zoneinfo" in rig.launcher.children()[0].cmdline()
+    rig.write("mine.py", "import os\nos.environ['PYTHONTZPATH'] = '/x'\nimport zoneinfo")
+    assert rig.run(program).out == "('/x',)\n"
+
+
 def test_many_scripts_with_different_imports_share_few_parents(rig):
     modules = "csv json re decimal shlex glob heapq queue string textwrap base64 bisect copy enum shutil uuid".split()  # noqa: SIM905
     text = "import sys, {}\nprint('decimal' in sys.modules)"
@@ -168,14 +189,26 @@ def test_a_task_in_its_own_environment(rig):
     )
 
 
-def test_idle_parents_and_unclaimed_children_end(tmp_path, monkeypatch):
-    from runner.launcher import link
-
-    hurry = "import runner.launcher.warm as w;w._IDLE=w._SPARE_LIFE=0.5;from runner"
+@pytest.fixture
+def hurried(tmp_path, monkeypatch):
+    hurry = "import runner.launcher.warm as w;w._IDLE=w._SPARE_LIFE=1.5;w._STUCK=0;from runner"
     monkeypatch.setattr(link, "_MAIN", link._MAIN.replace("from runner", hurry))
     rig = Rig(tmp_path)
+    yield rig
+    rig.close()
+
+
+def test_a_preload_that_is_stuck_is_started_again(hurried):
+    hurried.write("_preload.py", "import os, time\nif not os.path.exists('tried'): open('tried', 'w'); time.sleep(99)")
+    run = hurried.start(program := hurried.program("a.py", ""))
+    hurried.until((hurried.root / "tried").exists)
+    hurried.link.stop(run, "asked")
+    assert hurried.run(program).status == "succeeded"
+
+
+def test_idle_parents_and_unclaimed_children_end(hurried):
+    rig = hurried
     rig.link.prepare([rig.program("a.py", "open('ran', 'w')")], int(time.time() * 1000) + 500)
     rig.until(lambda: rig.launcher.children())
     rig.until(lambda: not rig.launcher.children())
-    assert not (tmp_path / "ran").exists()
-    rig.close()
+    assert not (rig.root / "ran").exists()

@@ -226,6 +226,20 @@ def test_without_root_another_user_is_refused(monkeypatch):
         find_account("root")
 
 
+def test_a_wrapper_named_python_is_called_for_each_run_with_the_script(rig):
+    wrapper = rig.write("bin/python3", '#!/bin/sh\necho "$@"')
+    wrapper.chmod(0o755)
+    program = rig.program("a.py", "", interpreter=(str(wrapper),))
+    assert rig.run(program).out == rig.run(program).out == f"{program.script}\n"
+
+
+@both_ways
+def test_nothing_is_imported_from_the_working_folder(rig, warm):
+    for name in ("fcntl", "select", "__future__", "inside"):
+        (rig.root / f"{name}.py").write_text("print('imported')")
+    assert rig.run(rig.program("a.py", "print('ran')", warm=warm)).out == "ran\n"
+
+
 def test_python_behind_a_wrapper_can_import_runner(rig):
     program = rig.program("a.py", "import runner\nprint(runner.Task)", interpreter=("nice", sys._base_executable))
     assert "Task" in rig.run(program).out

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 CHANNEL = 7  # A shell can name only 0 to 9, and scripts favour 3, 4 and 9.
+COPY_FD = 8  # Where a shell finds the copy of its script.
 LONGEST_TITLE = 2000
 LONGEST_MARKER = 1000
 

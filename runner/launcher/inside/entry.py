@@ -7,9 +7,10 @@ import os
 import sys
 
 from . import hooks
-from .channel import CHANNEL, Channel
+from .channel import CHANNEL, COPY_FD, Channel
 from .ending import describe, leave, note_error, restore_signals, show
 from .native import find_native
+from .unnamed import unnamed_file
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,14 +19,9 @@ if TYPE_CHECKING:
     from .native import Native
     from .parent import Heritage
 
-_COPY_FD = 8
 
-
-def main(modules_before: set[str]) -> NoReturn:
+def main(modules_before: set[str], safe_path: bool) -> NoReturn:
     del sys.path[0]
-    safe_path = sys.path[:1] != [""]
-    if not safe_path:
-        del sys.path[0]
     channel = Channel()
     brief = channel.receive() or os._exit(0)
     origin = dict(os.environ), os.getcwd()
@@ -175,11 +171,8 @@ class Performance:
         for file in (sys.stdout, sys.stderr):
             file.flush()
         if brief["copy"]:
-            fd = os.memfd_create("scriptrunner")
-            with open(fd, "wb", closefd=False) as copy:
-                copy.write(brief["copy"])
-            os.dup2(fd, _COPY_FD)
-            os.set_inheritable(_COPY_FD, True)
+            os.dup2(unnamed_file(brief["copy"]), COPY_FD)
+            os.set_inheritable(COPY_FD, True)
         if brief["coerced"] and os.environ.get("LC_CTYPE") == self._origin[0].get("LC_CTYPE"):
             os.environ.pop("LC_CTYPE", None)  # Python sets it for itself where there is no locale.
         restore_signals()

@@ -16,6 +16,7 @@ import time
 
 from . import hooks
 from .channel import CHANNEL, Channel
+from .unnamed import unnamed_file
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -128,7 +129,7 @@ def _fill_holes() -> list[bytes]:
 
 def _load(channel: Channel, brief: dict[str, Any], heritage: Heritage) -> None:
     """What the loading prints is kept, for each run to show as it would cold."""
-    copies = {stream: (os.dup(stream), os.memfd_create("output")) for stream in (1, 2)}
+    copies = {stream: (os.dup(stream), unnamed_file(b"")) for stream in (1, 2)}
     for stream, (_, memory) in copies.items():
         os.dup2(memory, stream)
     custom = brief["preload_py"] or brief["preload"]
