@@ -91,11 +91,14 @@ class Project:
     def __exit__(self, *_):
         for runner in self.runners:
             runner.kill()
+        self.kill_all()
+        for runner in self.runners:
+            assert "internal error" not in runner.log, runner.log
+
+    def kill_all(self):
         for process in self.processes():
             with suppress(psutil.Error):
                 process.kill()
-        for runner in self.runners:
-            assert "internal error" not in runner.log, runner.log
 
     def processes(self):
         """Whatever this project started that is still alive, known by the home that only it has."""

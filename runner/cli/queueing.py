@@ -36,11 +36,11 @@ def post(
       scriptrunner post mail --stdin < users.jsonl
     """
     from runner.operations import posting
-    from runner.operations.site import open_existing
+    from runner.operations.site import open_existing, refreshed
 
     if from_stdin and payload is not None:
         raise WrongUse("give --payload or --stdin, not both")
-    site = open_existing(flags())
+    site = refreshed(open_existing(flags()))
     found = posting.target(site, task)
     payloads = (
         list(_lines_of_stdin()) if from_stdin else [posting.checked_payload("null" if payload is None else payload)]

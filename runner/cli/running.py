@@ -80,7 +80,7 @@ def tick(folder: str | None, length: int | None) -> None:
     """
     from runner.operations import ticking
 
-    sys.exit(1 if ticking.tick(flags(folder), length) else 0)
+    sys.exit(1 if ticking.tick(flags(folder), length, as_command=True) else 0)
 
 
 @click.command()

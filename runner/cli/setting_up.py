@@ -24,7 +24,9 @@ def _render(template: str, **values: object) -> str:
 @click.option("--schedule", metavar="EXPR", default="every 1m", show_default=True, help="When it runs.")
 @place_options
 def new(name: str, schedule: str) -> None:
-    """Write a commented starter script: Python, or shell if NAME ends in .sh.
+    """Write a commented starter script.
+
+    It is in Python, or in shell if NAME ends in .sh.
 
     \b
     Examples:

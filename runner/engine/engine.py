@@ -135,7 +135,7 @@ class Engine:
         if events:
             self._events += events
             self._turn_within(0 if any(map(self._frees_a_worker, events)) else _GATHER)
-        if self.launchers.any_done:
+        if self.launchers.need_a_turn:
             self._turn_within(0)
 
     def _frees_a_worker(self, event: Event) -> bool:
@@ -223,7 +223,7 @@ class Engine:
         self._act(events, recording, difference)
 
     def _record(self, current: roster.Roster, now: int) -> Recording:
-        recording, events = Recording(self.state, current, now), self._events
+        recording, events = Recording(self.state, current, now), self._events + self.launchers.late_events()
         if time.monotonic() >= self._next_audit:
             self._next_audit = time.monotonic() + 1
             held = recording.claims.values()
@@ -244,7 +244,9 @@ class Engine:
         if first:
             planning.add_boot_jobs()
         horizon = now if first and self.remit.ticking else now + _LEAD
-        planning.add_due(self._awake_since, horizon, self.remit.ticking)
+        # Between ticks, or in a short outage of the database, even `@catchup skip` loses no more than it must.
+        lenient = self.remit.ticking or (not first and now - self._last_turn <= LONGEST_LAG)
+        planning.add_due(self._awake_since, horizon, lenient)
         if first and self.remit.ticking:
             self.loop_turns = planning.add_tick_jobs()
         self._next_clock = clocks.next_after(self.state.db, horizon) or math.inf

@@ -21,6 +21,7 @@ class Launchers:
         self._own: Link | None = None
         self.runs: dict[int, Claim] = {}  # Each run whose end has yet to be recorded.
         self._stopped: set[int] = set()
+        self._strays: list[tuple[str, Event]] = []
 
     @property
     def own(self) -> Link:
@@ -79,14 +80,33 @@ class Launchers:
         return [fd for link in self._links.values() if not link.done and (fd := link.fileno()) is not None]
 
     def receive(self) -> list[Event]:
-        return [event for link in self._links.values() for event in link.receive()]
+        events = []
+        for link in self._links.values():
+            if link is self._own:
+                events += link.receive()
+                continue
+            for event in link.receive():
+                if (claim := self.runs.get(event.run)) and claim.launcher == link.id:
+                    events.append(event)
+                else:
+                    self._strays.append((link.id, event))
+        return events
+
+    def late_events(self) -> list[Event]:
+        """What adopted launchers say of runs that were not expected of them, where the store confirms them as theirs.
+
+        Such a run was given up for lost, or else its number is from a database that has since been replaced.
+        """
+        owners = claims.launchers_of(self._state.db, {event.run for _, event in self._strays}) if self._strays else {}
+        return [event for launcher, event in self._strays if owners.get(event.run) == launcher]
 
     @property
-    def any_done(self) -> bool:
-        return any(link.done for link in self._links.values())
+    def need_a_turn(self) -> bool:
+        return bool(self._strays) or any(link.done for link in self._links.values())
 
     def acknowledge(self, events: Iterable[Event]) -> None:
         """These, which are all that were received, are committed."""
+        self._strays.clear()
         for event in events:
             if type(event) in (Ended, Returned):
                 self.runs.pop(event.run, None)

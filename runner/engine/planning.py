@@ -6,13 +6,13 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from runner.engine import timekeeping
-from runner.engine.policy import RUNNER_DOWN, belongs_on, scope_of
+from runner.engine.policy import PAUSED, RUNNER_DOWN, belongs_on, scope_of
 from runner.engine.roster import Difference, Roster
 from runner.model.records import Clock, Job, JobState, Kind, Task
 from runner.model.task import Catchup
 from runner.schedule.expressions import ASAP, REBOOT
 from runner.schedule.timeline import next_time
-from runner.store import clocks, hosts, jobs, runs
+from runner.store import clocks, hosts, jobs, runs, tasks
 from runner.store.codec import decode_timing, encode
 from runner.store.state import State
 
@@ -30,13 +30,15 @@ class Planning:
         )
         # A host that cannot read a task's settings leaves it to those that can.
         good = {task.id: task for task in changed if task.good}
+        if everything or difference.removed:
+            tasks.forget_absent(self._db, self._state.host)
         self._set_clocks(good)
         self._set_loops(good, {new.id for old, new in difference.changed if was_edited(old, new)})
 
-    def _set_clocks(self, tasks: dict[int, Task]) -> None:
-        existing = {(clock.task, clock.scope): clock for clock in clocks.of_tasks(self._db, tasks)}
+    def _set_clocks(self, good: dict[int, Task]) -> None:
+        existing = {(clock.task, clock.scope): clock for clock in clocks.of_tasks(self._db, good)}
         set_, each, firsts = [], set(), {}
-        for id, spec, *_ in tasks.values():
+        for id, spec, *_ in good.values():
             if not (spec.timing.schedules and spec.enabled):
                 continue
             scope = scope_of(spec, self._state.host)
@@ -51,13 +53,13 @@ class Planning:
         clocks.delete(self._db, [clock for clock in existing.values() if not (clock.scope and clock.task in each)])
         clocks.save(self._db, set_)
 
-    def _set_loops(self, tasks: dict[int, Task], edited: Collection[int]) -> None:
+    def _set_loops(self, good: dict[int, Task], edited: Collection[int]) -> None:
         existing = defaultdict(list)
-        for job in jobs.outside_lanes(self._db, tasks):
+        for job in jobs.outside_lanes(self._db, good):
             if job.kind == Kind.LOOP:
                 existing[job.task].append(job)
         added, surplus = [], []
-        for id, spec, *_ in tasks.values():
+        for id, spec, *_ in good.values():
             scope = scope_of(spec, self._state.host)
             wanted = set(range(1, spec.workers + 1)) if spec.is_loop and spec.enabled else set()
             first_turn = max(self._now + spec.sleep_before, spec.timing.first or 0)
@@ -74,7 +76,7 @@ class Planning:
         jobs.delete(self._db, surplus)
         jobs.add(self._db, added)
 
-    def add_due(self, awake_since: int, horizon: int, ticking: bool) -> None:
+    def add_due(self, awake_since: int, horizon: int, lenient: bool) -> None:
         """Make a job of each time up to the horizon. Those due together start in the order of their names."""
         ours = [
             (clock, task)
@@ -85,13 +87,14 @@ class Planning:
         for clock, task in sorted(ours, key=lambda pair: pair[1].spec.name):
             # The clock's timing, not this host's: in a rolling deploy, all hosts follow the latest.
             timing, catchup = decode_timing(clock.timing), task.spec.catchup
-            if ticking and catchup is Catchup.SKIP:
+            if lenient and catchup is Catchup.SKIP:
                 catchup = Catchup.ONCE
             if timing.last is not None and self._now > timing.last:
                 catchup = Catchup.SKIP
             plan = timekeeping.plan(timing, catchup, clock.next_at or 0, awake_since, horizon)
             if plan.missed:
-                miss = runs.Miss(task.id, Kind.CLOCK.value, RUNNER_DOWN, *plan.missed)
+                reason = PAUSED if tasks.paused_among(self._db, [task.id]) else RUNNER_DOWN
+                miss = runs.Miss(task.id, Kind.CLOCK.value, reason, *plan.missed)
                 runs.record_miss(self._db, miss, self._state.host, self._now)
             late_kind = Kind.CATCHUP if catchup is Catchup.ALL else Kind.CLOCK
             added += [self._job(task, late_kind, time, self._now, clock.scope) for time in plan.caught_up]

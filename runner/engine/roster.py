@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from runner.model.listing import Listing
-from runner.model.records import JobState, Task
+from runner.model.records import JobState, Kind, Task
 from runner.model.settings import Settings
 from runner.model.task import Entry, Problem
-from runner.store import clocks, hosts, jobs, tasks
+from runner.store import hosts, jobs, tasks
 from runner.store.state import State
 
 
@@ -123,9 +123,7 @@ def _identify(
 
 
 def _withdraw(state: State, ids: list[int]) -> None:
-    """History, pauses and posted jobs stay, in case the task returns."""
-    db, gone = state.db, set(tasks.withdraw(state.db, state.host, ids))
-    clocks.delete(db, [clock for clock in clocks.of_tasks(db, ids) if clock.task in gone or clock.scope == state.host])
-    waiting = [job for job in jobs.outside_lanes(db, ids) if job.state != JobState.RUNNING]
-    jobs.delete(db, [job.id for job in waiting if job.task in gone or job.host == state.host])
-    jobs.drop_events(db, gone)
+    """Clocks and other jobs are left for a runner to clear: a command may see the folder with other settings."""
+    gone = tasks.withdraw(state.db, state.host, ids)
+    waiting = [job for job in jobs.outside_lanes(state.db, gone) if job.state != JobState.RUNNING]
+    jobs.delete(state.db, [job.id for job in waiting if job.kind == Kind.MANUAL])

@@ -101,7 +101,7 @@ def _failing_hooks(listing: Listing, hooks: set[str]) -> Iterator[Problem]:
             state.db, [s.last_run for s in tasks.standings(state.db).values() if s.last_run and s.streak]
         )
         failed = [run for run in latest if run.status in FAILURES and run.task in listing.entries]
-        reported = set()
+        reported: set[str] = set()
         for run in failed:
             wrote = b"".join(chunk.data for chunk in output.read(state.db, run.id)).decode(errors="replace")
             script = listing.entries[run.task].spec.source.script

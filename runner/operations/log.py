@@ -6,7 +6,6 @@ import re
 import time
 import traceback
 from collections.abc import Callable
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from loguru import logger
@@ -35,7 +34,11 @@ _DATABASE = "database"
 
 
 class Log(Observer):
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, owns_stderr: bool = True) -> None:
+        """Inside someone else's program, loguru's sinks are left as they are, and get our lines."""
+        self._owns_stderr = owns_stderr
+        if owns_stderr:
+            logger.remove()
         self.failed_runs = 0
         self.on_alerts: Callable[[], None] = lambda: None
         self.on_growth: Callable[[int, int], None] = lambda runs, output: None
@@ -57,10 +60,9 @@ class Log(Observer):
         self._settings = settings
         self._shows_runs = self._on_terminal or settings.passthrough
         self._remove_sinks()
-        with suppress(ValueError):
-            logger.remove(0)  # loguru's own first sink would print each line again.
         options = {"level": settings.log_level.upper(), "diagnose": False, "backtrace": False, "filter": self._is_ours}
-        self._sinks = [logger.add(self._to_stderr, format="{message}", **options)]  # type: ignore[call-overload]
+        if self._owns_stderr:
+            self._sinks = [logger.add(self._to_stderr, format="{message}", **options)]  # type: ignore[call-overload]
         if settings.log_file:
             path = settings.log_file.replace("{", "{{").replace("}", "}}")
             try:
@@ -182,7 +184,7 @@ class Log(Observer):
         elif self._shows_runs and self._settings.log_format == "json":
             self._outlet.write(1, json.dumps({"message": text, **fields}) + "\n")
         elif self._shows_runs:
-            line = f"{time.strftime('%Y-%m-%d %H:%M:%S')} {'run':7} {printable(text)}"
+            line = f"{time.strftime('%Y-%m-%d %H:%M:%S', time.localtime(time.time()))} {'run':7} {printable(text)}"
             self._outlet.write(1, f"\x1b[{31 if failed else 32}m{line}\x1b[0m\n" if self._coloured[1] else f"{line}\n")
 
     def _worth_a_warning(self, change: Change) -> int | None:

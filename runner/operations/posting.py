@@ -119,5 +119,7 @@ def post_from_python(
     sites: dict[object, Site] = _open.__dict__.setdefault("sites", {})
     if key not in sites or not sites[key].state.is_intact():
         sites[key] = open_existing(flags)
+        if RUN_STATE not in os.environ and not sites[key].is_watched:
+            take_in_folder(sites[key])
     site = sites[key]
     return post(site, target(site, task), [checked_payload(payload)], delay, name, queue)[0]

@@ -1,29 +1,21 @@
 """Runs a task now and follows it: through the runner if one is up, and otherwise with an engine of its own."""
 
 import signal
-import sys
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from runner.model.errors import Refused
 from runner.model.records import Chunk, JobState, Run, Task
-from runner.model.text import printable
 from runner.operations import steering
 from runner.operations.following import Tail
 from runner.operations.site import Site
 from runner.store import claims, jobs, runs
 
 if TYPE_CHECKING:
-    from runner.engine.engine import Engine
-    from runner.notify.courier import Courier
+    from runner.operations.stand_in import StandIn
 
 _POLL = 0.01
-
-
-def _say_fault(source: str, error: BaseException | str | None) -> None:
-    if error:
-        print(printable(f"scriptrunner: {error}"), file=sys.stderr)
 
 
 class ManualRun:
@@ -31,8 +23,7 @@ class ManualRun:
         self._site, self._db, self._task = site, site.state.db, task
         self._seen = runs.last_id(self._db)
         self._job = steering.request_run(site, task, payload)
-        self._engine: Engine | None = None
-        self._courier: Courier | None = None
+        self._stand_in: StandIn | None = None
         self._interrupts = 0
 
     def follow(self, on_output: Callable[[Chunk], None], on_wait: Callable[[], None]) -> Run:
@@ -43,21 +34,9 @@ class ManualRun:
         try:
             return self._follow(on_output, on_wait)
         finally:
-            if self._engine:
-                self._engine.close()
-            if self._courier:
-                signal.signal(signal.SIGINT, signal.SIG_DFL)  # What is being sent goes on alone.
-                self._courier.drain()
-
-    def _send_alerts(self) -> None:
-        """With no runner up, nobody else would."""
-        if self._courier is None and (engine := self._engine):
-            from runner.notify.courier import Courier
-
-            self._courier = Courier(self._site.state, lambda: engine.roster, _say_fault)
-            self._courier.start()
-        elif self._courier:
-            self._courier.wake()
+            if self._stand_in:
+                signal.signal(signal.SIGINT, signal.SIG_DFL)  # Alerts that are being sent go on alone.
+                self._stand_in.close()
 
     def _interrupt(self, *_: object) -> None:
         self._interrupts += 1
@@ -99,19 +78,11 @@ class ManualRun:
         return True
 
     def _pass_time(self, for_us: bool) -> None:
-        if self._engine is None and for_us and not self._site.is_watched:
-            from runner.engine.engine import Engine, Remit
-            from runner.engine.observer import Observer
-            from runner.operations.rescanning import rescanner
+        if self._stand_in is None and for_us and not self._site.is_watched:
+            from runner.operations.stand_in import StandIn
 
-            remit = Remit(takes=lambda job: job.id == self._job and not self._site.is_watched)
-            observer = Observer()
-            observer.alerts_stored = self._send_alerts  # type: ignore[method-assign]
-            self._engine = Engine(self._site.state, self._site.settings, observer, remit)
-            remit.recheck = rescanner(self._site, self._engine)
-        if self._engine is None:
-            time.sleep(_POLL)
+            self._stand_in = StandIn(self._site, self._job)
+        if self._stand_in:
+            self._stand_in.step(patiently=not self._interrupts)
         else:
-            self._engine.step(_POLL if self._site.is_watched else 0.1)
-            if self._engine.fault and (self._interrupts or not self._engine.launchers.runs):
-                raise self._engine.fault
+            time.sleep(_POLL)

@@ -17,13 +17,13 @@ from runner.operations.site import Flags, open_for_runner
 from runner.store import retention
 
 
-def tick(flags: Flags, duration: int | None = None) -> int:
+def tick(flags: Flags, duration: int | None = None, as_command: bool = False) -> int:
     """Run what has come due, go on for `duration`, and wait for the runs. Returns the number of runs that failed."""
     began = time.monotonic()
     site = open_for_runner(flags)
     with ExitStack() as stack:
         stack.enter_context(closing(site.state.db))
-        log = stack.enter_context(closing(Log(site.settings)))
+        log = stack.enter_context(closing(Log(site.settings, owns_stderr=as_command)))
         remit = Remit(plans=True, ticking=True, takes=lambda job: True)
         engine = stack.enter_context(closing(Engine(site.state, site.settings, log, remit)))
         remit.recheck = rescanner(site, engine)

@@ -12,6 +12,10 @@ def every(db: Database) -> list[Claim]:
     return list(map(Claim._make, db.all(f"SELECT {_COLUMNS} FROM runs WHERE status = 'running' ORDER BY id")))
 
 
+def launchers_of(db: Database, runs: Collection[int]) -> dict[int, str]:
+    return dict(db.all(f"SELECT id, launcher FROM runs WHERE id IN {id_list(runs)}"))
+
+
 def add(db: Database, claims: Sequence[Claim]) -> None:
     db.many(
         f"INSERT INTO runs (status, {', '.join(('id', *Claim._fields[1:-2]))}) VALUES ('running'{', ?' * 12})",

@@ -77,7 +77,9 @@ def release_due(db: Database, now: int) -> int | None:
 
 
 def ready_outside_lanes(db: Database) -> list[Job]:
-    return _select(db, "WHERE state = 'ready' AND lane = '' ORDER BY run_at, id")
+    """But for those of paused loops, which may be many and wait for long."""
+    unpaused = "(kind <> 'loop' OR (SELECT paused FROM tasks WHERE tasks.id = task) = 0)"
+    return _select(db, f"WHERE state = 'ready' AND lane = '' AND {unpaused} ORDER BY run_at, id")
 
 
 def lane_heads(db: Database) -> list[Job]:
@@ -147,7 +149,3 @@ def overflow(db: Database, listener: int, keep: int) -> list[int]:
         (lane(listener, ""), keep),
     )
     return [id for (id,) in rows]
-
-
-def drop_events(db: Database, listeners: Collection[int]) -> None:
-    db.many("DELETE FROM jobs WHERE state = 'ready' AND lane = ?", [(lane(id, ""),) for id in listeners])

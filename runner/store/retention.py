@@ -51,14 +51,14 @@ def _ended_before(db: Database, run: int, cutoff: int) -> bool:
 
 
 def _prune_task(db: Database, task: int, cutoff: int, extra_runs: int, extra_bytes: int) -> Iterator[None]:
-    kept = db.all("SELECT last_run, last_success, last_failure FROM tasks WHERE id = ?", (task,))[0]
     after, finished = 0, False
     while not finished:
         rows = db.all(
             """SELECT id, ended_at, (SELECT COALESCE(SUM(length(data)), 0) FROM output WHERE run = id) FROM runs
-            WHERE task = ? AND id > ? AND id < ? AND status <> 'running' ORDER BY id LIMIT ?""",
-            (task, after, kept[0] or 2**62, _BATCH_RUNS),
+            WHERE task = ? AND id > ? AND status <> 'running' ORDER BY id LIMIT ?""",
+            (task, after, _BATCH_RUNS),
         )
+        kept = db.all("SELECT last_run, last_success, last_failure FROM tasks WHERE id = ?", (task,))[0]
         doomed, freed, finished = [], 0, not rows
         for after, ended_at, size in rows:
             if after in kept:

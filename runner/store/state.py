@@ -45,9 +45,11 @@ class State:
     def for_runner(cls, folder: str, url: str, project: str) -> "State":
         """Open it with exactly this database, and leave word of that for commands and runs."""
         location = os.path.join(folder, _LOCATION_FILE)
-        if not url:
-            with suppress(FileNotFoundError, NotADirectoryError):
-                os.unlink(location)
+        if not url and os.path.exists(location):
+            # A host that lost its setting would run everything a second time, beside its cluster.
+            raise Refused(
+                f"{folder} was last used with PostgreSQL; give --database again, or delete {location} to use SQLite"
+            )
         state = cls(folder, url, project)
         if url:
             os.replace(_draft(location, json.dumps([url, project])), location)

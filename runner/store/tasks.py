@@ -89,6 +89,15 @@ def withdraw(db: Database, host: str, ids: Collection[int]) -> list[int]:
     return [id for id in ids if id not in elsewhere]
 
 
+def forget_absent(db: Database, host: str) -> None:
+    """Drop the clocks and waiting jobs of tasks that are gone. History, pauses and posted jobs stay, for a return."""
+    absent = "{0} IN ('', ?) AND NOT EXISTS (SELECT 1 FROM specs WHERE task = {1}.task AND {0} IN ('', specs.host))"
+    db.all(f"DELETE FROM clocks WHERE {absent.format('scope', 'clocks')}", (host,))
+    db.all(f"DELETE FROM jobs WHERE lane = '' AND state <> 'running' AND {absent.format('jobs.host', 'jobs')}", (host,))
+    events = "SELECT id || ':' FROM tasks WHERE NOT EXISTS (SELECT 1 FROM specs WHERE task = tasks.id)"
+    db.all(f"DELETE FROM jobs WHERE state = 'ready' AND lane IN ({events})")
+
+
 def set_paused(db: Database, ids: Collection[int], paused: bool) -> None:
     db.all(f"UPDATE tasks SET paused = ? WHERE id IN {id_list(ids)}", (int(paused),))
 

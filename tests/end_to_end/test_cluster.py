@@ -165,8 +165,7 @@ def test_three_runners_lose_no_job_and_start_no_time_twice_through_kills_a_freez
     after(6000)
     runners[1].signal(signal.SIGCONT)
     after(7000)
-    for process in c.processes():
-        process.kill()
+    c.kill_all()
     a.until(lambda: a.json("jobs", "--limit", 1) == [], timeout=120)
     a.until(lambda: not any(run["host"] == "c" for run in a.runs(status="running")))
     for runner in runners[:2]:
@@ -193,3 +192,10 @@ def test_sqlite_state_is_copied_whole_and_the_runner_goes_on_from_it(project, po
     assert project.json("post", "a", "--name", "key", *shared)["duplicate"]
     project.cli("resume", "a", *shared)
     project.until(lambda: project.cli("logs", "a", *shared).stdout == "so far 1\n")
+
+
+def test_a_host_that_lost_its_database_setting_does_not_start_alone(cluster):
+    (a,) = cluster(1)
+    a.cli("tick")
+    del a.env["SCRIPTRUNNER_DATABASE"]
+    assert "last used with PostgreSQL" in a.cli("watch", code=1).stderr

@@ -121,3 +121,20 @@ def test_as_pid_1_it_reaps_orphans_and_ends_and_records_its_runs_on_a_stop(proje
         ["findmnt", "-no", "TARGET,FSTYPE", "-T", state], capture_output=True, text=True
     ).stdout.split()
     assert ("not on a volume" in runner.log) == (mount[0] == "/" or mount[1] == "tmpfs")
+
+
+def test_a_run_from_a_replaced_database_is_not_taken_for_the_new_one_of_its_number(project):
+    script = project.shell("old.sh", "", GATED)
+    runner = project.watch()
+    (pid,) = project.await_lines("started")
+    runner.kill()
+    script.unlink()
+    for file in project.state.glob("state.db*"):
+        file.unlink()
+    project.shell("new.sh", "", "echo new; sleep 600")
+    project.watch()
+    project.await_runs("new", "running")
+    (project.out / "go").touch()
+    project.until(lambda: not is_alive(int(pid)) and len(list(project.state.glob("launchers/*/about"))) == 1)
+    assert [(run["id"], run["status"]) for run in project.runs()] == [(1, "running")]
+    assert project.cli("logs", 1).stdout == "new\n"

@@ -160,3 +160,23 @@ def test_tick_for_a_while_keeps_loops_going_and_exits_with_their_result(project)
     project.shell("loop.sh", "@sleepAfter 10ms", '[ "$TASK_ITERATIONS" != 2 ]')
     project.cli("tick", "--for", "4s", code=1)
     assert [run["status"] for run in project.runs()] == ["succeeded", "succeeded", "failed"]
+
+
+def test_a_listing_made_with_other_settings_costs_a_task_none_of_its_times(project):
+    project.write("scriptrunner.toml", '[env.live.tasks.a]\ncommand = "true"\nschedule = "every 1s"\n')
+    project.cli("tick", "--env", "live")
+    assert project.json("list") == []
+    let_seconds_pass(1)
+    project.cli("tick", "--env", "live")
+    assert len(project.runs("a", "succeeded")) == 1
+
+
+def test_a_task_that_was_deleted_for_a_while_does_not_catch_up(project):
+    script = project.shell("a.sh", "@every 1s")
+    project.cli("tick")
+    script.unlink()
+    project.cli("tick")
+    let_seconds_pass(1)
+    project.shell("a.sh", "@every 1s")
+    project.cli("tick")
+    assert project.runs() == []
