@@ -21,9 +21,9 @@ class Loop:
 
     def __init__(self) -> None:
         if sys.platform == "linux":
-            self._poller, self._per_second = select.epoll(), 1
+            self._poller = select.epoll()
         else:
-            self._poller, self._per_second = select.poll(), 1000
+            self._poller = select.poll()
         self._readers: dict[int, Callable[[int], object]] = {}
         self._writers: dict[int, Wire] = {}
         self.wake = NEVER
@@ -54,10 +54,14 @@ class Loop:
 
     def turn(self, patient: bool) -> None:
         wait = min(max(self.wake - time.monotonic(), 0), 3600) if patient else 0
-        # The poller rounds up to a millisecond, and the kernel adds a thousandth: stop short, and sleep the rest.
-        ready = self._poller.poll(max(wait * 0.998 - 0.001, 0) * self._per_second)
-        if not ready and 0 < wait < 0.0011:
-            time.sleep(min(wait, 0.0003))
+        if sys.platform == "linux":
+            # epoll rounds up to a millisecond, and the kernel adds a thousandth: stop short, and let select finish.
+            if 0 < wait < 0.002:
+                select.select([self._poller], [], [], wait)
+                wait = 0
+            ready = self._poller.poll(max(wait * 0.998 - 0.001, 0))
+        else:
+            ready = self._poller.poll(wait * 1000)
         for fd, mask in ready:
             if mask & select.POLLOUT and fd in self._writers and self._writers[fd].push():
                 del self._writers[fd]

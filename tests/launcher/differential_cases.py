@@ -53,7 +53,7 @@ CASES = {
     "unclosed file and a function": "f = open('out', 'w')\nf.write('text')\ndef g(): pass",
     "unclosed file on a shared module": "import json\njson.f = open('out', 'w')\njson.f.write('text')",
     "file written by __del__": "class A:\n    def __del__(self): f.write('last')\na = A()\nf = open('out', 'w')",
-    "unclosed gzip": "import gzip\nf = gzip.GzipFile('out', 'w', mtime=0)\nf.write(b'text')\ndef g(): pass",
+    "unclosed gzip": "import gzip\nf = gzip.GzipFile('out', 'w', mtime=0)\nf.write(b'text')",
     "unclosed archive": "import zipfile\nz = zipfile.ZipFile('out', 'w')\nz.writestr(zipfile.ZipInfo('a'), 'b')",
     "unclosed database": """
         import sqlite3

@@ -210,6 +210,20 @@ def test_without_proc_a_run_is_still_found_and_ended(monkeypatch):
     assert not is_running(child)
 
 
+def test_the_calls_for_other_systems_do_the_same_work(tmp_path, monkeypatch):
+    elsewhere = "import os;del os.memfd_create;sys.platform='darwin';from runner"
+    monkeypatch.setattr(link, "_MAIN", link._MAIN.replace("from runner", elsewhere))
+    rig = Rig(tmp_path)
+    assert rig.run(rig.program("a.sh", "#\ncat", stdin="text")).out == "text"
+    run = rig.start(rig.program("a.py", "import os\nos.system(f'setsid sleep 99 & echo {os.getppid()} $!; wait')"))
+    parent, orphan = map(int, rig.printed(run).split())
+    assert parent == rig.launcher.pid
+    rig.link.stop(run, "asked")
+    assert rig.wait(run).status == "stopped"
+    assert not is_running(orphan)
+    rig.close()
+
+
 def test_a_pid_that_was_given_to_another_process_is_left_alone():
     with subprocess.Popen(["sleep", "99"], start_new_session=True) as stranger:
         assert tree.Termination(stranger.pid, tree.clock() - 60, set(), watched=False).advance(tree.Table())

@@ -119,7 +119,7 @@ def _fill_holes() -> list[bytes]:
     ballast = []
     for size in range(48, 513, 16):
         in_a_row = last = 0
-        for _ in range(20_000):
+        for _ in range(150_000 // size):  # With another allocator, blocks may never come in a row.
             ballast.append(block := bytes(size - sys.getsizeof(b"")))
             in_a_row, last = (in_a_row + 1 if id(block) - last == size else 0), id(block)
             if in_a_row * size > 8192:
