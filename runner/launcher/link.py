@@ -226,8 +226,11 @@ class Link:
                 deadline = time.monotonic() + 1
                 while _is_alive(self._folder) and time.monotonic() < deadline:
                     time.sleep(0.001)
-        elif self.done and not self._replayed and self._acknowledged == self._received:
-            remove_folder(self._folder)
+        elif self._remains and not self._replayed and self._acknowledged == self._received:
+            if self.done:
+                remove_folder(self._folder)
+            else:
+                self._remains.settle()
         os.close(self._hold)
         self._hold = None
         if self._child and not self._open:

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from . import shells
-from .files import RunFiles
+from .files import PACKAGE, RunFiles
 from .inside.channel import CHANNEL, COPY_FD
 from .inside.unnamed import unnamed_file
 from .loop import Loop
@@ -155,15 +155,22 @@ class Processes:
         """What a Python process is told about its program. See inside/entry.py."""
         program = recipe.program
         argv, added, copy = (recipe.command, {}, b"") if recipe.is_python else self._command(recipe)
+        lib = self.lib(recipe)
+
+        def readable(path: str) -> str:
+            """A script of our own, such as the one behind `call`, is run from the copy that another user can read."""
+            is_ours = recipe.setting.account and path.startswith(PACKAGE + "/")
+            return f"{lib}/runner{path[len(PACKAGE) :]}" if is_ours else path
+
         brief: dict[str, Any] = {
-            "script": program.script if recipe.is_python else "",
+            "script": readable(program.script) if recipe.is_python else "",
             "args": program.args,
             "argv": argv,
             "added": added,
             "copy": copy,
             "coerced": "LC_CTYPE" not in program.env and not program.hooks.bootstrap_sh,
-            "folders": recipe.folders,
-            "lib": self.lib(recipe),
+            "folders": [readable(folder) for folder in recipe.folders],
+            "lib": lib,
             "preload_py": program.hooks.preload_py,
             "preload": recipe.preload,
             "bootstrap_py": program.hooks.bootstrap_py,

@@ -5,14 +5,15 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
-from .journal import NOTES, SETTLED, Beginning, read_journal
+from .journal import NOTES, SETTLED, Beginning, read_journal, segment_path
 from .loop import wall
 from .report import Report
 from .tree import Table, Termination
-from .wire import ENDED, REPORTED, RETURNED
+from .wire import ENDED, REPORTED, RETURNED, frame
 
 
 @cache
@@ -47,6 +48,11 @@ class Remains:
             if number > self._received:
                 self._received = number
                 yield events
+
+    def settle(self) -> None:
+        """What was replayed is committed, so the next engine goes on from there."""
+        with suppress(OSError), open(segment_path(self._folder, 0), "wb") as file:
+            file.write(frame((SETTLED, self._received)))
 
     def account_for(self, runs: set[int]) -> list[tuple[Any, ...]]:
         """The last events of those runs, without an outcome on disk, whose processes are gone."""

@@ -66,6 +66,22 @@ def test_an_outcome_waits_on_disk_for_the_next_engine(rig):
     assert os.listdir(rig.folder) == []
 
 
+def test_a_long_journal_is_taken_in_by_engines_that_each_stay_for_one_turn(rig):
+    text = "until [ -e go ]; do sleep 0.01; done; head -c 4000000 /dev/zero"
+    runs = [rig.start(rig.command(text)) for _ in range(5)]
+    rig.started(runs[-1])
+    launcher = rig.launcher.pid
+    rig.link.close()
+    (rig.root / "go").touch()
+    until(lambda: not is_running(launcher))
+    for _ in range(3):
+        rig.adopt()
+        rig.pump(0)
+        rig.link.close()
+    assert os.listdir(rig.folder) == []
+    assert [len(rig.so_far(run).out) for run in runs] == [4_000_000] * 5
+
+
 def test_the_runs_of_a_killed_launcher_are_ended_and_accounted_for(rig):
     shell = rig.start(rig.command("echo cursor=5 >>$TASK_REPORT; setsid sleep 99 & echo $$ $!; wait"))
     python = rig.start(rig.program("a.py", "import os, time\nprint(os.getpid(), os.getppid())\ntime.sleep(99)"))
