@@ -215,7 +215,7 @@ def test_a_run_as_another_user_has_only_its_rights_and_owns_its_files(rig, warm,
     name, folder = result.err.split()
     assert name == "Task"
     assert "Permission denied" in rig.run(program._replace(cwd=rig.folder)).message
-    rig.write("jobs.py", "import sys\ndef job(): print(sys.argv[0])")
+    rig.write("jobs.py", "import __main__\ndef job(): print(__main__.__file__)")
     call = program._replace(script=f"{PACKAGE}/scripting/call.py", stamp=(), args=("jobs:job", "{}", str(rig.tasks)))
     assert rig.run(call).out == f"{folder}/lib/runner/scripting/call.py\n"
     rig.link.close()
