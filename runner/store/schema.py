@@ -35,7 +35,7 @@ MIGRATIONS = [
         host TEXT NOT NULL, worker INTEGER, attempt INTEGER NOT NULL, run INTEGER, name TEXT, error TEXT, cursor TEXT,
         payload TEXT);
     CREATE INDEX jobs_by_lane ON jobs (state, lane, run_at, id);
-    CREATE INDEX jobs_delayed ON jobs (run_at) WHERE state = 'delayed';
+    CREATE INDEX jobs_delayed ON jobs (state, run_at) WHERE state = 'delayed';
     CREATE INDEX jobs_unqueued ON jobs (task) WHERE lane = '';
 
     CREATE TABLE job_names (
