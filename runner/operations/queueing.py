@@ -1,6 +1,8 @@
 """Looks at posted jobs, retries them and cancels them."""
 
-from collections.abc import Collection, Sequence
+import time
+from collections.abc import Collection, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from runner.model.errors import NotFound, Refused
@@ -9,6 +11,7 @@ from runner.operations.site import Site
 from runner.store import claims, jobs, queues, tasks
 
 _ORDER = {JobState.FAILED: 0, JobState.RUNNING: 1, JobState.READY: 2, JobState.DELAYED: 3}
+_BATCH = 2000
 
 
 class JobView(NamedTuple):
@@ -29,7 +32,11 @@ def listed(site: Site, depths: Sequence[queues.Depth], limit: int) -> list[JobVi
     found: list[Job] = []
     for state in _ORDER:
         wanted = limit - len(found)
-        fronts = [job for d in depths if d.state == state and wanted for job in queues.front(site.state.db, d, wanted)]
+        among = [depth for depth in depths if depth.state == state and wanted]
+        if len(among) > wanted:  # Only the lanes with the earliest heads can have any of the earliest jobs.
+            heads = sorted((job.run_at, job.id, d) for d in among for job in queues.front(site.state.db, d, 1))
+            among = [depth for _, _, depth in heads[:wanted]]
+        fronts = [job for depth in among for job in queues.front(site.state.db, depth, wanted)]
         found += sorted(fronts, key=lambda job: (job.run_at, job.id))[:wanted]
     return _views(site, found)
 
@@ -62,6 +69,14 @@ def _posted(site: Site, id: int) -> Job:
     return job
 
 
+def _batches(site: Site, depths: Sequence[queues.Depth]) -> Iterator[list[int]]:
+    """The lanes' jobs, a transaction's worth at a time, so that the engine gets its turns in between."""
+    ids = [id for depth in depths for id in queues.ids(site.state.db, depth)]
+    for first in range(0, len(ids), _BATCH):
+        time.sleep(0.006 if first else 0)  # Longer than a waiting writer's pause between its tries.
+        yield ids[first : first + _BATCH]
+
+
 def retry(site: Site, ids: Collection[int] = (), depths: Sequence[queues.Depth] = ()) -> int:
     """Failed and delayed jobs become ready now. Returns how many."""
     db = site.state.db
@@ -69,8 +84,12 @@ def retry(site: Site, ids: Collection[int] = (), depths: Sequence[queues.Depth] 
         for job in [_posted(site, id) for id in ids]:
             if job.state not in (JobState.FAILED, JobState.DELAYED):
                 raise Refused(f"job {job.id} is {job.state}; only a failed or delayed job can be retried")
-        chosen = sorted({*ids, *(id for depth in depths for id in queues.ids(db, depth))})
-        queues.retry(db, chosen, site.state.now())
+        chosen, now = set(ids), site.state.now()
+        queues.retry(db, sorted(chosen), now)
+    for batch in _batches(site, depths):
+        with db.write():
+            queues.retry(db, batch, now)
+        chosen.update(batch)
     site.state.wake()
     return len(chosen)
 
@@ -78,11 +97,12 @@ def retry(site: Site, ids: Collection[int] = (), depths: Sequence[queues.Depth] 
 def cancel(site: Site, ids: Collection[int] = (), depths: Sequence[queues.Depth] = ()) -> int:
     """The jobs leave the queue, and those that are running are stopped. Returns how many."""
     db = site.state.db
-    with db.write():
-        chosen = {_posted(site, id).id for id in ids} | {id for depth in depths for id in queues.ids(db, depth)}
-        claims.ask_to_stop(
-            db, [claim.run for claim in claims.every(db) if claim.job in chosen], "its job was cancelled"
-        )
-        jobs.delete(db, chosen)
+    chosen = {_posted(site, id).id for id in ids}
+    for batch in chain([list(chosen)], _batches(site, depths)):
+        chosen.update(batch)
+        with db.write():
+            running = [claim.run for claim in claims.every(db) if claim.job in chosen]
+            claims.ask_to_stop(db, running, "its job was cancelled")
+            jobs.delete(db, batch)
     site.state.wake()
     return len(chosen)
