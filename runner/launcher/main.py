@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from . import wire
-from .files import remove_folder
+from .files import remove_folder, remove_public
 from .inside.native import become_subreaper
 from .loop import NEVER, Loop
 from .messages import Hooks, Program
@@ -140,6 +140,7 @@ class Launcher:
             self._loop.wake = NEVER
         self._supervisor.pool.kill_all()
         self._supervisor.processes.hand_over()
+        remove_public(self._folder)
         # After a crash the store may name runs that never reached us. The folder stays, to show that they did not.
         if self._closed and not self._journal.backlog:
             remove_folder(self._folder)
