@@ -1,5 +1,6 @@
 """The dashboard's process. Its orders come on stdin, out of sight of `ps`, and it ends when that closes."""
 
+import gc
 import os
 import pickle
 import signal
@@ -9,7 +10,7 @@ import threading
 
 from runner.web.process import READY
 
-_NICENESS = 10
+_NICENESS = 5  # No more, since the engine waits while this process writes.
 
 
 def _end_with_runner() -> None:
@@ -37,6 +38,8 @@ def main() -> None:
         server_header=False,
         timeout_graceful_shutdown=1,
     )
+    gc.freeze()
+    sys.setswitchinterval(0.0005)  # So that a flood of requests cannot draw out a write.
     listener = socket.socket(fileno=fd)
     print(READY, flush=True)
     uvicorn.Server(config).run([listener])

@@ -41,10 +41,10 @@ def token(state: str) -> str:
     """It is made once, so that bookmarks and Prometheus outlast a restart."""
     path = os.path.join(state, TOKEN_FILE)
     try:
-        with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+", encoding="utf-8-sig", errors="replace") as file:
+        with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b") as file:
             os.fchmod(file.fileno(), 0o600)
-            if not (found := file.read().strip()):
-                file.write(found := secrets.token_urlsafe(32))
+            if not (found := file.read().decode("utf-8-sig", "replace").strip()):
+                file.write((found := secrets.token_urlsafe(32)).encode())
     except OSError as error:
         raise Refused(f"{path}: {error.strerror}; make it usable, since it holds the dashboard's token") from None
     if len(found) < _SHORTEST_TOKEN or not (found.isascii() and found.isprintable()):

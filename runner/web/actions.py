@@ -13,7 +13,7 @@ from runner.store.queues import Depth
 from runner.web.api import answer, chosen_lanes
 from runner.web.asking import Ask, members
 
-MOST_JOBS = 10_000  # At once. They are stored in one transaction, for which the engine waits.
+MOST_JOBS = 1000  # At once. They are stored in one transaction, for which the engine waits.
 
 
 def _one_of(ask: Ask, *names: str) -> str:

@@ -1,7 +1,6 @@
 """The routes, and how a request reaches the store."""
 
 import asyncio
-import threading
 import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -63,19 +62,25 @@ _STATUS = {WrongUse: 400, NotFound: 404, StoreUnavailable: 503, Refused: 409}
 _FOLLOW_PAUSE = 0.2
 
 
-class Desks:
-    """A few threads, each with its own connection. A client holds one only while its answer is worked out."""
+class Desk:
+    """The one thread that uses the store. A client holds it only while its answer is worked out.
 
-    def __init__(self, settings: Settings, count: int) -> None:
-        self._settings, self._threads, self._own = settings, ThreadPoolExecutor(count), threading.local()
+    With more, a write would wait for the interpreter's lock at every row, while the engine waits for the write.
+    """
 
-    async def do(self, work: Callable[[Site], T]) -> T:
-        return await asyncio.wrap_future(self._threads.submit(lambda: work(self._site())))
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._thread, self._readers = settings, ThreadPoolExecutor(1), asyncio.Lock()
+        self._site: Site | None = None
 
-    def _site(self) -> Site:
-        if not hasattr(self._own, "site"):
-            self._own.site = Site(self._settings, State(self._settings.state), {})
-        site: Site = self._own.site
+    async def read(self, work: Callable[[Site], T]) -> T:
+        async with self._readers:  # They line up here, so that Stop never waits behind more than one.
+            return await self.change(work)
+
+    async def change(self, work: Callable[[Site], T]) -> T:
+        return await asyncio.wrap_future(self._thread.submit(lambda: work(self._opened())))
+
+    def _opened(self) -> Site:
+        self._site = site = self._site or Site(self._settings, State(self._settings.state), {})
         with suppress(StoreUnavailable):  # This also sheds a connection that a restart of the database has broken.
             site.state.clock_offset = site.state.db.clock_offset()
         return site
@@ -86,40 +91,38 @@ def _asked(request: Request) -> Ask:
 
 
 def application(settings: Settings, token: str) -> ASGIApp:
-    base = base_path(settings)
-    # Apart, so that Stop never waits behind a crowd of readers.
-    readers, writers = Desks(settings, 3), Desks(settings, 1)
+    base, desk = base_path(settings), Desk(settings)
 
     def page(build: Callable[[Site, Ask], pages.Page]) -> Endpoint:
         async def endpoint(request: Request) -> Response:
-            return await readers.do(lambda site: pages.respond(site, base, build, _asked(request)))
+            return await desk.read(lambda site: pages.respond(site, base, build, _asked(request)))
 
         return endpoint
 
     def read(answer: Callable[[Site, Ask], Response]) -> Endpoint:
         async def endpoint(request: Request) -> Response:
-            return await readers.do(lambda site: answer(site, _asked(request)))
+            return await desk.read(lambda site: answer(site, _asked(request)))
 
         return endpoint
 
     def change(act: Callable[[Site, Ask], Response]) -> Endpoint:
         async def endpoint(request: Request) -> Response:
-            if request.url.query:
+            if request.query_params:
                 raise WrongUse("a POST takes its fields as a JSON body, not in the query")
             text = await asking.body(request)
-            return await writers.do(lambda site: act(site, Ask.from_json(text)))
+            return await desk.change(lambda site: act(site, Ask.from_json(text)))
 
         return endpoint
 
     async def output(request: Request) -> Response:
         ask = _asked(request)
-        first = await readers.do(lambda site: api.output(site, ask))
+        first = await desk.read(lambda site: api.output(site, ask))
 
         async def followed(part: api.Output) -> AsyncIterator[bytes]:
             yield part.data
             while not part.ended:
                 await asyncio.sleep(_FOLLOW_PAUSE)
-                part = await readers.do(part.next)
+                part = await desk.read(part.next)
                 yield part.data
 
         if ask.flag("follow"):

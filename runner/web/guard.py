@@ -117,7 +117,8 @@ class Guard:
             raise HTTPException(403, "a change needs an Origin header, or the token as `Authorization: Bearer TOKEN`")
 
     async def _log_in(self, request: Request) -> Response:
-        form = await asking.body(request, 10_000) if request.method == "POST" else request.url.query
+        query = request.scope["query_string"].decode(errors="replace")
+        form = await asking.body(request, 10_000) if request.method == "POST" else query
         fields = {name: values[0] for name, values in parse_qs(form).items()}
         target = fields.get("next", "")
         if not target.startswith("/") or target[1:2] in ("/", "\\") or not target.isprintable():

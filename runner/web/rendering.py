@@ -61,12 +61,12 @@ class Clock(NamedTuple):
     def full(self, moment: int) -> str:
         return datetime.fromtimestamp(moment // 1000, self.zone).isoformat(" ")[:19]
 
-    def short(self, moment: int) -> str:
+    def short(self, moment: int, seconds: bool = False) -> str:
         """With only as much of the date as differs from today's."""
         when, today = (datetime.fromtimestamp(at // 1000, self.zone) for at in (moment, self.now))
         day = "" if when.date() == today.date() else f"{when:%a} {when.day} {when:%b} "
         year = "" if when.year == today.year else f"{when.year} "
-        return f"{day}{year}{when:%H:%M{':%S' if when.second else ''}}"
+        return f"{day}{year}{when:%H:%M{':%S' if seconds or when.second else ''}}"
 
 
 _templates = Environment(
