@@ -40,9 +40,9 @@ def script_jobs(plan):
 
 
 def class_jobs(plan):
-    for waiting in plan.size([1000, 100_000], [50]):
-        figures = contest(plan, drain, RESIDENT, waiting, waiting)
-        yield Row(TABLE, f"A class task: all of {waiting:,} waiting", "jobs/s", figures, ratio=1)
+    for waiting, timed in plan.size([(1000, 1000), (100_000, 30_000)], [(50, 50), (5000, 50)]):
+        work = f"A class task: {timed:,} of {waiting:,} waiting"
+        yield Row(TABLE, work, "jobs/s", contest(plan, drain, RESIDENT, waiting, timed), ratio=1)
 
 
 def respond(kind, count):

@@ -3,7 +3,7 @@
 - scriptrunner: `scriptrunner watch`, with no settings.
 - APScheduler: see programs/apscheduler_app.py.
 - cronstable: commands as lists; the durable store on, for history; both streams captured and archived. Its endpoint
-  for jobs, which these scripts do not use, is off.
+  for jobs, which these scripts do not use, is off. It uses uvloop and orjson, from its `speedups` extra.
 
 Each takes a time of day in UTC, and runs every script daily at that time; None means once, at start-up.
 """
