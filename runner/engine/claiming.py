@@ -227,7 +227,7 @@ class Claiming:
         return None
 
     def _take(self, task: Task, program: Program | str, worker: int, chain: list[Job]) -> None:
-        self._next_run = self._next_run or self._db.take_ids("runs", 0)
+        self._next_run = self._next_run or self._db.counter("runs")
         self._load.add(self._claim(self._next_run, task, worker, chain[0]))
         self._habits.served[task.id, chain[0].queue, chain[0].worker] = self._next_run
         self._next_run += len(chain)

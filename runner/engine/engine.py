@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from runner.engine import listeners, policy, roster
 from runner.engine.claiming import Claimed, Claiming, Habits
@@ -16,11 +16,10 @@ from runner.engine.environments import NotReady
 from runner.engine.launchers import Launchers
 from runner.engine.leases import Leases
 from runner.engine.observer import Observer
-from runner.engine.planning import Planning, was_edited
+from runner.engine.planner import LEAD, Planner
 from runner.engine.programs import Programs
 from runner.engine.recording import Recording
 from runner.engine.roster import Difference
-from runner.engine.timekeeping import LONGEST_LAG
 from runner.launcher.messages import Ended, Event, Program, Returned
 from runner.model.errors import Refused
 from runner.model.listing import Listing
@@ -31,7 +30,6 @@ from runner.store import clocks, jobs
 from runner.store.doorbell import Doorbell
 from runner.store.state import State
 
-_LEAD = 50  # A due time is claimed this many ms early, so that the commit does not make it late.
 _WARM_UP = 5000  # The launcher is told this many ms ahead what will start.
 _GATHER = 0.02  # News that frees no worker waits this many seconds for more.
 
@@ -44,6 +42,7 @@ class Remit:
     ticking: bool = False
     takes: Callable[[Job], bool] | None = None
     recheck: Callable[[str], None] = lambda script: None
+    before_turn: Callable[[], None] = lambda: None
 
 
 class Engine:
@@ -53,7 +52,7 @@ class Engine:
         self.launchers = Launchers(state)
         self.claimed = Claimed()  # By the latest turn.
         self.fault: Exception | None = None  # Why the latest turn failed.
-        self.loop_turns: dict[int, int | None] = {}  # The loop jobs that a tick found, each with its latest run.
+        self.planner = Planner(state)
         self._name = name or os.urandom(4).hex()
         self.bell = Doorbell(state.folder, self._name)
         if state.db.shared:
@@ -64,14 +63,10 @@ class Engine:
         self._listing: tuple[Listing, str] | None = None
         self._events: list[Event] = []
         self._prepared: dict[int, int | None] = {}
-        self._arranged = self._closed = False
-        self._clock_went_back = True  # It may have, while no runner was up.
-        self._awake_since = self._last_turn = state.now()
-        self._next_clock: float = 0
-        self._next_due: float = 0
+        self._closed = False
+        self._next_due = self._next_job = 0.0
         # These are by the monotonic clock.
         self._next_turn = self._next_chores = self._claim_again = self._next_audit = 0.0
-        self._skew = state.now() - time.monotonic() * 1000
         state.db.patience = 2
         if state.db.shared:
             threading.Thread(target=self._relay_notifications, daemon=True).start()
@@ -93,7 +88,6 @@ class Engine:
             self._turn()
         except Exception as error:
             self.fault, self._next_turn, self._next_audit = error, time.monotonic() + 1, 0
-            self._leases.lose_touch()
             self._observer.fault("engine", error)
             return False
         finally:
@@ -153,19 +147,10 @@ class Engine:
         self.state.db.sync()
         if self.state.db.shared:
             self.state.clock_offset = self.state.db.clock_offset()
-        self._watch_the_clock()
-        if self.remit.plans and not self.fault and self._next_clock <= self.state.now() + _WARM_UP:
-            self._prepare()
-
-    def _watch_the_clock(self) -> None:
-        now = self.state.now()
-        skew, self._skew = self._skew, now - time.monotonic() * 1000
-        if self._skew < skew - 1000:
-            self._clock_went_back, self._awake_since, self._last_turn = True, min(self._awake_since, now), now
+        if self.planner.watch_the_clock(bool(self.fault)):
             self._turn_within(0)
-        elif now - self._last_turn > LONGEST_LAG or self.fault:
-            # The machine was suspended, its clock was set ahead, or the database was away.
-            self._awake_since = max(self._awake_since, now - 2000)
+        if self.remit.plans and not self.fault and self.planner.next_clock <= self.state.now() + _WARM_UP:
+            self._prepare()
 
     def _prepare(self) -> None:
         now = self.state.now()
@@ -185,28 +170,28 @@ class Engine:
 
     def _turn(self) -> None:
         state, remit, began = self.state, self.remit, time.monotonic()
-        self._watch_the_clock()
+        self.planner.watch_the_clock(bool(self.fault))
+        remit.before_turn()
         while not self._offers.empty():
             self._listing = self._offers.get()
         self._back_off()
         takes = remit.takes if began >= self._claim_again else None
         launcher = self.launchers.own if takes else None
         # A scheduled time must not start twice even after a power cut. All else reaches the disk within a second.
-        durable = self.claimed.clock_jobs_wait or state.now() + 2 * _LEAD >= self._next_clock
+        durable = self.claimed.clock_jobs_wait or state.now() + 2 * LEAD >= min(self.planner.next_clock, self._next_job)
 
         with state.db.write(durable):
-            now, current, difference = state.now(), self.roster, None
-            if self._listing:
-                current, difference = roster.take_in(state, current, *self._listing, now)
+            now = state.now()
+            current, difference = self._update_roster(now)
             if current.settings != self._programs.settings:
                 self._programs = Programs(current.settings, self.bell.ring)
             recording = self._record(current, now)
             if remit.plans:
-                self._plan(Planning(state, current, now), difference, now)
+                self.planner.plan(current, difference, now, remit.ticking)
             next_job = jobs.release_due(state.db, now) if takes else None
             claimed, load = Claimed(), policy.Load(recording.claims.values(), state.host)
             if takes and launcher and not launcher.done:
-                down_until = 0 if remit.ticking or self._leases.others_are_up else self._awake_since
+                down_until = 0 if remit.ticking or self._leases.others_are_up else self.planner.awake_since
                 claiming = Claiming(state, current, self._programs, self._habits, load, launcher.id, now)
                 claimed = claiming.claim(takes, down_until)
             free = max(current.settings.max_parallel - load.here, 0) if takes else 0
@@ -214,20 +199,31 @@ class Engine:
 
         events, self._events, self._listing = self._events, [], None
         self.roster, self.claimed, self._last_turn = current, claimed, now
-        self._arranged |= remit.plans
-        self._clock_went_back &= not remit.plans
-        self._next_turn = began + 1
-        self._next_due = min(
-            self._next_clock - _LEAD if remit.plans else math.inf, next_job or math.inf, claimed.look_again
-        )
+        self.planner.turn_taken(now, remit.plans)
+        self._next_turn, self._next_job = began + 1, next_job or math.inf
+        next_clock = self.planner.next_clock - LEAD if remit.plans else math.inf
+        self._next_due = min(next_clock, self._next_job, claimed.look_again)
         self._act(events, recording, difference)
+
+    def _update_roster(self, now: int) -> tuple[roster.Roster, Difference | None]:
+        current, offered, difference = self.roster, self._listing, None
+        if self.planner.was_away and current.listing:
+            # The store may have been restored, or other hosts may have forgotten this one: compare afresh.
+            offered = offered or (current.listing, "")
+            current = roster.stored(self.state, current.settings, replace(current.listing, entries={}))
+        if offered:
+            current, difference = roster.take_in(self.state, current, *offered, now)
+        if time.monotonic() >= self._next_audit:
+            current = self.planner.follow_other_hosts(current, now, self.remit.plans)
+        return current, difference
 
     def _record(self, current: roster.Roster, now: int) -> Recording:
         recording, events = Recording(self.state, current, now), self._events + self.launchers.late_events()
         if time.monotonic() >= self._next_audit:
             self._next_audit = time.monotonic() + 1
             held = recording.claims.values()
-            events = events + self.launchers.unaccounted(held) + self._leases.expired(held, current.settings.lease, now)
+            events += self.launchers.unaccounted(held)
+            events += self._leases.expired(held, current.settings.lease, now, self.planner.was_away)
         recording.record(events)
         if recording.changes:
             listeners.tell(self.state, current, recording.changes, now)
@@ -235,34 +231,17 @@ class Engine:
         self._habits.learn(recording.changes, now)
         return recording
 
-    def _plan(self, planning: Planning, difference: Difference | None, now: int) -> None:
-        first = not self._arranged
-        if self._clock_went_back:
-            planning.follow_clock_back()
-        if first or difference:
-            planning.arrange(difference or Difference(), everything=first)
-        if first:
-            planning.add_boot_jobs()
-        horizon = now if first and self.remit.ticking else now + _LEAD
-        # Between ticks, or in a short outage of the database, even `@catchup skip` loses no more than it must.
-        lenient = self.remit.ticking or (not first and now - self._last_turn <= LONGEST_LAG)
-        planning.add_due(self._awake_since, horizon, lenient)
-        if first and self.remit.ticking:
-            self.loop_turns = planning.add_tick_jobs()
-        self._next_clock = clocks.next_after(self.state.db, horizon) or math.inf
-
     def _act(self, events: list[Event], recording: Recording, difference: Difference | None) -> None:
         """All that was committed takes effect; the launch comes first, since it is what users wait for."""
         launchers, claimed = self.launchers, self.claimed
-        for old in (
-            difference.removed + [old for old, new in difference.changed if was_edited(old, new)] if difference else ()
-        ):
+        for old in difference.removed + [old for old, _ in difference.edited] if difference else ():
             launchers.retire(old.spec.name)
             self._programs.forget(old.spec.name)
         launchers.runs.update((claim.run, claim) for claim in claimed.claims)
         if claimed.starts:
             launchers.own.launch(claimed.starts)
-        launchers.acknowledge(events)
+        for crash in launchers.acknowledge(events):
+            self._observer.fault("launcher", f"internal error in the launcher: {crash}")
         for claim in recording.claims.values():
             if claim.stop:
                 launchers.stop(claim.run, claim.stop)

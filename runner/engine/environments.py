@@ -22,7 +22,9 @@ class NotReady(Exception):
 
 
 class Environments:
-    def __init__(self, state: str, on_ready: Callable[[], None] | None) -> None:
+    def __init__(self, state: str, env: dict[str, str], on_ready: Callable[[], None] | None) -> None:
+        """Packages' build scripts see `env`, so it holds none of the runner's settings."""
+        self._env = env
         self._folder = os.path.join(state, "environments")
         self._on_ready = on_ready
         self._building: set[str] = set()
@@ -57,7 +59,7 @@ class Environments:
             with open(f"{place}.lock", "w") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX)
                 if not _is_built(place):
-                    _install(uv, source, base, place)
+                    _install(uv, source, base, place, self._env)
         except (OSError, subprocess.SubprocessError, Refused) as error:
             self._failed[place] = time.monotonic(), f"uv could not install its inline dependencies: {error}"
         self._building.discard(place)
@@ -69,12 +71,12 @@ def _is_built(place: str) -> bool:
     return os.path.exists(os.path.join(place, "built")) and os.path.exists(os.path.join(place, "bin", "python"))
 
 
-def _install(uv: str, source: Source, base: str, place: str) -> None:
+def _install(uv: str, source: Source, base: str, place: str, env: dict[str, str]) -> None:
     # uv takes the first Python on PATH that meets the script's `requires-python`.
-    path = os.path.dirname(base) + os.pathsep + os.environ.get("PATH", os.defpath)
+    path = os.path.dirname(base) + os.pathsep + env.get("PATH", os.defpath)
     done = subprocess.run(
         [uv, "sync", "--quiet", "--active", "--compile-bytecode", "--color", "never", "--script", source.script],
-        env={**os.environ, "VIRTUAL_ENV": place, "PATH": path},
+        env={**env, "VIRTUAL_ENV": place, "PATH": path},
         cwd=os.path.dirname(source.script),
         stdin=subprocess.DEVNULL,
         capture_output=True,

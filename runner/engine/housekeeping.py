@@ -1,7 +1,6 @@
 """Applies retention in the background, often enough that a busy runner cannot outgrow its limits."""
 
 import threading
-import time
 from collections.abc import Callable
 from contextlib import closing
 
@@ -18,7 +17,6 @@ class Housekeeping:
         self._state, self._settings, self._observer = state, settings, observer
         self._wanted, self._stopping = threading.Event(), threading.Event()
         self._runs = self._bytes = 0
-        self._started = state.now(), time.monotonic()
         self._thread = threading.Thread(target=self._serve, daemon=True)
 
     def start(self) -> None:
@@ -39,10 +37,8 @@ class Housekeeping:
             self._wanted.set()
 
     def prune(self) -> None:
-        # Age goes by the time that has really passed: a clock that jumps ahead must not wipe the history.
-        now = min(self._state.now(), self._started[0] + int((time.monotonic() - self._started[1]) * 1000))
         with closing(self._state.reopened().db) as db:
-            for _ in retention.prune(db, self._settings(), now):
+            for _ in retention.prune(db, self._settings(), self._state.now()):
                 if self._stopping.wait(0.005):
                     return
 

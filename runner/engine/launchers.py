@@ -104,19 +104,21 @@ class Launchers:
     def need_a_turn(self) -> bool:
         return bool(self._strays) or any(link.done for link in self._links.values())
 
-    def acknowledge(self, events: Iterable[Event]) -> None:
-        """These, which are all that were received, are committed."""
+    def acknowledge(self, events: Iterable[Event]) -> list[str]:
+        """These, which are all that were received, are committed. Returns each crashed launcher's traceback."""
         self._strays.clear()
         for event in events:
             if type(event) in (Ended, Returned):
                 self.runs.pop(event.run, None)
                 self._stopped.discard(event.run)
+        crashes = [link.faults for link in self._links.values() if link.done and link.faults]
         for link in list(self._links.values()):
             link.acknowledge()
             if link.done:
                 self._links.pop(link.id).close()
                 if link is self._own:
                     self._own = None
+        return crashes
 
     def stop(self, run: int, reason: str) -> None:
         if run in self.runs and run not in self._stopped and (link := self._links.get(self.runs[run].launcher)):

@@ -1,19 +1,16 @@
-"""Turns tasks into jobs: a job for each due time, for each worker of a loop, and for a boot."""
+"""Turns tasks into jobs: one for each due time, and those for a boot or a tick."""
 
 import os
-from collections import defaultdict
-from collections.abc import Collection
-from dataclasses import replace
 
 from runner.engine import timekeeping
 from runner.engine.policy import PAUSED, RUNNER_DOWN, belongs_on, scope_of
-from runner.engine.roster import Difference, Roster
-from runner.model.records import Clock, Job, JobState, Kind, Task
+from runner.engine.roster import Roster
+from runner.model.records import Job, JobState, Kind, Task
 from runner.model.task import Catchup
 from runner.schedule.expressions import ASAP, REBOOT
 from runner.schedule.timeline import next_time
 from runner.store import clocks, hosts, jobs, runs, tasks
-from runner.store.codec import decode_timing, encode
+from runner.store.codec import decode_timing
 from runner.store.state import State
 
 
@@ -22,59 +19,6 @@ class Planning:
 
     def __init__(self, state: State, roster: Roster, now: int) -> None:
         self._state, self._db, self._roster, self._now = state, state.db, roster, now
-
-    def arrange(self, difference: Difference, everything: bool) -> None:
-        """Give tasks the clock and the loop jobs that their settings call for, and no others."""
-        changed = (
-            self._roster.tasks.values() if everything else difference.added + [new for _, new in difference.changed]
-        )
-        # A host that cannot read a task's settings leaves it to those that can.
-        good = {task.id: task for task in changed if task.good}
-        if everything or difference.removed:
-            tasks.forget_absent(self._db, self._state.host)
-        self._set_clocks(good)
-        self._set_loops(good, {new.id for old, new in difference.changed if was_edited(old, new)})
-
-    def _set_clocks(self, good: dict[int, Task]) -> None:
-        existing = {(clock.task, clock.scope): clock for clock in clocks.of_tasks(self._db, good)}
-        set_, each, firsts = [], set(), {}
-        for id, spec, *_ in good.values():
-            if not (spec.timing.schedules and spec.enabled):
-                continue
-            scope = scope_of(spec, self._state.host)
-            if scope:
-                each.add(id)
-            clock = existing.pop((id, scope), None)
-            if clock is None or decode_timing(clock.timing) != spec.timing:
-                key = spec.timing, max(self._now, clock.through if clock else 0)
-                if key not in firsts:
-                    firsts[key] = encode(spec.timing), key[1], next_time(*key)
-                set_.append(Clock(id, scope, *firsts[key]))
-        clocks.delete(self._db, [clock for clock in existing.values() if not (clock.scope and clock.task in each)])
-        clocks.save(self._db, set_)
-
-    def _set_loops(self, good: dict[int, Task], edited: Collection[int]) -> None:
-        existing = defaultdict(list)
-        for job in jobs.outside_lanes(self._db, good):
-            if job.kind == Kind.LOOP:
-                existing[job.task].append(job)
-        added, surplus = [], []
-        for id, spec, *_ in good.values():
-            scope = scope_of(spec, self._state.host)
-            wanted = set(range(1, spec.workers + 1)) if spec.is_loop and spec.enabled else set()
-            first_turn = max(self._now + spec.sleep_before, spec.timing.first or 0)
-            longest_rest = spec.sleep_before + max(spec.sleep_after, spec.sleep_after_error, 1000)
-            for job in existing.get(id, ()):
-                if job.host == scope and job.worker in wanted:
-                    wanted.remove(job.worker)
-                    too_long = job.attempt == 1 and job.run_at - job.queued_at > longest_rest
-                    if job.state == JobState.DELAYED and (id in edited or too_long):
-                        jobs.requeue(self._db, job.id, self._now, first_turn, job.attempt, job.error)
-                elif job.state != JobState.RUNNING and (job.host == scope or not (job.host and scope)):
-                    surplus.append(job.id)
-            added += [jobs.new(id, Kind.LOOP, self._now, first_turn, host=scope, worker=n) for n in sorted(wanted)]
-        jobs.delete(self._db, surplus)
-        jobs.add(self._db, added)
 
     def add_due(self, awake_since: int, horizon: int, lenient: bool) -> None:
         """Make a job of each time up to the horizon. Those due together start in the order of their names."""
@@ -151,11 +95,6 @@ class Planning:
             if timekeeping.starts_over(timing := decode_timing(clock.timing), clock.through, self._now)
         ]
         clocks.save(self._db, restarted)
-
-
-def was_edited(old: Task, new: Task) -> bool:
-    """Whether its text or its settings changed, as opposed to a mere touch."""
-    return replace(old.spec, source=replace(old.spec.source, stamp=new.spec.source.stamp)) != new.spec
 
 
 def _boot_id() -> str:

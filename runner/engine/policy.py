@@ -13,10 +13,12 @@ EACH_HOST = "each"
 POSTED_RETRIES = 3
 LONGEST_RETRY_DELAY = 3_600_000
 LONGEST_CHAIN = 64
+MOST_WAITING_FOLLOWERS = 100
 
 PAUSED = "paused"
 RUNNER_DOWN = "runner down"
 INACTIVE = "inactive"
+STILL_WAITING = "overlap: an earlier run was still waiting to start"
 
 
 def belongs_on(spec: TaskSpec, host_name: str) -> bool:
@@ -107,7 +109,7 @@ def decide_start(job: Job, spec: TaskSpec, busy: dict[int, Claim], ahead: Job | 
     if rivals and (ahead or spec.overlap is Overlap.SKIP):
         return Skip(f"overlap: run {rivals[0].run} was still running", rivals[0].run)
     if ahead:
-        return Skip("overlap: an earlier run was still waiting to start")
+        return Skip(STILL_WAITING)
     if rivals and spec.overlap is Overlap.REPLACE:
         return Replace([claim.run for claim in rivals])
     return None if rivals else when_free
@@ -141,7 +143,9 @@ def decide_sequel(claim: Claim, spec: TaskSpec, status: str, continues: bool, co
     """What becomes of a job whose run has ended."""
     posted = claim.kind == Kind.POSTED
     if status == Status.SUCCEEDED and continues and claim.kind != Kind.EVENT:
-        return Sequel(Step.RESUME)
+        if not claim.stop:
+            return Sequel(Step.RESUME)
+        status = Status.STOPPED
     if posted:
         if status == Status.SUCCEEDED:
             return _DONE

@@ -37,12 +37,12 @@ class Programs:
     def __init__(self, settings: Settings, on_ready: Callable[[], None] | None = None) -> None:
         """With `on_ready`, a script's own environment is built in the background, and NotReady is raised meanwhile."""
         self.settings = settings
-        self._environments = Environments(settings.state, on_ready)
         self._inherited = {
             name: value
             for name, value in os.environ.items()
             if not name.startswith("SCRIPTRUNNER_") and name not in _NOT_INHERITED
         }
+        self._environments = Environments(settings.state, self._inherited, on_ready)
         self._made: dict[str, tuple[TaskSpec, object, Program]] = {}
         self._folders: dict[tuple[str, str], Any] = {}
 
@@ -62,6 +62,10 @@ class Programs:
             self._folders[place] = found, stamp(found.env), self._chosen_python(source.root)
         found, _, python = self._folders[place]
         if source.inline_dependencies and not spec.interpreter and _leaves_python_open(source.shebang):
+            if spec.user and _account(spec).pw_uid != os.geteuid():
+                raise Refused(
+                    "inline dependencies are not installed for another @user; add `@interpreter uv run --script`"
+                )
             python = self._environments.python_for(source, python or sys.executable, install)
         basis = self._folders[place], python, [stamp(path) for path in spec.env_files]
         made = self._made.get(spec.name)

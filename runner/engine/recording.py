@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from runner.engine import policy, variables
 from runner.engine.policy import Step
 from runner.engine.roster import Roster
-from runner.launcher.messages import OUTPUT_HEAD, OUTPUT_TAIL, Ended, Event, Output, Reported, Returned, Started
+from runner.launcher.messages import OUTPUT_HEAD, OUTPUT_TAIL, Ended, Event, Output, Reported, Started
 from runner.model.records import FAILURES, Change, Claim, Kind, Standing, Status, Task
 from runner.model.task import Origin, Source, TaskSpec
 from runner.store import claims, jobs, output, runs, tasks, workers
@@ -46,7 +46,10 @@ class Recording:
                 self.output.append((self._task(claim.task), event))
             elif type(event) is Reported:
                 self._report(claim, event)
-            elif type(event) is Returned:
+            elif claim.stop:
+                at = self._now - self._state.clock_offset
+                self._end(claim, Ended(claim.run, Status.STOPPED.value, at, at, message=claim.stop), started=False)
+            else:
                 self._returned.append(self.claims.pop(event.run))
         self._write()
 
@@ -89,13 +92,13 @@ class Recording:
             (event.status, *times, event.exit_code, event.signal, _storable(event.message) or None, event.run)
         )
 
-    def _end(self, claim: Claim, event: Ended) -> None:
+    def _end(self, claim: Claim, event: Ended, started: bool = True) -> None:
         task, status = self._task(claim.task), Status(event.status)
         if status is Status.SKIPPED:
             event = event._replace(message=policy.INACTIVE)
             if claim.run in self._starts:
                 self.changes = [change for change in self.changes if change.claim.run != claim.run]
-        elif status is not Status.LOST:
+        elif started and status is not Status.LOST:
             claim = self._start(claim, event.started_at)
         del self.claims[claim.run]
         self._starts.pop(claim.run, None)
@@ -142,7 +145,7 @@ class Recording:
         if sequel.step is Step.DONE:
             self._done.append(claim.job)
         elif sequel.step is Step.GIVE_UP:
-            jobs.give_up(self._db, claim.job, message)
+            jobs.give_up(self._db, claim.job, message or claim.stop or "")
         else:
             # A job that goes on at once takes its place behind those that are waiting now.
             run_at = max(ended_at + sequel.delay, self._now)
@@ -151,7 +154,11 @@ class Recording:
 
     def _start_followers(self, task: Task) -> None:
         for follower in self._roster.followers.get(task.spec.name, ()):
-            host = policy.scope_of(follower.spec, self._state.host)
+            if jobs.count_outside_lanes(self._db, follower.id) >= policy.MOST_WAITING_FOLLOWERS:
+                miss = runs.Miss(follower.id, Kind.AFTER.value, policy.STILL_WAITING, self._now, self._now)
+                runs.record_miss(self._db, miss, self._state.host, self._now)
+                continue
+            host = policy.scope_of(follower.spec, self._state.host) if follower.id in self._roster.tasks else ""
             jobs.add(self._db, [jobs.new(follower.id, Kind.AFTER, self._now, self._now, host=host)])
 
     def _write(self) -> None:

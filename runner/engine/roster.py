@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -17,10 +17,13 @@ from runner.store.state import State
 class Roster:
     """Never changed, only replaced: so a failed transaction leaves no trace, and other threads may read it."""
 
-    def __init__(self, settings: Settings, found: Iterable[Task], listing: Listing | None = None) -> None:
+    def __init__(
+        self, settings: Settings, found: Iterable[Task], listing: Listing | None = None, elsewhere: Sequence[Task] = ()
+    ) -> None:
         self.settings = settings
         self.tasks = {task.id: task for task in found}
         self.listing = listing
+        self.elsewhere = elsewhere  # Tasks with an @after that only other hosts have.
         self.host_name = settings.host or os.uname().nodename
 
     @cached_property
@@ -31,7 +34,7 @@ class Roster:
     def followers(self) -> Mapping[str, list[Task]]:
         """By task name, those that run after it."""
         followers = defaultdict(list)
-        for task in self.tasks.values():
+        for task in [*self.tasks.values(), *(task for task in self.elsewhere if task.id not in self.tasks)]:
             for name in task.spec.after if task.good and task.spec.enabled else ():
                 followers[name].append(task)
         return followers
@@ -44,9 +47,20 @@ class Difference:
     removed: list[Task] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)  # Those not seen before.
 
+    @property
+    def edited(self) -> list[tuple[Task, Task]]:
+        """Those whose text or settings changed, as opposed to a mere touch."""
+        return [
+            (old, new)
+            for old, new in self.changed
+            if replace(old.spec, source=replace(old.spec.source, stamp=new.spec.source.stamp)) != new.spec
+        ]
 
-def stored(state: State, settings: Settings) -> Roster:
-    return Roster(settings, tasks.of_host(state.db, state.host))
+
+def stored(state: State, settings: Settings, listing: Listing | None = None) -> Roster:
+    return Roster(
+        settings, tasks.of_host(state.db, state.host), listing, tasks.followers_elsewhere(state.db, state.host)
+    )
 
 
 def take_in(state: State, old: Roster, listing: Listing, stamp: str, now: int) -> tuple[Roster, Difference]:
@@ -56,7 +70,7 @@ def take_in(state: State, old: Roster, listing: Listing, stamp: str, now: int) -
     seen = old.listing.entries if old.listing else {}
     fresh = {name: entry for name, entry in listing.entries.items() if seen.get(name) is not entry}
     vanished = {task.id: task for name, task in known.items() if name not in listing.entries}
-    ids = _identify(state, listing, {name: fresh[name] for name in fresh if name not in known}, vanished, now)
+    ids = _identify(state, listing, {name: fresh[name] for name in fresh if name not in known}, old, now)
 
     current = {id: task for id, task in old.tasks.items() if id not in vanished}
     for name, entry in fresh.items():
@@ -73,11 +87,11 @@ def take_in(state: State, old: Roster, listing: Listing, stamp: str, now: int) -
     told = old.listing.problems + old.listing.warnings if old.listing else ()
     difference.problems += [problem for problem in listing.problems + listing.warnings if problem not in told]
 
-    roster = Roster(listing.settings, current.values(), listing)
+    roster = Roster(listing.settings, current.values(), listing, old.elsewhere)
     hosts.describe(db, state.host, roster.host_name, listing.settings.tasks, stamp, listing.problems)
     tasks.save(db, state.host, difference.added + [task for _, task in difference.changed])
     if difference.removed:
-        _withdraw(state, [task.id for task in difference.removed])
+        _withdraw(state, [task.id for task in difference.removed], now)
     return roster, difference
 
 
@@ -90,9 +104,7 @@ def _settled(id: int, entry: Entry, before: Task | None) -> Task:
     return Task(id, last_good, entry.problems, broken=entry.fatal, held=entry.held)
 
 
-def _identify(
-    state: State, listing: Listing, new: dict[str, Entry], vanished: dict[int, Task], now: int
-) -> dict[str, int]:
+def _identify(state: State, listing: Listing, new: dict[str, Entry], old: Roster, now: int) -> dict[str, int]:
     """An id for each name new to this host: that of the script it was renamed from, its own old one, or a new one."""
     if not new:
         return {}
@@ -101,10 +113,12 @@ def _identify(
     in_use = {id for id, _, _, present in identities if present}
     # The most likely origin comes last: a script that vanished just now.
     origins = defaultdict(list)
-    for id, name, fingerprint, present in identities:
-        if fingerprint and not present and name not in new:
+    for id, name, fingerprint, _ in identities:
+        # One that only other hosts have, under another name, is a rename in a rolling deploy.
+        if fingerprint and id not in old.tasks and name not in new:
             origins[fingerprint].append(id)
-    just_now = {id: task for id, task in vanished.items() if task.spec.source.fingerprint}
+    vanished = [task for task in old.tasks.values() if task.spec.name not in listing.entries]
+    just_now = {task.id: task for task in vanished if task.spec.source.fingerprint}
     for id, task in just_now.items():
         origins[task.spec.source.fingerprint].append(id)
 
@@ -122,8 +136,8 @@ def _identify(
     return ids | tasks.add(state.db, unknown, now, listing.settings.start_paused)
 
 
-def _withdraw(state: State, ids: list[int]) -> None:
+def _withdraw(state: State, ids: list[int], now: int) -> None:
     """Clocks and other jobs are left for a runner to clear: a command may see the folder with other settings."""
-    gone = tasks.withdraw(state.db, state.host, ids)
+    gone = tasks.withdraw(state.db, state.host, ids, now)
     waiting = [job for job in jobs.outside_lanes(state.db, gone) if job.state != JobState.RUNNING]
     jobs.delete(state.db, [job.id for job in waiting if job.kind == Kind.MANUAL])

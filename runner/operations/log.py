@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 from loguru import logger
 
 from runner.engine.observer import Observer
-from runner.engine.planning import was_edited
 from runner.engine.roster import Difference, Roster
 from runner.launcher.messages import Output
 from runner.model.errors import Refused, StoreUnavailable
@@ -137,7 +136,7 @@ class Log(Observer):
             self.warning("the `web` setting takes effect at the next start")
         self._settings = new
         renamed = [(old, new) for old, new in difference.changed if old.spec.name != new.spec.name]
-        edited = [new for old, new in difference.changed if old.spec.name == new.spec.name and was_edited(old, new)]
+        edited = [new for old, new in difference.edited if old.spec.name == new.spec.name]
         for verb, tasks in (("added", difference.added), ("changed", edited), ("removed", difference.removed)):
             if len(tasks) > _MANY_TASKS and new.log_level != "debug":
                 self.info(f"{verb} {counted(len(tasks), 'task')}")

@@ -1,6 +1,7 @@
 """Puts jobs on the queue."""
 
 import json
+import math
 import os
 import re
 import threading
@@ -30,7 +31,13 @@ def _no_constant(name: str) -> NoReturn:
     raise ValueError(f"{name} is not JSON")
 
 
-_decode = json.JSONDecoder(parse_constant=_no_constant).decode
+def _finite(text: str) -> float:
+    if math.isinf(number := float(text)):
+        raise ValueError(f"{text[:20]} is too large a number")
+    return number
+
+
+_decode = json.JSONDecoder(parse_constant=_no_constant, parse_float=_finite).decode
 
 
 def checked_payload(text: str, place: str = "the payload") -> str:

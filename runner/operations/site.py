@@ -67,6 +67,9 @@ def open_or_create(flags: Flags) -> Site:
     flags, settings = _located(flags)
     if not (settings.database or State.exists(settings.state)):
         require_folder(settings)
+    if settings.database:
+        # The run's own posts find the database through the state folder.
+        State.for_runner(settings.state, settings.database, settings.project).db.close()
     return _opened(flags, settings)
 
 

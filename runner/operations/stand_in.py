@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from runner.engine.engine import Engine, Remit
 from runner.engine.observer import Observer
 from runner.model.text import printable
-from runner.operations.rescanning import rescanner
+from runner.operations.rescanning import Rescanner
 from runner.operations.site import Site
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ class StandIn(Observer):
         self._courier: Courier | None = None
         remit = Remit(takes=lambda ready: ready.id == job and not site.is_watched)
         self._engine = Engine(site.state, site.settings, self, remit)
-        remit.recheck = rescanner(site, self._engine)
+        Rescanner(site, self._engine)
 
     def step(self, patiently: bool) -> None:
         """With patience, a fault is waited out while there is a run to record."""

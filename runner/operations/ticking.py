@@ -4,17 +4,14 @@ import threading
 import time
 from contextlib import ExitStack, closing
 
-from runner.catalog.folder import Catalog
-from runner.catalog.stamp import folder_stamp
 from runner.engine.engine import Engine, Remit
 from runner.engine.housekeeping import HOUR, Housekeeping
 from runner.model.records import Job, Kind
 from runner.notify.courier import Courier
 from runner.operations.log import Log
-from runner.operations.rescanning import rescanner
+from runner.operations.rescanning import Rescanner
 from runner.operations.shutdown import Shutdown
 from runner.operations.site import Flags, open_for_runner
-from runner.store import retention
 
 
 def tick(flags: Flags, duration: int | None = None, as_command: bool = False) -> int:
@@ -24,19 +21,20 @@ def tick(flags: Flags, duration: int | None = None, as_command: bool = False) ->
     with ExitStack() as stack:
         stack.enter_context(closing(site.state.db))
         log = stack.enter_context(closing(Log(site.settings, owns_stderr=as_command)))
-        remit = Remit(plans=True, ticking=True, takes=lambda job: True)
+        remit = Remit(plans=True, ticking=True, takes=_is_for_a_tick)
         engine = stack.enter_context(closing(Engine(site.state, site.settings, log, remit)))
-        remit.recheck = rescanner(site, engine)
         shutdown = stack.enter_context(Shutdown(engine, log, threading.current_thread() is threading.main_thread()))
         courier = Courier(site.state, lambda: engine.roster, log.fault)
         housekeeping = Housekeeping(site.state, lambda: engine.roster.settings, log)
         log.on_alerts = courier.wake
 
         def has_a_turn_left(job: Job) -> bool:
-            turns = engine.loop_turns
-            return job.kind != Kind.LOOP or (job.id in turns and job.run in (None, turns[job.id]))
+            turns = engine.planner.loop_turns
+            if job.kind != Kind.LOOP:
+                return _is_for_a_tick(job)
+            return job.id in turns and job.run in (None, turns[job.id])
 
-        engine.offer(Catalog(flags).scan(), folder_stamp(site.settings))
+        Rescanner(site, engine).scan()
         if duration is None:
             remit.takes = has_a_turn_left
         _first_turn(engine)
@@ -45,7 +43,7 @@ def tick(flags: Flags, duration: int | None = None, as_command: bool = False) ->
         if duration is not None:
             while not shutdown.requested and (left := began + duration / 1000 - time.monotonic()) > 0:
                 engine.step(min(left, 1))
-            remit.takes = lambda job: job.kind not in (Kind.LOOP, Kind.POSTED)
+            remit.takes = lambda job: _is_for_a_tick(job) and job.kind not in (Kind.LOOP, Kind.POSTED)
         remit.plans = False
         while not shutdown.requested and (engine.launchers.started_here() or engine.is_behind):
             engine.step()
@@ -53,9 +51,14 @@ def tick(flags: Flags, duration: int | None = None, as_command: bool = False) ->
             shutdown.wind_down()
         else:
             courier.drain()
-            if site.state.now() - retention.last_pruned(site.state.db) not in range(HOUR // 6):
+            if site.state.now() - site.state.db.counter("pruned_at") not in range(HOUR // 6):
                 housekeeping.prune()
     return log.failed_runs
+
+
+def _is_for_a_tick(job: Job) -> bool:
+    """A `run` on this host sees to its own job."""
+    return not (job.kind == Kind.MANUAL and job.host)
 
 
 def _first_turn(engine: Engine) -> None:

@@ -77,6 +77,8 @@ def watch(flags: Flags, opening: Callable[[Site], str]) -> None:
         while not shutdown.requested:
             if engine.step() and time.monotonic() - last_beat > 0.9:
                 last_beat = time.monotonic()
+                if not site.state.is_intact():
+                    raise Refused(f"{settings.state} was deleted or replaced under the runner; start it again")
                 with suppress(OSError):
                     Path(heartbeat).touch(0o600)
             if hangups:

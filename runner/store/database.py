@@ -69,10 +69,16 @@ class Database(ABC):
             self.rollback()
             raise
 
+    def counter(self, name: str) -> int:
+        return int(self.value("SELECT value FROM counters WHERE name = ?", (name,)))
+
+    def set_counter(self, name: str, value: int) -> None:
+        self.all("UPDATE counters SET value = ? WHERE name = ?", (value, name))
+
     def take_ids(self, counter: str, count: int) -> int:
         """The first of `count` consecutive ids, none of which is ever given out again."""
-        first: int = self.value("SELECT value FROM counters WHERE name = ?", (counter,))
-        self.all("UPDATE counters SET value = ? WHERE name = ?", (first + count, counter))
+        first = self.counter(counter)
+        self.set_counter(counter, first + count)
         return first
 
 

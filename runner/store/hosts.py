@@ -9,7 +9,9 @@ from runner.store.database import Database
 
 
 def every(db: Database) -> list[Host]:
-    rows = db.all("SELECT id, name, folder, stamp, boot, seen_at, free, problems FROM hosts ORDER BY name, id")
+    rows = db.all(
+        "SELECT id, name, folder, stamp, boot, seen_at, free, expired_at, problems FROM hosts ORDER BY name, id"
+    )
     return [Host._make((*row[:-1], decode_problems(row[-1]))) for row in rows]
 
 
@@ -26,7 +28,15 @@ def describe(db: Database, host: str, name: str, folder: str, stamp: str, proble
 
 
 def renew(db: Database, host: str, now: int, free: int | None) -> None:
-    db.all("UPDATE hosts SET seen_at = ?, free = COALESCE(?, free) WHERE id = ?", (now, free, host))
+    db.all("UPDATE hosts SET seen_at = ?, expired_at = NULL, free = COALESCE(?, free) WHERE id = ?", (now, free, host))
+
+
+def note_expiry(db: Database, hosts: Iterable[str], now: int) -> None:
+    db.many("UPDATE hosts SET expired_at = ? WHERE id = ?", [(now, host) for host in hosts])
+
+
+def forget_expiries(db: Database) -> None:
+    db.all("UPDATE hosts SET expired_at = NULL")
 
 
 def set_boot(db: Database, host: str, boot: str) -> None:

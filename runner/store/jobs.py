@@ -104,6 +104,10 @@ def outside_lanes(db: Database, tasks: Collection[int]) -> list[Job]:
     return _select(db, f"WHERE lane = '' AND task IN {id_list(tasks)} ORDER BY run_at, id", columns=_BRIEF)
 
 
+def count_outside_lanes(db: Database, task: int) -> int:
+    return int(db.value("SELECT COUNT(*) FROM jobs WHERE lane = '' AND task = ? AND state <> 'running'", (task,)))
+
+
 def begin(db: Database, runs_and_jobs: Sequence[tuple[int, int]]) -> None:
     db.many("UPDATE jobs SET state = 'running', run = ? WHERE id = ?", runs_and_jobs)
 
@@ -149,3 +153,7 @@ def overflow(db: Database, listener: int, keep: int) -> list[int]:
         (lane(listener, ""), keep),
     )
     return [id for (id,) in rows]
+
+
+def drop_events(db: Database, listeners: Collection[int]) -> None:
+    db.many("DELETE FROM jobs WHERE state = 'ready' AND lane = ?", [(lane(id, ""),) for id in listeners])

@@ -6,16 +6,15 @@ from runner.model.settings import Settings
 from runner.store import claims
 from runner.store.database import Database
 
+_DAY = 86_400_000
 _BATCH_RUNS = 500
 _BATCH_BYTES = 10_000_000
 
 
-def last_pruned(db: Database) -> int:
-    return int(db.value("SELECT value FROM counters WHERE name = 'pruned_at'"))
-
-
 def prune(db: Database, settings: Settings, now: int) -> Iterator[None]:
     """Yields after each transaction, where the caller may rest or give up."""
+    with db.write(durable=False):
+        now = _trusted_time(db, now, max(settings.keep_for // 4, _DAY))
     cutoff = now - settings.keep_for
     sizes: dict[int, int] = dict(
         db.all("SELECT task, SUM(length(data)) FROM output JOIN runs ON id = run GROUP BY task")
@@ -29,12 +28,22 @@ def prune(db: Database, settings: Settings, now: int) -> Iterator[None]:
         with db.write(durable=False):
             db.many(f"DELETE FROM job_names WHERE task = ? AND name = ? AND expires_at <= {now:d}", expired)
         yield
-    with db.write(durable=False):
-        if db.shared:
-            _forget_hosts(db, cutoff)
-        db.all("UPDATE counters SET value = ? WHERE name = 'pruned_at'", (now,))
+    if db.shared:
+        with db.write():
+            _forget_hosts(db, min(cutoff, now - _DAY))
     while db.shrink():
         yield
+
+
+def _trusted_time(db: Database, now: int, span: int) -> int:
+    """A clock that jumps ahead must not wipe the history: after a gap of over `span`, age stands still as long."""
+    last = db.counter("pruned_at")
+    db.set_counter("pruned_at", now)
+    if last and now - last > span:
+        db.set_counter("jumped_from", last)
+        db.set_counter("jumped_to", now)
+    jumped_to = db.counter("jumped_to")
+    return db.counter("jumped_from") if jumped_to and 0 <= now - jumped_to < span else now
 
 
 def _fair_share(sizes: list[int], limit: int) -> int:
@@ -79,6 +88,13 @@ def _prune_task(db: Database, task: int, cutoff: int, extra_runs: int, extra_byt
 def _forget_hosts(db: Database, cutoff: int) -> None:
     """A host that is long gone stops vouching for tasks. Its name stays, for its runs."""
     gone = "SELECT id FROM hosts WHERE seen_at > 0 AND seen_at < ?"
+    if not db.all(f"SELECT 1 FROM specs WHERE host IN ({gone}) LIMIT 1", (cutoff,)):
+        return
+    db.take_ids("arrangements", 1)
+    db.all(
+        f"UPDATE tasks SET withdrawn_at = ? WHERE id IN (SELECT task FROM specs WHERE host IN ({gone}))",
+        (cutoff, cutoff),
+    )
     for table, column in (("specs", "host"), ("clocks", "scope"), ("workers", "scope")):
         db.all(f"DELETE FROM {table} WHERE {column} IN ({gone})", (cutoff,))
     db.all(f"DELETE FROM jobs WHERE lane = '' AND host IN ({gone})", (cutoff,))

@@ -6,18 +6,19 @@ from runner.store.database import Database
 MIGRATIONS = [
     """
     CREATE TABLE counters (name TEXT PRIMARY KEY, value INTEGER NOT NULL) WITHOUT ROWID;
-    INSERT INTO counters VALUES ('format', 0), ('tasks', 1), ('jobs', 1), ('runs', 1), ('alerts', 1), ('pruned_at', 0);
+    INSERT INTO counters VALUES ('format', 0), ('tasks', 1), ('jobs', 1), ('runs', 1), ('alerts', 1),
+        ('arrangements', 1), ('pruned_at', 0), ('jumped_from', 0), ('jumped_to', 0);
 
     CREATE TABLE hosts (
         id TEXT PRIMARY KEY, name TEXT NOT NULL, folder TEXT NOT NULL DEFAULT '', stamp TEXT NOT NULL DEFAULT '',
         boot TEXT NOT NULL DEFAULT '', seen_at INTEGER NOT NULL DEFAULT 0, free INTEGER NOT NULL DEFAULT -1,
-        problems TEXT NOT NULL DEFAULT '[]');
+        problems TEXT NOT NULL DEFAULT '[]', expired_at INTEGER);
 
     CREATE TABLE tasks (
         id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, first_seen INTEGER NOT NULL, paused INTEGER NOT NULL,
         last_run INTEGER, last_success INTEGER, last_failure INTEGER, succeeded_at INTEGER,
         streak INTEGER NOT NULL DEFAULT 0, successes INTEGER NOT NULL DEFAULT 0, failures INTEGER NOT NULL DEFAULT 0,
-        fingerprint TEXT NOT NULL);
+        fingerprint TEXT NOT NULL, is_new INTEGER NOT NULL DEFAULT 1, withdrawn_at INTEGER);
 
     CREATE TABLE specs (
         task INTEGER NOT NULL, host TEXT NOT NULL, name TEXT NOT NULL, title TEXT NOT NULL, spec TEXT NOT NULL,

@@ -8,7 +8,10 @@ from collections.abc import Sequence
 from runner.model.errors import StoreUnavailable
 from runner.store.database import Database, Row
 
-_DAMAGED = "move it aside or restore a backup of it (sqlite3's .recover may save its content); it was left as it is"
+_DAMAGED = (
+    "it was left as it is: stop the runner, move it aside with its -wal and -shm files, and restore a backup "
+    "(sqlite3's .recover may save its content)"
+)
 _FIXES = {
     "FULL": "free some space on its disk",
     "IOERR": "check that its disk has free space and works",

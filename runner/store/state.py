@@ -36,6 +36,7 @@ class State:
         self.db = _postgres(url, project) if url else SQLite(self.path(SQLITE_FILE))
         self.is_new = schema.migrate(self.db)
         self.clock_offset = self.db.clock_offset()
+        self._identity = self._files()
 
     @staticmethod
     def exists(folder: str) -> bool:
@@ -50,6 +51,8 @@ class State:
             raise Refused(
                 f"{folder} was last used with PostgreSQL; give --database again, or delete {location} to use SQLite"
             )
+        if url and not os.path.exists(location) and doorbell.listening(folder):
+            raise Refused(f"a runner is using {folder} with SQLite; stop it, or name another folder with --state")
         state = cls(folder, url, project)
         if url:
             os.replace(_draft(location, json.dumps([url, project])), location)
@@ -67,8 +70,14 @@ class State:
         return State(self.folder, self.url, self.project)
 
     def is_intact(self) -> bool:
-        """False once the folder was deleted or replaced, after which writes would reach nobody."""
-        return self.exists(self.folder) and self._host_id() == self.host
+        """False once the folder or its database was deleted or replaced, after which writes would reach nobody."""
+        return self._files() == self._identity
+
+    def _files(self) -> int | None:
+        try:
+            return os.stat(self.path(_HOST_FILE if self.url else SQLITE_FILE)).st_ino
+        except FileNotFoundError:
+            return None
 
     def path(self, name: str) -> str:
         return os.path.join(self.folder, name)

@@ -82,24 +82,43 @@ def save(db: Database, host: str, tasks: Sequence[Task]) -> None:
     )
 
 
-def withdraw(db: Database, host: str, ids: Collection[int]) -> list[int]:
+def withdraw(db: Database, host: str, ids: Collection[int], now: int) -> list[int]:
     """This host no longer has these tasks. Returns those that no host has now."""
     db.all(f"DELETE FROM specs WHERE host = ? AND task IN {id_list(ids)}", (host,))
+    db.all(f"UPDATE tasks SET withdrawn_at = ? WHERE id IN {id_list(ids)}", (now,))
     elsewhere = {id for (id,) in db.all(f"SELECT task FROM specs WHERE task IN {id_list(ids)}")}
     return [id for id in ids if id not in elsewhere]
 
 
-def forget_absent(db: Database, host: str) -> None:
-    """Drop the clocks and waiting jobs of tasks that are gone. History, pauses and posted jobs stay, for a return."""
-    absent = "{0} IN ('', ?) AND NOT EXISTS (SELECT 1 FROM specs WHERE task = {1}.task AND {0} IN ('', specs.host))"
-    db.all(f"DELETE FROM clocks WHERE {absent.format('scope', 'clocks')}", (host,))
-    db.all(f"DELETE FROM jobs WHERE lane = '' AND state <> 'running' AND {absent.format('jobs.host', 'jobs')}", (host,))
-    events = "SELECT id || ':' FROM tasks WHERE NOT EXISTS (SELECT 1 FROM specs WHERE task = tasks.id)"
-    db.all(f"DELETE FROM jobs WHERE state = 'ready' AND lane IN ({events})")
+def absent_from(db: Database, host: str, before: int) -> dict[int, bool]:
+    """The tasks that this host lacks and that were last withdrawn before then; true for those that all hosts lack."""
+    rows = db.all(
+        """SELECT id, NOT EXISTS (SELECT 1 FROM specs WHERE task = id) FROM tasks WHERE withdrawn_at < ?
+        AND NOT EXISTS (SELECT 1 FROM specs WHERE task = id AND host = ?)""",
+        (before, host),
+    )
+    return dict(rows)
+
+
+def shared_with_others(db: Database, host: str) -> set[int]:
+    return {id for (id,) in db.all("SELECT DISTINCT task FROM specs WHERE host <> ?", (host,))}
+
+
+def followers_elsewhere(db: Database, host: str) -> list[Task]:
+    """The tasks with an @after that other hosts have."""
+    sql = f"""SELECT {_TASK} FROM specs WHERE host <> ? AND spec LIKE '%"after":%'"""
+    return list({row[0]: _task(row) for row in db.all(sql, (host,))}.values()) if db.shared else []
+
+
+def welcome(db: Database, paused: bool) -> None:
+    """A runner's `start_paused` decides for new tasks, not that of a command that happened to see them first."""
+    db.all(
+        "UPDATE tasks SET is_new = 0, paused = ? WHERE is_new = 1 AND id IN (SELECT task FROM specs)", (int(paused),)
+    )
 
 
 def set_paused(db: Database, ids: Collection[int], paused: bool) -> None:
-    db.all(f"UPDATE tasks SET paused = ? WHERE id IN {id_list(ids)}", (int(paused),))
+    db.all(f"UPDATE tasks SET paused = ?, is_new = 0 WHERE id IN {id_list(ids)}", (int(paused),))
 
 
 def save_results(db: Database, changed: Collection[Standing]) -> None:

@@ -84,7 +84,9 @@ def test_jobs_spread_and_limits_hold_for_the_whole_cluster(cluster):
     for host in hosts:
         host.shell("wide.sh", "@queue @workers 4", GATED)
         host.shell(
-            f"{host.root.name}.sh", "@sleepAfter 0 @lock x", 'set -e; mkdir "$OUT/in"; sleep 0.02; rmdir "$OUT/in"'
+            f"{host.root.name}.sh",
+            "@sleepAfter 0 @lock x",
+            'set -e; mkdir "$OUT/in"; sleep 0.02; rmdir "$OUT/in" # ' + host.root.name,
         )
         host.watch()
     a.cli("post", "wide", "--stdin", input="1\n" * 9)
@@ -199,3 +201,48 @@ def test_a_host_that_lost_its_database_setting_does_not_start_alone(cluster):
     a.cli("tick")
     del a.env["SCRIPTRUNNER_DATABASE"]
     assert "last used with PostgreSQL" in a.cli("watch", code=1).stderr
+
+
+def test_ticks_alone_find_a_dead_hosts_run_lost(cluster):
+    a, b = cluster(2)
+    a.shell("a.sh", "", GATED)
+    a.watch()
+    a.await_runs("a", "running")
+    a.kill_all()
+    b.until(lambda: b.cli("tick", code=None) and b.runs(status="lost"))
+
+
+def test_a_task_that_one_host_turned_off_goes_on_at_the_others(cluster):
+    a, b = hosts = cluster(2)
+    for host in hosts:
+        host.shell("clock.sh", "@every 1s", 'echo >> "$OUT/clock"')
+        host.shell("loop.sh", "@sleepAfter 200ms", 'echo >> "$OUT/loop"')
+    runner, _ = (host.watch() for host in hosts)
+    for name in ("clock", "loop"):
+        a.shell(f"{name}.sh", "@enabled false")
+        runner.logged(f"changed {name}.sh")
+    for name in ("clock", "loop"):
+        a.await_lines(name, len(a.lines(name)) + 3)
+    runner.stop()
+    assert [host["alive"] for host in b.json("hosts")] == [False, True]
+
+
+def test_a_script_that_a_new_host_has_under_a_new_name_is_the_same_task(cluster):
+    a, b = cluster(2)
+    a.shell("old.sh", "")
+    b.shell("new.sh", "")
+    a.cli("tick")
+    a.cli("pause", "old")
+    b.cli("tick")
+    assert [(task["name"], task["paused"]) for task in b.json("list")] == [("new.sh", True)]
+
+
+def test_a_follower_runs_where_it_is_and_a_run_posts_to_its_own_database(cluster):
+    a, b = hosts = cluster(2)
+    for host in hosts:
+        host.shell("first.sh", "@schedule manual", "scriptrunner post second")
+    b.shell("second.sh", "@after first", 'echo >> "$OUT/second"')
+    b.watch()
+    a.cli("tick")
+    a.cli("run", "first")
+    a.await_lines("second", 2)

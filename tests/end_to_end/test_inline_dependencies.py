@@ -50,3 +50,13 @@ def test_without_uv_it_says_so(project, monkeypatch):
     monkeypatch.setattr(sys, "executable", str(project.out / "python"))
     with pytest.raises(Refused, match="need uv, which is not on PATH; install uv"):
         Programs(listing.settings).resolve(listing.entries["a.py"].spec)
+
+
+def test_the_installer_sees_none_of_the_runners_settings(project):
+    (fake := project.out / "uv").write_text('#!/bin/sh\nenv > "$OUT/seen"; exit 1\n')
+    fake.chmod(0o755)
+    script(project, "a.py", "greeting")
+    project.cli(
+        "run", "a", code=1, env=project.env | {"PATH": f"{project.out}:/usr/bin:/bin", "SCRIPTRUNNER_SMTP": "smtp://s"}
+    )
+    assert [line for line in project.await_lines("seen") if "SCRIPTRUNNER" in line] == []

@@ -138,3 +138,10 @@ def test_retention_runs_by_itself(project):
     project.cli("pause", "a")
     project.until(lambda: len(project.runs()) <= 13)
     assert project.runs()[0]["status"] == "failed"
+
+
+def test_a_runner_whose_database_is_replaced_says_so_and_exits(project):
+    runner = project.watch()
+    (project.state / "state.db").rename(project.root / "aside.db")
+    assert runner.wait() == 1
+    assert "was deleted or replaced" in runner.log

@@ -59,8 +59,14 @@ def test_a_name_is_accepted_once_even_after_its_job_ended(queue):
 
 @pytest.mark.parametrize(
     ("line", "reason"),
-    [("{oops}", "not valid JSON"), ("NaN", "not valid JSON"), (f'"{"x" * 1_000_000}"', "1 MB"), ("[" * 5000, "nested")],
-    ids=["syntax", "nan", "size", "depth"],
+    [
+        ("{oops}", "not valid JSON"),
+        ("NaN", "not valid JSON"),
+        ("1e999", "too large"),
+        (f'"{"x" * 1_000_000}"', "1 MB"),
+        ("[" * 5000, "nested"),
+    ],
+    ids=["syntax", "nan", "infinite", "size", "depth"],
 )
 def test_nothing_of_a_refused_bulk_post_is_stored(queue, line, reason):
     queue.shell("a.sh", "@queue")
@@ -212,3 +218,16 @@ def test_the_fan_out_sample_carries_on_when_it_is_killed_halfway(queue):
     queue.until(lambda: len(list(written.glob("statement-*"))) == 20)
     runner.stop()
     assert {run["task"] for run in queue.runs(status="failed")} == {"statements/fan_out.py"}
+
+
+def test_stop_also_ends_a_job_that_has_not_got_going(queue):
+    queue.write(
+        "_preload.py", 'import os, time\nopen(os.environ["OUT"] + "/loading", "w").write("\\n")\ntime.sleep(600)\n'
+    )
+    queue.python("a.py", "@queue")
+    queue.watch()
+    queue.cli("post", "a")
+    queue.await_lines("loading")
+    queue.cli("stop", "a")
+    assert [job["state"] for job in queue.json("jobs")] == ["failed"]
+    assert [run["status"] for run in queue.runs()] == ["stopped"]

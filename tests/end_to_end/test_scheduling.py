@@ -171,12 +171,38 @@ def test_a_listing_made_with_other_settings_costs_a_task_none_of_its_times(proje
     assert len(project.runs("a", "succeeded")) == 1
 
 
-def test_a_task_that_was_deleted_for_a_while_does_not_catch_up(project):
-    script = project.shell("a.sh", "@every 1s")
-    project.cli("tick")
-    script.unlink()
+def test_an_edit_between_ticks_loses_no_due_time(project):
+    for name in ("kept", "moved"):
+        project.shell(f"{name}.sh", "@every 1s")
     project.cli("tick")
     let_seconds_pass(1)
-    project.shell("a.sh", "@every 1s")
+    project.shell("kept.sh", "@every 1s @until 2099-01-01")
+    project.shell("moved.sh", "@schedule once 2099-01-01")
     project.cli("tick")
-    assert project.runs() == []
+    assert len(project.runs("kept", "succeeded")) == 1
+    assert "schedule has changed" in project.cli("why", "moved").stdout
+
+
+def test_a_listing_does_not_defeat_start_paused(project):
+    project.write("scriptrunner.toml", "[env.live]\nstart_paused = true\n")
+    project.cli("tick", "--env", "live")
+    project.shell("a.sh", "")
+    project.cli("list")
+    project.cli("tick", "--env", "live")
+    assert (project.runs(), project.json("list")[0]["paused"]) == ([], True)
+
+
+def test_a_long_tick_takes_in_edits(project):
+    table = '[tasks.a]\ncommand = "echo {} >> $OUT/ran"\nsleep_after = "50ms"\n'
+    project.write("scriptrunner.toml", table.format("old"))
+    project.start("tick", "--for", "1m")
+    project.await_lines("ran")
+    project.write("scriptrunner.toml", table.format("newer"))
+    project.until(lambda: "newer" in project.lines("ran"))
+
+
+def test_followers_that_cannot_start_do_not_pile_up(project):
+    project.shell("first.sh", "@sleepAfter 0")
+    project.shell("second.sh", "@after first @host no-such-host")
+    project.watch()
+    project.until(lambda: [run["missed"] > 10 for run in project.runs("second")] == [True])

@@ -15,7 +15,8 @@ from tests.harness import wait_for
 
 class Machine:
     def __init__(self, project, moment):
-        listing = Catalog({"tasks": str(project.tasks), "state": str(project.root / "state"), "timezone": "UTC"}).scan()
+        self.catalog = Catalog({"tasks": str(project.tasks), "state": str(project.root / "state"), "timezone": "UTC"})
+        listing = self.catalog.scan()
         self.state = State(listing.settings.state)
         self.set_clock(moment)
         self.engine = Engine(self.state, listing.settings, Observer(), Remit(plans=True, takes=lambda job: True))
@@ -85,3 +86,16 @@ def test_a_suspend_counts_as_being_down(machine):
     assert machine.history("nightly.sh")[1:] == [("succeeded", "2030-01-02 03:00")]
     missed = next(run for run in runs.latest(machine.state.db, 100) if run.status == "skipped")
     assert (missed.task, missed.reason) == ("minutely.sh", "runner down")
+
+
+@pytest.mark.parametrize(("back_at", "ran"), [("03:01:10", True), ("03:03:10", False)])
+def test_only_a_short_absence_keeps_a_tasks_due_time(project, machine, back_at, ran):
+    machine.jump("2030-01-01 03:00:50")
+    (project.tasks / "minutely.sh").rename(project.out / "away")
+    machine.engine.offer(machine.catalog.scan())
+    machine.settle()
+    machine.jump(f"2030-01-01 {back_at}")
+    (project.out / "away").rename(project.tasks / "minutely.sh")
+    machine.engine.offer(machine.catalog.scan())
+    machine.settle()
+    assert machine.history("minutely.sh")[1:] == [("succeeded", "2030-01-01 03:01")] * ran

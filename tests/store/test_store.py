@@ -75,9 +75,9 @@ def test_a_task_stays_while_any_host_has_it(state, db):
         tasks.save(db, state.host, [task])
         tasks.save(db, "other", [task._replace(spec=replace(task.spec, title="theirs"))])
         assert tasks.anywhere(db, state.host)[1].spec.title == ""
-        assert tasks.withdraw(db, state.host, [1]) == []
+        assert tasks.withdraw(db, state.host, [1], 0) == []
         assert tasks.anywhere(db, state.host)[1].spec.title == "theirs"
-        assert tasks.withdraw(db, "other", [1]) == [1]
+        assert tasks.withdraw(db, "other", [1], 0) == [1]
 
 
 def test_each_lane_shows_its_earliest_ready_job(db):
@@ -216,3 +216,12 @@ def test_a_copy_has_every_row_and_never_overwrites(postgres, tmp_path):
     assert names == set(schema.TABLES)
     with pytest.raises(Refused, match="already has tasks"):
         transfer.copy(source, target)
+
+
+def test_a_clock_that_jumps_ahead_ages_no_history_for_a_week(db):
+    ids = add_runs(db, 1, 3, ended_at=DAY)
+    for day in (1, 3650, 3651, 3657):
+        prune(db, day * DAY)
+    assert kept(db, 1) == list(ids)
+    prune(db, 3658 * DAY)
+    assert kept(db, 1) == [ids[-1]]
