@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import re
 from datetime import datetime, tzinfo
 from http import HTTPStatus
 from importlib.resources import files
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
@@ -39,6 +41,11 @@ def span(ms: int) -> str:
 def _rough(ms: int) -> str:
     unit = _DAY if ms >= 3 * _DAY else _HOUR if ms >= 10 * _HOUR else _MINUTE if ms >= _MINUTE else _SECOND
     return format_duration(ms - ms % unit)
+
+
+def _prose(text: str) -> Markup:
+    """One of the product's messages, with what it puts in backticks as code."""
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", escape(text)))
 
 
 class Clock(NamedTuple):
@@ -79,6 +86,7 @@ _templates = Environment(
 )
 _templates.filters |= {
     "span": span,
+    "prose": _prose,
     "counted": counted,
     "number": "{:,}".format,
     "json": json.dumps,
