@@ -61,6 +61,7 @@ class Claimed:
     look_again: float = math.inf
     for_others: bool = False  # Another engine has something to do.
     pending: bool = False  # A job waits only for its script or environment to be ready.
+    jobs_wait: bool = False
     clock_jobs_wait: bool = False
 
 
@@ -106,6 +107,7 @@ class Claiming:
             else:
                 self._consider(job, task)
         self._write()
+        self._result.jobs_wait = len(self._result.claims) + len(self._result.skipped) < len(ready)
         return self._result
 
     def _precedence(self, job: Job) -> int:

@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 
 from runner.engine import listeners, policy, roster
 from runner.engine.claiming import Claimed, Claiming, Habits
-from runner.engine.environments import NotReady
 from runner.engine.launchers import Launchers
 from runner.engine.leases import Leases
 from runner.engine.observer import Observer
@@ -20,18 +19,18 @@ from runner.engine.planner import LEAD, Planner
 from runner.engine.programs import Programs
 from runner.engine.recording import Recording
 from runner.engine.roster import Difference
-from runner.launcher.messages import Ended, Event, Program, Returned
+from runner.engine.warming import Warming
+from runner.launcher.messages import Ended, Event, Returned
 from runner.model.errors import Refused
 from runner.model.listing import Listing
-from runner.model.records import Job, Status
+from runner.model.records import Job, Kind, Status
 from runner.model.settings import Settings
 from runner.notify import alerts
-from runner.store import clocks, jobs
+from runner.store import jobs
 from runner.store.doorbell import Doorbell
 from runner.store.state import State
 
-_WARM_UP = 5000  # The launcher is told this many ms ahead what will start.
-_GATHER = 0.02  # News that frees no worker waits this many seconds for more.
+_GATHER = 0.02  # News that holds nothing up waits this many seconds for more.
 
 
 @dataclass
@@ -62,7 +61,7 @@ class Engine:
         self._offers: queue.SimpleQueue[tuple[Listing, str]] = queue.SimpleQueue()
         self._listing: tuple[Listing, str] | None = None
         self._events: list[Event] = []
-        self._prepared: dict[int, int | None] = {}
+        self._warming = Warming(state)
         self._closed = False
         self._next_due = self._next_job = 0.0
         # These are by the monotonic clock.
@@ -128,14 +127,17 @@ class Engine:
         events = self.launchers.receive()
         if events:
             self._events += events
-            self._turn_within(0 if any(map(self._frees_a_worker, events)) else _GATHER)
+            self._turn_within(0 if any(map(self._is_awaited, events)) else _GATHER)
         if self.launchers.need_a_turn:
             self._turn_within(0)
 
-    def _frees_a_worker(self, event: Event) -> bool:
+    def _is_awaited(self, event: Event) -> bool:
+        """Whether something may start because of it."""
         if type(event) not in (Ended, Returned):
             return False
         claim, follower = self.launchers.runs.get(event.run), self.launchers.runs.get(event.run + 1)
+        if claim and claim.kind == Kind.CLOCK and type(event) is Ended:
+            return self.claimed.jobs_wait or bool(self.roster.followers)
         return not (claim and follower and claim.task == follower.task and claim.worker == follower.worker)
 
     def _chores(self) -> None:
@@ -149,24 +151,10 @@ class Engine:
             self.state.clock_offset = self.state.db.clock_offset()
         if self.planner.watch_the_clock(bool(self.fault)):
             self._turn_within(0)
-        if self.remit.plans and not self.fault and self.planner.next_clock <= self.state.now() + _WARM_UP:
-            self._prepare()
-
-    def _prepare(self) -> None:
-        now = self.state.now()
-        coming: dict[int, list[Program]] = {}
-        upcoming = clocks.due(self.state.db, self.state.host, now, now + _WARM_UP)
-        self._programs.look_again()
-        for clock in upcoming:
-            task = self.roster.tasks.get(clock.task)
-            if not task or task.broken or task.held or self._prepared.get(task.id) == clock.next_at:
-                continue
-            if policy.belongs_on(task.spec, self.roster.host_name):
-                with suppress(Refused, NotReady):
-                    coming.setdefault(clock.next_at or 0, []).append(self._programs.resolve(task.spec))
-        self._prepared = {clock.task: clock.next_at for clock in upcoming}
-        for at, programs in coming.items():
-            self.launchers.own.prepare(programs[: self.roster.settings.max_parallel], at - self.state.clock_offset)
+        if self.remit.plans and self.roster.listing and not self.fault:
+            hints = self._warming.hints(self.roster, self._programs, self.planner.next_clock, not self.remit.ticking)
+            for at, programs in hints.items():
+                self.launchers.own.prepare(programs, at - self.state.clock_offset)
 
     def _turn(self) -> None:
         state, remit, began = self.state, self.remit, time.monotonic()

@@ -3,12 +3,11 @@
 import json
 import os
 import re
+import threading
 import time
 import traceback
 from collections.abc import Callable
 from typing import TYPE_CHECKING
-
-from loguru import logger
 
 from runner.engine.observer import Observer
 from runner.engine.roster import Difference, Roster
@@ -22,7 +21,7 @@ from runner.schedule.durations import format_duration
 from runner.store.runs import Miss
 
 if TYPE_CHECKING:
-    from loguru import Message, Record
+    from loguru import Logger, Message, Record
 
 _COLOURS = {"DEBUG": "2", "INFO": "0", "WARNING": "33", "ERROR": "31"}
 _COLOUR_CODE = re.compile(r"(\x1b\[[0-9;]*m)")
@@ -36,15 +35,14 @@ class Log(Observer):
     def __init__(self, settings: Settings, owns_stderr: bool = True) -> None:
         """Inside someone else's program, loguru's sinks are left as they are, and get our lines."""
         self._owns_stderr = owns_stderr
-        if owns_stderr:
-            logger.remove()
         self.failed_runs = 0
         self.on_alerts: Callable[[], None] = lambda: None
         self.on_growth: Callable[[int, int], None] = lambda runs, output: None
         self._outlet, self._sinks = Outlet(), list[int]()
         self._on_terminal = os.isatty(1)
         self._coloured = {fd: os.isatty(fd) and not os.environ.get("NO_COLOR") for fd in (1, 2)}
-        self._logger = logger.bind(scriptrunner=id(self))
+        self._logger: Logger | None = None
+        self._opening = threading.RLock()
         self._partial: dict[tuple[int, int], bytes] = {}
         self._failures: dict[int, tuple[float, str, int]] = {}
         self._faults: dict[str, str] = {}
@@ -58,9 +56,19 @@ class Log(Observer):
     def reopen(self, settings: Settings, strict: bool = False) -> None:
         self._settings = settings
         self._shows_runs = self._on_terminal or settings.passthrough
-        self._remove_sinks()
+        with self._opening:
+            self._remove_sinks()
+            if settings.log_file:
+                self._open(strict)
+
+    def _open(self, strict: bool = False) -> "Logger":
+        """Not before there is a line to write, so that importing loguru does not delay the first runs."""
+        from loguru import logger
+
+        settings, self._logger = self._settings, logger.bind(scriptrunner=id(self))
         options = {"level": settings.log_level.upper(), "diagnose": False, "backtrace": False, "filter": self._is_ours}
         if self._owns_stderr:
+            logger.remove()
             self._sinks = [logger.add(self._to_stderr, format="{message}", **options)]  # type: ignore[call-overload]
         if settings.log_file:
             path = settings.log_file.replace("{", "{{").replace("}", "}}")
@@ -81,14 +89,16 @@ class Log(Observer):
                 if strict:
                     raise Refused(message) from None
                 self.fault("log", message)
+        return self._logger
 
     def close(self) -> None:
         self._remove_sinks()
         self._outlet.close()
 
     def _remove_sinks(self) -> None:
-        while self._sinks:
-            logger.remove(self._sinks.pop())
+        while self._logger and self._sinks:
+            self._logger.remove(self._sinks.pop())
+        self._logger = None
 
     def _is_ours(self, record: "Record") -> bool:
         return record["extra"].get("scriptrunner") == id(self)
@@ -113,7 +123,8 @@ class Log(Observer):
         self._outlet.write(2, line + "\n")
 
     def _log(self, level: str, message: str, **fields: object) -> None:
-        self._logger.bind(fields=fields).log(level, "{}", message)
+        with self._opening:
+            (self._logger or self._open()).bind(fields=fields).log(level, "{}", message)
 
     def info(self, message: str) -> None:
         self._log("INFO", message)

@@ -11,7 +11,6 @@ from pathlib import Path
 
 from runner.catalog.folder import Catalog
 from runner.catalog.settings import load_settings
-from runner.catalog.watcher import Watcher
 from runner.engine.engine import Engine, Remit
 from runner.engine.housekeeping import Housekeeping
 from runner.model.errors import Refused, StoreUnavailable
@@ -35,12 +34,6 @@ def watch(flags: Flags, opening: Callable[[Site], str]) -> None:
         log = stack.enter_context(closing(Log(settings)))
         site = _opened_patiently(flags, log)
         stack.enter_context(closing(site.state.db))
-        if site.state.is_new:
-            log.info(f"starting a new state in {site.state.db.place if site.state.db.shared else settings.state}")
-        if in_container and not settings.database and not container.is_on_a_volume(settings.state):
-            log.warning(
-                f"{settings.state} is not on a volume, so history and jobs end with this container; mount one there"
-            )
         if settings.web:
             from runner.web.process import Dashboard
 
@@ -52,8 +45,6 @@ def watch(flags: Flags, opening: Callable[[Site], str]) -> None:
         engine = stack.enter_context(closing(Engine(site.state, settings, log, remit, doorbell.WATCH)))
         shutdown = stack.enter_context(Shutdown(engine, log))
         catalog = Catalog(flags)
-        watcher = Watcher(catalog, engine.offer)
-        remit.recheck = watcher.recheck
         hangups: list[int] = []
         signal.signal(signal.SIGHUP, lambda number, _: hangups.append(number))
 
@@ -64,6 +55,16 @@ def watch(flags: Flags, opening: Callable[[Site], str]) -> None:
         engine.offer(catalog.scan())
         while not (engine.step() or shutdown.requested):
             pass
+        from runner.catalog.watcher import Watcher  # Only now: what is due at the start does not wait for it.
+
+        watcher = Watcher(catalog, engine.offer)
+        remit.recheck = watcher.recheck
+        if site.state.is_new:
+            log.info(f"starting a new state in {site.state.db.place if site.state.db.shared else settings.state}")
+        if in_container and not settings.database and not container.is_on_a_volume(settings.state):
+            log.warning(
+                f"{settings.state} is not on a volume, so history and jobs end with this container; mount one there"
+            )
         for service in (watcher, courier, housekeeping):
             service.start()
             stack.callback(service.stop)

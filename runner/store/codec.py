@@ -28,6 +28,7 @@ def _built(kind: Any, values: dict[str, Any]) -> Any:
 encode = json.JSONEncoder(default=_changed, separators=(",", ":")).encode
 
 
+@lru_cache(maxsize=16)  # A program that posts asks for the same few again and again.
 def decode_spec(text: str) -> TaskSpec:
     values = json.loads(text)
     values["source"]["origin"] = Origin(values["source"]["origin"])
