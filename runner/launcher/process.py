@@ -43,6 +43,7 @@ class Process:
         self.code: int | None = None  # Negative: the signal that ended it.
         self.pipes: dict[int, int] = {}
         self.channel: Wire | None = None
+        self.gate: int | None = None  # The pipe on which a shell that was started ahead is waiting.
         self.secrets: list[bytes] = []
         self.sources = Stamps()  # The project's files that it has loaded.
         self.early: list[tuple[int, bytes]] = []
@@ -108,12 +109,19 @@ class Processes:
         *,
         stdin: str = "",
         copy: bytes = b"",
+        gated: bool = False,
         channel: bool,
     ) -> Process:
         def start(process: Process, fds: dict[int, int]) -> None:
             if copy:
                 fds[COPY_FD] = unnamed_file(copy)
-            self.know(process, self._spawner.spawn(argv, env, setting, fds))
+            if gated:
+                fds[CHANNEL], process.gate = os.pipe()
+            try:
+                self.know(process, self._spawner.spawn(argv, env, setting, fds))
+            except BaseException:
+                self.hang_up(process)
+                raise
 
         return self.connect(setting, stdin, start, channel=channel)
 
@@ -199,6 +207,21 @@ class Processes:
             self.tell(process, brief)
         return process
 
+    def start_waiting(self, recipe: Recipe) -> Process | None:
+        """A shell that stops before its script's first command; None unless it reads a copy, where that can be put."""
+        argv, added, copy = self._command(recipe)
+        if not copy:
+            return None
+        env, stdin = {**recipe.program.env, **added}, recipe.program.stdin
+        return self.spawn(argv, env, recipe.setting, stdin=stdin, copy=shells.GATE + copy, gated=True, channel=False)
+
+    def open_gate(self, process: Process, variables: Mapping[str, str]) -> None:
+        assert process.gate is not None
+        try:
+            os.write(process.gate, shells.past_gate(variables))
+        finally:
+            self.hang_up(process)
+
     def tell(self, process: Process, data: bytes) -> None:
         if process.channel:
             self._loop.send(process.channel, data)
@@ -213,6 +236,9 @@ class Processes:
 
     def hang_up(self, process: Process) -> None:
         """A process that is waiting for a run takes this as its cue to exit."""
+        if process.gate is not None:
+            os.close(process.gate)
+            process.gate = None
         if process.channel:
             self._loop.forget(process.channel.fd)
             process.channel.socket.close()

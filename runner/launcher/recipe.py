@@ -72,6 +72,13 @@ class Recipe:
         """Whether the script is still the one whose header the engine read."""
         return not self.program.stamp or self.stamps[0][:3] == tuple(self.program.stamp)
 
+    @property
+    def may_wait(self) -> bool:
+        """Whether it is a shell that can be started ahead of its run with nothing of the user's being executed."""
+        program = self.program
+        is_plain = not (any(program.hooks) or self.setting.account or {"BASH_ENV", "SECONDS"} & program.env.keys())
+        return self.reads_as_it_goes and program.warm and is_plain and "SHELLOPTS" not in program.env
+
     def find_python(self) -> tuple[str, ...]:
         if self.program.hooks.bootstrap_sh:  # It may change the PATH.
             return self.python

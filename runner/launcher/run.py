@@ -82,7 +82,10 @@ class Run:
         journal.begin(self.id, at, process.pid if process else 0, process.seen if process else 0, self.report.path)
         if error := journal.commit():
             raise error
-        if process:
+        if process and process.gate is not None:
+            order = b""
+            supervisor.processes.open_gate(process, variables)
+        elif process:
             order = frame((variables, self._payload if program.resident else None, supervisor.rush_ends))
         else:
             process = supervisor.processes.start_cold(recipe, variables)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from .inside.channel import CHANNEL, COPY_FD
 from .inside.unnamed import unnamed_file
@@ -25,12 +25,21 @@ _PROBE = {
     "bash": b'\nf() { [[ "$0 $* ${BASH_SOURCE[*]}" == "/s a /s /s" ]]; }; f "$@"',
     "dash": b'[ "$0 $*" = "/s a" ]',
 }
+# It goes on only if it was given its run's variables, of which TASK_REPORT is the last.
+GATE = f'unset TASK_REPORT; . /dev/fd/{CHANNEL}; exec {CHANNEL}<&-; [ "${{TASK_REPORT-}}" ] || exit; '.encode()
 _LARGEST = 4_000_000
 _probed: dict[tuple[int, ...], bool] = {}
 
 
 def quote(word: str) -> str:
     return "'" + word.replace("'", "'\\''") + "'"
+
+
+def past_gate(variables: Mapping[str, str]) -> bytes:
+    """What a shell that waits at GATE is given, to be as if it had started now."""
+    names = sorted(variables, key=lambda name: name == "TASK_REPORT")
+    exports = " ".join(f"{name}={quote(variables[name])}" for name in names)
+    return os.fsencode(f'[ -z "${{BASH-}}" ] || SECONDS=0; export {exports}\n')
 
 
 def from_copy(

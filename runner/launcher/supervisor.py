@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from .files import RunFiles
+from .gates import Gates
 from .journal import Journal
 from .loop import NEVER, Loop, wall
 from .messages import Program
@@ -34,6 +35,7 @@ class Supervisor:
         self.files = RunFiles(folder)
         self.processes = Processes(spawner, loop, self.files)
         self.pool = Pool(loop, self.processes, os.path.dirname(folder))
+        self._gates = Gates(loop, self.processes)
         self.runs: dict[int, Run] = {}
         self.ready: deque[Run] = deque()
         self.residents = Residents(loop, self.processes, self.ready)
@@ -79,7 +81,9 @@ class Supervisor:
                 continue
             if recipe.is_as_read and program.task not in seated:
                 recipes.append(recipe)
-        self.pool.prepare(recipes, time.monotonic() + max(at / 1000 - time.time(), 0))
+        due = time.monotonic() + max(at / 1000 - time.time(), 0)
+        self.pool.prepare(recipes, due)
+        self._gates.prepare(recipes, due)
 
     def stop(self, id: int, reason: str) -> None:
         if run := self.runs.get(id):
@@ -101,6 +105,7 @@ class Supervisor:
                 self.give_back(run)
         self.residents.retire(None, time.monotonic())
         self.pool.retire_all()
+        self._gates.shed()
 
     def _recipe(self, program: Program) -> Recipe:
         recipe = self._recipes.get(program.task)
@@ -145,6 +150,7 @@ class Supervisor:
                     if not (seat := self.residents.admit(run, now, chained=run.chained)):
                         return
                     process = seat.process
+                process = process or self._gates.take(recipe, run.variables)
                 if not process and self.pool.claim(recipe, partial(self._forked, run, recipe), now):
                     return
             run.start(process)
@@ -156,6 +162,9 @@ class Supervisor:
             self._fail(run, "failed", f"cannot start: {error}; check its arguments and variables", 126)
         except OSError as error:
             self.pool.shed()
+            self._gates.shed()
+            if process and process.gate is not None:
+                self.processes.hang_up(process)
             self.give_back(run, f"cannot start a run for now: {_shortage(error)}")
 
     def _fail(self, run: Run, status: str, message: str, code: int | None) -> None:
@@ -229,6 +238,7 @@ class Supervisor:
         self._table = None
         self.residents.sweep(now)
         self.pool.sweep(now)
+        self._gates.sweep(now)
 
 
 def _shortage(error: OSError) -> str:

@@ -1,10 +1,11 @@
 import os
 import shutil
 import subprocess
+import time
 
 import pytest
 
-from tests.launcher.rig import ENV
+from tests.launcher.rig import ENV, is_running, until
 
 BASH = """#!/bin/bash
 f() { echo "${BASH_SOURCE[*]} ${FUNCNAME[*]} $LINENO"; no-such-command; caller 0; }
@@ -54,3 +55,37 @@ def test_where_it_cannot_the_run_is_no_success(rig):
     result = overwrite_while_running(rig, program)
     assert (result.status, result.exit_code) == ("failed", 0)
     assert "was overwritten while it ran" in result.message
+
+
+def started_ahead(rig, shell, text):
+    """Twenty programs whose shells are waiting."""
+    for _ in range(20):  # On a loaded machine, their time may pass before they are started.
+        programs = [rig.program(f"s{n}.sh", text, interpreter=shell, args=("x y",)) for n in range(20)]
+        rig.link.prepare(programs, deadline := int(time.time() * 1000) + 500)
+        while time.time() * 1000 < deadline + 100:
+            rig.pump()
+            if len(waiting := [p for p in rig.launcher.children() if "x y" in p.cmdline()]) == 20:
+                return programs, waiting
+    raise AssertionError("no shells were started ahead")
+
+
+@pytest.mark.parametrize(("shell", "text"), [(("bash",), BASH), pytest.param(("dash", "-eu"), DASH, marks=needs_dash)])
+def test_a_shell_that_was_started_ahead_sees_the_same(rig, shell, text):
+    rig.write("lib.sh", "")
+    shebang, _, body = text.partition("\n")
+    probe = 'echo $$; env | grep -v ^TASK_R | sort; echo "${SECONDS-} $? ${TASK_REPORT:+report}"; ls /proc/self/fd'
+    (program, *_), waiting = started_ahead(rig, shell, f"{shebang}\n{probe}\n{body}")
+    variables = {"TASK_LAST_ERROR": "it's $(not) `run`\n\\ é"}
+    ahead, usual = (rig.run(program, variables=variables) for _ in range(2))
+    (pid, rest), (_, usual_rest) = ahead.out.split("\n", 1), usual.out.split("\n", 1)
+    assert int(pid) in [process.pid for process in waiting]
+    assert (rest, ahead.err, ahead.exit_code) == (usual_rest, usual.err, usual.exit_code)
+
+
+def test_a_shell_that_was_started_ahead_runs_nothing_unless_it_is_given_its_run(rig):
+    _, waiting = started_ahead(rig, ("bash",), "#!/bin/bash\ntouch ran\n")
+    edited = rig.program("s0.sh", "#!/bin/bash\necho edited\n")
+    assert rig.run(edited).out == "edited\n"
+    rig.launcher.kill()
+    until(lambda: not any(is_running(process.pid) for process in waiting))
+    assert not (rig.root / "ran").exists()
