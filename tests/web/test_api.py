@@ -25,7 +25,7 @@ def test_it_tells_what_the_commands_tell(web):
 def test_a_payload_reaches_the_script_as_it_was_written(web):
     web.add("exact.sh", "@queue", 'cat "$TASK_PAYLOAD_FILE"')
     web.post("pause", task="exact")
-    payload = '{"price": 1.10, "big": 1e999, "payload": "é, \\"x\\": ]"}'
+    payload = '{"price": 1.10, "pi": 3.14159265358979323846, "payload": "é, \\"x\\": ]"}'
     posted = web.client.post("/api/jobs", content=f'\ufeff{{"payload" :\r\n{payload}, "task": "exact"}}\n')
     assert posted.status_code == 201
     assert payload in web.client.get(f"/api/jobs/{posted.json()['id']}").text
