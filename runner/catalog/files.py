@@ -6,6 +6,7 @@ import stat
 
 from runner.model.errors import Refused
 from runner.model.task import Problem
+from runner.model.text import printable
 
 Signature = tuple[int, ...]
 
@@ -24,10 +25,6 @@ class BadFile(Refused):
 
 def problem(path: str, line: int | None, message: str) -> Problem:
     return Problem(shown(path), line, printable(message))
-
-
-def printable(text: str) -> str:
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def working_folder() -> str:

@@ -75,20 +75,6 @@ def moment(at: int | None) -> str:
     return "" if at is None else time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at // 1000))
 
 
-def span(ms: int) -> str:
-    """Rounded to what a glance takes in."""
-    if ms < 1000:
-        return f"{max(ms, 0)}ms"
-    if ms < 10_000:
-        return f"{ms / 1000:.1f}s"
-    seconds = ms // 1000
-    for large, small, names in ((86400, 3600, "dh"), (3600, 60, "hm"), (60, 1, "ms")):
-        if seconds >= large:
-            rest = seconds % large // small
-            return f"{seconds // large}{names[0]}" + (f"{rest}{names[1]}" if rest else "")
-    return f"{seconds}s"
-
-
 def progress_bar(percent: float) -> str:
     filled = round(max(0, min(percent, 100)) / 10)
     return f"{'█' * filled}{'░' * (10 - filled)} {percent:.0f}%"

@@ -80,32 +80,25 @@ def show(task: str, as_json: bool) -> None:
     Example:
       scriptrunner show cleanup
     """
-    from runner.catalog.tags import describe
-    from runner.engine.variables import worker_id
-    from runner.operations import documents, explaining, naming, overview
+    from runner.operations import describing, naming, overview
     from runner.operations.site import open_to_read
-    from runner.store import workers
 
     site = open_to_read(flags())
     found = naming.task(site, task)
-    document = documents.task(overview.views(site, [found])[0])
-    settings, why = describe(found.spec) if found.good else [], explaining.why(site, found)
-    counters = [documents.worker(worker_id(*key), w) for key, w in workers.of_task(site.state.db, found.id).items()]
+    document = describing.details(site, overview.views(site, [found])[0])
     if as_json:
-        by_tag: dict[str, str] = {}
-        for tag, value in settings:
-            by_tag[tag] = f"{by_tag[tag]}\n{value}" if tag in by_tag else value
-        print_json(document | {"settings": by_tag, "workers": counters, "why": why})
+        print_json(document)
         return
+    settings = [(tag, value) for tag, values in document["settings"].items() for value in values.split("\n")]
     place = document["file"] + (f":{document['line']}" if document["line"] else "")
     rows = [("name", found.spec.name), ("file", place), ("command", document["command"]), ("state", document["state"])]
     rows += [("when", found.good and document["when"]), *((f"@{tag.lstrip('@')}", value) for tag, value in settings)]
     rows += [("problem", str(problem)) for problem in found.problems]
-    for worker in counters:
+    for worker in document["workers"]:
         last_error = f"; last error: {worker['last_error']}" if worker["last_error"] else ""
         rows.append((worker["id"], f"{worker['iterations']:,} succeeded, {worker['errors']:,} failed{last_error}"))
     click.echo(table(("", ""), [row for row in rows if row[1]]))
-    say("", *why)
+    say("", *document["why"])
 
 
 @click.command()

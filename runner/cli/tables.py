@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from runner.cli.display import moment, progress_bar, span, table
+from runner.cli.display import moment, progress_bar, table
 from runner.model.records import Run, Status
 from runner.operations.overview import TaskView, trigger_in_words
+from runner.schedule.durations import span
 
 
 def of_tasks(views: Sequence[TaskView], now: int) -> str:

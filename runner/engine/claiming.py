@@ -1,19 +1,19 @@
 """Chooses the ready jobs that start now, and claims them."""
 
-import json
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from runner.engine import policy
 from runner.engine.environments import NotReady
+from runner.engine.habits import Habits
+from runner.engine.orders import Order, starts
 from runner.engine.programs import Programs, stamp
 from runner.engine.roster import Roster
 from runner.engine.timekeeping import LONGEST_LAG
-from runner.engine.variables import follower_variables, run_variables
 from runner.launcher.messages import Program, Start
 from runner.model.errors import Refused
-from runner.model.records import Change, Claim, Job, Kind, Status, Task
+from runner.model.records import Claim, Job, Kind, Task
 from runner.model.task import Catchup
 from runner.store import claims, hosts, jobs, runs, tasks
 from runner.store.state import State
@@ -24,29 +24,6 @@ _RESPONSIVE = 3000
 
 # While jobs wait for other hosts, a lock or a place in a queue that was freed here is left to them for this long.
 _COURTESY = 30
-
-
-@dataclass
-class Habits:
-    """What an engine remembers from turn to turn. Losing it costs nothing but a little speed and fairness."""
-
-    served: dict[object, int] = field(default_factory=dict)  # For each lane and loop, the last run it was given.
-    durations: dict[int, float] = field(default_factory=dict)  # For each task, how long its posted jobs take.
-    payload_sizes: dict[int, int] = field(default_factory=dict)
-    freed: dict[str, int] = field(default_factory=dict)  # For each lock and queue, when a run here last left it.
-
-    def learn(self, changes: Iterable[Change], now: int) -> None:
-        for change in changes:
-            claim = change.claim
-            if change.status is Status.RUNNING:
-                continue
-            self.freed[claim.lock] = self.freed[claim.queue] = now
-            if claim.kind == Kind.POSTED and change.status is Status.SUCCEEDED:
-                self.durations[claim.task] = (
-                    0.8 * self.durations.get(claim.task, change.duration) + 0.2 * change.duration
-                )
-            else:
-                self.durations.pop(claim.task, None)
 
 
 @dataclass
@@ -83,7 +60,7 @@ class Claiming:
         self._workers = Workers(state.db)
         self._result = Claimed()
         self._next_run = 0
-        self._chosen: list[tuple[Task, Program | str, int, list[Job]]] = []
+        self._chosen: list[Order] = []
 
     def claim(self, wanted: Callable[[Job], bool], down_until: int) -> Claimed:
         """Due times and `run` go first, in order. Loops and lanes then take turns, so that none starves another."""
@@ -103,7 +80,7 @@ class Claiming:
         self._others_wait = self._result.for_others and self._db.shared
         for job, task in sorted(ours, key=lambda pair: self._precedence(pair[0])):
             if job.queue or job.kind == Kind.EVENT:
-                self._serve_lane(job, task)
+                self._serve_lane(job, task, alone=len(ready) == 1)
             else:
                 self._consider(job, task)
         self._write()
@@ -146,7 +123,7 @@ class Claiming:
             verdict = policy.decide_start(job, task.spec, self._load.workers(*key), self._ahead.get(key))
         if isinstance(verdict, policy.Start):
             if self._has_room(job, task) and (program := self._program(task)):
-                self._take(task, program, verdict.worker, [job])
+                self._take(Order(task, program, verdict.worker, [job]))
                 return
         elif verdict and job.kind == Kind.CLOCK and job.run_at > self._now:
             # What is in its way may be gone by the time that it is due.
@@ -187,31 +164,41 @@ class Claiming:
             return False
         return True
 
-    def _serve_lane(self, head: Job, task: Task) -> None:
+    def _serve_lane(self, head: Job, task: Task, alone: bool) -> None:
+        if self._obstacle(head, task):
+            return
+        length = policy.chain_length(self._habits.durations.get(task.id), self._habits.payload_sizes.get(task.id, 0))
+        workers: dict[int, tuple[int, ...]] = dict.fromkeys(self._free_workers(head, task), ())
+        if alone and length > 1:
+            # Nothing else wants these workers, so they need not stand idle while their next chain is claimed.
+            for number, chain in self._load.chains(task.id, self._launcher, head.queue).items():
+                if len(chain) <= length and (task.id, number) in self._habits.moving:
+                    workers[number] = tuple(chain)
+        if not workers or not (program := self._program(task)):
+            return
+        if isinstance(program, str):
+            workers, length = {number: () for number, behind in workers.items() if not behind}, 1
+        front = jobs.front_of_lane(self._db, head, len(workers) * length)
+        self._habits.payload_sizes[task.id] = max((len(job.payload or "") for job in front), default=0)
+        for index, (number, behind) in enumerate(list(workers.items())[: len(front)]):
+            self._take(Order(task, program, number, front[index :: len(workers)], behind))
+
+    def _free_workers(self, head: Job, task: Task) -> list[int]:
         spec, scope = task.spec, policy.scope_of(task.spec, self._state.host)
         busy = self._load.workers(task.id, scope)
         limit = 1 if head.kind == Kind.EVENT else spec.workers
         free = min(limit - len(busy), 1 if spec.lock else limit)
-        if free <= 0 or self._obstacle(head, task) or not self._has_room(head, task):
-            return
+        if free <= 0 or not self._has_room(head, task):
+            return []
         if head.kind == Kind.POSTED:
             settings = self._roster.settings
-            in_queue = dict(settings.queues).get(head.queue, 2**31) - self._load.queues[head.queue]
-            free = min(free, in_queue)
+            free = min(free, dict(settings.queues).get(head.queue, 2**31) - self._load.queues[head.queue])
             share = limit if scope else math.ceil(limit / (1 + self._able_hosts(task)))
             mine = sum(claim.host == self._state.host for claim in busy.values())
             room = min(share - mine, settings.max_parallel - self._load.here)
             self._result.for_others |= room < free
-            free = min(free, room)
-        if free <= 0 or not (program := self._program(task)):
-            return
-        duration = self._habits.durations.get(task.id) if isinstance(program, Program) else None
-        length = policy.chain_length(duration, self._habits.payload_sizes.get(task.id, 0))
-        front = jobs.front_of_lane(self._db, head, free * length)
-        self._habits.payload_sizes[task.id] = max(len(job.payload or "") for job in front)
-        numbers = [number for number in range(1, len(busy) + free + 1) if number not in busy][: min(free, len(front))]
-        for index, number in enumerate(numbers):
-            self._take(task, program, number, front[index :: len(numbers)])
+            free = max(min(free, room), 0)
+        return [number for number in range(1, len(busy) + free + 1) if number not in busy][:free]
 
     def _program(self, task: Task) -> Program | str | None:
         """Or why the task cannot start, or None if it must wait."""
@@ -228,12 +215,13 @@ class Claiming:
         self._result.look_again = min(self._result.look_again, self._now + 250)
         return None
 
-    def _take(self, task: Task, program: Program | str, worker: int, chain: list[Job]) -> None:
+    def _take(self, order: Order) -> None:
+        first = order.jobs[0]
         self._next_run = self._next_run or self._db.counter("runs")
-        self._load.add(self._claim(self._next_run, task, worker, chain[0]))
-        self._habits.served[task.id, chain[0].queue, chain[0].worker] = self._next_run
-        self._next_run += len(chain)
-        self._chosen.append((task, program, worker, chain))
+        self._load.add(self._claim(self._next_run, order.task, order.worker, first))
+        self._habits.served[first.task, first.queue, first.worker] = self._next_run
+        self._next_run += len(order.jobs)
+        self._chosen.append(order)
 
     def _claim(self, run: int, task: Task, worker: int, job: Job) -> Claim:
         host, spec = self._state.host, task.spec
@@ -243,29 +231,19 @@ class Claiming:
     def _write(self) -> None:
         if not self._chosen:
             return
-        run = self._db.take_ids("runs", sum(len(chain) for *_, chain in self._chosen))
+        run = self._db.take_ids("runs", sum(len(order.jobs) for order in self._chosen))
         made = []
-        for task, program, worker, chain in self._chosen:
-            chained = [self._claim(id, task, worker, job) for id, job in enumerate(chain, run)]
-            if isinstance(program, str):
-                self._result.failures.append((run, program))
+        for order in self._chosen:
+            chain = [self._claim(id, order.task, order.worker, job) for id, job in enumerate(order.jobs, run)]
+            if isinstance(order.program, str):
+                self._result.failures.append((run, order.program))
             else:
-                self._result.starts += self._starts(task, program, chained, chain)
-            made += chained
+                worker, due = self._workers[order.task.id, chain[0].scope, order.worker], order.jobs[0].run_at
+                not_before = due - self._state.clock_offset if due > self._now else 0
+                self._result.starts += starts(order, order.program, chain, worker, not_before)
+            made += chain
             run += len(chain)
         claims.add(self._db, made)
         jobs.begin(self._db, [(claim.run, claim.job) for claim in made])
         self._result.claims += made
         self._chosen, self._next_run = [], 0
-
-    def _starts(self, task: Task, program: Program, chained: list[Claim], chain: list[Job]) -> list[Start]:
-        first, job = chained[0], chain[0]
-        variables = run_variables(task, first, self._workers[task.id, first.scope, first.worker], job.cursor)
-        if job.kind == Kind.EVENT:
-            return [Start(first.run, program, first.worker, variables | json.loads(job.payload or "{}"))]
-        not_before = job.run_at - self._state.clock_offset if job.run_at > self._now else 0
-        starts = [Start(first.run, program, first.worker, variables, job.payload, not_before)]
-        for place, (claim, job) in enumerate(zip(chained[1:], chain[1:], strict=True), 1):
-            own = follower_variables(variables, claim, place, job.cursor)
-            starts.append(Start(claim.run, program, claim.worker, own, job.payload, 0, claim.run - 1))
-        return starts

@@ -11,7 +11,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from runner.engine import listeners, policy, roster
-from runner.engine.claiming import Claimed, Claiming, Habits
+from runner.engine.claiming import Claimed, Claiming
+from runner.engine.habits import Habits
 from runner.engine.launchers import Launchers
 from runner.engine.leases import Leases
 from runner.engine.observer import Observer
@@ -138,7 +139,8 @@ class Engine:
         claim, follower = self.launchers.runs.get(event.run), self.launchers.runs.get(event.run + 1)
         if claim and claim.kind == Kind.CLOCK and type(event) is Ended:
             return self.claimed.jobs_wait or bool(self.roster.followers)
-        return not (claim and follower and claim.task == follower.task and claim.worker == follower.worker)
+        is_mid_chain = claim and follower and claim.task == follower.task and claim.worker == follower.worker
+        return not is_mid_chain or event.run % policy.LONGEST_CHAIN == 0
 
     def _chores(self) -> None:
         """Once a second."""

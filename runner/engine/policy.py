@@ -52,12 +52,12 @@ class Load:
     """What the runs under way take up. The runs of one chain share one worker, and count once."""
 
     def __init__(self, claims: Iterable[Claim], host: str) -> None:
-        self._host = host
+        self._host, self._claims = host, list(claims)
         self._workers: dict[tuple[int, str], dict[int, Claim]] = {}
         self.locks: dict[str, Claim] = {}
         self.queues: Counter[str] = Counter()
         self.here = 0
-        for claim in claims:
+        for claim in self._claims:
             self.add(claim)
 
     def add(self, claim: Claim) -> None:
@@ -71,6 +71,14 @@ class Load:
 
     def workers(self, task: int, scope: str) -> dict[int, Claim]:
         return self._workers.get((task, scope), {})
+
+    def chains(self, task: int, launcher: str, queue: str) -> dict[int, list[int]]:
+        """For each worker that the launcher has busy with this task and queue, its runs, unless one is to stop."""
+        own = [claim for claim in self._claims if claim.task == task and claim.launcher == launcher]
+        found: dict[int, list[int]] = {}
+        for claim in own:
+            found.setdefault(claim.worker, []).append(claim.run)
+        return {} if any(claim.stop or claim.queue != queue for claim in own) else found
 
 
 class Start(NamedTuple):

@@ -7,7 +7,7 @@ from runner.model.records import Job, JobState, Kind, Run, Status, Task
 from runner.model.text import counted
 from runner.operations import overview
 from runner.operations.site import Site
-from runner.schedule.durations import format_duration
+from runner.schedule.durations import span
 from runner.schedule.wallclock import parse_zone
 from runner.store import claims, queues, runs, tasks
 
@@ -57,7 +57,7 @@ class _Explanation:
         verb = {Status.STOPPED: "was stopped", Status.LOST: "was lost"}.get(
             Status(run.status), run.status.replace("_", " ")
         )
-        took = format_duration((run.ended_at or 0) - (run.started_at or 0))
+        took = span((run.ended_at or 0) - (run.started_at or 0))
         streak = self._view.standing.streak
         repeats = f" That makes {streak:,} failures in a row." if streak > 1 else ""
         cause = f": {run.reason.rstrip('.')}" if run.reason else ""

@@ -51,3 +51,11 @@ def format_duration(ms: int) -> str:
         if count:
             text += f"{count}{unit}"
     return text or "0s"
+
+
+def span(ms: int) -> str:
+    """A duration in its two largest units, for reading at a glance."""
+    if 1000 <= ms < 10_000:
+        return f"{ms // 100 / 10:g}s"
+    unit = 3_600_000 if ms >= _DAY else 60_000 if ms >= 3_600_000 else 1000 if ms >= 1000 else 1
+    return format_duration(ms - ms % unit) if ms > 0 else "0ms"

@@ -46,6 +46,10 @@ class Database(ABC):
     def sync(self) -> None:
         """Make the transactions durable that were not."""
 
+    def load(self, table: str, rows: Sequence[Sequence[object]]) -> None:
+        """Insert whole rows, in bulk."""
+        self.many(f"INSERT INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)
+
     def clock_offset(self) -> int:
         """The database's clock less this machine's."""
         return 0

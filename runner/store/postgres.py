@@ -86,6 +86,11 @@ class Postgres(Database):
             with self._connected() as connection:
                 connection.cursor().executemany(_translated(sql), rows)
 
+    def load(self, table: str, rows: Sequence[Sequence[object]]) -> None:
+        with self._connected() as connection, connection.cursor().copy(f"COPY {table} FROM STDIN") as copy:
+            for row in rows:
+                copy.write_row(row)
+
     def begin(self, durable: bool) -> None:
         # Always durable: a server that restarts must not forget a claim whose run is under way.
         deadline = time.monotonic() + self.patience

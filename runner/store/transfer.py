@@ -17,10 +17,10 @@ def copy(source: Database, target: Database) -> dict[str, int]:
             columns = source.all(f"PRAGMA table_info({table})")
             key = [column[1] for column in columns if column[5]]
             order, marks = ", ".join(key), ", ".join("?" * len(key))
-            page = 100 if table in ("output", "jobs") else 5000
+            page = 500 if table in ("output", "jobs") else 5000
             rows = source.all(f"SELECT * FROM {table} ORDER BY {order} LIMIT {page}")
             while rows:
-                target.many(f"INSERT INTO {table} VALUES ({', '.join('?' * len(columns))})", rows)
+                target.load(table, rows)
                 rows = source.all(
                     f"SELECT * FROM {table} WHERE ({order}) > ({marks}) ORDER BY {order} LIMIT {page}",
                     rows[-1][: len(key)],

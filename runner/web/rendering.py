@@ -18,7 +18,7 @@ from starlette.responses import HTMLResponse, Response
 
 from runner.model.text import counted
 from runner.operations.overview import trigger_in_words
-from runner.schedule.durations import format_duration
+from runner.schedule.durations import format_duration, span
 
 _TYPES = {"app.css": "text/css", "app.js": "text/javascript", "output.js": "text/javascript"}
 _STATIC = {name: (files("runner.web") / "static" / name).read_bytes() for name in _TYPES}
@@ -28,14 +28,6 @@ _VERSION = hashlib.sha256(b"".join(_STATIC.values())).hexdigest()[:10]
 STYLE_HASH = f"sha256-{base64.b64encode(hashlib.sha256(_STATIC['app.css']).digest()).decode()}"
 
 _SECOND, _MINUTE, _HOUR, _DAY = 1000, 60_000, 3_600_000, 86_400_000
-
-
-def span(ms: int) -> str:
-    """A duration in its two largest units."""
-    if _SECOND <= ms < 10 * _SECOND:
-        return f"{ms // 100 / 10:g}s"
-    unit = _HOUR if ms >= _DAY else _MINUTE if ms >= _HOUR else _SECOND if ms >= _SECOND else 1
-    return format_duration(ms - ms % unit) if ms > 0 else "0ms"
 
 
 def _rough(ms: int) -> str:

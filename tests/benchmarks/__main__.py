@@ -12,7 +12,7 @@ import sys
 import time
 import traceback
 
-from tests.benchmarks import cluster, commands, folders, lateness, loops, queues, report
+from tests.benchmarks import cluster, commands, folders, lateness, loops, pages, queues, report
 from tests.benchmarks.trials import Plan
 
 CASES = {
@@ -23,6 +23,7 @@ CASES = {
     **queues.CASES,
     "cluster": cluster.cluster,
     "sweep": commands.sweep,
+    "pages": pages.pages,
 }
 
 
