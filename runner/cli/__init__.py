@@ -1,5 +1,6 @@
 """The `scriptrunner` command. Each command imports what it needs when it is called, so that all start quickly."""
 
+import io
 import os
 import sys
 
@@ -48,6 +49,8 @@ def scriptrunner() -> None:
 def main() -> None:
     if os.name == "nt":
         sys.exit("scriptrunner does not run on Windows; use it on Linux, in WSL, or on macOS")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A narrow locale must not turn a listing into a traceback.
     try:
         scriptrunner(prog_name="scriptrunner")
     except Refused as error:

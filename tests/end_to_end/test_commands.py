@@ -196,3 +196,8 @@ def test_a_folders_own_environment_is_used_and_can_still_post(project):
     for name in ("plain", "shebang"):
         assert project.cli("run", name).stdout == f"{project.tasks}/.venv False\n"
     assert len(project.json("jobs")) == 2
+
+
+def test_a_locale_that_lacks_a_character_still_gets_its_listing(project):
+    project.shell("日本.sh", "@schedule daily")
+    assert "\\u65e5\\u672c.sh" in project.cli("list", env=project.env | {"PYTHONIOENCODING": "latin-1"}).stdout
