@@ -1,6 +1,8 @@
 """Puts the findings of all files together, and checks what no file can check alone."""
 
+import os
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 
 from runner.catalog.chains import resolve_after
 from runner.catalog.doubles import prevent_doubles
@@ -8,6 +10,7 @@ from runner.catalog.draft import Findings
 from runner.catalog.files import problem, shown
 from runner.catalog.header import Written
 from runner.catalog.tables import Table, unmatched
+from runner.catalog.values import near_miss
 from runner.model.listing import Ignored, Listing
 from runner.model.settings import Settings
 from runner.model.task import Entry, Origin, Problem
@@ -49,6 +52,7 @@ def assemble(
     for name, table in tables.items():
         if table.is_override and name not in entries and not table.faults:
             problems.append(problem(table.file, table.line, unmatched(name, table)))
+    _guard_loops(entries, tables)
     if after_tags:
         resolve_after(entries, after_tags)
     others = [name for name, entry in entries.items() if entry.spec.source.origin is not Origin.SCRIPT]
@@ -62,6 +66,27 @@ def assemble(
         tuple(sorted(warnings, key=_place)),
         tuple(Ignored(shown(path), files[path].ignored) for path in sorted(ignored) if path not in in_use),
     )
+
+
+def _guard_loops(entries: dict[str, Entry], tables: Mapping[str, Table]) -> None:
+    """A script whose schedule stands in a table that is broken or misnamed must not run as a loop."""
+    lost = [name for name, table in tables.items() if table.is_override and (table.faults or name not in entries)]
+    loops = {name: _stem(name) for name, entry in entries.items() if entry.spec.is_loop} if lost else {}
+    stems = set(loops.values())
+    meant: dict[str, str] = {}
+    for name in lost[:100]:
+        if name in loops or name not in entries:
+            stem = _stem(name)
+            meant[stem if stem in stems or len(stems) > 1000 else near_miss(stem, stems)] = name
+    for name, stem in loops.items():
+        if (wanted := meant.get(stem)) and (wanted == name or wanted not in entries):
+            entry, table = entries[name], tables[wanted]
+            message = f'{name} would run as a loop without this table; correct it, and name it [tasks."{name}"]'
+            entries[name] = replace(entry, problems=(*entry.problems, problem(table.file, table.line, message)))
+
+
+def _stem(name: str) -> str:
+    return os.path.splitext(os.path.basename(name))[0].casefold()
 
 
 def _rank(entry: Entry, settings: Settings) -> tuple[int, bool, str]:

@@ -12,8 +12,9 @@ from runner.catalog.cronlines import Comment, Job, Variable, split_input, split_
 from runner.catalog.draft import Defaults, Draft, Findings
 from runner.catalog.files import NOT_UTF8, BadFile, absolute, problem, read_text
 from runner.catalog.header import MAX_HEADER, Fault, Header, Line, Written, read_tags
-from runner.catalog.tags import BY_NAME, fold
+from runner.catalog.tags import BY_NAME, fold, meant
 from runner.model.task import Catchup, Origin, Overlap, Pairs, Source
+from runner.schedule.cron import as_debian_reads
 from runner.schedule.expressions import parse
 
 MAX_MEGABYTES = 1
@@ -23,6 +24,7 @@ MAX_COMMAND = 32 * 1024
 CRON_PATH = "/usr/bin:/bin"
 
 _MACROS = ("@reboot", "@yearly", "@annually", "@monthly", "@weekly", "@daily", "@midnight", "@hourly")
+_PLAIN_WORD = re.compile(r"[a-z_-]+|[\w/-]+\.[a-z]{1,4}")
 _GUARDS = ("cd", "test", "[", "[[", "command", "if", "fi", "sleep", "export", "source", ".", "set", "umask", "perl")
 
 
@@ -31,8 +33,9 @@ def read_crontab(root: str, path: str, name: str, defaults: Defaults, unsafe: st
 
 
 def slug(command: str) -> str:
-    """A few words for what a command runs. Options and their values stay out, since they may be passwords."""
-    steps = [step.split() for step in re.split(r"&&|\|\||;", re.sub(r"\$\([^()]*\)|`[^`]*`|[(){}\"']", "", command))]
+    """A few words for what a command runs: its program, plain words and paths. Anything else may be a password."""
+    command = re.sub(r"""\$\([^()]*\)|`[^`]*`|(?<==)(?:"[^"]*"|'[^']*')""", "", command)
+    steps = [step.split() for step in re.split(r"&&|\|\||;", re.sub(r"[(){}\"']", "", command))]
     steps = [step[1:] if step[0] in ("then", "else", "do") else step for step in steps if step]
     words: list[str] = []
     after_option = False
@@ -41,8 +44,11 @@ def slug(command: str) -> str:
             break
         after_option = after_option or word.startswith("-")
         is_path = word.startswith(("/", "./", "~/", "$HOME/"))
-        if is_path or not (after_option or re.search("[=:@$]", word)):
+        is_plain = _PLAIN_WORD.fullmatch(word) if words else not re.search("[=:@$]", word)
+        if is_path or (is_plain and not after_option):
             words += re.findall(r"[A-Za-z0-9_]+", os.path.splitext(os.path.basename(word))[0])
+        if words in (["echo"], ["printf"]):
+            break
     return "-".join(words[:4])[:40].strip("-") or "job"
 
 
@@ -139,9 +145,16 @@ class _Crontab:
         try:
             if job.times[0] == "@" and job.times.lower() not in _MACROS:
                 raise ValueError(f"cron knows no {job.times[:40]}; use five time fields, or {', '.join(_MACROS)}")
-            header.tags.insert(0, Written("schedule", parse(job.times).text, number))
+            if re.search("[=:]", job.times):  # The command has moved up, and may hold a password.
+                raise ValueError("the line has too few time fields; write five before the command")
+            times = as_debian_reads(job.times)
+            header.tags.insert(0, Written("schedule", parse(times).text, number))
         except ValueError as error:
             header.faults.append(Fault(number, str(error)))
+            return
+        if times != job.times:
+            message = f"as under cron, {values.quote(job.times)} runs as {values.quote(times)}; write what is meant"
+            self.findings.warnings.append(problem(self.path, number, message))
 
     def _fault(self, job: Job, command: str) -> str:
         first, *rest = (job.user + " " + command).split(None, 1) or [""]
@@ -174,4 +187,11 @@ def _tags_above(comments: list[Line]) -> Header:
     """A job that was commented out takes the tags above it along, and `# @daily job` is such a job."""
     job = re.compile(rf"\s*+(?:(?:[\d*][\d*/,-]*+\s++){{3}}\S++\s++\S++|{'|'.join(_MACROS)})(?!\S)")
     start = max((index + 1 for index, (_, text) in enumerate(comments) if job.match(text)), default=0)
-    return read_tags(comments[start:])
+    header = read_tags(comments[start:])
+    # Nor may a remark such as `# @every 2 hours` give the line a second schedule, or `# @nightly` stop it.
+    header.tags = [tag for tag in header.tags if fold(tag.name) == "schedule" or not _means_schedule(tag.name)]
+    return header
+
+
+def _means_schedule(name: str) -> bool:
+    return (BY_NAME.get(fold(name)) or meant(name)) is BY_NAME["schedule"]

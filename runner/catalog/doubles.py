@@ -8,8 +8,10 @@ from functools import cache
 
 from runner.catalog import installed
 from runner.catalog.files import problem
+from runner.catalog.values import with_tilde
 from runner.catalog.walk import RUN_PARTS_FOLDERS
 from runner.model.task import Entry, Origin, Problem, TaskSpec
+from runner.schedule.cron import as_debian_reads, matched_by
 from runner.schedule.expressions import parse
 
 _WORD = re.compile(r"""[^\s;&|()<>"'`]+""")
@@ -28,7 +30,9 @@ def prevent_doubles(entries: dict[str, Entry], names: list[str], folders: Collec
         source = entry.spec.source
         place = installed.installed_part(source.script) if source.origin is Origin.RUN_PARTS else ""
         if source.origin is Origin.CRONTAB and (twins := jobs.get(installed.same_command(source.command))):
-            place = next((place for times, place in twins if _normal(times) in entry.spec.timing.schedules), "")
+            # A line with a problem goes on at its last good times, which are not known here.
+            ours = set(map(_meaning, entry.spec.timing.schedules))
+            place = next((place for times, place in twins if entry.problems or _meaning(times) in ours), "")
             if not place and cron_is_running():
                 message = f"cron runs the same command at other times, from {twins[0][1]}; remove it there if it moved"
                 warnings.append(problem(source.file, source.line, message))
@@ -44,11 +48,13 @@ def prevent_doubles(entries: dict[str, Entry], names: list[str], folders: Collec
     return warnings
 
 
-def _normal(times: str) -> str:
+def _meaning(times: str) -> object:
+    """The same for `@daily`, `0 0 * * *` and `00 00 * * *`."""
     try:
-        return parse(times).text
+        schedule = parse(as_debian_reads(times))
     except ValueError:
-        return ""
+        return times
+    return tuple(map(matched_by, schedule.crons)) or schedule.text
 
 
 def _run_parts_folder(command: str, folders: Collection[str]) -> str:
@@ -84,4 +90,4 @@ class _Scripts:
 
 
 def _home(path: str) -> str:
-    return os.path.expanduser(re.sub(r"^\$(HOME\b|\{HOME\})", "~", path))
+    return os.path.expanduser(with_tilde(path))

@@ -166,7 +166,7 @@ class Draft:
         return TaskSpec(self.name, self.source, timing=timing, **fields)
 
     def _path(self, field: str, path: str) -> str:
-        path = re.sub(r"^\$(HOME\b|\{HOME\})", "~", path)
+        path = values.with_tilde(path)
         if path == "~" or path.startswith("~/"):
             path = f"~{self.given.get('user') or self.preset.get('user', '')}{path[1:]}"
         table = self.written[field].table

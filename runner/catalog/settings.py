@@ -35,21 +35,20 @@ def _address(text: str) -> str:
 
 def _queue_limits(text: str) -> tuple[tuple[str, int], ...]:
     pairs = (part.partition("=") for part in values.comma_list(text))
-    return tuple((_name(name.strip()), _count(limit.strip())) for name, _, limit in pairs)
+    return tuple((values.label(name.strip()), _count(limit.strip())) for name, _, limit in pairs)
 
 
 def _log_level(text: str) -> str:
     return values.choice("debug", "info", "warning", "error")("warning" if text.lower() == "warn" else text)
 
 
-_name = values.matching(r"\w[\w.:/-]{0,99}", "a name of letters, digits, dots and dashes")
 _count = values.whole_number(1, 100_000)
 
 SETTINGS = {
     "project": Setting(values.matching(r"\w[\w. -]{0,62}", "a name of letters, digits, dots and dashes"), '"shop"'),
     "state": Setting(str, '"/var/lib/scriptrunner"', path=True),
     "database": Setting(values.matching(r"postgres(ql)?://.*", "a postgresql:// URL"), '"postgresql://db/jobs"'),
-    "host": Setting(_name, '"web-1"'),
+    "host": Setting(values.label, '"web-1"'),
     "lease": Setting(_interval, '"30s"'),
     "recursive": Setting(values.boolean, "false"),
     "include": Setting(lambda text: (text,), '["../more-tasks"]', many=True, path=True),

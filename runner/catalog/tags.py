@@ -9,10 +9,10 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from runner.catalog import values
+from runner.catalog.masking import MASK, is_secret, shown_url, shown_words
 from runner.model.task import Catchup, Overlap, Pairs, TaskSpec
 
 MAX_WORKERS = 1000
-MASK = "***"
 
 
 def _plain(value: object) -> str:
@@ -85,22 +85,11 @@ def _show_duration(milliseconds: int) -> str:
     return format_duration(milliseconds)
 
 
-def _show_url(url: str) -> str:
-    """Services keep tokens in any part of a URL, so only the scheme is shown, and a host where it surely is one."""
-    match = re.match(r"((?:http|json|form|xml|mailto|gotify)s?://)(?:.*@)?([\w.:-]+)(?=[/?]|$)", url)
-    if not match:
-        return f"{url.partition('://')[0]}://{MASK}"
-    if "@" in url.partition("?")[2]:
-        return match[1] + MASK
-    return url if url.rstrip("/") == match[1] + match[2] else f"{match[1]}{match[2]}/{MASK}"
-
-
 def _duration(name: str, field: str, example: str, *aliases: str) -> Tag:
     return Tag(name, field, values.duration, example, _show_duration, aliases)
 
 
 variable_name = values.matching(r"[A-Za-z_][A-Za-z0-9_]*", "the name of a variable")
-_label = values.matching(r"\w[\w.:/-]{0,99}", "a name of letters, digits, dots and dashes")
 _module = values.matching(r"[^\W\d]\w*(\.[^\W\d]\w*)*", "the name of a module")
 _host = values.matching(r"[\w.*?!\[\]-]+", "one glob on the host's name, or each")
 
@@ -125,8 +114,8 @@ TAGS = (
     _duration("retryDelay", "retry_delay", "1m"),
     _duration("jitter", "jitter", "5m"),
     Tag("after", "after", values.comma_list, "backup.sh", many=True),
-    Tag("lock", "lock", _label, "database"),
-    Tag("queue", "queue", _label, "mail", bare="default"),
+    Tag("lock", "lock", values.label, "database"),
+    Tag("queue", "queue", values.label, "mail", bare="default"),
     _duration("timeSlice", "time_slice", "2m"),
     Tag("host", "host", lambda text: "each" if text.lower() == "each" else _host(text), "web-*"),
     Tag("args", "args", _words, '--to "New York"', shlex.join),
@@ -141,10 +130,10 @@ TAGS = (
     Tag("warm", "warm", values.boolean, "false", bare="true"),
     Tag("preload", "preload", _names(_module), "pandas", many=True),
     Tag("enabled", "enabled", values.boolean, "false", bare="true", vital=True),
-    Tag("notify", "notify", values.urls, "ntfys://ntfy.example.org/ops", _show_url, many=True),
+    Tag("notify", "notify", values.urls, "ntfys://ntfy.example.org/ops", shown_url, many=True),
     Tag("alertAfter", "alert_after", values.whole_number(1, 1_000_000), "3"),
     Tag("expectEvery", "expect_every", _limit, "25h", _show_duration),
-    Tag("ping", "ping", values.matching(r"https?://\S+", "an http(s) URL"), "https://example.org/ping/1", _show_url),
+    Tag("ping", "ping", values.matching(r"https?://\S+", "an http(s) URL"), "https://example.org/ping/1", shown_url),
     Tag("listener", "listener", _title, '"Audit"', bare=""),
     Tag("allow", "allow", values.comma_list, "db/*, Backup*", many=True),
     Tag("deny", "deny", values.comma_list, "heartbeat*", many=True),
@@ -200,27 +189,21 @@ def meant(name: str) -> Tag | None:
 
 def describe(spec: TaskSpec) -> list[tuple[str, str]]:
     """Each setting that applies to the task, as a user would write it. A tag that repeats has a row for each value."""
-    secrets = [value for name, value in spec.env + spec.source.variables if value and _is_secret(name, spec)]
+    secrets = [value for name, value in spec.env + spec.source.variables if value and is_secret(name, spec)]
     rows = []
     for tag in TAGS:
         value = _value(spec, tag.field)
         if value in (None, "", ()) or not _applies(tag.field, spec):
             continue
         for item in value if tag.many else [value]:
-            if tag.field == "env" and _is_secret(item[0], spec):
+            if tag.field == "env" and is_secret(item[0], spec):
                 item = (item[0], MASK)
             elif tag.field == "args":
                 item = [MASK if word in secrets else word for word in item]
-            text = re.sub(r"(://[^/:@\s]*:)\S*@", rf"\1{MASK}@", tag.show(item))
-            if tag.field in ("args", "env", "description"):
-                for secret in sorted(secrets, key=len, reverse=True):
-                    text = text.replace(secret, MASK) if len(secret) > 3 else text
-            rows.append((tag.name, text))
+            text = tag.show(item)
+            is_free = tag.field in ("args", "env", "description", "interpreter")
+            rows.append((tag.name, shown_words(text, spec) if is_free else text))
     return rows
-
-
-def _is_secret(name: str, spec: TaskSpec) -> bool:
-    return name in spec.secrets or bool(re.search("PASS|SECRET|TOKEN|CREDENTIAL|KEY$|._PWD$", name.upper()))
 
 
 def _value(spec: TaskSpec, field: str) -> Any:

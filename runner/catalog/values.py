@@ -59,6 +59,14 @@ def matching(pattern: str, what: str) -> Callable[[str], str]:
     return parse
 
 
+label = matching(r"\w[\w.:/-]{0,99}", "a name of letters, digits, dots and dashes")
+
+
+def with_tilde(path: str) -> str:
+    """A leading $HOME, written as ~."""
+    return re.sub(r"^\$(HOME\b|\{HOME\})", "~", path)
+
+
 @lru_cache(maxsize=1024)
 def duration(text: str, bare_ms: bool = False) -> int:
     from runner.schedule.durations import parse_duration

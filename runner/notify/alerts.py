@@ -5,11 +5,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 
+from runner.catalog.masking import masked, shown_command
 from runner.model.records import FAILURES, Change, Status
 from runner.model.settings import Settings
 from runner.model.task import TaskSpec
-from runner.notify import masking
 from runner.notify.incidents import Facts, Incidents, Trouble
+from runner.notify.masking import secrets_of
 from runner.notify.targets import TERMS, Channel, mail_to, target
 from runner.store import alerts, runs
 from runner.store.alerts import Alert
@@ -76,7 +77,7 @@ def _note_pings(db: Database, settings: Settings, changes: Sequence[Change], now
 def _ping(change: Change, settings: Settings) -> Facts:
     facts: Facts = {"run": change.claim.run, "signal": "start" if change.status is Status.RUNNING else "", "text": ""}
     if change.status not in (Status.RUNNING, Status.SUCCEEDED):
-        reason = masking.masked(change.reason, masking.secrets_of(change.task.spec, settings))
+        reason = masked(change.reason, secrets_of(change.task.spec, settings))
         facts["signal"] = "fail" if _is_final_failure(change) else "log"
         facts["text"] = f"run {change.claim.run} {change.status.replace('_', ' ')}: {reason}"
     return facts
@@ -98,7 +99,7 @@ def _note_mail(db: Database, settings: Settings, changes: Sequence[Change], now:
 def mail_facts(spec: TaskSpec, settings: Settings) -> Facts:
     variables = dict(spec.source.variables)
     return {
-        "command": masking.masked(spec.source.command, masking.secrets_of(spec, settings)),
+        "command": masked(shown_command(spec), secrets_of(spec, settings)),
         "user": spec.user,
         "from": variables.get("MAILFROM", "").strip(),
         "content_type": variables.get("CONTENT_TYPE", "").strip(),

@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterator
 
 from runner.catalog.files import shown
+from runner.catalog.masking import shown_url
 from runner.model.listing import Listing
 from runner.model.settings import Settings
 from runner.model.task import Problem, TaskSpec
 from runner.notify.letters import Undelivered
-from runner.notify.masking import shown_url
 from runner.notify.targets import mail_to
 
 _SAMPLE_FACTS: dict[str, dict[str, object]] = {

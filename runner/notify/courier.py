@@ -178,15 +178,18 @@ class Courier:
 
 
 def _readdress(state: State, roster: Roster, dead: Target) -> None:
-    """What waits for a URL that has since been corrected goes to the new one."""
+    """What waits for a URL that has since been corrected goes to the new one.
+
+    With no new one it stays: this may be a command whose environment merely lacks the runner's SCRIPTRUNNER_NOTIFY.
+    """
     settings, terms = roster.settings, TERMS[dead.channel]
     if dead.address in settings.notify or any(dead.address in task.spec.notify for task in roster.tasks.values()):
         return
     with state.db.write():
         for alert in alerts.waiting_for(state.db, dead.id, terms.batch):
-            if (task := roster.tasks.get(alert.task)) or not alert.task:
+            task = roster.tasks.get(alert.task)
+            if (task or not alert.task) and (audience := targets.notified(task.spec if task else None, settings)):
                 alerts.delete(state.db, [alert.id])
-                audience = targets.notified(task.spec if task else None, settings)
                 moved = alert._replace(facts=alert.facts | {"audience": [target.id for target in audience]})
                 for target in audience:
                     if target.id not in alert.facts["audience"]:

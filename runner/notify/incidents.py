@@ -6,9 +6,11 @@ from collections.abc import Callable, Collection
 from enum import StrEnum
 from typing import Any
 
+from runner.catalog.masking import masked
 from runner.model.records import Task
 from runner.model.settings import Settings
-from runner.notify import masking, targets
+from runner.notify import targets
+from runner.notify.masking import secrets_of
 from runner.store import alerts
 from runner.store.alerts import Alert, Incident, Target
 from runner.store.database import Database
@@ -76,8 +78,8 @@ class Incidents:
             "at": self._now,
             "flapping": new.relapses >= FLAPPING,
         } | facts()
-        secrets = masking.secrets_of(spec, self._settings)
-        told |= {name: masking.masked(told[name], secrets) for name in ("reason", "stderr") if name in told}
+        secrets = secrets_of(spec, self._settings)
+        told |= {name: masked(told[name], secrets) for name in ("reason", "stderr") if name in told}
         audience = targets.notified(spec, self._settings)
         told["audience"] = [target.id for target in audience]
         for target in audience:

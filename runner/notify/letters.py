@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from runner.catalog.masking import shown_url
 from runner.model.settings import Settings
 from runner.model.text import printable
-from runner.notify import masking
+from runner.notify.masking import without_parts_of
 from runner.notify.targets import Channel
 from runner.store.alerts import Target
 
@@ -24,11 +25,11 @@ class Letter(NamedTuple):
 
 
 def shown(target: Target) -> str:
-    return target.address if target.channel == Channel.MAIL else masking.shown_url(target.address)
+    return target.address if target.channel == Channel.MAIL else shown_url(target.address)
 
 
 def explained(error: Exception, target: Target, settings: Settings) -> str:
     cause = str(getattr(error, "reason", error)) or type(error).__name__
     if url := settings.smtp if target.channel == Channel.MAIL else target.address:
-        cause = masking.without_parts_of(url, cause)
+        cause = without_parts_of(url, cause)
     return f"cannot send to {shown(target)}: {printable(' '.join(cause.split())[:300])}"

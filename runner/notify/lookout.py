@@ -1,4 +1,4 @@
-"""Finds the troubles that no run reports: tasks that are overdue, and headers and files that are broken."""
+"""Finds the troubles that no run reported: overdue tasks, broken headers and files, and failures not yet told."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -6,12 +6,12 @@ from functools import partial
 from typing import Protocol
 
 from runner.model.listing import Listing
-from runner.model.records import Standing, Task
+from runner.model.records import JobState, Kind, Run, Standing, Task
 from runner.model.settings import Settings
 from runner.model.task import Problem
 from runner.notify.incidents import Facts, Incidents, Trouble
 from runner.notify.targets import HOUR
-from runner.store import alerts, hosts, tasks
+from runner.store import alerts, hosts, jobs, runs, tasks
 from runner.store.alerts import Incident
 from runner.store.state import State
 
@@ -27,8 +27,6 @@ class Roster(Protocol):
     def settings(self) -> Settings: ...
     @property
     def listing(self) -> Listing | None: ...
-    @property
-    def host_name(self) -> str: ...
 
 
 class Lookout:
@@ -37,6 +35,7 @@ class Lookout:
     def __init__(self, state: State, roster: Roster) -> None:
         self.roster, self._state, self._db = roster, state, state.db
         self.next_look = 0
+        self._has_looked = False
         self._tasks = {id: task for id, task in roster.tasks.items() if task.spec.notify or roster.settings.notify}
         self._expected = [task for task in self._tasks.values() if task.good and task.spec.expect_every]
         self._broken = [task for task in self._tasks.values() if task.problems]
@@ -50,6 +49,7 @@ class Lookout:
         if (self._tasks or self.roster.settings.notify) and self._survey().changed:
             with self._db.write():
                 self._survey().save()
+        self._has_looked = True
 
     def _survey(self) -> Incidents:
         now = self._state.now()
@@ -61,6 +61,8 @@ class Lookout:
             # The success that ended it was kept quiet, since the task was flapping.
             if not (standing := standings[incident.task]).streak:
                 incidents.observe(incident, False, self._tasks[incident.task], partial(_success, standing))
+        if not self._has_looked:
+            self._catch_up(incidents)
         for task in self._expected:
             self._expect(incidents, task, standings[task.id], now)
         for task in self._broken:
@@ -71,6 +73,21 @@ class Lookout:
             if incident.kind == Trouble.BROKEN:
                 self._see_if_fixed(incidents, incident, now)
         return incidents
+
+    def _catch_up(self, incidents: Incidents) -> None:
+        """While no runner was up, a command that knew of no `notify` may have recorded a failure."""
+        for standing in tasks.standings(self._db).values():
+            task = self._tasks.get(standing.id)
+            if not task or standing.streak < task.spec.alert_after:
+                continue
+            incident = incidents.get(task.id, Trouble.FAILED)
+            run = None if incident.is_open else runs.get(self._db, standing.last_failure or 0)
+            if run and not self._will_retry(run):
+                incidents.observe(incident, True, task, partial(_failure, run, standing))
+
+    def _will_retry(self, run: Run) -> bool:
+        job = jobs.get(self._db, run.job or 0)
+        return job is not None and job.state != JobState.FAILED and (job.kind != Kind.LOOP or job.attempt > run.attempt)
 
     def _expect(self, incidents: Incidents, task: Task, standing: Standing, now: int) -> None:
         spec, first, last = task.spec, task.spec.timing.first, task.spec.timing.last
@@ -112,6 +129,13 @@ def _key(problem: Problem) -> str:
 
 def _success(standing: Standing) -> Facts:
     return {"run": standing.last_success, "status": "succeeded"}
+
+
+def _failure(run: Run, standing: Standing) -> Facts:
+    facts: Facts = {"run": run.id, "status": run.status, "host": run.host, "exit_code": run.exit_code}
+    if run.ended_at:
+        facts |= {"at": run.ended_at, "duration": max(run.ended_at - (run.started_at or run.ended_at), 0)}
+    return facts | {"reason": run.reason or "", "failures": standing.streak}
 
 
 def _listed(problems: Iterable[Problem]) -> Facts:

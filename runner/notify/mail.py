@@ -16,11 +16,12 @@ from email.utils import formatdate, make_msgid
 from functools import partial
 from urllib.parse import SplitResult, unquote, urlsplit
 
+from runner.catalog.masking import masked
 from runner.model.settings import Settings
 from runner.model.text import printable
-from runner.notify import masking
 from runner.notify.incidents import Facts
 from runner.notify.letters import Letter, Rejected, Undelivered
+from runner.notify.masking import secrets_of
 from runner.store import output, runs
 from runner.store.alerts import Alert, Target
 from runner.store.database import Database
@@ -92,7 +93,7 @@ def send(to: str, facts: Facts, body: bytes, settings: Settings) -> None:
     message.set_raw("To", ",\n ".join(recipients) if len(to) > 500 else ", ".join(recipients))
     message["Date"], message["Message-ID"] = formatdate(localtime=True), make_msgid(domain=domain)
     message["Auto-Submitted"] = "auto-generated"
-    text = masking.masked(body.decode(errors="surrogateescape"), masking.secrets_of(None, settings))
+    text = masked(body.decode(errors="surrogateescape"), secrets_of(None, settings))
     body = text.encode(errors="surrogateescape")
     if (content_type := printable(facts["content_type"])) and content_type.isascii():
         message.set_content(body, "text", "plain")

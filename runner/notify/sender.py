@@ -11,6 +11,7 @@ import signal
 import sys
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -23,8 +24,10 @@ from runner.notify.letters import Letter, Rejected, Undelivered, explained, show
 from runner.notify.targets import HOLD, SENDER_LIFE, TERMS, Channel
 from runner.schedule.durations import format_duration
 from runner.store import alerts
-from runner.store.alerts import Target
+from runner.store.alerts import Alert, Target
 from runner.store.state import State
+
+_KINDS = 5  # Of alert. Each has a limit of its own.
 
 
 class Sender:
@@ -50,7 +53,7 @@ class Sender:
             self._record(partial(self._finish, target, 0, Undelivered("it does not answer"), []))
 
     def _letters(self, target: Target) -> list[Letter]:
-        waiting = alerts.waiting_for(self._db, target.id, TERMS[target.channel].batch)
+        waiting = self._waiting(target)
         if not waiting:
             return []
         if target.channel == Channel.PING:
@@ -66,6 +69,19 @@ class Sender:
         message = messages.compose(waiting, self._settings)
         _report("alert template", f"{message.problems[0]}; the built-in one is used" if message.problems else None)
         return [Letter([alert.id for alert in waiting], partial(services.send, target.address, message))]
+
+    def _waiting(self, target: Target) -> list[Alert]:
+        """The next batch. It also tells the log while older ones are being dropped."""
+        terms = TERMS[target.channel]
+        if target.channel == Channel.PING:  # Nothing is lost there: the latest result stands for all before it.
+            return alerts.waiting_for(self._db, target.id, terms.batch)
+        waiting = alerts.waiting_for(self._db, target.id, terms.keep * _KINDS)
+        fault = None
+        if max(Counter(alert.kind for alert in waiting).values(), default=0) >= terms.keep:
+            most = counted(terms.keep, terms.noun)
+            fault = f"{shown(target)} has reached its limit of {most} waiting, so each new one drops the oldest"
+        _report(f"backlog of {_named(target)}", fault)
+        return waiting[: terms.batch]
 
     def _post(self, target: Target, letters: list[Letter]) -> None:
         sent, unsent = 0, []
@@ -101,8 +117,12 @@ class Sender:
             alerts.put_last(self._db, unsent)  # One that the server will never take must not hold up the rest.
         alerts.release(self._db, targets.after_sending(target, sent, try_again, now))
         self._open.pop(target.id, None)
-        # Several URLs may look alike once they are masked.
-        _report(f"delivery to {shown(target)} (#{target.id[:4]})", fault, target.id)
+        _report(f"delivery to {_named(target)}", fault, target.id)
+
+
+def _named(target: Target) -> str:
+    """Several URLs may look alike once they are masked."""
+    return f"{shown(target)} (#{target.id[:4]})"
 
 
 def _report(source: str, fault: str | None, target: str = "") -> None:

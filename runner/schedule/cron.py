@@ -1,6 +1,7 @@
 """Cron expressions. cronsim finds the matching wall times; which moments those are is decided here."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import lru_cache
@@ -32,6 +33,20 @@ class _Field:
         if extended and text == "?" and self.extension:
             return "*"
         return ",".join(self._term(term, extended) for term in text.split(","))
+
+    def as_debian_reads(self, text: str) -> str:
+        term = r"(?:(?:\*|\w++-\w++)(?:/[0-9]++|(?!/))|\w++(?![-/]))"
+        if not (read := re.match(rf"{term}(?:,{term})*+(?![,\w])", text)):
+            return text
+        terms = [term for term in read[0].split(",") if not self._runs_backwards(term)]
+        return ",".join(terms) or text
+
+    def _runs_backwards(self, term: str) -> bool:
+        start, dash, end = term.lower().partition("/")[0].partition("-")
+        try:
+            return bool(dash) and self._value(start) > self._value(end)
+        except ValueError:
+            return False
 
     def _term(self, term: str, extended: bool) -> str:
         if self.extension and (special := re.fullmatch(self.extension, term)):
@@ -96,6 +111,21 @@ def read_cron(text: str) -> str:
     except (CronSimError, StopIteration):
         raise ValueError("it can never fire, since no such date exists; change the day or the month") from None
     return cron
+
+
+def as_debian_reads(text: str) -> str:
+    """Five fields without what Debian's cron passes over: a range that runs backwards, and stray marks at the end."""
+    if len(fields := text.split()) != 5:
+        return text
+    return " ".join(field.as_debian_reads(part) for field, part in zip(_FIELDS[1:], fields, strict=True))
+
+
+def matched_by(cron: str) -> tuple[object, ...]:
+    """It is equal for two spellings of the same times."""
+    sim = CronSim(cron, datetime(2000, 1, 1))
+    weekdays = {0 if day == 7 else day for day in sim.weekdays}
+    fields: list[Iterable[object]] = [sim.seconds, sim.minutes, sim.hours, sim.days, sim.months, weekdays]
+    return (*(frozenset(field) for field in fields), sim.day_and)
 
 
 def names_a_time(cron: str) -> bool:

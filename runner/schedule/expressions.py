@@ -7,9 +7,7 @@ from functools import lru_cache
 
 from runner.schedule.cron import WEEKDAYS, index_of_name, read_cron
 from runner.schedule.durations import format_duration, parse_duration
-from runner.schedule.wallclock import parse_moment, parse_zone, read_moment
-
-__all__ = ["ASAP", "DEBIAN_TIMES", "MANUAL", "REBOOT", "Schedule", "parse", "parse_moment", "parse_zone"]
+from runner.schedule.wallclock import read_moment
 
 REBOOT = "@reboot"
 MANUAL = "manual"

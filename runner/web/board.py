@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from runner.catalog.masking import shown_command
 from runner.operations import naming, overview
 from runner.operations.overview import TaskView
 from runner.operations.site import Site
@@ -67,7 +68,7 @@ class Board(NamedTuple):
 
 def _matches(row: Row, words: Sequence[str]) -> bool:
     spec = row.view.task.spec
-    text = f"{spec.name} {spec.title} {spec.group} {spec.description} {spec.source.command}".casefold()
+    text = f"{spec.name} {spec.title} {spec.group} {spec.description} {shown_command(spec)}".casefold()
     return all(word in text for word in words)
 
 

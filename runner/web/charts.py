@@ -29,8 +29,12 @@ class Plot(NamedTuple):
     median: int | None  # Of the successes.
 
 
+def _took(mark: Mark, now: int) -> int:
+    return 0 if mark.started_at is None else max((mark.ended_at or now) - mark.started_at, 0)
+
+
 def plot(marks: Iterable[Mark], now: int) -> Plot:
-    took = [(mark, max((mark.ended_at or now) - mark.started_at, 0)) for mark in marks if mark.started_at is not None]
+    took = [(mark, _took(mark, now)) for mark in marks if mark.started_at is not None]
     longest = max((duration for _, duration in took), default=0)
     top = next((size for size in _ROUND if size >= longest), longest)
     good = [duration for mark, duration in took if mark.status == Status.SUCCEEDED]
@@ -40,7 +44,7 @@ def plot(marks: Iterable[Mark], now: int) -> Plot:
 
 def strip(marks: Sequence[Mark], now: int) -> list[tuple[Mark, int, int]]:
     """Each run, its duration, and its height from 0 to 4."""
-    took = [0 if mark.started_at is None else max((mark.ended_at or now) - mark.started_at, 0) for mark in marks]
+    took = [_took(mark, now) for mark in marks]
     longest = max([1, *took])
     return [(mark, duration, round(4 * duration / longest)) for mark, duration in zip(marks, took, strict=True)]
 

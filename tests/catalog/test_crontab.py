@@ -53,6 +53,10 @@ def test_percent(text, command, stdin):
         ("[ -x /bin/a ] && if true; then /bin/sweep; fi", "sweep"),
         ("mysqldump -u me -p hunter2 shop | gzip", "mysqldump"),
         ("curl https://example.org/hunter2", "curl"),
+        ("curl example.org/5b1f0c1e-77aa", "curl"),
+        ('PGPASSWORD="two words;more" pg_dump shop', "pg_dump-shop"),
+        ("echo sesame | unlock", "echo"),
+        ("php artisan.php sync Hunter2", "php-artisan-sync"),
         ("é", "job"),
     ],
 )
@@ -96,6 +100,11 @@ def test_tags_apply_to_the_line_right_below(folder):
         ("0 3 * * job", "five time fields and a command"),
         ("*/5 * * * * * job", "six time fields"),
         ("@sometimes job", "cron knows no @sometimes"),
+        ("0 3 * * PGPASSWORD=x job", "too few time fields"),
+        ("0 22-2 * * * job", "runs backwards"),
+        ("5/10 * * * * job", "has no range"),
+        ("*//5 * * * * job", "not valid as minute"),
+        ("1-5/x * * * * job", "not valid as minute"),
         ("export A=1", "remove `export`"),
         ("0 3 * * * root job", "move it to a file in cron.d/"),
         ("0 3 * * * nobody job", "move it to a file in cron.d/"),
@@ -187,3 +196,36 @@ def test_what_a_running_cron_has_too_is_held(folder, tmp_path, monkeypatch):
         theirs.write_text("")
         assert list(held()) == ["part"]
     assert held() == {}
+
+
+@pytest.mark.parametrize(
+    ("written", "read"),
+    [("0 12,22-2 * * *", "0 12 * * *"), ("0 3 * * SAT-SUN,wed", "0 3 * * wed"), ("*/5/2 ** * * 5#2", "*/5 * * * 5")],
+)
+def test_what_cron_passes_over_in_a_time_is_a_warning(folder, written, read):
+    [entry] = lines(folder, f"{written} job\n")
+    assert (entry.problems, entry.spec.timing.schedules) == ((), (read,))
+    assert f'runs as "{read}"' in folder.scan().warnings[0].message
+
+
+@pytest.mark.parametrize("remark", ["@every 2 hours", "@reboot: see below", "@nightly", "@cron job for backups"])
+def test_a_remark_neither_adds_times_to_a_line_nor_stops_it(folder, remark):
+    [entry] = lines(folder, f"# {remark}\n30 */2 * * * job\n")
+    assert (entry.problems, entry.spec.timing.schedules) == ((), ("30 */2 * * *",))
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "is_held"),
+    [
+        ("@daily", "00 00 * * *", True),
+        ("0,30 3 * * sun", "*/30 3 * * 7", True),
+        ("@reboot", "@reboot", True),
+        ("61 3 * * *", "0 3 * * *", True),  # It would go on at its last good times.
+        ("0 3 * * 1", "0 3 * * 2", False),
+    ],
+)
+def test_a_line_is_held_however_its_times_are_spelled(folder, monkeypatch, ours, theirs, is_held):
+    monkeypatch.setattr(installed, "cron_is_running", lambda: True)
+    folder.write("../etc/cron.d/old", f"{theirs} root job\n")
+    [entry] = lines(folder, f"{ours} job\n")
+    assert bool(entry.held) == is_held

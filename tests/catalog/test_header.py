@@ -261,12 +261,14 @@ def test_describe_masks_secrets(folder):
         "@env PIN=hunter2",
         "@env API_TOKEN=hunter3",
         "@env DB=postgresql://me:hunter4@db/x",
-        "@args --pin=hunter2",
+        "@env REPO=https://hunter9@example.org/a.git",
+        "@env ALARM=https://example.org/services/hunter0123456789abcdef",
+        "@args --pin=hunter2 --password hunter10 --api-key=hunter11",
         "@notify slack://hunter5/b mailtos://me:hunter6@mail.example.org json://h?u=a@hunter7",
         "@ping https://example.org/hunter8",
     )
     rows = describe(entry.spec)
     assert "hunter" not in str(rows)
-    assert {("env", "DB=postgresql://me:***@db/x"), ("ping", "https://example.org/***")} < set(rows)
+    assert {("env", "DB=postgresql://***@db/x"), ("ping", "https://example.org/***")} < set(rows)
     assert ("sleepAfter", "1m") in rows
     assert "overlap" not in dict(rows)

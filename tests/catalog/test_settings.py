@@ -177,3 +177,20 @@ def test_an_overlay_changes_settings_tables_and_scripts(folder):
     assert (staging.entries["a"].spec.env, staging.entries["backup.sh"].spec.nice) == ((("A", "1"), ("B", "2")), 5)
     with pytest.raises(Refused, match=r"no \[env.prod\]; choose one of staging"):
         folder.scan(env="prod")
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        '[tasks."db/backup"]\nschedule = "daily"',
+        '[tasks.backup.sh]\nschedule = "daily"',
+        '[tasks."db/bakup.sh"]\nschedule = "daily"',
+        '[tasks."db/backup.sh"]\nschedule = [["daily"]]',
+    ],
+)
+def test_a_slip_in_the_table_that_schedules_a_script_makes_no_loop(folder, table):
+    folder.write("db/backup.sh", "# @task\n")
+    folder.write("poll.sh", "# @task\n")
+    folder.write("scriptrunner.toml", table)
+    backup, poll = folder.scan().entries.values()
+    assert ("would run as a loop" in backup.problems[0].message, poll.problems) == (True, ())

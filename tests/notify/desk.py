@@ -12,7 +12,7 @@ from runner.model.task import Entry, Origin, Source, TaskSpec
 from runner.notify.alerts import note_changes
 from runner.notify.courier import Courier
 from runner.notify.lookout import Lookout
-from runner.store import alerts, claims, hosts, tasks
+from runner.store import alerts, claims, hosts, jobs, tasks
 from runner.store.state import State
 
 NOWHERE = ("json://127.0.0.1:1/never-sent",)  # For tests that only look at what is stored.
@@ -54,7 +54,8 @@ class Desk:
         with self.db.write(durable=False):
             events = []
             for run, status in enumerate(statuses, self.db.take_ids("runs", len(statuses))):
-                claim = Claim(run, task, 0, Kind.CLOCK.value, attempt, self.state.host, "", "", 1, "", "", None)
+                (job,) = jobs.add(self.db, [jobs.new(task, Kind.CLOCK, now, now)])
+                claim = Claim(run, task, job, Kind.CLOCK.value, attempt, self.state.host, "", "", 1, "", "", None)
                 claims.add(self.db, [claim])
                 events += [Output(run, 0, 1, output)] if output else []
                 said = {} if status == "succeeded" else {"message": message, "stderr_tail": stderr}

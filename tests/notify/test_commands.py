@@ -105,3 +105,18 @@ def test_the_runner_and_check_import_nothing_that_only_sending_needs():
     code = "import sys, runner.notify.courier, runner.notify.alerts, runner.notify.checks; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "runner.notify.lookout" in loaded and not {"apprise", "jinja2", "smtplib", "ssl", "email"} & set(loaded)
+
+
+def test_a_failure_that_a_command_without_the_runners_variables_records_is_told(project, web):
+    fail = "until [ -e $OUT/go ]; do sleep 0.02; done; echo no disk >&2; exit 3"
+    project.shell("a.sh", "@sleepAfterError 1h @stopWait 0", fail)
+    project.shell("retried.sh", "@retries 1 @retryDelay 1h @stopWait 0", fail)
+    env = project.env | {"SCRIPTRUNNER_NOTIFY": web.url}
+    runner = project.watch(env=env)
+    project.until(lambda: len([run for run in project.runs(status="running") if run["started_at"]]) == 2)
+    runner.stop()
+    (project.out / "go").touch()
+    project.until(lambda: len(project.runs(status="failed")) == 2)
+    project.watch(env=env)
+    project.until(lambda: web.taken)
+    assert web.titles == ["a.sh failed"] and "no disk" in web.messages[0]["message"]

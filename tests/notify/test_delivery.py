@@ -10,7 +10,8 @@ from urllib.parse import parse_qs, urlsplit
 import psutil
 import pytest
 
-from runner.notify.targets import HOLD, TERMS, Channel
+from runner.notify.messages import sample
+from runner.notify.targets import HOLD, TERMS, Channel, notified
 from runner.store import alerts
 from tests.harness import wait_for
 from tests.notify.desk import Desk
@@ -202,3 +203,26 @@ def test_in_a_mailed_alert_text_stays_text_and_credentials_are_masked(desk, mail
     html = message.get_body(["html"]).get_content().replace("&nbsp;", " ")
     assert "&lt;b&gt;{{ 7 * 7 }} failed: &lt;img src=x&gt; ***" in html
     assert "| https://***@host/ ***\\x1b[2J" in html
+
+
+def test_a_command_that_knows_no_url_drops_no_alert(desk, web):
+    web.status = 500
+    desk.configure(notify=(web.url,))
+    desk.task("a")
+    desk.run("a", "failed")
+    desk.configure(notify=())
+    assert desk.drain()
+    web.status = 200
+    assert (desk.drain(), web.titles) == ([], ["a failed"])
+
+
+def test_the_log_tells_when_the_oldest_are_dropped(desk, web):
+    desk.configure(notify=(web.url,))
+    keep, (target,) = TERMS[Channel.NOTIFY].keep, notified(None, desk.settings)
+    with desk.db.write():
+        alerts.add(desk.db, target, [sample("failed", "a", desk.settings)] * (keep + 1), desk.state.now(), keep)
+    (fault,) = desk.drain()
+    assert "limit of 10,000 alerts waiting, so each new one drops the oldest" in fault
+    desk.task("b")
+    desk.run("b", "failed")
+    assert desk.drain() == []

@@ -145,3 +145,14 @@ def test_a_fast_task_cannot_pile_up_pings(desk):
         desk.run("a", *["succeeded"] * 49, "failed")
     pings = [(ping.facts["run"], ping.facts["signal"]) for ping in desk.waiting()]
     assert (len(pings), pings[:2], pings[-1]) == (20, [(141, "start"), (141, "")], (150, "fail"))
+
+
+def test_a_failure_that_was_recorded_without_the_setting_is_told_once(desk):
+    desk.configure(notify=())
+    for name, statuses in (("a", ["failed"] * 2), ("few", ["failed"]), ("mended", ["failed", "failed", "succeeded"])):
+        desk.task(name, alert_after=2)
+        desk.run(name, *statuses)
+    desk.configure(notify=NOWHERE)
+    assert (desk.news(), desk.news()) == (["a failed"], [])
+    desk.run("a", "succeeded")
+    assert desk.news() == ["a recovered"]

@@ -20,7 +20,7 @@ def send(desk, to="ops@example.org", body=b"text\n", **facts):
 
 def test_each_run_with_output_is_one_mail_through_sendmail(any_desk, sendmail):
     variables = {"MAILTO": "ops@example.org, root", "MAILFROM": "cron@example.org"}
-    any_desk.task("a", command="dump postgresql://app:hunter2@db/x", variables=variables.items())
+    any_desk.task("a", command="PGPASSWORD=hunter3 dump postgresql://app:hunter2@db/x", variables=variables.items())
     any_desk.task("b", command="true", variables={"MAILTO": ""}.items())
     assert not any_desk.run("a", "failed")
     assert not any_desk.run("b", "succeeded", output=b"unheard\n")
@@ -29,7 +29,7 @@ def test_each_run_with_output_is_one_mail_through_sendmail(any_desk, sendmail):
     assert any_desk.drain() == []
     (args, first), (_, second) = sendmail.calls
     assert args == ["-FCronDaemon", "-i", "-f", "cron@example.org", "ops@example.org", "root"]
-    assert first["Subject"] == f"Cron <{getpass.getuser()}@box> dump postgresql://***@db/x"
+    assert first["Subject"] == f"Cron <{getpass.getuser()}@box> PGPASSWORD=*** dump postgresql://***@db/x"
     assert (first["From"], first["To"]) == ("Cron Daemon <cron@example.org>", "ops@example.org, root")
     assert (first.get_content(), second.get_content()) == ("één\n.\nFrom x\n", "two ftp://***@host\n")
 

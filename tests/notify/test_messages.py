@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from runner.catalog.masking import masked
 from runner.model.settings import Settings
 from runner.notify import messages
-from runner.notify.masking import masked, without_parts_of
+from runner.notify.masking import without_parts_of
 
 SETTINGS = Settings("/tasks", "/state", host="box", timezone="Europe/Paris")
 FAILED = messages.sample(

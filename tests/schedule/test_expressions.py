@@ -4,8 +4,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from runner.model.task import Timing
-from runner.schedule.expressions import ASAP, DEBIAN_TIMES, MANUAL, REBOOT, parse, parse_moment, parse_zone
+from runner.schedule.expressions import ASAP, DEBIAN_TIMES, MANUAL, REBOOT, parse
 from runner.schedule.timeline import in_words, next_time
+from runner.schedule.wallclock import parse_moment, parse_zone
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,8 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from runner.model.task import Timing
-from runner.schedule.expressions import parse_moment
 from runner.schedule.timeline import in_words, is_fixed_time, next_time, times_between
+from runner.schedule.wallclock import parse_moment
 
 MINUTE, DAY = 60_000, 86_400_000
 START = parse_moment("2027-01-01 12:00", "UTC")  # A Friday.

@@ -85,6 +85,21 @@ def test_a_group_is_run_and_stopped_without_its_paused_tasks(web):
     assert "not running" in web.post("stop", 409, run=run["id"])["error"]
 
 
+def test_stopping_all_reaches_a_script_that_was_deleted(web):
+    web.add("gone.sh", body="exec sleep 600")
+    run = web.run("gone.sh", "running")
+    (web.project.tasks / "gone.sh").unlink()
+    web.project.until(lambda: "gone.sh" not in [task["name"] for task in web.get("/api/tasks")])
+    assert run["id"] in web.post("stop", 202, all=True)["runs"]
+    web.await_runs("gone.sh", "stopped")
+
+
+def test_the_search_finds_a_command_but_not_its_password(web):
+    web.project.write("dumper.crontab", "@yearly true --from=shop --token=hunter2")
+    web.project.until(lambda: "dumper" in web.get("/", q="shop"))
+    assert "dumper" not in web.get("/", q="hunter2")
+
+
 def test_output_is_followed_to_its_end_and_read_in_parts(web):
     web.add("talk.sh", body=f"echo one; {gate('talk')}; echo two")
     path = f"/api/runs/{web.run('talk.sh', 'running')['id']}/output"
