@@ -13,7 +13,7 @@ from runner.catalog.draft import Defaults, Draft, Findings
 from runner.catalog.files import NOT_UTF8, BadFile, absolute, problem, read_text
 from runner.catalog.header import MAX_HEADER, Fault, Header, Line, Written, read_tags
 from runner.catalog.tags import BY_NAME, fold, meant
-from runner.model.task import Catchup, Origin, Overlap, Pairs, Source
+from runner.model.task import CRON_PATH, Catchup, Origin, Overlap, Pairs, Source
 from runner.schedule.cron import as_debian_reads
 from runner.schedule.expressions import parse
 
@@ -21,8 +21,6 @@ MAX_MEGABYTES = 1
 MAX_JOBS = 10_000
 MAX_VARIABLES = 200
 MAX_COMMAND = 32 * 1024
-CRON_PATH = "/usr/bin:/bin"
-
 _MACROS = ("@reboot", "@yearly", "@annually", "@monthly", "@weekly", "@daily", "@midnight", "@hourly")
 _PLAIN_WORD = re.compile(r"[a-z_-]+|[\w/-]+\.[a-z]{1,4}")
 _GUARDS = ("cd", "test", "[", "[[", "command", "if", "fi", "sleep", "export", "source", ".", "set", "umask", "perl")
@@ -43,7 +41,7 @@ def slug(command: str) -> str:
         if re.match(r"\d?[<>|&#]", word):
             break
         after_option = after_option or word.startswith("-")
-        is_path = word.startswith(("/", "./", "~/", "$HOME/"))
+        is_path = re.match(r"(?:\.|~|\$\w+)?/", word)
         is_plain = _PLAIN_WORD.fullmatch(word) if words else not re.search("[=:@$]", word)
         if is_path or (is_plain and not after_option):
             words += re.findall(r"[A-Za-z0-9_]+", os.path.splitext(os.path.basename(word))[0])

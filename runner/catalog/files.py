@@ -104,4 +104,5 @@ def read_text(path: str, megabytes: int) -> str:
 
 
 def unix_lines(text: str) -> str:
-    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+    """Beside other line ends, a lone CR is part of its line, as in a crontab's `tr -d '^M'`."""
+    return text.replace("\r\n", "\n") if "\n" in text else text.replace("\r", "\n")

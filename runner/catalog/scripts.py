@@ -20,6 +20,7 @@ MAX_READ = 4 << 20  # Of a script. The rest may be a payload, and is not looked 
 _SHELL = re.compile(r"(?:^|[/ ])(?:ba|da|a|k|mk|z)?sh(?: |$)")
 _PYTHON = re.compile(r"python|pypy|\buv run|/uv ")
 _DEPENDENCIES = re.compile(r"(?m)^# /// script\n((?:#(?! ///(?: script)?$)(?: .*)?\n)*+)# ///$")
+_OPENING = re.compile(r"(?m)^# /// script\n(?!# ///$)")
 _NOT_A_SCRIPT = "not a script: it is no .py or .sh file, and has no #! line"
 
 
@@ -116,6 +117,13 @@ def read_part(root: str, path: str, name: str, defaults: Defaults, unsafe: str) 
 
 def _finish(draft: Draft, script: Script, header: Header, defaults: Defaults, unsafe: str) -> None:
     header.faults += script.faults()
+    if (
+        script.python
+        and not draft.source.inline_dependencies
+        and (start := _OPENING.search(script.text, 0, header.end))
+    ):
+        message = "its `# /// script` block is not closed; end it with `# ///`, and start each line in it with `# `"
+        header.faults.append(Fault(script.text.count("\n", 0, start.start()) + 1, message, False))
     if unsafe:
         header.faults.append(Fault(None, unsafe, True))
     if draft.source.origin is Origin.SCRIPT or header.declares_task:

@@ -110,12 +110,15 @@ def merge(flags: Mapping[str, object], file: SettingsFile) -> Settings:
     return Settings(tasks, state or _derive_state(tasks, given.get("project", "")), bool(state), env=env, **given)
 
 
-def _derive_state(tasks: str, project: str) -> str:
+def state_home() -> str:
     home = os.environ.get("XDG_STATE_HOME", "")
-    home = home if os.path.isabs(home) else os.path.expanduser("~/.local/state")
+    return os.path.join(home if os.path.isabs(home) else os.path.expanduser("~/.local/state"), "scriptrunner")
+
+
+def _derive_state(tasks: str, project: str) -> str:
     readable = "-".join(re.findall(r"[A-Za-z0-9]+", tasks))[-60:].lstrip("-") or "root"
     name = project or f"{readable}-{hashlib.sha256(os.fsencode(tasks)).hexdigest()[:10]}"
-    return absolute(os.path.join(home, "scriptrunner", name))
+    return absolute(os.path.join(state_home(), name))
 
 
 def _choose_overlay(flags: Mapping[str, object], file: SettingsFile) -> str:

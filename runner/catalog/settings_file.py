@@ -66,6 +66,8 @@ class SettingsFile:
             fix = 'use straight quotes (") in place of the curly ones'
         elif "\xa0" in lines[line - 1]:
             fix = "replace the no-break space with a plain one"
+        elif "Unclosed" in message:
+            fix = "close the bracket that was opened here or above"
         elif "twice" in message or "overwrite" in message:
             fix = "give each key and table once"
         else:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from runner.cli.options import F, duration, flags, folder_argument, place_options, setting, task_argument
-from runner.model.text import counted, printable
+from runner.model.text import counted, outcome, printable
 
 if TYPE_CHECKING:
     from runner.operations.site import Site
@@ -106,7 +106,10 @@ def run(task: str, payload: str | None) -> None:
     for problem in () if found.broken else found.problems:
         click.echo(printable(f"scriptrunner: using its last good settings: {problem}"), err=True)
 
+    streams = set()
+
     def show(chunk: Chunk) -> None:
+        streams.add(chunk.stream)
         data = memoryview(chunk.data)
         with suppress(BrokenPipeError):
             while data:
@@ -119,8 +122,7 @@ def run(task: str, payload: str | None) -> None:
     result = running.ManualRun(opened, found, checked).follow(show, explain_wait)
     if result.status == Status.SUCCEEDED:
         return
-    if result.status != Status.FAILED or not result.exit_code:
-        click.echo(
-            printable(f"scriptrunner: run {result.id} {result.status.replace('_', ' ')}: {result.reason}"), err=True
-        )
+    # A script that fails in the usual way has said so itself.
+    if result.status != Status.FAILED or not result.exit_code or 2 not in streams:
+        click.echo(printable(f"scriptrunner: run {result.id} {outcome(result.status, '', result.reason)}"), err=True)
     sys.exit(result.exit_code or (128 + result.signal if result.signal else 1))

@@ -78,7 +78,7 @@ def stop(target: str | None, group: str | None, everything: bool) -> None:
         raise WrongUse("name a task or a run, or give --group NAME, or give --all")
     site = open_to_read(flags())
     if target is None:
-        asked = steering.ask_to_stop(site, {task.id for task in naming.in_group(site, group)})
+        asked = steering.ask_to_stop(site, None if everything else {task.id for task in naming.in_group(site, group)})
     elif isinstance(found := naming.run_or_task(site, target), int):
         asked = steering.ask_to_stop(site, [found])
     elif not (asked := steering.ask_to_stop(site, run=found.id)):

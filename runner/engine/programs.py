@@ -13,9 +13,8 @@ from runner.engine.environments import Environments
 from runner.launcher.messages import Hooks, Program
 from runner.model.errors import Refused
 from runner.model.settings import Settings
-from runner.model.task import Origin, TaskSpec
+from runner.model.task import CRON_PATH, Origin, TaskSpec
 
-_CRON_PATH = "/usr/bin:/bin"
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/sbin:/bin:/usr/sbin:/usr/bin"
 _CALL_SCRIPT = os.path.join(os.path.dirname(os.path.dirname(__file__)), "scripting", "call.py")
 
@@ -59,7 +58,8 @@ class Programs:
         place = source.root, os.path.dirname(source.script or source.file)
         if place not in self._folders:
             found = hooks.nearest(*place)
-            self._folders[place] = found, stamp(found.env), self._chosen_python(source.root)
+            python = self._chosen_python(source.root)
+            self._folders[place] = found, (stamp(found.env), stamp(python)), python
         found, _, python = self._folders[place]
         if source.inline_dependencies and not spec.interpreter and _leaves_python_open(source.shebang):
             if spec.user and _account(spec).pw_uid != os.geteuid():
@@ -103,6 +103,8 @@ class Programs:
                 command = command.replace("@python", shlex.quote(sys.executable))
             args = (f"{command} {shlex.join(args)}" if args else command,)
         interpreter = _interpreter(spec, env, python)
+        if python in interpreter and not os.path.exists(python):
+            raise Refused(f"{python} leads to a Python that is gone; make that virtual environment afresh")
         _require(interpreter, cwd)
         return Program(
             task=spec.name,
@@ -130,7 +132,7 @@ class Programs:
         as_under_cron = origin in (Origin.CRONTAB, Origin.RUN_PARTS)
         as_runner = account.pw_uid == os.geteuid()
         inherits = as_runner and (self.settings.inherit_env or not as_under_cron)
-        path = _CRON_PATH if origin is Origin.CRONTAB else _SYSTEM_PATH
+        path = CRON_PATH if origin is Origin.CRONTAB else _SYSTEM_PATH
         env = {"HOME": account.pw_dir, "LOGNAME": account.pw_name, "SHELL": "/bin/sh", "PATH": path}
         if inherits:
             env |= self._inherited

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from .messages import Program
-from .notes import read_note
+from .notes import read_note, under
 from .recipe import Recipe
 from .spawn import CannotStart
 
@@ -16,10 +16,10 @@ def cold_reasons(programs: Sequence[Program], folder: str) -> dict[str, str]:
     for program in programs:
         try:
             recipe = Recipe(program._replace(user=""))
+            if (recipe.is_python or program.script.endswith(".py")) and (reason := _reason(recipe, folder)):
+                reasons[program.task] = reason
         except CannotStart:
             continue
-        if (recipe.is_python or program.script.endswith(".py")) and (reason := _reason(recipe, folder)):
-            reasons[program.task] = reason
     return reasons
 
 
@@ -27,7 +27,8 @@ def _reason(recipe: Recipe, folder: str) -> str:
     program = recipe.program
     if recipe.why_cold:
         return f"starts cold: {recipe.why_cold}"
-    for subject in filter(None, (program.hooks.preload_py, program.script, program.hooks.bootstrap_py)):
+    refused = under(recipe.find_python(), program.hooks.preload_py or program.script)
+    for subject in filter(None, (refused, program.script, program.hooks.bootstrap_py)):
         if note := read_note(folder, subject):
             return note
     if program.hooks.preload_py:

@@ -15,6 +15,11 @@ def _path(folder: str, subject: str) -> str:
     return f"{folder}/.notes/{crc32(os.fsencode(subject)):08x}"
 
 
+def under(python: tuple[str, ...], path: str) -> str:
+    """The subject of a note that holds for the file only under that interpreter."""
+    return f"{python[0]} {path}"
+
+
 def write_note(folder: str, subject: str, reason: str, stamps: Stamps) -> None:
     """An empty reason withdraws the note."""
     path = _path(folder, subject)

@@ -169,7 +169,8 @@ class Supervisor:
 
     def _fail(self, run: Run, status: str, message: str, code: int | None) -> None:
         line = " ".join(message.replace("\0", " ").encode(errors="replace").decode().split())[:1000]
-        self.finish(run, (ENDED, run.id, status, wall(), wall(), code, None, line, "", False))
+        waited = int(max(time.monotonic() - run.begun, 0) * 1000)
+        self.finish(run, (ENDED, run.id, status, wall() - waited, wall(), code, None, line, "", False))
 
     def give_back(self, run: Run, reason: str = "") -> None:
         if self.runs.get(run.id) is run:
@@ -234,7 +235,9 @@ class Supervisor:
             if run.process:
                 run.sweep(now)
             elif run.program.timeout and self.loop.due(run.begun + run.program.timeout / 1000, now):
-                self._fail(run, "timed_out", f"{timeout_message(run.program)}, before its process was ready", None)
+                hook = run.program.hooks.preload_py
+                cause = f"while {hook} was still loading" if hook else "before its process was ready"
+                self._fail(run, "timed_out", f"{timeout_message(run.program)}, {cause}", None)
         self._table = None
         self.residents.sweep(now)
         self.pool.sweep(now)

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from .imports import is_standard, local_modules
 from .inside.channel import LONGEST_MARKER, LONGEST_TITLE
 from .loop import Loop
-from .notes import read_note, write_note
+from .notes import read_note, under, write_note
 from .process import Process, Processes
 from .recipe import Recipe
 from .spawn import CannotStart, Setting
@@ -279,7 +279,7 @@ class Pool:
         elif kind == "r":
             parent.ready, parent.found = True, local_modules(parent.folders, parent.sought)
             if parent.family.preload_py:
-                write_note(self._notes, parent.subject, "", Stamps())
+                write_note(self._notes, under(parent.family.python, parent.subject), "", Stamps())
             for fork in list(parent.queue):
                 if self._is_shadowed(parent, fork.recipe):
                     self._drop(fork)
@@ -290,7 +290,7 @@ class Pool:
         parent.needed_at = time.monotonic()
         stamps = Stamps(parent.process.sources)
         stamps.add([parent.subject])
-        write_note(self._notes, parent.subject, f"starts cold: {reason}", stamps)
+        write_note(self._notes, under(parent.family.python, parent.subject), f"starts cold: {reason}", stamps)
         # Whatever its own start changed must not undo the refusal, or the waiting runs would start it again for ever.
         parent.process.sources.update({path: stamp(path) for path in parent.process.sources})
         self._drop_all(parent)

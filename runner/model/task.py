@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+CRON_PATH = "/usr/bin:/bin"
+
 Pairs = tuple[tuple[str, str], ...]
 
 

@@ -20,3 +20,11 @@ def printable(text: str) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def outcome(status: str, took: str, reason: str | None) -> str:
+    """Such as `failed after 2s: no such file`."""
+    verb = f"was {status}" if status in ("stopped", "lost", "skipped") else status.replace("_", " ")
+    if reason and reason.startswith(verb):
+        return reason
+    return verb + (f" after {took}" if took else "") + (f": {reason}" if reason else "")

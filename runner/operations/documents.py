@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from runner.catalog.masking import shown_command
 from runner.model.records import Host, Run, Worker
 from runner.model.task import Problem, TaskSpec
 from runner.model.text import iso
@@ -35,7 +36,7 @@ def spec(found: TaskSpec) -> Document:
         "enabled": found.enabled,
         "file": source.file,
         "line": source.line,
-        "command": source.command or source.call or None,
+        "command": shown_command(found) or source.call or None,
         "user": found.user or None,
     }
 

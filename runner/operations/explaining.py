@@ -4,7 +4,7 @@ from datetime import datetime
 
 from runner.engine import policy
 from runner.model.records import Job, JobState, Kind, Run, Status, Task
-from runner.model.text import counted
+from runner.model.text import counted, outcome
 from runner.operations import overview
 from runner.operations.site import Site
 from runner.schedule.durations import span
@@ -54,14 +54,10 @@ class _Explanation:
     def _ran(self, run: Run) -> str:
         if run.status == Status.RUNNING:
             return f"Run {run.id} has been running since {self._time(run.started_at)}."
-        verb = {Status.STOPPED: "was stopped", Status.LOST: "was lost"}.get(
-            Status(run.status), run.status.replace("_", " ")
-        )
-        took = span((run.ended_at or 0) - (run.started_at or 0))
+        ending = outcome(run.status, span((run.ended_at or 0) - (run.started_at or 0)), run.reason).rstrip(".")
         streak = self._view.standing.streak
         repeats = f" That makes {streak:,} failures in a row." if streak > 1 else ""
-        cause = f": {run.reason.rstrip('.')}" if run.reason else ""
-        return f"Run {run.id} started at {self._time(run.started_at)} and {verb} after {took}{cause}.{repeats}"
+        return f"Run {run.id} started at {self._time(run.started_at)} and {ending}.{repeats}"
 
     def _missed(self, run: Run) -> str:
         if run.missed == 1:

@@ -15,7 +15,7 @@ from runner.launcher.messages import Output
 from runner.model.errors import Refused, StoreUnavailable
 from runner.model.records import FAILURES, Change, Status, Task
 from runner.model.settings import Settings
-from runner.model.text import counted, printable
+from runner.model.text import counted, outcome, printable
 from runner.operations.outlet import Outlet
 from runner.schedule.durations import span
 from runner.store.runs import Miss
@@ -183,8 +183,7 @@ class Log(Observer):
         for stream in (1, 2):
             if rest := self._partial.pop((run, stream), b""):
                 self._show(name, run, stream, [rest])
-        text = f"{name}: run {run} {change.status.replace('_', ' ')} after {span(change.duration)}"
-        text += f": {change.reason}" if change.reason else ""
+        text = f"{name}: run {run} {outcome(change.status, span(change.duration), change.reason)}"
         fields = {"task": name, "run": run, "status": change.status.value, "exit_code": change.exit_code}
         if failed and (unsaid := self._worth_a_warning(change)) is not None:
             more = f" ({counted(unsaid, 'more failure')} since the last warning)" if unsaid else ""

@@ -21,6 +21,7 @@ def task_id(site: Site, text: str) -> int:
         for matches in (
             [row for row in rows if row[1] == text],
             [row for row in rows if os.path.splitext(row[1])[0] == text],
+            [row for row in rows if row[2] == text],
             [row for row in rows if row[2] and row[2].casefold() == text.casefold()],
             [row for row in rows if row[1] == path],
         ):
@@ -30,7 +31,13 @@ def task_id(site: Site, text: str) -> int:
                 )
             if matches:
                 return matches[0][0]
-    raise NotFound(f"there is no task {text}; {_suggestion(text, present)}")
+    raise NotFound(f"there is no task {text}; {_file_hint(site, text) or _suggestion(text, present)}")
+
+
+def _file_hint(site: Site, name: str) -> str:
+    files = [name + ending for ending in ("", ".py", ".sh") if site.settings.tasks and ".." not in name]
+    found = next((file for file in files if os.path.isfile(f"{site.settings.tasks}/{file}")), None)
+    return f"`scriptrunner check` says why the file {found} is not one" if found else ""
 
 
 def _suggestion(text: str, present: list[tuple[int, str, str | None]]) -> str:
@@ -49,7 +56,8 @@ def task(site: Site, text: str) -> Task:
     id = task_id(site, text)
     found = tasks.anywhere(site.state.db, site.state.host, [id]).get(id)
     if found is None:
-        raise NotFound(f"{printable(text)} is no longer in the task folder; `scriptrunner runs` still has its history")
+        hint = _file_hint(site, tasks.standings(site.state.db, [id])[id].name) or "its file is gone"
+        raise NotFound(f"{printable(text)} is no longer a task; {hint}, and `scriptrunner runs` still has its history")
     return found
 
 

@@ -6,9 +6,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from runner.catalog.settings import load_settings
+from runner.catalog.files import BadFile
+from runner.catalog.settings import load_settings, task_folder
 from runner.model.errors import Refused
 from runner.model.settings import Settings
+from runner.operations import watch_lock
 from runner.store import doorbell, hosts
 from runner.store.state import State
 
@@ -83,7 +85,13 @@ def _located(flags: Flags) -> tuple[Flags, Settings]:
         # A run's working folder says nothing about where its task folder is.
         flags = {**flags, "state": os.environ[RUN_STATE]}
         return flags, Settings("", os.environ[RUN_STATE], state_given=True)
-    return flags, load_settings(flags)
+    try:
+        return flags, load_settings(flags)
+    except BadFile:
+        # A runner goes on with its last good settings, and must stay within reach.
+        if state := watch_lock.watched_state(task_folder(flags), flags.get("state")):
+            return {**flags, "tasks": None, "state": state}, Settings("", state, state_given=True)
+        raise
 
 
 def _opened(flags: Flags, settings: Settings) -> Site:
@@ -95,6 +103,8 @@ def _opened(flags: Flags, settings: Settings) -> Site:
         try:
             settings = load_settings(flags)
         except Refused:
+            if not (doorbell.listening(state.folder) or os.environ.get(RUN_STATE)):
+                raise
             settings = replace(settings, tasks="")
     return Site(settings, state, flags)
 

@@ -19,11 +19,13 @@ def set_paused(site: Site, ids: Collection[int], paused: bool) -> None:
     site.state.wake()
 
 
-def ask_to_stop(site: Site, task_ids: Collection[int] = (), run: int | None = None) -> list[int]:
-    """Returns the runs that were asked."""
+def ask_to_stop(site: Site, task_ids: Collection[int] | None = (), run: int | None = None) -> list[int]:
+    """None is every task, also those whose scripts were deleted. Returns the runs that were asked."""
     db = site.state.db
     with db.write():
         held = claims.every(db)
+        if task_ids is None:
+            task_ids = {claim.task for claim in held}
         # Those that only wait their turn behind another are handed back when that one stops.
         heads = {(claim.task, claim.scope, claim.worker): claim for claim in reversed(held)}.values()
         chosen = {c.run for c in heads if c.task in task_ids}

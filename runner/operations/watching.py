@@ -1,12 +1,11 @@
 """The runner that stays up."""
 
-import fcntl
 import os
 import signal
 import socket
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from runner.catalog.folder import Catalog
@@ -15,7 +14,7 @@ from runner.engine.engine import Engine, Remit
 from runner.engine.housekeeping import Housekeeping
 from runner.model.errors import Refused, StoreUnavailable
 from runner.notify.courier import Courier
-from runner.operations import container
+from runner.operations import container, watch_lock
 from runner.operations.log import Log
 from runner.operations.shutdown import Shutdown
 from runner.operations.site import Flags, Site, open_for_runner, require_folder
@@ -30,7 +29,7 @@ def watch(flags: Flags, opening: Callable[[Site], str]) -> None:
     settings = load_settings(flags)
     require_folder(settings)
     with ExitStack() as stack:
-        stack.enter_context(_sole_watcher(settings.state, settings.tasks))
+        stack.enter_context(watch_lock.held(settings.state, settings.tasks))
         log = stack.enter_context(closing(Log(settings)))
         site = _opened_patiently(flags, log)
         stack.enter_context(closing(site.state.db))
@@ -46,7 +45,8 @@ def watch(flags: Flags, opening: Callable[[Site], str]) -> None:
         shutdown = stack.enter_context(Shutdown(engine, log))
         catalog = Catalog(flags)
         hangups: list[int] = []
-        signal.signal(signal.SIGHUP, lambda number, _: hangups.append(number))
+        under_nohup = signal.signal(signal.SIGHUP, lambda number, _: hangups.append(number)) == signal.SIG_IGN
+        terminals = [fd for fd in (0, 1, 2) if os.isatty(fd) and not under_nohup]
 
         courier = Courier(site.state, lambda: engine.roster, log.fault)
         housekeeping = Housekeeping(site.state, lambda: engine.roster.settings, log)
@@ -84,6 +84,8 @@ def watch(flags: Flags, opening: Callable[[Site], str]) -> None:
                     Path(heartbeat).touch(0o600)
             if hangups:
                 hangups.clear()
+                if not all(map(os.isatty, terminals)):
+                    break  # Its terminal was closed, and it must not go on unseen.
                 log.reopen(engine.roster.settings)
                 watcher.recheck()
         _tell_systemd("STOPPING=1")
@@ -101,30 +103,6 @@ def _opened_patiently(flags: Flags, log: Log) -> Site:
         else:
             log.fault("database", None)
             return site
-
-
-@contextmanager
-def _sole_watcher(state: str, folder: str) -> Iterator[None]:
-    try:
-        os.makedirs(state, mode=0o700, exist_ok=True)
-        lock = os.open(os.path.join(state, "watch.lock"), os.O_RDWR | os.O_CREAT, 0o600)
-    except OSError as error:
-        raise StoreUnavailable(
-            f"{state}: {error.strerror}; make it usable, or name another folder with --state"
-        ) from None
-    try:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            time.sleep(0.05)  # It may not have signed yet.
-            holder = os.read(lock, 4096).decode(errors="replace") or "another runner"
-            raise Refused(f"{state} is in use by {holder}; stop that one, or give this one its own --state") from None
-        with suppress(OSError):
-            os.ftruncate(lock, 0)
-            os.write(lock, os.fsencode(f"`scriptrunner watch {folder}` (pid {os.getpid()} on {os.uname().nodename})"))
-        yield
-    finally:
-        os.close(lock)
 
 
 def _tell_systemd(message: str) -> None:

@@ -158,6 +158,8 @@ def _advice(text: str) -> str:
         return f"{name} takes nothing after it; for a time of your own, write `daily at 03:00` or cron"
     if re.fullmatch(r"([0-9.]+ ?[a-z]+ ?)+", text):
         return f"an interval starts with `every`; did you mean `every {text}`?"
+    if name.removeprefix("every ").startswith(("weekday", "weekend")):
+        return "write those days as cron, such as `0 9 * * mon-fri` or `0 9 * * sat,sun`"
     near = get_close_matches(name[:30], [*_NAMED, *_PERIODS, "every", "once"], 1, 0.7)
     if near:
         return f"unknown word; did you mean `{near[0]}`?"

@@ -8,7 +8,7 @@ from runner.model.records import JobState, Task
 from runner.model.text import counted
 from runner.operations import naming, posting, queueing, steering
 from runner.operations.site import Site
-from runner.store import claims, tasks
+from runner.store import tasks
 from runner.store.queues import Depth
 from runner.web.api import answer, chosen_lanes
 from runner.web.asking import Ask, members
@@ -71,7 +71,7 @@ def stop(site: Site, ask: Ask) -> Response:
     elif by == "task":  # A script that was deleted may still be running.
         asked = steering.ask_to_stop(site, {naming.task_id(site, ask.required("task"))})
     elif by == "all":
-        asked = steering.ask_to_stop(site, {claim.task for claim in claims.every(site.state.db)})
+        asked = steering.ask_to_stop(site, None)
     else:
         asked = steering.ask_to_stop(site, {task.id for task in _tasks(site, ask, by)})
     subject = f"run {asked[0]}" if len(asked) == 1 else counted(len(asked), "run")

@@ -37,7 +37,7 @@ def _rough(ms: int) -> str:
 
 def _prose(text: str) -> Markup:
     """One of the product's messages, with what it puts in backticks as code."""
-    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", escape(text)))
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
 class Clock(NamedTuple):

@@ -57,6 +57,7 @@ def test_percent(text, command, stdin):
         ('PGPASSWORD="two words;more" pg_dump shop', "pg_dump-shop"),
         ("echo sesame | unlock", "echo"),
         ("php artisan.php sync Hunter2", "php-artisan-sync"),
+        ("$APP/bin/backup.sh --all", "backup"),
         ("é", "job"),
     ],
 )
@@ -229,3 +230,8 @@ def test_a_line_is_held_however_its_times_are_spelled(folder, monkeypatch, ours,
     folder.write("../etc/cron.d/old", f"{theirs} root job\n")
     [entry] = lines(folder, f"{ours} job\n")
     assert bool(entry.held) == is_held
+
+
+def test_a_carriage_return_inside_a_command_is_part_of_it(folder):
+    (entry,) = lines(folder, "0 1 * * * tr -d '\r' < a > b\n")
+    assert entry.spec.source.command == "tr -d '\r' < a > b"

@@ -272,3 +272,10 @@ def test_describe_masks_secrets(folder):
     assert {("env", "DB=postgresql://***@db/x"), ("ping", "https://example.org/***")} < set(rows)
     assert ("sleepAfter", "1m") in rows
     assert "overlap" not in dict(rows)
+
+
+def test_a_dependency_block_that_is_not_closed_is_a_problem(folder):
+    (problem,) = folder.entry(
+        '# @task\n# @schedule daily\n# /// script\n# dependencies = ["a"]\nimport a\n', "a.py"
+    ).problems
+    assert (problem.line, "not closed" in problem.message) == (3, True)

@@ -201,3 +201,38 @@ def test_a_folders_own_environment_is_used_and_can_still_post(project):
 def test_a_locale_that_lacks_a_character_still_gets_its_listing(project):
     project.shell("日本.sh", "@schedule daily")
     assert "\\u65e5\\u672c.sh" in project.cli("list", env=project.env | {"PYTHONIOENCODING": "latin-1"}).stdout
+
+
+def test_a_runner_stays_within_reach_while_its_settings_are_broken(project):
+    project.write("scriptrunner.toml", 'project = "shop"\n')
+    project.shell("a.sh", "", GATED)
+    runner = project.watch()
+    project.await_runs("a", "running")
+    project.write("scriptrunner.toml", 'project = "shop\n')
+    assert project.cli("stop", "a", "--tasks", "tasks").stdout == "stopped run 1\n"
+    runner.stop()
+    for flags in ((), ("--state", project.state)):
+        assert "scriptrunner.toml:1" in project.cli("run", "a", *flags, code=1).stderr
+
+
+def test_run_says_why_when_the_script_could_not(project):
+    project.python("a.py", "@schedule manual")
+    project.shell("silent.sh", "@schedule manual", "exit 3")
+    (python := project.tasks / ".venv/bin/python").parent.mkdir(parents=True)
+    python.symlink_to("/no/such/python")
+    assert "make that virtual environment afresh" in project.cli("run", "a", code=1).stderr
+    assert project.cli("run", "silent", code=3).stderr == "scriptrunner: run 2 failed: exit code 3\n"
+
+
+def test_a_file_that_is_no_task_is_pointed_out(project):
+    project.write("notes.py", "print()\n")
+    assert "why the file notes.py is not one" in project.cli("why", "notes", code=1).stderr
+
+
+def test_closing_its_terminal_stops_the_runner(project):
+    ours, theirs = os.openpty()
+    runner = project.watch(stdout=theirs)
+    os.close(ours)
+    os.close(theirs)
+    runner.signal(signal.SIGHUP)
+    assert runner.wait() == 0

@@ -110,3 +110,10 @@ def test_tags_say_how_a_run_starts(project):
     *words, token = project.cli("run", "sub/a", code=4).stdout.split()
     assert words == [str(project.tasks / "sub"), "b", "y", "z", str(min(os.nice(0) + 7, 19))]
     assert "hunter2" not in token + project.cli("show", "sub/a").stdout
+
+
+def test_a_password_in_a_command_is_in_no_listing(project):
+    project.write("crontab", "# @task dump\n@daily mysqldump -u me -phunter2 shop\n")
+    for command in (["check", "--json"], ["list", "--json"], ["show", "dump"]):
+        shown = project.cli(*command).stdout
+        assert "mysqldump" in shown and "hunter2" not in shown

@@ -147,6 +147,7 @@ def test_a_class_task_keeps_its_state_and_each_call_is_a_run(queue):
     assert [int(call[2]) for call in calls] == [*range(1, 603), 1]
     runs = queue.runs()
     assert len(runs) == len(payloads)
+    assert queue.cli("logs", runs[300]["id"]).stdout.count('  File "') == 1
     assert queue.cli("logs", runs[250]["id"]).stdout == "job 250\n"
     assert [job["payload"] for job in queue.json("jobs", "--status", "failed")] == ["raise", "crash"]
 

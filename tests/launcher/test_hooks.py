@@ -157,3 +157,11 @@ def test_check_explains_without_running_anything(rig):
     assert "shell.sh" not in reasons
     assert "warm.py" not in reasons
     assert not (rig.root / "ran").exists()
+
+
+def test_a_preload_that_fails_under_one_interpreter_is_not_held_against_another(rig):
+    rig.write("_preload.py", "raise RuntimeError")
+    (other := rig.root / "python").symlink_to(sys.executable)
+    failing, untried = rig.program("a.py", "", interpreter=(str(other),)), rig.program("b.py", "")
+    assert rig.run(failing).status == "failed"
+    assert list(cold_reasons([failing, untried], rig.folder)) == ["a.py"]

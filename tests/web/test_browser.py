@@ -63,6 +63,8 @@ def test_buttons_run_stop_pause_and_resume(web, page, visit):
     button(page, "Resume: jobs/other.sh").click()
     expect(button(page, "Pause: jobs/other.sh")).to_be_visible()
     assert [task["paused"] for task in web.get("/api/tasks", group="jobs")] == [True, False]
+    visit("/task?name=jobs/long.sh")
+    expect(page.locator("code", has_text="scriptrunner resume")).to_be_visible()
 
 
 def test_search_and_the_keyboard_lead_to_a_task(web, page, visit):

@@ -48,7 +48,7 @@ def show(error: BaseException) -> int:
             pass
         return 1
     trace = error.__traceback__
-    while trace and trace.tb_frame.f_code.co_filename.startswith(_HERE):
+    while trace and _is_ours(trace.tb_frame.f_code.co_filename):
         trace = trace.tb_next
     error.__traceback__ = trace
     sys.last_type, sys.last_value, sys.last_traceback = type(error), error, trace
@@ -72,6 +72,10 @@ def note_error(report: str, text: str) -> None:
             file.write(b"\n\0error=" + encode(text).replace(b"\n", b"\0") + b"\n")
     except OSError:  # Then the last line of stderr stands in for it.
         pass
+
+
+def _is_ours(file: str) -> bool:
+    return file.startswith(_HERE) or file.endswith("/runner/scripting/resident.py")
 
 
 def leave(code: int, heritage: Heritage | None) -> NoReturn:
