@@ -31,6 +31,7 @@ from runner.store import jobs
 from runner.store.doorbell import Doorbell
 from runner.store.state import State
 
+_REST = 0.005  # After a turn that started nothing, a stream of posts gets the database to itself for this long.
 _GATHER = 0.02  # News that holds nothing up waits this many seconds for more.
 
 
@@ -66,7 +67,7 @@ class Engine:
         self._closed = False
         self._next_due = self._next_job = 0.0
         # These are by the monotonic clock.
-        self._next_turn = self._next_chores = self._claim_again = self._next_audit = 0.0
+        self._next_turn = self._next_chores = self._claim_again = self._rest_until = self._next_audit = 0.0
         state.db.patience = 2
         if state.db.shared:
             threading.Thread(target=self._relay_notifications, daemon=True).start()
@@ -118,7 +119,7 @@ class Engine:
             poll.register(fd, select.POLLIN)
         if any(fd == self.bell.fd for fd, _ in poll.poll(max(timeout, 0) * 1000)):
             self.bell.clear()
-            self._turn_within(0)
+            self._turn_within(max(self._rest_until - time.monotonic(), 0))
 
     def _turn_within(self, seconds: float) -> None:
         if not self.fault:
@@ -189,6 +190,7 @@ class Engine:
 
         events, self._events, self._listing = self._events, [], None
         self.roster, self.claimed, self._last_turn = current, claimed, now
+        self._rest_until = 0 if claimed.claims else began + _REST
         self.planner.turn_taken(now, remit.plans)
         self._next_turn, self._next_job = began + 1, next_job or math.inf
         next_clock = self.planner.next_clock - LEAD if remit.plans else math.inf

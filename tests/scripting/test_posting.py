@@ -88,6 +88,6 @@ RELAYED = """
 
 def test_a_python_that_cannot_store_jobs_posts_through_the_runners(state):
     env = {**os.environ, "TASK_STATE_DIR": str(state), "TASK_RUNNER_PYTHON": sys.executable}
-    done = subprocess.run([sys.executable, "-c", textwrap.dedent(RELAYED)], env=env, capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "-uc", textwrap.dedent(RELAYED)], env=env, capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("False True\nthere is no task nobody\nTrue\n", "")
     assert [payload for payload, _ in stored(state)] == ["a", "child", "thread", "thread", "thread", "again"]
