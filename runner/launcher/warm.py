@@ -24,6 +24,7 @@ from .stamps import Stamps, stamp
 from .wire import frame
 
 _TAILORED = 6  # While there are fewer parents, a new one imports exactly what its first script does.
+_SHARED = 9  # The rest of the room is kept for parents that import nothing, which can serve any script.
 _MOST_PARENTS = 12
 _MOST_SPARES = 256
 _IDLE = 75.0  # Longer than a minute, so that a task that runs each minute keeps its parent.
@@ -201,7 +202,7 @@ class Pool:
         """A parent that has imported nothing but what this script would. Its child imports the rest."""
         # Scripts share one parent for each _preload.py, so that it really runs once.
         shared = () if family.preload_py else tuple(module for module in imports if not is_standard(module))
-        options = [(shared, _MOST_PARENTS), ((), _MOST_PARENTS)]
+        options = [(shared, _SHARED), ((), _MOST_PARENTS)] if shared else [((), _MOST_PARENTS)]
         for modules, cap in options if family.preload_py else [(imports, _TAILORED), *options]:
             parent = self._parents.get((family, frozenset(modules)))
             if not parent or not self._is_sound(parent, thorough=True):

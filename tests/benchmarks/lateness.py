@@ -99,11 +99,8 @@ def differing(plan):
     scripts = {
         f"s{n}.py": python_script(chance.sample(VARIED, chance.randint(2, 6)), f'"s{n}.py"') for n in range(count)
     }
-    work = f"{count} scripts, each importing 2 to 6 of {len(VARIED)} modules"
-    yield Row(
-        UNTUNED, work, "ms", contest(plan, scripts, [CORES, 4 * CORES], partial(late, lead=plan.size(16, 3))), ratio=1
-    )
-    yield Row(UNTUNED, "The same, due 3 s after start-up", "ms", contest(plan, scripts, [CORES, 4 * CORES]), ratio=1)
+    figures = contest(plan, scripts, [CORES, 4 * CORES])
+    yield Row(UNTUNED, f"{count} scripts, each importing 2 to 6 of {len(VARIED)} modules", "ms", figures, ratio=1)
 
 
 def bootstrap(plan):

@@ -232,3 +232,20 @@ def test_stop_also_ends_a_job_that_has_not_got_going(queue):
     queue.cli("stop", "a")
     assert [job["state"] for job in queue.json("jobs")] == ["failed"]
     assert [run["status"] for run in queue.runs()] == ["stopped"]
+
+
+def test_a_class_tasks_process_does_not_grow_and_its_children_see_each_runs_variables(queue):
+    body = """
+        import os, psutil, runner
+
+        class Work(runner.Task):
+            def invoke(self, context):
+                if context.payload in (2000, 11999):
+                    assert os.environ["TASK_ITERATIONS"] == str(context.payload)
+                    os.system(f'echo "$TASK_ITERATIONS {psutil.Process().memory_info().data}" >> "$OUT/seen"')
+    """
+    queue.python("work.py", "@queue", body)
+    post_all(queue, "work", range(12_000))
+    queue.cli("tick")
+    (first, early), (last, late) = (map(int, line.split()) for line in queue.lines("seen"))
+    assert (first, last) == (2000, 11999) and late - early < 1_000_000

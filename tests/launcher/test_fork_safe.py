@@ -1,6 +1,8 @@
 """Each package on the fork-safe list does the same warm as cold, and reads no variable that we do not know of."""
 
 import importlib.util
+import itertools
+import random
 import subprocess
 import sys
 
@@ -60,3 +62,12 @@ def test_a_fork_safe_package(rig, package):
     assert any(package in parent.cmdline() for parent in rig.launcher.children())
     read = subprocess.check_output([sys.executable, "-c", SPY, package], env=ENV, text=True).split()
     assert [name for name in read if not is_read_on_import(name)] == []
+
+
+def test_many_differing_imports_leave_no_script_to_start_cold(rig):
+    rng, modules = random.Random(4), ["click", "dotenv", "jinja2", "psutil", "yaml", "certifi"]
+    probe = "import os\nprint(b'warm parent' in open(f'/proc/{os.getppid()}/cmdline', 'rb').read())"
+    mixes = rng.sample([mix for size in (2, 3) for mix in itertools.combinations(modules, size)], 16)
+    programs = [rig.program(f"s{n}.py", f"import {', '.join(mix)}\n{probe}") for n, mix in enumerate(mixes)]
+    runs = [rig.start(program) for program in programs]
+    assert [rig.wait(run).out for run in runs] == ["True\n"] * 16

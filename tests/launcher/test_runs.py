@@ -149,7 +149,7 @@ HOSTILE = """
     daemon(True)
     daemon(False)
     quiet = dict(stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env={})
-    print(subprocess.Popen(["/bin/sleep", "99"], start_new_session=True, **quiet).pid)
+    os.write(1, b"%d\\n" % subprocess.Popen(["/bin/sleep", "99"], start_new_session=True, **quiet).pid)
     time.sleep(99)
 """
 

@@ -56,6 +56,7 @@ class Performance:
         self._channel = channel
         self._brief = brief
         self._heritage = heritage
+        self._native = native
         self._origin = origin
         self._active: Any = None
         self._told: set[str] = set(sys.modules) if brief["resident"] else set()
@@ -209,15 +210,18 @@ class Performance:
                 return code
             self._report_done(code)
             if not (order := channel.receive()):
+                if self._native:
+                    self._native.reclaim_variables()
                 return 0
             previous, (variables, payload, _) = variables, order
             self._switch(previous, variables)
 
     def _switch(self, previous: dict[str, str], variables: dict[str, str]) -> None:
         environ = os.environ
+        set_variable = self._native.set_variable if self._native else environ.__setitem__
         for name, value in variables.items():
             if previous.get(name) != value:
-                environ[name] = value
+                set_variable(name, value)
         for name in previous.keys() - variables.keys():
             environ.pop(name, None)
 

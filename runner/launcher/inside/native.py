@@ -22,7 +22,9 @@ class Native:
         self._char: Any = type("Char", (c._SimpleCData,), {"_type_": "c"})
         integer = type("Integer", (c._SimpleCData,), {"_type_": "i"})
         function = type("Function", (c.CFuncPtr,), {"_flags_": c.FUNCFLAG_CDECL, "_restype_": integer})
-        self.fflush, self.prctl = (function(c.dlsym(c.dlopen(None), name)) for name in ("fflush", "prctl"))
+        names = "fflush", "prctl", "putenv"
+        self.fflush, self.prctl, self._putenv = (function(c.dlsym(c.dlopen(None), name)) for name in names)
+        self._lent: dict[bytes, tuple[bytes, bytes]] = {}
         with open("/proc/self/stat", "rb") as file:
             self._bounds = [int(field) for field in file.read().rpartition(b")")[2].split()[45:49]]
         if len(self._bounds) < 4 or not all(self._bounds):
@@ -50,6 +52,22 @@ class Native:
         """What /proc/PID/environ shows, by which a run's orphans are known."""
         room = len(self._marker)
         self._marker[:] = os.fsencode(report)[:room].ljust(room, b"\0")
+
+    def set_variable(self, name: str, value: str) -> None:
+        """As `os.environ[name] = value`, whose setenv keeps every value that it was ever given.
+
+        putenv only borrows the text. The one before is kept too, since another thread may be reading it.
+        """
+        key, data = name.encode(), os.fsencode(value)
+        entry = key + b"=" + data
+        self._putenv(entry)
+        self._lent[key] = entry, self._lent.get(key, (b"", b""))[0]
+        os.environb._data[key] = data  # type: ignore[attr-defined]
+
+    def reclaim_variables(self) -> None:
+        """Before the interpreter frees what was lent."""
+        for key in self._lent.keys() & os.environb.keys():
+            os.putenv(key, os.environb[key])
 
 
 def find_native() -> Native | None:
