@@ -106,11 +106,13 @@ class SQLite(Database):
     def shrink(self) -> bool:
         free = self.value("PRAGMA freelist_count")
         with self.write(durable=False):
-            # Python's driver steps this statement once, and each step frees one page.
-            self.many("PRAGMA incremental_vacuum(1)", [()] * min(free, 500))
-        if free <= 500:
-            self.all("PRAGMA wal_checkpoint(TRUNCATE)")
-        return bool(free > 500)
+            # Each step of this statement frees one page, and how often the driver steps it varies by version.
+            for _ in range(min(free, 500)):
+                self.all("PRAGMA incremental_vacuum(1)")
+        if 0 < self.value("PRAGMA freelist_count") < free:
+            return True
+        self.all("PRAGMA wal_checkpoint(TRUNCATE)")
+        return False
 
 
 def _code(error: Exception) -> str:

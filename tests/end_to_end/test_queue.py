@@ -64,7 +64,7 @@ def test_a_name_is_accepted_once_even_after_its_job_ended(queue):
         ("NaN", "not valid JSON"),
         ("1e999", "too large"),
         (f'"{"x" * 1_000_000}"', "1 MB"),
-        ("[" * 5000, "nested"),
+        ("[" * 5000 + "]" * 5000, "nested"),
     ],
     ids=["syntax", "nan", "infinite", "size", "depth"],
 )

@@ -33,8 +33,9 @@ class Machine:
     def settle(self):
         def quiet():
             self.engine.bell.ring()
-            assert self.engine.step(), self.engine.fault
-            return not self.engine.launchers.runs
+            took_a_turn = self.engine.step()
+            assert not self.engine.fault
+            return took_a_turn and not self.engine.launchers.runs
 
         wait_for(quiet)
 

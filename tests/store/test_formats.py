@@ -1,0 +1,29 @@
+"""State as each release stored it still opens, whole. The dumps beside this file are never edited."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from runner.store import clocks, jobs, output, runs, schema, tasks, workers
+from runner.store.state import SQLITE_FILE, State
+
+
+@pytest.mark.parametrize("number", range(1, len(schema.MIGRATIONS) + 1))
+def test_stored_state_opens_whole(tmp_path, number):
+    with closing(sqlite3.connect(tmp_path / SQLITE_FILE)) as old:
+        old.executescript(Path(__file__).with_name(f"format-{number}.sql").read_text())
+    db = State(str(tmp_path)).db
+
+    backup, mail = (task.spec for task in tasks.of_host(db, "0a1b2c3d"))
+    assert (backup.timing.schedules, backup.timeout, mail.queue, mail.workers) == (("0 3 * * *",), 3_600_000, "mail", 2)
+    # What was left out as a default must still mean the same.
+    assert (backup.overlap, backup.catchup, backup.retries, backup.stop_wait) == ("skip", "once", None, 10_000)
+    assert [standing.paused for standing in tasks.standings(db).values()] == [False, True]
+    assert [(run.status, run.exit_code) for run in runs.latest(db, 9)] == [("failed", 2), ("succeeded", 0)]
+    assert output.read(db, 1)[0].data == b"copied\n"
+    assert [worker[:3] for worker in workers.of_task(db, 1).values()] == [(1, 1, 1)]
+    assert clocks.of_tasks(db, [1])[0].next_at % 86_400_000 == 3 * 3_600_000
+    (job,) = jobs.lane_heads(db)
+    assert (jobs.get(db, job.id).payload, jobs.named(db, 2, "welcome", job.queued_at)) == ('{"user": 7}', job.id)
