@@ -100,7 +100,7 @@ class Project:
             with suppress(psutil.Error):
                 process.kill()
 
-    def processes(self):
+    def processes(self, named=""):
         """Whatever this project started that is still alive, known by the home that only it has."""
         found = []
         for process in psutil.process_iter():
@@ -109,7 +109,8 @@ class Project:
                 mine = environment.get("HOME") == str(self.home) or environment.get("TASK_STATE_DIR", "").startswith(
                     f"{self.root}/"
                 )
-                if mine or any(word.startswith(f"{self.root}/") for word in process.cmdline()):
+                words = process.cmdline()
+                if (mine or any(word.startswith(f"{self.root}/") for word in words)) and named in " ".join(words):
                     found.append(process)
         return found
 

@@ -210,9 +210,9 @@ def test_the_fan_out_sample_carries_on_when_it_is_killed_halfway(queue):
     queue.write("scriptrunner.toml", '[tasks."statements/fan_out.py"]\nschedule = "manual"\n')
     runner = queue.watch()
     queue.cli("post", "statements/fan_out")
-    (process,) = queue.until(lambda: [p for p in queue.processes() if "fan_out.py" in " ".join(p.cmdline())])
     written = queue.home / ".cache/scriptrunner-samples/temp"
     queue.until(lambda: (written / "statement-6.txt").exists())
+    (process,) = queue.processes("fan_out.py")
     process.kill()
     (retry,) = queue.await_runs("statements/fan_out", "succeeded")
     assert retry["attempt"] == 2 and "customer 5\n" not in queue.cli("logs", retry["id"]).stdout

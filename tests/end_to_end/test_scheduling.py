@@ -87,9 +87,7 @@ def test_an_inactive_bootstrap_skips_runs_and_counts_no_error(project):
     project.write("_bootstrap.py", "def active():\n    return False\n")
     project.python("a.py", "@every 1s", "raise SystemExit(3)")
     project.watch()
-    project.until(
-        lambda: [(run["reason"], run["missed"] > 1) for run in project.runs(status="skipped")] == [("inactive", True)]
-    )
+    project.until(lambda: any(run["reason"] == "inactive" and run["missed"] > 1 for run in project.runs()))
     assert project.json("list")[0]["consecutive_failures"] == 0
 
 

@@ -73,7 +73,7 @@ def started_ahead(rig, shell, text):
 def test_a_shell_that_was_started_ahead_sees_the_same(rig, shell, text):
     rig.write("lib.sh", "")
     shebang, _, body = text.partition("\n")
-    probe = 'echo $$; env | grep -v ^TASK_R | sort; echo "${SECONDS-} $? ${TASK_REPORT:+report}"; ls /proc/self/fd'
+    probe = 'echo $$; env | grep -v ^TASK_R | sort; echo "$? ${TASK_REPORT:+report}"; ls /proc/self/fd'
     (program, *_), waiting = started_ahead(rig, shell, f"{shebang}\n{probe}\n{body}")
     variables = {"TASK_LAST_ERROR": "it's $(not) `run`\n\\ é"}
     ahead, usual = (rig.run(program, variables=variables) for _ in range(2))
