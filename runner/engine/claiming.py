@@ -239,7 +239,7 @@ class Claiming:
                 self._result.failures.append((run, order.program))
             else:
                 worker, due = self._workers[order.task.id, chain[0].scope, order.worker], order.jobs[0].run_at
-                not_before = due - self._state.clock_offset if due > self._now else 0
+                not_before = due - self._state.clock_offset if order.jobs[0].kind == Kind.CLOCK else 0
                 self._result.starts += starts(order, order.program, chain, worker, not_before)
             made += chain
             run += len(chain)

@@ -10,10 +10,16 @@ from collections.abc import Callable
 from .wire import Wire
 
 NEVER = float("inf")
+_REALTIME_COARSE = 5
 
 
 def wall() -> int:
     return time.time_ns() // 1_000_000
+
+
+def slowest_wall() -> int:
+    """Linux's coarse clock, which lags by up to a tick. C's time() reads it, and so does Python's time.strftime()."""
+    return time.clock_gettime_ns(_REALTIME_COARSE) // 1_000_000 if sys.platform == "linux" else wall()
 
 
 class Loop:

@@ -11,7 +11,7 @@ from typing import Any
 from .files import RunFiles
 from .gates import Gates
 from .journal import Journal
-from .loop import NEVER, Loop, wall
+from .loop import NEVER, Loop, slowest_wall, wall
 from .messages import Program
 from .process import Process, Processes
 from .recipe import Recipe
@@ -23,6 +23,7 @@ from .warm import Pool
 from .wire import ENDED, RETURNED
 
 _CHAIN_PATIENCE = 0.05
+_LONGEST_TICK = 0.05  # A clock that lags by more than this was set back.
 _RUSH = 8  # With more runs than this ready at once, warm ones put off their exit until the others have started.
 _START_COST = 0.0004
 _SLICE = 0.02  # How long runs are started in a row, before pipes and exits have their turn.
@@ -41,7 +42,7 @@ class Supervisor:
         self.residents = Residents(loop, self.processes, self.ready)
         self.urgent = False  # The engine may be waiting for one of the events.
         self._active: dict[int, Run] = {}  # Those that have begun: running, or waiting for a process.
-        self._timed: dict[int, tuple[float, Run]] = {}
+        self._timed: dict[int, tuple[float, int, Run]] = {}
         self._recipes: dict[str, Recipe] = {}
         self._successes: dict[tuple[str, int], tuple[Any, ...]] = {}  # Each worker's last, for a follower that is late.
         self._table: Table | None = None
@@ -64,8 +65,8 @@ class Supervisor:
                 self._follow(run, success)
             else:
                 self.give_back(run)
-        elif not_before and (wait := min(not_before / 1000 - time.time(), 2)) > 0:
-            self._timed[run.id] = (time.monotonic() + wait, run)
+        elif not_before and not_before > slowest_wall():
+            self._timed[run.id] = (time.monotonic() + min(not_before / 1000 - time.time(), 2), not_before, run)
             self.loop.due(self._timed[run.id][0])
             self.prepare([run.program], not_before)
         else:
@@ -225,8 +226,13 @@ class Supervisor:
 
     def sweep(self, now: float) -> None:
         self.loop.wake = NEVER
-        for at, run in list(self._timed.values()):
-            if self.loop.due(at, now):
+        slowest = slowest_wall()
+        for at, not_before, run in list(self._timed.values()):
+            if not self.loop.due(at, now):
+                continue
+            if slowest < not_before and now < at + _LONGEST_TICK:
+                self.loop.due(now + 0.0002)  # Or a script that is due at midnight could read yesterday's date.
+            else:
                 del self._timed[run.id]
                 self.ready.append(run)
         for run in list(self._active.values()):

@@ -247,3 +247,12 @@ def test_nothing_is_imported_from_the_working_folder(rig, warm):
 def test_python_behind_a_wrapper_can_import_runner(rig):
     program = rig.program("a.py", "import runner\nprint(runner.Task)", interpreter=("nice", sys._base_executable))
     assert "Task" in rig.run(program).out
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has the coarse clock")
+def test_no_clock_that_a_run_can_read_is_before_its_time(rig):
+    program = rig.program("a.py", "import time\nprint(time.clock_gettime_ns(5) // 1_000_000)")
+    rig.run(program)
+    for _ in range(12):
+        due = time.time_ns() // 1_000_000 + 41
+        assert int(rig.run(program, not_before=due).out) >= due
