@@ -105,7 +105,7 @@ class Launchers:
         return bool(self._strays) or any(link.done for link in self._links.values())
 
     def acknowledge(self, events: Iterable[Event]) -> list[str]:
-        """These, which are all that were received, are committed. Returns each crashed launcher's traceback."""
+        """These, which are all that were received, are committed. Returns each crashed launcher's error."""
         self._strays.clear()
         for event in events:
             if type(event) in (Ended, Returned):

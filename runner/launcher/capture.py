@@ -2,57 +2,19 @@
 
 from __future__ import annotations
 
-import re
 from collections import deque
-from collections.abc import Iterable
 
-from .journal import Journal
+from .error_line import without_old_frames
+from .journal import WINDOW, Journal
+from .mask import Mask
 from .messages import OUTPUT_HEAD, OUTPUT_TAIL
 from .wire import OUTPUT
 
-_MASK = b"***"
 _DELAY = 0.02
 _CHUNK = 1 << 18
 _TAIL_RATE = 1_000_000  # Bytes a second.
-_MOST_HELD = 1_000_000
+_MOST_HELD = OUTPUT_HEAD
 _STDERR_KEPT = 16_000
-
-
-class Mask:
-    def __init__(self, secrets: Iterable[bytes]) -> None:
-        self._secrets = sorted(set(filter(None, secrets)), key=len, reverse=True)
-        self._pattern = re.compile(b"|".join(map(re.escape, self._secrets))) if self._secrets else None
-
-    def apply(self, data: bytes, *, last: bool) -> tuple[bytes, bytes]:
-        """What is safe to show, and the end that may yet turn out to be the start of a secret."""
-        if not self._pattern:
-            return data, b""
-        parts, done = [], 0
-        doubt = len(data) if last else self._doubt(data, 0)
-        for match in self._pattern.finditer(data):
-            if match.start() >= doubt:
-                break
-            parts += [data[done : match.start()], _MASK]
-            done = match.end()
-            if done > doubt:
-                doubt = self._doubt(data, done)
-        return b"".join((*parts, data[done:doubt])), data[doubt:]
-
-    def _doubt(self, data: bytes, start: int) -> int:
-        first = len(data)
-        for secret in self._secrets:
-            at = data.find(secret[:1], max(start, len(data) - len(secret) + 1), first)
-            while at >= 0 and not secret.startswith(data[at:]):
-                at = data.find(secret[:1], at + 1, first)
-            first = first if at < 0 else at
-        return first
-
-    def line(self, text: bytes) -> str:
-        return " ".join(_readable(self.apply(text, last=True)[0]).split())[:1000]
-
-
-def _readable(data: bytes) -> str:
-    return data.decode(errors="replace").replace("\0", "\ufffd")
 
 
 class Capture:
@@ -66,7 +28,7 @@ class Capture:
         self._doubtful = {1: b"", 2: b""}
         self._pending: deque[tuple[int, bytearray]] = deque()
         self._size = self._end = 0  # Of what is pending; the offset after it.
-        self._stderr = b""
+        self.stderr = b""  # Its masked end.
         self._since = self._tail_sent = 0.0
 
     def write(self, stream: int, data: bytes, now: float, *, last: bool = False) -> None:
@@ -77,7 +39,7 @@ class Capture:
             return
         data, self._doubtful[stream] = self._mask.apply(self._doubtful[stream] + data, last=last)
         if stream == 2:
-            self._stderr = (self._stderr + data[-_STDERR_KEPT:])[-_STDERR_KEPT:]
+            self.stderr = without_old_frames(self.stderr + data)[-_STDERR_KEPT:]
         if 0 < (room := OUTPUT_HEAD - self._end) <= len(data):
             self._add(stream, data[:room], now)
             self.send(now)
@@ -123,6 +85,14 @@ class Capture:
             return max(self._since + _DELAY, self._tail_sent + self._size / _TAIL_RATE)
         return self._since + (_DELAY if self._size < _CHUNK else 0)
 
+    def send_if_due(self, now: float) -> float:
+        """Returns when to call it again."""
+        if self.deadline() <= now:
+            if self.in_tail and self._journal.backlog > WINDOW // 2:
+                return now + 0.1  # Nobody is taking it, and newer output may yet replace it.
+            self.send(now)
+        return self.deadline()
+
     def send(self, now: float) -> None:
         offset = self._end - self._size
         for stream, data in self._pending:
@@ -131,10 +101,9 @@ class Capture:
         self._pending.clear()
         self._size, self._tail_sent = 0, now
 
-    def close(self, now: float) -> str:
-        """Send the rest, and return the end of stderr."""
+    def close(self, now: float) -> None:
+        """No more will come: send the rest."""
         for stream in (1, 2):
             if self._doubtful[stream]:
                 self.write(stream, b"", now, last=True)
         self.send(now)
-        return _readable(self._stderr)[-4000:]

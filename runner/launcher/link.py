@@ -31,7 +31,7 @@ class Link:
     def __init__(self, folder: str, hold: int, boot: str, fd: int | None) -> None:
         self.id = os.path.basename(folder)
         self.done = False
-        self.faults = ""  # Once it is dead: the traceback that it died of, if it did.
+        self.faults = ""  # Once it is dead: the internal error that it died of, if it did.
         self._folder = folder
         self._hold: int | None = hold
         self._boot = boot
@@ -193,7 +193,7 @@ class Link:
             if _is_alive(self._folder) and (time.sleep(0.005) or _is_alive(self._folder)):  # type: ignore[func-returns-value]
                 return
             self._remains = Remains(self._folder, self._boot, self._received)
-            self._report_faults()
+            self.faults = self._remains.crash
         for events in self._remains.replay():
             self._take(events, found)
             if self._replayed > WINDOW:
@@ -206,10 +206,6 @@ class Link:
         self._open.difference_update([event[1] for event in events if event[0] >= wire.ENDED])
         self._replayed += sum(100 + (len(event[4]) if event[0] == wire.OUTPUT else 0) for event in events)
 
-    def _report_faults(self) -> None:
-        with suppress(OSError), open(f"{self._folder}/faults", errors="replace") as file:
-            self.faults = file.read(10_000)
-
     def close(self) -> None:
         """Let go. The launcher sees its runs to their end, and keeps what is not acknowledged for the next engine."""
         if self._hold is None:
@@ -220,12 +216,12 @@ class Link:
             self.flush()
             with suppress(OSError):
                 connection.socket.shutdown(socket.SHUT_WR)
+            # It hangs up at once if it stays, and otherwise as it exits. Then whoever looks next finds nothing of it.
+            deadline = time.monotonic() + 1
+            while not self._open and connection.pull() and (left := deadline - time.monotonic()) > 0:
+                _wait(connection.fd, select.POLLIN, left)
             connection.socket.close()
             self._wire = None
-            if not self._open:  # It is leaving now. Wait, so that whoever looks next finds nothing of it.
-                deadline = time.monotonic() + 1
-                while _is_alive(self._folder) and time.monotonic() < deadline:
-                    time.sleep(0.001)
         elif self._remains and not self._replayed and self._acknowledged == self._received:
             if self.done:
                 remove_folder(self._folder)

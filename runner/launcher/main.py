@@ -1,4 +1,4 @@
-"""The launcher process: it serves one engine at a time, and exits when it has neither an engine nor a run."""
+"""The launcher process: it serves one engine at a time, and exits when it has no engine, run or output left."""
 
 from __future__ import annotations
 
@@ -37,6 +37,7 @@ class Launcher:
         self._closed = False
         self._send_at = NEVER
         self._engine: Wire | None = None
+        self._old_engine: Wire | None = None  # It waits for our hang-up, to learn whether we have left.
         self._attach(engine)
         reader, writer = os.pipe()
         for fd in (reader, writer):
@@ -72,8 +73,7 @@ class Launcher:
                 self._obey(*request)
         if not is_open:
             self._loop.forget(fd)
-            engine.socket.close()
-            self._engine = None
+            self._engine, self._old_engine = None, engine
             self._programs.clear()
             self._journal.rewind()
             self._supervisor.wind_down()
@@ -109,7 +109,10 @@ class Launcher:
 
     def serve(self) -> None:
         loop, supervisor, journal = self._loop, self._supervisor, self._journal
-        while self._engine or supervisor.runs or supervisor.residents.seats or self._must_keep_outcomes():
+        while self._engine or self._has_work() or supervisor.residents.seats:
+            if self._old_engine and (self._engine or self._has_work()):
+                self._old_engine.socket.close()
+                self._old_engine = None
             loop.turn(patient=not supervisor.ready)
             now = time.monotonic()
             if now >= loop.wake:
@@ -126,6 +129,9 @@ class Launcher:
             supervisor.urgent = False
         self._leave()
 
+    def _has_work(self) -> bool:
+        return bool(self._supervisor.runs or self._supervisor.late_output or self._must_keep_outcomes())
+
     def _must_keep_outcomes(self) -> bool:
         """While the disk is full, they exist only here."""
         self._loop.due(time.monotonic() + 1)
@@ -139,7 +145,6 @@ class Launcher:
             self._loop.turn(patient=True)
             self._loop.wake = NEVER
         self._supervisor.pool.kill_all()
-        self._supervisor.processes.hand_over()
         remove_public(self._folder)
         # After a crash the store may name runs that never reached us. The folder stays, to show that they did not.
         if self._closed and not self._journal.backlog:

@@ -27,7 +27,7 @@ class Program(NamedTuple):
     hooks: Hooks = Hooks()
     stdin: str = ""
     user: str = ""
-    secrets: tuple[str, ...] = ()  # Names of variables whose values are masked, also where a hook sets them.
+    secrets: tuple[str, ...] = ()  # Names of variables to mask, besides those whose names look secret.
     timeout: int | None = None
     memory_limit: int | None = None
     nice: int | None = None

@@ -11,11 +11,11 @@ from typing import Any
 
 from . import shells
 from .files import PACKAGE, RunFiles
-from .inside.channel import CHANNEL, COPY_FD
+from .inside.channel import CHANNEL
 from .inside.unnamed import unnamed_file
 from .loop import Loop
 from .recipe import Recipe
-from .spawn import SHORTAGES, CannotStart, Setting, Spawner, find_program
+from .spawn import Setting, Spawner
 from .stamps import Stamps
 from .tree import clock
 from .wire import Wire, frame, socket_pair
@@ -43,8 +43,8 @@ class Process:
         self.code: int | None = None  # Negative: the signal that ended it.
         self.pipes: dict[int, int] = {}
         self.channel: Wire | None = None
-        self.gate: int | None = None  # The pipe on which a shell that was started ahead is waiting.
-        self.secrets: list[bytes] = []
+        self.hook_variables: set[tuple[str, str]] = set()  # Each name and value that a hook has set.
+        self.hooks_done = False
         self.sources = Stamps()  # The project's files that it has loaded.
         self.early: list[tuple[int, bytes]] = []
         self.release()
@@ -65,7 +65,6 @@ class Processes:
         self._loop = loop
         self._files = files
         self.living: dict[int, Process] = {}
-        self._pipes: set[int] = set()
 
     def connect(
         self, setting: Setting, stdin: str, start: Callable[[Process, dict[int, int]], None], *, channel: bool
@@ -97,31 +96,14 @@ class Processes:
         for stream, fd in ours.items():
             os.set_blocking(fd, False)
             process.pipes[fd] = stream
-            self._pipes.add(fd)
             self._loop.watch(fd, partial(self._read, process))
         return process
 
     def spawn(
-        self,
-        argv: Sequence[str],
-        env: Mapping[str, str],
-        setting: Setting,
-        *,
-        stdin: str = "",
-        copy: bytes = b"",
-        gated: bool = False,
-        channel: bool,
+        self, argv: Sequence[str], env: Mapping[str, str], setting: Setting, *, stdin: str = "", channel: bool
     ) -> Process:
         def start(process: Process, fds: dict[int, int]) -> None:
-            if copy:
-                fds[COPY_FD] = unnamed_file(copy)
-            if gated:
-                fds[CHANNEL], process.gate = os.pipe()
-            try:
-                self.know(process, self._spawner.spawn(argv, env, setting, fds))
-            except BaseException:
-                self.hang_up(process)
-                raise
+            self.know(process, self._spawner.spawn(argv, env, setting, fds))
 
         return self.connect(setting, stdin, start, channel=channel)
 
@@ -138,31 +120,19 @@ class Processes:
     def lib(self, recipe: Recipe) -> str:
         return f"{self._files.place(recipe.setting.account)}/lib"
 
-    def _command(self, recipe: Recipe) -> tuple[list[str], dict[str, str], bytes]:
-        """For a script that is not run by our own Python code: argv, the variables to add, and the text of its copy."""
+    def _command(self, recipe: Recipe) -> tuple[list[str], dict[str, str]]:
+        """For a script that is not run by our own Python code: argv, and the variables to add."""
         program = recipe.program
-        if recipe.copy is False:
-            copy = None
-            try:
-                if recipe.reads_as_it_goes and recipe.interpreter:
-                    path = find_program(recipe.interpreter[0], program.env, program.cwd)
-                    copy = shells.from_copy(self._spawner, path, recipe.interpreter, program.script)
-            except (OSError, CannotStart) as error:  # The start meets any other cause again, and puts it into words.
-                if getattr(error, "errno", None) in SHORTAGES:
-                    raise
-            recipe.copy = copy if recipe.is_current() else None
-        if isinstance(recipe.copy, tuple):
-            argv, added, text = recipe.copy
-            return [*argv, *program.args], added, text
+        argv = [program.script, *program.args] if recipe.is_executed_directly else recipe.command
         if program.script.endswith(".py"):
             folders = [program.env.get("PYTHONPATH", ""), self.lib(recipe)]
-            return recipe.command, {"PYTHONUNBUFFERED": "1", "PYTHONPATH": ":".join(filter(None, folders))}, b""
-        return recipe.command, {}, b""
+            return argv, {"PYTHONUNBUFFERED": "1", "PYTHONPATH": ":".join(filter(None, folders))}
+        return argv, {}
 
     def brief(self, recipe: Recipe, ahead: Sequence[str] = (), *, speculative: bool = False) -> bytes:
         """What a Python process is told about its program. See inside/entry.py."""
         program = recipe.program
-        argv, added, copy = (recipe.command, {}, b"") if recipe.is_python else self._command(recipe)
+        argv, added = (recipe.command, {}) if recipe.is_python else self._command(recipe)
         lib = self.lib(recipe)
 
         def readable(path: str) -> str:
@@ -175,14 +145,13 @@ class Processes:
             "args": program.args,
             "argv": argv,
             "added": added,
-            "copy": copy,
             "coerced": "LC_CTYPE" not in program.env and not program.hooks.bootstrap_sh,
             "folders": [readable(folder) for folder in recipe.folders],
             "lib": lib,
             "preload_py": program.hooks.preload_py,
             "preload": recipe.preload,
             "bootstrap_py": program.hooks.bootstrap_py,
-            "secrets": program.secrets,
+            "has_hooks": recipe.has_hooks,
             "resident": program.resident,
             "ahead": tuple(ahead),
             "speculative": speculative,
@@ -196,31 +165,16 @@ class Processes:
         brief = self.brief(recipe) if recipe.python else b""
         added: dict[str, str]
         if brief:  # The script's name is there for `ps`.
-            argv, added, copy = [*self.stub(recipe.find_python(), recipe.setting), *recipe.command], {}, b""
+            argv, added = [*self.stub(recipe.find_python(), recipe.setting), *recipe.command], {}
         else:
-            argv, added, copy = self._command(recipe)
+            argv, added = self._command(recipe)
         if hook:
             argv, added = shells.after_hook(hook, argv, added, program.secrets, keep_channel=bool(brief)), {}
         env = {**program.env, **added, **variables}
-        process = self.spawn(argv, env, recipe.setting, stdin=program.stdin, copy=copy, channel=bool(brief or hook))
+        process = self.spawn(argv, env, recipe.setting, stdin=program.stdin, channel=bool(brief or hook))
         if brief:
             self.tell(process, brief)
         return process
-
-    def start_waiting(self, recipe: Recipe) -> Process | None:
-        """A shell that stops before its script's first command; None unless it reads a copy, where that can be put."""
-        argv, added, copy = self._command(recipe)
-        if not copy:
-            return None
-        env, stdin = {**recipe.program.env, **added}, recipe.program.stdin
-        return self.spawn(argv, env, recipe.setting, stdin=stdin, copy=shells.GATE + copy, gated=True, channel=False)
-
-    def open_gate(self, process: Process, variables: Mapping[str, str]) -> None:
-        assert process.gate is not None
-        try:
-            os.write(process.gate, shells.past_gate(variables))
-        finally:
-            self.hang_up(process)
 
     def tell(self, process: Process, data: bytes) -> None:
         if process.channel:
@@ -230,15 +184,13 @@ class Processes:
         if channel := process.channel:
             is_open = channel.pull()
             for record in channel.records():
-                process.on_record(chr(record[0]) if record else "", bytes(record[1:]))
+                kind, _, text = bytes(record).partition(b"=")
+                process.on_record(os.fsdecode(kind), text)
             if not is_open:
                 self.hang_up(process)
 
     def hang_up(self, process: Process) -> None:
         """A process that is waiting for a run takes this as its cue to exit."""
-        if process.gate is not None:
-            os.close(process.gate)
-            process.gate = None
         if process.channel:
             self._loop.forget(process.channel.fd)
             process.channel.socket.close()
@@ -254,7 +206,6 @@ class Processes:
             self._loop.forget(fd)
             os.close(fd)
             del process.pipes[fd]
-            self._pipes.remove(fd)
         process.on_output(stream, data)
         return bool(data)
 
@@ -279,11 +230,3 @@ class Processes:
             self.drain(process)
             process.code = code
             process.on_exit()
-
-    def hand_over(self) -> None:
-        """A daemon that a script left behind would die of SIGPIPE at its next write, were nobody reading."""
-        with open(os.devnull, "wb") as null:
-            for fd in self._pipes:
-                with suppress(OSError, CannotStart):
-                    os.set_blocking(fd, True)
-                    self._spawner.spawn(["cat"], {}, Setting("/"), {0: fd, 1: null.fileno(), 2: null.fileno()})

@@ -12,7 +12,7 @@ from .imports import is_plain_hook, leading_imports
 from .inside.channel import LONGEST_TITLE
 from .messages import Program
 from .shells import SHELLS
-from .spawn import CannotStart, Setting, find_account, find_program
+from .spawn import CannotStart, Setting, find_account, find_program, may_execute
 from .stamps import Stamps, stamp
 
 _PYTHON = re.compile(r"(python|pypy)(3(\.(9|\d\d)t?)?)?")
@@ -59,7 +59,6 @@ class Recipe:
         self.last_start = -1.0
         self.cold_starts = 0  # Owed to runs whose fork failed.
         self.is_shadowed = False
-        self.copy: tuple[list[str], dict[str, str], bytes] | None | bool = False  # False: not looked into yet.
 
     def _stamps(self) -> tuple[tuple[int, ...], ...]:
         return tuple(stamp(path) if path else () for path in (self.program.script, self.program.hooks.bootstrap_py))
@@ -73,11 +72,16 @@ class Recipe:
         return not self.program.stamp or self.stamps[0][:3] == tuple(self.program.stamp)
 
     @property
-    def may_wait(self) -> bool:
-        """Whether it is a shell that can be started ahead of its run with nothing of the user's being executed."""
+    def has_hooks(self) -> bool:
+        """Whether code of the user's runs before the script, which may set variables."""
+        return bool(self.program.hooks.bootstrap_sh or (self.python and (any(self.program.hooks) or self.preload)))
+
+    @cached_property
+    def is_executed_directly(self) -> bool:
+        """Whether the kernel can start it by its #! line, as under cron. Its process then has the script's name."""
         program = self.program
-        is_plain = not (any(program.hooks) or self.setting.account or {"BASH_ENV", "SECONDS"} & program.env.keys())
-        return self.reads_as_it_goes and program.warm and is_plain and "SHELLOPTS" not in program.env
+        shebang = _shebang(program.script) if program.script else ()
+        return bool(shebang) and shebang == tuple(program.interpreter) and may_execute(program.script, self.setting)
 
     def find_python(self) -> tuple[str, ...]:
         if self.program.hooks.bootstrap_sh:  # It may change the PATH.
@@ -145,10 +149,15 @@ def _can_host(python: str, program: Program) -> bool:
     return not is_wrapper and not re.search(r"python(2|3\.[0-8])(\D|$)", os.path.basename(path))
 
 
-def _names_shell(script: str) -> bool:
+def _shebang(script: str) -> tuple[str, ...]:
+    """The interpreter and its one argument, as the kernel would read them; empty if it could not."""
     try:
         with open(script, "rb") as file:
-            line = os.fsdecode(file.readline(256))
+            line = re.fullmatch(rb"#![ \t]*(\S+)(?:[ \t]+([^\r\n]*?))?[ \t]*\n", file.readline(128))
     except OSError:
-        return False
-    return line.startswith("#!") and any(os.path.basename(word) in SHELLS for word in line[2:].split())
+        return ()
+    return tuple(os.fsdecode(word) for word in line.groups() if word) if line else ()
+
+
+def _names_shell(script: str) -> bool:
+    return any(os.path.basename(word) in SHELLS for word in " ".join(_shebang(script)).split())

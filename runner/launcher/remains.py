@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -25,6 +26,15 @@ def boot_id() -> str:
         return answer.read().strip()
 
 
+def _crash(folder: str) -> str:
+    """The traceback on a launcher's stderr, in one line; empty if there is none."""
+    with suppress(OSError), open(f"{folder}/faults", errors="replace") as file:
+        text = file.read(100_000).strip()
+        places = re.findall(r'File "(?:.*/)?(.*)", line (\d+)', text)
+        return text.rpartition("\n")[2][:500] + "".join(f" (at {name}:{line})" for name, line in places[-1:])
+    return ""
+
+
 class Remains:
     """Reading may raise OSError; what has not been handed over by then is still there for another try."""
 
@@ -34,6 +44,7 @@ class Remains:
         self._begun: dict[int, Beginning] = {}
         self._terminations: dict[int, Termination] = {}
         self._received = received
+        self.crash = _crash(folder)
         for kind, content in self._read():
             if kind == NOTES:
                 self._begun.update((note[0], Beginning(*note)) for note in content)
@@ -71,6 +82,7 @@ class Remains:
             if begun and (report := Report(begun.marker)).read(last=False):
                 events.append((REPORTED, run, report.progress, report.cursor))
             message = "its launcher was killed" if self._same_boot else "the machine restarted"
+            message = f"its launcher died of an internal error: {self.crash}" if self.crash else message
             now = wall()
             events.append((ENDED, run, "lost", min(begun.at, now) if begun else now, now, None, None, message))
         return events

@@ -7,17 +7,17 @@ import os
 import time
 from typing import TYPE_CHECKING, Any
 
-from . import shells
-from .capture import Capture, Mask
+from .capture import Capture
+from .error_line import last_line, plain_text, relative_path_hint
 from .files import create, discard
-from .inside.channel import encode
-from .journal import WINDOW
+from .inside.channel import Record, encode
 from .loop import NEVER, wall
+from .mask import Mask, mask_for
 from .messages import Program
 from .process import Process
 from .recipe import Recipe
 from .report import Report
-from .stamps import stamp
+from .shells import ScriptFile
 from .tree import Table, Termination
 from .wire import ENDED, REPORTED, STARTED, frame
 
@@ -25,8 +25,10 @@ if TYPE_CHECKING:
     from .supervisor import Supervisor
 
 _REPORT_EVERY = 0.1
-_LAST_WORDS = 0.1  # How long output may follow the exit: `exec > >(tee log)` passes it on a moment later.
-_NO_MASK = Mask(())
+# Output may follow the exit, as with `exec > >(tee log)`. A run's end is recorded once its pipes are closed, or have
+# been quiet for the first of these, or after the second. Output that comes even later is added to the record.
+_PIPES_QUIET_S = 0.1
+_PIPES_WAIT_S = 2.0
 
 
 class Run:
@@ -39,6 +41,7 @@ class Run:
     started_at = 0
     chained = False
     _payload_path = ""
+    _script_file: ScriptFile | None = None
     _capture: Capture | None = None
     _mask: Mask | None = None
     _termination: Termination | None = None
@@ -46,7 +49,7 @@ class Run:
     _error = b""
     _skipped = False
     _exited_at = 0
-    _deadline = _report_at = _give_up_at = _check_at = NEVER
+    _deadline = _report_at = _give_up_at = _last_chance = _check_at = NEVER
 
     def __init__(
         self,
@@ -78,14 +81,13 @@ class Run:
         if self._payload is not None and not program.resident:
             self._payload_path = variables["TASK_PAYLOAD_FILE"] = f"{path}.json"
             create(self._payload_path, self._payload.encode(errors="backslashreplace"), account)
+        if recipe.reads_as_it_goes:
+            self._script_file = ScriptFile(program.script)
         at = wall()
         journal.begin(self.id, at, process.pid if process else 0, process.seen if process else 0, self.report.path)
         if error := journal.commit():
             raise error
-        if process and process.gate is not None:
-            order = b""
-            supervisor.processes.open_gate(process, variables)
-        elif process:
+        if process:
             order = frame((variables, self._payload if program.resident else None, supervisor.rush_ends))
         else:
             process = supervisor.processes.start_cold(recipe, variables)
@@ -96,9 +98,7 @@ class Run:
         self.process, self.started_at, self._order = process, at, order
         journal.events.append((STARTED, self.id, at))
         process.on_output, process.on_record, process.on_exit = self._on_output, self._on_record, self._on_exit
-        if not program.secrets:
-            self._mask = _NO_MASK
-        elif process.secrets or not (process.channel and any(program.hooks)):
+        if process.hooks_done or not recipe.has_hooks:
             self._learn_secrets()
         while process.early:
             self._on_output(*process.early.pop(0))
@@ -108,9 +108,8 @@ class Run:
         supervisor.loop.due(min(self._report_at, self._deadline))
 
     def _learn_secrets(self) -> Mask:
-        given = {**self.program.env, **self.variables}
-        values = [encode(given.get(name, "")) for name in self.program.secrets]
-        self._mask = Mask([*values, *(self.process.secrets if self.process else ())])
+        assert self.process
+        self._mask = mask_for(self.recipe.environment, frozenset(self.process.hook_variables), self.program.secrets)
         if self._capture:
             self._capture.unmute(self._mask, time.monotonic())
             self._supervisor.loop.due(self._capture.deadline())
@@ -121,35 +120,40 @@ class Run:
             if self._exited_at:
                 self._settle()
             return
-        if self.recipe.copy and stream == 2:
-            data = shells.hide_copy(data, self.program.script)
+        now = time.monotonic()
+        if self._give_up_at < NEVER:
+            self._give_up_at = min(now + _PIPES_QUIET_S, self._last_chance)
+        self._output().write(stream, data, now)
+        self._supervisor.loop.due(self._output().deadline())
+
+    def _output(self) -> Capture:
         if not self._capture:
             self._capture = Capture(self.id, self._supervisor.journal, self._mask)
-        self._capture.write(stream, data, time.monotonic())
-        self._supervisor.loop.due(self._capture.deadline())
+        return self._capture
 
     def _on_record(self, kind: str, text: bytes) -> None:
         process = self.process
         assert process
-        if kind == "d" and self.program.resident:
+        if kind == Record.RUN_DONE and self.program.resident:
             if not self._termination:
                 self._supervisor.processes.drain(process)
                 self._exited_at = wall()
                 self._finish(int(text))
-        elif kind == "e":
+        elif kind == Record.ERROR:
             self._error = text
-        elif kind == "k":
+        elif kind == Record.SKIPPED:
             self._skipped = True
-        elif kind == "s":
-            process.secrets.append(text)
-        elif kind == "g":
+        elif kind == Record.HOOKS_DONE:
+            process.hooks_done = True
             self._learn_secrets()
-        elif kind == "f":
+        elif kind == Record.PROJECT_FILE:
             process.sources.add([os.fsdecode(text)], process.born_ns)
-        elif kind == "b":
+        elif kind == Record.DISTURBANCE:
             self._supervisor.pool.judge(self.recipe, os.fsdecode(text))
-        elif kind == "c":
+        elif kind == Record.RESTARTING:
             self._supervisor.processes.tell(process, self._supervisor.processes.brief(self.recipe) + self._order)
+        elif not kind.startswith("TASK_") or kind in self.program.secrets:
+            process.hook_variables.add((kind, os.fsdecode(text)))
 
     def _on_exit(self) -> None:
         self._exited_at = wall()
@@ -158,7 +162,7 @@ class Run:
         if self._termination:
             self._check_at = now
         else:
-            self._give_up_at = now + _LAST_WORDS
+            self._give_up_at, self._last_chance = now + _PIPES_QUIET_S, now + _PIPES_WAIT_S
         self._supervisor.loop.due(min(self._check_at, self._give_up_at))
         self._settle()
 
@@ -189,11 +193,8 @@ class Run:
             step = _REPORT_EVERY if self.report.exists or now - self.begun < 5 else 1
             self._report_at = (now // step + 1) * step
             due(self._report_at)
-        if (capture := self._capture) and due(capture.deadline(), now):
-            if capture.in_tail and supervisor.journal.backlog > WINDOW // 2:
-                due(now + 0.1)  # Nobody is taking it, and newer output may yet replace it.
-            else:
-                capture.send(now)
+        if self._capture:
+            due(self._capture.send_if_due(now))
         if self._termination and due(self._check_at, now):
             self._advance(self._termination, supervisor.table(), now)
         elif due(self._give_up_at, now):
@@ -219,34 +220,50 @@ class Run:
         assert self.process
         self.process.release()
         mask = self._mask or self._learn_secrets()
-        stderr = self._capture.close(time.monotonic()) if self._capture else ""
+        has_late_output = self.process.code is not None and bool(self.process.pipes)
+        if self._capture:
+            (self._capture.send if has_late_output else self._capture.close)(time.monotonic())
+        stderr = self._capture.stderr if self._capture else b""
         self._read_report(last=True)
         status, message = self._judge(code, mask, stderr)
+        if status == "failed" and (hint := relative_path_hint(self.program, message, stderr)):
+            message = f"{message[: 998 - len(hint)]}; {hint}"
+            self._output().write(2, encode(f"scriptrunner: {hint}\n"), time.monotonic(), last=True)
+            self._output().send(time.monotonic())
+        if has_late_output:
+            self._supervisor.late_output.add(self.process, self._output())
         exit_code, signal = (None, -code) if code is not None and code < 0 else (code, None)
         good = status == "succeeded"
         ended_at = max(self._exited_at or wall(), self.started_at)
         event: tuple[Any, ...] = (ENDED, self.id, status, self.started_at, ended_at, exit_code, signal, message)
-        self._supervisor.finish(self, (*event, "" if good else stderr, good and self.report.continues))
+        tail = "" if good else mask.text(plain_text(stderr))[-4000:]
+        self._supervisor.finish(self, (*event, tail, good and self.report.continues))
 
-    def _judge(self, code: int | None, mask: Mask, stderr: str) -> tuple[str, str]:
+    def _judge(self, code: int | None, mask: Mask, stderr: bytes) -> tuple[str, str]:
+        def line(text: bytes) -> str:
+            return " ".join(mask.text(plain_text(mask.apply(text, last=True)[0])).split())[:1000]
+
+        assert self.process
         if self._verdict[0] or code is None:
-            return self._verdict[0], mask.line(encode(self._verdict[1]))
+            return self._verdict[0], line(encode(self._verdict[1]))
         if self._skipped:
-            return "skipped", mask.line(encode(f"active() in {self.program.hooks.bootstrap_py} returned false"))
+            return "skipped", line(encode(f"active() in {self.program.hooks.bootstrap_py} returned false"))
         if self._error or (code and self.report.error):
-            return "failed", mask.line(self._error or self.report.error)
-        if self.recipe.reads_as_it_goes and not self.recipe.copy:
-            before, after = self.recipe.stamps[0], stamp(self.program.script)
-            if before[:1] == after[:1] and before[1:3] != after[1:3]:
-                cause = "was overwritten while it ran, so its shell may have skipped or mixed up lines"
-                return "failed", mask.line(encode(f"{self.program.task} {cause}; replace it with mv or install"))
+            return "failed", line(self._error or self.report.error)
+        if self._script_file and self._script_file.was_overwritten():
+            cause = "was overwritten while it ran, so its shell may have skipped or mixed up lines"
+            return "failed", line(encode(f"{self.program.task} {cause}; replace it with mv or install"))
+        if code == 0 and self.program.resident and self.process.code is not None:
+            return "failed", "its process exited (exit code 0) before the run was done"
         if code == 0:
             return ("failed", self.report.fault) if self.report.fault else ("succeeded", "")
         how = f"exit code {code}" if code > 0 else f"killed by signal {-code}: {_signal.strsignal(-code)}"
-        last_line = " ".join(stderr.strip().rpartition("\n")[2].split())[:900]
-        return "failed", f"{last_line} ({how})" if last_line else how
+        said = line(last_line(stderr))[:900]
+        return "failed", f"{said} ({how})" if said else how
 
     def clean_up(self) -> None:
+        if self._script_file:
+            self._script_file.close()
         if self._payload_path:
             discard(self._payload_path)
         if hasattr(self, "report") and self.report.exists:

@@ -1,97 +1,92 @@
-"""Shell scripts: sourcing _bootstrap.sh, and keeping a script's text as it was when its run started.
-
-A shell reads its script as it goes, so `cp new.sh old.sh` derails it. Where the shell can be made to show the script
-its usual `$0`, it reads a private copy. Any other script runs as under cron, and is checked for changes afterwards.
-"""
+"""Shell scripts: sourcing _bootstrap.sh, and noticing a script that is overwritten while its shell reads it."""
 
 from __future__ import annotations
 
 import os
 import re
-import sys
-from collections.abc import Mapping, Sequence
+from binascii import crc32
+from collections.abc import Sequence
 
-from .inside.channel import CHANNEL, COPY_FD
-from .inside.unnamed import unnamed_file
-from .spawn import Setting, Spawner
-from .stamps import stamp
+from .inside.channel import CHANNEL, Record
 
 SHELLS = {"sh", "bash", "dash", "ash", "zsh", "ksh", "mksh", "busybox", "csh", "tcsh"}
-COPY = f"/dev/fd//{COPY_FD}"  # The odd spelling tells it apart in the shell's error messages.
-_CLOSE = f"exec {COPY_FD}<&-; "
-# BASH_SOURCE can be written only if it came from the environment. As an array, bash keeps it up from there.
-_PREFIX = {"bash": _CLOSE + 'BASH_ARGV0=$1; unset BASH_SOURCE; BASH_SOURCE=("$1"); shift; : "$0"; ', "dash": _CLOSE}
-_PROBE = {
-    "bash": b'\nf() { [[ "$0 $* ${BASH_SOURCE[*]}" == "/s a /s /s" ]]; }; f "$@"',
-    "dash": b'[ "$0 $*" = "/s a" ]',
-}
-# It goes on only if it was given its run's variables, of which TASK_REPORT is the last.
-GATE = f'unset TASK_REPORT; . /dev/fd/{CHANNEL}; exec {CHANNEL}<&-; [ "${{TASK_REPORT-}}" ] || exit; '.encode()
-_LARGEST = 4_000_000
-_probed: dict[tuple[int, ...], bool] = {}
 
 
 def quote(word: str) -> str:
     return "'" + word.replace("'", "'\\''") + "'"
 
 
-def past_gate(variables: Mapping[str, str]) -> bytes:
-    """What a shell that waits at GATE is given, to be as if it had started now."""
-    names = sorted(variables, key=lambda name: name == "TASK_REPORT")
-    exports = " ".join(f"{name}={quote(variables[name])}" for name in names)
-    return os.fsencode(f'[ -z "${{BASH-}}" ] || SECONDS=0; export {exports}\n')
+class ScriptFile:
+    """The file that a run's shell is reading. A shell reads as it goes, so `cp new.sh old.sh` derails it.
 
+    The file is held open, so that renaming, replacing or deleting it, which do no harm, are not taken for a change.
+    """
 
-def from_copy(
-    spawner: Spawner, path: str, interpreter: Sequence[str], script: str
-) -> tuple[list[str], dict[str, str], bytes] | None:
-    """The start of argv, the variables to add and the text for COPY_FD; None if this script cannot run from a copy."""
-    kind = os.path.basename(os.path.realpath(path))
-    if sys.platform != "linux" or kind not in _PREFIX or not all(re.fullmatch("-[eu]+", f) for f in interpreter[1:]):
-        return None
-    with open(script, "rb") as file:
-        text = file.read(_LARGEST)
-    # A script that finds its other copies by their command line must have the usual one.
-    if len(text) == _LARGEST or b"\0" in text or re.search(rb"\b(pgrep|pidof|ps)\b", text):
-        return None
-    if kind == "bash" and not text.startswith((b"#", b"set ", b"\n")):  # The first line is parsed with our prefix.
-        return None
-    if stamp(path) not in _probed:
-        argv, env, probe = _arrange(kind, [path], "/s", _PROBE[kind])
-        fd = unnamed_file(probe)
+    def __init__(self, path: str) -> None:
+        self._fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         try:
-            pid = spawner.spawn([*argv, "a"], env, Setting("/"), {2: spawner.null, COPY_FD: fd})
-        finally:
-            os.close(fd)
-        _probed[stamp(path)] = os.waitpid(pid, 0)[1] == 0
-    return _arrange(kind, interpreter, script, text) if _probed[stamp(path)] else None
+            self._content = self._checksum()
+        except OSError:
+            self.close()
+            raise
 
+    def _checksum(self) -> tuple[int, int]:
+        size = checksum = 0
+        while data := os.pread(self._fd, 1 << 16, size):
+            size, checksum = size + len(data), crc32(data, checksum)
+        return size, checksum
 
-def _arrange(kind: str, shell: Sequence[str], script: str, text: bytes) -> tuple[list[str], dict[str, str], bytes]:
-    text = _PREFIX[kind].encode() + text
-    if kind == "bash":
-        return [*shell, COPY, script], {"BASH_SOURCE": script}, text
-    return [*shell, "-c", f". {COPY}", script], {}, text
+    def was_overwritten(self) -> bool:
+        try:
+            return self._checksum() != self._content
+        except OSError:  # On NFS, a file that another host replaced cannot be read any more.
+            return False
 
-
-def hide_copy(stderr: bytes, script: str) -> bytes:
-    return stderr.replace(f": {COPY}: ".encode(), b": ").replace(COPY.encode(), os.fsencode(script))
+    def close(self) -> None:
+        os.close(self._fd)
 
 
 def after_hook(
     hook: str, argv: Sequence[str], env: dict[str, str], secrets: Sequence[str], *, keep_channel: bool
 ) -> list[str]:
     """A command that sources the hook and then becomes `argv`, with `env` added."""
+    shell = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
     names = [name for name in secrets if re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", name)]
-    tell = "".join(f"printf 's%s\\0' \"${{{name}-}}\" >&{CHANNEL}; " for name in names)
-    failed = f"{tell}printf 'e%s\\0' \"$0 ended with status $status, so the script did not start\" >&{CHANNEL}"
+    # The launcher is told the variables, so that it can mask the secret ones. A @secret need not be exported.
+    report = "".join(f"printf '{name}=%s\\0' \"${{{name}-}}\"; " for name in names)
+    report = f"{{ {report}/usr/bin/env -0; }} >&{CHANNEL}"
+    failure = _record(Record.ERROR, '"$0 ended with status $status, so the script did not start"')
     lines = [
-        f"trap {quote('{ status=$?; set +x; } 2>/dev/null; ' + failed)} EXIT",
+        f"trap {quote(f'{{ status=$?; set +ex; }} 2>/dev/null; {report}; {failure}')} EXIT",
+        *(_NOTE_HOW_IT_ENDS if shell == "/bin/bash" else ()),
         f". {quote(hook)}",
-        '{ set -- $?; set +x; } 2>/dev/null; [ "$1" = 0 ] || exit "$1"',
-        tell + ("" if keep_channel else f"printf 'g\\0' >&{CHANNEL}; exec {CHANNEL}>&-; ") + "trap - EXIT",
-        # Through env, since a shell cannot export BASH_SOURCE.
+        "{ set -- $?; set +ex; } 2>/dev/null",
+        f'[ "$1" = 0 ] || {{ {_ended_in_a_condition(shell)}; }} || exit "$1"',
+        report,
+        *(() if keep_channel else (_record(Record.HOOKS_DONE, "''"), f"exec {CHANNEL}>&-")),
+        "trap - EXIT",
         "exec " + " ".join(map(quote, ["/usr/bin/env", *map("=".join, env.items()), *argv] if env else argv)),
     ]
     # On one line, so that the shell has read it all before the hook can define aliases.
-    return ["/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh", "-c", "; ".join(lines), hook]
+    return [shell, "-c", "; ".join(lines), hook]
+
+
+# bash runs its ERR trap for each command that would stop `set -e`, which `[ -f x ] && . x` does not. The trap leaves a
+# word in `$_`, and the word is still there when the hook returns only if that command was its last.
+_NOTE_HOW_IT_ENDS = (
+    "trap '{ : scriptrunner-failed; } 2>/dev/null' ERR",
+    "trap '{ [[ ${BASH_SOURCE-} ]] || { _last_word=$_; set +e; }; } 2>/dev/null' RETURN",
+)
+
+
+def _ended_in_a_condition(shell: str) -> str:
+    """A test that the hook's status came from no failed command, no `return 1` and no syntax error."""
+    return (
+        '[ "${_last_word-}" != scriptrunner-failed ] '
+        '&& ! PATH=/usr/bin:/bin grep -Eq "^[^#]*return +[1-9$]" "$0" '
+        f'&& {shell} {"-O extglob " * shell.endswith("bash")}-n "$0" 2>/dev/null'
+    )
+
+
+def _record(kind: str, word: str) -> str:
+    return f"printf '{kind}=%s\\0' {word} >&{CHANNEL}"

@@ -63,6 +63,16 @@ def find_program(name: str, env: Mapping[str, str], cwd: str) -> str:
     raise CannotStart(f"{name} is not on the run's PATH; install it, or name it in full in @interpreter", 127)
 
 
+def may_execute(path: str, setting: Setting) -> bool:
+    if not os.access(path, os.X_OK):  # Also false on a file system that is mounted noexec.
+        return False
+    if not (account := setting.account):
+        return True
+    status = os.stat(path)
+    bit = 0o100 if status.st_uid == account.uid else 0o010 if status.st_gid in account.groups else 0o001
+    return bool(status.st_mode & bit)
+
+
 class Spawner:
     """Make it before opening anything else: it needs low descriptors."""
 
@@ -85,21 +95,29 @@ class Spawner:
         try:
             for slot, target in moves:
                 os.dup2(fds[target], slot, inheritable=False)
-            if setting[1:] != (None, None, None):
-                return self._fork(path, argv, env, setting, moves)
-            _attempt(f"cannot enter the working folder {setting.cwd}", os.chdir, setting.cwd)
-            actions = [(os.POSIX_SPAWN_DUP2, slot, target) for slot, target in moves]
-            self._limit_files(self._given)
-            return os.posix_spawn(path, list(argv), env, file_actions=actions, setsid=True, setsigdef=_SIGNALS)
+            if setting == Setting(setting.cwd):  # posix_spawn is quicker than a fork, but sets no user or limit.
+                with suppress(NotImplementedError):  # A Python that was built for an old C library has no `setsid`.
+                    return self._posix_spawn(path, argv, env, setting.cwd, moves)
+            return self._fork(path, argv, env, setting, moves)
         except (OSError, ValueError) as error:
             if isinstance(error, OSError) and error.errno in SHORTAGES:
                 raise
             raise _refusal(path, error) from None
         finally:
-            self._limit_files(self._raised)
-            os.chdir("/")
             for slot, _ in moves:
                 os.dup2(self.null, slot, inheritable=False)
+
+    def _posix_spawn(
+        self, path: str, argv: Sequence[str], env: Mapping[str, str], cwd: str, moves: list[tuple[int, int]]
+    ) -> int:
+        _attempt(f"cannot enter the working folder {cwd}", os.chdir, cwd)
+        try:
+            actions = [(os.POSIX_SPAWN_DUP2, slot, target) for slot, target in moves]
+            self._limit_files(self._given)
+            return os.posix_spawn(path, list(argv), env, file_actions=actions, setsid=True, setsigdef=_SIGNALS)
+        finally:
+            self._limit_files(self._raised)
+            os.chdir("/")
 
     def _limit_files(self, limit: tuple[int, int]) -> None:
         if self._given != self._raised:
@@ -176,5 +194,9 @@ def _refusal(path: str, error: BaseException) -> CannotStart:
     if error.errno == errno.ENOENT:
         cause = "the interpreter that it names does not exist" if os.path.exists(path) else "it does not exist"
         return CannotStart(f"cannot start {path}: {cause}; install it, or correct the shebang or @interpreter", 127)
-    fixes = {errno.ENOEXEC: "; give it a shebang", errno.E2BIG: "; shorten its arguments or variables"}
+    fixes = {
+        errno.ENOEXEC: "; give it a shebang",
+        errno.E2BIG: "; shorten its arguments or variables",
+        errno.ETXTBSY: "; close the program that has it open for writing",
+    }
     return CannotStart(f"cannot start {path}: {error.strerror}{fixes.get(error.errno or 0, '')}")

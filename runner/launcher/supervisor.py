@@ -9,8 +9,8 @@ from functools import partial
 from typing import Any
 
 from .files import RunFiles
-from .gates import Gates
 from .journal import Journal
+from .late_output import LateOutput
 from .loop import NEVER, Loop, slowest_wall, wall
 from .messages import Program
 from .process import Process, Processes
@@ -36,9 +36,9 @@ class Supervisor:
         self.files = RunFiles(folder)
         self.processes = Processes(spawner, loop, self.files)
         self.pool = Pool(loop, self.processes, os.path.dirname(folder))
-        self._gates = Gates(loop, self.processes)
         self.runs: dict[int, Run] = {}
         self.ready: deque[Run] = deque()
+        self.late_output = LateOutput(loop)
         self.residents = Residents(loop, self.processes, self.ready)
         self.urgent = False  # The engine may be waiting for one of the events.
         self._active: dict[int, Run] = {}  # Those that have begun: running, or waiting for a process.
@@ -84,7 +84,6 @@ class Supervisor:
                 recipes.append(recipe)
         due = time.monotonic() + max(at / 1000 - time.time(), 0)
         self.pool.prepare(recipes, due)
-        self._gates.prepare(recipes, due)
 
     def stop(self, id: int, reason: str) -> None:
         if run := self.runs.get(id):
@@ -106,7 +105,6 @@ class Supervisor:
                 self.give_back(run)
         self.residents.retire(None, time.monotonic())
         self.pool.retire_all()
-        self._gates.shed()
 
     def _recipe(self, program: Program) -> Recipe:
         recipe = self._recipes.get(program.task)
@@ -151,7 +149,6 @@ class Supervisor:
                     if not (seat := self.residents.admit(run, now, chained=run.chained)):
                         return
                     process = seat.process
-                process = process or self._gates.take(recipe, run.variables)
                 if not process and self.pool.claim(recipe, partial(self._forked, run, recipe), now):
                     return
             run.start(process)
@@ -163,9 +160,6 @@ class Supervisor:
             self._fail(run, "failed", f"cannot start: {error}; check its arguments and variables", 126)
         except OSError as error:
             self.pool.shed()
-            self._gates.shed()
-            if process and process.gate is not None:
-                self.processes.hang_up(process)
             self.give_back(run, f"cannot start a run for now: {_shortage(error)}")
 
     def _fail(self, run: Run, status: str, message: str, code: int | None) -> None:
@@ -245,9 +239,9 @@ class Supervisor:
                 cause = f"while {hook} was still loading" if hook else "before its process was ready"
                 self._fail(run, "timed_out", f"{timeout_message(run.program)}, {cause}", None)
         self._table = None
+        self.late_output.sweep(now)
         self.residents.sweep(now)
         self.pool.sweep(now)
-        self._gates.sweep(now)
 
 
 def _shortage(error: OSError) -> str:

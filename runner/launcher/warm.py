@@ -14,7 +14,7 @@ from functools import partial
 from typing import NamedTuple
 
 from .imports import is_standard, local_modules
-from .inside.channel import LONGEST_MARKER, LONGEST_TITLE
+from .inside.channel import LONGEST_MARKER, LONGEST_TITLE, Record
 from .loop import Loop
 from .notes import read_note, under, write_note
 from .process import Process, Processes
@@ -261,23 +261,23 @@ class Pool:
 
     def _on_record(self, parent: Parent, kind: str, data: bytes) -> None:
         text = os.fsdecode(data)
-        if kind == "p":
+        if kind == Record.FORKED:
             self._on_forked(parent.forking.popleft(), int(text))
-        elif kind == "x":
+        elif kind == Record.EXITED:
             pid, code = map(int, text.split())
             parent.children.discard(pid)
             self._processes.exited(pid, code)
-        elif kind == "n":
+        elif kind == Record.IMPORT_NAME:
             parent.sought.add(text)
-        elif kind == "f":
+        elif kind == Record.PROJECT_FILE:
             parent.process.sources.add([text], parent.process.born_ns)
-        elif kind == "l":
+        elif kind == Record.IMPORT_FOLDER:
             parent.folders.append(text)
-        elif kind == "i":
+        elif kind == Record.INSTALLED_FILE:
             parent.installed.add([text], parent.process.born_ns)
-        elif kind == "e":
+        elif kind == Record.ERROR:
             self._refuse(parent, text)
-        elif kind == "r":
+        elif kind == Record.READY:
             parent.ready, parent.found = True, local_modules(parent.folders, parent.sought)
             if parent.family.preload_py:
                 write_note(self._notes, under(parent.family.python, parent.subject), "", Stamps())

@@ -1,7 +1,7 @@
 import random
 
-from runner.launcher.capture import Mask
 from runner.launcher.journal import WINDOW
+from runner.launcher.mask import Mask
 from runner.launcher.messages import OUTPUT_HEAD, OUTPUT_TAIL, Output
 
 

@@ -187,14 +187,17 @@ def test_a_timeout_kills_what_ignores_term(rig):
         assert not is_running(int(rig.wait(run).out))
 
 
-def test_a_daemon_neither_holds_its_run_open_nor_dies_with_the_launcher(rig):
+def test_a_daemon_does_not_hold_its_run_open_and_its_output_is_kept_without_an_engine(rig):
     daemon = "until [ -e go ]; do sleep 0.01; done; echo chatter; head -c 200000 /dev/zero && touch lived"
-    assert rig.run(rig.command(f"({daemon}) &")).status == "succeeded"
+    run = rig.start(rig.command(f"({daemon}) &"))
+    assert rig.wait(run).status == "succeeded"
     launcher = rig.launcher.pid
     rig.link.close()
-    until(lambda: not is_running(launcher))
     (rig.root / "go").touch()
     until((rig.root / "lived").exists)
+    until(lambda: not is_running(launcher))
+    rig.adopt()
+    rig.until(lambda: rig.so_far(run).out == "chatter\n" + "\0" * 200_000)
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root")

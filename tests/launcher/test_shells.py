@@ -1,11 +1,11 @@
 import os
 import shutil
 import subprocess
-import time
+from pathlib import Path
 
 import pytest
 
-from tests.launcher.rig import ENV, is_running, until
+from tests.launcher.rig import ENV
 
 BASH = """#!/bin/bash
 f() { echo "${BASH_SOURCE[*]} ${FUNCNAME[*]} $LINENO"; no-such-command; caller 0; }
@@ -32,60 +32,82 @@ def test_a_script_sees_what_it_would_under_cron(rig, shell, text, hook):
     assert (result.out, result.err, result.exit_code) == (plain.stdout, plain.stderr, plain.returncode)
 
 
-def overwrite_while_running(rig, program):
+def change_while_running(rig, program, change):
     run = rig.start(program)
     rig.printed(run)
-    rig.write("a.sh", "echo new\n")
+    change(Path(program.script))
     (rig.root / "go").touch()
     return rig.wait(run)
 
 
 @hooks
-@pytest.mark.parametrize("shell", [("/usr/bin/env", "bash"), pytest.param(("dash", "-e"), marks=needs_dash)])
-def test_a_script_that_is_overwritten_finishes_its_original_text(rig, shell, hook):
+@pytest.mark.parametrize("shell", [(), ("/usr/bin/env", "bash"), pytest.param(("dash", "-e"), marks=needs_dash)])
+def test_a_script_that_is_overwritten_is_no_success(rig, shell, hook):
     if hook:
         rig.write(hook, "")
-    result = overwrite_while_running(rig, rig.program("a.sh", "#!/bin/sh\n" + WAIT, interpreter=shell))
-    assert (result.status, result.out) == ("succeeded", "begun\nfinished\n")
-
-
-def test_where_it_cannot_the_run_is_no_success(rig):
-    program = rig.program("a.sh", "#!/bin/bash\n" + WAIT, interpreter=())
+    program = rig.program("a.sh", "#!/bin/bash\n" + WAIT, interpreter=shell)
     os.chmod(program.script, 0o755)
-    result = overwrite_while_running(rig, program)
+    result = change_while_running(rig, program, lambda path: path.write_text("echo new\n"))
     assert (result.status, result.exit_code) == ("failed", 0)
     assert "was overwritten while it ran" in result.message
 
 
-def started_ahead(rig, shell, text):
-    """Twenty programs whose shells are waiting."""
-    for _ in range(20):  # On a loaded machine, their time may pass before they are started.
-        programs = [rig.program(f"s{n}.sh", text, interpreter=shell, args=("x y",)) for n in range(20)]
-        rig.link.prepare(programs, deadline := int(time.time() * 1000) + 500)
-        while time.time() * 1000 < deadline + 100:
-            rig.pump()
-            if len(waiting := [p for p in rig.launcher.children() if "x y" in p.cmdline()]) == 20:
-                return programs, waiting
-    raise AssertionError("no shells were started ahead")
+def replace(path):
+    path.with_name("new").write_text("echo new\n")
+    path.with_name("new").replace(path)
 
 
-@pytest.mark.parametrize(("shell", "text"), [(("bash",), BASH), pytest.param(("dash", "-eu"), DASH, marks=needs_dash)])
-def test_a_shell_that_was_started_ahead_sees_the_same(rig, shell, text):
-    rig.write("lib.sh", "")
-    shebang, _, body = text.partition("\n")
-    probe = 'echo $$; env | grep -v ^TASK_R | sort; echo "$? ${TASK_REPORT:+report}"; ls /proc/self/fd'
-    (program, *_), waiting = started_ahead(rig, shell, f"{shebang}\n{probe}\n{body}")
-    variables = {"TASK_LAST_ERROR": "it's $(not) `run`\n\\ é"}
-    ahead, usual = (rig.run(program, variables=variables) for _ in range(2))
-    (pid, rest), (_, usual_rest) = ahead.out.split("\n", 1), usual.out.split("\n", 1)
-    assert int(pid) in [process.pid for process in waiting]
-    assert (rest, ahead.err, ahead.exit_code) == (usual_rest, usual.err, usual.exit_code)
+def rewrite_alike(path):
+    with path.open("r+b") as file:
+        file.write(path.read_bytes())
 
 
-def test_a_shell_that_was_started_ahead_runs_nothing_unless_it_is_given_its_run(rig):
-    _, waiting = started_ahead(rig, ("bash",), "#!/bin/bash\ntouch ran\n")
-    edited = rig.program("s0.sh", "#!/bin/bash\necho edited\n")
-    assert rig.run(edited).out == "edited\n"
-    rig.launcher.kill()
-    until(lambda: not any(is_running(process.pid) for process in waiting))
-    assert not (rig.root / "ran").exists()
+@pytest.mark.parametrize("change", [Path.touch, Path.unlink, replace, rewrite_alike, lambda path: path.chmod(0o700)])
+def test_only_changed_content_fails_a_run(rig, change):
+    result = change_while_running(rig, rig.program("a.sh", "#!/bin/bash\n# ps\n" + WAIT), change)
+    assert (result.status, result.out) == ("succeeded", "begun\nfinished\n")
+
+
+GUARDS = ['pidof -o $$ -x "$0"', 'pgrep -x "${0##*/}" | grep -vx $$', 'pgrep -f "^/bin/(ba)?sh .*$0" | grep -vx $$']
+
+
+@hooks
+@pytest.mark.parametrize("shell", [("/bin/bash",), ("/bin/sh", "-e")])
+@pytest.mark.parametrize("guard", GUARDS)
+def test_a_scripts_own_guard_sees_our_run(rig, shell, guard, hook):
+    if hook:
+        rig.write(hook, "")
+    # The output goes through a file, since a subshell of the script would look like another copy of it.
+    first, _, rest = guard.partition(" | ")
+    library = rig.write("lib.sh", f"{first} >others || true; if {rest or 'grep .'} <others; then exit 75; fi")
+    name = f"g{os.urandom(4).hex()}.sh"
+    program = rig.program(name, f"#!{' '.join(shell)}\n. {library}\n{WAIT}", interpreter=shell)
+    os.chmod(program.script, 0o755)
+    run = rig.start(program)
+    assert rig.printed(run) == "begun\n"
+    assert subprocess.run([program.script], cwd=rig.root, env=ENV, timeout=30).returncode == 75
+    (rig.root / "go").touch()
+    assert rig.wait(run).status == "succeeded"
+
+
+@pytest.mark.parametrize(
+    ("ending", "status"),
+    [
+        ("[ -f x ] && . x", "succeeded"),
+        ("set -euo pipefail; [ -f x ] && . x", "succeeded"),
+        ("unalias x 2>/dev/null; command -v no-such && echo", "succeeded"),
+        ("for f in a b; do [ -r $f ] && . $f; done", "succeeded"),
+        ("if true; then grep -q a missing 2>/dev/null && echo; fi", "succeeded"),
+        ("[ -f x ] || return", "succeeded"),
+        ("false", "failed"),
+        (". ./missing", "failed"),
+        ("cd /missing || return 1", "failed"),
+        ("set -e; false; true", "failed"),
+        ("if then", "failed"),
+        ("[ -f x ] || exit 3", "failed"),
+    ],
+)
+def test_a_bootstrap_may_end_in_a_false_condition(rig, ending, status):
+    rig.write("_bootstrap.sh", f"export V=set\n{ending}\n")
+    result = rig.run(rig.program("a.sh", "echo $V"))
+    assert (result.status, result.out) == (status, "set\n" * (status == "succeeded"))

@@ -1,10 +1,4 @@
-"""The private line to the launcher. Frames come in; records go out, each a letter, a text and a NUL.
-
-From a run: s a secret's value; g the hooks are done; k skipped; e the error; b what the bootstrap disturbed; c starting
-again, cold; f a project file that was loaded; d a resident's run is done, with this exit code.
-From a warm parent: n a name that was looked for; f and i a project or installed file; l a folder on sys.path;
-r ready; e why it cannot be forked; p a child's pid, or 0; x a child's pid and exit code.
-"""
+"""The private socket to the launcher. Frames come in; records go out, each `KIND=TEXT` and a NUL."""
 
 from __future__ import annotations
 
@@ -16,9 +10,29 @@ if TYPE_CHECKING:
     from typing import Any
 
 CHANNEL = 7  # A shell can name only 0 to 9, and scripts favour 3, 4 and 9.
-COPY_FD = 8  # Where a shell finds the copy of its script.
 LONGEST_TITLE = 2000
 LONGEST_MARKER = 1000
+
+
+class Record:
+    """The kinds of record. Any other kind is the name of a variable that a hook has set, as `env -0` prints it."""
+
+    # From a run.
+    HOOKS_DONE = ":hooks-done"
+    SKIPPED = ":skipped"  # The bootstrap's active() returned false.
+    DISTURBANCE = ":disturbance"  # How the bootstrap affects later imports; empty if it does not.
+    RESTARTING = ":restarting"
+    RUN_DONE = ":run-done"  # A class task's run has ended, with this exit code.
+    # From a run or a warm parent.
+    ERROR = ":error"  # Why the script did not start, or why the parent cannot be forked.
+    PROJECT_FILE = ":project-file"  # One that was loaded.
+    # From a warm parent.
+    INSTALLED_FILE = ":installed-file"
+    IMPORT_NAME = ":import-name"  # A top-level name that an import looked for.
+    IMPORT_FOLDER = ":import-folder"
+    READY = ":ready"
+    FORKED = ":forked"  # A child's pid, or 0 if the fork failed.
+    EXITED = ":exited"  # A child's pid and exit code.
 
 
 class Channel:
@@ -41,7 +55,7 @@ class Channel:
         return marshal.loads(data[4:end])
 
     def say(self, kind: str, *texts: str) -> None:
-        data = b"".join([kind.encode() + encode(text).replace(b"\0", b" ") + b"\0" for text in texts])
+        data = b"".join([encode(f"{kind}={text}").replace(b"\0", b" ") + b"\0" for text in texts])
         try:
             while data:
                 data = data[os.write(self.fd, data) :]

@@ -7,10 +7,9 @@ import os
 import sys
 
 from . import hooks
-from .channel import CHANNEL, COPY_FD, Channel
+from .channel import CHANNEL, Channel, Record
 from .ending import describe, leave, note_error, restore_signals, show
 from .native import find_native
-from .unnamed import unnamed_file
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -107,7 +106,7 @@ class Performance:
         try:
             if stage == "hooks":
                 early = "a hook, or the building of the task, called sys.exit(), so the script did not start"
-                channel.say("e", early if isinstance(error, SystemExit) else describe(error))
+                channel.say(Record.ERROR, early if isinstance(error, SystemExit) else describe(error))
                 return show(error) or 1
             if not isinstance(error, SystemExit) and os.getpid() == pid:
                 note_error(report, describe(error))
@@ -134,27 +133,31 @@ class Performance:
                 hooks.preload(brief["preload_py"], brief["preload"], brief["folders"])
             hooks.put_first(brief["folders"])
             if hook := brief["bootstrap_py"]:
-                self._tell_secrets()
+                if brief["preload_py"] or brief["preload"]:  # The bootstrap may unset what they have printed.
+                    self._report_variables()
                 before = hooks.Surroundings()
                 namespace = hooks.run_hook(hook, self._code(hook))
                 if self._heritage:
-                    self._channel.say("b", disturbance := before.disturbance())
+                    self._channel.say(Record.DISTURBANCE, disturbance := before.disturbance())
                     if disturbance and brief["speculative"]:
                         self._start_again()
         finally:
-            self._tell_secrets()
-        if brief["secrets"]:
-            self._channel.say("g", "")
+            if brief["bootstrap_py"] or brief["preload_py"] or brief["preload"]:
+                self._report_variables()
+        if brief["has_hooks"]:
+            self._channel.say(Record.HOOKS_DONE, "")
         self._active = namespace.get("active")
         return namespace.get("provide")
 
-    def _tell_secrets(self) -> None:
-        if names := self._brief["secrets"]:
-            self._channel.say("s", *(os.environ.get(name, "") for name in names))
+    def _report_variables(self) -> None:
+        """Tell the launcher what the hooks have set, so that it can mask the secret ones."""
+        given = {**self._origin[0], **self._variables}
+        for name, value in os.environ.items() - given.items():
+            self._channel.say(name, value)
 
     def _is_active(self) -> bool:
         if callable(self._active) and not self._active():
-            self._channel.say("k", "")
+            self._channel.say(Record.SKIPPED, "")
             return False
         return True
 
@@ -163,7 +166,7 @@ class Performance:
         environment, cwd = self._origin
         os.chdir(cwd)
         os.set_inheritable(CHANNEL, True)
-        self._channel.say("c", "")
+        self._channel.say(Record.RESTARTING, "")
         argv = [*self._brief["stub"], *self._brief["argv"]]
         os.execve(argv[0], argv, {**environment, **self._variables})
 
@@ -171,9 +174,6 @@ class Performance:
         brief = self._brief
         for file in (sys.stdout, sys.stderr):
             file.flush()
-        if brief["copy"]:
-            os.dup2(unnamed_file(brief["copy"]), COPY_FD)
-            os.set_inheritable(COPY_FD, True)
         if brief["coerced"] and os.environ.get("LC_CTYPE") == self._origin[0].get("LC_CTYPE"):
             os.environ.pop("LC_CTYPE", None)  # Python sets it for itself where there is no locale.
         restore_signals()
@@ -181,7 +181,9 @@ class Performance:
         try:
             os.execvpe(argv[0], argv, {**os.environ, **brief["added"]})
         except OSError as error:
-            self._channel.say("e", f"cannot start {argv[0]}: {error.strerror}; check the shebang or @interpreter")
+            self._channel.say(
+                Record.ERROR, f"cannot start {argv[0]}: {error.strerror}; check the shebang or @interpreter"
+            )
             os._exit(127 if isinstance(error, FileNotFoundError) else 126)
 
     def _reside(self, provide: Any, payload: str | None) -> int:
@@ -205,7 +207,7 @@ class Performance:
             except BaseException as error:
                 code = abs(show(error))
                 if code and not isinstance(error, SystemExit):
-                    channel.say("e", describe(error))
+                    channel.say(Record.ERROR, describe(error))
             if os.getpid() != pid:
                 return code
             self._report_done(code)
@@ -233,6 +235,6 @@ class Performance:
                 pass
         if len(sys.modules) != self._module_count:
             names = set(sys.modules)
-            self._channel.say("f", *hooks.loaded_files(names - self._told)[0])
+            self._channel.say(Record.PROJECT_FILE, *hooks.loaded_files(names - self._told)[0])
             self._told, self._module_count = names, len(names)
-        self._channel.say("d", str(code))
+        self._channel.say(Record.RUN_DONE, str(code))

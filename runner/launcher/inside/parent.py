@@ -15,7 +15,7 @@ import sys
 import time
 
 from . import hooks
-from .channel import CHANNEL, Channel
+from .channel import CHANNEL, Channel, Record
 from .unnamed import unnamed_file
 
 TYPE_CHECKING = False
@@ -68,14 +68,14 @@ class Heritage:
 def serve(channel: Channel, brief: dict[str, Any], native: Native | None) -> Heritage:
     """Returns only in a child, whose descriptors are then its own."""
     if not native:
-        channel.say("e", "this Python has no ctypes, or /proc is missing")
+        channel.say(Record.ERROR, "this Python has no ctypes, or /proc is missing")
         os._exit(0)
     native.set_title([sys.executable, "(scriptrunner's warm parent)", brief["preload_py"], *brief["imports"]])
     native.reserve_marker()
     heritage = Heritage(native)
     _warm_up(channel, brief, heritage)
     heritage.ballast = _fill_holes()
-    channel.say("r", "")
+    channel.say(Record.READY, "")
     if not _fork_on_request(channel):
         _clean_up(heritage.finalizers)
     heritage.refresh()
@@ -86,9 +86,11 @@ def _warm_up(channel: Channel, brief: dict[str, Any], heritage: Heritage) -> Non
     """A function of its own, so that no child has to free its variables: each page that a child writes to is copied."""
     before, fds, pid = set(sys.modules), _descriptors(), os.getpid()
     sites = [entry for entry in sys.path if entry.endswith("-packages")]
-    channel.say("f", *sites)
+    channel.say(Record.PROJECT_FILE, *sites)
     standard = os.path.dirname(os.__file__)
-    channel.say("l", *(entry for entry in sys.path if entry not in sites and not entry.startswith(standard)))
+    channel.say(
+        Record.IMPORT_FOLDER, *(entry for entry in sys.path if entry not in sites and not entry.startswith(standard))
+    )
     what = brief["preload_py"] or "importing " + ", ".join([*brief["preload"], *brief["imports"]])
     try:
         _load(channel, brief, heritage)
@@ -98,11 +100,11 @@ def _warm_up(channel: Channel, brief: dict[str, Any], heritage: Heritage) -> Non
     if os.getpid() != pid:
         os._exit(0)
     project, installed = hooks.loaded_files(set(sys.modules) - before)
-    channel.say("f", *project)
+    channel.say(Record.PROJECT_FILE, *project)
     if refusal:
-        channel.say("e", f"{what} {refusal}, so it is done afresh for each run")
+        channel.say(Record.ERROR, f"{what} {refusal}, so it is done afresh for each run")
         _clean_up(_disown_finalizers())
-    channel.say("i", *installed)
+    channel.say(Record.INSTALLED_FILE, *installed)
     heritage.finalizers = _disown_finalizers()
     gc.collect()
     heritage.files = [item for item in gc.get_objects() if type(item) in (_io.TextIOWrapper, _io.BufferedWriter)]
@@ -138,7 +140,7 @@ def _load(channel: Channel, brief: dict[str, Any], heritage: Heritage) -> None:
             _preload(brief, heritage)
         sought = hooks.import_early(brief["imports"])
         if not custom:
-            channel.say("n", *sought)
+            channel.say(Record.IMPORT_NAME, *sought)
         for file in (sys.stdout, sys.stderr):
             file.flush()
         heritage.native.fflush(None)
@@ -248,7 +250,7 @@ def _fork_on_request(channel: Channel) -> bool:
         ready = dict(poller.poll())
         if reader in ready:
             os.read(reader, 4096)
-            _report_exits()
+            _report_exits(channel)
         if CHANNEL not in ready:
             continue
         try:
@@ -274,15 +276,15 @@ def _fork_on_request(channel: Channel) -> bool:
             os.close(fd)
         if pid == 0:
             return True
-        os.write(CHANNEL, b"p%d\0" % max(pid, 0))
+        channel.say(Record.FORKED, str(max(pid, 0)))
 
 
-def _report_exits() -> None:
+def _report_exits(channel: Channel) -> None:
     try:
         # Told first and reaped after: if we are killed in between, the launcher inherits the child and its status.
         while found := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
             code = found.si_status if found.si_code == os.CLD_EXITED else -found.si_status
-            os.write(CHANNEL, b"x%d %d\0" % (found.si_pid, code))
+            channel.say(Record.EXITED, f"{found.si_pid} {code}")
             os.waitpid(found.si_pid, 0)
     except OSError:
         pass
