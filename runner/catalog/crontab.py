@@ -16,6 +16,7 @@ from runner.catalog.tags import BY_NAME, fold, meant
 from runner.model.task import CRON_PATH, Catchup, Origin, Overlap, Pairs, Source
 from runner.schedule.cron import as_debian_reads
 from runner.schedule.expressions import parse
+from runner.schedule.zones import parse_zone
 
 MAX_MEGABYTES = 1
 MAX_JOBS = 10_000
@@ -97,7 +98,7 @@ class _Crontab:
             if value.startswith(("“", "”", "„", "‘")):
                 raise ValueError('the value is in curly quotes; use straight ones (")')
             if name == "CRON_TZ":
-                self.zone = values.zone(value) if value else self.defaults.timezone
+                self.zone = parse_zone(value).key if value else self.defaults.timezone
         except ValueError as error:
             self.bad_variables[name] = Fault(number, f"{name}: {error}")
         self.variables[name] = value

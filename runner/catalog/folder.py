@@ -19,6 +19,7 @@ from runner.catalog.walk import Item, Kind, look_at, roots, walk
 from runner.model.errors import Refused
 from runner.model.listing import Listing
 from runner.model.task import Problem
+from runner.schedule.machine_zone import machine_zone, unknown_tz
 
 Busy = Callable[[str, os.stat_result], bool]
 
@@ -101,6 +102,8 @@ class Catalog:
     def _scan(self, paths: Iterable[str] | None, busy: Busy | None) -> Listing:
         was_complete, self._complete = self._complete, False
         settings_changed = self._reload_settings(busy)
+        if (zone := self.settings.timezone or machine_zone()) != self._defaults.timezone:
+            self._defaults, settings_changed = replace(self._defaults, timezone=zone), True
         if paths is None or settings_changed or not was_complete or not self._scan_files(paths, busy):
             self._scan_all(busy)
         tables = self._table_findings
@@ -111,6 +114,9 @@ class Catalog:
         files |= {path: file.findings for path, file in self._files.items() if path != self._settings_path}
         listing = assemble(self.settings, files, self._tables, self.folders, self.listing)
         problems, warnings = tuple(self._settings_problems), tuple(self._settings_warnings)
+        if not self.settings.timezone and (variable := unknown_tz()):
+            message = f"TZ={variable} names no time zone, so times are in {zone}; use a name such as Europe/Zurich"
+            warnings += (problem(self.settings.tasks, None, message),)
         return replace(listing, problems=problems + listing.problems, warnings=warnings + listing.warnings)
 
     def _build_tables(self, busy: Busy | None) -> Findings:
@@ -203,23 +209,6 @@ class Catalog:
     def _derive_defaults(self) -> Defaults:
         overrides = {name: table.tags() for name, table in self._tables.items() if table.is_override}
         return Defaults(self.settings.timezone or machine_zone(), self.settings.cwd, overrides)
-
-
-def machine_zone() -> str:
-    import warnings
-
-    from tzlocal import get_localzone_name
-
-    from runner.catalog.values import zone
-
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return zone(get_localzone_name() or "")
-    except (LookupError, ValueError, OSError):
-        if not time.timezone and not time.daylight:
-            return "UTC"
-        fix = "set the timezone setting, or TZ, to a name such as Europe/Zurich"
-        raise Refused(f"this machine's time zone has no name that we know; {fix}") from None
 
 
 def _version(status: os.stat_result | None) -> Signature:

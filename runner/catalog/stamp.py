@@ -8,10 +8,11 @@ from runner.catalog.installed import cron_signature
 from runner.catalog.walk import Kind, walk
 from runner.model.errors import Refused
 from runner.model.settings import Settings
+from runner.schedule.machine_zone import zone_settings
 
 
 def folder_stamp(settings: Settings) -> str:
-    facts: list[object] = [os.geteuid(), settings.env, settings.timezone or os.environ.get("TZ"), settings.cwd]
+    facts: list[object] = [os.geteuid(), settings.env, settings.timezone or zone_settings(), settings.cwd]
     has_cron = False
     try:
         for _, path, kind, status, reason, _ in walk(settings):

@@ -209,9 +209,9 @@ def describe(spec: TaskSpec) -> list[tuple[str, str]]:
 def _value(spec: TaskSpec, field: str) -> Any:
     value = getattr(spec.timing if field in TIMING_FIELDS else spec, field)
     if field in ("first", "last") and value is not None:
-        from zoneinfo import ZoneInfo
+        from runner.schedule.zones import parse_zone
 
-        moment = datetime.fromtimestamp(value // 1000, ZoneInfo(spec.timing.timezone))
+        moment = datetime.fromtimestamp(value // 1000, parse_zone(spec.timing.timezone))
         return f"{moment:%Y-%m-%d %H:%M:%S}".removesuffix(":00")
     if field == "retries" and value is None:
         return 0 if spec.queue is None else 3

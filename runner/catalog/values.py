@@ -75,9 +75,9 @@ def duration(text: str, bare_ms: bool = False) -> int:
 
 
 def zone(text: str) -> str:
-    from runner.schedule.wallclock import parse_zone
+    from runner.schedule.zones import named_zone
 
-    return parse_zone(text).key
+    return named_zone(text).key
 
 
 def size(text: str) -> int:

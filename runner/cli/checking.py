@@ -84,10 +84,11 @@ def next_(expression: str, timezone: str | None, after: str | None, count: int, 
     from runner.model.task import Timing
     from runner.schedule.expressions import parse
     from runner.schedule.timeline import in_words, next_time
-    from runner.schedule.wallclock import parse_moment, parse_zone
+    from runner.schedule.wallclock import parse_moment
+    from runner.schedule.zones import named_zone, parse_zone
 
     try:
-        zone = parse_zone(timezone or _default_zone())
+        zone = named_zone(timezone) if timezone else parse_zone(_default_zone())
         at: int | None = parse_moment(after, zone.key) if after else time.time_ns() // 1_000_000
         timing = Timing((parse(expression).text,), zone.key)
     except ValueError as error:
@@ -106,7 +107,7 @@ def next_(expression: str, timezone: str | None, after: str | None, count: int, 
 
 
 def _default_zone() -> str:
-    from runner.catalog.folder import machine_zone
     from runner.catalog.settings import load_settings
+    from runner.schedule.machine_zone import machine_zone
 
     return load_settings(flags()).timezone or machine_zone()

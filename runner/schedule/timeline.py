@@ -7,7 +7,8 @@ from zoneinfo import ZoneInfo
 from runner.model.task import Timing
 from runner.schedule.cron import cron_in_words, names_a_time, next_second
 from runner.schedule.expressions import Schedule, parse
-from runner.schedule.wallclock import END_OF_TIME, parse_zone, to_ms
+from runner.schedule.wallclock import END_OF_TIME, to_ms
+from runner.schedule.zones import parse_zone
 
 _FIRST_FORTNIGHT = date(1970, 1, 5)  # A Monday. Its week and every second one after it are those of `fortnightly`.
 

@@ -1,11 +1,11 @@
-"""Zones and moments: from what a clock on the wall shows to a point in time."""
+"""Moments: from what a clock on the wall shows to a point in time."""
 
 import re
-import reprlib
 from bisect import bisect_left
 from datetime import UTC, datetime, timedelta
-from functools import cache, lru_cache
-from zoneinfo import ZoneInfo, available_timezones
+from zoneinfo import ZoneInfo
+
+from runner.schedule.zones import parse_zone as parse_zone
 
 END_OF_TIME = 253_402_128_000_000  # 9999-12-30: a datetime can still show it in every zone.
 
@@ -16,33 +16,6 @@ _MOMENT = re.compile(
     r" ?(Z|UTC|[+-]\d\d(?::?[0-5]\d)?)?)?",
     re.ASCII,
 )
-
-
-@lru_cache(maxsize=1024)
-def parse_zone(name: str) -> ZoneInfo:
-    """The zone of an IANA name, in any letter case."""
-    if re.fullmatch(r"[\w+-]{1,30}(/[\w+-]{1,30}){0,3}", name, re.ASCII):
-        try:
-            return ZoneInfo(name)
-        except (KeyError, ValueError, OSError):
-            pass
-    names = _zone_names()
-    wanted = "_".join(name[:100].lower().split())
-    if wanted in names:
-        return ZoneInfo(names[wanted])
-
-    from difflib import get_close_matches
-
-    spellings = {key.rpartition("/")[2]: zone for key, zone in names.items() if not key.startswith("etc/")} | names
-    # Etc/GMT+2 is two hours behind UTC, so an offset gets no suggestion.
-    near = [] if re.search(r"\d", wanted) else get_close_matches(wanted, spellings, 1, 0.8)
-    fix = f"did you mean {spellings[near[0]]}?" if near else "use an IANA name such as Europe/Berlin or UTC"
-    raise ValueError(f"unknown time zone {reprlib.repr(name)}; {fix}")
-
-
-@cache
-def _zone_names() -> dict[str, str]:
-    return {name.lower(): name for name in sorted(available_timezones())}
 
 
 def parse_moment(text: str, zone_name: str, end_of_day: bool = False) -> int:

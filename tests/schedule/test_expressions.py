@@ -6,7 +6,8 @@ import pytest
 from runner.model.task import Timing
 from runner.schedule.expressions import ASAP, DEBIAN_TIMES, MANUAL, REBOOT, parse
 from runner.schedule.timeline import in_words, next_time
-from runner.schedule.wallclock import parse_moment, parse_zone
+from runner.schedule.wallclock import parse_moment
+from runner.schedule.zones import named_zone
 
 
 @pytest.mark.parametrize(
@@ -114,7 +115,7 @@ def test_any_text_is_a_schedule_or_refused():
 
 @pytest.mark.parametrize("name", ["America/New_York", "america/new_york", " AMERICA/NEW YORK "])
 def test_zones_in_any_case(name):
-    assert parse_zone(name).key == "America/New_York"
+    assert named_zone(name).key == "America/New_York"
 
 
 @pytest.mark.parametrize(
@@ -129,7 +130,7 @@ def test_zones_in_any_case(name):
 )
 def test_unknown_zones(name, fix):
     with pytest.raises(ValueError, match=fix):
-        parse_zone(name)
+        named_zone(name)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,116 @@
+"""Finds the key of the machine's time zone.
+
+The C library, which `date` and cron use, knows the offsets but no name. So each likely key is checked against it.
+"""
+
+import os
+import re
+import time
+import zoneinfo
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
+from functools import lru_cache
+from pathlib import Path
+
+from runner.model.errors import Refused
+from runner.schedule.zones import exact_zone, parse_zone
+
+LOCALTIME = "/etc/localtime"
+NAME_FILE = "/etc/timezone"
+
+_DAY_S = 86_400
+_COMPARED_DAYS = 2 * 366
+
+
+def machine_zone() -> str:
+    """An IANA name if one is found, and otherwise a POSIX rule."""
+    return _find(*zone_settings())
+
+
+def zone_settings() -> tuple[str | None, tuple[int, ...]]:
+    """All that the machine's zone depends on: TZ, and the version of the zone file."""
+    variable = os.environ.get("TZ")
+    try:
+        status = os.stat(_zone_file(variable))
+    except OSError:
+        return variable, ()
+    return variable, (status.st_ino, status.st_ctime_ns)
+
+
+def unknown_tz() -> str:
+    """The value of TZ if it is no zone at all. The C library then uses UTC without a word."""
+    variable = os.environ.get("TZ", "")
+    if not variable.removeprefix(":") or os.path.isfile(_zone_file(variable)):
+        return ""
+    return "" if machine_zone() == variable.removeprefix(":") else variable
+
+
+@lru_cache(maxsize=1)
+def _find(variable: str | None, version: tuple[int, ...]) -> str:
+    written = (variable or "").removeprefix(":")
+    if "/" in written and not version and exact_zone(written):
+        return written  # A slim image has no zone files, but the tzdata package has.
+    if hasattr(time, "tzset"):
+        time.tzset()
+    for key in _candidates(written, Path(_zone_file(variable))):
+        with suppress(ValueError):
+            if key and _agrees_with_the_clock(zone := parse_zone(key)):
+                return zone.key
+    fix = "set the timezone setting, or TZ, to a name such as Europe/Zurich"
+    raise Refused(f"this machine's time zone matches none that we know; {fix}")
+
+
+def _zone_file(variable: str | None) -> str:
+    folder = os.environ.get("TZDIR") or "/usr/share/zoneinfo"
+    return LOCALTIME if variable is None else os.path.join(folder, variable.removeprefix(":"))
+
+
+def _candidates(written: str, file: Path) -> Iterator[str]:
+    """The most telling keys come first, and the slow search last."""
+    if not written.startswith(("/", "posix/", "right/")) and written != "localtime":
+        yield written
+    with suppress(OSError):
+        if file.is_file():
+            yield _name_in_path(os.readlink(file) if file.is_symlink() else str(file))
+            yield _name_in_path(str(file.resolve()))
+            with suppress(OSError):
+                yield Path(NAME_FILE).read_text(errors="replace").strip()
+            content = file.read_bytes()
+            yield from _names_of_copies(content)
+            yield content.rstrip(b"\n").rpartition(b"\n")[2].decode(errors="replace")  # The rule for coming years.
+    yield "UTC"
+    yield from sorted(zoneinfo.available_timezones() - {"localtime"})
+
+
+def _name_in_path(path: str) -> str:
+    match = re.search(r"/zoneinfo[^/]*/(?:posix/|right/)?([A-Z].*)", path)
+    return match[1] if match else ""
+
+
+def _names_of_copies(content: bytes) -> Iterator[str]:
+    for folder in zoneinfo.TZPATH:
+        for path in sorted(Path(folder).glob("[A-Z]*/**/*")):
+            may_match = path.lstat().st_size == len(content) and path.is_file()
+            if may_match and path.read_bytes() == content:
+                yield str(path.relative_to(folder))
+
+
+def _agrees_with_the_clock(zone: zoneinfo.ZoneInfo) -> bool:
+    def ours(second: int) -> float:
+        offset = datetime.fromtimestamp(second, zone).utcoffset()
+        return offset.total_seconds() if offset else 0
+
+    return all(ours(second) == _clock_offset(second) for second in _samples())
+
+
+def _clock_offset(second: int) -> int:
+    return time.localtime(second).tm_gmtoff
+
+
+def _samples() -> Iterator[int]:
+    """One moment of each coming day, and of each quarter hour of a day on which the clock changes."""
+    today = int(time.time()) // _DAY_S * _DAY_S + 450
+    for day in range(today, today + _COMPARED_DAYS * _DAY_S, _DAY_S):
+        changes = _clock_offset(day) != _clock_offset(day + _DAY_S)
+        yield from range(day, day + _DAY_S, 900 if changes else _DAY_S)
