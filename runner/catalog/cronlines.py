@@ -1,11 +1,13 @@
-"""Splits a crontab into variables, comments and jobs, as Debian's cron does."""
+"""Splits a crontab into variables, comments and jobs, as Debian's cron does, with cronie's options."""
 
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 _VARIABLE = re.compile(r"""(?:"([^"=]++)"|'([^'=]++)'|([^\s="'*@][^\s=]*+))\s*+=\s*+(.*)""")
-_JOB = re.compile(r"(@\S++|[\d*]\S*+(?:\s++\S++){4})\s++(.+)")
+# In cronie, a leading `-` only keeps the line out of the system's log.
+_JOB = re.compile(r"-?(@\S++|[\d*]\S*+(?:\s++\S++){4})\s++(.+)")
+_OPTIONS = re.compile(r"(?:-[nq](?:\s++|$))*+")
 
 
 class Comment(NamedTuple):
@@ -21,6 +23,7 @@ class Job(NamedTuple):
     times: str
     user: str  # Empty in the user format.
     text: str  # The command as it is written, with its `%`.
+    mails_only_failures: bool  # cronie's `-n`. BSD's `-q`, like the leading `-`, means nothing here.
 
 
 def split_lines(text: str, *, system: bool) -> Iterator[tuple[int, Comment | Variable | Job | str]]:
@@ -35,7 +38,8 @@ def split_lines(text: str, *, system: bool) -> Iterator[tuple[int, Comment | Var
             yield number, Variable(match[1] or match[2] or match[3], value[1:-1] if quoted else value)
         elif match := _JOB.fullmatch(line):
             user, command = [*match[2].split(None, 1), ""][:2] if system else ("", match[2])
-            yield number, Job(" ".join(match[1].split()), user, command)
+            options = found[0] if (found := _OPTIONS.match(command)) else ""
+            yield number, Job(" ".join(match[1].split()), user, command.removeprefix(options), "n" in options)
         else:
             yield number, line
 

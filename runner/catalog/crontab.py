@@ -6,6 +6,7 @@ import pwd
 import re
 import shutil
 from collections import Counter
+from typing import Any
 
 from runner.catalog import values
 from runner.catalog.cronlines import Comment, Job, Variable, split_input, split_lines
@@ -13,7 +14,7 @@ from runner.catalog.draft import Defaults, Draft, Findings
 from runner.catalog.files import NOT_UTF8, BadFile, absolute, problem, read_text
 from runner.catalog.header import MAX_HEADER, Fault, Header, Line, Written, read_tags
 from runner.catalog.tags import BY_NAME, fold, meant
-from runner.model.task import CRON_PATH, Catchup, Origin, Overlap, Pairs, Source
+from runner.model.task import CRON_PATH, MAIL_ONLY_FAILURES, Catchup, Origin, Overlap, Pairs, Source
 from runner.schedule.cron import as_debian_reads
 from runner.schedule.expressions import parse
 from runner.schedule.zones import parse_zone
@@ -22,6 +23,7 @@ MAX_MEGABYTES = 1
 MAX_JOBS = 10_000
 MAX_VARIABLES = 200
 MAX_COMMAND = 32 * 1024
+MAX_RANDOM_DELAY = 24 * 60  # Minutes, as in cronie.
 _MACROS = ("@reboot", "@yearly", "@annually", "@monthly", "@weekly", "@daily", "@midnight", "@hourly")
 _PLAIN_WORD = re.compile(r"[a-z_-]+|[\w/-]+\.[a-z]{1,4}")
 _GUARDS = ("cd", "test", "[", "[[", "command", "if", "fi", "sleep", "export", "source", ".", "set", "umask", "perl")
@@ -60,6 +62,7 @@ class _Crontab:
         self.pairs: Pairs = ()
         self.bad_variables: dict[str, Fault] = {}  # The lines below one would not run as meant.
         self.zone = defaults.timezone
+        self.jitter = 0
         self.repeats: Counter[str] = Counter()
 
     def read(self) -> Findings:
@@ -105,6 +108,12 @@ class _Crontab:
         if len(self.variables) > MAX_VARIABLES:
             raise BadFile(self.path, number, f"sets more than the limit of {MAX_VARIABLES} variables; split the file")
         self.pairs = ()
+        if name == "RANDOM_DELAY":
+            is_valid = bool(re.fullmatch("[0-9]{0,9}", value)) and int(value or 0) <= MAX_RANDOM_DELAY
+            self.jitter = int(value or 0) * 60_000 if is_valid else 0
+            if not is_valid:
+                message = f"RANDOM_DELAY has no effect; write a number of minutes up to {MAX_RANDOM_DELAY}"
+                self.findings.warnings.append(problem(self.path, number, message))
         if name == "PATH" and re.search(r"\$|(?:^|:)~", value):
             message = "as under cron, $ and ~ are not expanded in PATH; write the folders out"
             self.findings.warnings.append(problem(self.path, number, message))
@@ -120,9 +129,17 @@ class _Crontab:
         name += f"-{self.repeats[name]}" if self.repeats[name] > 1 else ""
         self.pairs = self.pairs or tuple(self.variables.items())
         source = Source(
-            Origin.CRONTAB, self.root, self.path, number, command=command, stdin=stdin, variables=self.pairs
+            Origin.CRONTAB,
+            self.root,
+            self.path,
+            number,
+            command=command,
+            stdin=stdin,
+            variables=(*self.pairs, MAIL_ONLY_FAILURES) if job.mails_only_failures else self.pairs,
+            fingerprint=self._fingerprint(header),
         )
-        preset = {"timezone": self.zone, "overlap": Overlap.ALLOW, "catchup": Catchup.SKIP}
+        preset: dict[str, Any] = {"overlap": Overlap.ALLOW, "catchup": Catchup.SKIP}
+        preset |= {"timezone": self.zone, "jitter": self.jitter}
         if home := self.variables.get("HOME"):
             preset["cwd"] = absolute(home, "/")
         group = self.name.rpartition("/")[0]
@@ -140,10 +157,13 @@ class _Crontab:
             message = "as under cron, % ends the command and starts its input; write \\% for a percent sign"
             self.findings.warnings.append(problem(self.path, number, message))
 
+    def _fingerprint(self, header: Header) -> str:
+        """A line that has a title is known by it, whatever its command becomes."""
+        title = next((str(tag.value).split() for tag in header.tags if fold(tag.name) == "task"), None)
+        return hashlib.blake2b(ascii((self.name, title)).encode(), digest_size=16).hexdigest() if title else ""
+
     def _add_times(self, number: int, job: Job, header: Header) -> None:
         try:
-            if job.times[0] == "@" and job.times.lower() not in _MACROS:
-                raise ValueError(f"cron knows no {job.times[:40]}; use five time fields, or {', '.join(_MACROS)}")
             if re.search("[=:]", job.times):  # The command has moved up, and may hold a password.
                 raise ValueError("the line has too few time fields; write five before the command")
             times = as_debian_reads(job.times)
@@ -161,12 +181,18 @@ class _Crontab:
             return f"the line {NOT_UTF8}"
         if len(job.text) > MAX_COMMAND:
             return f"the command is longer than the limit of {MAX_COMMAND // 1024} KB; move it into a script"
+        if job.times[0] == "@" and job.times.lower() not in _MACROS:
+            return f"cron knows no {job.times[:40]}; use five time fields, or {', '.join(_MACROS)}"
         if re.fullmatch(r"[*?][\d*/,-]*|\d+[,-][\d/,-]+", first) or (first.isdigit() and not self.system):
+            if job.times[0] == "@":
+                return f"{job.times} stands for all five time fields; remove it, or the times after it"
             return "the line has six time fields, and a crontab takes five; for seconds, use a script with a @schedule"
         if self.system and not (rest and re.fullmatch(r"\w[\w.@$-]*", first)):
             return "a line in cron.d needs a user between its times and its command; add one, such as root"
         if not first:
             return "the line has no command; add one"
+        if command.startswith("-"):
+            return "its command starts with an option that is not known here; remove it (only -n and -q are)"
         if not self.system and rest and self._is_user(first):
             return f"{first} is a user, so this line is in the system format; move it to a file in cron.d/"
         return ""
@@ -184,7 +210,7 @@ class _Crontab:
 
 def _tags_above(comments: list[Line]) -> Header:
     """A job that was commented out takes the tags above it along, and `# @daily job` is such a job."""
-    job = re.compile(rf"\s*+(?:(?:[\d*][\d*/,-]*+\s++){{3}}\S++\s++\S++|{'|'.join(_MACROS)})(?!\S)")
+    job = re.compile(rf"\s*+-?(?:(?:[\d*][\d*/,-]*+\s++){{3}}\S++\s++\S++|{'|'.join(_MACROS)})(?!\S)")
     start = max((index + 1 for index, (_, text) in enumerate(comments) if job.match(text)), default=0)
     header = read_tags(comments[start:])
     # Nor may a remark such as `# @every 2 hours` give the line a second schedule, or `# @nightly` stop it.

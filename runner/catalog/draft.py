@@ -13,7 +13,7 @@ from runner.catalog.files import NOT_UTF8, Signature, absolute, problem, signatu
 from runner.catalog.header import Fault, Header, Written
 from runner.catalog.strays import lost_schedule
 from runner.catalog.tags import BY_NAME, LOOP_FIELDS, Tag, fold, is_documentation, meant, variable_name
-from runner.model.task import Entry, Problem, Source, TaskSpec, Timing
+from runner.model.task import Entry, Origin, Problem, Source, TaskSpec, Timing
 from runner.schedule.timeline import next_time
 from runner.schedule.wallclock import parse_moment
 
@@ -71,6 +71,7 @@ class Draft:
             tags = [tag for tag in tags if BY_NAME.get(fold(tag.name)) not in replaced] + overrides
         self._take(tags)
         spec = self._spec(defaults)
+        self._report_unknown(header)
         if spec.is_loop and not self.problems:
             self._guard_loop(header)
         self._check(spec)
@@ -179,11 +180,17 @@ class Draft:
             self._reject(self.written[field], f"{_spelled(self.written[field])}: {error}", field == "last")
             return None
 
+    def _report_unknown(self, header: Header) -> None:
+        """Files that come from cron must run unchanged, so in them an unknown tag is a remark."""
+        for written in self.unknown:
+            message = f"unknown tag @{written.name}, which has no effect; correct it, or remove its @ if it is a remark"
+            if self.source.origin not in (Origin.CRONTAB, Origin.RUN_PARTS):
+                self._reject(written, message)
+            elif header.declares_task:
+                self._warn(written, message)
+
     def _guard_loop(self, header: Header) -> None:
         """A mistake must never turn a nightly job into a loop."""
-        for written in self.unknown:
-            fix = "remove its @, or give the task a @schedule"
-            self._reject(written, f"unknown tag @{written.name} on a task that would run as a loop; {fix}")
         if self.given.keys().isdisjoint(LOOP_FIELDS):
             for fault in lost_schedule(header):
                 self.fail(fault)

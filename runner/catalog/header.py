@@ -65,7 +65,8 @@ def read_tags(lines: list[Line]) -> Header:
     for index, (number, text) in enumerate(lines):
         text = text.strip()
         match = _TAG.match(text) if text[:1] == "@" else None
-        if not match or (match[1] == "task" and _only_mentioned(lines, index, match[2])):
+        may_be_prose = match and (match[1] == "task" or fold(match[1]) not in BY_NAME)
+        if not match or (may_be_prose and _only_mentioned(lines, index, match[2])):
             header.prose.append((number, text))
         else:
             header.tags.append(Written(match[1], _value(fold(match[1]), match[2]), number))
@@ -78,7 +79,7 @@ def is_definition(lines: str) -> bool:
 
 
 def _only_mentioned(lines: list[Line], index: int, value: str) -> bool:
-    """`@task` as a decorator in an example, or in a sentence that happened to wrap before it."""
+    """`@task` or `@cache` as a decorator in an example, or in a sentence that happened to wrap before it."""
     if not value:
         return is_definition("\n".join(text for _, text in lines[index + 1 : index + 5]))
     before = lines[index - 1][1].strip() if index and value[0].islower() else ""

@@ -1,6 +1,8 @@
 """What the machine's own cron runs, so that nothing runs twice during a move."""
 
 import os
+import re
+import shutil
 from collections.abc import Iterator
 from functools import lru_cache
 
@@ -11,6 +13,11 @@ from runner.catalog.walk import RUN_PARTS_FOLDERS, RUN_PARTS_NAME
 ETC = "/etc"
 SPOOLS = ("/var/spool/cron/crontabs", "/var/spool/cron", "/var/at/tabs")  # Debian and BusyBox; cronie; macOS.
 DAEMONS = ("cron", "crond")
+
+_DAEMON_PATH = "/usr/sbin:/sbin"
+
+# What cronie passes over in /etc/cron.d. Debian's cron passes over every name with a dot.
+_NO_CRONTAB = re.compile(r"^[.#]|(?:~|\.rpm(?:save|orig|new))$")
 
 # For each command, the times and the place of each line that has it.
 Jobs = dict[str, list[tuple[str, str]]]
@@ -84,4 +91,12 @@ def _files() -> Iterator[tuple[str, bool]]:
         except (FileNotFoundError, NotADirectoryError, PermissionError):
             continue
         system = folder not in SPOOLS
-        yield from ((f"{folder}/{name}", system) for name in names if not system or RUN_PARTS_NAME.fullmatch(name))
+        yield from ((f"{folder}/{name}", system) for name in names if not system or _cron_reads(name))
+
+
+def _cron_reads(name: str) -> bool:
+    """Whether this machine's cron reads a file of that name in /etc/cron.d."""
+    if RUN_PARTS_NAME.fullmatch(name):
+        return True
+    is_debians = os.path.exists(f"{ETC}/default/cron") and not shutil.which("crond", path=_DAEMON_PATH)
+    return not (is_debians or _NO_CRONTAB.search(name))

@@ -155,7 +155,11 @@ _DOCUMENTATION = re.compile(
     "endcode|examples?|exception|file|fileoverview|filename|flow|format|function|history|ingroup|internal|"
     "licen[cs]e|link|maintainer|modified|module|name|namespace|notes?|overview|owner|package|params?|private|"
     "project|public|raises?|remarks?|requires?|returns?|rtype|see|since|source|status|subpackage|summary|throws|"
-    "title|todo|tscheck|tsnocheck|type|typedef|updated|url|usage|uses|var|version|warning"
+    "title|todo|tscheck|tsnocheck|type|typedef|updated|url|usage|uses|var|version|warning|"
+    # Those of Doxygen, JSDoc, PHPDoc, YARD, Epydoc and shdoc that may describe a whole file.
+    "abstract|access|addtogroup|api|attention|authors|callback|credits?|defgroup|exitcode|exports|fixme|generated|"
+    "global|homepage|ignore|import|inheritdoc|keywords?|mainpage|noargs|noflow|option|par|post|pre|preserve|property|"
+    "purpose|ref|revision|sa|section|short|stderr|stdin|stdout|synopsis|tsexpecterror|tsignore|tutorial|yields?"
 )
 # Words that people reach for, which are not spelled like the tag that they mean.
 _MEANT = {

@@ -9,7 +9,7 @@ from functools import cached_property
 from runner.model.listing import Listing
 from runner.model.records import JobState, Kind, Task
 from runner.model.settings import Settings
-from runner.model.task import Entry, Problem
+from runner.model.task import Entry, Origin, Problem, TaskSpec
 from runner.store import hosts, jobs, tasks
 from runner.store.state import State
 
@@ -69,8 +69,16 @@ def take_in(state: State, old: Roster, listing: Listing, stamp: str, now: int) -
     known = {task.spec.name: task for task in old.tasks.values()}
     seen = old.listing.entries if old.listing else {}
     fresh = {name: entry for name, entry in listing.entries.items() if seen.get(name) is not entry}
-    vanished = {task.id: task for name, task in known.items() if name not in listing.entries}
-    ids = _identify(state, listing, {name: fresh[name] for name in fresh if name not in known}, old, now)
+    if edited := _edited_lines(old.tasks.values(), listing.entries):
+        for name, task in edited.items():
+            tasks.rename(db, task.id, name)
+            fresh[name] = listing.entries[name]
+        renamed = {task.id for task in edited.values()}
+        known = {name: task for name, task in known.items() if task.id not in renamed} | edited
+        fresh |= {name: entry for name, entry in listing.entries.items() if name not in known}
+    staying = {task.id for name, task in known.items() if name in listing.entries}
+    vanished = {id: task for id, task in old.tasks.items() if id not in staying}
+    ids = _identify(state, listing, {name: fresh[name] for name in fresh if name not in known}, old, vanished, now)
 
     current = {id: task for id, task in old.tasks.items() if id not in vanished}
     for name, entry in fresh.items():
@@ -104,7 +112,30 @@ def _settled(id: int, entry: Entry, before: Task | None) -> Task:
     return Task(id, last_good, entry.problems, broken=entry.fatal, held=entry.held)
 
 
-def _identify(state: State, listing: Listing, new: dict[str, Entry], old: Roster, now: int) -> dict[str, int]:
+def _edited_lines(old: Iterable[Task], entries: Mapping[str, Entry]) -> dict[str, Task]:
+    """The titled crontab lines whose command, and so whose name, has changed: each old task by its new name."""
+
+    def title(spec: TaskSpec) -> tuple[str, str]:
+        return spec.name.rpartition("/")[0], spec.title
+
+    def in_order(spec: TaskSpec) -> int:
+        return spec.source.line or 0
+
+    lines = [task for task in old if task.spec.source.origin is Origin.CRONTAB]
+    new = {name: entry.spec for name, entry in entries.items() if entry.spec.source.origin is Origin.CRONTAB}
+    left = defaultdict(list)
+    for task in sorted(lines, key=lambda task: in_order(task.spec)):
+        if (same := new.get(task.spec.name)) and title(same) == title(task.spec):
+            del new[same.name]
+        else:
+            left[title(task.spec)].append(task)
+    titled = sorted((spec for spec in new.values() if spec.source.fingerprint), key=in_order)
+    return {spec.name: left[title(spec)].pop(0) for spec in titled if left[title(spec)]}
+
+
+def _identify(
+    state: State, listing: Listing, new: dict[str, Entry], old: Roster, vanished: Mapping[int, Task], now: int
+) -> dict[str, int]:
     """An id for each name new to this host: that of the script it was renamed from, its own old one, or a new one."""
     if not new:
         return {}
@@ -117,8 +148,7 @@ def _identify(state: State, listing: Listing, new: dict[str, Entry], old: Roster
         # One that only other hosts have, under another name, is a rename in a rolling deploy.
         if fingerprint and id not in old.tasks and name not in new:
             origins[fingerprint].append(id)
-    vanished = [task for task in old.tasks.values() if task.spec.name not in listing.entries]
-    just_now = {task.id: task for task in vanished if task.spec.source.fingerprint}
+    just_now = {id: task for id, task in vanished.items() if task.spec.source.fingerprint}
     for id, task in just_now.items():
         origins[task.spec.source.fingerprint].append(id)
 

@@ -5,6 +5,9 @@ from enum import StrEnum
 
 CRON_PATH = "/usr/bin:/bin"
 
+# The variable that a crontab line gets for cronie's `-n` option.
+MAIL_ONLY_FAILURES = ("TASK_MAIL", "on-failure")
+
 Pairs = tuple[tuple[str, str], ...]
 
 
@@ -55,8 +58,12 @@ class Source:
     shebang: tuple[str, ...] = ()  # The interpreter and at most one argument, as the kernel splits them.
     resident: bool = False  # It defines a subclass of runner.Task or runner.Listener.
     inline_dependencies: str = ""  # The text of its PEP 723 block.
-    fingerprint: str = ""  # Of the script's content, by which a rename is known.
+    fingerprint: str = ""  # Of a script's content or a crontab line's title, by which a rename is known.
     stamp: tuple[int, ...] = ()  # The script's inode, size and mtime_ns when it was read.
+
+    @property
+    def mails_only_failures(self) -> bool:
+        return MAIL_ONLY_FAILURES in self.variables
 
 
 @dataclass(frozen=True, slots=True)

@@ -101,6 +101,11 @@ def test_tags_apply_to_the_line_right_below(folder):
         ("0 3 * * job", "five time fields and a command"),
         ("*/5 * * * * * job", "six time fields"),
         ("@sometimes job", "cron knows no @sometimes"),
+        ("@every 5 job", "cron knows no @every"),
+        ("@cron 0 3 * * * job", "cron knows no @cron"),
+        ("@daily 0 3 * * * job", "stands for all five time fields"),
+        ("0 3 * * * -x job", "an option that is not known"),
+        ("0 3 * * * -n", "has no command"),
         ("0 3 * * PGPASSWORD=x job", "too few time fields"),
         ("0 22-2 * * * job", "runs backwards"),
         ("5/10 * * * * job", "has no range"),
@@ -235,3 +240,40 @@ def test_a_line_is_held_however_its_times_are_spelled(folder, monkeypatch, ours,
 def test_a_carriage_return_inside_a_command_is_part_of_it(folder):
     (entry,) = lines(folder, "0 1 * * * tr -d '\r' < a > b\n")
     assert entry.spec.source.command == "tr -d '\r' < a > b"
+
+
+def test_cronies_options_are_no_part_of_the_command(folder):
+    text = "0 3 * * * root -n job -n\n-0 4 * * * root job -n\n-@daily root -q -n  job -n\n"
+    specs = [entry.spec for entry in lines(folder, text, "cron.d/x")]
+    assert [(spec.source.command, spec.source.mails_only_failures, *spec.timing.schedules) for spec in specs] == [
+        ("job -n", True, "0 3 * * *"),
+        ("job -n", False, "0 4 * * *"),
+        ("job -n", True, "@daily"),
+    ]
+    assert folder.problems() == []
+
+
+def test_random_delay_is_the_jitter_of_the_lines_below(folder):
+    text = "@daily a\nRANDOM_DELAY=10\n@daily b\n# @jitter 1s\n@daily c\nRANDOM_DELAY=soon\n@daily d\n"
+    assert [entry.spec.jitter for entry in lines(folder, text)] == [0, 600_000, 1000, 0]
+    assert [warning.line for warning in folder.scan().warnings] == [6]
+
+
+@pytest.mark.parametrize(
+    ("name", "debians_cron", "is_held"),
+    [("shop.cron", False, True), ("shop.rpmsave", False, False), ("shop.off", True, False), ("shop", True, True)],
+)
+def test_a_dotted_name_in_cron_d_counts_if_cron_runs_it(folder, monkeypatch, name, debians_cron, is_held):
+    monkeypatch.setattr(installed, "cron_is_running", lambda: True)
+    monkeypatch.setattr(installed, "_DAEMON_PATH", str(folder.path))
+    folder.write(f"../etc/cron.d/{name}", "-0 3 * * * root -n job\n")
+    if debians_cron:
+        folder.write("../etc/default/cron", "")
+    [entry] = lines(folder, "0 3 * * * job\n")
+    assert bool(entry.held) == is_held
+
+
+def test_an_unknown_tag_in_a_file_from_cron_is_a_remark(folder):
+    folder.write("cron.daily/part", "#!/bin/sh\n# @reviewer ops\n", 0o755)
+    folder.write("my.crontab", "# @ops keep this\n@daily a\n# @task b\n# @maxRuntime 5m\n@daily b\n")
+    assert (folder.problems(), [warning.line for warning in folder.scan().warnings]) == ([], [4])

@@ -116,7 +116,7 @@ def test_paths_start_at_the_script(folder):
         ("@enabled flase", "neither true nor false", True),
         ("@until soon", "not a date", True),
         ("@user no-such-user", "no user no-such-user", True),
-        ("@frobnicate", "would run as a loop", False),
+        ("@frobnicate", "unknown tag @frobnicate", False),
         ("@timeout 30", "needs a unit", False),
         ("@workers 1001", "from 1 to 1000", False),
         ("@schedule", "needs a value", False),
@@ -141,9 +141,12 @@ def test_a_mistake_is_a_problem_with_its_line(folder, tag, message, fatal):
     assert message in problem.message
 
 
-def test_an_unknown_tag_is_fine_with_a_schedule_but_a_near_miss_is_not(folder):
-    assert folder.tagged("@schedule daily", "@frobnicate").problems == ()
-    assert "did you mean @timeout?" in folder.tagged("@schedule daily", "@timout 1h").problems[0].message
+@pytest.mark.parametrize("trigger", ["@schedule daily", "@queue mail", "@schedule manual", "@listener"])
+def test_an_unknown_tag_is_a_problem_on_every_kind_of_task(folder, trigger):
+    assert "unknown tag @maxRuntime" in folder.tagged(trigger, "@maxRuntime 5m").problems[0].message
+    assert "tag @rateLimit" in folder.tagged(trigger, "---", "nice: 1", "rateLimit: 9", "---").problems[0].message
+    assert "did you mean @timeout?" in folder.tagged(trigger, "@timout 1h").problems[0].message
+    assert folder.tagged(trigger, "@author me", "@exitcode 1 if it fails", "@cache", "def example():").problems == ()
 
 
 def test_turning_a_task_off_holds_despite_another_mistake(folder):
