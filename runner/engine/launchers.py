@@ -31,6 +31,10 @@ class Launchers:
             self._links[self._own.id] = self._own
         return self._own
 
+    @property
+    def any_alive(self) -> bool:
+        return bool(self.filenos())
+
     def started_here(self) -> list[Claim]:
         return [claim for claim in self.runs.values() if self._own and claim.launcher == self._own.id]
 

@@ -63,11 +63,15 @@ class Recording:
         return task
 
     def _late(self, event: Event) -> None:
-        """A run that was given up for lost corrects its own record. Its job is no longer its own."""
+        """An event of a run that is recorded as ended: output that followed its exit, or a lost run's real outcome.
+
+        It corrects the run's own record. The job may have gone on to another run, and is left alone.
+        """
         if type(event) is Ended:
             self._add_outcome(event)
-        elif type(event) is Output and runs.get(self._db, event.run):
+        elif type(event) is Output and (run := runs.get(self._db, event.run)):
             self._chunks.append(event)
+            self.output.append((self._task(run.task_id), event))
 
     def _start(self, claim: Claim, at: int) -> Claim:
         if claim.started_at is not None:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 GRACE = 5.0
 _PATIENCE = 5.0  # After KILL. A process in uninterruptible sleep must not hold its run open for ever.
+_MOST_RELISTINGS = 200
 HAS_PROC = sys.platform == "linux"
 
 
@@ -31,31 +32,41 @@ class Table:
     """The living processes, at one moment."""
 
     def __init__(self) -> None:
-        self.entries = _from_proc() if HAS_PROC else _from_ps()
+        self.listed = _pids()  # Also those that had ended by the time they were read.
+        self.entries = _from_proc(self.listed) if HAS_PROC else _from_ps()
         self.taken = clock()
         self._marks: dict[int, set[str]] = {}
 
     def marks(self, pid: int) -> set[str]:
-        """What ties an orphan to its run: its TASK_REPORT, and the pipes that it writes to."""
         if pid not in self._marks:
-            found = self._marks[pid] = set()
-            with suppress(OSError):
-                for fd in (1, 2):
-                    found.add(os.readlink(f"/proc/{pid}/fd/{fd}"))
-            with suppress(OSError), open(f"/proc/{pid}/environ", "rb") as file:
-                found.update(os.fsdecode(v[12:]) for v in file.read().split(b"\0") if v.startswith(b"TASK_REPORT="))
+            self._marks[pid] = _read_marks(pid)
         return self._marks[pid]
 
 
-def _from_proc() -> dict[int, Entry]:
+def _read_marks(pid: int) -> set[str]:
+    """What ties an orphan to its run: its TASK_REPORT, and the pipes that it writes to."""
+    found = set()
+    with suppress(OSError):
+        for fd in (1, 2):
+            found.add(os.readlink(f"/proc/{pid}/fd/{fd}"))
+    with suppress(OSError), open(f"/proc/{pid}/environ", "rb") as file:
+        found.update(os.fsdecode(v[12:]) for v in file.read().split(b"\0") if v.startswith(b"TASK_REPORT="))
+    return found
+
+
+def _pids() -> set[int]:
+    return set(map(int, filter(str.isdigit, os.listdir("/proc")))) if HAS_PROC else set()
+
+
+def _from_proc(pids: set[int]) -> dict[int, Entry]:
     entries = {}
     ticks = os.sysconf("SC_CLK_TCK")
-    for name in filter(str.isdigit, os.listdir("/proc")):
-        with suppress(FileNotFoundError, ProcessLookupError, PermissionError), open(f"/proc/{name}/stat", "rb") as file:
+    for pid in pids:
+        with suppress(FileNotFoundError, ProcessLookupError, PermissionError), open(f"/proc/{pid}/stat", "rb") as file:
             fields = file.read().rpartition(b")")[2].split()
             # A zombie with threads is alive: only its first thread has ended.
             if fields and (fields[0] not in b"ZX" or int(fields[17]) > 1):
-                entries[int(name)] = Entry(int(fields[1]), int(fields[3]), int(fields[19]) / ticks)
+                entries[pid] = Entry(int(fields[1]), int(fields[3]), int(fields[19]) / ticks)
     return entries
 
 
@@ -91,6 +102,8 @@ class Termination:
         # TERM goes out once: what a script starts in order to clean up is left to do its work.
         signals = [_signal.SIGKILL] if late >= 0 else [] if self._warned else [_signal.SIGTERM, _signal.SIGCONT]
         self._warned = True
+        if late >= 0 and self._leader in self._sessions:
+            self.kill_group()  # No fork escapes a signal to a whole group.
         for number in signals:
             # By group where the leader is ours, which also reaches a child forked since the table was read.
             groups = {pid for pid in members if table.entries[pid].session == pid}
@@ -100,14 +113,43 @@ class Termination:
                         os.killpg(pid, number)
                     elif os.getpgid(pid) not in groups:
                         os.kill(pid, number)
-        return not members or self.is_hopeless
+        found_more = self._follow_forks(table.listed, kill=late >= 0)
+        if not found_more:  # The number of an empty session can be reused.
+            self._sessions &= {entry.session for entry in table.entries.values()}
+        return not (members or found_more) or self.is_hopeless
+
+    def _follow_forks(self, listed: set[int], *, kill: bool) -> bool:
+        """Look at each process that was born since the table was read. True if one may be the run's.
+
+        A process that keeps forking and exiting has a new pid before the table is complete. Its latest child is always
+        in the next listing, so only a listing without a new pid proves that there is no such process.
+        """
+        seen, found = set(listed), False
+        for _ in range(_MOST_RELISTINGS):
+            try:
+                newborn = _pids() - seen
+            except OSError:
+                return True
+            if not newborn:
+                return found
+            seen |= newborn
+            for pid in sorted(newborn, reverse=True):
+                with suppress(OSError):
+                    session, group = os.getsid(pid), os.getpgid(pid)
+                    if session in self._sessions or (session != os.getsid(0) and self._marks & _read_marks(pid)):
+                        if not kill:
+                            return True
+                        found = True
+                        # Its group holds a child that it has forked meanwhile.
+                        os.kill(-group if session in self._sessions or session == pid else pid, _signal.SIGKILL)
+        return True
 
     @property
     def is_hopeless(self) -> bool:
         return time.monotonic() > self.kill_at + _PATIENCE
 
     def kill_group(self) -> None:
-        """The last resort, when the table cannot be read. Only for a leader that has not been reaped."""
+        """Only while the leader, or its session, is known to be alive: after that, the number may be reused."""
         with suppress(OSError):
             os.killpg(self._leader, _signal.SIGKILL)
 
@@ -117,7 +159,6 @@ class Termination:
         others = {pid: entry for pid, entry in entries.items() if entry.session != spared}
         members = {pid for pid, seen in self._known.items() if pid in others and others[pid].born <= seen}
         members.update(pid for pid in others if not self._marks.isdisjoint(table.marks(pid)))
-        self._sessions &= {entry.session for entry in others.values()}  # The number of an empty one can be reused.
         while True:
             # Not the session of each member: `at`, for one, runs a job with our marks in a session of its own daemon.
             self._sessions |= {others[pid].session for pid in members} & {self._leader, *members}

@@ -15,7 +15,7 @@ def collect(site: Site, until: Callable[[], bool] = lambda: True) -> None:
     with closing(Engine(site.state, site.settings, Observer(), Remit())) as engine:
         began = time.monotonic()
         engine.step(0)
-        while not engine.fault and engine.launchers.runs:
+        while not engine.fault and (engine.launchers.runs or engine.launchers.any_alive):
             engine.step(0.02)
-            if time.monotonic() - began > _REPLAY and until():
+            if time.monotonic() - began > _REPLAY and (until() or not engine.launchers.runs):
                 break
