@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from runner.catalog.chains import resolve_after
+from runner.catalog.copies import original_of
 from runner.catalog.doubles import prevent_doubles
 from runner.catalog.draft import Findings
 from runner.catalog.files import problem, shown
@@ -16,6 +17,8 @@ from runner.model.settings import Settings
 from runner.model.task import Entry, Origin, Problem
 
 MAX_TASKS = 50_000
+
+_OFF = (".off", ".disabled")
 
 
 def assemble(
@@ -30,6 +33,7 @@ def assemble(
     problems: list[Problem] = []
     warnings: list[Problem] = []
     ignored: list[str] = []
+    files = _without_copies(files, folders)
     for path, findings in files.items():
         problems += findings.problems
         warnings += findings.warnings
@@ -65,7 +69,29 @@ def assemble(
         tuple(sorted(problems, key=_place)),
         tuple(sorted(warnings, key=_place)),
         tuple(Ignored(shown(path), files[path].ignored) for path in sorted(ignored) if path not in in_use),
+        {entry.spec.name: entry for path in ignored if path not in in_use for entry in files[path].lapsed},
+        frozenset(path for path, findings in files.items() if findings.unread),
     )
+
+
+def _without_copies(files: Mapping[str, Findings], folders: Collection[str]) -> Mapping[str, Findings]:
+    tasks = {path: findings.entries for path, findings in files.items() if findings.entries}
+    # A copy must not come alive while its original is being saved, or is turned off by a name such as bill.sh.off.
+    dormant = {
+        path for path, findings in files.items() if not findings.entries and (findings.unread or not findings.ignored)
+    }
+    dormant |= {path.rpartition(".")[0] for path, findings in files.items() if findings.ignored and path.endswith(_OFF)}
+    originals: dict[str, list[Entry]] = {path: [] for path in dormant} | tasks
+    copies = {}
+    for path, entries in tasks.items():
+        if entries[0].spec.source.origin is Origin.SETTINGS:
+            continue
+        if original := original_of(entries, originals, folders):
+            reason = f"taken for a copy of {shown(original)}; rename it if it is a task, and delete it if not"
+            warning = problem(path, None, reason)
+            lapsed = [replace(entry, problems=(warning,), fatal=True) for entry in entries]
+            copies[path] = Findings(warnings=[warning], ignored=reason, lapsed=lapsed)
+    return {**files, **copies} if copies else files
 
 
 def _guard_loops(entries: dict[str, Entry], tables: Mapping[str, Table]) -> None:

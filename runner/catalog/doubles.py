@@ -28,24 +28,36 @@ def prevent_doubles(entries: dict[str, Entry], names: list[str], folders: Collec
     for name in names:
         entry = entries[name]
         source = entry.spec.source
-        place = installed.installed_part(source.script) if source.origin is Origin.RUN_PARTS else ""
-        if source.origin is Origin.CRONTAB and (twins := jobs.get(installed.same_command(source.command))):
-            # A line with a problem goes on at its last good times, which are not known here.
-            ours = set(map(_meaning, entry.spec.timing.schedules))
-            place = next((place for times, place in twins if entry.problems or _meaning(times) in ours), "")
-            if not place and cron_is_running():
-                message = f"cron runs the same command at other times, from {twins[0][1]}; remove it there if it moved"
-                warnings.append(problem(source.file, source.line, message))
+        # A line with a problem goes on at its last good times, which are not known here.
+        place = twin_of(entry.spec, jobs, at_any_time=bool(entry.problems))
         if place and cron_is_running():
-            entry = replace(entry, held=f"cron still runs it, from {place}; remove it there, and it starts here")
+            entry = replace(entry, held=hold_reason(place))
+        elif not place and (place := twin_of(entry.spec, jobs, at_any_time=True)) and cron_is_running():
+            message = f"cron runs the same command at other times, from {place}; remove it there if it moved"
+            warnings.append(problem(source.file, source.line, message))
         if folder := _run_parts_folder(source.command, folders):
             message = f"the scripts of {folder} are tasks here already, and would run twice; remove this line"
             entry = replace(entry, problems=(*entry.problems, problem(source.file, source.line, message)), fatal=True)
         for other in scripts.called_by(entry.spec):
-            message = f"this runs {other}, which is a task itself and so would run twice; remove this, or its @task"
+            message = f"this runs {other}, which is a task itself and so would run twice; remove this, or its tags"
             warnings.append(problem(source.file, source.line, message))
         entries[name] = entry
     return warnings
+
+
+def twin_of(spec: TaskSpec, jobs: installed.Jobs, *, at_any_time: bool) -> str:
+    """The place where cron has the same job, or nothing."""
+    source = spec.source
+    if source.origin is Origin.RUN_PARTS:
+        return installed.installed_part(source.script)
+    if source.origin is not Origin.CRONTAB or not (twins := jobs.get(installed.same_command(source.command))):
+        return ""
+    ours = set(map(_meaning, spec.timing.schedules))
+    return next((place for times, place in twins if at_any_time or _meaning(times) in ours), "")
+
+
+def hold_reason(place: str) -> str:
+    return f"cron still runs it, from {place}; remove it there, and it starts here"
 
 
 def _meaning(times: str) -> object:
@@ -73,7 +85,7 @@ class _Scripts:
         for entry in entries.values():
             spec = entry.spec
             by_itself = spec.is_loop or spec.after or set(spec.timing.schedules) - {"manual"}
-            if spec.source.script == spec.source.file and spec.enabled and by_itself:
+            if spec.source.script == spec.source.file and spec.enabled and by_itself and not entry.fatal:
                 self._by_file.setdefault(spec.source.script.rpartition("/")[2], []).append(spec)
 
     def called_by(self, caller: TaskSpec) -> Iterator[str]:

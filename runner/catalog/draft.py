@@ -41,6 +41,8 @@ class Findings:
     problems: list[Problem] = field(default_factory=list)
     warnings: list[Problem] = field(default_factory=list)
     ignored: str = ""  # The reason.
+    lapsed: list[Entry] = field(default_factory=list)  # See Listing.lapsed.
+    unread: bool = False  # It is still being written.
     depends: dict[str, Signature] = field(default_factory=dict)  # Other files that these findings rest on.
     after_tags: dict[str, Written] = field(default_factory=dict)  # Each task's @after, for the place of its problems.
 

@@ -16,12 +16,15 @@ from runner.catalog.settings import merge, task_folder
 from runner.catalog.settings_file import FILE_NAME, SettingsFile
 from runner.catalog.tables import Table, build_tasks, read_tables
 from runner.catalog.walk import Item, Kind, look_at, roots, walk
+from runner.catalog.writing import is_being_written, is_open_for_writing
 from runner.model.errors import Refused
 from runner.model.listing import Listing
 from runner.model.task import Problem
 from runner.schedule.machine_zone import machine_zone, unknown_tz
 
 Busy = Callable[[str, os.stat_result], bool]
+
+SETTINGS_WAIT_S = 2
 
 _UNSURE: Signature = (-1,)  # It equals no file's, so the file is read again.
 _FIXED_SETTINGS = ("project", "state", "state_given", "database", "host")
@@ -56,6 +59,7 @@ class Catalog:
         self._complete = False
         self.folders: dict[str, Folder] = {}
         self.listing: Listing | None = None
+        _await_closing(self._settings_path)
         try:
             self._settings_version = _version(status_of(self._settings_path))
             file = SettingsFile(task_folder(flags))
@@ -65,7 +69,7 @@ class Catalog:
         self._tables: dict[str, Table] = read_tables(file, self.settings.env)
         self._defaults = self._derive_defaults()
 
-    def scan(self, paths: Iterable[str] | None = None, busy: Busy | None = None) -> Listing:
+    def scan(self, paths: Iterable[str] | None = None, busy: Busy = is_being_written) -> Listing:
         """Looks at everything, or at what those paths affect. With no change, it returns the same Listing again.
 
         A changed file that `busy` says is still being written keeps what was known of it.
@@ -87,7 +91,11 @@ class Catalog:
     def task_files(self) -> dict[str, Signature]:
         """The files that the tasks come from, and the folders, each as it was last seen."""
         with self._lock:
-            files = {path: file.version for path, file in self._files.items() if not file.findings.ignored}
+            files = {
+                path: file.version
+                for path, file in self._files.items()
+                if file.findings.unread or not file.findings.ignored
+            }
             return files | {path: folder.version for path, folder in self.folders.items()} | self._outside()
 
     def unwatchable_files(self) -> dict[str, Signature]:
@@ -99,7 +107,7 @@ class Catalog:
         everything = [self._table_findings, *(file.findings for file in self._files.values())]
         return {path: seen for findings in everything if findings.depends for path, seen in findings.depends.items()}
 
-    def _scan(self, paths: Iterable[str] | None, busy: Busy | None) -> Listing:
+    def _scan(self, paths: Iterable[str] | None, busy: Busy) -> Listing:
         was_complete, self._complete = self._complete, False
         settings_changed = self._reload_settings(busy)
         if (zone := self.settings.timezone or machine_zone()) != self._defaults.timezone:
@@ -119,14 +127,14 @@ class Catalog:
             warnings += (problem(self.settings.tasks, None, message),)
         return replace(listing, problems=problems + listing.problems, warnings=warnings + listing.warnings)
 
-    def _build_tables(self, busy: Busy | None) -> Findings:
+    def _build_tables(self, busy: Busy) -> Findings:
         statuses = [(path, status_of(path)) for path in self._table_findings.depends]
-        if busy and any(status and busy(path, status) for path, status in statuses):
+        if any(status and busy(path, status) for path, status in statuses):
             self._table_findings.depends[self._settings_path] = _UNSURE
             return self._table_findings
         return build_tasks(self._tables, self._defaults)
 
-    def _scan_all(self, busy: Busy | None) -> None:
+    def _scan_all(self, busy: Busy) -> None:
         files: dict[str, _File] = {}
         folders: dict[str, Folder] = {}
         for item in walk(self.settings):
@@ -139,7 +147,7 @@ class Catalog:
                 files[item.path] = file
         self._files, self.folders = files, folders
 
-    def _scan_files(self, paths: Iterable[str], busy: Busy | None) -> bool:
+    def _scan_files(self, paths: Iterable[str], busy: Busy) -> bool:
         """False if a folder is among them, which takes a whole scan."""
         dependent = [
             path for path, file in self._files.items() if file.findings.depends and _stale(file.findings, busy)
@@ -169,7 +177,7 @@ class Catalog:
                 return True
         return False
 
-    def _read(self, item: Item, folders: dict[str, Folder], busy: Busy | None) -> _File | None:
+    def _read(self, item: Item, folders: dict[str, Folder], busy: Busy) -> _File | None:
         folder = folders.get(item.path.rpartition("/")[0])
         reason = (folder.unsafe if folder else "") or _unsafe(item)
         circumstances = (item.root, item.kind, item.reason, reason, self._defaults)
@@ -178,15 +186,24 @@ class Catalog:
         if old and (old.version, old.circumstances, old.link) == (version, circumstances, item.link):
             if not (old.findings.depends and _stale(old.findings, busy)):
                 return old
-        elif busy and item.status and item.kind is not Kind.IGNORED and busy(item.path, item.status):
-            return old
+        elif item.status and item.kind is not Kind.IGNORED and busy(item.path, item.status):
+            return old or _File(_UNSURE, circumstances, item.link, self._unread(item))
         return _File(_version(item.status), circumstances, item.link, read_item(item, self._defaults, reason))
 
-    def _reload_settings(self, busy: Busy | None) -> bool:
+    def _unread(self, item: Item) -> Findings:
+        """Only the first scan reports it. Later, every copy into the folder would."""
+        if self.listing:
+            return Findings()
+        reason = "is still being written, so it is not read yet"
+        is_likely_task = item.kind is not Kind.SCRIPT or item.path.endswith((".py", ".sh"))
+        warnings = [problem(item.path, None, reason)] if is_likely_task else []
+        return Findings(warnings=warnings, ignored=reason, unread=True)
+
+    def _reload_settings(self, busy: Busy) -> bool:
         status = status_of(self._settings_path)
         if signature(status) == self._settings_version and not self._settings_problems:
             return False
-        if (busy and status and busy(self._settings_path, status)) or not os.path.isdir(self.settings.tasks):
+        if (status and busy(self._settings_path, status)) or not os.path.isdir(self.settings.tasks):
             return False
         version = _version(status)
         try:
@@ -211,6 +228,15 @@ class Catalog:
         return Defaults(self.settings.timezone or machine_zone(), self.settings.cwd, overrides)
 
 
+def _await_closing(path: str) -> None:
+    """Any task may take its schedule from the settings file, so none can be read without the whole of it."""
+    deadline = time.monotonic() + SETTINGS_WAIT_S
+    while is_open_for_writing(path):
+        if time.monotonic() > deadline:
+            raise Refused(f"{shown(path)}: is still open for writing; try again once it is closed")
+        time.sleep(0.05)
+
+
 def _version(status: os.stat_result | None) -> Signature:
     """A file that changed within the clock's last tick may change again and keep its times."""
     if not status:
@@ -219,11 +245,10 @@ def _version(status: os.stat_result | None) -> Signature:
     return _UNSURE if 0 <= time.time_ns() - status.st_ctime_ns < tick else signature(status)
 
 
-def _stale(findings: Findings, busy: Busy | None) -> bool:
+def _stale(findings: Findings, busy: Busy) -> bool:
     statuses = ((path, status_of(path), version) for path, version in findings.depends.items())
     return any(
-        signature(status) != version and not (busy and status and busy(path, status))
-        for path, status, version in statuses
+        signature(status) != version and not (status and busy(path, status)) for path, status, version in statuses
     )
 
 

@@ -25,9 +25,22 @@ Jobs = dict[str, list[tuple[str, str]]]
 
 def cron_signature() -> tuple[Signature, ...]:
     """It changes when an installed crontab does, and when cron starts."""
-    folders = [*SPOOLS, *(f"{ETC}/{name}" for name in RUN_PARTS_FOLDERS)]
-    paths = [*folders, "/run/crond.pid", "/run/cron.pid", *(path for path, _ in _files())]
-    return tuple(signature(status_of(path)) for path in paths)
+    return tuple(signature(status_of(path)) for path in (*_paths(), "/run/crond.pid", "/run/cron.pid"))
+
+
+def last_change(part: str = "") -> int:
+    """When an installed crontab, or the twin of this run-parts script, was last edited or removed, in epoch ms."""
+    paths = [_in_etc(part), os.path.dirname(_in_etc(part))] if part else _paths()
+    return max((status.st_ctime_ns // 1_000_000 for status in map(status_of, paths) if status), default=0)
+
+
+def _paths() -> list[str]:
+    folders = [*SPOOLS, *(f"{ETC}/{name}" for name in ("cron.d", *RUN_PARTS_FOLDERS))]
+    return [*folders, *(path for path, _ in _files())]
+
+
+def _in_etc(part: str) -> str:
+    return os.path.join(ETC, *part.split("/")[-2:])
 
 
 def cron_is_running() -> bool:
@@ -49,7 +62,7 @@ def installed_jobs() -> Jobs:
 
 def installed_part(path: str) -> str:
     """The script in /etc that has the same name as this one of cron.daily or a sibling, or nothing."""
-    twin = os.path.join(ETC, *path.split("/")[-2:])
+    twin = _in_etc(path)
     return twin if os.path.isfile(twin) and os.stat(twin).st_mode & 0o111 else ""
 
 

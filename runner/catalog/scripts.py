@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 from codecs import BOM_UTF8
+from dataclasses import replace
 from importlib.util import decode_source
 
 from runner.catalog.classes import is_resident, looks_resident
@@ -11,8 +12,8 @@ from runner.catalog.draft import Defaults, Draft, Findings
 from runner.catalog.files import BadFile, problem, read_start, unix_lines
 from runner.catalog.header import MAX_HEADER, Fault, Header, read_header
 from runner.catalog.strays import below_header
-from runner.catalog.tags import BY_NAME, fold, meant
-from runner.model.task import Origin, Source
+from runner.catalog.tags import BY_NAME, LOOP_FIELDS, fold, meant
+from runner.model.task import Entry, Origin, Source, TaskSpec
 from runner.schedule.expressions import DEBIAN_TIMES
 
 MAX_READ = 4 << 20  # Of a script. The rest may be a payload, and is not looked at.
@@ -90,14 +91,32 @@ def read_script(root: str, path: str, name: str, defaults: Defaults, unsafe: str
     header = read_header(script.text, shell=script.shell)
     if not (by_extension or script.shebang or any(fold(tag.name) == "interpreter" for tag in header.tags)):
         return Findings(ignored=_NOT_A_SCRIPT + ("; add one, or an @interpreter" if header.declares_task else ""))
-    if not header.declares_task and (undeclared := _undeclared(script, header)):
+    undeclared = None if header.declares_task else _undeclared(script, header)
+    if undeclared and not undeclared.warnings and not any(fold(tag.name) in BY_NAME for tag in header.tags):
         return undeclared
     findings = Findings()
     group, _, title = name.rpartition("/")
     source = script.source(Origin.SCRIPT, root, findings)
-    draft = Draft(name, source, path.rpartition("/")[0], findings, title=title, group=group)
-    _finish(draft, script, header, defaults, unsafe)
-    return findings
+    if not undeclared:
+        draft = Draft(name, source, path.rpartition("/")[0], findings, title=title, group=group)
+        _finish(draft, script, header, defaults, unsafe)
+        return findings
+    line = next((tag.line for tag in header.tags), None)
+    faults = undeclared.warnings or [problem(path, line, "its header has tags but no @task; add that, or remove them")]
+    entry = Entry(
+        TaskSpec(name, source, title, group=group),
+        tuple(faults),
+        fatal=True,
+    )
+    if any(_says_when(tag.name) for tag in header.tags):
+        return Findings(entries=[entry])
+    return replace(undeclared, lapsed=[entry])
+
+
+def _says_when(name: str) -> bool:
+    """Unlike `@user` or `@timeout`, these tags are unlikely to be some other tool's documentation."""
+    tag = BY_NAME.get(fold(name))
+    return tag is not None and tag.field in ("schedules", "after", "queue", *LOOP_FIELDS)
 
 
 def read_part(root: str, path: str, name: str, defaults: Defaults, unsafe: str) -> Findings:
@@ -161,7 +180,8 @@ def _undeclared(script: Script, header: Header) -> Findings | None:
             f"its @{misplaced[0].name} is below the header; move it above the first line of code",
         )
     elif known:
-        tag, reason = known[0], f"its header has @{known[0].name} but no @task; add that to make it a task"
+        fix = "add that, or remove the tags if it is no task"
+        tag, reason = known[0], f"its header has @{known[0].name} but no @task; {fix}"
     elif script.python and looks_resident(script.text):
         return Findings(ignored="no @task in its header, which a subclass of runner.Task or runner.Listener needs too")
     else:

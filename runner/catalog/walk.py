@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from enum import Enum, auto
 from typing import NamedTuple
 
+from runner.catalog.copies import reason_by_name
 from runner.catalog.files import PASSING_ERRORS, inside, status_of
 from runner.catalog.hooks import HOOK_NAMES
 from runner.catalog.settings_file import FILE_NAME
@@ -17,12 +18,6 @@ MAX_DEPTH = 32
 MAX_FILES = 200_000
 RUN_PARTS_FOLDERS = ("cron.hourly", "cron.daily", "cron.weekly", "cron.monthly")
 RUN_PARTS_NAME = re.compile(r"[A-Za-z0-9_-]+")
-
-_LEFTOVER = re.compile(
-    r"\.(?i:sw[a-p]|bak|backup|old|orig|rej|save(?:\.\d+)?|te?mp|(?:file)?part|dpkg-\w+|ucf-\w+|rpm\w*|pac(?:new|save))$"
-    r"|~$|^#.*#$|___jb_\w+$|[._](?:BACKUP|BASE|LOCAL|REMOTE)[._]\d+\b|\.sync-conflict-|conflicted copy"
-    r"|^sed(?![a-z]{6})[A-Za-z0-9]{6}$"
-)
 
 
 class Kind(Enum):
@@ -101,8 +96,8 @@ def _classify(folder: str, name: str, mode: int) -> tuple[Kind, str]:
         return Kind.IGNORED, f"its name starts with {name[0]}"
     if lower.endswith(".disabled"):
         return Kind.IGNORED, "its name ends in .disabled"
-    if _LEFTOVER.search(name):
-        return Kind.IGNORED, "a leftover of an editor, a merge or a package manager"
+    if reason := reason_by_name(name):
+        return Kind.IGNORED, reason
     if not mode:
         return Kind.IGNORED, "a symlink that leads nowhere, or round in a loop"
     if stat.S_ISDIR(mode):

@@ -11,10 +11,11 @@ from runner.catalog.events import FolderEvents
 from runner.catalog.files import Signature, signature, status_of
 from runner.catalog.folder import Catalog
 from runner.catalog.walk import roots
+from runner.catalog.writing import is_open_for_writing
 from runner.model.listing import Listing
 
 QUIET = 0.04  # A file is read once it was left alone for this many seconds,
-OPEN_FOR = 60.0  # and closed; or left alone for this long, while still open.
+OPEN_FOR = 60.0  # and closed. Where only events tell that it is open, it counts as closed after this long.
 POLL = 0.1  # Between looks at symlinks, whose swaps send no event.
 POLLED_AT_ONCE = 12
 BLIND_POLL = 1.0  # Between looks at the tasks' files while there are no events.
@@ -151,6 +152,8 @@ class Watcher:
         return self._is_open(path)
 
     def _is_open(self, path: str) -> bool:
+        if (is_open := is_open_for_writing(path)) is not None:
+            return is_open
         return time.monotonic() - self._open.get(path, -OPEN_FOR) < OPEN_FOR
 
     def _take_stock(self) -> None:

@@ -4,9 +4,11 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from runner.catalog.writing import is_incomplete
 from runner.engine import policy
 from runner.engine.environments import NotReady
 from runner.engine.habits import Habits
+from runner.engine.handover import Handover
 from runner.engine.orders import Order, starts
 from runner.engine.programs import Programs, stamp
 from runner.engine.roster import Roster
@@ -25,6 +27,8 @@ _RESPONSIVE = 3000
 # While jobs wait for other hosts, a lock or a place in a queue that was freed here is left to them for this long.
 _COURTESY = 30
 
+BEING_WRITTEN = "its script is still open for writing"
+
 
 @dataclass
 class Claimed:
@@ -34,7 +38,7 @@ class Claimed:
     starts: list[Start] = field(default_factory=list)
     failures: list[tuple[int, str]] = field(default_factory=list)  # Runs that cannot start, with the cause.
     skipped: list[tuple[Task, runs.Miss]] = field(default_factory=list)
-    stale: set[str] = field(default_factory=set)  # Scripts that have changed since the catalog read them.
+    stale: set[str] = field(default_factory=set)  # Files of which the catalog's knowledge is out of date.
     look_again: float = math.inf
     for_others: bool = False  # Another engine has something to do.
     pending: bool = False  # A job waits only for its script or environment to be ready.
@@ -58,6 +62,7 @@ class Claiming:
         self._state, self._db, self._roster, self._programs = state, state.db, roster, programs
         self._habits, self._load, self._launcher, self._now = habits, load, launcher, now
         self._workers = Workers(state.db)
+        self._handover = Handover(now)
         self._result = Claimed()
         self._next_run = 0
         self._chosen: list[Order] = []
@@ -105,14 +110,16 @@ class Claiming:
 
     def _obstacle(self, job: Job, task: Task) -> str:
         if job.kind == Kind.MANUAL and not task.broken:
-            return ""
+            return BEING_WRITTEN if is_incomplete(task.spec.source.script) else ""
         fresh_time = job.kind == Kind.CLOCK and policy.is_occasion(job)
         if fresh_time and task.spec.catchup is Catchup.SKIP and job.run_at < self._down_until - LONGEST_LAG:
             return policy.RUNNER_DOWN
         moment = job.run_at if fresh_time and abs(self._now - job.run_at) < 1000 else self._now
         if fresh_time and job.scheduled_for is not None and abs(moment - job.scheduled_for) < 1000:
             moment = job.scheduled_for  # So that a time at the very edge of @from or @until counts.
-        return policy.standstill(task, task.id in self._paused, moment)
+        if (held := self._handover.hold(task, job)) != task.held:
+            self._result.stale.add(task.spec.source.file)
+        return policy.standstill(task._replace(held=held), task.id in self._paused, moment)
 
     def _consider(self, job: Job, task: Task) -> None:
         key = task.id, policy.scope_of(task.spec, self._state.host)
@@ -204,8 +211,14 @@ class Claiming:
         """Or why the task cannot start, or None if it must wait."""
         source = task.spec.source
         try:
-            if not source.stamp or stamp(source.script) == source.stamp:
-                return self._programs.resolve(task.spec)
+            is_current = not source.stamp or stamp(source.script) == source.stamp
+            program = self._programs.resolve(task.spec) if is_current else None
+            if any(map(is_incomplete, (source.script, *(program.hooks if program else ())))):
+                # It is not `pending`, so a tick leaves the job to the next one.
+                self._result.look_again = min(self._result.look_again, self._now + 250)
+                return None
+            if program:
+                return program
             self._result.stale.add(source.script)
         except NotReady:
             pass

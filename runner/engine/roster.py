@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from runner.engine.handover import Handover
 from runner.model.listing import Listing
 from runner.model.records import JobState, Kind, Task
 from runner.model.settings import Settings
@@ -65,18 +66,19 @@ def stored(state: State, settings: Settings, listing: Listing | None = None) -> 
 
 def take_in(state: State, old: Roster, listing: Listing, stamp: str, now: int) -> tuple[Roster, Difference]:
     """Store what the listing changes. Call it inside a transaction."""
-    db, difference = state.db, Difference()
+    db, difference, handover = state.db, Difference(), Handover(now)
     known = {task.spec.name: task for task in old.tasks.values()}
     seen = old.listing.entries if old.listing else {}
-    fresh = {name: entry for name, entry in listing.entries.items() if seen.get(name) is not entry}
-    if edited := _edited_lines(old.tasks.values(), listing.entries):
+    entries = {**{name: entry for name, entry in listing.lapsed.items() if name in known}, **listing.entries}
+    fresh = {name: entry for name, entry in entries.items() if seen.get(name) is not entry}
+    if edited := _edited_lines(old.tasks.values(), entries):
         for name, task in edited.items():
             tasks.rename(db, task.id, name)
-            fresh[name] = listing.entries[name]
+            fresh[name] = entries[name]
         renamed = {task.id for task in edited.values()}
         known = {name: task for name, task in known.items() if task.id not in renamed} | edited
-        fresh |= {name: entry for name, entry in listing.entries.items() if name not in known}
-    staying = {task.id for name, task in known.items() if name in listing.entries}
+        fresh |= {name: entry for name, entry in entries.items() if name not in known}
+    staying = {task.id for name, task in known.items() if name in entries or task.spec.source.file in listing.unread}
     vanished = {id: task for id, task in old.tasks.items() if id not in staying}
     ids = _identify(state, listing, {name: fresh[name] for name in fresh if name not in known}, old, vanished, now)
 
@@ -89,6 +91,8 @@ def take_in(state: State, old: Roster, listing: Listing, stamp: str, now: int) -
             difference.added.append(task)
         elif task != before:
             difference.changed.append((before, task))
+            if before.held and not task.held:
+                handover.release(state, task)
         told = before.problems if before and old.listing else ()
         difference.problems += [problem for problem in task.problems if problem not in told]
     difference.removed = [task for id, task in vanished.items() if id not in current]
@@ -96,6 +100,7 @@ def take_in(state: State, old: Roster, listing: Listing, stamp: str, now: int) -
     difference.problems += [problem for problem in listing.problems + listing.warnings if problem not in told]
 
     roster = Roster(listing.settings, current.values(), listing, old.elsewhere)
+    stamp = "" if listing.unread else stamp  # Closing a file changes no stamp.
     hosts.describe(db, state.host, roster.host_name, listing.settings.tasks, stamp, listing.problems)
     tasks.save(db, state.host, difference.added + [task for _, task in difference.changed])
     if difference.removed:

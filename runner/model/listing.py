@@ -1,7 +1,7 @@
 """All that was found in the task folders at one moment."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from runner.model.settings import Settings
 from runner.model.task import Entry, Problem
@@ -20,3 +20,6 @@ class Listing:
     problems: tuple[Problem, ...] = ()  # Those that belong to no entry.
     warnings: tuple[Problem, ...] = ()
     ignored: tuple[Ignored, ...] = ()
+    # By name, ignored files that look like tasks, each as a broken entry. It counts where that task was running.
+    lapsed: Mapping[str, Entry] = field(default_factory=dict)
+    unread: frozenset[str] = frozenset()  # Files that are still being written. What was known of their tasks holds.

@@ -19,7 +19,10 @@ class Rescanner:
     def scan(self) -> None:
         from runner.catalog.folder import Catalog
 
-        self._engine.offer(Catalog(self._site.flags).scan(), self._stamp)
+        listing = Catalog(self._site.flags).scan()
+        self._engine.offer(listing, self._stamp)
+        if listing.unread:
+            self._stamp = ""  # Closing a file changes no stamp.
 
     def _look(self) -> None:
         began = time.monotonic()

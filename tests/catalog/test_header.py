@@ -208,8 +208,11 @@ def test_a_mention_of_task_makes_no_task(folder, text):
 def test_a_forgotten_or_misspelt_task_tag_is_pointed_out(folder):
     folder.write("a.sh", "# @schedule daily\n")
     folder.write("b.sh", "# @taks\n# @schedule daily\n")
-    assert "has @schedule but no @task" in str(folder.scan().warnings[0])
-    assert folder.problems() == ["tasks/b.sh:1: unknown tag @taks; did you mean @task?"]
+    folder.write("c.sh", "# @timeout 5m\n")
+    assert "c.sh:1: its header has @timeout but no @task" in str(folder.scan().warnings[0])
+    forgotten, misspelt = folder.problems()
+    assert forgotten.startswith("tasks/a.sh:1: its header has @schedule but no @task")
+    assert misspelt == "tasks/b.sh:1: unknown tag @taks; did you mean @task?"
 
 
 @pytest.mark.parametrize(

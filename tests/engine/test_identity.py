@@ -69,3 +69,22 @@ def test_a_line_without_a_title_is_a_new_task_once_its_command_changes(project):
     project.cli("pause", "echo")
     project.write("crontab", "0 0 1 1 * echo b\n")
     assert paused(project) == {"echo": False}
+
+
+@pytest.mark.parametrize("tags", ["@schedule asap", "@timeout 5m", "@description Bills"])
+def test_a_live_script_that_loses_its_task_tag_stops_with_a_problem(project, tags):
+    script = project.shell("a.sh", tags, "echo >> $OUT/ran")
+    project.cli("tick")
+    project.write("a.sh", script.read_text().replace("# @task\n", ""))
+    assert "but no @task" in project.cli("tick").stderr
+    [task] = project.json("list")
+    assert (task["state"], project.lines("ran")) == ("broken", [""])
+    project.write("a.sh", "#!/bin/sh\n")
+    assert project.json("list") == []
+
+
+def test_a_live_task_that_is_taken_for_a_copy_stops_with_a_problem(project):
+    project.shell("purge_old.sh", "@schedule manual")
+    project.cli("tick")
+    project.shell("purge.sh", "@schedule manual")
+    assert [task["name"] for task in project.json("list") if task["state"] == "broken"] == ["purge_old.sh"]

@@ -1,0 +1,104 @@
+"""Recognises the copies that people, editors, file managers and sync tools leave beside a task.
+
+Some names can only be a copy's (`bill.sh.bak`), and those files are never read. Others may be a real task's
+(`purge_old.sh`), so they count only beside an original, and are reported with a warning.
+"""
+
+import os
+import re
+from collections.abc import Collection, Iterator, Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+from runner.model.task import Entry, Origin
+
+_EXTENSIONS = "sh|bash|zsh|ksh|py|pl|rb|php|js|mjs|cjs|ts|lua|r|ps1|crontab"
+_DATE = r"(?:(?:19|20)\d\d[-._]?[01]\d[-._]?[0-3]\d|\d\d[-.]\d\d[-.]20\d\d)(?:[-_ T.]?\d[\d.:_-]*Z?)?"
+# "Copy", as the file managers of the larger languages write it.
+_COPY = "copy|kopie|kopia|kopi|kopio|kopya|copie|copia|cópia|копия|копія|副本|コピー|복사본"
+_SPARE = "bak|bk|bkp|bck|bkup|old|orig|original|prev|previous|save|saved|off|disabled?|inactive|unused|te?mp|copy"
+
+_LEFTOVER = re.compile(
+    r"\.(?i:sw[a-p]|rej|(?:file)?part(?:ial)?|crdownload|download|dpkg-\w+|ucf-\w+|rpm\w*|pac(?:new|save)|apk-new)$"
+    r"|~$|^#.*#$|___jb_\w+$|[._](?:BACKUP|BASE|LOCAL|REMOTE)[._]\d+\b|^sed(?![a-z]{6})[A-Za-z0-9]{6}$"
+)
+_SURE_COPY = re.compile(
+    rf"""(?ix)
+    \.(?:{_SPARE}|backup|new|dist|sample|example|template)(?:[-_.]?\d[\d._-]*)?$        # bill.off, db.bak2
+    | \.(?:{_EXTENSIONS})[-_.\ ]*(?:\d[\d.:_T-]*|(?:{_SPARE}|backup|new)(?![a-z]).*)$   # bill.sh-old, run.pl.1
+    | \.(?:sh|py|crontab)\.(?!(?:.*\.)?(?:{_EXTENSIONS})$)                              # bill.sh.anything
+    | (?:\.(?:old|orig)|[-_.](?:bak|bkp))\d*\.(?:{_EXTENSIONS})$                        # bill.bak.sh
+    | (?:\(\d{{1,3}}\)|\((?:\w+\ )?(?:{_COPY})(?:\ \d+)?\)|\ [-–—]\ (?:{_COPY})|のコピー)(?:\ ?\d+)?(?:\.\w+)?$
+    | ^copy\ (?:\(\d+\)\ )?of\ | conflicted\ copy | \((?:\w+\ |SF)?conflict | [._]conflict[-_]?\d | \.sync-conflict-
+    """
+)
+
+
+class _Mark(NamedTuple):
+    pattern: re.Pattern[str]  # What is added to the original's name.
+    is_strong: bool  # Beside an original, the name is enough. Otherwise the content must agree too.
+
+
+def _mark(words: str, *, is_strong: bool) -> _Mark:
+    return _Mark(re.compile(rf"(?i)(?:{words})(?=\.\w+$|$)"), is_strong)
+
+
+_MARKS = (
+    _mark(rf"(?:[-_. ]+(?:(?:{_SPARE}|{_COPY})(?:[-_. ]?\d+)?|{_DATE})){{1,3}}", is_strong=True),
+    _mark(rf"[-_. ]+(?:backup|new)[-_. ]?{_DATE}|\.(?:backup|new)\d*", is_strong=True),
+    # Finder and iCloud; OneDrive; anything in brackets.
+    _mark(r" \d\d?|-(?:DESKTOP|LAPTOP)-\w+(?:-\d+)?| ?\([^()]*\)", is_strong=True),
+    _Mark(re.compile(rf"(?i)(?<=\.sh|\.py|\.pl|\.rb|\.js)(?![a-z])(?!.*\.(?:{_EXTENSIONS})$).+"), True),
+    _mark(r"[-_. ]+(?:backup|new|test|final|draft|wip|v\d+)\d*|\.\d+", is_strong=False),
+    _Mark(re.compile(rf"(?i)^(?:{_SPARE}|backups?|archive|new|{_DATE})(?:[-_. ]+|$)"), False),
+)
+
+
+def reason_by_name(name: str) -> str:
+    """Why a file or folder of this name is never read, or nothing."""
+    if _LEFTOVER.search(name):
+        return "a leftover of an editor, a download, a merge or a package manager"
+    return "its name marks it as a copy; rename it if it is a task" if _SURE_COPY.search(name) else ""
+
+
+def original_of(entries: list[Entry], tasks: Mapping[str, list[Entry]], folders: Collection[str]) -> str:
+    """The file or folder that the file of these entries is a copy of, or nothing. `tasks` has each file's entries."""
+    source = entries[0].spec.source
+    parts = source.file.removeprefix(source.root).split("/")
+    for index, part in enumerate(parts):
+        for unmarked, is_strong in _without_marks(part):
+            place = os.path.join(source.root, *parts[:index], unmarked)
+            file = os.path.normpath(os.path.join(place, *parts[index + 1 :]))
+            # Cron would run a file of cron.d or cron.daily whatever its name says.
+            by_name = is_strong and not (index == len(parts) - 1 and parts[-2].startswith("cron."))
+            if (originals := tasks.get(file)) is not None:
+                if _same_work(entries, originals) or (by_name and not _own_title(entries, originals)):
+                    return file
+            elif by_name and index < len(parts) - 1 and place in folders:
+                return place
+    return ""
+
+
+@lru_cache(maxsize=65_536)
+def _without_marks(name: str) -> tuple[tuple[str, bool], ...]:
+    return tuple((mark.pattern.sub("", name, 1), mark.is_strong) for mark in _MARKS if mark.pattern.search(name))
+
+
+def _titles(entries: list[Entry]) -> Iterator[str]:
+    """Those that were written out, as opposed to the default."""
+    for entry in entries:
+        spec, source = entry.spec, entry.spec.source
+        if source.fingerprint if source.origin is Origin.CRONTAB else spec.title != os.path.basename(source.file):
+            yield spec.title
+
+
+def _own_title(entries: list[Entry], originals: list[Entry]) -> bool:
+    titles = set(_titles(entries))
+    return bool(titles) and titles.isdisjoint(_titles(originals))
+
+
+def _same_work(entries: list[Entry], originals: list[Entry]) -> bool:
+    def work(found: list[Entry]) -> set[object]:
+        return {(each.spec.source.command or each.spec.source.fingerprint, each.spec.timing) for each in found}
+
+    return not (work(entries).isdisjoint(work(originals)) and set(_titles(entries)).isdisjoint(_titles(originals)))
