@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from runner.catalog.assembly import assemble
 from runner.catalog.draft import Defaults, Findings
+from runner.catalog.env_problems import with_env_problems
 from runner.catalog.files import BadFile, Signature, absolute, problem, shown, signature, status_of
 from runner.catalog.readers import read_item
 from runner.catalog.safety import unsafe, unsafe_path
@@ -54,6 +55,7 @@ class Catalog:
         self._lock = threading.Lock()
         self._files: dict[str, _File] = {}
         self._table_findings = Findings()
+        self._env_files: dict[str, Signature] = {}
         self._settings_problems: list[Problem] = []
         self._settings_warnings: list[Problem] = []
         self._complete = False
@@ -105,7 +107,8 @@ class Catalog:
 
     def _outside(self) -> dict[str, Signature]:
         everything = [self._table_findings, *(file.findings for file in self._files.values())]
-        return {path: seen for findings in everything if findings.depends for path, seen in findings.depends.items()}
+        depends = (findings.depends for findings in everything if findings.depends)
+        return self._env_files | {path: seen for paths in depends for path, seen in paths.items()}
 
     def _scan(self, paths: Iterable[str] | None, busy: Busy) -> Listing:
         was_complete, self._complete = self._complete, False
@@ -121,6 +124,7 @@ class Catalog:
         files = {self._settings_path: self._table_findings}
         files |= {path: file.findings for path, file in self._files.items() if path != self._settings_path}
         listing = assemble(self.settings, files, self._tables, self.folders, self.listing)
+        listing, self._env_files = with_env_problems(listing)
         problems, warnings = tuple(self._settings_problems), tuple(self._settings_warnings)
         if not self.settings.timezone and (variable := unknown_tz()):
             message = f"TZ={variable} names no time zone, so times are in {zone}; use a name such as Europe/Zurich"

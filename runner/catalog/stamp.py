@@ -13,6 +13,7 @@ from runner.schedule.machine_zone import zone_settings
 
 def folder_stamp(settings: Settings) -> str:
     facts: list[object] = [os.geteuid(), settings.env, settings.timezone or zone_settings(), settings.cwd]
+    facts.append(sorted(os.environ))  # A .env is valid or not according to which variables are set.
     has_cron = False
     try:
         for _, path, kind, status, reason, _ in walk(settings):

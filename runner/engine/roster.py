@@ -95,12 +95,14 @@ def take_in(state: State, old: Roster, listing: Listing, stamp: str, now: int) -
                 handover.release(state, task)
         told = before.problems if before and old.listing else ()
         difference.problems += [problem for problem in task.problems if problem not in told]
+    difference.problems = list(dict.fromkeys(difference.problems))  # The tasks of one .env share its problem.
     difference.removed = [task for id, task in vanished.items() if id not in current]
     told = old.listing.problems + old.listing.warnings if old.listing else ()
     difference.problems += [problem for problem in listing.problems + listing.warnings if problem not in told]
 
     roster = Roster(listing.settings, current.values(), listing, old.elsewhere)
-    stamp = "" if listing.unread else stamp  # Closing a file changes no stamp.
+    if listing.unread or any(entry.spec.env_files or entry.spec.user for entry in listing.entries.values()):
+        stamp = ""  # The stamp covers neither the closing of a file nor the files outside the folder.
     hosts.describe(db, state.host, roster.host_name, listing.settings.tasks, stamp, listing.problems)
     tasks.save(db, state.host, difference.added + [task for _, task in difference.changed])
     if difference.removed:

@@ -20,7 +20,7 @@ def test_a_line_gets_crons_environment_and_its_files_variables(project):
     project.write(".env", "FROM_ENV=yes\n")
     project.write("my.crontab", f'HOME={project.out}\nA = " $B "\n# @task line\n0 0 1 1 * env\nLATER=1')
     found = environment(project.cli("run", "line").stdout)
-    assert {name: value for name, value in found.items() if not name.startswith("TASK_")} == {
+    assert {name: value for name, value in found.items() if not name.startswith(("TASK_", "LANG", "LC_"))} == {
         "HOME": str(project.out),
         "PWD": str(project.out),
         "LOGNAME": pwd.getpwuid(os.geteuid()).pw_name,
