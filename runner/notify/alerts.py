@@ -87,6 +87,8 @@ def _note_mail(db: Database, settings: Settings, changes: Sequence[Change], now:
     stored = False
     for change in changes:
         spec, claim = change.task.spec, change.claim
+        if spec.source.mails_only_failures and change.status not in FAILURES:
+            continue
         if change.status is not Status.RUNNING and (to := mail_to(spec)) and alerts.has_output(db, claim.run):
             # An address such as `root` means something else on each host.
             mailbox = target(Channel.MAIL, to, "" if settings.smtp else claim.host)
@@ -99,7 +101,7 @@ def _note_mail(db: Database, settings: Settings, changes: Sequence[Change], now:
 def mail_facts(spec: TaskSpec, settings: Settings) -> Facts:
     variables = dict(spec.source.variables)
     return {
-        "command": masked(shown_command(spec), secrets_of(spec, settings)),
+        "command": shown_command(spec, secrets_of(spec, settings)),
         "user": spec.user,
         "from": variables.get("MAILFROM", "").strip(),
         "content_type": variables.get("CONTENT_TYPE", "").strip(),

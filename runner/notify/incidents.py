@@ -79,7 +79,7 @@ class Incidents:
             "flapping": new.relapses >= FLAPPING,
         } | facts()
         secrets = secrets_of(spec, self._settings)
-        told |= {name: masked(told[name], secrets) for name in ("reason", "stderr") if name in told}
+        told |= {name: masked(told[name], secrets) for name in ("title", "reason", "stderr") if name in told}
         audience = targets.notified(spec, self._settings)
         told["audience"] = [target.id for target in audience]
         for target in audience:

@@ -1,19 +1,19 @@
-"""Keeps credentials out of messages and the log. The launcher has already masked @secret values in what runs wrote."""
+"""Keeps a task's secrets and the configured URLs out of messages and the log."""
 
 import re
 from urllib.parse import unquote
 
-from runner.catalog.masking import masked, shown_url
+from runner.catalog.masking import masked, shown_url, task_secrets
+from runner.catalog.run_env import runner_environment
+from runner.model.secrets import secret_texts
 from runner.model.settings import Settings
 from runner.model.task import TaskSpec
 
 
 def secrets_of(spec: TaskSpec | None, settings: Settings) -> list[str]:
-    found = [*settings.notify, settings.smtp]
-    if spec:
-        found += [*spec.notify, spec.ping]
-        found += [value for name, value in spec.env + spec.source.variables if name in spec.secrets]
-    return found
+    urls = [*settings.notify, settings.smtp, *((*spec.notify, spec.ping) if spec else ())]
+    variables = task_secrets(spec, settings) if spec else secret_texts(runner_environment().items())
+    return [*urls, *variables]
 
 
 def without_parts_of(url: str, text: str) -> str:

@@ -1,12 +1,16 @@
 """Looks at posted jobs, retries them and cancels them."""
 
+import os
 import time
 from collections.abc import Collection, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
+from runner.catalog.job_masking import JobMask
+from runner.catalog.masking import task_secrets
 from runner.model.errors import NotFound, Refused
-from runner.model.records import Job, JobState, Kind
+from runner.model.records import Job, JobState, Kind, Task
+from runner.model.task import Origin, Source, TaskSpec
 from runner.operations.site import Site
 from runner.store import claims, jobs, queues, tasks
 
@@ -15,7 +19,7 @@ _BATCH = 2000
 
 
 class JobView(NamedTuple):
-    job: Job
+    job: Job  # With its secrets masked.
     task: str
     waits_for: str  # Set if its task will not take it as things stand.
 
@@ -55,7 +59,15 @@ def _views(site: Site, found: Sequence[Job]) -> list[JobView]:
             return "its task has a problem" if task.broken else "its task is disabled"
         return "its task is paused" if standings[job.task].paused else ""
 
-    return [JobView(job, standings[job.task].name, obstacle(job)) for job in found]
+    masks = {id: _mask(site, standings[id].name, present.get(id)) for id in ids}
+    return [JobView(masks[job.task].job(job), standings[job.task].name, obstacle(job)) for job in found]
+
+
+def _mask(site: Site, name: str, task: Task | None) -> JobMask:
+    """A deleted task's jobs are masked with the variables that a script of its name would get."""
+    root = site.settings.tasks or site.settings.state
+    spec = task.spec if task else TaskSpec(name, Source(Origin.SCRIPT, root, os.path.join(root, name)))
+    return JobMask(task_secrets(spec, site.settings), spec.secrets)
 
 
 def one(site: Site, id: int) -> JobView:

@@ -22,7 +22,7 @@ class Bench:
         self._posters: dict[socket.socket, bytes] = {}  # Each with its unfinished request.
 
     def perform(self, start: Start) -> list[Event]:
-        """All that the launcher tells of the run. The last is its Ended or Returned."""
+        """All that the launcher tells of the run. It stops at the run's Ended or Returned."""
         if self._link is None or self._link.done:
             self._close_link()
             self._link = Link.start(self._folder)
@@ -30,7 +30,7 @@ class Bench:
         events: list[Event] = []
         link.launch([start])
         try:
-            while not (events and isinstance(events[-1], Ended | Returned)):
+            while not any(isinstance(event, Ended | Returned) for event in events):
                 link.flush()
                 self._wait(link.fileno())
                 events += [event for event in link.receive() if event.run == start.run]

@@ -16,7 +16,7 @@ from runner.catalog.folder import Catalog
 from runner.engine import roster, variables
 from runner.engine.policy import Sequel, decide_sequel
 from runner.engine.programs import Programs
-from runner.launcher.messages import Ended, Output, Reported, Start
+from runner.launcher.messages import Ended, Output, Reported, Returned, Start
 from runner.model.errors import Refused
 from runner.model.records import DEFAULT_QUEUE, FAILURES, Claim, Kind, Status, Task, Worker
 from runner.operations import naming, posting
@@ -148,9 +148,10 @@ class Sandbox:
         if env:
             program = program._replace(env=program.env | dict(env))
 
-        *events, end = self._bench.perform(Start(claim.run, program, claim.worker, given, payload))
+        events = self._bench.perform(Start(claim.run, program, claim.worker, given, payload))
+        end = next(event for event in events if isinstance(event, Ended | Returned))
         if not isinstance(end, Ended):
-            raise Refused(f"{task.spec.name} did not start: {getattr(end, 'reason', '') or 'it changed meanwhile'}")
+            raise Refused(f"{task.spec.name} did not start: {end.reason or 'it changed meanwhile'}")
         self._count(task, end)
         progress, output = None, {1: bytearray(), 2: bytearray()}
         for event in events:

@@ -7,15 +7,15 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from starlette.responses import Response
-from tzlocal import get_localzone
 
 from runner.model.errors import NotFound
 from runner.model.records import JobState
 from runner.operations import describing, following, naming, queueing
 from runner.operations.overview import host_states, views
 from runner.operations.site import Site
+from runner.schedule.machine_zone import machine_zone
 from runner.schedule.timeline import next_time
-from runner.schedule.wallclock import parse_zone
+from runner.schedule.zones import parse_zone
 from runner.store import runs, statistics, tasks
 from runner.web import api, charts, health, rendering
 from runner.web.asking import Ask
@@ -35,7 +35,7 @@ def respond(site: Site, base: str, build: Callable[[Site, Ask], Page], ask: Ask)
     return rendering.page(
         template,
         base,
-        rendering.Clock(site.state.now(), parse_zone(settings.timezone) if settings.timezone else get_localzone()),
+        rendering.Clock(site.state.now(), parse_zone(settings.timezone or machine_zone())),
         query=ask.fields,
         project=settings.project or next((host.name for host, _ in known if host.id == site.state.host), ""),
         hosts=known,
