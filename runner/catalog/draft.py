@@ -11,7 +11,7 @@ from typing import Any
 from runner.catalog import values
 from runner.catalog.files import NOT_UTF8, Signature, absolute, problem, signature, status_of
 from runner.catalog.header import Fault, Header, Written
-from runner.catalog.strays import lost_schedule
+from runner.catalog.strays import garbled, lost_schedule, unknown_tag
 from runner.catalog.tags import BY_NAME, LOOP_FIELDS, Tag, fold, is_documentation, meant, variable_name
 from runner.model.task import Entry, Origin, Problem, Source, TaskSpec, Timing
 from runner.schedule.timeline import next_time
@@ -76,6 +76,9 @@ class Draft:
         self._report_unknown(header)
         if spec.is_loop and not self.problems:
             self._guard_loop(header)
+        if self.source.origin is Origin.SCRIPT and not self.problems:
+            for fault in garbled(header):
+                self.fail(fault)
         self._check(spec)
         if spec.after:
             self.findings.after_tags[self.name] = self.written["after"]
@@ -185,7 +188,7 @@ class Draft:
     def _report_unknown(self, header: Header) -> None:
         """Files that come from cron must run unchanged, so in them an unknown tag is a remark."""
         for written in self.unknown:
-            message = f"unknown tag @{written.name}, which has no effect; correct it, or remove its @ if it is a remark"
+            message = unknown_tag(written.name)
             if self.source.origin not in (Origin.CRONTAB, Origin.RUN_PARTS):
                 self._reject(written, message)
             elif header.declares_task:

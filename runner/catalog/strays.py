@@ -7,7 +7,7 @@ from itertools import islice
 
 from runner.catalog.classes import parse_python
 from runner.catalog.header import Fault, Header, Written, is_definition
-from runner.catalog.tags import BY_NAME, fold
+from runner.catalog.tags import BY_NAME, fold, is_documentation
 
 _MENTION = re.compile(r"""@([A-Za-z][\w-]*+)(?=[\s:="“]|$)""")
 _AFTER_COMMENT_MARK = re.compile(r"(?:^\s*(?://+|--|;+|/?\*+|<!---?)|(?:^|\s)#+)\s*$")
@@ -15,6 +15,9 @@ _STARTS = "(?:schedule|cron|frequency|every|after|queue)"
 _LOST_SCHEDULE = re.compile(
     rf"(?i)[^\w@`]*+(?:@\s*+{_STARTS}\b|(?:schedule|cron|frequency)\s*+(?:[:=]|[\d*@]|(?:hourly|daily|weekly|every)\b))"
 )
+# After a bullet or an invisible character, with a wide or spaced @, or with its value in brackets.
+_GARBLED = re.compile(r"(?:[-*•]\s*+|[\u200b-\u200f\u2060\ufeff]++)?[@＠] ?(?P<name>[A-Za-z][\w-]*+)(?P<next>[(,\s]|$)")
+_PLAIN_WORDS = ("task", "from", "until", "after", "every", "user", "group", "host")
 _FIELD = r"(?:\*|\d\d?+)(?:[/,-]\d\d?+)*+"
 _CRON_FIELDS = re.compile(rf"(?<![\w*/,-])(?!\*\s){_FIELD}\s++{_FIELD}\s++{_FIELD}\s++\*\s++(?!\d\d)[\w*]")
 
@@ -38,6 +41,27 @@ def lost_schedule(header: Header) -> Iterator[Fault]:
                 "this is not read as a schedule, so the task would run as a loop; write it as `@schedule 0 3 * * *` "
                 "(or `@schedule manual`), or add `@sleepAfter 60s` if a loop is meant",
             )
+
+
+def unknown_tag(name: str) -> str:
+    return f"unknown tag @{name}, which has no effect; correct it, or remove its @ if it is a remark"
+
+
+def garbled(header: Header) -> Iterator[Fault]:
+    """The lines that look like an attempt at a tag, and are not read as one."""
+    given = {BY_NAME.get(fold(tag.name)) for tag in header.tags}
+    for index, (line, text) in enumerate(header.prose):
+        if not (match := _GARBLED.match(text)):
+            continue
+        name, is_call = match["name"], match["next"] == "("
+        if is_definition("\n".join(text for _, text in header.prose[index + 1 : index + 5])):
+            continue
+        if tag := BY_NAME.get(fold(name)):
+            may_be_prose = tag in given or (name.lower() in _PLAIN_WORDS and not is_call)
+            if not may_be_prose:
+                yield Fault(line, f"this is not read as a tag; write it like `@{tag.name} {tag.example}`", tag.vital)
+        elif is_call and not is_documentation(name):
+            yield Fault(line, unknown_tag(name))
 
 
 def _mentions(text: str, start: int, python: bool) -> Iterator[Written]:

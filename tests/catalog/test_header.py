@@ -285,3 +285,23 @@ def test_a_dependency_block_that_is_not_closed_is_a_problem(folder):
         '# @task\n# @schedule daily\n# /// script\n# dependencies = ["a"]\nimport a\n', "a.py"
     ).problems
     assert (problem.line, "not closed" in problem.message) == (3, True)
+
+
+@pytest.mark.parametrize(
+    "line", ["@timeout(5m)", "@ timeout 5m", "- @timeout 5m", "＠timeout 5m", "\u200b@timeout 5m", "@maxRuntime(5m)"]
+)
+def test_a_tag_in_a_form_that_is_not_read_is_a_problem(folder, line):
+    assert [problem.line for problem in folder.tagged("@schedule daily", line).problems] == [3]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["@(#) job.sh 1.0"],
+        ["@app.task(bind=True)"],
+        ["Example:", "@retry(3)", "def f():"],
+        ["- @schedule is for the nights"],
+    ],
+)
+def test_prose_with_an_at_sign_is_no_problem(folder, lines):
+    assert folder.tagged("@schedule daily", *lines).problems == ()
