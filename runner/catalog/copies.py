@@ -16,7 +16,10 @@ _EXTENSIONS = "sh|bash|zsh|ksh|py|pl|rb|php|js|mjs|cjs|ts|lua|r|ps1|crontab"
 _DATE = r"(?:(?:19|20)\d\d[-._]?[01]\d[-._]?[0-3]\d|\d\d[-.]\d\d[-.]20\d\d)(?:[-_ T.]?\d[\d.:_-]*Z?)?"
 # "Copy", as the file managers of the larger languages write it.
 _COPY = "copy|kopie|kopia|kopi|kopio|kopya|copie|copia|cópia|копия|копія|副本|コピー|복사본"
-_SPARE = "bak|bk|bkp|bck|bkup|old|orig|original|prev|previous|save|saved|off|disabled?|inactive|unused|te?mp|copy"
+_OLD = "bak|bk|bkp|bck|bkup|old|orig|original|prev|previous|copy"
+# These also name real work, as in db-backup.sh, lights-off.sh and clean-tmp.sh.
+_AMBIGUOUS = "backup|new|saved?|off|disabled?|inactive|unused|te?mp"
+_SPARE = f"{_OLD}|{_AMBIGUOUS}"
 
 _LEFTOVER = re.compile(
     r"\.(?i:sw[a-p]|rej|(?:file)?part(?:ial)?|crdownload|download|dpkg-\w+|ucf-\w+|rpm\w*|pac(?:new|save)|apk-new)$"
@@ -24,10 +27,10 @@ _LEFTOVER = re.compile(
 )
 _SURE_COPY = re.compile(
     rf"""(?ix)
-    \.(?:{_SPARE}|backup|new|dist|sample|example|template)(?:[-_.]?\d[\d._-]*)?$        # bill.off, db.bak2
-    | \.(?:{_EXTENSIONS})[-_.\ ]*(?:\d[\d.:_T-]*|(?:{_SPARE}|backup|new)(?![a-z]).*)$   # bill.sh-old, run.pl.1
+    \.(?:{_SPARE}|dist|sample|example|template)(?:[-_.]?\d[\d._-]*)?$                   # bill.off, db.bak2
+    | \.(?:{_EXTENSIONS})[-_.\ ]*(?:\d[\d.:_T-]*|(?:{_SPARE})(?![a-z]).*)$              # bill.sh-old, run.pl.1
     | \.(?:sh|py|crontab)\.(?!(?:.*\.)?(?:{_EXTENSIONS})$)                              # bill.sh.anything
-    | (?:\.(?:old|orig)|[-_.](?:bak|bkp))\d*\.(?:{_EXTENSIONS})$                        # bill.bak.sh
+    | \.(?:bak|old|orig)\d*\.(?:{_EXTENSIONS})$                                         # bill.bak.sh
     | (?:\(\d{{1,3}}\)|\((?:\w+\ )?(?:{_COPY})(?:\ \d+)?\)|\ [-–—]\ (?:{_COPY})|のコピー)(?:\ ?\d+)?(?:\.\w+)?$
     | ^copy\ (?:\(\d+\)\ )?of\ | conflicted\ copy | \((?:\w+\ |SF)?conflict | [._]conflict[-_]?\d | \.sync-conflict-
     """
@@ -44,13 +47,14 @@ def _mark(words: str, *, is_strong: bool) -> _Mark:
 
 
 _MARKS = (
-    _mark(rf"(?:[-_. ]+(?:(?:{_SPARE}|{_COPY})(?:[-_. ]?\d+)?|{_DATE})){{1,3}}", is_strong=True),
-    _mark(rf"[-_. ]+(?:backup|new)[-_. ]?{_DATE}|\.(?:backup|new)\d*", is_strong=True),
-    # Finder and iCloud; OneDrive; anything in brackets.
-    _mark(r" \d\d?|-(?:DESKTOP|LAPTOP)-\w+(?:-\d+)?| ?\([^()]*\)", is_strong=True),
-    _Mark(re.compile(rf"(?i)(?<=\.sh|\.py|\.pl|\.rb|\.js)(?![a-z])(?!.*\.(?:{_EXTENSIONS})$).+"), True),
-    _mark(r"[-_. ]+(?:backup|new|test|final|draft|wip|v\d+)\d*|\.\d+", is_strong=False),
-    _Mark(re.compile(rf"(?i)^(?:{_SPARE}|backups?|archive|new|{_DATE})(?:[-_. ]+|$)"), False),
+    _mark(rf"(?:[-_. ]+(?:(?:{_OLD}|{_COPY})(?:[-_. ]?\d+)?|{_DATE})){{1,3}}", is_strong=True),
+    _mark(rf"[-_. ]+(?:{_AMBIGUOUS})[-_. ]?{_DATE}|\.(?:{_AMBIGUOUS})\d*| ?\((?:{_SPARE}|{_DATE})\)", is_strong=True),
+    _mark(r" \d\d?|-(?:DESKTOP|LAPTOP)-\w+(?:-\d+)?", is_strong=True),  # From Finder and iCloud; from OneDrive.
+    # Anything after the extension, as in bill.sh-alice.
+    _Mark(re.compile(rf"(?i)(?<=\.sh|\.py|\.pl|\.rb|\.js)(?![a-z])(?!.*\.(?:{_EXTENSIONS})$).+"), is_strong=True),
+    _mark(rf"[-_. ]+(?:{_AMBIGUOUS}|test|final|draft|wip|v\d+)\d*|\.\d+| ?\([^()]*\)", is_strong=False),
+    # A mark in front, as in old_bill.sh and archive/bill.sh.
+    _Mark(re.compile(rf"(?i)^(?:{_SPARE}|backups|archive|{_DATE})(?:[-_. ]+|$)"), is_strong=False),
 )
 
 

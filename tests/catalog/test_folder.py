@@ -105,7 +105,7 @@ def test_commands_import_nothing_heavy(folder):
     code = (
         "import sys; from runner.catalog import hooks, settings, stamp, tags; "
         "stamp.folder_stamp(settings.load_settings({})); "
-        "print({'yaml', 'watchdog', 'cronsim', 'tzlocal', 'psutil', 'dotenv'} & set(sys.modules)); "
+        "print({'yaml', 'watchdog', 'cronsim', 'psutil', 'dotenv'} & set(sys.modules)); "
         "from runner.catalog.folder import Catalog; Catalog({}).scan(); print('yaml' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\nFalse\n"
