@@ -4,7 +4,6 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
 
 from runner.engine import policy
 from runner.engine.environments import NotReady
@@ -13,7 +12,7 @@ from runner.engine.roster import Roster
 from runner.launcher.messages import Program
 from runner.model.errors import Refused
 from runner.model.records import Task
-from runner.store import clocks
+from runner.store import clocks, tasks
 from runner.store.state import State
 
 # Each script that is due at the same moment may need imports of its own, so more of them get more notice.
@@ -33,18 +32,28 @@ class Warming:
     def hints(self, roster: Roster, programs: Programs, next_clock: float, stays_up: bool) -> dict[int, list[Program]]:
         """The programs that start at each coming time, and that were not named before. Call it every second."""
         now, hints = self._state.now(), defaultdict[int, list[Program]](list)
-        coming = list(self._scheduled(roster, now)) if next_clock <= now + _MOST_NOTICE else []
+        scheduled = list(self._scheduled(roster, now)) if next_clock <= now + _MOST_NOTICE else []
+        coming = self._startable(scheduled, roster, now)
         if stays_up and (roster is not self._reminded[0] or time.monotonic() > self._reminded[1] + _REMIND_EVERY):
             self._reminded = roster, time.monotonic()
-            queued = (task for task in roster.tasks.values() if task.spec.queue is not None and task.spec.enabled)
-            coming += [(now, task) for task in islice(filter(_is_python, queued), _KEPT_WARM)]
+            queued = [(now, task) for task in roster.tasks.values() if task.spec.queue is not None and _is_python(task)]
+            coming += self._startable(queued, roster, now)[:_KEPT_WARM]
         programs.look_again()
         for at, task in coming:
-            may_start = not (task.broken or task.held) and policy.belongs_on(task.spec, roster.host_name)
-            if may_start and len(hints[at]) < roster.settings.max_parallel:
+            if len(hints[at]) < roster.settings.max_parallel:
                 with suppress(Refused, NotReady):
                     hints[at].append(programs.resolve(task.spec))
         return hints
+
+    def _startable(self, coming: list[tuple[int, Task]], roster: Roster, now: int) -> list[tuple[int, Task]]:
+        """Warming runs a task's code (_preload.py, imports, build scripts), so it is only for those free to start."""
+        paused = tasks.paused_among(self._state.db, {task.id for _, task in coming}) if coming else set()
+        return [
+            (at, task)
+            for at, task in coming
+            if policy.belongs_on(task.spec, roster.host_name)
+            and not any(policy.standstill(task, task.id in paused, moment) for moment in (now, at))
+        ]
 
     def _scheduled(self, roster: Roster, now: int) -> Iterator[tuple[int, Task]]:
         upcoming = clocks.due(self._state.db, self._state.host, now, now + _MOST_NOTICE)

@@ -1,0 +1,34 @@
+"""Warming a task runs some of its code, so it is only for tasks that are free to start."""
+
+import pytest
+
+PRELOAD = "import os\nprint(__file__.split('/')[-2], file=open(os.environ['OUT'] + '/code', 'a'))\n"
+INLINE = "# /// script\n# dependencies = []\n# ///\n"
+
+
+@pytest.mark.parametrize("trigger", ["@schedule every 1s", "@queue"])
+@pytest.mark.parametrize("start_paused", [False, True])
+def test_no_code_runs_of_a_task_that_cannot_start(project, trigger, start_paused):
+    uv = project.write("../bin/uv", '#!/bin/sh\necho uv >> "$OUT/code"; exit 1\n')
+    project.env["PATH"] = f"{uv.parent}:{project.env['PATH']}"
+    project.write("scriptrunner.toml", f"start_paused = {str(start_paused).lower()}\n")
+    idle = {"paused": "", "disabled": "@enabled false", "broken": "@timeout never-ever"}
+    idle |= {"expired": "@until 2001-01-01", "early": "@from 2999-01-01"}
+    for folder, tags in {**idle, "z": ""}.items():
+        project.write(f"{folder}/_preload.py", PRELOAD)
+        script = project.python(f"{folder}/a.py", f"{trigger} {tags}")
+        if folder in idle:
+            project.write(f"{folder}/inline.py", f"{INLINE}{script.read_text()}# {folder}\n")
+    project.shell("clock.sh", "@schedule every 1s", 'echo >> "$OUT/ticks"')
+    if not start_paused:
+        project.cli("run", "clock.sh")  # A pause needs a state.
+        project.cli("pause", "paused/a.py")
+        project.cli("pause", "paused/inline.py")
+    project.watch()
+    if start_paused:
+        project.cli("resume", "clock.sh")
+        project.cli("resume", "z/a.py")
+        project.cli("run", "z/a.py")
+    project.await_lines("code")
+    project.await_lines("ticks", len(project.lines("ticks")) + 2)
+    assert set(project.lines("code")) == {"z"}
