@@ -110,6 +110,20 @@ def merge(flags: Mapping[str, object], file: SettingsFile) -> Settings:
     return Settings(tasks, state or _derive_state(tasks, given.get("project", "")), bool(state), env=env, **given)
 
 
+def variables_in_effect(flags: Mapping[str, object]) -> dict[str, str]:
+    """The SCRIPTRUNNER_* variables that no flag or file overrides, written so that they hold in any working folder."""
+    file = SettingsFile(task_folder(flags))
+    layers = file.layers(_choose_overlay(flags, file))
+    in_file = {name for keys, table in layers for name, _ in _from_table(file, keys, table)} - {"queues"}
+    found = {"SCRIPTRUNNER_ENV": os.environ.get("SCRIPTRUNNER_ENV", "")}
+    for name, value in _from_variables():
+        if name not in in_file and flags.get(name) is None:
+            variable = f"SCRIPTRUNNER_{name.upper()}"
+            is_path = SETTINGS[name].path
+            found[variable] = ":".join(value) if name == "include" else value if is_path else os.environ[variable]
+    return {variable: text for variable, text in found.items() if text}
+
+
 def state_home() -> str:
     home = os.environ.get("XDG_STATE_HOME", "")
     return os.path.join(home if os.path.isabs(home) else os.path.expanduser("~/.local/state"), "scriptrunner")

@@ -1,8 +1,6 @@
 """The commands that set things up."""
 
-import getpass
 import os
-import sys
 
 import click
 
@@ -59,43 +57,32 @@ def new(name: str, schedule: str) -> None:
     say(f"wrote {shown(path)}; try it with `scriptrunner run {stem}`")
 
 
-def _unit_word(text: str) -> str:
-    """One argument of a unit's command line."""
-    if not text.isprintable():
-        raise Refused(f"{text}: a unit cannot hold control characters; rename it")
-    escaped = text.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%").replace("$", "$$")
-    return f'"{escaped}"' if escaped != text or any(c in text for c in " ';") else text
-
-
 @click.command()
 @folder_argument
 @click.option("--user/--system", "for_user", default=None, help="The kind of unit.  [default: --system for root]")
+@click.option(
+    "--secrets-file",
+    metavar="FILE",
+    type=click.Path(dir_okay=False),
+    help="Write the variables that may hold secrets to this private file, for the unit to read.",
+)
 @setting("--web", metavar="[HOST:]PORT", help="Have it serve the dashboard.")
 @place_options
-def service(folder: str | None, for_user: bool | None) -> None:
+def service(folder: str | None, for_user: bool | None, secrets_file: str | None) -> None:
     """Print a systemd unit whose restart spares running jobs.
+
+    It runs with the settings that `watch` would have here, including those from variables.
 
     \b
     Example:
       scriptrunner service ./tasks --user > ~/.config/systemd/user/scriptrunner.service
       systemctl --user enable --now scriptrunner
     """
-    from runner.catalog.settings import load_settings
-    from runner.operations.site import require_folder
+    from runner.operations.systemd_unit import describe_unit
 
-    given = flags(folder)
-    if given.get("database"):
-        raise WrongUse("a unit is readable by all; put `database` in scriptrunner.toml, or in an EnvironmentFile")
-    settings = load_settings(given)
-    require_folder(settings)
-    # The state is named, so that the unit finds the one that commands find here.
-    words = [sys.executable, "-P", "-m", "runner", "watch", settings.tasks, "--state", settings.state]
-    for name in ("project", "env", "web"):
-        if given.get(name) or os.environ.get(f"SCRIPTRUNNER_{name.upper()}"):
-            words += [f"--{name}", getattr(settings, name)]
-    values = {"command": " ".join(map(_unit_word, words)), "folder": settings.tasks.replace("%", "%%")}
+    unit = describe_unit(flags(folder), secrets_file)
     for_user = os.geteuid() != 0 if for_user is None else for_user
-    click.echo(_render("service.jinja", for_user=for_user, user=getpass.getuser(), **values), nl=False)
+    click.echo(_render("service.jinja", for_user=for_user, unit=unit), nl=False)
 
 
 @click.command()
