@@ -3,8 +3,9 @@
 import re
 from collections.abc import Mapping
 
+from runner.model.secrets import has_secret_name
+
 _BARE_REFERENCE = re.compile(r"\$([A-Za-z_]\w*)", re.ASCII)
-_SECRET_WORD = re.compile(r"PASS|PW|SECRET|TOKEN|KEY|SALT|HASH|AUTH|CRED|PRIVATE", re.IGNORECASE)
 
 # python-dotenv has no escape for `$`, but reads this as a variable with no name whose default is a dollar sign.
 _DOLLAR = "${:-$}"
@@ -64,5 +65,5 @@ def expand(key: str, value: str, single_quoted: bool, known: Mapping[str, str]) 
 def _shown_name(key: str, value: str, name: str) -> str:
     """What looks like a reference may be a piece of a password, and then a message must not repeat it."""
     in_url_password = re.search(rf"://[^/:@]*:[^@]*{re.escape(name)}[^@]*@", value[:2000]) if name.isupper() else None
-    is_plain = re.fullmatch(r"[A-Z][A-Z0-9_]{1,60}", name) and not in_url_password and not _SECRET_WORD.search(key)
+    is_plain = re.fullmatch(r"[A-Z][A-Z0-9_]{1,60}", name) and not in_url_password and not has_secret_name(key)
     return name if is_plain else "NAME"

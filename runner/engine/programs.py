@@ -16,6 +16,7 @@ from runner.launcher.messages import Hooks, Program
 from runner.model.errors import Refused
 from runner.model.settings import Settings
 from runner.model.task import Origin, TaskSpec
+from runner.store.directory import relay_prefix
 
 _CALL_SCRIPT = os.path.join(os.path.dirname(os.path.dirname(__file__)), "scripting", "call.py")
 _PYTHON_WORD = re.compile(r"(?<![\w.@/-])@python(?![\w./-])")  # Not the one in ops@python.org.
@@ -69,7 +70,10 @@ class Programs:
                     "inline dependencies are not installed for another @user; add `@interpreter uv run --script`"
                 )
             python = self._environments.python_for(source, python or sys.executable, install)
-        program = _program(spec, found, python, self._variables[key].copy())
+        env = self._variables[key].copy()
+        if _other_user(spec):
+            env["TASK_RELAY"] = relay_prefix(self.settings.state)
+        program = _program(spec, found, python, env)
         if program != self._latest.get(spec.name):
             self._latest[spec.name] = program
         return self._latest[spec.name]

@@ -11,6 +11,7 @@ from runner.catalog.files import absolute
 from runner.catalog.machine_locale import locale_of
 from runner.catalog.settings import load_settings, variables_in_effect
 from runner.model.errors import Refused, WrongUse
+from runner.model.secrets import has_secret_name
 from runner.model.settings import Settings
 from runner.operations.site import Flags, require_folder
 
@@ -19,7 +20,7 @@ _CARRIED = re.compile(r"TZ|PATH|PYTHONPATH|UV_\w+")
 _OF_POSTGRESQL = re.compile(r"PG[A-Z_]+")
 
 # Alert and mail URLs hold their tokens in too many ways to tell which of them hold none.
-_SECRET_NAME = re.compile(r"SCRIPTRUNNER_(NOTIFY|SMTP)|.*(PASSWORD|TOKEN|SECRET).*")
+_ALWAYS_SECRET = ("SCRIPTRUNNER_NOTIFY", "SCRIPTRUNNER_SMTP")
 _SECRET_VALUE = re.compile(r"://.*[@?]")
 
 _FILE_HEADER = "# Written by `scriptrunner service`.\n"
@@ -45,7 +46,7 @@ def describe_unit(flags: Flags, secrets_file: str | None) -> Unit:
     settings = load_settings(flags)
     require_folder(settings)
     variables = _variables(flags, settings)
-    secret = {name: text for name, text in variables.items() if _SECRET_NAME.match(name) or _SECRET_VALUE.search(text)}
+    secret = {name: text for name, text in variables.items() if _may_be_secret(name, text)}
     if secret and not secrets_file:
         raise Refused(
             f"a unit is readable by all, and {', '.join(secret)} may hold a secret; add --secrets-file FILE to "
@@ -82,6 +83,10 @@ def _variables(flags: Flags, settings: Settings) -> dict[str, str]:
     for name in {"SCRIPTRUNNER_NOTIFY", "SCRIPTRUNNER_QUEUES"} & found.keys():
         found[name] = " ".join(found[name].split())
     return dict(sorted(found.items()))
+
+
+def _may_be_secret(name: str, text: str) -> bool:
+    return name in _ALWAYS_SECRET or has_secret_name(name) or bool(_SECRET_VALUE.search(text))
 
 
 def _plain(text: str, what: str) -> str:

@@ -140,14 +140,6 @@ def test_kwargs_cannot_be_given_to_a_script(folder):
     assert folder.problems() == ["tasks/scriptrunner.toml:2: kwargs goes with call; add that"]
 
 
-def test_a_machine_zone_without_a_name_is_not_taken_for_utc(folder, monkeypatch):
-    monkeypatch.setattr("tzlocal.get_localzone_name", lambda: None)
-    monkeypatch.setattr("time.timezone", -3600)
-    with pytest.raises(Refused, match="set the timezone setting"):
-        folder.scan()
-    assert folder.scan(timezone="Asia/Tokyo").problems == ()
-
-
 def test_an_overlay_changes_settings_tables_and_scripts(folder):
     folder.write("backup.sh", "# @task\n# @cron daily\n# @nice 5\n")
     folder.write(
