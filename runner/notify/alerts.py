@@ -1,16 +1,16 @@
 """Decides which changes are worth telling someone, and stores those alerts."""
 
 import json
-from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 
-from runner.catalog.masking import masked, shown_command
+from runner.catalog.masking import shown_command
 from runner.model.records import FAILURES, Change, Status
 from runner.model.settings import Settings
 from runner.model.task import TaskSpec
 from runner.notify.incidents import Facts, Incidents, Trouble
 from runner.notify.masking import secrets_of
+from runner.notify.ping_rules import note_pings
 from runner.notify.targets import TERMS, Channel, mail_to, target
 from runner.store import alerts, runs
 from runner.store.alerts import Alert
@@ -24,7 +24,7 @@ def note_changes(db: Database, settings: Settings, changes: Sequence[Change], no
     if notifying := {id for id, spec in specs.items() if spec.notify or settings.notify}:
         stored |= _note_incidents(db, settings, changes, notifying, now)
     if any(spec.ping for spec in specs.values()):
-        stored |= _note_pings(db, settings, changes, now)
+        stored |= note_pings(db, settings, changes, now)
     if any(map(mail_to, specs.values())):
         stored |= _note_mail(db, settings, changes, now)
     return stored
@@ -56,30 +56,6 @@ def _facts(db: Database, change: Change) -> Facts:
     if change.status in FAILURES:
         stderr = json.loads(change.worker.last_error_json or "{}").get("stderr_tail") or ""
         facts |= {"reason": change.reason, "exit_code": change.exit_code, "failures": change.streak, "stderr": stderr}
-    return facts
-
-
-def _note_pings(db: Database, settings: Settings, changes: Sequence[Change], now: int) -> bool:
-    keep = TERMS[Channel.PING].keep
-    newest: dict[str, list[Alert]] = defaultdict(list)
-    counts: dict[tuple[str, str], int] = defaultdict(int)
-    for change in reversed(changes):
-        if (url := change.task.spec.ping) and change.status is not Status.SKIPPED:
-            kind = "start" if change.status is Status.RUNNING else "result"
-            counts[url, kind] += 1
-            if counts[url, kind] <= keep:
-                newest[url].append(Alert(kind, change.task.id, _ping(change, settings)))
-    for url, pings in newest.items():
-        alerts.add(db, target(Channel.PING, url), pings[::-1], now, keep)
-    return bool(newest)
-
-
-def _ping(change: Change, settings: Settings) -> Facts:
-    facts: Facts = {"run": change.claim.run, "signal": "start" if change.status is Status.RUNNING else "", "text": ""}
-    if change.status not in (Status.RUNNING, Status.SUCCEEDED):
-        reason = masked(change.reason, secrets_of(change.task.spec, settings))
-        facts["signal"] = "fail" if _is_final_failure(change) else "log"
-        facts["text"] = f"run {change.claim.run} {change.status.replace('_', ' ')}: {reason}"
     return facts
 
 

@@ -1,6 +1,7 @@
 """What the ways of sending have in common."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from runner.catalog.masking import shown_url
@@ -8,7 +9,9 @@ from runner.model.settings import Settings
 from runner.model.text import printable
 from runner.notify.masking import without_parts_of
 from runner.notify.targets import Channel
-from runner.store.alerts import Target
+from runner.store.alerts import Alert, Target
+
+TRIES_BEFORE_SUBSTITUTES = 2  # Where the answer does not show that the message is at fault.
 
 
 class Undelivered(Exception):
@@ -19,9 +22,36 @@ class Rejected(Undelivered):
     """Trying again would not help, or would reach someone twice."""
 
 
+class Declined(Undelivered):
+    """The server may take other messages, but not this one: it is too large, or a filter dislikes it."""
+
+    def __init__(self, cause: str, is_certain: bool) -> None:
+        super().__init__(cause)
+        self.is_certain = is_certain
+
+
 class Letter(NamedTuple):
-    alerts: list[int]  # Those that it settles.
+    alerts: Sequence[Alert]  # Those that it settles.
     send: Callable[[], None]
+    substitutes: Iterable[Callable[[], None]] = ()  # Each says less. The last has none of a run's own text.
+
+
+def deliver(letter: Letter) -> None:
+    """A substitute takes the place of a message that the server will never take, which would hold up later ones."""
+    try:
+        letter.send()
+    except Declined as declined:
+        if declined.is_certain or max(alert.refusals for alert in letter.alerts) >= TRIES_BEFORE_SUBSTITUTES:
+            for send in letter.substitutes:
+                with suppress(Declined):
+                    send()
+                    raise Rejected(f"it took a shortened message, after refusing the whole one: {declined}") from None
+        raise
+
+
+def may_be_about_content(status: int) -> bool:
+    """The other HTTP errors are about the URL, the rate of requests or the server's health."""
+    return 400 <= status <= 500 and status not in (401, 404, 405, 408, 410, 429)
 
 
 def shown(target: Target) -> str:

@@ -8,6 +8,7 @@ import smtplib
 import ssl
 import subprocess
 import tempfile
+from collections.abc import Iterator
 from contextlib import suppress
 from email import policy
 from email.header import Header
@@ -20,7 +21,7 @@ from runner.catalog.masking import masked
 from runner.model.settings import Settings
 from runner.model.text import printable
 from runner.notify.incidents import Facts
-from runner.notify.letters import Letter, Rejected, Undelivered
+from runner.notify.letters import Declined, Letter, Rejected, Undelivered
 from runner.notify.masking import secrets_of
 from runner.store import output, runs
 from runner.store.alerts import Alert, Target
@@ -32,6 +33,7 @@ NO_WAY = "there is no sendmail here to mail the output; install one, or set `smt
 _TIMEOUT = 30
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
 _BATCH_BYTES = 10_000_000
+_EXCERPT_BYTES = 20_000  # Of each end of an output that the server did not take.
 # It goes into a command line and a header, so it must not pass for an option, a file or a pipe.
 _ADDRESS = re.compile(r"\w[\w.+%='-]*(@[\w.-]+)?", re.ASCII)
 _POLICY = policy.default.clone(cte_type="7bit", refold_source="none")
@@ -69,10 +71,31 @@ def letters(db: Database, target: Target, waiting: list[Alert], settings: Settin
         body = b"".join(chunk.data for chunk in output.read(db, mail.facts["run"]))
         body = body or b"The output was removed from the history before it could be mailed.\n"
         facts = mail.facts | {"host": run.host} if run else mail.facts
-        made.append(Letter([mail.id], partial(send, target.address, facts, body, settings)))
+        made.append(
+            Letter(
+                [mail],
+                partial(send, target.address, facts, body, settings),
+                _substitutes(target.address, facts, body, settings),
+            )
+        )
         if (size := size + len(body)) > _BATCH_BYTES:
             break
     return made
+
+
+def _substitutes(to: str, facts: Facts, body: bytes, settings: Settings) -> Iterator[partial[None]]:
+    note = f"[The mail server refused the whole output. To read it: scriptrunner logs {facts['run']}]\n".encode()
+    facts = facts | {"content_type": ""}
+    if len(body) > 2 * _EXCERPT_BYTES:
+        body = _masked(body, settings)
+        yield partial(send, to, facts, b"%b\n%b%b" % (body[:_EXCERPT_BYTES], note, body[-_EXCERPT_BYTES:]), settings)
+    yield partial(send, to, facts, note, settings)
+    yield partial(send, to, facts | {"command": f"run {facts['run']}"}, note, settings)
+
+
+def _masked(body: bytes, settings: Settings) -> bytes:
+    """The launcher has masked the task's own secrets."""
+    return masked(body.decode(errors="surrogateescape"), secrets_of(None, settings)).encode(errors="surrogateescape")
 
 
 def send(to: str, facts: Facts, body: bytes, settings: Settings) -> None:
@@ -93,8 +116,7 @@ def send(to: str, facts: Facts, body: bytes, settings: Settings) -> None:
     message.set_raw("To", ",\n ".join(recipients) if len(to) > 500 else ", ".join(recipients))
     message["Date"], message["Message-ID"] = formatdate(localtime=True), make_msgid(domain=domain)
     message["Auto-Submitted"] = "auto-generated"
-    text = masked(body.decode(errors="surrogateescape"), secrets_of(None, settings))
-    body = text.encode(errors="surrogateescape")
+    body = _masked(body, settings)
     if (content_type := printable(facts["content_type"])) and content_type.isascii():
         message.set_content(body, "text", "plain")
         del message["Content-Type"]
@@ -129,7 +151,8 @@ def _by_sendmail(author: str, recipients: list[str], message: EmailMessage) -> N
         )
         if done.returncode:
             said.seek(0)
-            raise Undelivered(f"{program} exited with {done.returncode}: {said.read(500).decode(errors='replace')}")
+            cause = f"{program} exited with {done.returncode}: {said.read(500).decode(errors='replace')}"
+            raise Declined(cause, is_certain=False)
 
 
 def _by_smtp(url: SplitResult, domain: str, author: str, recipients: list[str], message: EmailMessage) -> None:
@@ -149,6 +172,11 @@ def _by_smtp(url: SplitResult, domain: str, author: str, recipients: list[str], 
         refused = client.sendmail(author, recipients, message.as_bytes(policy=_POLICY.clone(linesep="\r\n")))
         with suppress(OSError):  # The mail was taken.
             client.quit()
+    except smtplib.SMTPResponseException as error:
+        # A server that announces its size limit answers 552 before it has seen the mail.
+        if error.smtp_code == 552 or (isinstance(error, smtplib.SMTPDataError) and error.smtp_code >= 500):
+            raise Declined(str(error), is_certain=True) from None
+        raise
     finally:
         client.close()
     if refused:

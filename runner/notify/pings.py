@@ -7,22 +7,39 @@ import urllib.request
 from functools import cache, partial
 from urllib.parse import quote, unquote, urlsplit
 
-from runner.notify.letters import Letter, Rejected, Undelivered
+from runner.notify.letters import Declined, Letter, Rejected, Undelivered, may_be_about_content
+from runner.notify.targets import HOUR, TERMS, allowance
 from runner.store.alerts import Alert, Target
 
 _TIMEOUT = 10
+_STALE_MS = HOUR
 _NOT_ESCAPED = "%/:=&?~+!$,;'@()*[]"
 
 
-def letters(target: Target, waiting: list[Alert], allowance: int) -> list[Letter]:
-    """Where there are more than the target may be sent, the latest result stands for all before it."""
+def letters(target: Target, waiting: list[Alert], now: int) -> list[Letter]:
+    """Where they are too many or too old to be sent one by one, the latest result stands for all before it.
+
+    A success closes the server's open start only if it has that start's `rid`, or none. So a result that stands for
+    others has none.
+    """
     _opener()
-    if len(waiting) <= allowance:
-        return [Letter([ping.id], partial(send, target.address, **ping.facts)) for ping in waiting]
-    latest = max(waiting, key=lambda ping: (ping.facts["signal"] in ("", "fail"), ping.id))
-    return [
-        Letter([ping.id for ping in waiting if ping.id <= latest.id], partial(send, target.address, **latest.facts))
-    ]
+    if len(waiting) > allowance(target, now) or waiting[0].created_at < now - _STALE_MS:
+        latest = max(waiting, key=lambda ping: (_is_result(ping), ping.facts["signal"] == "start", ping.id))
+        return [_letter(target, latest, [ping for ping in waiting if ping.id <= latest.id], stands_for_others=True)]
+    results = [ping for ping in waiting if _is_result(ping)]
+    # At the limit, results before the oldest may have been dropped.
+    oldest = results[0] if len(results) >= TERMS[target.channel].keep else None
+    return [_letter(target, ping, [ping], stands_for_others=ping is oldest) for ping in waiting]
+
+
+def _is_result(ping: Alert) -> bool:
+    return ping.facts["signal"] in ("", "fail")
+
+
+def _letter(target: Target, ping: Alert, settles: list[Alert], stands_for_others: bool) -> Letter:
+    run = None if stands_for_others and _is_result(ping) else ping.facts["run"]
+    request = partial(send, target.address, ping.facts["signal"], run=run)
+    return Letter(settles, partial(request, ping.facts["text"]), [partial(request, "")])
 
 
 @cache
@@ -48,6 +65,8 @@ def send(url: str, signal: str, text: str, run: int | None = None) -> None:
             answer = response.read(100)
     except urllib.error.HTTPError as error:
         error.close()
+        if text and may_be_about_content(error.code):
+            raise Declined(f"the server answered {error.code}", is_certain=error.code < 500) from None
         if error.code >= 500 or error.code in (408, 429):
             raise Undelivered(f"the server answered {error.code}") from None
         raise Rejected(f"the server answered {error.code}; correct @ping") from None

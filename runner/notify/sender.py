@@ -20,7 +20,7 @@ from runner.model.errors import StoreUnavailable
 from runner.model.settings import Settings
 from runner.model.text import counted
 from runner.notify import targets
-from runner.notify.letters import Letter, Rejected, Undelivered, explained, shown
+from runner.notify.letters import TRIES_BEFORE_SUBSTITUTES, Letter, Rejected, Undelivered, deliver, explained, shown
 from runner.notify.targets import HOLD, SENDER_LIFE, TERMS, Channel
 from runner.schedule.durations import format_duration
 from runner.store import alerts
@@ -59,16 +59,19 @@ class Sender:
         if target.channel == Channel.PING:
             from runner.notify import pings
 
-            return pings.letters(target, waiting, targets.allowance(target, self._state.now()))
+            return pings.letters(target, waiting, self._state.now())
         if target.channel == Channel.MAIL:
             from runner.notify import mail
 
             return mail.letters(self._db, target, waiting, self._settings)
-        from runner.notify import messages, services
+        from runner.notify import services
 
-        message = messages.compose(waiting, self._settings)
-        _report("alert template", f"{message.problems[0]}; the built-in one is used" if message.problems else None)
-        return [Letter([alert.id for alert in waiting], partial(services.send, target.address, message))]
+        letters = []
+        for batch in _batches(waiting):
+            message = services.compose(target.address, batch, self._settings)
+            _report("alert template", f"{message.problems[0]}; the built-in one is used" if message.problems else None)
+            letters.append(services.letter(target.address, batch, message, self._settings))
+        return letters
 
     def _waiting(self, target: Target) -> list[Alert]:
         """The next batch. It also tells the log while older ones are being dropped."""
@@ -81,6 +84,8 @@ class Sender:
             most = counted(terms.keep, terms.noun)
             fault = f"{shown(target)} has reached its limit of {most} waiting, so each new one drops the oldest"
         _report(f"backlog of {_named(target)}", fault)
+        if target.channel == Channel.MAIL:  # Mails need no order, so one that keeps failing goes last.
+            waiting.sort(key=lambda mail: mail.refusals)
         return waiting[: terms.batch]
 
     def _post(self, target: Target, letters: list[Letter]) -> None:
@@ -89,15 +94,16 @@ class Sender:
         for letter in letters:
             if time.monotonic() > self._began + SENDER_LIFE / (3 if sent else 1):
                 break  # The next sender takes the rest.
+            ids = [alert.id for alert in letter.alerts]
             try:
-                letter.send()
+                deliver(letter)
             except Rejected as error:
                 failure = error
             except Exception as error:
-                failure, unsent = error, letter.alerts
+                failure, unsent = error, ids
                 break
             sent += 1
-            self._to_record.put(partial(alerts.delete, self._db, letter.alerts))
+            self._to_record.put(partial(alerts.delete, self._db, ids))
         self._to_record.put(partial(self._finish, target, sent, failure, unsent))
 
     def _record(self, write: Callable[[], None]) -> None:
@@ -113,11 +119,19 @@ class Sender:
         try_again = failure is not None and not isinstance(failure, Rejected)
         if try_again and (lost := alerts.expire(self._db, target.id, now - terms.patience)):
             fault = f"{fault}; gave up on {counted(lost, terms.noun)} after {format_duration(terms.patience)}"
-        if target.channel == Channel.MAIL:
-            alerts.put_last(self._db, unsent)  # One that the server will never take must not hold up the rest.
+        alerts.count_refusal(self._db, unsent)
         alerts.release(self._db, targets.after_sending(target, sent, try_again, now))
         self._open.pop(target.id, None)
         _report(f"delivery to {_named(target)}", fault, target.id)
+
+
+def _batches(waiting: list[Alert]) -> list[list[Alert]]:
+    """Alerts go as one message. If the oldest keep failing they go alone, so that only they may be shortened."""
+    most = max(alert.refusals for alert in waiting)
+    later = [alert for alert in waiting if alert.refusals < most]
+    if most < TRIES_BEFORE_SUBSTITUTES or not later:
+        return [waiting]
+    return [[alert for alert in waiting if alert.refusals == most], later]
 
 
 def _named(target: Target) -> str:

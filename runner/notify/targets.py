@@ -33,7 +33,7 @@ class Terms(NamedTuple):
 
 TERMS: dict[str, Terms] = {
     Channel.NOTIFY: Terms("alert", 3000, 10, 120_000, 10_000, 10_000, 7 * 24 * HOUR),
-    Channel.PING: Terms("ping", 0, 20, 12_000, 100, 10, HOUR),  # Healthchecks takes five a minute.
+    Channel.PING: Terms("ping", 0, 20, 12_000, 100, 10, 7 * 24 * HOUR),  # Healthchecks takes five a minute.
     Channel.MAIL: Terms("mail", 0, 1, 0, 50, 10_000, 7 * 24 * HOUR),
 }
 

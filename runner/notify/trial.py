@@ -17,9 +17,10 @@ def send_tests(spec: TaskSpec | None, settings: Settings) -> Iterator[tuple[bool
     """Whether each step went well, and a line that says so."""
     name = spec.name if spec else ""
     about = {"title": spec.title, "group": spec.group} if spec else {}
-    message = messages.compose([messages.sample("test", name, settings, **about)], settings)
+    test = [messages.sample("test", name, settings, **about)]
     ways: list[tuple[Target, Callable[[], None]]] = [
-        (each, partial(services.send, each.address, message)) for each in notified(spec, settings)
+        (each, partial(services.send, each.address, services.compose(each.address, test, settings)))
+        for each in notified(spec, settings)
     ]
     if spec and spec.ping:
         ways.append((target(Channel.PING, spec.ping), partial(pings.send, spec.ping, "log", "This is a test.")))
@@ -29,7 +30,7 @@ def send_tests(spec: TaskSpec | None, settings: Settings) -> Iterator[tuple[bool
     if not ways:
         other = f"give {name} a @notify tag" if spec else "name a task that has @notify, @ping or MAILTO"
         raise Refused(f"alerts have nowhere to go; set `notify` in scriptrunner.toml, or {other}")
-    yield from ((False, str(problem)) for problem in message.problems)
+    yield from ((False, str(problem)) for problem in messages.compose(test, settings).problems)
     for each, send in ways:
         try:
             send()

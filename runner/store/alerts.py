@@ -31,6 +31,7 @@ class Alert(NamedTuple):
     facts: dict[str, Any]
     id: int = 0
     created_at: int = 0
+    refusals: int = 0  # How often sending it has failed.
 
 
 class Incident(NamedTuple):
@@ -69,18 +70,18 @@ def add(db: Database, target: Target, alerts: Sequence[Alert], now: int, keep: i
 
 
 def waiting_for(db: Database, target: str, limit: int) -> list[Alert]:
+    """Oldest first."""
     rows = db.all(
-        "SELECT kind, task, facts, id, created_at FROM alerts WHERE target = ? ORDER BY refusals, id LIMIT ?",
-        (target, limit),
+        f"SELECT {', '.join(Alert._fields)} FROM alerts WHERE target = ? ORDER BY id LIMIT ?", (target, limit)
     )
-    return [Alert(kind, task, json.loads(facts), id, at) for kind, task, facts, id, at in rows]
+    return [Alert(kind, task, json.loads(facts), *rest) for kind, task, facts, *rest in rows]
 
 
 def delete(db: Database, ids: Collection[int]) -> None:
     db.all(f"DELETE FROM alerts WHERE id IN {id_list(ids)}")
 
 
-def put_last(db: Database, ids: Collection[int]) -> None:
+def count_refusal(db: Database, ids: Collection[int]) -> None:
     db.all(f"UPDATE alerts SET refusals = refusals + 1 WHERE id IN {id_list(ids)}")
 
 

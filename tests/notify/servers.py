@@ -28,6 +28,7 @@ class Web:
     def __init__(self):
         self.status, self.gate, self.seen, self.taken = 200, threading.Event(), [], []
         self.answer = b"OK"
+        self.refusal = lambda request: None  # The status for a request that it does not take.
         self.gate.set()
         web = self
 
@@ -38,7 +39,7 @@ class Web:
                 )
                 web.seen.append(request)
                 web.gate.wait(60)
-                if (status := web.status) == 200:
+                if (status := web.refusal(request) or web.status) == 200:
                     web.taken.append(request)
                 self.send_response(status)
                 self.send_header("Content-Length", str(len(web.answer)))

@@ -38,7 +38,7 @@ def test_tasks_that_fail_together_make_one_message(desk, web):
     assert desk.drain() == []
     (message,) = web.messages
     assert (message["title"], message["type"]) == ("[box] 50 tasks failed", "failure")
-    assert "t39 failed: no database\nAnd 10 more." in message["message"]
+    assert "t39 failed: no database\nAnd 10 more. They are about t40, t41, " in message["message"]
 
 
 def test_a_server_that_is_down_loses_nothing_and_repeats_nothing_elsewhere(any_desk, web, other_web):
@@ -139,7 +139,7 @@ def test_giving_up_is_reported(desk, web):
     desk.run("a", "succeeded")
     desk.skip(TERMS[Channel.PING].patience + 1)
     (fault,) = desk.drain()
-    assert fault.endswith("the server answered 500; gave up on 2 pings after 1h")
+    assert fault.endswith("the server answered 500; gave up on 2 pings after 7d")
     assert desk.waiting() == []
 
 
@@ -193,9 +193,7 @@ def test_in_a_mailed_alert_text_stays_text_and_credentials_are_masked(desk, mail
     url = f"mailto://{mail.address}?from=runner@example.org&to=ops@example.org&format=html"
     name = "=?utf-8?q?x=0ABcc:_eve@example.org?= <b>{{ 7 * 7 }}"
     desk.task(name, notify=(url,), env=(("KEY", "sesame"),), secrets=("KEY",))
-    desk.run(
-        name, "failed", message="<img src=x> sesame", stderr=f"\x1b[31mhttps://me:hunter2@host/ {url}\x1b[2J\r\n.\r\n"
-    )
+    desk.run(name, "failed", message="<img src=x> sesame", stderr=f"https://me:hunter2@host/ {url}\x1b[2J\r\n.\r\n")
     assert desk.drain() == []
     (message,) = mail.messages
     assert (mail.envelopes[0].rcpt_tos, message["Bcc"]) == (["ops@example.org"], None)

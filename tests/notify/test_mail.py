@@ -8,6 +8,7 @@ from contextlib import closing
 
 import pytest
 
+from runner.model.task import MAIL_ONLY_FAILURES
 from runner.notify import mail as mailing
 from runner.notify.letters import Undelivered
 from tests.notify.servers import Mail
@@ -110,6 +111,25 @@ def test_a_refused_mail_or_recipient_holds_up_and_repeats_no_other(desk, mail):
     for name, text in (("a", b"unwanted"), ("a", b"one"), ("b", b"two")):
         desk.run(name, "succeeded", output=text)
     assert any("refused nobody@example.org" in fault for fault in desk.drain())
+    notice = "[The mail server refused the whole output. To read it: scriptrunner logs 1]"
+    assert sorted(message.get_content().strip() for message in mail.messages) == [notice, "one", "two"]
+    assert desk.waiting() == []
+
+
+def test_a_mail_over_the_servers_limit_arrives_with_both_ends_of_the_output(desk):
+    with closing(Mail(data_size_limit=100_000)) as mail:
+        desk.configure(smtp=f"smtp://{mail.address}")
+        desk.task("a", variables=[("MAILTO", "ops@example.org")])
+        desk.run("a", "failed", output=b"first\n" + b"more\n" * 100_000 + b"last\n")
+        (fault,) = desk.drain()
+    lines = mail.messages[0].get_content().splitlines()
+    assert (lines[0], lines[-1], desk.waiting()) == ("first", "last", [])
+    assert "scriptrunner logs 1]" in "".join(lines) and "shortened" in fault
+
+
+def test_a_line_with_cronies_flag_is_mailed_only_when_it_fails(desk, sendmail):
+    desk.task("a", variables=[("MAILTO", "ops"), MAIL_ONLY_FAILURES])
+    for status in ("succeeded", "failed"):
+        desk.run("a", status, output=status.encode())
     desk.drain()
-    assert sorted(message.get_content().strip() for message in mail.messages) == ["one", "two"]
-    assert len(desk.waiting()) == 1
+    assert [message.get_content().strip() for _, message in sendmail.calls] == ["failed"]

@@ -1,0 +1,147 @@
+"""A healthy task leaves no start open at Healthchecks, which would show it as down."""
+
+import random
+
+import pytest
+
+from runner.engine.recording import Recording
+from runner.launcher.messages import Ended, Started
+from runner.model.records import Claim, Kind
+from runner.notify import pings
+from runner.notify.alerts import note_changes
+from runner.notify.letters import Undelivered
+from runner.notify.sender import Sender
+from runner.notify.targets import HOUR, due_at
+from runner.store import alerts, claims, jobs, tasks
+from tests.harness import wait_for
+
+
+class Check:
+    """The server's rule, at its strictest: a result closes the latest start if it has the same rid, or none."""
+
+    def __init__(self):
+        self.open_start, self.signals = None, []
+        self.takes, self.answers = True, True
+
+    def receive(self, url, signal, text, run=None):
+        if self.takes:
+            self.signals.append(signal or "success")
+            if signal == "start":
+                self.open_start = run
+            elif signal != "log" and run in (None, self.open_start):
+                self.open_start = None
+        if not (self.takes and self.answers):
+            raise Undelivered("no answer")
+
+
+class Runs:
+    """Runs of one task with one retry, which start and end in separate transactions."""
+
+    def __init__(self, desk, name):
+        desk.task(name, ping=f"http://127.0.0.1:1/{name}", retries=1)
+        self.desk, self.db, self.state, self.task = desk, desk.db, desk.state, tasks.id_named(desk.db, name)
+
+    def start(self, attempt=1):
+        now = self.state.now()
+        with self.db.write(durable=False):
+            run = self.db.take_ids("runs", 1)
+            (job,) = jobs.add(self.db, [jobs.new(self.task, Kind.CLOCK, now, now)])
+            claims.add(
+                self.db, [Claim(run, self.task, job, "schedule", attempt, self.state.host, "", "", run, "", "", None)]
+            )
+            self._record(Started(run, now - self.state.clock_offset))
+        return run
+
+    def end(self, run, status):
+        at = self.state.now() - self.state.clock_offset
+        with self.db.write(durable=False):
+            self._record(Ended(run, status, at, at))
+
+    def _record(self, event):
+        recording = Recording(self.state, self.desk.roster, self.state.now())
+        recording.record([event])
+        note_changes(self.db, self.desk.settings, recording.changes, self.state.now())
+
+    def send_what_is_due(self):
+        now = self.state.now()
+        if due := [target for target in alerts.targets_with_work(self.db, "") if due_at(target, now) <= now]:
+            with self.db.write(durable=False):
+                alerts.hold(self.db, due, "test", now)
+            Sender(self.state, self.desk.settings, "test").run()
+
+
+@pytest.fixture
+def check(monkeypatch):
+    made = Check()
+    monkeypatch.setattr(pings, "send", made.receive)
+    return made
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_no_start_stays_open_unless_the_task_is_failing(desk, check, seed):
+    rng = random.Random(seed)
+    for round in range(30):
+        runs, running, retries, failing = Runs(desk, f"t{round}"), {}, 0, False
+        check.open_start, overlap, eagerness = None, rng.choice([1, 1, 3, 15]), rng.choice([0.03, 0.3, 1])
+        statuses = ["succeeded"] * rng.choice([2, 30]) + ["failed", "lost", "stopped", "skipped"]
+        starts = rng.randrange(1, 30)
+        while starts or running or retries:
+            if len(running) < overlap and (retries or starts) and (not running or rng.random() < 0.9):
+                attempt = 2 if retries else 1
+                retries, starts = (retries - 1, starts) if retries else (0, starts - 1)
+                running[runs.start(attempt)] = attempt
+            else:
+                run, status = rng.choice([max(running), rng.choice(list(running))]), rng.choice(statuses)
+                runs.end(run, status)
+                retries += running.pop(run) == 1 and status in ("failed", "lost")
+                failing = failing if status in ("stopped", "skipped") else status != "succeeded"
+            if rng.random() < 0.1:
+                check.takes, check.answers = rng.random() < 0.7, rng.random() < 0.8
+                desk.skip(rng.choice([1000, 1000, 15_000, 2 * HOUR]))
+            if rng.random() < eagerness:
+                runs.send_what_is_due()
+        check.takes = check.answers = True
+        while desk.waiting():
+            desk.skip(rng.choice([12_000, 300_000]))
+            runs.send_what_is_due()
+        assert failing or check.open_start is None, (seed, round, check.signals[-30:])
+
+
+@pytest.mark.parametrize(
+    ("statuses", "signals"),
+    [
+        ("succeeded stopped", "start success start log success"),
+        ("skipped skipped skipped succeeded succeeded", "start success success start success"),
+        ("stopped stopped stopped", "start log success log log"),
+        ("failed stopped", "start fail start log"),
+        ("failed skipped succeeded", "start fail start success"),
+    ],
+)
+def test_a_run_without_a_result_passes_for_a_success_at_most_once(desk, check, statuses, signals):
+    runs = Runs(desk, "a")
+    for status in statuses.split():
+        runs.end(runs.start(attempt=2), status)
+        runs.send_what_is_due()
+    assert check.signals == signals.split()
+
+
+def test_a_result_outlasts_a_long_outage(desk, check):
+    runs = Runs(desk, "a")
+    run = runs.start()
+    runs.send_what_is_due()
+    runs.end(run, "succeeded")
+    for takes in (False, False, True):
+        check.takes = takes
+        desk.skip(5 * HOUR)
+        runs.send_what_is_due()
+    assert (check.signals, check.open_start) == (["start", "success"], None)
+
+
+def test_a_stopped_run_closes_its_start(project, web):
+    project.shell("a.sh", f"@schedule manual @ping http://{web.address}/p", "sleep 600")
+    project.watch()
+    project.start("run", "a")
+    wait_for(lambda: web.taken)
+    project.cli("stop", "a")
+    wait_for(lambda: len(web.taken) == 3)
+    assert (web.paths, web.taken[-1].path) == (["/p/start", "/p/log", "/p"], "/p")
