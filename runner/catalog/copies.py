@@ -28,7 +28,7 @@ _LEFTOVER = re.compile(
 _SURE_COPY = re.compile(
     rf"""(?ix)
     \.(?:{_SPARE}|dist|sample|example|template)(?:[-_.]?\d[\d._-]*)?$                   # bill.off, db.bak2
-    | \.(?:{_EXTENSIONS})[-_.\ ]*(?:\d[\d.:_T-]*|(?:{_SPARE})(?![a-z]).*)$              # bill.sh-old, run.pl.1
+    | \.(?:{_EXTENSIONS})(?:[-_.\ ]+\d[\d.:_T-]*|[-_.\ ]*(?:{_SPARE})(?![a-z]).*)$      # bill.sh-old, run.pl.1
     | \.(?:sh|py|crontab)\.(?!(?:.*\.)?(?:{_EXTENSIONS})$)                              # bill.sh.anything
     | \.(?:bak|old|orig)\d*\.(?:{_EXTENSIONS})$                                         # bill.bak.sh
     | (?:\(\d{{1,3}}\)|\((?:\w+\ )?(?:{_COPY})(?:\ \d+)?\)|\ [-–—]\ (?:{_COPY})|のコピー)(?:\ ?\d+)?(?:\.\w+)?$

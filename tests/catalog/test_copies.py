@@ -72,7 +72,7 @@ def test_real_tasks_keep_running(folder):
     names = """copy.sh old.sh new.py backup.sh db.sh db-backup.sh sync.py sync.new-users.py report.py report_2027.py
         run.pl run.sh purge_old.sh turn-off.sh users.py users_new.py job1.sh job10.sh job-2.sh job.sh deploy.sh.py
         renew-acme.sh-certs example.com.sh backup/db.sh old/users.py python3.12 copy-files.sh
-        mysql_bak.sh lights.sh lights-off.sh clean.sh clean-tmp.sh users-inactive.py"""
+        mysql_bak.sh lights.sh lights-off.sh clean.sh clean-tmp.sh users-inactive.py feed.php5 tool.py3"""
     for name in [*names.split(), "offsite copy.sh", "report (weekly).py"]:
         folder.write(name, BILL + f"echo {name}\n")
     assert (folder.ignored(), folder.scan().warnings) == ({}, ())
