@@ -4,7 +4,7 @@ import json
 
 from runner.model.records import Claim, Task, Worker
 from runner.model.text import iso
-from runner.schedule.wallclock import parse_zone
+from runner.schedule.zones import parse_zone
 
 
 def worker_id(task: int, scope: str, number: int) -> str:
