@@ -34,6 +34,7 @@ class Program(NamedTuple):
     warm: bool = True
     preload: tuple[str, ...] = ()
     resident: bool = False  # One process for each worker serves many runs.
+    root: str = ""  # The task folder. Python scripts can import from it, after everything else on sys.path.
 
 
 class Start(NamedTuple):

@@ -4,6 +4,7 @@ import itertools
 import os
 import re
 import select
+import signal
 import subprocess
 import sys
 import textwrap
@@ -121,7 +122,8 @@ class Rig:
 
     def so_far(self, run):
         events = self.events.get(run, [None])
-        return Result(events[-1], events)
+        last = next((event for event in reversed(events) if isinstance(event, Ended | Returned)), events[-1])
+        return Result(last, events)
 
     def started(self, run):
         self.until(lambda: any(isinstance(event, Started) for event in self.so_far(run).events))
@@ -157,6 +159,12 @@ def without_addresses(text):
     return re.sub(rb"0x[0-9a-f]+", b"0x", text)
 
 
+def default_signals():
+    """A shell starts a background job with these ignored, and its children would inherit that."""
+    for number in (signal.SIGINT, signal.SIGQUIT):
+        signal.signal(number, signal.SIG_DFL)
+
+
 def compare(rig, program):
     """Assert that the program does the same by hand, cold, and twice warm. Returns what it printed."""
     work = rig.root / "work"
@@ -170,7 +178,9 @@ def compare(rig, program):
         return found
 
     argv = [*program.interpreter, "-u", program.script, *program.args]
-    plain = subprocess.run(argv, cwd=work, env=program.env, stdin=subprocess.DEVNULL, capture_output=True)
+    plain = subprocess.run(
+        argv, cwd=work, env=program.env, stdin=subprocess.DEVNULL, capture_output=True, preexec_fn=default_signals
+    )
     expected = (plain.stdout, without_addresses(plain.stderr), plain.returncode, effects())
     for way in (program._replace(warm=False), program, program):
         result = rig.run(way)
