@@ -131,6 +131,7 @@ def _program(spec: TaskSpec, found: hooks.Hooks, python: str, env: dict[str, str
         warm=spec.warm,
         preload=spec.preload,
         resident=source.resident,
+        root=source.root if source.origin not in CRON_ORIGINS else "",
     )
 
 
