@@ -13,7 +13,7 @@ from runner.model.text import printable
 
 SECTIONS = {
     "Run": (running.watch, running.tick, running.run),
-    "Look": (looking.list_, looking.show, looking.why, looking.runs, looking.logs, looking.hosts),
+    "Look": (looking.list_, looking.show, looking.why, looking.runs, looking.logs, looking.hosts, looking.login),
     "Check": (checking.check, checking.next_, alerts.test_alert),
     "Steer": (steering.pause, steering.resume, steering.stop),
     "Queue": (queueing.post, queueing.jobs),

@@ -10,7 +10,7 @@ import click
 
 from runner.cli.display import moment, print_json, say, table, tinted
 from runner.cli.options import flags, group_option, json_option, place_options, task_argument
-from runner.model.errors import WrongUse
+from runner.model.errors import Refused, WrongUse
 from runner.model.text import counted, printable
 
 _STATUSES = ("running", "succeeded", "failed", "timed_out", "stopped", "skipped", "lost")
@@ -212,3 +212,25 @@ def hosts(as_json: bool) -> None:
             for h, alive in found
         ]
         click.echo(table(("HOST", "STATE", "RUNNING", "LAST SEEN", "FOLDER"), rows, tint=("STATE",)))
+
+
+@click.command()
+@place_options
+def login() -> None:
+    """Print the dashboard's login link.
+
+    Whoever has the link can start any task, so `watch` prints it only to a terminal, never into a log.
+
+    \b
+    Example:
+      xdg-open "$(scriptrunner login)"
+    """
+    from runner.operations import watch_lock
+    from runner.operations.site import open_to_read
+
+    site = open_to_read(flags())
+    if not site.is_watched:
+        raise Refused(f"no runner is up on {site.settings.tasks}; start one with `scriptrunner watch --web PORT`")
+    if not (link := watch_lock.published(site.state.folder).login_link):
+        raise Refused(f"the runner on {site.state.folder} serves no dashboard; start it again with --web PORT")
+    click.echo(link)

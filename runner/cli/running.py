@@ -2,12 +2,14 @@
 
 import os
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 import click
 
 from runner.cli.options import F, duration, flags, folder_argument, place_options, setting, task_argument
+from runner.model.errors import Refused, WrongUse
 from runner.model.text import counted, outcome, printable
 
 if TYPE_CHECKING:
@@ -28,6 +30,30 @@ def _runner_options(command: F) -> F:
     return command
 
 
+@contextmanager
+def _fatal_error_logged(given: dict[str, object]) -> Iterator[None]:
+    """In a JSON log, the error that ends the runner is a JSON line like the others."""
+    from runner.catalog.settings import load_settings
+
+    log_format = given.get("log_format") or os.environ.get("SCRIPTRUNNER_LOG_FORMAT")
+    with suppress(Refused):
+        log_format = load_settings(given).log_format
+    try:
+        yield
+    except Exception as error:
+        if log_format != "json":
+            raise
+        import traceback
+
+        from runner.operations.log import json_line
+
+        fields: dict[str, object] = {"level": "error", "message": str(error)}
+        if not isinstance(error, Refused | OSError):
+            fields |= {"message": f"internal error: {error!r}", "traceback": traceback.format_exc()}
+        click.echo(json_line(fields), err=True)
+        sys.exit(2 if isinstance(error, WrongUse) else 1)
+
+
 @click.command()
 @folder_argument
 @setting("--web", metavar="[HOST:]PORT", help="Serve the dashboard and the API; on loopback unless a host is given.")
@@ -45,7 +71,8 @@ def watch(folder: str | None) -> None:
     """
     from runner.operations import watching
 
-    watching.watch(flags(folder), _opening)
+    with _fatal_error_logged(given := flags(folder)):
+        watching.watch(given, _opening)
 
 
 def _opening(site: "Site") -> str:
@@ -80,7 +107,8 @@ def tick(folder: str | None, length: int | None) -> None:
     """
     from runner.operations import ticking
 
-    sys.exit(1 if ticking.tick(flags(folder), length, as_command=True) else 0)
+    with _fatal_error_logged(given := flags(folder)):
+        sys.exit(1 if ticking.tick(given, length, as_command=True) else 0)
 
 
 @click.command()
@@ -97,7 +125,7 @@ def run(task: str, payload: str | None) -> None:
       scriptrunner run db/backup
     """
     from runner.model.records import Chunk, Status
-    from runner.operations import explaining, posting, running, site
+    from runner.operations import posting, running, site
 
     opened = site.open_or_create(flags())
     if not opened.is_watched:
@@ -115,8 +143,8 @@ def run(task: str, payload: str | None) -> None:
             while data:
                 data = data[os.write(chunk.stream or 2, data) :]
 
-    def explain_wait() -> None:
-        click.echo(printable(f"scriptrunner: {explaining.why(opened, found)[-1]}"), err=True)
+    def explain_wait(awaited: str) -> None:
+        click.echo(printable(f"scriptrunner: {found.spec.name} waits for {awaited}"), err=True)
 
     checked = None if payload is None else posting.checked_payload(payload)
     result = running.ManualRun(opened, found, checked).follow(show, explain_wait)

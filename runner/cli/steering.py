@@ -5,7 +5,6 @@ import click
 from runner.cli.display import say
 from runner.cli.options import flags, group_option, place_options, task_argument
 from runner.model.errors import Refused, WrongUse
-from runner.model.text import counted
 
 _all_option = click.option("--all", "everything", is_flag=True, help="Every task.")
 
@@ -18,9 +17,7 @@ def _set_paused(names: tuple[str, ...], group: str | None, everything: bool, pau
         raise WrongUse("name tasks, or give --group NAME, or give --all")
     site = refreshed(open_existing(flags()))
     chosen = [posting.target(site, name) for name in names] or naming.in_group(site, group)
-    steering.set_paused(site, [task.id for task in chosen], paused)
-    subject = ", ".join(task.spec.name for task in chosen) if 0 < len(chosen) <= 5 else counted(len(chosen), "task")
-    say(f"{'paused' if paused else 'resumed'} {subject}")
+    say(steering.set_paused(site, chosen, paused))
 
 
 @click.command()
@@ -84,4 +81,4 @@ def stop(target: str | None, group: str | None, everything: bool) -> None:
     elif not (asked := steering.ask_to_stop(site, run=found.id)):
         raise Refused(f"run {found.id} is not running: its status is {found.status}")
     steering.await_end(site, asked)
-    say(f"stopped run {', '.join(map(str, asked))}" if asked else "nothing was running")
+    say(steering.stopped_message(site, asked))

@@ -3,13 +3,13 @@
 from datetime import datetime
 
 from runner.engine import policy
-from runner.model.records import Job, JobState, Kind, Run, Status, Task
+from runner.model.records import JobState, Run, Status, Task
 from runner.model.text import counted, outcome
-from runner.operations import overview
+from runner.operations import overview, waiting
 from runner.operations.site import Site
 from runner.schedule.durations import span
-from runner.schedule.wallclock import parse_zone
-from runner.store import claims, queues, runs, tasks
+from runner.schedule.zones import parse_zone
+from runner.store import queues, runs
 
 _RECENT = 20
 
@@ -105,7 +105,8 @@ class _Explanation:
             return f"{coming}, but no {absent}" if coming else f"No {absent}"
         job = view.waiting[0] if view.waiting else None
         if job and job.run_at < self._now - 500:
-            return f"It has been due since {self._time(job.run_at)}, and waits for {self._awaited(job)}."
+            awaited = waiting.awaited(self._site, task, job)
+            return f"It has been due since {self._time(job.run_at)}, and waits for {awaited}."
         if job and job.attempt > 1:
             return f"Attempt {job.attempt} starts at {self._time(job.run_at)}."
         if coming:
@@ -113,20 +114,3 @@ class _Explanation:
         if spec.is_loop:
             return ""
         return f"It has no coming time ({overview.trigger_in_words(spec)})."
-
-    def _awaited(self, job: Job) -> str:
-        spec, held = self._task.spec, claims.every(self._db)
-        load = policy.Load(held, self._site.state.host)
-        own = [
-            claim for claim in held if claim.task == job.task and (job.kind != Kind.LOOP or claim.worker == job.worker)
-        ]
-        if own:
-            return f"run {own[0].run} to end"
-        if holder := load.locks.get(spec.lock):
-            name = tasks.standings(self._db, [holder.task])[holder.task].name
-            return f"the lock {spec.lock}, which run {holder.run} of {name} holds"
-        if load.here >= self._site.settings.max_parallel or (
-            self._site.is_watched and not spec.source.inline_dependencies
-        ):
-            return f"room: {counted(load.here, 'run')} under way, and max_parallel or the machine allows no more"
-        return "its inline dependencies to be installed"

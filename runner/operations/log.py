@@ -7,6 +7,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
+from datetime import datetime
 from typing import TYPE_CHECKING
 
 from runner.engine.observer import Observer
@@ -31,6 +32,11 @@ _MANY_TASKS = 20
 _DATABASE = "database"
 
 
+def json_line(fields: dict[str, object], at: datetime | None = None) -> str:
+    """Every line of the JSON log is made here, so that each has a time."""
+    return json.dumps({"time": (at or datetime.now().astimezone()).isoformat(timespec="milliseconds"), **fields})
+
+
 class Log(Observer):
     def __init__(self, settings: Settings, owns_stderr: bool = True) -> None:
         """Inside someone else's program, loguru's sinks are left as they are, and get our lines."""
@@ -38,7 +44,7 @@ class Log(Observer):
         self.failed_runs = 0
         self.on_alerts: Callable[[], None] = lambda: None
         self.on_growth: Callable[[int, int], None] = lambda runs, output: None
-        self._outlet, self._sinks = Outlet(), list[int]()
+        self._outlet, self._sinks = Outlet(self._format_note), list[int]()
         self._on_terminal = os.isatty(1)
         self._coloured = {fd: os.isatty(fd) and not os.environ.get("NO_COLOR") for fd in (1, 2)}
         self._logger: Logger | None = None
@@ -105,12 +111,13 @@ class Log(Observer):
 
     def _line(self, record: "Record") -> str:
         if self._settings.log_format == "json":
-            time = record["time"].isoformat(timespec="milliseconds")
-            fields = record["extra"].get("fields", {})
-            return json.dumps(
-                {"time": time, "level": record["level"].name.lower(), "message": record["message"], **fields}
-            )
+            fields = {"level": record["level"].name.lower(), "message": record["message"]}
+            return json_line(fields | record["extra"].get("fields", {}), record["time"])
         return f"{record['time']:YYYY-MM-DD HH:mm:ss} {record['level'].name.lower():7} {printable(record['message'])}"
+
+    def _format_note(self, note: str) -> str:
+        is_json = self._settings.log_format == "json"
+        return json_line({"level": "warning", "message": note}) if is_json else f"[... {note} ...]"
 
     def _file_format(self, record: "Record") -> str:
         record["extra"]["line"] = self._line(record)
@@ -135,7 +142,7 @@ class Log(Observer):
     def announce(self, text: str) -> None:
         """To stdout, and never into the log file."""
         is_json = self._settings.log_format == "json"
-        self._outlet.write(1, (json.dumps({"message": text}) if is_json else text) + "\n")
+        self._outlet.write(1, (json_line({"message": text}) if is_json else text) + "\n")
 
     def tasks_changed(self, roster: Roster, difference: Difference) -> None:
         old, new = self._settings, roster.settings
@@ -191,7 +198,7 @@ class Log(Observer):
         elif debugging:
             self._log("DEBUG", text, **fields)
         elif self._shows_runs and self._settings.log_format == "json":
-            self._outlet.write(1, json.dumps({"message": text, **fields}) + "\n")
+            self._outlet.write(1, json_line({"message": text, **fields}) + "\n")
         elif self._shows_runs:
             line = f"{time.strftime('%Y-%m-%d %H:%M:%S', time.localtime(time.time()))} {'run':7} {printable(text)}"
             self._outlet.write(1, f"\x1b[{31 if failed else 32}m{line}\x1b[0m\n" if self._coloured[1] else f"{line}\n")
@@ -222,7 +229,8 @@ class Log(Observer):
         texts = [line.decode(errors="replace").removesuffix("\r") for line in lines]
         if self._settings.log_format == "json":
             fields = {"task": name, "run": run, "stream": "stdout" if stream == 1 else "stderr"}
-            self._outlet.write(1, "".join(json.dumps({**fields, "output": text}) + "\n" for text in texts))
+            now = datetime.now().astimezone()
+            self._outlet.write(1, "".join(json_line({**fields, "output": text}, now) + "\n" for text in texts))
         else:
             prefix = f"\x1b[2m{printable(name)} |\x1b[0m" if self._coloured[1] else f"{printable(name)} |"
             self._outlet.write(1, "".join(f"{prefix} {self._tamed(text)}\n" for text in texts))

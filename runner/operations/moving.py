@@ -1,11 +1,13 @@
 """Moves a project from SQLite to PostgreSQL."""
 
 import os
+from dataclasses import replace
 
 from runner.catalog.settings import load_settings
 from runner.model.errors import Refused, WrongUse
+from runner.operations import discovery, ownership
 from runner.operations.site import Flags, Site, refreshed
-from runner.store import claims, doorbell, schema, transfer
+from runner.store import access, claims, doorbell, schema, transfer
 from runner.store.sqlite import SQLite
 from runner.store.state import SQLITE_FILE, State
 
@@ -15,13 +17,16 @@ def copy_state(flags: Flags) -> dict[str, int]:
     settings = load_settings(flags)
     if not settings.database:
         raise WrongUse("name the database to copy into, with --database and --project")
+    discovery.require_no_rival(settings, flags)
     # A project's name also names its state folder, and the name may have come only with the database.
     folders = [settings.state, load_settings({**flags, "project": "", "database": ""}).state]
-    folder = next((folder for folder in folders if os.path.exists(os.path.join(folder, SQLITE_FILE))), None)
+    folder = next((folder for folder in folders if access.status(os.path.join(folder, SQLITE_FILE))), None)
     if folder is None:
         raise Refused(
             f"there is no SQLite state in {' or '.join(dict.fromkeys(folders))}; name its folder with --state"
         )
+    for place in (settings, replace(settings, state=folder)):
+        ownership.require_own(place, "copying it")
     if doorbell.listening(folder):
         raise Refused(f"a runner is using {folder}; stop it first, so that nothing is left behind")
     source = SQLite(os.path.join(folder, SQLITE_FILE))
@@ -34,6 +39,6 @@ def copy_state(flags: Flags) -> dict[str, int]:
     if not State.exists(settings.state):
         State.carry_host(folder, settings.state)
     # From here on, commands and runs that know only the state folder use the new database.
-    for place in {folder, settings.state}:
-        State.for_runner(place, settings.database, settings.project)
+    for state in {folder, settings.state}:
+        State.for_runner(state, settings.database, settings.project)
     return copied

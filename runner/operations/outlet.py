@@ -3,13 +3,16 @@
 import os
 import threading
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 
 _MOST_WAITING = 20_000_000
 
 
 class Outlet:
-    def __init__(self) -> None:
+    def __init__(self, format_note: Callable[[str], str]) -> None:
+        """`format_note` makes a line of the note that says how much was left out."""
+        self._format_note = format_note
         self._waiting: deque[tuple[int, bytes]] = deque()
         self._changed = threading.Condition()
         self._size = self._dropped = 0
@@ -24,7 +27,8 @@ class Outlet:
                 self._dropped += len(data)
                 return
             if self._dropped:
-                data = f"[... {self._dropped:,} bytes were not shown, since nothing read them ...]\n".encode() + data
+                note = self._format_note(f"{self._dropped:,} bytes were not shown, since nothing read them")
+                data = f"{note}\n".encode() + data
             self._waiting.append((fd, data))
             self._size, self._dropped = self._size + len(data), 0
             self._changed.notify()

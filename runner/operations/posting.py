@@ -6,14 +6,15 @@ import os
 import re
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, NoReturn
 
 from runner.model.errors import NotFound, Refused, WrongUse
 from runner.model.records import DEFAULT_QUEUE, Kind, Task
-from runner.operations import naming
-from runner.operations.site import RUN_STATE, Site, open_existing, take_in_folder
+from runner.operations import discovery, naming
+from runner.operations.site import RUN_STATE, Flags, Site, open_existing, refreshed, take_in_folder
 from runner.schedule.durations import parse_duration
+from runner.scripting.posting import PostError, goes_through_runner
 from runner.store import jobs
 
 LARGEST_PAYLOAD = 1_000_000
@@ -112,6 +113,23 @@ def post(
     return [Posted(id, spec.name, False) for id in ids]
 
 
+def post_from_command(
+    flags: Flags, task: str, payloads: Iterable[str], delay: str, name: str | None, queue: str | None
+) -> tuple[str, list[Posted]]:
+    """Returns the task's full name too, since there may be no payloads."""
+    if goes_through_runner(flags):
+        from runner.scripting import user_relay
+
+        try:
+            full_name, posted = user_relay.post(task, list(payloads), delay, name, queue)
+        except PostError as error:
+            raise Refused(str(error)) from None
+        return full_name, [Posted(*job) for job in posted]
+    site = refreshed(open_existing(flags))
+    found = target(site, task)
+    return found.spec.name, post(site, found, list(payloads), delay, name, queue)
+
+
 _open = threading.local()
 
 
@@ -129,4 +147,8 @@ def post_from_python(
         if RUN_STATE not in os.environ and not sites[key].is_watched:
             take_in_folder(sites[key])
     site = sites[key]
+    if time.monotonic() > getattr(_open, "next_rival_check", 0):
+        # A runner may have started on another state since this one was opened.
+        discovery.require_no_rival(site.settings, site.flags)
+        _open.next_rival_check = time.monotonic() + 1
     return post(site, target(site, task), [checked_payload(payload)], delay, name, queue)[0]

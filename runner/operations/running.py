@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from runner.model.errors import Refused
 from runner.model.records import Chunk, JobState, Run, Task
-from runner.operations import steering
+from runner.operations import ownership, steering, waiting
 from runner.operations.following import Tail
 from runner.operations.site import Site
 from runner.store import claims, jobs, runs
@@ -26,8 +26,8 @@ class ManualRun:
         self._stand_in: StandIn | None = None
         self._interrupts = 0
 
-    def follow(self, on_output: Callable[[Chunk], None], on_wait: Callable[[], None]) -> Run:
-        """Returns the job's last run. An interrupt stops it."""
+    def follow(self, on_output: Callable[[Chunk], None], on_wait: Callable[[str], None]) -> Run:
+        """Returns the job's last run. An interrupt stops it. `on_wait` is told what the job waits for."""
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, self._interrupt)
@@ -41,7 +41,7 @@ class ManualRun:
     def _interrupt(self, *_: object) -> None:
         self._interrupts += 1
 
-    def _follow(self, on_output: Callable[[Chunk], None], on_wait: Callable[[], None]) -> Run:
+    def _follow(self, on_output: Callable[[Chunk], None], on_wait: Callable[[str], None]) -> Run:
         tail: Tail | None = None
         last: Run | None = None
         patient_until: float | None = time.monotonic() + 1
@@ -67,7 +67,7 @@ class ManualRun:
                 return last
             elif patient_until and job and job.state == JobState.READY and time.monotonic() > patient_until:
                 patient_until = None
-                on_wait()
+                on_wait(waiting.awaited(self._site, self._task, job))
             self._pass_time(for_us=job is None or bool(job.host))
 
     def _cancel(self) -> bool:
@@ -81,6 +81,9 @@ class ManualRun:
         if self._stand_in is None and for_us and not self._site.is_watched:
             from runner.operations.stand_in import StandIn
 
+            if ownership.other_owner(self._site.settings) is not None:
+                self._cancel()
+                ownership.require_own(self._site.settings, "a run with no runner up")
             self._stand_in = StandIn(self._site, self._job)
         if self._stand_in:
             self._stand_in.step(patiently=not self._interrupts)

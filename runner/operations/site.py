@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import stat
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
@@ -10,8 +11,8 @@ from runner.catalog.files import BadFile
 from runner.catalog.settings import load_settings, task_folder
 from runner.model.errors import Refused
 from runner.model.settings import Settings
-from runner.operations import watch_lock
-from runner.store import doorbell, hosts
+from runner.operations import discovery, ownership
+from runner.store import access, doorbell, hosts
 from runner.store.state import State
 
 Flags = Mapping[str, object]
@@ -30,9 +31,21 @@ class Site(NamedTuple):
         return doorbell.WATCH in doorbell.listening(self.state.folder)
 
 
-def open_for_runner(flags: Flags) -> Site:
+def settings_for_runner(flags: Flags) -> Settings:
+    """For `watch` and `tick`. It refuses before anything is made."""
     settings = load_settings(flags)
     require_folder(settings)
+    discovery.require_no_rival(settings, flags, starting_runner=True)
+    # An empty folder that was named, such as a container's volume, becomes the state of whoever runs on it first.
+    if State.exists(settings.state) or not settings.state_given:
+        ownership.require_own(settings, "a runner")
+    for name in ("", "bells", "launchers"):
+        access.require(os.path.join(settings.state, name), os.R_OK | os.W_OK | os.X_OK)
+    return settings
+
+
+def open_for_runner(flags: Flags) -> Site:
+    settings = settings_for_runner(flags)
     return Site(settings, State.for_runner(settings.state, settings.database, settings.project), flags)
 
 
@@ -69,14 +82,20 @@ def open_or_create(flags: Flags) -> Site:
     flags, settings = _located(flags)
     if not (settings.database or State.exists(settings.state)):
         require_folder(settings)
-    if settings.database:
+    if settings.database and ownership.other_owner(settings) is None:
         # The run's own posts find the database through the state folder.
         State.for_runner(settings.state, settings.database, settings.project).db.close()
     return _opened(flags, settings)
 
 
 def require_folder(settings: Settings) -> None:
-    if not os.path.isdir(settings.tasks):
+    try:
+        is_folder = stat.S_ISDIR(os.stat(settings.tasks).st_mode)
+    except (FileNotFoundError, NotADirectoryError):
+        is_folder = False
+    except OSError as error:
+        raise Refused(f"{settings.tasks}: {error.strerror}; run this as a user who can read the task folder") from None
+    if not is_folder:
         raise Refused(f"{settings.tasks}: no such folder; create it, or name the task folder with --tasks")
 
 
@@ -86,15 +105,29 @@ def _located(flags: Flags) -> tuple[Flags, Settings]:
         flags = {**flags, "state": os.environ[RUN_STATE]}
         return flags, Settings("", os.environ[RUN_STATE], state_given=True)
     try:
-        return flags, load_settings(flags)
+        settings = load_settings(flags)
     except BadFile:
         # A runner goes on with its last good settings, and must stay within reach.
-        if state := watch_lock.watched_state(task_folder(flags), flags.get("state")):
+        if state := _watched_state(flags):
             return {**flags, "tasks": None, "state": state}, Settings("", state, state_given=True)
         raise
+    discovery.require_no_rival(settings, flags)
+    return flags, settings
+
+
+def _watched_state(flags: Flags) -> str | None:
+    """The state folder of a `watch` that is up, found without reading the task folder's settings."""
+    if named := flags.get("state") or os.environ.get("SCRIPTRUNNER_STATE"):
+        states = {os.path.abspath(str(named))}
+    else:
+        states = {runner.state for runner in discovery.runners_of(task_folder(flags)) if runner.uid == os.geteuid()}
+    watched = [state for state in states if doorbell.WATCH in doorbell.listening(state)]
+    return watched[0] if len(watched) == 1 else None
 
 
 def _opened(flags: Flags, settings: Settings) -> Site:
+    if not State.is_complete(settings.state, settings.database):
+        ownership.require_own(settings, "setting it up")
     state = State(settings.state, settings.database, settings.project)
     host = hosts.get(state.db, state.host)
     if host and host.folder != settings.tasks and not (flags.get("tasks") or os.environ.get("SCRIPTRUNNER_TASKS")):
@@ -111,10 +144,11 @@ def _opened(flags: Flags, settings: Settings) -> Site:
 
 def refreshed(site: Site) -> Site:
     """Take in the folder's changes, and the outcomes of runs that outlived their runner."""
-    if not doorbell.listening(site.state.folder):
+    if not doorbell.listening(site.state.folder) and ownership.other_owner(site.settings) is None:
         take_in_folder(site)
         folder = site.state.path("launchers")
-        if os.path.isdir(folder) and any(entry.is_dir() for entry in os.scandir(folder)):
+        access.require(folder, os.R_OK | os.X_OK)
+        if access.status(folder) and any(entry.is_dir() for entry in os.scandir(folder)):
             from runner.operations.collecting import collect
 
             collect(site)
@@ -132,6 +166,8 @@ def take_in_folder(site: Site, even_another: bool = False) -> None:
     is_ours = (even_another or host.folder == settings.tasks) if host else not known
     if not (is_ours and os.path.isdir(settings.tasks)):
         return
+    if ownership.other_owner(settings) is not None:
+        return  # Root would store that user's scripts as refused, since it trusts only its own.
     stamp = folder_stamp(settings)
     if not host or host.stamp != stamp:
         from runner.catalog.folder import Catalog

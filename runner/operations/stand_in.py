@@ -1,11 +1,13 @@
 """Does a runner's work for one job, where no runner is up."""
 
 import sys
+from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from runner.engine.engine import Engine, Remit
 from runner.engine.observer import Observer
 from runner.model.text import printable
+from runner.operations import relay_server
 from runner.operations.rescanning import Rescanner
 from runner.operations.site import Site
 
@@ -20,6 +22,8 @@ class StandIn(Observer):
         remit = Remit(takes=lambda ready: ready.id == job and not site.is_watched)
         self._engine = Engine(site.state, site.settings, self, remit)
         Rescanner(site, self._engine)
+        self._relay = ExitStack()
+        self._relay.enter_context(relay_server.serving(site))
 
     def step(self, patiently: bool) -> None:
         """With patience, a fault is waited out while there is a run to record."""
@@ -29,6 +33,7 @@ class StandIn(Observer):
 
     def close(self) -> None:
         self._engine.close()
+        self._relay.close()
         if self._courier:
             self._courier.drain()
 

@@ -1,22 +1,59 @@
 """Pause, resume, stop, and run now."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
-from runner.engine.policy import belongs_on
+from runner.engine.policy import belongs_on, standstill
 from runner.model.errors import Refused
-from runner.model.records import Kind, Task
+from runner.model.records import Kind, Status, Task
+from runner.model.text import counted, outcome
+from runner.operations import overview, ownership
 from runner.operations.site import Site
-from runner.store import claims, doorbell, hosts, jobs, tasks
+from runner.store import claims, doorbell, hosts, jobs, runs, tasks
+from runner.store.queues import Depth
 
 _STOP_PATIENCE = 12  # Seconds. KILL follows TERM after 5.
 
 
-def set_paused(site: Site, ids: Collection[int], paused: bool) -> None:
-    """Runs that are under way go on."""
-    with site.state.db.write():
-        tasks.set_paused(site.state.db, ids, paused)
+def set_paused(site: Site, chosen: Sequence[Task], paused: bool) -> str:
+    """Returns a message that says what changed, and what that does not bring about."""
+    db, ids = site.state.db, {task.id for task in chosen}
+    with db.write():
+        were_paused = tasks.paused_among(db, ids)
+        tasks.set_paused(db, ids, paused)
+        under_way = [claim.run for claim in claims.every(db) if claim.task in ids and claim.started_at is not None]
     site.state.wake()
+    if paused:
+        going_on = f"; {_runs(under_way)} will go on unless stopped" if under_way else ""
+        return f"paused {_tasks(chosen)}{going_on}"
+    resumed = [task for task in chosen if task.id in were_paused]
+    parts = [f"resumed {_tasks(resumed)}" if resumed else f"nothing to resume: {_tasks(chosen)} had no pause"]
+    now = site.state.now()
+    if stuck := [(task, why) for task in resumed or chosen if (why := standstill(task, False, now))]:
+        more = f", nor will {counted(len(stuck) - 1, 'other task')}" if len(stuck) > 1 else ""
+        parts.append(f"{stuck[0][0].spec.name} will not start by itself ({stuck[0][1]}){more}")
+    return "; ".join(parts)
+
+
+def _tasks(chosen: Sequence[Task]) -> str:
+    return ", ".join(task.spec.name for task in chosen) if 0 < len(chosen) <= 5 else counted(len(chosen), "task")
+
+
+def _runs(ids: Sequence[int]) -> str:
+    return f"run {', '.join(map(str, ids))}" if len(ids) <= 5 else counted(len(ids), "run")
+
+
+def retry_message(site: Site, count: int, job_ids: Collection[int], lanes: Sequence[Depth]) -> str:
+    """For jobs that were queued again, by number or by lane. It says so if some will not run as things stand."""
+    task_ids = {job.task for id in job_ids if (job := jobs.get(site.state.db, id))} | {lane.task for lane in lanes}
+    db, now = site.state.db, site.state.now()
+    present, standings = tasks.anywhere(db, site.state.host, task_ids), tasks.standings(db, task_ids)
+    message = f"queued {counted(count, 'job')} again"
+    for id, standing in sorted(standings.items()):
+        obstacle = standstill(present[id], standing.paused, now) if id in present else "deleted"
+        if obstacle:
+            return f"{message}; those of {standing.name} wait ({obstacle})"
+    return message
 
 
 def ask_to_stop(site: Site, task_ids: Collection[int] | None = (), run: int | None = None) -> list[int]:
@@ -35,11 +72,37 @@ def ask_to_stop(site: Site, task_ids: Collection[int] | None = (), run: int | No
     return sorted(chosen)
 
 
-def await_end(site: Site, runs: Collection[int]) -> None:
+def stopping_message(site: Site, asked: Sequence[int]) -> str:
+    """For a caller that does not wait for the runs to end."""
+    if not asked:
+        return "nothing was running"
+    down = {host.id: host.name for host, is_up in overview.host_states(site) if not is_up}
+    unheard = [claim for claim in claims.every(site.state.db) if claim.run in asked and claim.host in down]
+    reached = sorted(set(asked) - {claim.run for claim in unheard})
+    parts = [f"stopping {_runs(reached)}"] if reached else []
+    if unheard:
+        names = ", ".join(sorted({down[claim.host] for claim in unheard}))
+        parts.append(f"{_runs([claim.run for claim in unheard])} cannot be stopped until a runner is up on {names}")
+    return "; ".join(parts)
+
+
+def stopped_message(site: Site, ended: Sequence[int]) -> str:
+    """By the runs' records: one may have ended by itself first, or been lost with its host and be running still."""
+    others = [run for run in runs.by_ids(site.state.db, ended) if run.status != Status.STOPPED]
+    for run in others:
+        if run.status == Status.LOST:
+            raise Refused(f"run {run.id} {outcome(run.status, '', run.reason)}; check on {run.host} that it has ended")
+    stopped = sorted(set(ended) - {run.id for run in others})
+    parts = [f"stopped run {', '.join(map(str, stopped))}"] if stopped else []
+    parts += [f"run {run.id} ended before it could be stopped: it {outcome(run.status, '', None)}" for run in others]
+    return "; ".join(parts) or "nothing was running"
+
+
+def await_end(site: Site, asked: Collection[int]) -> None:
     deadline = time.monotonic() + _STOP_PATIENCE
 
     def left() -> list[int]:
-        return [claim.run for claim in claims.every(site.state.db) if claim.run in runs]
+        return [claim.run for claim in claims.every(site.state.db) if claim.run in asked]
 
     while left():
         if time.monotonic() > deadline:
@@ -47,6 +110,7 @@ def await_end(site: Site, runs: Collection[int]) -> None:
         if not doorbell.listening(site.state.folder):
             from runner.operations.collecting import collect
 
+            ownership.require_own(site.settings, "ending a run with no runner up")
             collect(site, until=lambda: not left() or time.monotonic() > deadline)
         time.sleep(0.02)
 

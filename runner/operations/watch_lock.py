@@ -1,20 +1,25 @@
-"""Keeps a state folder to one `watch`, and says which."""
+"""Keeps a state folder to one `watch`, and tells commands about that one."""
 
 import fcntl
+import json
 import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
-from runner.catalog.settings import state_home
-from runner.model.errors import Refused, StoreUnavailable
-from runner.store import doorbell
+from runner.model.errors import Refused
+from runner.store import access
 
 _FILE = "watch.lock"
+_INFO_FILE = "watch.json"
 
 
-def _signature(folder: str) -> str:
-    return f"`scriptrunner watch {folder}`"
+class WatchInfo(NamedTuple):
+    """What a command cannot work out from the settings, since it may have come from the runner's flags."""
+
+    login_link: str = ""
+    max_parallel: int = 0
 
 
 @contextmanager
@@ -23,9 +28,7 @@ def held(state: str, folder: str) -> Iterator[None]:
         os.makedirs(state, mode=0o700, exist_ok=True)
         lock = os.open(os.path.join(state, _FILE), os.O_RDWR | os.O_CREAT, 0o600)
     except OSError as error:
-        raise StoreUnavailable(
-            f"{state}: {error.strerror}; make it usable, or name another folder with --state"
-        ) from None
+        raise access.explained(error, state) from None
     try:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -35,20 +38,26 @@ def held(state: str, folder: str) -> Iterator[None]:
             raise Refused(f"{state} is in use by {holder}; stop that one, or give this one its own --state") from None
         with suppress(OSError):
             os.ftruncate(lock, 0)
-            os.write(lock, os.fsencode(f"{_signature(folder)} (pid {os.getpid()} on {os.uname().nodename})"))
+            os.write(lock, os.fsencode(f"`scriptrunner watch {folder}` (pid {os.getpid()} on {os.uname().nodename})"))
+            os.unlink(os.path.join(state, _INFO_FILE))  # An earlier runner's.
         yield
     finally:
         os.close(lock)
 
 
-def watched_state(folder: str, given: object) -> str | None:
-    """The state folder of a `watch` that is up, found without reading the task folder's settings."""
-    if named := given or os.environ.get("SCRIPTRUNNER_STATE"):
-        return os.path.abspath(str(named)) if doorbell.WATCH in doorbell.listening(str(named)) else None
-    found = []
-    with suppress(OSError):
-        for entry in os.scandir(state_home()):
-            if doorbell.WATCH in doorbell.listening(entry.path):
-                with open(os.path.join(entry.path, _FILE), errors="surrogateescape") as lock:
-                    found += [entry.path] * lock.read().startswith(_signature(folder))
-    return found[0] if len(found) == 1 else None
+def publish(state: str, info: WatchInfo) -> None:
+    path = os.path.join(state, _INFO_FILE)
+    with open(os.open(f"{path}.new", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
+        json.dump(info._asdict(), file)
+    os.replace(f"{path}.new", path)
+
+
+def published(state: str) -> WatchInfo:
+    """It holds only while that `watch` is up."""
+    try:
+        with open(os.path.join(state, _INFO_FILE)) as file:
+            return WatchInfo(**json.load(file))
+    except FileNotFoundError:
+        return WatchInfo()
+    except OSError as error:
+        raise access.explained(error, state) from None

@@ -1,6 +1,7 @@
 """The runner that stays up."""
 
 import os
+import shlex
 import signal
 import socket
 import time
@@ -9,16 +10,17 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from runner.catalog.folder import Catalog
-from runner.catalog.settings import load_settings
 from runner.engine.engine import Engine, Remit
 from runner.engine.housekeeping import Housekeeping
 from runner.model.errors import Refused, StoreUnavailable
 from runner.notify.courier import Courier
-from runner.operations import container, watch_lock
+from runner.operations import container, discovery, relay_server, watch_lock
 from runner.operations.log import Log
 from runner.operations.shutdown import Shutdown
-from runner.operations.site import Flags, Site, open_for_runner, require_folder
+from runner.operations.site import Flags, Site, open_for_runner, settings_for_runner
+from runner.operations.watch_lock import WatchInfo
 from runner.store import doorbell
+from runner.store.access import StateDenied
 from runner.store.state import HEARTBEAT_FILE
 
 
@@ -26,19 +28,22 @@ def watch(flags: Flags, opening: Callable[[Site], str]) -> None:
     """Runs until a signal stops it. `opening` gives the text to show once the folder's tasks are stored."""
     if in_container := os.getpid() == 1:
         container.split_off_init()
-    settings = load_settings(flags)
-    require_folder(settings)
+    settings = settings_for_runner(flags)
     with ExitStack() as stack:
         stack.enter_context(watch_lock.held(settings.state, settings.tasks))
         log = stack.enter_context(closing(Log(settings)))
+        registration = stack.enter_context(closing(discovery.Registration(settings, flags, log.warning)))
         site = _opened_patiently(flags, log)
         stack.enter_context(closing(site.state.db))
+        stack.enter_context(relay_server.serving(site))
+        link = ""
         if settings.web:
             from runner.web.process import Dashboard
 
             dashboard = Dashboard(settings, log.fault)
             link = dashboard.start()
             stack.callback(dashboard.stop)
+        info = _published(settings.state, WatchInfo(), WatchInfo(link, settings.max_parallel))
 
         remit = Remit(plans=True, takes=lambda job: True)
         engine = stack.enter_context(closing(Engine(site.state, settings, log, remit, doorbell.WATCH)))
@@ -71,8 +76,9 @@ def watch(flags: Flags, opening: Callable[[Site], str]) -> None:
         if settings.log_format == "text" and not engine.fault:
             log.announce(opening(site))
         log.info(f"watching {settings.tasks}")
-        if settings.web:
-            log.announce(f"dashboard: {link}")
+        if link:
+            # A container's terminal is its log too.
+            log.announce(_dashboard_line(link, settings.state, is_private=os.isatty(1) and not in_container))
         _tell_systemd("READY=1")
         heartbeat, last_beat = site.state.path(HEARTBEAT_FILE), 0.0
         while not shutdown.requested:
@@ -82,6 +88,8 @@ def watch(flags: Flags, opening: Callable[[Site], str]) -> None:
                     raise Refused(f"{settings.state} was deleted or replaced under the runner; start it again")
                 with suppress(OSError):
                     Path(heartbeat).touch(0o600)
+                registration.refresh()
+            info = _published(settings.state, info, WatchInfo(link, engine.roster.settings.max_parallel))
             if hangups:
                 hangups.clear()
                 if not all(map(os.isatty, terminals)):
@@ -92,11 +100,30 @@ def watch(flags: Flags, opening: Callable[[Site], str]) -> None:
         shutdown.wind_down()
 
 
+def _published(state: str, old: WatchInfo, new: WatchInfo) -> WatchInfo:
+    """Returns what commands now read. A full disk does not stop the runner: it tries again after its next step."""
+    try:
+        if new != old:
+            watch_lock.publish(state, new)
+    except OSError:
+        return old
+    return new
+
+
+def _dashboard_line(link: str, state: str, is_private: bool) -> str:
+    if is_private:
+        return f"dashboard: {link}"
+    address = link.rpartition("/login?")[0]
+    return f"dashboard: {address} (`scriptrunner login --state {shlex.quote(state)}` prints the login link)"
+
+
 def _opened_patiently(flags: Flags, log: Log) -> Site:
     """After a boot, the database may come up later than the runner."""
     while True:
         try:
             site = open_for_runner(flags)
+        except StateDenied:
+            raise
         except StoreUnavailable as error:
             log.fault("database", error)
             time.sleep(1)

@@ -5,13 +5,18 @@ from __future__ import annotations
 import json
 import os
 import sys
+from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any, Callable, NamedTuple
+
+from runner.scripting import isolation
 
 # While runner.testing has a queue open, this takes the posts of the test's own process...
 capture: Callable[..., tuple[int, str, bool]] | None = None
 # ...and this variable names the socket that takes those of the scripts that it runs.
 CAPTURE_VARIABLE = "TASK_TEST_QUEUE"
+# In a run under another @user, this says where its runner accepts posts.
+RELAY_VARIABLE = "TASK_RELAY"
 
 _relayed = sys.version_info < (3, 11)
 
@@ -75,11 +80,25 @@ def _absolute(path: str | os.PathLike[str] | None) -> str | None:
     return os.path.abspath(os.path.expanduser(path)) if path else None
 
 
+def goes_through_runner(flags: Mapping[str, object]) -> bool:
+    """Whether this is a run that may not open its runner's state, and names no other."""
+    names_a_place = "TASK_STATE_DIR" in os.environ or any(flags.get(name) for name in ("tasks", "state", "database"))
+    return bool(os.environ.get(RELAY_VARIABLE)) and not names_a_place
+
+
 def _deliver(request: list[Any]) -> tuple[int, str, bool]:
     global _relayed
     if capture:
         return capture(*request)
     address = os.environ.get(CAPTURE_VARIABLE)
+    task, payload, delay, name, queue, flags = request
+    if not address and isolation.is_accidental(flags):
+        raise PostError(isolation.REFUSAL)
+    if not address and goes_through_runner(flags):
+        from runner.scripting import user_relay
+
+        ((id, task, duplicate),) = user_relay.post(task, [payload], delay, name, queue)[1]
+        return id, task, duplicate
     if not address and not _relayed:
         try:
             return store(*request)

@@ -4,6 +4,9 @@ import errno
 import os
 from contextlib import suppress
 
+from runner.model.errors import StoreUnavailable
+from runner.store import access
+
 WATCH = "watch"
 _FOLDER = "bells"
 
@@ -36,15 +39,19 @@ class Doorbell:
 
 
 def ring_all(state: str, but: str) -> None:
-    for name in _names(state):
-        if name != but and (fd := _opened(state, name)) is not None:
-            with suppress(OSError):
-                os.write(fd, b".")
-            os.close(fd)
+    """It never fails: the news is stored by now, and engines also look by themselves."""
+    with suppress(StoreUnavailable):
+        for name in _names(state):
+            with suppress(OSError, StoreUnavailable):
+                if name != but and (fd := _opened(state, name)) is not None:
+                    try:
+                        os.write(fd, b".")
+                    finally:
+                        os.close(fd)
 
 
 def listening(state: str) -> list[str]:
-    """The names of the engines that are alive."""
+    """The names of the engines that are alive. If that cannot be told, it raises StoreUnavailable."""
     alive = []
     for name in _names(state):
         if (fd := _opened(state, name)) is not None:
@@ -56,8 +63,10 @@ def listening(state: str) -> list[str]:
 def _names(state: str) -> list[str]:
     try:
         return [name for name in os.listdir(os.path.join(state, _FOLDER)) if not name.startswith(".")]
-    except OSError:
+    except FileNotFoundError:
         return []
+    except OSError as error:
+        raise access.explained(error, state) from None
 
 
 def _opened(state: str, name: str) -> int | None:
@@ -65,6 +74,8 @@ def _opened(state: str, name: str) -> int | None:
     try:
         return os.open(path, os.O_WRONLY | os.O_NONBLOCK)
     except OSError as error:
+        if error.errno not in (errno.ENXIO, errno.ENOENT):
+            raise access.explained(error, path) from None
         # The name of a dead `watch` stays: a new one may be taking it at this moment.
         if error.errno == errno.ENXIO and name != WATCH:
             with suppress(OSError):

@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 
 from runner.model.errors import Refused, StoreUnavailable
-from runner.store import doorbell, schema
+from runner.store import access, doorbell, schema
 from runner.store.database import Database
 from runner.store.sqlite import SQLite
 
@@ -14,6 +14,7 @@ SQLITE_FILE = "state.db"
 _LOCATION_FILE = "database.json"
 _HOST_FILE = "host"
 HEARTBEAT_FILE = "heartbeat"
+_DATABASE_FILES = (SQLITE_FILE, f"{SQLITE_FILE}-wal", f"{SQLITE_FILE}-shm")
 
 
 class State:
@@ -29,9 +30,9 @@ class State:
                 with suppress(FileNotFoundError), open(self.path(_LOCATION_FILE)) as file:
                     url, project = json.load(file)
         except OSError as error:
-            raise StoreUnavailable(
-                f"{error.filename or folder}: {error.strerror}; make it usable, or name another folder with --state"
-            ) from None
+            raise access.explained(error, folder) from None
+        for name in () if url else _DATABASE_FILES:
+            access.require(self.path(name), os.R_OK | os.W_OK)
         self.url, self.project = url, project
         self.db = _postgres(url, project) if url else SQLite(self.path(SQLITE_FILE))
         self.is_new = schema.migrate(self.db)
@@ -40,18 +41,35 @@ class State:
 
     @staticmethod
     def exists(folder: str) -> bool:
-        return os.path.exists(os.path.join(folder, _HOST_FILE))
+        """Raises StoreUnavailable if this user cannot tell."""
+        return State.owner(folder) is not None
+
+    @staticmethod
+    def owner(folder: str) -> int | None:
+        """The user whose state it is, or None if there is none yet."""
+        for name in (_HOST_FILE, SQLITE_FILE, _LOCATION_FILE):
+            if status := access.status(os.path.join(folder, name)):
+                return status.st_uid
+        if os.path.islink(folder) and not access.status(folder):
+            raise StoreUnavailable(f"{folder} leads to {os.readlink(folder)}, which is not there; mount or restore it")
+        return None
+
+    @staticmethod
+    def is_complete(folder: str, url: str) -> bool:
+        """Whether it can be opened without making a file."""
+        has = {name: access.status(os.path.join(folder, name)) for name in (_HOST_FILE, SQLITE_FILE, _LOCATION_FILE)}
+        return bool(has[_HOST_FILE] and (url or has[SQLITE_FILE] or has[_LOCATION_FILE]))
 
     @classmethod
     def for_runner(cls, folder: str, url: str, project: str) -> "State":
         """Open it with exactly this database, and leave word of that for commands and runs."""
         location = os.path.join(folder, _LOCATION_FILE)
-        if not url and os.path.exists(location):
+        if not url and access.status(location):
             # A host that lost its setting would run everything a second time, beside its cluster.
             raise Refused(
                 f"{folder} was last used with PostgreSQL; give --database again, or delete {location} to use SQLite"
             )
-        if url and not os.path.exists(location) and doorbell.listening(folder):
+        if url and not access.status(location) and doorbell.listening(folder):
             raise Refused(f"a runner is using {folder} with SQLite; stop it, or name another folder with --state")
         state = cls(folder, url, project)
         if url:
@@ -96,7 +114,7 @@ class State:
 
     def _host_id(self) -> str:
         path = self.path(_HOST_FILE)
-        if not os.path.exists(path):
+        if not access.status(path):
             draft = _draft(path, os.urandom(4).hex())
             with suppress(FileExistsError):
                 os.link(draft, path)

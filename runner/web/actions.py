@@ -6,9 +6,10 @@ from runner.engine.policy import standstill
 from runner.model.errors import Refused, WrongUse
 from runner.model.records import JobState, Task
 from runner.model.text import counted
-from runner.operations import naming, posting, queueing, steering
+from runner.operations import naming, posting, queueing, steering, waiting
 from runner.operations.site import Site
-from runner.store import tasks
+from runner.operations.waiting import Outcome, Verdict
+from runner.store import runs, tasks
 from runner.store.queues import Depth
 from runner.web.api import answer, chosen_lanes
 from runner.web.asking import Ask, members
@@ -29,10 +30,6 @@ def _tasks(site: Site, ask: Ask, by: str) -> list[Task]:
     return naming.in_group(site, ask.required("group") if by == "group" else None)
 
 
-def _named(chosen: list[Task]) -> str:
-    return chosen[0].spec.name if len(chosen) == 1 else counted(len(chosen), "task")
-
-
 def _payload(text: str, place: str = "the payload") -> str:
     try:
         return posting.checked_payload(text, place)
@@ -46,19 +43,36 @@ def run(site: Site, ask: Ask) -> Response:
     by, written = _one_of(ask, "task", "group"), ask.as_written("payload")
     chosen, payload = _tasks(site, ask, by), written and _payload(written)
     paused, now = tasks.paused_among(site.state.db, [task.id for task in chosen]), site.state.now()
-    started, left_out = [], []
+    requested, left_out, last_run = [], [], runs.last_id(site.state.db)
     for task in chosen:
         try:
             if by == "group" and (obstacle := standstill(task, task.id in paused, now)):
                 raise Refused(obstacle)
-            started.append({"id": steering.request_run(site, task, payload), "task": task.spec.name})
+            requested.append((task, steering.request_run(site, task, payload)))
         except Refused as error:
             if by == "task" or type(error) is not Refused:
                 raise
             left_out.append({"task": task.spec.name, "reason": str(error)})
-    message = f"starting {started[0]['task'] if len(started) == 1 else counted(len(started), 'task')}"
-    message += f"; {len(left_out):,} left out, as paused or unable to start" if left_out else ""
-    return answer({"jobs": started, "left_out": left_out, "message": message}, 202)
+    verdicts = waiting.verdicts(site, requested, last_run)
+    named = [(task.spec.name, verdict) for (task, _), verdict in zip(requested, verdicts, strict=True)]
+    jobs = [{"id": id, "task": name, **v._asdict()} for (_, id), (name, v) in zip(requested, named, strict=True)]
+    parts = [_told(outcome, named) for outcome in Outcome]
+    parts.append(f"{len(left_out):,} left out, as paused or unable to start" if left_out else "")
+    return answer({"jobs": jobs, "left_out": left_out, "message": "; ".join(filter(None, parts))}, 202)
+
+
+def _told(outcome: Outcome, verdicts: list[tuple[str, Verdict]]) -> str:
+    """Of the jobs with this outcome. The pages capitalise a message, so it never begins with a task's name."""
+    alike = [(name, verdict.reason) for name, verdict in verdicts if verdict.outcome is outcome]
+    if not alike:
+        return ""
+    name, reason = alike[0]
+    subject = name if len(alike) == 1 else counted(len(alike), "task")
+    if outcome is Outcome.STARTING:
+        return f"starting {subject}"
+    if outcome is Outcome.SKIPPED:
+        return f"skipped {subject}" + (f" ({reason})" if len(alike) == 1 else "")
+    return f"queued {subject}, " + (f"which waits for {reason}" if len(alike) == 1 else "which must wait")
 
 
 def stop(site: Site, ask: Ask) -> Response:
@@ -74,15 +88,13 @@ def stop(site: Site, ask: Ask) -> Response:
         asked = steering.ask_to_stop(site, None)
     else:
         asked = steering.ask_to_stop(site, {task.id for task in _tasks(site, ask, by)})
-    subject = f"run {asked[0]}" if len(asked) == 1 else counted(len(asked), "run")
-    return answer({"runs": asked, "message": f"stopping {subject}" if asked else "nothing was running"}, 202)
+    return answer({"runs": asked, "message": steering.stopping_message(site, asked)}, 202)
 
 
 def _set_paused(site: Site, ask: Ask, paused: bool) -> Response:
     ask.only("task", "group", "all")
     chosen = _tasks(site, ask, _one_of(ask, "task", "group", "all"))
-    steering.set_paused(site, [task.id for task in chosen], paused)
-    message = f"{'paused' if paused else 'resumed'} {_named(chosen)}"
+    message = steering.set_paused(site, chosen, paused)
     return answer({"tasks": [task.spec.name for task in chosen], "message": message})
 
 
@@ -122,8 +134,9 @@ def _jobs(site: Site, ask: Ask, state: str | None) -> tuple[list[int], list[Dept
 
 def retry(site: Site, ask: Ask) -> Response:
     ids, lanes = _jobs(site, ask, JobState.FAILED)
-    count = queueing.retry(site, ids, [lane for lane in lanes if lane.state in (JobState.FAILED, JobState.DELAYED)])
-    return answer({"count": count, "message": f"queued {counted(count, 'job')} again"})
+    lanes = [lane for lane in lanes if lane.state in (JobState.FAILED, JobState.DELAYED)]
+    count = queueing.retry(site, ids, lanes)
+    return answer({"count": count, "message": steering.retry_message(site, count, ids, lanes)})
 
 
 def cancel(site: Site, ask: Ask) -> Response:

@@ -22,7 +22,7 @@ def test_the_samples_run_and_the_dashboard_shows_them(project):
 
     runner.logged("dashboard: ")
     browser = build_opener(ProxyHandler({}), HTTPCookieProcessor(CookieJar()))
-    page = browser.open(re.search(r"dashboard: (\S+)", runner.log)[1])
+    page = browser.open(project.cli("login").stdout.strip())
     html = page.read().decode()
     assert "disk_use.sh" in html
     assets = re.findall(r'(?:href|src)="([^"]+\.(?:css|js)[^"]*)"', html)

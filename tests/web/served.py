@@ -1,6 +1,7 @@
 """A runner with its dashboard, and a client that has the token."""
 
 import re
+import shlex
 
 import httpx
 import psutil
@@ -9,7 +10,8 @@ import psutil
 class Served:
     def __init__(self, project, *args, address="0"):
         self.project, self.runner = project, project.watch("--web", address, *args)
-        self.link = project.until(lambda: re.search(r"dashboard: (\S+)\n", self.runner.log))[1]
+        printed = project.until(lambda: re.search(r"dashboard: .*`scriptrunner (login .*)`", self.runner.log))
+        self.link = project.cli(*shlex.split(printed[1])).stdout.strip()
         self.token = self.link.partition("?token=")[2]
         (self.port,) = [c.laddr.port for c in psutil.Process(self.runner.pid).net_connections() if c.status == "LISTEN"]
         self.url = f"http://127.0.0.1:{self.port}"

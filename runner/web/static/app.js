@@ -83,11 +83,12 @@ async function refresh(forced = false) {
 
 let toastTimer;
 
+// A long message, such as what a run waits for, stays for longer.
 function say(text, failed) {
   toast.textContent = text[0].toUpperCase() + text.slice(1);
   toast.className = failed ? "shown failed" : "shown";
   clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => (toast.className = ""), failed ? 10000 : 3000);
+  toastTimer = setTimeout(() => (toast.className = ""), failed || text.length > 40 ? 10000 : 3000);
 }
 
 const busy = new WeakSet();
@@ -102,8 +103,9 @@ document.addEventListener("click", async (event) => {
     const headers = { "content-type": "application/json" };
     const response = await fetch(`${main.dataset.base}/api/${post}`, { method: "POST", headers, body: fields });
     const answer = await response.json();
-    say(answer.message ?? answer.error, !response.ok);
-    if (post === "run" && response.ok) await openNewRun(answer.jobs[0]);
+    const [job] = answer.jobs ?? [];
+    say(answer.message ?? answer.error, !response.ok || answer.jobs?.some(({ outcome }) => outcome === "skipped"));
+    if (job?.outcome === "starting") await openNewRun(job);
   } catch {
     say("the runner did not answer, so this may not have happened", true);
   }
