@@ -1,14 +1,23 @@
-"""The pytest plugin."""
+"""The pytest plugin. pytest loads it in every project, so it imports next to nothing."""
 
 from collections.abc import Iterator
 
 import pytest
 
 from runner import testing
+from runner.scripting.isolation import IN_TEST_VARIABLE
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addini("scriptrunner_tasks", "task folder of the `scriptrunner` fixture, from the root", default="tasks")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """From before the first conftest.py is imported, a post that no sandbox takes is refused."""
+    environment = pytest.MonkeyPatch()
+    environment.setenv(IN_TEST_VARIABLE, "1")
+    early_config.add_cleanup(environment.undo)
 
 
 @pytest.fixture

@@ -10,13 +10,15 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from datetime import datetime
+from pathlib import Path
 from typing import Any, Self
 
 from runner.catalog.folder import Catalog
+from runner.catalog.run_env import runner_environment
 from runner.engine import roster, variables
 from runner.engine.policy import Sequel, decide_sequel
 from runner.engine.programs import Programs
-from runner.launcher.messages import Ended, Output, Reported, Returned, Start
+from runner.launcher.messages import Ended, Output, Program, Reported, Returned, Start
 from runner.model.errors import Refused
 from runner.model.records import DEFAULT_QUEUE, FAILURES, Claim, Kind, Status, Task, Worker
 from runner.operations import naming, posting
@@ -25,6 +27,7 @@ from runner.schedule.durations import parse_duration
 from runner.scripting import posting as scripts_posting
 from runner.scripting.context import read_cursor, write_cursor
 from runner.store.state import State
+from runner.testing import django_databases
 from runner.testing.bench import Bench
 from runner.testing.jobs import Job, Queue, Result
 
@@ -47,7 +50,8 @@ class Sandbox:
             self._catalog = Catalog({"tasks": os.fspath(tasks), "state": folder, "env": env})
             require_folder(self._catalog.settings)
             self._roster = roster.Roster(self._catalog.settings, ())
-            self._programs = Programs(self._catalog.settings)
+            self._programs, self._inherited = Programs(self._catalog.settings), runner_environment()
+            self._refusal_file = Path(folder, "refusal")
             self._bench = stack.enter_context(closing(Bench(folder, self._accept)))
             # Names and posts are checked by the real code, on a database of its own: never the project's.
             self._state = State(folder)
@@ -143,15 +147,15 @@ class Sandbox:
         if task.spec.listener:
             given |= {"TASK_EVENT": "end", "TASK_TITLE": ""}
         given |= _chosen(context, given) | {scripts_posting.CAPTURE_VARIABLE: self._bench.address}
-        self._programs.look_again()
-        program = self._programs.resolve(replace(task.spec, user="") if task.spec.user else task.spec)
-        if env:
-            program = program._replace(env=program.env | dict(env))
-
+        program = self._program(task, env)
         events = self._bench.perform(Start(claim.run, program, claim.worker, given, payload))
         end = next(event for event in events if isinstance(event, Ended | Returned))
         if not isinstance(end, Ended):
             raise Refused(f"{task.spec.name} did not start: {end.reason or 'it changed meanwhile'}")
+        if self._refusal_file.exists():
+            refusal = self._refusal_file.read_text("utf-8")
+            self._refusal_file.unlink()
+            raise Refused(f"{task.spec.name} {refusal}")
         self._count(task, end)
         progress, output = None, {1: bytearray(), 2: bytearray()}
         for event in events:
@@ -166,6 +170,15 @@ class Sandbox:
         return Result(
             task.spec.name, end.status, end.exit_code, stdout, stderr, end.message, progress, cursor, end.continues
         )
+
+    def _program(self, task: Task, env: Mapping[str, str]) -> Program:
+        """With the test's variables and databases as they are now."""
+        if (inherited := runner_environment()) != self._inherited:
+            self._programs, self._inherited = Programs(self._catalog.settings), inherited
+        self._programs.look_again()
+        program = self._programs.resolve(replace(task.spec, user="") if task.spec.user else task.spec)
+        given = program.env | dict(env)
+        return program._replace(env=given | django_databases.variables(given, str(self._refusal_file)))
 
     def _count(self, task: Task, end: Ended) -> None:
         worker = self._workers[task.id]

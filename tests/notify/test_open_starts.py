@@ -145,3 +145,26 @@ def test_a_stopped_run_closes_its_start(project, web):
     project.cli("stop", "a")
     wait_for(lambda: len(web.taken) == 3)
     assert (web.paths, web.taken[-1].path) == (["/p/start", "/p/log", "/p"], "/p")
+
+
+def test_a_result_that_the_limit_drops_still_closes_its_start(desk, check):
+    runs = Runs(desk, "a")
+    started = [runs.start() for _ in range(11)]
+    runs.send_what_is_due()
+    desk.skip(HOUR)
+    for run in reversed(started):
+        runs.end(run, "succeeded")
+    runs.send_what_is_due()
+    assert (check.signals.count("success"), check.open_start) == (10, None)
+
+
+def test_a_retrys_start_is_not_lost_behind_a_log(desk, check):
+    runs = Runs(desk, "a")
+    other, first = runs.start(), runs.start()
+    runs.send_what_is_due()
+    runs.end(first, "failed")
+    retry = runs.start(attempt=2)
+    runs.end(other, "failed")
+    desk.skip(2 * HOUR)
+    runs.send_what_is_due()
+    assert check.open_start == retry

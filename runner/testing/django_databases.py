@@ -1,0 +1,104 @@
+"""Hands a test's Django databases to the runs that it starts.
+
+Django switches to its test databases in the test's own process alone, so a run would use the real ones. A run gets each
+database that another process can share, and for the others the reason why not. `startup/sitecustomize.py` applies both.
+"""
+
+import json
+import os
+import re
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+_STARTUP = os.path.join(os.path.dirname(__file__), "startup")
+_HANDED_OVER = ("ENGINE", "NAME", "USER", "PASSWORD", "HOST", "PORT")
+# Stands in DJANGO_SETTINGS_MODULE until the startup module has run. A Python that skips it then finds no settings.
+_PLACEHOLDER = "under_test_a_run_must_keep_the_PYTHONPATH_that_it_was_given"
+
+_ALLOW = (
+    "mark the test with @pytest.mark.django_db(transaction=True), or make it a TransactionTestCase, and list any "
+    "alias but 'default' in its `databases`"
+)
+
+
+def variables(env: Mapping[str, str], refusal_file: str) -> dict[str, str]:
+    """What to add to a run's variables. Nothing, unless this process uses Django."""
+    conf = sys.modules.get("django.conf")
+    if conf is None or not conf.settings.configured:
+        return {}
+    from django.db import connections  # type: ignore[import-untyped,import-not-found,unused-ignore]
+
+    databases, refusals = {}, {}
+    for connection in connections.all():
+        if obstacle := _obstacle(connection, connections):
+            refusals[connection.alias] = obstacle
+        else:
+            databases[connection.alias] = _settings(connection)
+    orders = {
+        "databases": databases,
+        "refusals": refusals,
+        "refusal_file": refusal_file,
+        "placeholder": _PLACEHOLDER,
+        "settings_module": env.get("DJANGO_SETTINGS_MODULE", ""),
+    }
+    return {
+        "TASK_TEST_DJANGO": json.dumps(orders),
+        "DJANGO_SETTINGS_MODULE": _PLACEHOLDER,
+        "PYTHONPATH": os.pathsep.join(filter(None, (_STARTUP, env.get("PYTHONPATH")))),
+    }
+
+
+def _obstacle(connection: Any, connections: Any) -> str:
+    """Why a run cannot share the database, with the fix. Empty if it can."""
+    owner = connections[connection.settings_dict["TEST"].get("MIRROR") or connection.alias]
+    if connection.vendor == "sqlite" and connection.is_in_memory_db():
+        return (
+            "the test database is in memory, where no other process can reach it; give it a file, with "
+            f'DATABASES["{owner.alias}"]["TEST"] = {{"NAME": BASE_DIR / "test_{owner.alias}.sqlite3"}}'
+        )
+    if not _is_test_name(str(connection.settings_dict["NAME"]), owner) or not _is_allowed(connection):
+        return f"the test has no test database for it; {_ALLOW}"
+    if connection.in_atomic_block:
+        return (
+            "the test is inside a transaction, whose rows no other process can see; "
+            f"{_ALLOW}; inside atomic(), post with transaction.on_commit()"
+        )
+    return ""
+
+
+def _is_test_name(name: str, owner: Any) -> bool:
+    """Django puts the test database's name in place of the real one, with a number under `test --parallel`."""
+    if chosen := owner.settings_dict["TEST"].get("NAME"):
+        stem, extension = os.path.splitext(chosen) if owner.vendor == "sqlite" else (chosen, "")
+        return bool(re.fullmatch(rf"{re.escape(stem)}(_\d+)?{re.escape(extension)}", name))
+    return owner.vendor != "sqlite" and name.startswith("test_")
+
+
+def _is_allowed(connection: Any) -> bool:
+    """pytest-django and Django's test cases block each database that a test did not ask for, and do not clean it."""
+    was_closed = connection.connection is None
+    try:
+        connection.cursor().close()
+    except (RuntimeError, AssertionError):
+        return False
+    if was_closed:  # One left open in another thread would keep the database from being dropped.
+        connection.close()
+    return True
+
+
+def _settings(connection: Any) -> dict[str, Any]:
+    settings = {key: str(connection.settings_dict.get(key) or "") for key in _HANDED_OVER}
+    if connection.vendor == "sqlite":
+        settings["NAME"] = os.path.abspath(settings["NAME"])
+    # Options can name a server too. Those that are objects cannot be handed over.
+    options = connection.settings_dict["OPTIONS"]
+    return settings | {"OPTIONS": {name: value for name, value in options.items() if _is_json(value)}}
+
+
+def _is_json(value: object) -> bool:
+    try:
+        json.dumps(value)
+    except TypeError:
+        return False
+    return True
