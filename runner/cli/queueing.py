@@ -1,5 +1,6 @@
 """The commands for the queue."""
 
+import os
 import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,7 @@ from runner.model.errors import Refused, WrongUse
 from runner.model.text import counted
 
 if TYPE_CHECKING:
+    from runner.operations.posting import Posted
     from runner.operations.site import Site
     from runner.store.queues import Depth
 
@@ -36,24 +38,39 @@ def post(
       scriptrunner post mail --stdin < users.jsonl
     """
     from runner.operations import posting
-    from runner.operations.site import open_existing, refreshed
+    from runner.scripting import isolation
+    from runner.scripting.posting import CAPTURE_VARIABLE
 
     if from_stdin and payload is not None:
         raise WrongUse("give --payload or --stdin, not both")
-    site = refreshed(open_existing(flags()))
-    found = posting.target(site, task)
-    payloads = (
-        list(_lines_of_stdin()) if from_stdin else [posting.checked_payload("null" if payload is None else payload)]
-    )
-    posted = posting.post(site, found, payloads, delay, name, queue)
+    payloads = _lines_of_stdin() if from_stdin else [posting.checked_payload("null" if payload is None else payload)]
+    if address := os.environ.get(CAPTURE_VARIABLE):
+        posted = [_post_to_sandbox(address, [task, text, delay, name, queue, {}]) for text in list(payloads)]
+        full_name = posted[0].task if posted else task
+    elif isolation.is_accidental(flags()):
+        raise Refused(isolation.REFUSAL)
+    else:
+        full_name, posted = posting.post_from_command(flags(), task, payloads, delay, name, queue)
     if as_json:
         print_json([job._asdict() for job in posted] if from_stdin else posted[0]._asdict())
     elif len(posted) != 1:
-        say(f"posted {counted(len(posted), 'job')} to {found.spec.name}")
+        say(f"posted {counted(len(posted), 'job')} to {full_name}")
     elif posted[0].duplicate:
-        say(f"duplicate: {found.spec.name} already took the name {name}, for job {posted[0].id}")
+        say(f"duplicate: {full_name} already took the name {name}, for job {posted[0].id}")
     else:
-        say(f"posted job {posted[0].id} to {found.spec.name}")
+        say(f"posted job {posted[0].id} to {full_name}")
+
+
+def _post_to_sandbox(address: str, request: list[Any]) -> "Posted":
+    """In a run that a test started, the test's queue takes the job."""
+    from runner.operations.posting import Posted
+    from runner.scripting.posting import PostError
+    from runner.scripting.relay import ask
+
+    try:
+        return Posted(*ask(request, address))
+    except PostError as error:
+        raise Refused(str(error)) from None
 
 
 def _lines_of_stdin() -> Iterator[str]:
@@ -193,11 +210,11 @@ def _chosen(
 @_action
 def retry(ids: tuple[int, ...], everything: bool, **filters: Any) -> None:
     """Queue failed jobs again, or start delayed ones now."""
-    from runner.operations import queueing
+    from runner.operations import queueing, steering
 
     site, lanes = _chosen(ids, everything, filters, "failed")
-    count = queueing.retry(site, ids, [lane for lane in lanes if lane.state in ("failed", "delayed")])
-    say(f"queued {counted(count, 'job')} again")
+    lanes = [lane for lane in lanes if lane.state in ("failed", "delayed")]
+    say(steering.retry_message(site, queueing.retry(site, ids, lanes), ids, lanes))
 
 
 @_action
