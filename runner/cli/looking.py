@@ -61,7 +61,7 @@ def list_(group: str | None, live: bool, as_json: bool) -> None:
             click.echo("\x1b[?7h\x1b[?25h\x1b[?1049l", nl=False)
     elif found := views():
         click.echo(tables.of_tasks(found, site.state.now()))
-        for problem in [problem for view in found for problem in view.task.problems]:
+        for problem in dict.fromkeys(problem for view in found for problem in view.task.problems):
             click.echo(f"{tinted('problem:')} {printable(str(problem))}")
         if not any(alive for _, alive in overview.host_states(site)):
             click.echo("No runner is up; `scriptrunner watch` starts one.", err=True)

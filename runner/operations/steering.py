@@ -22,10 +22,12 @@ def set_paused(site: Site, chosen: Sequence[Task], paused: bool) -> str:
         were_paused = tasks.paused_among(db, ids)
         tasks.set_paused(db, ids, paused)
         under_way = [claim.run for claim in claims.every(db) if claim.task in ids and claim.started_at is not None]
+        asked_for = [job for job in jobs.outside_lanes(db, ids) if job.kind == Kind.MANUAL and job.run is None]
     site.state.wake()
     if paused:
         going_on = f"; {_runs(under_way)} will go on unless stopped" if under_way else ""
-        return f"paused {_tasks(chosen)}{going_on}"
+        to_come = f"; {counted(len(asked_for), 'run')} asked for by hand will still start" if asked_for else ""
+        return f"paused {_tasks(chosen)}{going_on}{to_come}"
     resumed = [task for task in chosen if task.id in were_paused]
     parts = [f"resumed {_tasks(resumed)}" if resumed else f"nothing to resume: {_tasks(chosen)} had no pause"]
     now = site.state.now()

@@ -37,6 +37,8 @@ def verdicts(site: Site, requested: Sequence[tuple[Task, int]], after_run: int) 
             if run := runs.of_job(db, task.id, id, after_run):
                 skipped = run.status == Status.SKIPPED
                 found[id] = Verdict(Outcome.SKIPPED, run.reason) if skipped else Verdict(Outcome.STARTING)
+            elif job and job.run is not None:  # It is claimed, and its run has no record until it has started.
+                found[id] = Verdict(Outcome.STARTING)
             elif job is None:
                 found[id] = Verdict(Outcome.SKIPPED, "its task was removed")
             elif obstacle := _obstacle(site, task, job, held):

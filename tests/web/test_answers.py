@@ -1,0 +1,76 @@
+"""The answer to a change says what really happens."""
+
+import pytest
+from playwright.sync_api import expect
+
+LONG = "exec sleep 600"
+
+
+def run(web, task):
+    answer = web.post("run", 202, task=task)
+    return answer["jobs"][0]["outcome"], answer["message"]
+
+
+@pytest.mark.parametrize(
+    ("overlap", "outcome", "message"),
+    [
+        ("skip", "skipped", "skipped skip.sh (overlap: run {} was still running)"),
+        ("queue", "waiting", "queued queue.sh, which waits for run {} to end"),
+        ("allow", "starting", "starting allow.sh"),
+    ],
+)
+def test_run_says_what_overlap_did(web, overlap, outcome, message):
+    web.add(f"{overlap}.sh", f"@schedule manual @overlap {overlap}", LONG)
+    first = web.run(overlap, "running")
+    assert run(web, overlap) == (outcome, message.format(first["id"]))
+
+
+def test_a_group_that_shares_a_lock_starts_one_task(web):
+    for name in "ab":
+        web.add(f"locked/{name}.sh", "@schedule manual @lock db", LONG)
+    answer = web.post("run", 202, group="locked")
+    assert answer["message"].startswith("starting locked/a.sh; queued locked/b.sh, which waits for the lock db")
+    assert run(web, "locked/b")[0] == "skipped"
+    assert "1 run asked for by hand will still start" in web.post("pause", task="locked/b")["message"]
+
+
+def test_run_waits_for_room_under_a_limit_that_was_a_flag(serve):
+    web = serve("--max-parallel", 1)
+    for name in "ab":
+        web.add(f"{name}.sh", body=LONG)
+    assert run(web, "a") == ("starting", "starting a.sh")
+    assert "waits for room: 1 run under way" in run(web, "b")[1]
+    web.project.until(lambda: "waits for room" in web.project.cli("why", "b").stdout)
+
+
+def test_run_waits_for_a_host_that_is_down(serve, project, postgres):
+    project.shell("a.sh", "@schedule manual @host far")
+    place = "--database", postgres.url, "--project", "answers"
+    project.cli("tick", *place, "--state", project.root / "far", env=project.env | {"SCRIPTRUNNER_HOST": "far"})
+    outcome, message = run(serve(*place), "a")
+    assert outcome == "waiting" and "none is up on a host that matches @host far" in message
+
+
+def test_pause_resume_and_retry_say_what_they_do_not_bring_about(web):
+    web.add("busy.sh", body=LONG)
+    id = web.run("busy", "running")["id"]
+    assert web.post("resume", task="busy")["message"] == "nothing to resume: busy.sh had no pause"
+    assert web.post("pause", task="busy")["message"] == f"paused busy.sh; run {id} will go on unless stopped"
+    job = web.post("jobs", 201, task="busy", delay="1h")["id"]
+    assert web.post("jobs/retry", ids=[job])["message"] == "queued 1 job again; those of busy.sh wait (paused)"
+    web.add("off.sh", "@schedule hourly @enabled false")
+    web.post("pause", task="off")
+    assert web.project.cli("resume", "off").stdout == "resumed off.sh; off.sh will not start by itself (disabled)\n"
+
+
+def test_run_now_shows_that_a_run_waits_or_is_skipped(web, page):
+    for name in "ab":
+        web.add(f"shown/{name}.sh", "@schedule manual @lock shown", LONG)
+    page.request.get(web.link, max_redirects=0)
+    page.goto(f"{web.url}/?group=shown")
+    for name, text in (("a", "Starting shown/a.sh"), ("b", "waits for the lock shown")):
+        page.get_by_role("button", name=f"Run now: shown/{name}.sh").click()
+        expect(page.get_by_role("status")).to_contain_text(text)
+    page.reload()
+    page.get_by_role("button", name="Run now: shown/b.sh").click()
+    expect(page.get_by_role("status")).to_contain_text("Skipped shown/b.sh (overlap")
