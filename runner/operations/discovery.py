@@ -72,11 +72,27 @@ class Registration:
 def runners_of(tasks: str) -> list[LiveRunner]:
     found, real = [], os.path.realpath(tasks)
     for uid, content in directory.live_entries(directory.RUNNERS):
-        with suppress(TypeError, KeyError, ValueError, OSError):  # Anyone may have written it.
-            runner = LiveRunner(*(content[name] for name in LiveRunner._fields))._replace(uid=uid)
-            if tasks == runner.tasks or real in runner.releases or os.path.samefile(tasks, runner.tasks):
-                found.append(runner)
+        if runner := _parsed(uid, content):
+            with suppress(OSError, ValueError):  # Its path may be out of this user's reach, or no path at all.
+                if tasks == runner.tasks or real in runner.releases or os.path.samefile(tasks, runner.tasks):
+                    found.append(runner)
     return found
+
+
+def _parsed(uid: int, content: object) -> LiveRunner | None:
+    """Anyone may have written it."""
+    match content:
+        case {
+            "pid": int(pid),
+            "tasks": str(tasks),
+            "releases": list(releases),
+            "state": str(state),
+            "project": str(project),
+            "env": str(env),
+            "has_database": bool(has_database),
+        }:
+            return LiveRunner(pid, tasks, releases, state, project, env, has_database, uid)
+    return None
 
 
 def require_no_rival(

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from runner.operations.discovery import LiveRunner
 from runner.store import directory
 from tests.other_user import shared_project
 
@@ -176,7 +177,8 @@ def test_only_its_own_runs_may_post_through_a_runner_and_they_outlast_a_restart(
 
 def test_a_malformed_entry_in_the_directory_is_passed_over(project):
     project.shell("a.sh", MANUAL)
-    contents = [7, [], {"tasks": str(project.tasks)}]
+    whole = LiveRunner(1, "", [], "", "", "", False)._asdict()
+    contents = [7, [], {"tasks": str(project.tasks)}, whole | {"tasks": 10**30}, whole | {"tasks": "\0"}]
     entries = [directory.Entry(directory.RUNNERS, content) for content in contents]
     try:
         project.cli("run", "a")

@@ -51,6 +51,16 @@ def test_run_waits_for_a_host_that_is_down(serve, project, postgres):
     assert outcome == "waiting" and "none is up on a host that matches @host far" in message
 
 
+def test_stop_does_not_claim_to_reach_a_host_that_is_down(serve, project, postgres):
+    project.shell("a.sh", "@schedule manual @host far @stopWait 0s", LONG)
+    place = "--database", postgres.url, "--project", "unreached"
+    far = project.watch(*place, "--state", project.root / "far", env=project.env | {"SCRIPTRUNNER_HOST": "far"})
+    web = serve(*place)
+    id = web.run("a", "running")["id"]
+    far.stop()
+    assert web.post("stop", 202, task="a")["message"] == f"run {id} cannot be stopped until a runner is up on far"
+
+
 def test_pause_resume_and_retry_say_what_they_do_not_bring_about(web):
     web.add("busy.sh", body=LONG)
     id = web.run("busy", "running")["id"]
