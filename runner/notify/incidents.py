@@ -26,7 +26,6 @@ class Trouble(StrEnum):
     OVERDUE = "overdue"
     BROKEN = "broken"
     IDLE = "idle"  # It is not meant to run at present. Nobody is told, but @expectEvery counts from its end.
-    INTERRUPTED = "interrupted"  # Its latest run was stopped or inactive. Nobody is told, but @ping sends no starts.
 
 
 _ENDINGS: dict[str, str] = {Trouble.FAILED: "recovered", Trouble.OVERDUE: "recovered", Trouble.BROKEN: "fixed"}

@@ -34,8 +34,8 @@ def pages(plan):
         with scratch() as project:
             fill(project, tasks, rows, rows)
             project.env["SCRIPTRUNNER_WEB"] = "0"
-            runner = settled_runner(project)
-            address, token = re.search(r"dashboard: (\S+)/login\?token=(\S+)", runner.log).groups()
+            settled_runner(project)
+            address, token = re.search(r"(\S+)/login\?token=(\S+)", project.cli("login").stdout).groups()
             headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
             for route, body, expected in [*((route, None, text) for route, text in READS.items()), *CHANGES]:
                 request, times = Request(address + route, body and json.dumps(body).encode(), headers), []

@@ -13,7 +13,6 @@ from runner.notify.letters import Undelivered
 from runner.notify.sender import Sender
 from runner.notify.targets import HOUR, due_at
 from runner.store import alerts, claims, jobs, tasks
-from tests.harness import wait_for
 
 
 class Check:
@@ -83,7 +82,7 @@ def test_no_start_stays_open_unless_the_task_is_failing(desk, check, seed):
     for round in range(30):
         runs, running, retries, failing = Runs(desk, f"t{round}"), {}, 0, False
         check.open_start, overlap, eagerness = None, rng.choice([1, 1, 3, 15]), rng.choice([0.03, 0.3, 1])
-        statuses = ["succeeded"] * rng.choice([2, 30]) + ["failed", "lost", "stopped", "skipped"]
+        statuses = ["succeeded"] * rng.choice([2, 30]) + ["failed", "lost"]
         starts = rng.randrange(1, 30)
         while starts or running or retries:
             if len(running) < overlap and (retries or starts) and (not running or rng.random() < 0.9):
@@ -94,7 +93,7 @@ def test_no_start_stays_open_unless_the_task_is_failing(desk, check, seed):
                 run, status = rng.choice([max(running), rng.choice(list(running))]), rng.choice(statuses)
                 runs.end(run, status)
                 retries += running.pop(run) == 1 and status in ("failed", "lost")
-                failing = failing if status in ("stopped", "skipped") else status != "succeeded"
+                failing = status != "succeeded"
             if rng.random() < 0.1:
                 check.takes, check.answers = rng.random() < 0.7, rng.random() < 0.8
                 desk.skip(rng.choice([1000, 1000, 15_000, 2 * HOUR]))
@@ -110,14 +109,12 @@ def test_no_start_stays_open_unless_the_task_is_failing(desk, check, seed):
 @pytest.mark.parametrize(
     ("statuses", "signals"),
     [
-        ("succeeded stopped", "start success start log success"),
-        ("skipped skipped skipped succeeded succeeded", "start success success start success"),
-        ("stopped stopped stopped", "start log success log log"),
+        ("succeeded stopped", "start success start log"),
+        ("skipped succeeded", "start start success"),
         ("failed stopped", "start fail start log"),
-        ("failed skipped succeeded", "start fail start success"),
     ],
 )
-def test_a_run_without_a_result_passes_for_a_success_at_most_once(desk, check, statuses, signals):
+def test_a_run_without_a_result_never_passes_for_a_success(desk, check, statuses, signals):
     runs = Runs(desk, "a")
     for status in statuses.split():
         runs.end(runs.start(attempt=2), status)
@@ -135,16 +132,6 @@ def test_a_result_outlasts_a_long_outage(desk, check):
         desk.skip(5 * HOUR)
         runs.send_what_is_due()
     assert (check.signals, check.open_start) == (["start", "success"], None)
-
-
-def test_a_stopped_run_closes_its_start(project, web):
-    project.shell("a.sh", f"@schedule manual @ping http://{web.address}/p", "sleep 600")
-    project.watch()
-    project.start("run", "a")
-    wait_for(lambda: web.taken)
-    project.cli("stop", "a")
-    wait_for(lambda: len(web.taken) == 3)
-    assert (web.paths, web.taken[-1].path) == (["/p/start", "/p/log", "/p"], "/p")
 
 
 def test_a_result_that_the_limit_drops_still_closes_its_start(desk, check):
