@@ -8,6 +8,7 @@ from runner.engine.engine import Engine, Remit
 from runner.engine.housekeeping import HOUR, Housekeeping
 from runner.model.records import Job, Kind
 from runner.notify.courier import Courier
+from runner.operations import discovery, relay_server
 from runner.operations.log import Log
 from runner.operations.rescanning import Rescanner
 from runner.operations.shutdown import Shutdown
@@ -21,6 +22,8 @@ def tick(flags: Flags, duration: int | None = None, as_command: bool = False) ->
     with ExitStack() as stack:
         stack.enter_context(closing(site.state.db))
         log = stack.enter_context(closing(Log(site.settings, owns_stderr=as_command)))
+        stack.enter_context(closing(discovery.Registration(site.settings, flags, log.warning)))
+        stack.enter_context(relay_server.serving(site))
         remit = Remit(plans=True, ticking=True, takes=_is_for_a_tick)
         engine = stack.enter_context(closing(Engine(site.state, site.settings, log, remit)))
         shutdown = stack.enter_context(Shutdown(engine, log, threading.current_thread() is threading.main_thread()))
