@@ -8,6 +8,14 @@ from contextlib import suppress
 from .spawn import Account
 
 PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+INSTALLED_LINK = ".installed"  # In a snapshot: it leads to the installation that was copied.
+
+
+def installed_package() -> str:
+    try:
+        return os.readlink(f"{os.path.dirname(PACKAGE)}/{INSTALLED_LINK}")
+    except OSError:
+        return os.path.realpath(PACKAGE)
 
 
 class RunFiles:
@@ -15,6 +23,7 @@ class RunFiles:
 
     def __init__(self, folder: str) -> None:
         self._folder = folder
+        self.installed = installed_package()
         self._public = ""
         self._copied: list[str] = []
 

@@ -8,7 +8,6 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from .inside.hooks import is_read_on_import
 from .stamps import Stamps, stamp
 
 # A module joins this list with a case in tests/launcher/test_fork_safe.py, which compares warm and cold runs.
@@ -25,8 +24,6 @@ _UNSAFE = frozenset(
 _OF_MODULES = frozenset(
     "concurrent dateutil email email.mime http importlib logging urllib xml xml.dom xml.etree".split()  # noqa: SIM905
 )
-_MEDDLING = {"putenv", "unsetenv", "environb", "meta_path", "exec", "eval", "__import__", "import_module", "run_path"}
-_MEDDLING |= {"dictConfig", "fileConfig", "setLoggerClass"}
 _STANDARD: frozenset[str] = getattr(sys, "stdlib_module_names", frozenset())
 _LARGEST = 500_000
 _DEEPEST = 8
@@ -37,16 +34,20 @@ def is_standard(module: str) -> bool:
     return module.partition(".")[0] in _STANDARD
 
 
-def leading_imports(path: str, folders: Sequence[str], read: Stamps) -> tuple[tuple[str, ...], str]:
+def leading_imports(
+    path: str, folders: Sequence[str], last: Sequence[str], read: Stamps
+) -> tuple[tuple[str, ...], str]:
     """The safe modules that the file imports before it does anything else; and why the list ends early, if it does.
 
+    `folders` stand first on sys.path, and `last` after the installed packages.
     The first of the project's own modules is looked into in the same way, and added to `read`.
     """
     found: dict[str, None] = {}
     modules = _modules(_parse(path))
     for module, line in modules:
         top = module.partition(".")[0]
-        own = next((f"{folder}/{top}" for folder in folders if local_modules([folder], {top})), "")
+        places = folders if top in _STANDARD or top in FORK_SAFE else (*folders, *last)
+        own = next((f"{folder}/{top}" for folder in places if local_modules([folder], {top})), "")
         if top == "runner" and not own:  # It imports nothing until it is used.
             continue
         if not module:
@@ -56,7 +57,7 @@ def leading_imports(path: str, folders: Sequence[str], read: Stamps) -> tuple[tu
             source = f"{own}/__init__.py" if _is_package(own) else f"{own}.py"
             if source not in read and len(read) < _DEEPEST:
                 read.add([source])
-                found.update(dict.fromkeys(leading_imports(source, folders, read)[0]))
+                found.update(dict.fromkeys(leading_imports(source, folders, last, read)[0]))
         elif top in _UNSAFE or module.endswith("__main__") or not (top in _STANDARD or top in FORK_SAFE):
             cause = f"{top} is not known to be fork-safe"
         else:
@@ -69,30 +70,6 @@ def leading_imports(path: str, folders: Sequence[str], read: Stamps) -> tuple[tu
         reason = f"{path}:{line}: {cause}, so each run imports {', '.join(later)} itself; {fix}"
         return tuple(found), reason if later else ""
     return tuple(found), ""
-
-
-def is_plain_hook(path: str, folders: Iterable[str]) -> bool:
-    """Whether a bootstrap's text shows that it leaves later imports alone. Any other has to show that by running."""
-    nodes = _parse(path)
-    for node in nodes:  # It grows as we go.
-        for field in node._fields:
-            value = getattr(node, field, None)
-            nodes += [item for item in (value if isinstance(value, list) else [value]) if isinstance(item, _ast.AST)]
-    keyed = {id(n.value) for n in nodes if isinstance(n, _ast.Subscript) and isinstance(n.slice, _ast.Constant)}
-    keyed |= {id(n.value) for n in nodes if isinstance(n, _ast.Attribute) and n.attr == "get"}
-    for node in nodes:
-        word = node.attr if isinstance(node, _ast.Attribute) else node.id if isinstance(node, _ast.Name) else ""
-        if word in _MEDDLING or word == "environ" and id(node) not in keyed:
-            return False
-        if word == "path" and getattr(getattr(node, "value", None), "id", "") != "os":
-            return False
-        if isinstance(node, _ast.Constant) and isinstance(node.value, str) and is_read_on_import(node.value):
-            return False
-        if isinstance(node, (_ast.Import, _ast.ImportFrom)):
-            tops = {module.partition(".")[0] for module, _ in _modules([node])}
-            if not tops <= _STANDARD - _UNSAFE or local_modules(folders, tops):
-                return False
-    return True
 
 
 def _parse(path: str) -> list[Any]:

@@ -19,6 +19,7 @@ from .files import PACKAGE, remove_folder
 from .journal import WINDOW, segment_path
 from .messages import Ended, Event, Output, Program, Reported, Returned, Start, Started
 from .remains import Remains, boot_id
+from .snapshot import snapshot
 from .tree import HAS_PROC
 from .wire import Wire
 
@@ -37,6 +38,7 @@ class Link:
         self._boot = boot
         self._wire = None if fd is None else Wire(fd)
         self._child: subprocess.Popen[bytes] | None = None
+        self._code = ""  # The snapshot of this package that the launcher runs.
         self._remains: Remains | None = None
         self._requests: list[tuple[Any, ...]] = []
         self._programs: dict[str, Program] = {}
@@ -50,6 +52,7 @@ class Link:
         _reap()
         folder, id = os.path.abspath(folder), os.urandom(5).hex()
         os.makedirs(folder, 0o700, exist_ok=True)
+        code = snapshot(folder)
         draft, home = f"{folder}/.new-{id}", f"{folder}/{id}"  # Nobody adopts it before it is locked.
         with ExitStack() as undo, ExitStack() as lent:
             os.mkdir(draft, 0o700)
@@ -58,8 +61,7 @@ class Link:
             lent.callback(os.close, alive := _lock(f"{draft}/alive"))
             with open(f"{draft}/about", "w") as about, open(segment_path(draft, 1), "w"):
                 about.write(f"{wire.VERSION} {boot_id()}")
-            os.mkdir(f"{draft}/lib")
-            os.symlink(PACKAGE, f"{draft}/lib/runner")
+            os.symlink(code, f"{draft}/lib")
             listener = lent.enter_context(socket.socket(socket.AF_UNIX))
             with _short_path(draft) as short:
                 listener.bind(f"{short}/socket")
@@ -68,7 +70,7 @@ class Link:
             os.rename(draft, home)
             fds = (theirs.fileno(), listener.fileno(), alive)
             child = subprocess.Popen(
-                [sys.executable, "-I", "-S", "-Wignore", "-c", _MAIN, os.path.dirname(PACKAGE), home, *map(str, fds)],
+                [sys.executable, "-I", "-S", "-Wignore", "-c", _MAIN, code, home, *map(str, fds)],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=lent.enter_context(open(f"{home}/faults", "wb")),
@@ -79,7 +81,7 @@ class Link:
             undo.pop_all()
             _children.append(child)
             link = cls(home, hold, boot_id(), ours.detach())
-            link._child = child
+            link._child, link._code = child, code
             return link
 
     @classmethod
@@ -142,6 +144,8 @@ class Link:
         if known is not program:
             self._programs[program.task] = program
             if known != program:
+                if program.script.startswith(f"{PACKAGE}/"):  # One of ours, such as the script behind `call`.
+                    program = program._replace(script=f"{self._code}/runner{program.script[len(PACKAGE) :]}")
                 self._requests.append((wire.DEFINE, *program._replace(hooks=tuple(program.hooks))))  # type: ignore[arg-type]
         return program.task
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import os
+import select
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -11,12 +13,12 @@ from typing import Any
 
 from . import shells
 from .files import PACKAGE, RunFiles
-from .inside.channel import CHANNEL
+from .inside.channel import CHANNEL, Record
 from .inside.unnamed import unnamed_file
 from .loop import Loop
 from .recipe import Recipe
+from .sources import Sources
 from .spawn import Setting, Spawner
-from .stamps import Stamps
 from .tree import clock
 from .wire import Wire, frame, socket_pair
 
@@ -34,7 +36,7 @@ def _ignore(*_: object) -> None:
 
 
 class Process:
-    """Whoever has the use of it sets the three callbacks."""
+    """Whoever has the use of it sets the callbacks."""
 
     def __init__(self) -> None:
         self.pid = 0
@@ -45,7 +47,11 @@ class Process:
         self.channel: Wire | None = None
         self.hook_variables: set[tuple[str, str]] = set()  # Each name and value that a hook has set.
         self.hooks_done = False
-        self.sources = Stamps()  # The project's files that it has loaded.
+        self.sources = Sources()
+        self.payload_path = ""  # The same for all its runs, since a child of it may outlive one.
+        self.is_leaving = False  # It is exiting between runs, and takes no more.
+        self.left_unread = False  # It hung up, or ended, without reading all that it was told.
+        self.inbox: int | None = None  # Its own end of the channel, kept to see what it has not read.
         self.early: list[tuple[int, bytes]] = []
         self.release()
 
@@ -53,6 +59,25 @@ class Process:
         self.on_output: Callable[[int, bytes], None] = _ignore  # Empty data: that pipe has closed.
         self.on_record: Callable[[str, bytes], None] = _ignore
         self.on_exit: Callable[[], None] = _ignore
+        self.on_stop: Callable[[], None] = self.kill  # A suspended process is of no use, unless a run has begun in it.
+
+    def has_unread(self) -> bool:
+        if self.inbox is None:
+            return self.left_unread
+        poller = select.poll()
+        poller.register(self.inbox, select.POLLIN)
+        return bool(poller.poll(0))
+
+    def close_inbox(self) -> None:
+        if self.inbox is not None:
+            self.left_unread = self.has_unread()
+            os.close(self.inbox)
+            self.inbox = None
+
+    def kill(self) -> None:
+        if self.pid and self.code is None:
+            with suppress(OSError):
+                os.kill(self.pid, _signal.SIGKILL)
 
     def keep_early(self, stream: int, data: bytes) -> None:
         if data and len(self.early) < 1000:
@@ -67,9 +92,15 @@ class Processes:
         self.living: dict[int, Process] = {}
 
     def connect(
-        self, setting: Setting, stdin: str, start: Callable[[Process, dict[int, int]], None], *, channel: bool
+        self,
+        setting: Setting,
+        stdin: str,
+        start: Callable[[Process, dict[int, int]], None],
+        *,
+        channel: bool,
+        takes_orders: bool,
     ) -> Process:
-        """Make a process's descriptors, and have `start` hand them on."""
+        """Make a process's descriptors, and have `start` hand them on. One that `takes_orders` waits for its runs."""
         process = Process()
         theirs: dict[int, int] = {}
         ours: dict[int, int] = {}
@@ -83,6 +114,8 @@ class Processes:
             if channel:
                 ours[CHANNEL], theirs[CHANNEL] = socket_pair()
             start(process, theirs)
+            if channel and takes_orders:
+                process.inbox = theirs.pop(CHANNEL)
         except BaseException:
             for fd in ours.values():
                 os.close(fd)
@@ -100,12 +133,19 @@ class Processes:
         return process
 
     def spawn(
-        self, argv: Sequence[str], env: Mapping[str, str], setting: Setting, *, stdin: str = "", channel: bool
+        self,
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        setting: Setting,
+        *,
+        stdin: str = "",
+        channel: bool,
+        takes_orders: bool = False,
     ) -> Process:
         def start(process: Process, fds: dict[int, int]) -> None:
             self.know(process, self._spawner.spawn(argv, env, setting, fds))
 
-        return self.connect(setting, stdin, start, channel=channel)
+        return self.connect(setting, stdin, start, channel=channel, takes_orders=takes_orders)
 
     def know(self, process: Process, pid: int) -> None:
         process.pid, process.seen = pid, clock()
@@ -116,6 +156,24 @@ class Processes:
         place = self._files.place(setting.account)
         folder = f"{place}/lib/runner/launcher" if setting.account else os.path.dirname(os.path.abspath(__file__))
         return [*python, "-u", "-c", _STUB.format(folder=folder)]
+
+    def import_brief(self, recipe: Recipe) -> dict[str, Any]:
+        """What a run and a warm parent are both told: where imports come from, and what to preload."""
+        program = recipe.program
+        return {
+            "lib": self.lib(recipe),
+            "installed": self._files.installed,
+            "root": program.root,
+            "folders": [self._readable(recipe, folder) for folder in recipe.folders],
+            "last_folders": recipe.last_folders,
+            "preload_py": program.hooks.preload_py,
+            "preload": recipe.preload,
+        }
+
+    def _readable(self, recipe: Recipe, path: str) -> str:
+        """A script of our own, such as the one behind `call`, is run from the copy that another user can read."""
+        is_ours = recipe.setting.account and path.startswith(PACKAGE + "/")
+        return f"{self.lib(recipe)}/runner{path[len(PACKAGE) :]}" if is_ours else path
 
     def lib(self, recipe: Recipe) -> str:
         return f"{self._files.place(recipe.setting.account)}/lib"
@@ -129,32 +187,24 @@ class Processes:
             return argv, {"PYTHONUNBUFFERED": "1", "PYTHONPATH": ":".join(filter(None, folders))}
         return argv, {}
 
-    def brief(self, recipe: Recipe, ahead: Sequence[str] = (), *, speculative: bool = False) -> bytes:
+    def brief(self, recipe: Recipe, ahead: Sequence[str] = (), held: Sequence[str] = ()) -> bytes:
         """What a Python process is told about its program. See inside/entry.py."""
         program = recipe.program
         argv, added = (recipe.command, {}) if recipe.is_python else self._command(recipe)
-        lib = self.lib(recipe)
-
-        def readable(path: str) -> str:
-            """A script of our own, such as the one behind `call`, is run from the copy that another user can read."""
-            is_ours = recipe.setting.account and path.startswith(PACKAGE + "/")
-            return f"{lib}/runner{path[len(PACKAGE) :]}" if is_ours else path
-
         brief: dict[str, Any] = {
-            "script": readable(program.script) if recipe.is_python else "",
+            **self.import_brief(recipe),
+            "script": self._readable(recipe, program.script) if recipe.is_python else "",
+            "name": recipe.process_name,
             "args": program.args,
             "argv": argv,
             "added": added,
             "coerced": "LC_CTYPE" not in program.env and not program.hooks.bootstrap_sh,
-            "folders": [readable(folder) for folder in recipe.folders],
-            "lib": lib,
-            "preload_py": program.hooks.preload_py,
-            "preload": recipe.preload,
             "bootstrap_py": program.hooks.bootstrap_py,
             "has_hooks": recipe.has_hooks,
             "resident": program.resident,
             "ahead": tuple(ahead),
-            "speculative": speculative,
+            "held": tuple(held),
+            "hook_imports": recipe.hook_imports if not recipe.why_cold else (),
             "stub": self.stub(recipe.find_python(), recipe.setting),
         }
         return frame(brief)
@@ -171,7 +221,14 @@ class Processes:
         if hook:
             argv, added = shells.after_hook(hook, argv, added, program.secrets, keep_channel=bool(brief)), {}
         env = {**program.env, **added, **variables}
-        process = self.spawn(argv, env, recipe.setting, stdin=program.stdin, channel=bool(brief or hook))
+        sources = Sources()
+        if program.resident:  # Before it starts, so that no change can slip in between.
+            sources.add_folder(program.cwd)
+            sources.files.add([argv[0]])
+        process = self.spawn(
+            argv, env, recipe.setting, stdin=program.stdin, channel=bool(brief or hook), takes_orders=program.resident
+        )
+        process.sources = sources
         if brief:
             self.tell(process, brief)
         return process
@@ -185,12 +242,27 @@ class Processes:
             is_open = channel.pull()
             for record in channel.records():
                 kind, _, text = bytes(record).partition(b"=")
-                process.on_record(os.fsdecode(kind), text)
+                self._on_record(process, os.fsdecode(kind), text)
             if not is_open:
                 self.hang_up(process)
 
+    def _on_record(self, process: Process, kind: str, text: bytes) -> None:
+        """What a process says about itself counts whether or not a run is using it."""
+        if kind == Record.PROJECT_FILE:
+            process.sources.files.add([os.fsdecode(text)], process.born_ns)
+        elif kind == Record.INPUT:
+            process.sources.add_input(os.fsdecode(text))
+        elif kind == Record.MODULE_SEARCH:
+            process.sources.add_search(os.fsdecode(text))
+        elif kind == Record.OWN_FILE:
+            process.sources.forget(os.fsdecode(text))
+        else:
+            process.is_leaving |= kind == Record.LEAVING
+            process.on_record(kind, text)
+
     def hang_up(self, process: Process) -> None:
         """A process that is waiting for a run takes this as its cue to exit."""
+        process.close_inbox()
         if process.channel:
             self._loop.forget(process.channel.fd)
             process.channel.socket.close()
@@ -219,11 +291,19 @@ class Processes:
     def reap(self) -> None:
         """Orphans too: they come to us."""
         with suppress(ChildProcessError):
-            while (found := os.waitpid(-1, os.WNOHANG))[0]:
-                self.exited(found[0], os.waitstatus_to_exitcode(found[1]))
+            while (found := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
+                if os.WIFSTOPPED(found[1]):
+                    self.stopped(found[0])
+                else:
+                    self.exited(found[0], os.waitstatus_to_exitcode(found[1]))
+
+    def stopped(self, pid: int) -> None:
+        if process := self.living.get(pid):
+            process.on_stop()
 
     def exited(self, pid: int, code: int) -> None:
         if process := self.living.pop(pid, None):
+            process.close_inbox()
             for _ in range(16):  # It ends with the channel, unless a child of the process holds that open.
                 self.listen(process)
             self.hang_up(process)

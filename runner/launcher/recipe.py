@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from functools import cached_property
 
-from .imports import is_plain_hook, leading_imports
+from .imports import leading_imports
 from .inside.channel import LONGEST_TITLE
 from .messages import Program
 from .shells import SHELLS
@@ -37,6 +37,7 @@ class Recipe:
         self.program = program
         hooks = program.hooks
         self.stamps = self._stamps()
+        self._real_script = os.path.realpath(program.script) if program.script else ""
         self._scanned = Stamps()
         self.setting = Setting(program.cwd, find_account(program.user), program.nice, program.memory_limit)
         self.interpreter = words = without_env(program.interpreter)
@@ -61,7 +62,10 @@ class Recipe:
         self.is_shadowed = False
 
     def _stamps(self) -> tuple[tuple[int, ...], ...]:
-        return tuple(stamp(path) if path else () for path in (self.program.script, self.program.hooks.bootstrap_py))
+        script = self.program.script
+        # Two releases may share a script by a hard link. Then only its folder shows that a symlink was swapped.
+        folder = stamp(os.path.dirname(script))[:1] if script else ()
+        return *(stamp(path) if path else () for path in (script, self.program.hooks.bootstrap_py)), folder
 
     def is_current(self) -> bool:
         return self.stamps == self._stamps() and (not self._scanned or self._scanned.hold())
@@ -89,18 +93,32 @@ class Recipe:
         return (find_program(self.python[0], self.program.env, self.program.cwd), *self.python[1:])
 
     @cached_property
+    def _is_isolated(self) -> bool:
+        return any(re.match("-[a-zA-VYZ]*[IP]", flag) for flag in self.python[1:])
+
+    @cached_property
     def folders(self) -> tuple[str, ...]:
         """What stands before the interpreter's own sys.path."""
+        return (os.path.dirname(self._real_script),) if self.is_python and not self._is_isolated else ()
+
+    @cached_property
+    def last_folders(self) -> tuple[str, ...]:
+        """What stands after it, where a task that is named like a module hides nothing."""
         hooks = self.program.hooks
-        isolated = any(re.match("-[a-zA-VYZ]*[IP]", flag) for flag in self.python[1:])
-        own = self.is_python and not isolated
-        paths = [os.path.realpath(self.program.script) if own else "", hooks.bootstrap_py, hooks.preload_py]
-        return tuple(dict.fromkeys(os.path.dirname(path) for path in paths if path))
+        root = "" if self._is_isolated else self.program.root
+        return tuple(dict.fromkeys(filter(None, [*map(os.path.dirname, (hooks.bootstrap_py, hooks.preload_py)), root])))
+
+    @cached_property
+    def process_name(self) -> str:
+        """The name that the kernel would give a Python script's process under cron, if that is not Python's own."""
+        is_named = self.is_python and self.is_executed_directly and self.interpreter == tuple(self.program.interpreter)
+        return os.path.basename(self.program.script) if is_named else ""
 
     @cached_property
     def _scans(self) -> list[tuple[tuple[str, ...], str]]:
         paths = [self.program.hooks.bootstrap_py, self.program.script if self.is_python else ""]
-        return [leading_imports(path, self.folders, self._scanned) if path else ((), "") for path in paths]
+        places = self.folders, self.last_folders
+        return [leading_imports(path, *places, self._scanned) if path else ((), "") for path in paths]
 
     @property
     def hook_imports(self) -> tuple[str, ...]:
@@ -113,10 +131,6 @@ class Recipe:
     @property
     def not_preloaded(self) -> str:
         return self._scans[1][1]
-
-    @cached_property
-    def hook_is_plain(self) -> bool:
-        return is_plain_hook(self.program.hooks.bootstrap_py, self.folders)
 
     @cached_property
     def environment(self) -> frozenset[tuple[str, str]]:

@@ -15,6 +15,7 @@ from .run import Run
 from .tree import GRACE
 
 _RECHECK = 0.02  # Within a chain, how often the imported files are looked at.
+_MOST_FAILURES = 2  # In a row. Then the process is replaced, in case its state is at fault, such as a dead connection.
 
 
 class Seat:
@@ -26,6 +27,7 @@ class Seat:
         self.retired = False
         self.kill_at = NEVER  # Set while its process is leaving.
         self.checked = 0.0
+        self.failures = 0
 
 
 class Residents:
@@ -39,7 +41,7 @@ class Residents:
         """The run's seat, with its process if that is still good. None: the run is made ready again in its turn."""
         seat = self.seats.get(run.seat) or self.seats.setdefault(run.seat, Seat())
         if seat.run in (None, run) and seat.process and seat.kill_at == NEVER:
-            stale = seat.recipe is not run.recipe
+            stale = seat.recipe is not run.recipe or seat.process.is_leaving
             if not chained or now > seat.checked + _RECHECK:
                 seat.checked, stale = now, stale or not seat.process.sources.hold()
             if stale:
@@ -55,9 +57,9 @@ class Residents:
         seat = self.seats[run.seat]
         if seat.process is not run.process and run.process:
             seat.process, seat.recipe = run.process, run.recipe
-            run.process.sources.add(run.program.hooks, run.process.born_ns)
+            run.process.sources.files.add(run.program.hooks, run.process.born_ns)
 
-    def leave(self, run: Run, now: float) -> None:
+    def leave(self, run: Run, now: float, status: str) -> None:
         seat = self.seats.get(run.seat)
         if not seat or seat.run is not run:
             return
@@ -66,7 +68,8 @@ class Residents:
             self._vacate(run.seat)
             return
         seat.process.on_exit = partial(self._vacate, run.seat)
-        if seat.retired or not seat.process.channel:
+        seat.failures = 0 if status == "succeeded" else seat.failures + (status == "failed")
+        if seat.retired or seat.failures >= _MOST_FAILURES or seat.process.is_leaving or not seat.process.channel:
             self._dismiss(seat, now)
         self._call_waiting(seat)
 
@@ -82,6 +85,11 @@ class Residents:
             self._processes.hang_up(seat.process)
             seat.kill_at = now + GRACE
             self._loop.due(seat.kill_at)
+
+    def dismiss_idle(self, now: float) -> None:
+        for seat in self.seats.values():
+            if not seat.run:
+                self._dismiss(seat, now)
 
     def retire(self, task: str | None, now: float) -> None:
         for (name, _), seat in self.seats.items():

@@ -29,6 +29,7 @@ _REPORT_EVERY = 0.1
 # been quiet for the first of these, or after the second. Output that comes even later is added to the record.
 _PIPES_QUIET_S = 0.1
 _PIPES_WAIT_S = 2.0
+_MOST_MOVES = 3
 
 
 class Run:
@@ -48,6 +49,8 @@ class Run:
     _verdict = ("", "")  # The status and message of a run that we ended.
     _error = b""
     _skipped = False
+    _may_move = False  # To another process, if this one ends before the run has begun in it.
+    _moves = 0
     _exited_at = 0
     _deadline = _report_at = _give_up_at = _last_chance = _check_at = NEVER
 
@@ -78,15 +81,18 @@ class Run:
         if account:
             self.report.exists = True
             create(self.report.path, b"", account)
-        if self._payload is not None and not program.resident:
-            self._payload_path = variables["TASK_PAYLOAD_FILE"] = f"{path}.json"
-            create(self._payload_path, self._payload.encode(errors="backslashreplace"), account)
+        payload_path = (process and process.payload_path) or f"{path}.json"
+        if self._payload is not None:
+            self._payload_path = variables["TASK_PAYLOAD_FILE"] = payload_path
+            if account or not program.resident:  # A class task writes it itself, if it is asked for.
+                create(self._payload_path, self._payload.encode(errors="backslashreplace"), account)
         if recipe.reads_as_it_goes:
             self._script_file = ScriptFile(program.script)
         at = wall()
         journal.begin(self.id, at, process.pid if process else 0, process.seen if process else 0, self.report.path)
         if error := journal.commit():
             raise error
+        self._may_move = bool(process) and self._moves < _MOST_MOVES
         if process:
             order = frame((variables, self._payload if program.resident else None, supervisor.rush_ends))
         else:
@@ -95,8 +101,11 @@ class Run:
             order = frame(({}, self._payload if program.resident else None, 0)) if recipe.python else b""
         if order:
             supervisor.processes.tell(process, order)
-        self.process, self.started_at, self._order = process, at, order
-        journal.events.append((STARTED, self.id, at))
+        process.payload_path = payload_path
+        if not self.started_at:
+            self.started_at = at
+            journal.events.append((STARTED, self.id, at))
+        self.process, self._order, process.on_stop = process, order, self._on_stop
         process.on_output, process.on_record, process.on_exit = self._on_output, self._on_record, self._on_exit
         if process.hooks_done or not recipe.has_hooks:
             self._learn_secrets()
@@ -146,8 +155,8 @@ class Run:
         elif kind == Record.HOOKS_DONE:
             process.hooks_done = True
             self._learn_secrets()
-        elif kind == Record.PROJECT_FILE:
-            process.sources.add([os.fsdecode(text)], process.born_ns)
+        elif kind == Record.LEAVING:
+            self._move()
         elif kind == Record.DISTURBANCE:
             self._supervisor.pool.judge(self.recipe, os.fsdecode(text))
         elif kind == Record.RESTARTING:
@@ -155,7 +164,23 @@ class Run:
         elif not kind.startswith("TASK_") or kind in self.program.secrets:
             process.hook_variables.add((kind, os.fsdecode(text)))
 
+    def _on_stop(self) -> None:
+        if self.process and self._may_move and self.process.has_unread():
+            self.process.kill()
+
+    def _move(self) -> bool:
+        """The run never began in its process, so it can have another without counting as an attempt."""
+        if not self.process or not self._may_move or self._termination:
+            return False
+        self.process.release()
+        self.process, self._mask, self._error = None, None, b""
+        self._moves += 1
+        self._supervisor.start_again(self)
+        return True
+
     def _on_exit(self) -> None:
+        if self.process and self.process.left_unread and self._move():
+            return
         self._exited_at = wall()
         now = time.monotonic()
         self._deadline = NEVER
@@ -264,7 +289,8 @@ class Run:
     def clean_up(self) -> None:
         if self._script_file:
             self._script_file.close()
-        if self._payload_path:
+        is_served = self.program.resident and self.process and self.process.code is None  # It removes its own file.
+        if self._payload_path and (not is_served or self.recipe.setting.account):
             discard(self._payload_path)
         if hasattr(self, "report") and self.report.exists:
             discard(self.report.path)

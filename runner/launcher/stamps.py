@@ -16,6 +16,10 @@ def stamp(path: str) -> tuple[int, ...]:
 
 
 class Stamps(dict[str, tuple[int, ...]]):
+    @classmethod
+    def of(cls, paths: Iterable[str]) -> Stamps:
+        return cls({path: stamp(path) for path in paths})
+
     def add(self, paths: Iterable[str], since_ns: float = float("inf")) -> None:
         """A file that was written after `since_ns` may have been read before that, and counts as changed."""
         for path in paths:

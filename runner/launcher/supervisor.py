@@ -160,12 +160,19 @@ class Supervisor:
             self._fail(run, "failed", f"cannot start: {error}; check its arguments and variables", 126)
         except OSError as error:
             self.pool.shed()
+            if isinstance(error, BlockingIOError):
+                self.residents.dismiss_idle(now)
             self.give_back(run, f"cannot start a run for now: {_shortage(error)}")
 
     def _fail(self, run: Run, status: str, message: str, code: int | None) -> None:
         line = " ".join(message.replace("\0", " ").encode(errors="replace").decode().split())[:1000]
         waited = int(max(time.monotonic() - run.begun, 0) * 1000)
         self.finish(run, (ENDED, run.id, status, wall() - waited, wall(), code, None, line, "", False))
+
+    def start_again(self, run: Run) -> None:
+        if run.program.resident:
+            self.residents.leave(run, time.monotonic(), "")
+        self.ready.appendleft(run)
 
     def give_back(self, run: Run, reason: str = "") -> None:
         if self.runs.get(run.id) is run:
@@ -191,7 +198,7 @@ class Supervisor:
         self.journal.finish(event)
         run.clean_up()
         if run.program.resident:
-            self.residents.leave(run, time.monotonic())
+            self.residents.leave(run, time.monotonic(), event[2] if event[0] == ENDED else "")
 
     def _break_chain(self, run: Run) -> None:
         follower, run.follower = run.follower, None

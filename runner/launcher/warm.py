@@ -16,9 +16,11 @@ from typing import NamedTuple
 from .imports import is_standard, local_modules
 from .inside.channel import LONGEST_MARKER, LONGEST_TITLE, Record
 from .loop import Loop
-from .notes import read_note, under, write_note
+from .notes import under, write_note
 from .process import Process, Processes
+from .process_limit import process_limit
 from .recipe import Recipe
+from .sources import Sources
 from .spawn import CannotStart, Setting
 from .stamps import Stamps, stamp
 from .wire import frame
@@ -33,6 +35,9 @@ _STUCK = 60.0
 _SPARE_LIFE = 5.0  # After the time that it was meant for.
 _LOOPING = 0.5  # A program that starts again within this gets its next process forked at once.
 _FORKS_AT_ONCE = 4
+_FEWEST_PROCESSES = 64  # Under a lower limit on processes, all of them are left to the runs.
+_IDLE_SHARE = 8  # Of a higher limit, parents take one part in so many at most, and so do spares.
+_SHORTAGE_PAUSE_S = 60.0
 
 
 class Family(NamedTuple):
@@ -43,11 +48,18 @@ class Family(NamedTuple):
     environment: frozenset[tuple[str, str]]
     preload_py: str
     preload: tuple[str, ...]
-    folders: tuple[str, ...]  # Only with @preload, which may name the project's own modules.
+    folders: tuple[str, ...]  # Those that the preloading can import from.
+
+
+class Imports(NamedTuple):
+    """What a parent has imported."""
+
+    loaded: frozenset[str]
+    held: frozenset[str]  # Until a bootstrap has run. See inside/held.py.
 
 
 class Parent:
-    def __init__(self, family: Family, imports: frozenset[str], process: Process, subject: str) -> None:
+    def __init__(self, family: Family, imports: Imports, process: Process, subject: str) -> None:
         self.family = family
         self.imports = imports
         self.process = process
@@ -82,7 +94,10 @@ class Pool:
         self._loop = loop
         self._processes = processes
         self._notes = notes
-        self._parents: dict[tuple[Family, frozenset[str]], Parent] = {}
+        self._parents: dict[tuple[Family, Imports], Parent] = {}
+        limit = process_limit()
+        self._most_idle = limit / _IDLE_SHARE if limit >= _FEWEST_PROCESSES else 0
+        self._paused_until = 0.0
         self._retired: set[Parent] = set()
         self._spares: dict[Recipe, list[Fork]] = {}
         self._verdicts: dict[tuple[str, tuple[int, ...]], str] = {}  # What each bootstrap was seen to disturb.
@@ -136,9 +151,9 @@ class Pool:
                 self._retire(parent)
 
     def shed(self) -> None:
-        """The machine is short of something, which the runs need more than the spares do."""
-        for recipe in list(self._spares):
-            self.forget(recipe)
+        """The machine is short of something, which the runs need more than idle processes do."""
+        self._paused_until = time.monotonic() + _SHORTAGE_PAUSE_S
+        self.retire_all()
 
     def judge(self, recipe: Recipe, disturbance: str) -> None:
         """A run has seen what its bootstrap did. Once it has disturbed imports, none are made ahead of it again."""
@@ -156,17 +171,11 @@ class Pool:
         """None while it is not known."""
         return self._verdicts.get((recipe.program.hooks.bootstrap_py, recipe.stamps[1]))
 
-    def _is_trusted(self, recipe: Recipe) -> bool:
-        """Whether the script's imports may be made before its bootstrap has run."""
-        hook = recipe.program.hooks.bootstrap_py
-        if not hook:
-            return True
-        verdict = self._disturbance(recipe)
-        return recipe.hook_is_plain and not read_note(self._notes, hook) if verdict is None else not verdict
-
     def _add_spare(self, recipe: Recipe, at: float) -> None:
         with suppress(OSError, ValueError, CannotStart):
-            if sum(map(len, self._spares.values())) < _MOST_SPARES and (fork := self._order(recipe, at)):
+            if sum(map(len, self._spares.values())) < min(_MOST_SPARES, self._most_idle) and (
+                fork := self._order(recipe, at)
+            ):
                 self._spares.setdefault(recipe, []).append(fork)
                 self._loop.due(fork.expires)
                 self._pump(fork.parent)
@@ -174,7 +183,10 @@ class Pool:
     def _take_spare(self, recipe: Recipe) -> Fork | None:
         while recipe in self._spares:
             fork = self._spares[recipe][0]
-            if self._is_sound(fork.parent, thorough=False) and not self._is_shadowed(fork.parent, recipe):
+            is_current = fork.parent.family.python == recipe.find_python() and self._is_sound(
+                fork.parent, thorough=False
+            )
+            if is_current and not self._is_shadowed(fork.parent, recipe):
                 self._unlist(fork)
                 return fork
             self._drop(fork)
@@ -182,63 +194,71 @@ class Pool:
 
     def _order(self, recipe: Recipe, at: float) -> Fork | None:
         program = recipe.program
-        folders = recipe.folders if recipe.preload else ()
+        if time.monotonic() < self._paused_until:
+            return None
+        folders = (*recipe.folders, *recipe.last_folders) if recipe.preload else ()
+        folders += (program.root,) if program.hooks.preload_py else ()
         family = Family(
             recipe.find_python(), recipe.setting, recipe.environment, program.hooks.preload_py, recipe.preload, folders
         )
-        early = recipe.script_imports if self._is_trusted(recipe) else ()
-        imports = tuple(dict.fromkeys(recipe.hook_imports + early))
-        parent = self._choose(recipe, family, imports)
+        imports, held = recipe.script_imports, recipe.script_imports[:0]
+        if program.hooks.bootstrap_py:  # It comes first. The script's imports wait until a run has shown it harmless.
+            imports, held = recipe.hook_imports, imports if self._disturbance(recipe) == "" else ()
+        parent = self._choose(recipe, family, imports, held)
         if not parent:
             return None
         parent.needed_at = max(parent.needed_at, at)
-        speculative = bool(program.hooks.bootstrap_py and set(imports) - set(recipe.hook_imports))
-        brief = self._processes.brief(recipe, [m for m in imports if m not in parent.imports], speculative=speculative)
+        brief = self._processes.brief(recipe, [m for m in imports if m not in parent.imports.loaded], held)
         fork = Fork(recipe, parent, brief, at + _SPARE_LIFE)
         parent.queue.append(fork)
         return fork
 
-    def _choose(self, recipe: Recipe, family: Family, imports: tuple[str, ...]) -> Parent | None:
+    def _choose(self, recipe: Recipe, family: Family, imports: tuple[str, ...], held: tuple[str, ...]) -> Parent | None:
         """A parent that has imported nothing but what this script would. Its child imports the rest."""
-        # Scripts share one parent for each _preload.py, so that it really runs once.
-        shared = () if family.preload_py else tuple(module for module in imports if not is_standard(module))
-        options = [(shared, _SHARED), ((), _MOST_PARENTS)] if shared else [((), _MOST_PARENTS)]
-        for modules, cap in options if family.preload_py else [(imports, _TAILORED), *options]:
-            parent = self._parents.get((family, frozenset(modules)))
+        options: list[tuple[tuple[str, ...], tuple[str, ...], int]] = [((), (), _MOST_PARENTS)]
+        if not family.preload_py:  # Scripts share one parent for each _preload.py, so that it really runs once.
+            shared = tuple(module for module in imports if not is_standard(module))
+            options[:0] = [(imports, held, _TAILORED), *([(shared, (), _SHARED)] if shared else [])]
+        for modules, held_modules, cap in options:
+            parent = self._parents.get((family, Imports(frozenset(modules), frozenset(held_modules))))
             if not parent or not self._is_sound(parent, thorough=True):
-                parent = self._start(recipe, family, modules) if self._make_room(cap) else None
+                parent = self._start(recipe, family, modules, held_modules) if self._make_room(cap) else None
             if parent and not parent.refusal and not self._is_shadowed(parent, recipe):
                 return parent
         return None
 
     def _make_room(self, cap: int) -> bool:
         living = [parent for parent in self._parents.values() if not parent.refusal]
-        if len(living) < cap:
-            return True
+        cap = int(min(cap, self._most_idle))
+        if len(living) < cap or not cap:
+            return bool(cap)
         oldest = min(living, key=lambda parent: parent.needed_at + 1e9 * bool(parent.family.preload_py))
         if len(living) > cap or oldest.needed_at > time.monotonic() - 10 or oldest.queue or oldest.family.preload_py:
             return False
         self._retire(oldest)
         return True
 
-    def _start(self, recipe: Recipe, family: Family, modules: tuple[str, ...]) -> Parent:
+    def _start(self, recipe: Recipe, family: Family, modules: tuple[str, ...], held: tuple[str, ...]) -> Parent:
         # The blanks reserve the memory that each child writes its own command line and TASK_REPORT into.
         argv = [*self._processes.stub(family.python, family.setting), " " * LONGEST_TITLE]
         env = {**recipe.program.env, "TASK_REPORT": " " * LONGEST_MARKER}
+        sources = Sources()  # Before it starts, so that no change can slip in between.
+        sources.add_folder(family.setting.cwd)
+        sources.files.add([family.python[0], family.preload_py, "/etc/localtime"])
         process = self._processes.spawn(argv, env, family.setting, channel=True)
-        parent = Parent(family, frozenset(modules), process, family.preload_py or recipe.program.script)
+        process.sources = sources
+        imports = Imports(frozenset(modules), frozenset(held))
+        parent = Parent(family, imports, process, family.preload_py or recipe.program.script)
         self._parents[family, parent.imports] = parent
-        process.sources.add([family.python[0], family.preload_py, "/etc/localtime"])
         process.on_record, process.on_exit = partial(self._on_record, parent), partial(self._on_exit, parent)
-        brief = {"imports": modules, "preload_py": family.preload_py, "preload": family.preload}
-        self._processes.tell(process, frame({**brief, "folders": family.folders, "lib": self._processes.lib(recipe)}))
+        self._processes.tell(process, frame({**self._processes.import_brief(recipe), "imports": modules, "held": held}))
         self._loop.due(parent.needed_at + _IDLE)
         return parent
 
     def _is_sound(self, parent: Parent, *, thorough: bool) -> bool:
         """Whether nothing that it has loaded has changed. An installer shows in the folders of its sys.path."""
         if not parent.ready and not parent.refusal:  # Or new runs could keep it from ever coming up.
-            sound = parent.process.sources.get(parent.family.preload_py, ()) == stamp(parent.family.preload_py)
+            sound = parent.process.sources.files.get(parent.family.preload_py, ()) == stamp(parent.family.preload_py)
         else:
             sound = parent.process.sources.hold() and local_modules(parent.folders, parent.sought) == parent.found
         sound = sound and not parent.retired
@@ -269,8 +289,8 @@ class Pool:
             self._processes.exited(pid, code)
         elif kind == Record.IMPORT_NAME:
             parent.sought.add(text)
-        elif kind == Record.PROJECT_FILE:
-            parent.process.sources.add([text], parent.process.born_ns)
+        elif kind == Record.STOPPED:
+            self._processes.stopped(int(text))
         elif kind == Record.IMPORT_FOLDER:
             parent.folders.append(text)
         elif kind == Record.INSTALLED_FILE:
@@ -289,11 +309,11 @@ class Pool:
     def _refuse(self, parent: Parent, reason: str) -> None:
         parent.refusal, parent.folders = reason, []
         parent.needed_at = time.monotonic()
-        stamps = Stamps(parent.process.sources)
+        stamps = Stamps(parent.process.sources.files)
         stamps.add([parent.subject])
         write_note(self._notes, under(parent.family.python, parent.subject), f"starts cold: {reason}", stamps)
         # Whatever its own start changed must not undo the refusal, or the waiting runs would start it again for ever.
-        parent.process.sources.update({path: stamp(path) for path in parent.process.sources})
+        parent.process.sources.accept_changes()
         self._drop_all(parent)
 
     def _on_exit(self, parent: Parent) -> None:
@@ -319,7 +339,7 @@ class Pool:
 
             try:
                 fork.process = self._processes.connect(
-                    fork.recipe.setting, fork.recipe.program.stdin, send, channel=True
+                    fork.recipe.setting, fork.recipe.program.stdin, send, channel=True, takes_orders=True
                 )
             except OSError:
                 self._give_up(fork)
@@ -349,9 +369,7 @@ class Pool:
         assert process
         process.release()
         if fork.recipe.program.resident:
-            process.sources.update(
-                (path, found) for path, found in fork.parent.process.sources.items() if path.endswith(".py")
-            )
+            process.sources.inherit(fork.parent.process.sources)
         deliver(process)
 
     def _give_up(self, fork: Fork) -> None:

@@ -28,4 +28,16 @@ def finished(result: Any) -> Any:
     """What a call returned, awaited if need be."""
     if isinstance(result, (GeneratorType, AsyncGeneratorType)):
         raise TypeError(f"{result.__qualname__}() has a `yield`, so none of it ran; use `return`")
-    return event_loop().run_until_complete(result) if hasattr(result, "__await__") else result
+    if not hasattr(result, "__await__"):
+        return result
+    import asyncio
+
+    future = asyncio.ensure_future(result, loop=event_loop())
+    try:
+        return event_loop().run_until_complete(future)
+    except SystemExit as request:
+        if future.done():
+            future.exception()  # Or asyncio would log it as never retrieved.
+            raise
+        future.cancel()  # It came from elsewhere in the loop, such as a handler given to add_signal_handler.
+        raise InterruptedError("sys.exit() was called from outside the run, before the run was done") from request

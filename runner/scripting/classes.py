@@ -20,6 +20,11 @@ class Resident:
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
+        if cls.__module__ == "__mp_main__":
+            # multiprocessing is loading the script in a new interpreter. Its work comes under the task's module name.
+            module = sys.modules["__mp_main__"]
+            stem = os.path.basename(module.__file__ or "")[:-3]
+            sys.modules["_task_" + "".join(c if c.isalnum() else "_" for c in stem)] = module
         script = getattr(sys.modules.get("__main__"), "__file__", None)
         if script and cls.__module__ == "__main__":
             drop_unused_check()

@@ -98,6 +98,7 @@ class Context:
 
     @property
     def payload_file(self) -> str | None:
+        os.environ.get("TASK_PAYLOAD_FILE")  # In a class task, this has the file written. See payload_file.py.
         return self._variables.get("TASK_PAYLOAD_FILE") or None
 
     @property

@@ -7,6 +7,7 @@ import sys
 from runner.scripting.awaiting import event_loop, finished
 from runner.scripting.classes import CursorTask, Listener, Resident, Task, drop_unused_check
 from runner.scripting.context import Context, Event
+from runner.scripting.payload_file import VARIABLE, PayloadFile
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -42,7 +43,21 @@ def build(namespace: dict[str, Any], provided: Mapping[str, object]) -> Serve:
         event = Event(context.name, context, error, variables.get("TASK_TITLE", ""))
         finished(getattr(instance, _HANDLERS[kind])(event))
 
-    return invoke if isinstance(instance, Task) else tell
+    perform = invoke if isinstance(instance, Task) else tell
+    file: PayloadFile | None = None
+
+    def serve(variables: Mapping[str, str], payload: str | None) -> None:
+        nonlocal file
+        if payload is None or not (path := variables.get(VARIABLE)):
+            return perform(variables, payload)
+        file = file or PayloadFile()
+        file.offer(path, payload)
+        try:
+            return perform(variables, payload)
+        finally:
+            file.withdraw()
+
+    return serve
 
 
 def _choose(namespace: dict[str, Any]) -> type:

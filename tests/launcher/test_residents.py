@@ -1,10 +1,12 @@
 import json
+import os
+import signal
 from datetime import datetime
 
 import pytest
 
-from runner.launcher.messages import Returned
-from tests.launcher.rig import is_running
+from runner.launcher.messages import Returned, Started
+from tests.launcher.rig import is_running, until
 
 TASK = """
     import os, sys, time, runner, helper
@@ -101,3 +103,57 @@ def test_a_chain_is_returned_behind_a_failure_or_a_slow_run(rig, program, code):
     first, *rest = chain(rig, program, code, *[""] * 2000)
     assert all(rig.wait(run).events == [Returned(run)] for run in rest)
     assert isinstance(rig.run(program, follows=first).last, Returned)
+
+
+def test_two_failures_in_a_row_replace_the_process(rig, program):
+    counts = [words(rig, program, code)[1] for code in ("1 / 0", "", "1 / 0", "1 / 0", "1 / 0", "")]
+    assert counts == ["1", "2", "3", "4", "1", "2"]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "print(open(context.payload_file).read())",
+        "print(open(os.environ['TASK_PAYLOAD_FILE']).read())",
+        "import json; print(json.dumps(runner.Context().payload))",
+        "os.system('cat $TASK_PAYLOAD_FILE')",
+        "import subprocess; subprocess.run('cat $TASK_PAYLOAD_FILE', shell=True)",
+    ],
+)
+def test_the_payload_has_a_file_for_whoever_asks(rig, program, code):
+    for text in (json.dumps(code), json.dumps(f"{code}  # Another.")):
+        assert text in rig.run(program, payload=text).out
+    assert words(rig, program, f"import glob; print(glob.glob('{rig.folder}/*/*.json'))")[-1] == "[]"
+
+
+HANDLERS = ["sys.exit(0)", "os._exit(0)", "(time.sleep(0.2), sys.exit(0))", "(time.sleep(0.2), os._exit(0))"]
+
+
+@pytest.mark.parametrize("handler", HANDLERS)
+def test_a_job_that_never_began_in_an_exiting_process_runs_in_a_new_one(rig, program, handler):
+    code = f"import signal; signal.signal(15, lambda *_: (open('handling', 'w'), {handler}))"
+    pid = words(rig, program, code)[0]
+    os.kill(int(pid), signal.SIGTERM)
+    until((rig.root / "handling").exists)
+    result = rig.run(program)
+    assert (result.status, result.out.split()[1]) == ("succeeded", "1")
+    assert sum(isinstance(event, Started) for event in result.events) == 1
+
+
+@pytest.mark.parametrize("handler", HANDLERS[:2])
+def test_a_run_that_a_signal_handler_cuts_short_has_failed(rig, program, handler):
+    code = f"import signal as s; s.signal(15, lambda *_, s=s: (s.signal(15, s.SIG_DFL), {handler})); s.raise_signal(15)"
+    assert "before the run was done" in rig.run(program, payload=json.dumps(code)).message
+    assert rig.run(program, payload='"sys.exit(0)"').status == "succeeded"
+
+
+def test_so_has_one_that_a_handler_of_the_event_loop_cuts_short(rig):
+    text = """
+        import asyncio, os, sys, runner
+        class A(runner.Task):
+            async def invoke(self, context):
+                asyncio.get_running_loop().add_signal_handler(15, sys.exit, 0)
+                os.kill(os.getpid(), 15)
+                await asyncio.sleep(99)
+    """
+    assert "before the run was done" in rig.run(rig.program("a.py", text, resident=True)).message

@@ -21,17 +21,22 @@ class Record:
     HOOKS_DONE = ":hooks-done"
     SKIPPED = ":skipped"  # The bootstrap's active() returned false.
     DISTURBANCE = ":disturbance"  # How the bootstrap affects later imports; empty if it does not.
-    RESTARTING = ":restarting"
+    RESTARTING = ":restarting"  # A module of the project hides one that was imported ahead. No hook has run yet.
+    LEAVING = ":leaving"  # A class task's process is exiting between runs.
+    OWN_FILE = ":own-file"  # An input that the process has gone on to write itself.
     RUN_DONE = ":run-done"  # A class task's run has ended, with this exit code.
     # From a run or a warm parent.
     ERROR = ":error"  # Why the script did not start, or why the parent cannot be forked.
     PROJECT_FILE = ":project-file"  # One that was loaded.
+    INPUT = ":input"  # An aspect of a path, what was observed, and the path. See inputs.py.
+    MODULE_SEARCH = ":module-search"  # The names that imports looked for in a folder, and the folder.
     # From a warm parent.
     INSTALLED_FILE = ":installed-file"
     IMPORT_NAME = ":import-name"  # A top-level name that an import looked for.
     IMPORT_FOLDER = ":import-folder"
     READY = ":ready"
     FORKED = ":forked"  # A child's pid, or 0 if the fork failed.
+    STOPPED = ":stopped"  # The pid of a child that a signal has suspended.
     EXITED = ":exited"  # A child's pid and exit code.
 
 

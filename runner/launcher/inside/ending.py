@@ -66,6 +66,19 @@ def show(error: BaseException) -> int:
     return INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
 
 
+def is_from_signal_handler(error: BaseException) -> bool:
+    """A handler is known by its code, or else by the frame that it interrupted, which is one of its arguments."""
+    handlers = [_signal.getsignal(number) for number in _signal.valid_signals()]
+    codes = [getattr(getattr(handler, "func", handler), "__code__", None) for handler in handlers]
+    trace = error.__traceback__
+    while trace:
+        frame, trace = trace.tb_frame, trace.tb_next
+        values = [item for value in frame.f_locals.values() for item in (value if type(value) is tuple else [value])]
+        if frame.f_code in codes or (frame.f_back and any(value is frame.f_back for value in values)):
+            return True
+    return False
+
+
 def note_error(report: str, text: str) -> None:
     try:
         with open(os.open(report, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "wb") as file:

@@ -8,7 +8,9 @@ import sys
 
 from . import hooks
 from .channel import CHANNEL, Channel, Record
-from .ending import describe, leave, note_error, restore_signals, show
+from .ending import describe, is_from_signal_handler, leave, note_error, restore_signals, show
+from .held import HeldImports
+from .inputs import InputRecorder, report_search_path
 from .native import find_native
 
 TYPE_CHECKING = False
@@ -31,14 +33,13 @@ def main(modules_before: set[str], safe_path: bool) -> NoReturn:
     for name in set(sys.modules) - modules_before - set(sys.builtin_module_names) - {"os", "os.path"}:
         del sys.modules[name]
     os.set_inheritable(CHANNEL, False)
-    hooks.prepare_imports(brief["lib"])
+    hooks.prepare_imports(brief["lib"], brief["installed"])
     heritage = None
     if is_parent:
         heritage = serve(channel, brief, native)
         brief = channel.receive() or os._exit(0)
     if safe_path and sys.flags.isolated == 0 and brief["script"]:  # PYTHONSAFEPATH, which the launcher cannot judge.
-        hook_folders = {os.path.dirname(brief[hook]) for hook in ("bootstrap_py", "preload_py")}
-        brief["folders"] = [folder for folder in brief["folders"] if folder in hook_folders]
+        brief["folders"] = []
     leave(Performance(channel, brief, native, heritage, origin).perform(), heritage)
 
 
@@ -61,16 +62,22 @@ class Performance:
         self._told: set[str] = set(sys.modules) if brief["resident"] else set()
         self._module_count = 0
         script = brief["script"]
-        if native:
-            native.set_title(brief["argv"])
+        self._inputs: InputRecorder | None = None
         sys.argv = [script, *brief["args"]] if script else list(brief["argv"])
         if hasattr(sys, "orig_argv"):
             sys.orig_argv = list(brief["argv"])
         main = hooks.new_module("__main__", script)
-        main.__annotations__ = {}
+        if sys.version_info < (3, 14):
+            main.__annotations__ = {}
         if "multiprocessing" in sys.modules:
             sys.modules["__mp_main__"] = main
         self._sought = hooks.import_early(brief["ahead"]) if brief["ahead"] else None
+        self._held = heritage.held if heritage else None
+        if brief["held"] and not self._held:
+            self._held = HeldImports(brief["held"])
+            self._sought = self._held.sought | (self._sought or set())
+        if self._held:
+            self._held.hide()
         self._codes = {}
         for path in (brief["bootstrap_py"], script) if heritage else ():
             try:  # noqa: SIM105
@@ -79,7 +86,7 @@ class Performance:
                 pass
         if heritage:  # A rehearsal: it makes the child its own copies of the pages that the start will write to.
             os.environ["TASK_REPORT"] = os.environ.get("TASK_REPORT", "")
-            hooks.put_first(sys.path)
+            hooks.extend_path(sys.path, ())
 
     def perform(self) -> int:
         channel, brief = self._channel, self._brief
@@ -90,9 +97,15 @@ class Performance:
             report = os.environ["TASK_REPORT"]
             if self._sought and any(hooks.modules_in(folder, self._sought) for folder in brief["folders"]):
                 self._start_again()
+            if brief["resident"]:
+                self._inputs = InputRecorder(channel)
             provide = self._run_hooks()
             if brief["resident"]:
-                return self._reside(provide, payload)
+                try:
+                    return self._reside(provide, payload)
+                finally:
+                    if self._native:
+                        self._native.reclaim_variables()
             if not self._is_active():
                 return 0
             if not brief["script"]:
@@ -121,6 +134,10 @@ class Performance:
         environ = os.environ
         for name, value in variables.items():
             environ[name] = value
+        if self._native:  # Only now, or a script's own guard would take a child that is waiting for a running copy.
+            self._native.set_title(self._brief["argv"])
+            if self._brief["name"]:
+                self._native.set_name(self._brief["name"])
         if self._heritage:
             self._heritage.begin(variables["TASK_REPORT"], rush_ends)
 
@@ -130,17 +147,16 @@ class Performance:
         namespace = {}
         try:
             if not self._heritage:
-                hooks.preload(brief["preload_py"], brief["preload"], brief["folders"])
-            hooks.put_first(brief["folders"])
+                hooks.preload(brief)
+            hooks.extend_path(brief["folders"], brief["last_folders"])
             if hook := brief["bootstrap_py"]:
                 if brief["preload_py"] or brief["preload"]:  # The bootstrap may unset what they have printed.
                     self._report_variables()
-                before = hooks.Surroundings()
+                before = hooks.Surroundings(brief["hook_imports"] if self._heritage else ())
                 namespace = hooks.run_hook(hook, self._code(hook))
                 if self._heritage:
-                    self._channel.say(Record.DISTURBANCE, disturbance := before.disturbance())
-                    if disturbance and brief["speculative"]:
-                        self._start_again()
+                    disturbance = before.disturbance()
+                    self._channel.say(Record.DISTURBANCE, self._held.settle(disturbance) if self._held else disturbance)
         finally:
             if brief["bootstrap_py"] or brief["preload_py"] or brief["preload"]:
                 self._report_variables()
@@ -162,7 +178,7 @@ class Performance:
         return True
 
     def _start_again(self) -> NoReturn:
-        """What was imported ahead is not what the script would get. Only a new interpreter is sure to be rid of it."""
+        """A module of the project hides one that was imported ahead. Nothing of the user's has run yet."""
         environment, cwd = self._origin
         os.chdir(cwd)
         os.set_inheritable(CHANNEL, True)
@@ -187,7 +203,7 @@ class Performance:
             os._exit(127 if isinstance(error, FileNotFoundError) else 126)
 
     def _reside(self, provide: Any, payload: str | None) -> int:
-        channel, script, pid = self._channel, self._brief["script"], os.getpid()
+        channel, pid = self._channel, os.getpid()
         channel.fd = fcntl.fcntl(CHANNEL, fcntl.F_DUPFD_CLOEXEC, 20)
         os.close(CHANNEL)
         variables = self._variables or {k: v for k, v in os.environ.items() if k.startswith("TASK_")}
@@ -196,27 +212,46 @@ class Performance:
             code = 0
             active = self._is_active() if not serve else None
             if active:  # A failure here ends the process, so that the next run builds it anew.
-                name = "_task_" + "".join(c if c.isalnum() else "_" for c in os.path.basename(script)[:-3])
-                namespace = vars(hooks.new_module(name, script))
-                exec(self._code(script), namespace)
-                build = __import__("runner.scripting.resident", fromlist=["build"]).build
-                serve = build(namespace, provide() if callable(provide) else {})
+                serve = self._build(provide)
             try:
                 if serve and (active or self._is_active()):
                     serve(variables, payload)
             except BaseException as error:
                 code = abs(show(error))
+                if isinstance(error, SystemExit) and is_from_signal_handler(error):
+                    return code  # With no RUN_DONE, the run has failed whatever the code.
                 if code and not isinstance(error, SystemExit):
                     channel.say(Record.ERROR, describe(error))
             if os.getpid() != pid:
                 return code
+            self._report_inputs()  # Those of the bootstrap, while it keeps the task from being built.
             self._report_done(code)
-            if not (order := channel.receive()):
-                if self._native:
-                    self._native.reclaim_variables()
-                return 0
-            previous, (variables, payload, _) = variables, order
-            self._switch(previous, variables)
+            try:
+                if not (order := channel.receive()):
+                    return 0
+                previous, (variables, payload, _) = variables, order
+                self._switch(previous, variables)
+            except BaseException as error:  # From a signal handler.
+                channel.say(Record.LEAVING, "")
+                return show(error)
+
+    def _build(self, provide: Any) -> Any:
+        script = self._brief["script"]
+        self._inputs = self._inputs or InputRecorder(self._channel)
+        module = hooks.new_module(hooks.task_module_name(script), script)
+        for alias in {"__main__", "__mp_main__"} & sys.modules.keys():
+            sys.modules[alias] = module  # What a pool's processes define comes back under these names.
+        exec(self._code(script), vars(module))
+        build = __import__("runner.scripting.resident", fromlist=["build"]).build
+        serve = build(vars(module), provide() if callable(provide) else {})
+        self._report_inputs()
+        return serve
+
+    def _report_inputs(self) -> None:
+        if self._inputs:
+            self._inputs.stop(follow_writes=True)
+            self._inputs = None
+            report_search_path(self._channel)
 
     def _switch(self, previous: dict[str, str], variables: dict[str, str]) -> None:
         environ = os.environ

@@ -19,6 +19,8 @@ _READ_ON_IMPORT = (
     *("PSYCOPG_", "PSUTIL_", "SQLALCHEMY_", "DISABLE_SQLALCHEMY", "CHARSET_NORMALIZER", "SOURCE_DATE_EPOCH"),
 )
 _ALSO_READ = {"TZ", "TZDIR", "LANG", "LANGUAGE", "HOME", "TERM", "COLUMNS", "LINES", "NO_COLOR", "FORCE_COLOR"}
+_stat = os.stat  # Not the stand-in that records a preload's inputs.
+_STANDARD = (os.path.dirname(os.__file__) + "/", os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + "/")
 _PATCHERS = {"gevent", "eventlet", "ddtrace", "truststore", "newrelic"}
 
 
@@ -27,20 +29,25 @@ def is_read_on_import(name: str) -> bool:
 
 
 class RunnerFinder:
-    """Last on sys.meta_path, so that any other module named `runner` comes first."""
+    """Provides `runner` from the launcher's snapshot, unless the script has another module of that name."""
 
-    def __init__(self, lib: str) -> None:
+    def __init__(self, lib: str, installed: str) -> None:
         self._lib = lib
+        self._installed = installed  # The package that the snapshot was taken of. An upgrade may be changing it.
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> Any:
         if name != "runner":
             return None
-        if self._lib not in sys.path:
-            sys.path.append(self._lib)  # For multiprocessing, which hands sys.path to the interpreters that it starts.
-        spec = _machinery.PathFinder.find_spec(name, [self._lib])
-        if spec:  # The link is gone with the launcher, which a daemon may outlive.
-            spec.submodule_search_locations[:] = map(os.path.realpath, spec.submodule_search_locations)
-        return spec
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        other = next(filter(None, (f.find_spec(name, None) for f in later if hasattr(f, "find_spec"))), None)
+        places = list(other.submodule_search_locations or ()) if other else []
+        if other and self._installed not in map(os.path.realpath, places):
+            return other
+        if self._lib not in sys.path:  # For multiprocessing, which hands sys.path to the interpreters that it starts.
+            homes = [os.path.dirname(place) for place in places]
+            sys.path.insert(next((n for n, entry in enumerate(sys.path) if entry in homes), len(sys.path)), self._lib)
+        # The link is gone with the launcher, which a daemon may outlive.
+        return _machinery.PathFinder.find_spec(name, [os.path.realpath(self._lib)])
 
 
 class Witness:
@@ -53,15 +60,19 @@ class Witness:
         self.names.add(name.partition(".")[0])
 
 
-def prepare_imports(lib: str) -> None:
-    sys.meta_path.append(RunnerFinder(lib))
+def find_on_path(name: str) -> Any:
+    return _machinery.PathFinder.find_spec(name)
+
+
+def prepare_imports(lib: str, installed: str) -> None:
+    sys.meta_path.insert(sys.meta_path.index(_machinery.PathFinder), RunnerFinder(lib, installed))
     loader = _machinery.SourceFileLoader
     cache = loader._cache_bytecode
 
     def cache_if_settled(self: object, source: str, *rest: object) -> None:
         # A .pyc is trusted by size and whole seconds, so it would hide a second edit within the same second.
         try:
-            if abs(time.time() - os.stat(source).st_mtime) > 2:
+            if abs(time.time() - _stat(source).st_mtime) > 2:
                 cache(self, source, *rest)
         except OSError:
             pass
@@ -73,17 +84,20 @@ def import_early(modules: Iterable[str]) -> set[str]:
     """Import what the script is about to, and return the names looked for. A failure is left for it to meet."""
     witness = Witness()
     sys.meta_path.insert(0, witness)
-    for module in modules:
-        try:  # noqa: SIM105
-            __import__(module)
-        except Exception:
-            pass
-    sys.meta_path.remove(witness)
+    try:
+        for module in modules:
+            try:  # noqa: SIM105
+                __import__(module)
+            except Exception:
+                pass
+    finally:
+        sys.meta_path.remove(witness)
     return witness.names - set(sys.builtin_module_names)
 
 
-def put_first(folders: Sequence[str]) -> None:
-    sys.path[:] = [*folders, *(entry for entry in sys.path if entry not in folders)]
+def extend_path(first: Sequence[str], last: Sequence[str]) -> None:
+    sys.path[:] = [*first, *(entry for entry in sys.path if entry not in first)]
+    sys.path += [folder for folder in last if folder not in sys.path]
 
 
 def compile_file(path: str) -> Any:
@@ -98,46 +112,55 @@ def new_module(name: str, path: str) -> Any:
     return module
 
 
+def task_module_name(script: str) -> str:
+    """A class task is not run as `__main__`. scripting/classes.py gives the same name in a pool's processes."""
+    return "_task_" + "".join(c if c.isalnum() else "_" for c in os.path.basename(script)[:-3])
+
+
 def run_hook(path: str, code: Any = None) -> dict[str, Any]:
     namespace: dict[str, Any] = vars(new_module(os.path.basename(path).removesuffix(".py"), path))
     exec(code or compile_file(path), namespace)
     return namespace
 
 
-def preload(hook: str, modules: Sequence[str], folders: Sequence[str]) -> None:
-    """The hook sees only its own folder, since scripts in other folders share its result."""
-    if hook:
-        put_first([os.path.dirname(hook)])
+def preload(brief: dict[str, Any]) -> None:
+    """The hook does not see the script's folder, since scripts in other folders share its result."""
+    if hook := brief["preload_py"]:
+        extend_path((), [os.path.dirname(hook), *filter(None, [brief["root"]])])
         run_hook(hook)
-    if modules:
-        put_first(folders)
-        for module in modules:
+    if brief["preload"]:
+        extend_path(brief["folders"], brief["last_folders"])
+        for module in brief["preload"]:
             __import__(module)
+
+
+def is_installed(path: str) -> bool:
+    return path.startswith(_STANDARD) or "/site-packages/" in path or "/dist-packages/" in path
 
 
 def loaded_files(names: Iterable[str]) -> tuple[list[str], list[str]]:
     """The files of these modules: the project's, and the installed ones."""
     project: list[str] = []
     installed: list[str] = []
-    standard = (os.path.dirname(os.__file__) + "/", os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + "/")
     for name in names:
         try:
             path = object.__getattribute__(sys.modules[name], "__dict__").get("__file__")  # Wakes no lazy module.
         except (AttributeError, KeyError):
             continue
         if isinstance(path, str):
-            is_installed = path.startswith(standard) or "/site-packages/" in path or "/dist-packages/" in path
-            (installed if is_installed else project).append(path)
+            (installed if is_installed(path) else project).append(path)
     return project, installed
 
 
 class Surroundings:
     """What imports depend on, as it was before the bootstrap."""
 
-    def __init__(self) -> None:
+    def __init__(self, modules: Iterable[str]) -> None:
+        """`modules` are those that the bootstrap imports first, and so could patch."""
+        self._contents = {name: dict(vars(sys.modules[name])) for name in modules if name in sys.modules}
         self._environ = dict(os.environ._data)  # type: ignore[attr-defined]
         self._path = list(sys.path)
-        self._finder = sys.meta_path[0]
+        self._finders = list(sys.meta_path)
         self._logging = _logging_state()
         self._patchers = {name for name in _PATCHERS if name in sys.modules}
 
@@ -149,7 +172,11 @@ class Surroundings:
         for name in _PATCHERS - self._patchers:
             if name in sys.modules:
                 return f"imports {name}, which patches other modules"
-        if sys.meta_path[0] is not self._finder:
+        for name, before in self._contents.items():
+            now = getattr(sys.modules.get(name), "__dict__", {})
+            if any(callable(old) and now.get(key) is not old for key, old in before.items()):
+                return f"patches {name}"
+        if sys.meta_path[: len(self._finders)] != self._finders:
             return "installs an import hook"
         if _logging_state() != self._logging:
             return "configures logging in a way that depends on which loggers exist already"

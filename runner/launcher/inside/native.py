@@ -9,6 +9,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+_PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -39,6 +40,10 @@ class Native:
         """What `ps` shows."""
         room = len(self._title)
         self._title[:] = b"\0".join(map(os.fsencode, argv))[: room - 1].ljust(room, b"\0")
+
+    def set_name(self, name: str) -> None:
+        """What `pgrep -x` and `pidof -x` go by. The kernel keeps 15 bytes of it."""
+        self.prctl(_PR_SET_NAME, os.fsencode(name), None, None, None)
 
     def reserve_marker(self) -> None:
         """Take over the memory of the TASK_REPORT that we were started with."""

@@ -16,6 +16,9 @@ import time
 
 from . import hooks
 from .channel import CHANNEL, Channel, Record
+from .generators import Generators
+from .held import HeldImports
+from .inputs import InputRecorder, report_search_path
 from .unnamed import unnamed_file
 
 TYPE_CHECKING = False
@@ -38,13 +41,14 @@ class Heritage:
         self.ballast: list[bytes] = []
         self.last_module = ""
         self.rush_ends = 0.0
-        self.random_state: object = None  # Set if the preloading seeded `random` on purpose.
+        self.generators: Generators | None = None
+        self.held: HeldImports | None = None
 
     def refresh(self) -> None:
         """In the child: draw again what was drawn at import."""
         modules = sys.modules
-        if self.random_state:
-            modules["random"].setstate(self.random_state)
+        if self.generators:
+            self.generators.reseed()
         if "threading" in modules:
             modules["threading"].main_thread()._set_native_id()
         if "multiprocessing.process" in modules:
@@ -70,7 +74,8 @@ def serve(channel: Channel, brief: dict[str, Any], native: Native | None) -> Her
     if not native:
         channel.say(Record.ERROR, "this Python has no ctypes, or /proc is missing")
         os._exit(0)
-    native.set_title([sys.executable, "(scriptrunner's warm parent)", brief["preload_py"], *brief["imports"]])
+    # With no path in it, which a script's own `pgrep -f` might take for another copy of the script.
+    native.set_title(["(scriptrunner's warm parent)", *brief["imports"], *brief["held"]])
     native.reserve_marker()
     heritage = Heritage(native)
     _warm_up(channel, brief, heritage)
@@ -86,12 +91,11 @@ def _warm_up(channel: Channel, brief: dict[str, Any], heritage: Heritage) -> Non
     """A function of its own, so that no child has to free its variables: each page that a child writes to is copied."""
     before, fds, pid = set(sys.modules), _descriptors(), os.getpid()
     sites = [entry for entry in sys.path if entry.endswith("-packages")]
-    channel.say(Record.PROJECT_FILE, *sites)
     standard = os.path.dirname(os.__file__)
     channel.say(
         Record.IMPORT_FOLDER, *(entry for entry in sys.path if entry not in sites and not entry.startswith(standard))
     )
-    what = brief["preload_py"] or "importing " + ", ".join([*brief["preload"], *brief["imports"]])
+    what = brief["preload_py"] or "importing " + ", ".join([*brief["preload"], *brief["imports"], *brief["held"]])
     try:
         _load(channel, brief, heritage)
         refusal = _find_hazard(fds)
@@ -99,6 +103,7 @@ def _warm_up(channel: Channel, brief: dict[str, Any], heritage: Heritage) -> Non
         refusal = f"raised {type(error).__name__}"  # Not its text, which may hold a secret. Each run shows that.
     if os.getpid() != pid:
         os._exit(0)
+    report_search_path(channel)
     project, installed = hooks.loaded_files(set(sys.modules) - before)
     channel.say(Record.PROJECT_FILE, *project)
     if refusal:
@@ -119,10 +124,11 @@ def _warm_up(channel: Channel, brief: dict[str, Any], heritage: Heritage) -> Non
 def _fill_holes() -> list[bytes]:
     """Use up the scattered free blocks of the heap, so that what a child allocates lies together on a few pages."""
     ballast = []
-    for size in range(48, 513, 16):
+    overhead = sys.getsizeof(b"")
+    for size in range(overhead // 16 * 16 + 16, 513, 16):
         in_a_row = last = 0
         for _ in range(150_000 // size):  # With another allocator, blocks may never come in a row.
-            ballast.append(block := bytes(size - sys.getsizeof(b"")))
+            ballast.append(block := bytes(size - overhead))
             in_a_row, last = (in_a_row + 1 if id(block) - last == size else 0), id(block)
             if in_a_row * size > 8192:
                 break
@@ -137,8 +143,11 @@ def _load(channel: Channel, brief: dict[str, Any], heritage: Heritage) -> None:
     custom = brief["preload_py"] or brief["preload"]
     try:
         if custom:
-            _preload(brief, heritage)
+            _preload(channel, brief, heritage)
         sought = hooks.import_early(brief["imports"])
+        if brief["held"]:
+            heritage.held = HeldImports(brief["held"])
+            sought |= heritage.held.sought
         if not custom:
             channel.say(Record.IMPORT_NAME, *sought)
         for file in (sys.stdout, sys.stderr):
@@ -159,21 +168,15 @@ class RedirectedOutput(Exception):
     """The preloading moved stdout or stderr, which a child gets anew."""
 
 
-def _preload(brief: dict[str, Any], heritage: Heritage) -> None:
-    random: Any = __import__("random")
-    seed, seeded = random.seed, []
-
-    def noting_seed(a: object = None, version: int = 2) -> None:
-        seeded.append(a is not None)
-        seed(a, version)
-
-    random.seed = noting_seed
+def _preload(channel: Channel, brief: dict[str, Any], heritage: Heritage) -> None:
+    heritage.generators = generators = Generators()
+    inputs = InputRecorder(channel)
     try:
-        hooks.preload(brief["preload_py"], brief["preload"], brief["folders"])
+        with generators:
+            hooks.preload(brief)
     finally:
-        random.seed = seed
-    if seeded and seeded[-1]:
-        heritage.random_state = random.getstate()
+        inputs.stop(follow_writes=False)
+    generators.find_numpy()
 
 
 def _descriptors() -> set[int]:
@@ -282,7 +285,11 @@ def _fork_on_request(channel: Channel) -> bool:
 def _report_exits(channel: Channel) -> None:
     try:
         # Told first and reaped after: if we are killed in between, the launcher inherits the child and its status.
-        while found := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+        while found := os.waitid(os.P_ALL, 0, os.WEXITED | os.WSTOPPED | os.WNOHANG | os.WNOWAIT):
+            if found.si_code == os.CLD_STOPPED:
+                channel.say(Record.STOPPED, str(found.si_pid))
+                os.waitid(os.P_PID, found.si_pid, os.WSTOPPED | os.WNOHANG)
+                continue
             code = found.si_status if found.si_code == os.CLD_EXITED else -found.si_status
             channel.say(Record.EXITED, f"{found.si_pid} {code}")
             os.waitpid(found.si_pid, 0)

@@ -1,0 +1,56 @@
+"""A class task's TASK_PAYLOAD_FILE. Writing it costs more than a quick job does, so it is written when asked for."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+VARIABLE = "TASK_PAYLOAD_FILE"
+_NEW_PROCESS = frozenset(("subprocess.Popen", "os.system", "os.fork", "os.forkpty", "os.posix_spawn", "os.exec"))
+
+
+class PayloadFile:
+    """Reading the variable asks for the file, and so does starting a process, which inherits the variable."""
+
+    def __init__(self) -> None:
+        self._owed: tuple[str, str] | None = None
+        self._written = ""
+        write = self._write
+        base: Any = type(os.environ)
+
+        def get(environ: object, name: str) -> Any:
+            if name == VARIABLE:
+                write()
+            return base.__getitem__(environ, name)
+
+        os.environ.__class__ = type(base.__name__, (base,), {"__getitem__": get})
+        sys.addaudithook(lambda event, _: write() if event in _NEW_PROCESS else None)
+
+    def offer(self, path: str, payload: str) -> None:
+        self._owed = path, payload
+        if "multiprocessing" in sys.modules:  # It starts interpreters without an audit event.
+            self._write()
+
+    def withdraw(self) -> None:
+        path, self._owed, self._written = self._written, None, ""
+        if path:
+            try:  # noqa: SIM105
+                os.unlink(path)
+            except OSError:
+                pass
+
+    def _write(self) -> None:
+        if not (owed := self._owed):
+            return
+        path, payload = owed
+        if not os.path.exists(path):  # The launcher writes it for another user, who cannot create files there.
+            draft = f"{path}.{os.urandom(4).hex()}"  # Another thread must not read half of it.
+            with open(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+                file.write(payload.encode(errors="backslashreplace"))
+            os.rename(draft, path)
+            self._written = path
+        self._owed = None
