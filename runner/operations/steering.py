@@ -15,8 +15,8 @@ from runner.store.queues import Depth
 _STOP_PATIENCE = 12  # Seconds. KILL follows TERM after 5.
 
 
-def set_paused(site: Site, chosen: Sequence[Task], paused: bool) -> str:
-    """Returns a message that says what changed, and what that does not bring about."""
+def set_paused(site: Site, chosen: Sequence[Task], paused: bool, max_names: int = 5) -> str:
+    """Returns a message that says what changed, and what that does not bring about. Many tasks are only counted."""
     db, ids = site.state.db, {task.id for task in chosen}
     with db.write():
         were_paused = tasks.paused_among(db, ids)
@@ -24,21 +24,21 @@ def set_paused(site: Site, chosen: Sequence[Task], paused: bool) -> str:
         under_way = [claim.run for claim in claims.every(db) if claim.task in ids and claim.started_at is not None]
         asked_for = [job for job in jobs.outside_lanes(db, ids) if job.kind == Kind.MANUAL and job.run is None]
     site.state.wake()
+
+    def named(some: Sequence[Task]) -> str:
+        return ", ".join(task.spec.name for task in some) if 0 < len(some) <= max_names else counted(len(some), "task")
+
     if paused:
         going_on = f"; {_runs(under_way)} will go on unless stopped" if under_way else ""
         to_come = f"; {counted(len(asked_for), 'run')} asked for by hand will still start" if asked_for else ""
-        return f"paused {_tasks(chosen)}{going_on}{to_come}"
+        return f"paused {named(chosen)}{going_on}{to_come}"
     resumed = [task for task in chosen if task.id in were_paused]
-    parts = [f"resumed {_tasks(resumed)}" if resumed else f"nothing to resume: {_tasks(chosen)} had no pause"]
+    parts = [f"resumed {named(resumed)}" if resumed else f"nothing to resume: {named(chosen)} had no pause"]
     now = site.state.now()
     if stuck := [(task, why) for task in resumed or chosen if (why := standstill(task, False, now))]:
         more = f", nor will {counted(len(stuck) - 1, 'other task')}" if len(stuck) > 1 else ""
         parts.append(f"{stuck[0][0].spec.name} will not start by itself ({stuck[0][1]}){more}")
     return "; ".join(parts)
-
-
-def _tasks(chosen: Sequence[Task]) -> str:
-    return ", ".join(task.spec.name for task in chosen) if 0 < len(chosen) <= 5 else counted(len(chosen), "task")
 
 
 def _runs(ids: Sequence[int]) -> str:

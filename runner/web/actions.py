@@ -94,7 +94,7 @@ def stop(site: Site, ask: Ask) -> Response:
 def _set_paused(site: Site, ask: Ask, paused: bool) -> Response:
     ask.only("task", "group", "all")
     chosen = _tasks(site, ask, _one_of(ask, "task", "group", "all"))
-    message = steering.set_paused(site, chosen, paused)
+    message = steering.set_paused(site, chosen, paused, max_names=1)
     return answer({"tasks": [task.spec.name for task in chosen], "message": message})
 
 
