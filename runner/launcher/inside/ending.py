@@ -130,9 +130,16 @@ def _end_quickly(heritage: Heritage) -> bool:
     else:
         return False
     kept = [(name, _weakref.ref(modules[name])) for name in reversed(added) if type(modules[name]) is type(sys)]
+    # In the interpreter's shutdown, a finaliser can import nothing. Hiding the shared modules costs a page for each.
+    shared = dict(modules) if _any_needs_finalising(gc.get_objects()) else {}
     for name, _ in kept:
-        del modules[name]
+        shared.pop(name, None)
+    finders, vars(sys)["meta_path"] = sys.meta_path, None
+    for name in (*shared, *(name for name, _ in kept)):
+        modules.pop(name, None)
     gc.collect()
+    sys.meta_path = finders
+    modules.update(shared)
     if not _any_needs_finalising(gc.get_objects()) and _flush(heritage):  # It lists nothing that was frozen.
         heritage.native.fflush(None)
         return True
