@@ -48,6 +48,8 @@ def leading_imports(
         top = module.partition(".")[0]
         places = folders if top in _STANDARD or top in FORK_SAFE else (*folders, *last)
         own = next((f"{folder}/{top}" for folder in places if local_modules([folder], {top})), "")
+        if not own and top.startswith("_") and top not in _STANDARD:  # Such as _lib/, which needs no __init__.py.
+            own = next((f"{folder}/{top}" for folder in places if os.path.isdir(f"{folder}/{top}")), "")
         if top == "runner" and not own:  # It imports nothing until it is used.
             continue
         if not module:

@@ -6,6 +6,7 @@ import time
 import pytest
 
 from runner.launcher import link
+from runner.launcher.diagnosis import cold_reasons
 from tests.launcher.rig import Rig
 from tests.launcher.test_differential import PYTHONS
 
@@ -156,3 +157,9 @@ def test_a_class_task_can_use_any_kind_of_pool(rig, method, python):
     program = rig.program("my-job.py", POOL.format(method), resident=True, interpreter=(python,), timeout=20_000)
     results = [rig.run(way, payload="3") for way in (program, program, program._replace(warm=False))]
     assert [result.out for result in results] == ["True\n"] * 3, results[1].err
+
+
+def test_check_knows_the_shared_folder_for_the_projects_own(rig):
+    rig.write("_lib/x.py", "")
+    program = rig.program("sub/a.py", "from _lib import x\nimport requests", root=str(rig.tasks))
+    assert "_lib is the project's own" in cold_reasons([program], rig.folder)["sub/a.py"]
