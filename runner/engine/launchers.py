@@ -3,9 +3,11 @@
 import os
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 
 from runner.launcher.link import Link
 from runner.launcher.messages import Ended, Event, Returned
+from runner.launcher.snapshot import snapshot
 from runner.model.records import Claim, Status
 from runner.store import claims
 from runner.store.state import State
@@ -17,6 +19,8 @@ class Launchers:
     def __init__(self, state: State) -> None:
         self._state = state
         self._folder = state.path(FOLDER)
+        with suppress(OSError):  # Now, before an upgrade can change the code. Starting a launcher tries again.
+            snapshot(self._folder)
         self._links: dict[str, Link] = {}
         self._own: Link | None = None
         self.runs: dict[int, Claim] = {}  # Each run whose end has yet to be recorded.

@@ -5,7 +5,7 @@ from bisect import bisect_left
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
-from runner.schedule.zones import parse_zone as parse_zone
+from runner.schedule.zones import parse_zone
 
 END_OF_TIME = 253_402_128_000_000  # 9999-12-30: a datetime can still show it in every zone.
 

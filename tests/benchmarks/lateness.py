@@ -3,7 +3,8 @@
 Every trial has a new scheduler, started a few seconds before the due time, so these are each script's first run.
 APScheduler gets the best of several pool sizes. See schedulers.py for the set-ups.
 
-The peers have no bootstrap hook, so there each script imports that file on its first line.
+The peers have no bootstrap hook, so there each script imports that file on its first line. We import ahead only
+under a bootstrap that a run has shown to leave imports alone, so that case is timed with and without an earlier run.
 """
 
 import math
@@ -13,7 +14,7 @@ import time
 from functools import partial
 
 from tests.benchmarks.report import Row
-from tests.benchmarks.schedulers import APScheduler, Cronstable, Ours
+from tests.benchmarks.schedulers import APScheduler, Cronstable, Ours, OursAfterARun
 from tests.benchmarks.trials import CORES, OURS, await_stamps, output_of, python_script, scratch, shell_script, stamps
 
 TUNED, UNTUNED = "Lateness of the last script", "Lateness in other mixes"
@@ -33,11 +34,12 @@ BOOTSTRAP = """
 """
 
 
-def late(kind, scripts, bootstrap=False, lead=3):
+def late(kind, scripts, bootstrap=False, earlier_run=False, lead=3):
+    kind = OursAfterARun if earlier_run and kind is Ours else kind
     with scratch() as project:
         if bootstrap:
             project.write("_bootstrap.py", BOOTSTRAP)
-        first_line = "import _bootstrap\n" * (bootstrap and kind is not Ours)
+        first_line = "import _bootstrap\n" * (bootstrap and kind not in (Ours, OursAfterARun))
         due = math.ceil(time.time() + lead + len(scripts) / 300)
         scheduler = kind(project, {name: first_line + body for name, body in scripts.items()}, due)
         scheduler.start()
@@ -47,7 +49,7 @@ def late(kind, scripts, bootstrap=False, lead=3):
             assert min(moments) >= due, "a script began before it was due"
             return (max(moments) - due) * 1000
     # It was only just ready. Nobody is timed while still starting up.
-    return late(kind, scripts, bootstrap, lead * 2)
+    return late(kind, scripts, bootstrap, earlier_run, lead * 2)
 
 
 def finish(scheduler):
@@ -107,8 +109,9 @@ def bootstrap(plan):
     count = plan.size(100, 2)
     # A script's key comes out right only if the bootstrap ran before it.
     scripts = {f"s{n}.py": python_script(["requests"], f'os.environ["PREFIX"] + "{n}.py"') for n in range(count)}
-    figures = contest(plan, scripts, [CORES, 4 * CORES], partial(late, bootstrap=True))
-    yield Row(UNTUNED, f"{count} scripts importing `requests`, after a bootstrap", "ms", figures, ratio=1)
+    for earlier_run, which in ((True, "a bootstrap that has run before"), (False, "a new bootstrap")):
+        figures = contest(plan, scripts, [CORES, 4 * CORES], partial(late, bootstrap=True, earlier_run=earlier_run))
+        yield Row(UNTUNED, f"{count} scripts importing `requests`, after {which}", "ms", figures, ratio=1)
 
 
 def thousand(plan):

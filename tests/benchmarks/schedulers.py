@@ -50,6 +50,16 @@ class Ours(Scheduler):
         assert {run["task"] for run in check_history(self.project, len(self.names))} == set(self.names)
 
 
+class OursAfterARun(Ours):
+    """One other script runs as the runner starts."""
+
+    def configure(self, due):
+        write_scripts(self.project, {"first.py": 'print("done")'}, None)
+
+    def check_history(self):
+        check_history(self.project, len(self.names) + 1)
+
+
 class APScheduler(Scheduler):
     ready = "ready"
 

@@ -98,13 +98,16 @@ def test_a_half_written_script_is_not_run(project):
     project.watch()
     project.await_lines("ran")
     project.shell("clock.sh", "@every 1s", 'echo >> "$OUT/clock"')
+    project.cli("pause", "a")  # A run that is under way would read the new text, and fail for it.
+    project.until(lambda: not project.json("show", "a")["running"])
     with script.open("w") as file:
         print(
             "#!/bin/sh\n# @task\n# @sleepAfter 0\nword=half\ntrap 'echo $word >> \"$OUT/ran\"' EXIT",
             file=file,
             flush=True,
         )
-        project.await_lines("clock", 2)
+        project.cli("resume", "a")
+        project.await_lines("clock", len(project.lines("clock")) + 2)
         print("word=second", file=file)
     project.until(lambda: "second" in project.lines("ran"))
     assert set(project.lines("ran")) == {"whole", "second"}
