@@ -4,22 +4,22 @@ __all__ = ["Context", "CursorTask", "Event", "Listener", "PostError", "PostedJob
 
 TYPE_CHECKING = False  # Type checkers take it as true; importing `typing` for it takes milliseconds.
 if TYPE_CHECKING:
-    from runner.scripting.classes import CursorTask, Listener, Task
-    from runner.scripting.context import Context, Event
-    from runner.scripting.posting import PostedJob, PostError, post
-    from runner.scripting.ticking import tick
+    from runner.sdk.classes import CursorTask, Listener, Task
+    from runner.sdk.context import Context, Event
+    from runner.sdk.posting import PostedJob, PostError, post
+    from runner.sdk.tick import tick
 else:
     _HOMES = {
         **dict.fromkeys(("CursorTask", "Listener", "Task"), "classes"),
         **dict.fromkeys(("Context", "Event"), "context"),
         **dict.fromkeys(("PostedJob", "PostError", "post"), "posting"),
-        "tick": "ticking",
+        "tick": "tick",
     }
 
     def __getattr__(name: str) -> object:
         if name not in _HOMES:
             raise AttributeError(f"module 'runner' has no attribute {name!r}")
-        value = globals()[name] = getattr(__import__(f"runner.scripting.{_HOMES[name]}", fromlist=[name]), name)
+        value = globals()[name] = getattr(__import__(f"runner.sdk.{_HOMES[name]}", fromlist=[name]), name)
         return value
 
     def __dir__() -> list[str]:

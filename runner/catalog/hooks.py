@@ -9,9 +9,9 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from runner.catalog.expansion import expand
-from runner.catalog.files import NOT_UTF8, BadFile, inside, read_text
-from runner.catalog.safety import unsafe_path
+from runner.catalog.environment.expansion import expand
+from runner.config.files import NOT_UTF8, BadFile, inside, read_text
+from runner.config.permissions import unsafe_path
 
 HOOK_NAMES = (".env", "_bootstrap.sh", "_preload.py", "_bootstrap.py")
 

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from itertools import cycle, islice
 
-from runner.catalog.events import FolderEvents
-from runner.catalog.files import Signature, signature, status_of
-from runner.catalog.folder import Catalog
-from runner.catalog.walk import roots
-from runner.catalog.writing import is_open_for_writing
+from runner.catalog.catalog import Catalog
+from runner.catalog.scan.fs_events import FolderEvents
+from runner.catalog.scan.open_files import is_open_for_writing
+from runner.catalog.scan.walk import roots
+from runner.config.files import Signature, signature, status_of
 from runner.model.listing import Listing
 
 QUIET = 0.04  # A file is read once it was left alone for this many seconds,

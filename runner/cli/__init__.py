@@ -6,18 +6,18 @@ import sys
 
 import click
 
-from runner.cli import alerts, checking, looking, queueing, running, setting_up, steering
+from runner.cli import alerts, check, control, jobs, run, setup, status
 from runner.cli.options import place_options
 from runner.model.errors import Refused, WrongUse
 from runner.model.text import printable
 
 SECTIONS = {
-    "Run": (running.watch, running.tick, running.run),
-    "Look": (looking.list_, looking.show, looking.why, looking.runs, looking.logs, looking.hosts, looking.login),
-    "Check": (checking.check, checking.next_, alerts.test_alert),
-    "Steer": (steering.pause, steering.resume, steering.stop),
-    "Queue": (queueing.post, queueing.jobs),
-    "Set up": (setting_up.new, setting_up.service, setting_up.completion, setting_up.copy_state),
+    "Run": (run.watch, run.tick, run.run),
+    "Look": (status.list_, status.show, status.why, status.runs, status.logs, status.hosts, status.login),
+    "Check": (check.check, check.next_, alerts.test_alert),
+    "Steer": (control.pause, control.resume, control.stop),
+    "Queue": (jobs.post, jobs.jobs),
+    "Set up": (setup.new, setup.service, setup.completion, setup.copy_state),
 }
 
 

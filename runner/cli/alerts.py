@@ -21,12 +21,12 @@ def test_alert(task: str | None) -> None:
       scriptrunner test-alert
       scriptrunner test-alert db/backup
     """
-    from runner.notify.trial import send_tests
-    from runner.operations import naming
-    from runner.operations.site import open_to_read
+    from runner.notify.test_alert import send_tests
+    from runner.operations import lookup
+    from runner.operations.project import open_to_read
 
     site, failed = open_to_read(flags()), False
-    for went_well, line in send_tests(None if task is None else naming.task(site, task).spec, site.settings):
+    for went_well, line in send_tests(None if task is None else lookup.task(site, task).spec, site.settings):
         if went_well:
             say(line)
         else:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from runner.cli.display import moment, progress_bar, table
-from runner.model.records import Run, Status
-from runner.operations.overview import TaskView, trigger_in_words
+from runner.model.run import Run, Status
+from runner.operations.status import TaskView, trigger_in_words
 from runner.schedule.durations import span
 
 

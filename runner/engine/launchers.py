@@ -5,11 +5,11 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 
-from runner.launcher.link import Link
-from runner.launcher.messages import Ended, Event, Returned
+from runner.launcher.client import Link
+from runner.launcher.protocol import Ended, Event, Returned
 from runner.launcher.snapshot import snapshot
-from runner.model.records import Claim, Status
-from runner.store import claims
+from runner.model.run import Claim, Status
+from runner.store import slots
 from runner.store.state import State
 
 FOLDER = "launchers"
@@ -47,7 +47,7 @@ class Launchers:
             return
         adopted = Link.adopt(self._folder)
         try:
-            held = claims.every(self._state.db) if adopted else []
+            held = slots.every(self._state.db) if adopted else []
         except BaseException:
             for link in adopted:
                 link.close()
@@ -105,7 +105,7 @@ class Launchers:
 
         Such a run was given up for lost, or else its number is from a database that has since been replaced.
         """
-        owners = claims.launchers_of(self._state.db, {event.run for _, event in self._strays}) if self._strays else {}
+        owners = slots.launchers_of(self._state.db, {event.run for _, event in self._strays}) if self._strays else {}
         return [event for launcher, event in self._strays if owners.get(event.run) == launcher]
 
     @property

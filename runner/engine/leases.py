@@ -9,8 +9,8 @@ import time
 from collections.abc import Iterable
 
 from runner.engine.launchers import lost
-from runner.launcher.messages import Event
-from runner.model.records import Claim
+from runner.launcher.protocol import Event
+from runner.model.run import Claim
 from runner.store import hosts
 from runner.store.state import State
 

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from .wire import ENDED, OUTPUT, frame
+from runner.launcher.wire import ENDED, OUTPUT, frame
 
 NOTES, SETTLED = 0, -1
 WINDOW = 8_000_000  # The most that is sent and not acknowledged. The rest waits on disk.

@@ -9,7 +9,7 @@ import shutil
 import tempfile
 from contextlib import suppress
 
-from .files import INSTALLED_LINK, PACKAGE
+from runner.launcher.process.files import INSTALLED_LINK, PACKAGE
 
 _current = ("", -1)  # This process's snapshot, and the descriptor that locks it.
 

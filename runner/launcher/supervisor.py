@@ -8,19 +8,19 @@ from collections import deque
 from functools import partial
 from typing import Any
 
-from .files import RunFiles
-from .journal import Journal
-from .late_output import LateOutput
-from .loop import NEVER, Loop, slowest_wall, wall
-from .messages import Program
-from .process import Process, Processes
-from .recipe import Recipe
-from .residents import Residents
-from .run import Run, timeout_message
-from .spawn import CannotStart, Spawner
-from .tree import Table
-from .warm import Pool
-from .wire import ENDED, RETURNED
+from runner.launcher.event_loop import NEVER, Loop, slowest_wall, wall
+from runner.launcher.forkserver.pool import Pool
+from runner.launcher.journal import Journal
+from runner.launcher.persistent_workers import Residents
+from runner.launcher.process.command import Recipe
+from runner.launcher.process.files import RunFiles
+from runner.launcher.process.kill_tree import Table
+from runner.launcher.process.registry import Process, Processes
+from runner.launcher.process.spawn import CannotStart, Spawner
+from runner.launcher.protocol import Program
+from runner.launcher.run.execution import Run, timeout_message
+from runner.launcher.run.late_output import LateOutput
+from runner.launcher.wire import ENDED, RETURNED
 
 _CHAIN_PATIENCE = 0.05
 _LONGEST_TICK = 0.05  # A clock that lags by more than this was set back.

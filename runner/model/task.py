@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import NamedTuple
 
 CRON_PATH = "/usr/bin:/bin"
 
@@ -136,3 +137,40 @@ class Entry:
     problems: tuple[Problem, ...] = ()
     fatal: bool = False  # The problems stop it even if it has last good settings.
     held: str = ""  # Why it must not start by itself for now, although it is valid.
+
+
+class Task(NamedTuple):
+    """A task as one host has it."""
+
+    id: int
+    spec: TaskSpec
+    problems: tuple[Problem, ...] = ()
+    good: bool = True  # The spec holds valid settings: the current ones, or the last good ones.
+    broken: bool = False  # Its problems keep it from running at all.
+    held: str = ""
+
+
+class Standing(NamedTuple):
+    """What all hosts share about a task. The `last_*` fields name runs."""
+
+    id: int
+    name: str
+    first_seen: int
+    paused: bool
+    last_run: int | None
+    last_success: int | None
+    last_failure: int | None
+    succeeded_at: int | None
+    streak: int  # Failures since the last success.
+    successes: int
+    failures: int
+
+
+class Clock(NamedTuple):
+    """A task's position in its schedules: every time up to `through` has been dealt with."""
+
+    task: int
+    scope: str  # The host's id under `@host each`, otherwise empty.
+    timing: str
+    through: int
+    next_at: int | None

@@ -6,14 +6,14 @@ from collections.abc import Callable, Collection
 from enum import StrEnum
 from typing import Any
 
-from runner.catalog.masking import masked
-from runner.model.records import Task
+from runner.catalog.environment.masking import masked
 from runner.model.settings import Settings
+from runner.model.task import Task
 from runner.notify import targets
 from runner.notify.masking import secrets_of
 from runner.store import alerts
 from runner.store.alerts import Alert, Incident, Target
-from runner.store.database import Database
+from runner.store.backends.database import Database
 
 STEADY = 15 * 60_000  # A trouble that returns within this time is a relapse.
 FLAPPING = 3  # After so many relapses in a row, it is over only once it has stayed away for that time.

@@ -3,8 +3,8 @@
 import re
 from urllib.parse import unquote
 
-from runner.catalog.masking import masked, shown_url, task_secrets
-from runner.catalog.run_env import runner_environment
+from runner.catalog.environment.masking import masked, shown_url, task_secrets
+from runner.catalog.environment.variables import runner_environment
 from runner.model.secrets import secret_texts
 from runner.model.settings import Settings
 from runner.model.task import TaskSpec

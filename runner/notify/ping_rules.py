@@ -3,14 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from runner.catalog.masking import masked
-from runner.model.records import FAILURES, Change, Status
+from runner.catalog.environment.masking import masked
+from runner.model.run import FAILURES, Change, Status
 from runner.model.settings import Settings
 from runner.notify.masking import secrets_of
 from runner.notify.targets import TERMS, Channel, target
 from runner.store import alerts
 from runner.store.alerts import Alert
-from runner.store.database import Database
+from runner.store.backends.database import Database
 
 _KINDS = {"start": "start", "log": "log", "": "result", "fail": "result"}  # Each kind has its own limit in the store.
 

@@ -3,12 +3,13 @@
 import json
 from typing import Any
 
-from runner.catalog.masking import shown_command
-from runner.model.records import Host, Run, Worker
+from runner.catalog.environment.masking import shown_command
+from runner.model.host import Host
+from runner.model.run import Run, Worker
 from runner.model.task import Problem, TaskSpec
 from runner.model.text import iso
-from runner.operations.overview import TaskView, trigger_in_words
-from runner.operations.queueing import JobView
+from runner.operations.jobs import JobView
+from runner.operations.status import TaskView, trigger_in_words
 
 Document = dict[str, Any]
 

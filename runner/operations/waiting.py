@@ -5,12 +5,15 @@ from collections.abc import Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
-from runner.engine import policy
-from runner.model.records import Claim, Job, JobState, Kind, Status, Task
+from runner.engine.dispatcher import admission
+from runner.model.job import Job, JobState, Kind
+from runner.model.run import Claim, Status
+from runner.model.task import Task
 from runner.model.text import counted
-from runner.operations import overview, watch_lock
-from runner.operations.site import Site
-from runner.store import claims, hosts, jobs, runs, tasks
+from runner.operations import status
+from runner.operations.exclusion import watch_lock
+from runner.operations.project import Site
+from runner.store import hosts, jobs, runs, slots, tasks
 
 _ENGINE_TIMEOUT_S = 2  # An engine takes a job within milliseconds, unless it is stuck.
 
@@ -31,7 +34,7 @@ def verdicts(site: Site, requested: Sequence[tuple[Task, int]], after_run: int) 
     db, deadline = site.state.db, time.monotonic() + _ENGINE_TIMEOUT_S
     found: dict[int, Verdict] = {}
     while undecided := [(task, id) for task, id in requested if id not in found]:
-        held = claims.every(db)  # Before the jobs are read, so that none seems to wait for its own run.
+        held = slots.every(db)  # Before the jobs are read, so that none seems to wait for its own run.
         for task, id in undecided:
             job = jobs.get(db, id)
             if run := runs.of_job(db, task.id, id, after_run):
@@ -52,7 +55,7 @@ def verdicts(site: Site, requested: Sequence[tuple[Task, int]], after_run: int) 
 
 def awaited(site: Site, task: Task, job: Job) -> str:
     """What a job that is overdue waits for, as words to follow "waits for"."""
-    return _obstacle(site, task, job, claims.every(site.state.db)) or _unseen_obstacle(task)
+    return _obstacle(site, task, job, slots.every(site.state.db)) or _unseen_obstacle(task)
 
 
 def _unseen_obstacle(task: Task) -> str:
@@ -64,18 +67,20 @@ def _unseen_obstacle(task: Task) -> str:
 def _obstacle(site: Site, task: Task, job: Job, held: Sequence[Claim]) -> str:
     """Nothing if the engine is about to start or skip the job."""
     db, spec = site.state.db, task.spec
-    eligible = {id for id, name in hosts.having(db, task.id) if job.host in ("", id) and policy.belongs_on(spec, name)}
-    live = [host for host, is_up in overview.host_states(site) if is_up and host.id in eligible]
+    eligible = {
+        id for id, name in hosts.having(db, task.id) if job.host in ("", id) and admission.belongs_on(spec, name)
+    }
+    live = [host for host, is_up in status.host_states(site) if is_up and host.id in eligible]
     if not live and not (job.kind == Kind.MANUAL and job.host == site.state.host):  # `run` needs no runner here.
-        where = f" on a host that matches @host {spec.host}" if spec.host not in ("", policy.EACH_HOST) else ""
+        where = f" on a host that matches @host {spec.host}" if spec.host not in ("", admission.EACH_HOST) else ""
         return f"a runner, since none is up{where or ' on a host that has it'}"
 
-    load = policy.Load(held, site.state.host)
-    busy = load.workers(task.id, policy.scope_of(spec, job.host or site.state.host))
-    decision = policy.decide_start(job, spec, busy, _job_ahead(site, job))
-    if isinstance(decision, policy.Skip):
+    load = admission.Load(held, site.state.host)
+    busy = load.workers(task.id, admission.scope_of(spec, job.host or site.state.host))
+    decision = admission.decide_start(job, spec, busy, _job_ahead(site, job))
+    if isinstance(decision, admission.Skip):
         return ""
-    if isinstance(decision, policy.Replace):
+    if isinstance(decision, admission.Replace):
         return f"run {decision.runs[0]} to be stopped, which it replaces"
     if decision is None:
         rivals = [claim for claim in busy.values() if job.worker in (None, claim.worker)]
@@ -86,7 +91,7 @@ def _obstacle(site: Site, task: Task, job: Job, held: Sequence[Claim]) -> str:
     limit = watch_lock.published(site.state.folder).max_parallel if site.is_watched else 0
     is_full_here = load.here >= (limit or site.settings.max_parallel)
     if all(is_full_here if host.id == site.state.host else host.free == 0 for host in live) and (live or is_full_here):
-        under_way = sum(policy.Load(held, host.id).here for host in live) or load.here
+        under_way = sum(admission.Load(held, host.id).here for host in live) or load.here
         return f"room: {counted(under_way, 'run')} under way, and max_parallel allows no more"
     return ""
 
@@ -96,6 +101,6 @@ def _job_ahead(site: Site, job: Job) -> Job | None:
     for other in jobs.outside_lanes(site.state.db, [job.task]):
         if other.id == job.id:
             break
-        if other.state == JobState.READY and (policy.is_occasion(other) or other.kind == Kind.CATCHUP):
+        if other.state == JobState.READY and (admission.is_occasion(other) or other.kind == Kind.CATCHUP):
             return other
     return None

@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from runner.store.database import Database, id_list
+from runner.store.backends.database import Database, id_list
 
 
 class Target(NamedTuple):

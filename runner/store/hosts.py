@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
-from runner.model.records import Host
+from runner.model.host import Host
 from runner.model.task import Problem
+from runner.store.backends.database import Database
 from runner.store.codec import decode_problems, encode_problems
-from runner.store.database import Database
 
 
 def every(db: Database) -> list[Host]:

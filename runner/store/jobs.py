@@ -6,8 +6,8 @@ decide what starts, so a claim costs the same however long the lanes are. All ot
 
 from collections.abc import Collection, Sequence
 
-from runner.model.records import Job, JobState, Kind
-from runner.store.database import Database, id_list
+from runner.model.job import Job, JobState, Kind
+from runner.store.backends.database import Database, id_list
 
 NAME_LIFETIME = 7 * 86_400_000
 

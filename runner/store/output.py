@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from runner.model.records import Chunk
-from runner.store.database import Database
+from runner.model.run import Chunk
+from runner.store.backends.database import Database
 
 
 def append(db: Database, chunks: Sequence[tuple[int, int, int, bytes]]) -> None:

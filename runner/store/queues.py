@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from runner.model.records import Job, JobState
-from runner.store.database import Database
+from runner.model.job import Job, JobState
+from runner.store.backends.database import Database
 
 _COLUMNS = ", ".join(Job._fields)
 

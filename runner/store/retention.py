@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from runner.model.settings import Settings
-from runner.store import claims
-from runner.store.database import Database
+from runner.store import slots
+from runner.store.backends.database import Database
 
 _DAY = 86_400_000
 _BATCH_RUNS = 500
@@ -81,7 +81,7 @@ def _prune_task(db: Database, task: int, cutoff: int, extra_runs: int, extra_byt
                 break
         if doomed:
             with db.write(durable=False):
-                claims.drop(db, doomed)
+                slots.drop(db, doomed)
             yield
 
 

@@ -1,10 +1,10 @@
 """The history of runs, and of the times that were skipped."""
 
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
 
-from runner.model.records import Kind, Run
-from runner.store.database import Database, id_list
+from runner.model.job import Kind
+from runner.model.run import Miss, Run
+from runner.store.backends.database import Database, id_list
 
 _SELECT = """SELECT runs.id, task, tasks.name, job, kind, status, attempt, COALESCE(hosts.name, host), worker,
     scheduled_for, started_at, ended_at, exit_code, signal, reason, progress, blocked_by, missed, missed_until
@@ -12,19 +12,6 @@ _SELECT = """SELECT runs.id, task, tasks.name, job, kind, status, attempt, COALE
 
 # A claim is no run until it has started: it may yet be handed back.
 _REAL = "(status <> 'running' OR started_at IS NOT NULL)"
-
-
-class Miss(NamedTuple):
-    """One time, or a stretch of times, at which a task was due and did not run."""
-
-    task: int
-    kind: str
-    reason: str
-    first: int
-    last: int
-    times: int | None = 1
-    blocked_by: int | None = None
-    job: int | None = None
 
 
 def select(db: Database, condition: str, params: Sequence[object] = ()) -> list[Run]:

@@ -6,9 +6,10 @@ import time
 from contextlib import suppress
 
 from runner.model.errors import Refused, StoreUnavailable
-from runner.store import access, doorbell, schema
-from runner.store.database import Database
-from runner.store.sqlite import SQLite
+from runner.store import access, wakeup
+from runner.store.backends.database import Database
+from runner.store.backends.sqlite import SQLite
+from runner.store.migrations import schema
 
 SQLITE_FILE = "state.db"
 _LOCATION_FILE = "database.json"
@@ -69,7 +70,7 @@ class State:
             raise Refused(
                 f"{folder} was last used with PostgreSQL; give --database again, or delete {location} to use SQLite"
             )
-        if url and not access.status(location) and doorbell.listening(folder):
+        if url and not access.status(location) and wakeup.listening(folder):
             raise Refused(f"a runner is using {folder} with SQLite; stop it, or name another folder with --state")
         state = cls(folder, url, project)
         if url:
@@ -110,7 +111,7 @@ class State:
             with suppress(StoreUnavailable):
                 self.db.notify(sender)  # type: ignore[attr-defined]
         else:
-            doorbell.ring_all(self.folder, but=sender)
+            wakeup.ring_all(self.folder, but=sender)
 
     def _host_id(self) -> str:
         path = self.path(_HOST_FILE)
@@ -134,7 +135,7 @@ def _draft(path: str, text: str) -> str:
 
 def _postgres(url: str, project: str) -> Database:
     try:
-        from runner.store.postgres import Postgres
+        from runner.store.backends.postgres import Postgres
     except ImportError as error:
         raise MissingDriver("PostgreSQL needs its driver; install scriptrunner with the `postgres` extra") from error
     return Postgres(url, project)

@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Sequence
 
-from runner.model.records import Standing, Task
+from runner.model.task import Standing, Task
+from runner.store.backends.database import Database, Row, id_list
 from runner.store.codec import decode_problems, decode_spec, encode, encode_problems
-from runner.store.database import Database, Row, id_list
 
 _TASK = "task, spec, specs.problems, good, broken, held"
 _STANDING = f"SELECT {', '.join(Standing._fields)} FROM tasks"

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from runner.model.records import Worker
-from runner.store.database import Database
+from runner.model.run import Worker
+from runner.store.backends.database import Database
 
 Key = tuple[int, str, int]  # Task, scope and number.
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from runner.engine.policy import Sequel, Step
-from runner.model.records import FAILURES, Status
+from runner.engine.dispatcher.admission import Sequel, Step
+from runner.model.run import FAILURES, Status
 
 MOST_RUNS = 10_000
 

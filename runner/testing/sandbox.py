@@ -13,22 +13,25 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, Self
 
-from runner.catalog.folder import Catalog
-from runner.catalog.run_env import runner_environment
-from runner.engine import roster, variables
-from runner.engine.policy import Sequel, decide_sequel
-from runner.engine.programs import Programs
-from runner.launcher.messages import Ended, Output, Program, Reported, Returned, Start
+from runner.catalog.catalog import Catalog
+from runner.catalog.environment.variables import runner_environment
+from runner.engine import registry
+from runner.engine.command import run_env
+from runner.engine.command.resolver import Programs
+from runner.engine.dispatcher.admission import Sequel, decide_sequel
+from runner.launcher.protocol import Ended, Output, Program, Reported, Returned, Start
 from runner.model.errors import Refused
-from runner.model.records import DEFAULT_QUEUE, FAILURES, Claim, Kind, Status, Task, Worker
-from runner.operations import naming, posting
-from runner.operations.site import Site, require_folder
+from runner.model.job import DEFAULT_QUEUE, Kind
+from runner.model.run import FAILURES, Claim, Status, Worker
+from runner.model.task import Task
+from runner.operations import enqueue, lookup
+from runner.operations.project import Site, require_folder
 from runner.schedule.durations import parse_duration
-from runner.scripting import posting as scripts_posting
-from runner.scripting.context import read_cursor, write_cursor
+from runner.sdk import posting as scripts_posting
+from runner.sdk.context import read_cursor, write_cursor
 from runner.store.state import State
 from runner.testing import django_databases
-from runner.testing.bench import Bench
+from runner.testing.executor import Bench
 from runner.testing.jobs import Job, Queue, Result
 
 
@@ -49,7 +52,7 @@ class Sandbox:
             )
             self._catalog = Catalog({"tasks": os.fspath(tasks), "state": folder, "env": env})
             require_folder(self._catalog.settings)
-            self._roster = roster.Roster(self._catalog.settings, ())
+            self._roster = registry.Roster(self._catalog.settings, ())
             self._programs, self._inherited = Programs(self._catalog.settings), runner_environment()
             self._refusal_file = Path(folder, "refusal")
             self._bench = stack.enter_context(closing(Bench(folder, self._accept)))
@@ -76,10 +79,10 @@ class Sandbox:
         `env` adds variables. The other keywords are attributes of `runner.Context`, such as `iterations=3` or
         `cursor="page 2"`, and for a listener also `event` and `title`.
         """
-        text = None if payload is None else posting.checked_payload(scripts_posting.payload_text(payload))
+        text = None if payload is None else enqueue.checked_payload(scripts_posting.payload_text(payload))
         with self._lock:
             with self._site() as site:
-                found = self._usable(naming.task(site, task))
+                found = self._usable(lookup.task(site, task))
             result = self._perform(found, self._claim(found, Kind.MANUAL), text, context, env or {})
             if self.queue.immediate:
                 self.queue.run_queued()
@@ -96,7 +99,7 @@ class Sandbox:
             listing = self._catalog.scan()
             if listing is not self._roster.listing:
                 with state.db.write():
-                    self._roster, _ = roster.take_in(state, self._roster, listing, "", state.now())
+                    self._roster, _ = registry.take_in(state, self._roster, listing, "", state.now())
             yield Site(listing.settings, state, {})
 
     def _usable(self, task: Task) -> Task:
@@ -116,8 +119,8 @@ class Sandbox:
     ) -> tuple[int, str, bool]:
         try:
             with self._site() as site:
-                found = self._usable(naming.task(site, task))
-                [posted] = posting.post(site, found, [posting.checked_payload(payload)], delay, name, queue)
+                found = self._usable(lookup.task(site, task))
+                [posted] = enqueue.post(site, found, [enqueue.checked_payload(payload)], delay, name, queue)
         except Refused as error:
             raise scripts_posting.PostError(str(error)) from None
         if not posted.duplicate:
@@ -129,7 +132,7 @@ class Sandbox:
     def _run_job(self, job: Job) -> Sequel:
         with self._lock:
             with self._site() as site:
-                task = self._usable(naming.task(site, job.task))
+                task = self._usable(lookup.task(site, job.task))
             claim = self._claim(task, Kind.POSTED)._replace(job=job.id, attempt=job.attempt, queue=job.queue)
             result = self._perform(task, claim, self._payloads[job.id], {}, {})
         job.runs.append(result)
@@ -143,7 +146,7 @@ class Sandbox:
     def _perform(
         self, task: Task, claim: Claim, payload: str | None, context: dict[str, Any], env: Mapping[str, str]
     ) -> Result:
-        given = variables.run_variables(task, claim, self._workers[task.id], self._cursors.get(claim.job))
+        given = run_env.run_variables(task, claim, self._workers[task.id], self._cursors.get(claim.job))
         if task.spec.listener:
             given |= {"TASK_EVENT": "end", "TASK_TITLE": ""}
         given |= _chosen(context, given) | {scripts_posting.CAPTURE_VARIABLE: self._bench.address}
@@ -183,9 +186,9 @@ class Sandbox:
     def _count(self, task: Task, end: Ended) -> None:
         worker = self._workers[task.id]
         if end.status == Status.SUCCEEDED:
-            worker = variables.after_success(worker, end.started_at, end.ended_at - end.started_at)
+            worker = run_env.after_success(worker, end.started_at, end.ended_at - end.started_at)
         elif end.status in FAILURES:
-            worker = variables.after_failure(
+            worker = run_env.after_failure(
                 worker, end.message, end.exit_code, end.signal, end.ended_at, end.run, end.stderr_tail
             )
         self._workers[task.id] = worker

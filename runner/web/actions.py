@@ -2,17 +2,18 @@
 
 from starlette.responses import Response
 
-from runner.engine.policy import standstill
+from runner.engine.dispatcher.admission import standstill
 from runner.model.errors import Refused, WrongUse
-from runner.model.records import JobState, Task
+from runner.model.job import JobState
+from runner.model.task import Task
 from runner.model.text import counted
-from runner.operations import naming, posting, queueing, steering, waiting
-from runner.operations.site import Site
+from runner.operations import control, enqueue, jobs, lookup, waiting
+from runner.operations.project import Site
 from runner.operations.waiting import Outcome, Verdict
 from runner.store import runs, tasks
 from runner.store.queues import Depth
 from runner.web.api import answer, chosen_lanes
-from runner.web.asking import Ask, members
+from runner.web.params import Ask, members
 
 MOST_JOBS = 1000  # At once. They are stored in one transaction, for which the engine waits.
 
@@ -26,13 +27,13 @@ def _one_of(ask: Ask, *names: str) -> str:
 
 def _tasks(site: Site, ask: Ask, by: str) -> list[Task]:
     if by == "task":
-        return [posting.target(site, ask.required("task"))]
-    return naming.in_group(site, ask.required("group") if by == "group" else None)
+        return [enqueue.target(site, ask.required("task"))]
+    return lookup.in_group(site, ask.required("group") if by == "group" else None)
 
 
 def _payload(text: str, place: str = "the payload") -> str:
     try:
-        return posting.checked_payload(text, place)
+        return enqueue.checked_payload(text, place)
     except Refused as error:
         raise WrongUse(str(error)) from None
 
@@ -48,7 +49,7 @@ def run(site: Site, ask: Ask) -> Response:
         try:
             if by == "group" and (obstacle := standstill(task, task.id in paused, now)):
                 raise Refused(obstacle)
-            requested.append((task, steering.request_run(site, task, payload)))
+            requested.append((task, control.request_run(site, task, payload)))
         except Refused as error:
             if by == "task" or type(error) is not Refused:
                 raise
@@ -79,22 +80,22 @@ def stop(site: Site, ask: Ask) -> Response:
     ask.only("run", "task", "group", "all")
     by = _one_of(ask, "run", "task", "group", "all")
     if by == "run":
-        found = naming.run(site, ask.number("run") or 0)
-        if not (asked := steering.ask_to_stop(site, run=found.id)):
+        found = lookup.run(site, ask.number("run") or 0)
+        if not (asked := control.ask_to_stop(site, run=found.id)):
             raise Refused(f"run {found.id} is not running: its status is {found.status}")
     elif by == "task":  # A script that was deleted may still be running.
-        asked = steering.ask_to_stop(site, {naming.task_id(site, ask.required("task"))})
+        asked = control.ask_to_stop(site, {lookup.task_id(site, ask.required("task"))})
     elif by == "all":
-        asked = steering.ask_to_stop(site, None)
+        asked = control.ask_to_stop(site, None)
     else:
-        asked = steering.ask_to_stop(site, {task.id for task in _tasks(site, ask, by)})
-    return answer({"runs": asked, "message": steering.stopping_message(site, asked)}, 202)
+        asked = control.ask_to_stop(site, {task.id for task in _tasks(site, ask, by)})
+    return answer({"runs": asked, "message": control.stopping_message(site, asked)}, 202)
 
 
 def _set_paused(site: Site, ask: Ask, paused: bool) -> Response:
     ask.only("task", "group", "all")
     chosen = _tasks(site, ask, _one_of(ask, "task", "group", "all"))
-    message = steering.set_paused(site, chosen, paused, max_names=1)
+    message = control.set_paused(site, chosen, paused, max_names=1)
     return answer({"tasks": [task.spec.name for task in chosen], "message": message})
 
 
@@ -114,8 +115,8 @@ def post(site: Site, ask: Ask) -> Response:
         raise WrongUse(f"give payload, or else payloads as an array of at most {MOST_JOBS:,}")
     else:
         payloads = [_payload(text, f"payloads[{index}]") for index, text in enumerate(members(batch))]
-    task = posting.target(site, ask.required("task"))
-    posted = posting.post(site, task, payloads, ask.text("delay") or "", ask.text("name"), ask.text("queue"))
+    task = enqueue.target(site, ask.required("task"))
+    posted = enqueue.post(site, task, payloads, ask.text("delay") or "", ask.text("name"), ask.text("queue"))
     status = 201 if posted and not posted[0].duplicate else 200
     return answer([job._asdict() for job in posted] if batch else posted[0]._asdict(), status)
 
@@ -135,10 +136,10 @@ def _jobs(site: Site, ask: Ask, state: str | None) -> tuple[list[int], list[Dept
 def retry(site: Site, ask: Ask) -> Response:
     ids, lanes = _jobs(site, ask, JobState.FAILED)
     lanes = [lane for lane in lanes if lane.state in (JobState.FAILED, JobState.DELAYED)]
-    count = queueing.retry(site, ids, lanes)
-    return answer({"count": count, "message": steering.retry_message(site, count, ids, lanes)})
+    count = jobs.retry(site, ids, lanes)
+    return answer({"count": count, "message": control.retry_message(site, count, ids, lanes)})
 
 
 def cancel(site: Site, ask: Ask) -> Response:
-    count = queueing.cancel(site, *_jobs(site, ask, None))
+    count = jobs.cancel(site, *_jobs(site, ask, None))
     return answer({"count": count, "message": f"cancelled {counted(count, 'job')}"})

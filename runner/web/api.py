@@ -7,14 +7,16 @@ from typing import NamedTuple
 from starlette.responses import Response
 
 from runner.model.errors import WrongUse
-from runner.model.records import Host, JobState, Run, Status
-from runner.operations import describing, documents, following, naming, overview, queueing
-from runner.operations.site import Site
-from runner.store import claims, statistics
+from runner.model.host import Host
+from runner.model.job import JobState
+from runner.model.run import Run, Status
+from runner.operations import details, documents, jobs, logs, lookup, status
+from runner.operations.project import Site
+from runner.store import history, slots
 from runner.store import runs as stored_runs
 from runner.store import tasks as stored_tasks
 from runner.store.queues import Depth
-from runner.web.asking import Ask
+from runner.web.params import Ask
 
 _USUAL, _MOST = 100, 1000
 
@@ -29,11 +31,11 @@ def _json(text: str, status: int = 200) -> Response:
 
 def tasks(site: Site, ask: Ask) -> Response:
     ask.only("group")
-    return answer([documents.task(view) for view in overview.views(site, naming.in_group(site, ask.text("group")))])
+    return answer([documents.task(view) for view in status.views(site, lookup.in_group(site, ask.text("group")))])
 
 
 def task(site: Site, ask: Ask) -> Response:
-    return answer(describing.details(site, overview.views(site, [naming.task(site, ask.required("task"))])[0]))
+    return answer(details.details(site, status.views(site, [lookup.task(site, ask.required("task"))])[0]))
 
 
 def chosen_runs(site: Site, ask: Ask, limit: int) -> list[Run]:
@@ -41,12 +43,12 @@ def chosen_runs(site: Site, ask: Ask, limit: int) -> list[Run]:
     status, before = ask.choice("status", Status), ask.number("before")
     if name and group:
         raise WrongUse("give task or group, not both")
-    ids = [naming.task_id(site, name)] if name else [t.id for t in naming.in_group(site, group)] if group else None
+    ids = [lookup.task_id(site, name)] if name else [t.id for t in lookup.in_group(site, group)] if group else None
     if job is None:
         return stored_runs.latest(site.state.db, limit, ids, status, before)
     if not (name and ids) or status or before:
         raise WrongUse("job goes with task, and with no other filter")
-    return statistics.runs_of_job(site.state.db, ids[0], job, limit)
+    return history.runs_of_job(site.state.db, ids[0], job, limit)
 
 
 def runs(site: Site, ask: Ask) -> Response:
@@ -55,7 +57,7 @@ def runs(site: Site, ask: Ask) -> Response:
 
 
 def run(site: Site, ask: Ask) -> Response:
-    return answer(documents.run(naming.run(site, ask.number("id") or 0)))
+    return answer(documents.run(lookup.run(site, ask.number("id") or 0)))
 
 
 class Output(NamedTuple):
@@ -66,7 +68,7 @@ class Output(NamedTuple):
 
     @classmethod
     def read(cls, site: Site, run: Run, offset: int) -> "Output":
-        tail = following.Tail(site, run, offset)
+        tail = logs.Tail(site, run, offset)
         data = b"".join(chunk.data for chunk in tail.read())
         return cls(tail.run, offset, tail.offset, data)
 
@@ -84,33 +86,33 @@ class Output(NamedTuple):
 
 def output(site: Site, ask: Ask) -> Output:
     ask.only("id", "offset", "tail", "follow")
-    found, offset = naming.run(site, ask.number("id") or 0), ask.number("offset", least=0) or 0
+    found, offset = lookup.run(site, ask.number("id") or 0), ask.number("offset", least=0) or 0
     if (tail := ask.number("tail", least=0)) is not None:
-        offset = max(offset, statistics.output_size(site.state.db, found.id) - tail)
+        offset = max(offset, history.output_size(site.state.db, found.id) - tail)
     return Output.read(site, found, offset)
 
 
 def chosen_lanes(site: Site, ask: Ask, state: str | None = None) -> list[Depth]:
     name = ask.text("task")
-    task = None if name is None else naming.task_id(site, name)
-    return queueing.lanes(site, task, ask.text("queue"), ask.choice("status", JobState) or state)
+    task = None if name is None else lookup.task_id(site, name)
+    return jobs.lanes(site, task, ask.text("queue"), ask.choice("status", JobState) or state)
 
 
-def _job(view: queueing.JobView) -> str:
+def _job(view: jobs.JobView) -> str:
     """The payload goes in as it was posted, so that no number loses a digit."""
     document = documents.job(view._replace(job=view.job._replace(payload=None)))
     del document["payload"]
     return f'{json.dumps(document)[:-1]}, "payload": {view.job.payload or "null"}}}'
 
 
-def jobs(site: Site, ask: Ask) -> Response:
+def job_list(site: Site, ask: Ask) -> Response:
     ask.only("task", "queue", "status", "limit")
-    found = queueing.listed(site, chosen_lanes(site, ask), ask.number("limit", most=_MOST) or _USUAL)
+    found = jobs.listed(site, chosen_lanes(site, ask), ask.number("limit", most=_MOST) or _USUAL)
     return _json(f"[{', '.join(map(_job, found))}]")
 
 
 def job(site: Site, ask: Ask) -> Response:
-    return _json(_job(queueing.one(site, ask.number("id") or 0)))
+    return _json(_job(jobs.one(site, ask.number("id") or 0)))
 
 
 def queues(site: Site, ask: Ask) -> Response:
@@ -121,8 +123,8 @@ def queues(site: Site, ask: Ask) -> Response:
 
 
 def host_loads(site: Site) -> list[tuple[Host, bool, int]]:
-    running = Counter(claim.host for claim in claims.every(site.state.db) if claim.started_at is not None)
-    return [(host, alive, running[host.id]) for host, alive in overview.host_states(site)]
+    running = Counter(claim.host for claim in slots.every(site.state.db) if claim.started_at is not None)
+    return [(host, alive, running[host.id]) for host, alive in status.host_states(site)]
 
 
 def hosts(site: Site, ask: Ask) -> Response:

@@ -18,11 +18,11 @@ from starlette.types import ASGIApp
 
 from runner.model.errors import NotFound, Refused, StoreUnavailable, WrongUse
 from runner.model.settings import Settings
-from runner.operations.site import Site
+from runner.operations.project import Site
 from runner.store.state import State
-from runner.web import actions, api, asking, health, metrics, pages, rendering
-from runner.web.asking import Ask
-from runner.web.guard import Guard, base_path
+from runner.web import actions, api, health, metrics, pages, params, rendering
+from runner.web.auth import Guard, base_path
+from runner.web.params import Ask
 from runner.web.process import FAULT
 
 T = TypeVar("T")
@@ -31,7 +31,7 @@ Endpoint = Callable[[Request], Awaitable[Response]]
 _PAGES = {
     "/": pages.overview,
     "/task": pages.task,
-    "/runs": pages.history,
+    "/runs": pages.run_list,
     "/runs/{id}": pages.run,
     "/timeline": pages.timeline,
     "/queue": pages.queue,
@@ -43,7 +43,7 @@ _READS = {
     "/api/tasks/{task:path}": api.task,
     "/api/runs": api.runs,
     "/api/runs/{id}": api.run,
-    "/api/jobs": api.jobs,
+    "/api/jobs": api.job_list,
     "/api/jobs/{id}": api.job,
     "/api/queues": api.queues,
     "/api/hosts": api.hosts,
@@ -109,7 +109,7 @@ def application(settings: Settings, token: str) -> ASGIApp:
         async def endpoint(request: Request) -> Response:
             if request.query_params:
                 raise WrongUse("a POST takes its fields as a JSON body, not in the query")
-            text = await asking.body(request)
+            text = await params.body(request)
             return await desk.change(lambda site: act(site, Ask.from_json(text)))
 
         return endpoint

@@ -6,13 +6,13 @@ from functools import lru_cache
 from statistics import median_low
 from typing import NamedTuple
 
-from runner.model.records import FAILURES, Status
+from runner.model.run import FAILURES, Status
 from runner.model.task import Timing
-from runner.operations.overview import TaskView
-from runner.operations.site import Site
+from runner.operations.project import Site
+from runner.operations.status import TaskView
 from runner.schedule.timeline import next_time
-from runner.store import statistics
-from runner.store.statistics import Mark, Stretch
+from runner.store import history
+from runner.store.history import Mark, Stretch
 
 DAY = 86_400_000
 _STEP = 600_000  # Runs closer together than this are one bar.
@@ -54,7 +54,7 @@ class Timeline:
 
     def __init__(self, site: Site, views: Sequence[TaskView], now: int) -> None:
         self._now, self._most = now, _MOST_RUNS // max(len(views), 1)
-        self._past = statistics.stretches(site.state.db, [view.task.id for view in views], now - DAY, _STEP, self._most)
+        self._past = history.stretches(site.state.db, [view.task.id for view in views], now - DAY, _STEP, self._most)
 
     def x(self, moment: int) -> float:
         return round(min(max(50 + 50 * (moment - self._now) / DAY, 0), 100), 2)

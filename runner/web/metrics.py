@@ -7,13 +7,14 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 from starlette.responses import Response
 
-from runner.model.records import JobState
-from runner.operations import naming, overview, queueing
-from runner.operations.overview import TaskView
-from runner.operations.site import Site
-from runner.store import jobs, tasks
+from runner.model.job import JobState
+from runner.operations import jobs, lookup, status
+from runner.operations.project import Site
+from runner.operations.status import TaskView
+from runner.store import tasks
+from runner.store.jobs import lane_heads
 from runner.web import api, health
-from runner.web.asking import Ask
+from runner.web.params import Ask
 
 
 def _seconds(end: int | None, start: int | None = 0) -> float | None:
@@ -64,7 +65,7 @@ class _Reading(Collector):
         yield from self._hosts()
 
     def _tasks(self) -> Iterator[Metric]:
-        views = overview.views(self._site, naming.in_group(self._site, None))
+        views = status.views(self._site, lookup.in_group(self._site, None))
         labelled = [((view.task.spec.name, view.task.spec.group), view) for view in views]
         for name, (meaning, measure) in TASK_GAUGES.items():
             gauge = GaugeMetricFamily(f"scriptrunner_task_{name}", meaning, labels=("task", "group"))
@@ -83,9 +84,9 @@ class _Reading(Collector):
 
     def _queues(self) -> Iterator[Metric]:
         db = self._site.state.db
-        counts = {(lane.task, lane.queue, lane.state): lane.jobs for lane in queueing.lanes(self._site)}
+        counts = {(lane.task, lane.queue, lane.state): lane.jobs for lane in jobs.lanes(self._site)}
         known = tasks.standings(db, {task for task, _, _ in counts})
-        heads = {(job.task, job.queue): job.run_at for job in jobs.lane_heads(db)}
+        heads = {(job.task, job.queue): job.run_at for job in lane_heads(db)}
         depth = GaugeMetricFamily("scriptrunner_queue_jobs", "Posted jobs.", labels=("task", "queue", "state"))
         wait = GaugeMetricFamily(
             "scriptrunner_queue_wait_seconds", "How long the oldest ready job has waited.", labels=("task", "queue")

@@ -9,17 +9,17 @@ from typing import Any, NamedTuple
 from starlette.responses import Response
 
 from runner.model.errors import NotFound
-from runner.model.records import JobState
-from runner.operations import describing, following, naming, queueing
-from runner.operations.overview import host_states, views
-from runner.operations.site import Site
+from runner.model.job import JobState
+from runner.operations import details, jobs, logs, lookup
+from runner.operations.project import Site
+from runner.operations.status import host_states, views
 from runner.schedule.machine_zone import machine_zone
 from runner.schedule.timeline import next_time
 from runner.schedule.zones import parse_zone
-from runner.store import runs, statistics, tasks
+from runner.store import history, runs, tasks
 from runner.web import api, charts, health, rendering
-from runner.web.asking import Ask
-from runner.web.board import Row, board
+from runner.web.params import Ask
+from runner.web.task_list import Row, board
 
 _STRIP, _PLOT, _HISTORY, _LANES = 20, 60, 50, 12
 
@@ -49,7 +49,7 @@ def respond(site: Site, base: str, build: Callable[[Site, Ask], Page], ask: Ask)
 
 def overview(site: Site, ask: Ask) -> Page:
     found, now = board(site, ask, 100), site.state.now()
-    recent = statistics.recent(site.state.db, [row.view.task.id for row in found.rows], _STRIP)
+    recent = history.recent(site.state.db, [row.view.task.id for row in found.rows], _STRIP)
     strips = {task: charts.strip(marks, now) for task, marks in recent.items()}
     return Page("overview", {"board": found, "strips": strips, "folder": site.settings.tasks})
 
@@ -61,51 +61,51 @@ def timeline(site: Site, ask: Ask) -> Page:
 
 
 def task(site: Site, ask: Ask) -> Page:
-    db, now, id = site.state.db, site.state.now(), naming.task_id(site, ask.required("name"))
+    db, now, id = site.state.db, site.state.now(), lookup.task_id(site, ask.required("name"))
     found = tasks.anywhere(db, site.state.host, [id]).get(id)
     if found is None:
         name = tasks.standings(db, [id])[id].name
-        return Page("runs", history(site, Ask({"task": name})).values | {"gone": True})
+        return Page("runs", run_list(site, Ask({"task": name})).values | {"gone": True})
     (view,) = views(site, [found])
     coming = [view.next_at] if view.next_at else []
     while 0 < len(coming) < 4 and (time := next_time(found.spec.timing, max(coming[-1], now))):
         coming.append(time)
     latest = None
     with suppress(NotFound):
-        latest = following.latest_run(site, id)
+        latest = logs.latest_run(site, id)
     return Page(
         "task",
         {
             "row": Row.of(view, now),
-            "details": describing.details(site, view),
+            "details": details.details(site, view),
             "coming": coming,
             "latest": latest,
-            "plot": charts.plot(statistics.recent(db, [id], _PLOT)[id], now),
+            "plot": charts.plot(history.recent(db, [id], _PLOT)[id], now),
             "runs": runs.latest(db, 15, [id]),
         },
     )
 
 
-def history(site: Site, ask: Ask) -> Page:
+def run_list(site: Site, ask: Ask) -> Page:
     found = api.chosen_runs(site, ask, _HISTORY + 1)
     older = found[_HISTORY - 1].id if len(found) > _HISTORY and "job" not in ask.fields else None
     return Page("runs", {"runs": found[:_HISTORY], "older": older, "subject": ask.text("task"), "gone": False})
 
 
 def run(site: Site, ask: Ask) -> Page:
-    db, found = site.state.db, naming.run(site, ask.number("id") or 0)
+    db, found = site.state.db, lookup.run(site, ask.number("id") or 0)
     job = None
     with suppress(NotFound):
-        job = queueing.one(site, found.job or 0).job
+        job = jobs.one(site, found.job or 0).job
     return Page(
         "run",
         {
             "run": found,
             "task": tasks.anywhere(db, site.state.host, [found.task_id]).get(found.task_id),
             "job": job,
-            "size": statistics.output_size(db, found.id),
+            "size": history.output_size(db, found.id),
             "earlier": next(iter(runs.latest(db, 1, [found.task_id], before=found.id)), None),
-            "later": statistics.run_after(db, found.task_id, found.id),
+            "later": history.run_after(db, found.task_id, found.id),
         },
     )
 
@@ -127,15 +127,15 @@ def queue(site: Site, ask: Ask) -> Page:
             "totals": totals,
             "lanes": [(known[task].name, name, counts) for (task, name), counts in fullest],
             "lane_count": len(lanes),
-            "jobs": queueing.listed(site, [depth for depth in every if status in (None, depth.state)], limit),
+            "jobs": jobs.listed(site, [depth for depth in every if status in (None, depth.state)], limit),
             "matching": totals[status] if status else totals.total(),
         },
     )
 
 
 def job(site: Site, ask: Ask) -> Page:
-    view = queueing.one(site, ask.number("id") or 0)
-    attempts = statistics.runs_of_job(site.state.db, view.job.task, view.job.id, _HISTORY) if view.job.run else []
+    view = jobs.one(site, ask.number("id") or 0)
+    attempts = history.runs_of_job(site.state.db, view.job.task, view.job.id, _HISTORY) if view.job.run else []
     return Page("job", {"view": view, "runs": attempts})
 
 

@@ -17,7 +17,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
 from runner.model.text import counted
-from runner.operations.overview import trigger_in_words
+from runner.operations.status import trigger_in_words
 from runner.schedule.durations import format_duration, span
 
 _TYPES = {"app.css": "text/css", "app.js": "text/javascript", "output.js": "text/javascript"}

@@ -3,8 +3,8 @@ import textwrap
 
 import pytest
 
-from runner.catalog import installed
-from runner.catalog.folder import Catalog
+from runner.catalog.catalog import Catalog
+from runner.catalog.sources import system_cron
 
 
 class TaskFolder:
@@ -54,8 +54,8 @@ def folder(tmp_path, monkeypatch):
     for name in [name for name in os.environ if name.startswith("SCRIPTRUNNER_")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
-    monkeypatch.setattr(installed, "ETC", str(tmp_path / "etc"))
-    monkeypatch.setattr(installed, "SPOOLS", (str(tmp_path / "spool"),))
+    monkeypatch.setattr(system_cron, "ETC", str(tmp_path / "etc"))
+    monkeypatch.setattr(system_cron, "SPOOLS", (str(tmp_path / "spool"),))
     monkeypatch.chdir(tmp_path)
     mask = os.umask(0o022)
     (tmp_path / "tasks").mkdir()

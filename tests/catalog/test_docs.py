@@ -6,9 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from runner.catalog import assembly, crontab, draft, header, settings_file, tags, walk
-from runner.catalog.settings import SETTINGS, load_settings
-from runner.catalog.tags import BY_NAME, TAGS, TIMING_FIELDS, fold
+from runner.catalog import spec_builder, validation
+from runner.catalog.header import comments, tags
+from runner.catalog.header.tags import BY_NAME, TAGS, TIMING_FIELDS, fold
+from runner.catalog.scan import walk
+from runner.catalog.sources import crontab
+from runner.config import toml_file
+from runner.config.settings import SETTINGS, load_settings
 from runner.model.settings import Settings
 from runner.model.task import TaskSpec
 from runner.schedule.expressions import DEBIAN_TIMES
@@ -71,15 +75,15 @@ def test_the_settings_reference(folder):
 
 def test_the_limits():
     limits = dict(rows("tasks.md", "Limits"))
-    assert limits["Tasks"] == f"{assembly.MAX_TASKS:,}"
+    assert limits["Tasks"] == f"{validation.MAX_TASKS:,}"
     assert limits["Files and folders that are searched"] == f"{walk.MAX_FILES:,}"
     assert limits["Depth of folders"] == str(walk.MAX_DEPTH)
-    assert limits["A header"] == f"{header.MAX_HEADER // 1024} KB, and {draft.MAX_TAGS:,} tags"
+    assert limits["A header"] == f"{comments.MAX_HEADER // 1024} KB, and {spec_builder.MAX_TAGS:,} tags"
     assert limits["`@workers`"] == f"{tags.MAX_WORKERS:,}"
     assert limits["A crontab"].startswith(
         f"{crontab.MAX_MEGABYTES} MB, {crontab.MAX_JOBS:,} jobs, {crontab.MAX_VARIABLES} "
     )
-    assert limits["`scriptrunner.toml`"].startswith(f"{settings_file.MAX_MEGABYTES} MB")
+    assert limits["`scriptrunner.toml`"].startswith(f"{toml_file.MAX_MEGABYTES} MB")
 
 
 def test_both_spellings_in_the_manual_mean_the_same(folder):

@@ -7,8 +7,8 @@ import re
 
 import pytest
 
-from runner.catalog.chains import _cycles
-from runner.catalog.tags import TAGS, describe
+from runner.catalog.dependencies import _cycles
+from runner.catalog.header.tags import TAGS, describe
 from runner.model.errors import Refused
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "300"))

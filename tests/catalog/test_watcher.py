@@ -8,7 +8,8 @@ import time
 import pytest
 from watchdog.observers import Observer
 
-from runner.catalog import events, watcher
+from runner.catalog import watcher
+from runner.catalog.scan import fs_events
 from runner.catalog.watcher import Watcher
 
 
@@ -38,7 +39,7 @@ class Watching:
 def watch(folder, request, monkeypatch):
     """The rescans are too rare to help, unless a test asks for them."""
     if request.param == "recursive watches":
-        monkeypatch.setattr(events, "MAX_SINGLE_WATCHES", 0)
+        monkeypatch.setattr(fs_events, "MAX_SINGLE_WATCHES", 0)
     started = []
 
     def start(before_start=lambda: None, **flags):
@@ -168,7 +169,7 @@ def test_without_inotify_watches_it_polls_and_recovers(folder, watch, monkeypatc
 
 @pytest.mark.parametrize("rescan", ["rescan_tasks", "rescan_others", None])
 def test_an_edit_without_an_event_is_found_by_a_rescan_or_a_recheck(folder, watch, monkeypatch, rescan):
-    monkeypatch.setattr(events._Handler, "dispatch", lambda *arguments: None)
+    monkeypatch.setattr(fs_events._Handler, "dispatch", lambda *arguments: None)
     watching = watch(**{rescan: "100ms"} if rescan else {})
     for title in ("one", "two", "three"):
         path = folder.write("a.sh", task(title))

@@ -7,8 +7,8 @@ import zipfile
 
 import pytest
 
-from runner.catalog.folder import Catalog
-from runner.engine.programs import Programs
+from runner.catalog.catalog import Catalog
+from runner.engine.command.resolver import Programs
 from runner.model.errors import Refused
 
 

@@ -8,8 +8,8 @@ from datetime import datetime
 from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 
 from runner.model.settings import Settings
-from runner.operations import outlet
-from runner.operations.log import Log
+from runner.runtime import async_writer
+from runner.runtime.log import Log
 
 
 def timed_lines(text):
@@ -57,7 +57,7 @@ def test_every_json_line_has_a_time(project):
 def test_the_note_on_dropped_output_is_json_too(capfd, monkeypatch):
     log = Log(Settings("", "", log_format="json"))
     with monkeypatch.context() as patch:
-        patch.setattr(outlet, "_MOST_WAITING", -1)
+        patch.setattr(async_writer, "_MOST_WAITING", -1)
         log.announce("dropped")
     log.announce("kept")
     log.close()

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from runner.operations.discovery import LiveRunner
-from runner.store import directory
+from runner.operations.exclusion.discovery import LiveRunner
+from runner.store import runner_directory
 from tests.other_user import shared_project
 
 MANUAL = "@schedule manual"
@@ -179,7 +179,7 @@ def test_a_malformed_entry_in_the_directory_is_passed_over(project):
     project.shell("a.sh", MANUAL)
     whole = LiveRunner(1, "", [], "", "", "", False)._asdict()
     contents = [7, [], {"tasks": str(project.tasks)}, whole | {"tasks": 10**30}, whole | {"tasks": "\0"}]
-    entries = [directory.Entry(directory.RUNNERS, content) for content in contents]
+    entries = [runner_directory.Entry(runner_directory.RUNNERS, content) for content in contents]
     try:
         project.cli("run", "a")
     finally:

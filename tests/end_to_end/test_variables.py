@@ -9,10 +9,10 @@ from dataclasses import replace
 
 import pytest
 
-from runner.catalog import machine_locale
-from runner.catalog.folder import Catalog
-from runner.catalog.run_env import run_environment
-from runner.engine.programs import Programs
+from runner.catalog.catalog import Catalog
+from runner.catalog.environment import machine_locale
+from runner.catalog.environment.variables import run_environment
+from runner.engine.command.resolver import Programs
 from runner.model.errors import Refused
 from tests.harness import Project
 

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from runner.catalog import writing
+from runner.catalog.scan import open_files
 from tests.harness import Project
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has leases")
@@ -96,9 +96,9 @@ def test_a_writer_that_breaks_the_lease_does_not_end_the_process(tmp_path):
 def test_without_leases_a_file_that_still_grows_is_being_written(tmp_path, monkeypatch):
     path = tmp_path / "a"
     path.touch()
-    monkeypatch.setattr(writing, "is_open_for_writing", lambda path: None)
-    monkeypatch.setattr(writing, "QUIET_S", 3600)
-    monkeypatch.setattr(writing.time, "sleep", lambda seconds: path.write_text("more"))
-    assert writing.is_being_written(str(path), os.stat(path))
-    monkeypatch.setattr(writing.time, "sleep", lambda seconds: None)
-    assert not writing.is_being_written(str(path), os.stat(path))
+    monkeypatch.setattr(open_files, "is_open_for_writing", lambda path: None)
+    monkeypatch.setattr(open_files, "QUIET_S", 3600)
+    monkeypatch.setattr(open_files.time, "sleep", lambda seconds: path.write_text("more"))
+    assert open_files.is_being_written(str(path), os.stat(path))
+    monkeypatch.setattr(open_files.time, "sleep", lambda seconds: None)
+    assert not open_files.is_being_written(str(path), os.stat(path))

@@ -14,9 +14,9 @@ from pathlib import Path
 
 import psutil
 
-from runner.launcher.diagnosis import cold_reasons
-from runner.launcher.link import Link
-from runner.launcher.messages import Ended, Hooks, Output, Program, Returned, Start, Started
+from runner.launcher.client import Link
+from runner.launcher.forkserver.diagnostics import cold_reasons
+from runner.launcher.protocol import Ended, Hooks, Output, Program, Returned, Start, Started
 
 ENV = {"PATH": f"{os.path.dirname(sys.executable)}:/usr/bin:/bin", "LANG": "C.UTF-8", "HOME": "/tmp"}
 

@@ -1,4 +1,4 @@
-from runner.launcher.messages import Ended
+from runner.launcher.protocol import Ended
 
 
 def test_a_launcher_that_dies_of_a_bug_says_so_in_one_line(rig):

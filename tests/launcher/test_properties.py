@@ -8,7 +8,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from runner.launcher.messages import Ended, Returned, Started
+from runner.launcher.protocol import Ended, Returned, Started
 from tests.launcher.rig import is_running, until
 
 NOTE = "with open('ran', 'a') as file: file.write(os.environ['TASK_RUN_ID'] + ' ')"
@@ -59,7 +59,7 @@ def test_random_requests_edits_and_kills(rig, seed):
         assert sum(isinstance(event, Started) for event in result.events) <= 1
         status = getattr(result.last, "status", "returned")
         assert ran.count(result.run) in {"succeeded": [1], "returned": [0]}.get(status, [0, 1])
-        assert "launcher/inside" not in result.err
+        assert "launcher/child" not in result.err
     left = [launcher, *launcher.children(recursive=True)]
     rig.link.close()
     until(lambda: not os.path.exists(f"{rig.folder}/{rig.link.id}") and not any(is_running(p.pid) for p in left))

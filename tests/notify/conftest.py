@@ -14,7 +14,7 @@ def sendmail(tmp_path, monkeypatch):
     fake = Sendmail(tmp_path / "bin")
     monkeypatch.setenv("PATH", f"{fake.folder}:{os.environ['PATH']}")
     monkeypatch.setenv("no_proxy", "*")
-    monkeypatch.setattr("runner.notify.mail.SENDMAIL_FOLDERS", ())
+    monkeypatch.setattr("runner.notify.channels.mail.SENDMAIL_FOLDERS", ())
     return fake
 
 

@@ -2,17 +2,18 @@
 
 from dataclasses import replace
 
-from runner.engine import roster
-from runner.engine.recording import Recording
-from runner.launcher.messages import Ended, Output
+from runner.engine import registry
+from runner.engine.completion.recorder import Recording
+from runner.launcher.protocol import Ended, Output
+from runner.model.job import Kind
 from runner.model.listing import Listing
-from runner.model.records import Claim, Kind
+from runner.model.run import Claim
 from runner.model.settings import Settings
 from runner.model.task import Entry, Origin, Source, TaskSpec
-from runner.notify.alerts import note_changes
-from runner.notify.courier import Courier
-from runner.notify.lookout import Lookout
-from runner.store import alerts, claims, hosts, jobs, tasks
+from runner.notify.monitor import Lookout
+from runner.notify.outbox import Courier
+from runner.notify.rules import note_changes
+from runner.store import alerts, hosts, jobs, slots, tasks
 from runner.store.state import State
 
 NOWHERE = ("json://127.0.0.1:1/never-sent",)  # For tests that only look at what is stored.
@@ -23,7 +24,7 @@ class Desk:
         self.state = State(str(folder), url, project)
         self.db = self.state.db
         self.settings = Settings(str(folder), str(folder), host="box", timezone="UTC")
-        self.roster = roster.stored(self.state, self.settings)
+        self.roster = registry.stored(self.state, self.settings)
         self.entries, self.problems, self.faults = {}, (), {}
 
     def close(self):
@@ -41,7 +42,7 @@ class Desk:
     def scan(self):
         listing = Listing(self.settings, dict(self.entries), tuple(self.problems))
         with self.db.write(durable=False):
-            self.roster, _ = roster.take_in(self.state, self.roster, listing, "", self.state.now())
+            self.roster, _ = registry.take_in(self.state, self.roster, listing, "", self.state.now())
             hosts.renew(self.db, self.state.host, self.state.now(), 1)
 
     def skip(self, ms):
@@ -56,7 +57,7 @@ class Desk:
             for run, status in enumerate(statuses, self.db.take_ids("runs", len(statuses))):
                 (job,) = jobs.add(self.db, [jobs.new(task, Kind.CLOCK, now, now)])
                 claim = Claim(run, task, job, Kind.CLOCK.value, attempt, self.state.host, "", "", 1, "", "", None)
-                claims.add(self.db, [claim])
+                slots.add(self.db, [claim])
                 events += [Output(run, 0, 1, output)] if output else []
                 said = {} if status == "succeeded" else {"message": message, "stderr_tail": stderr}
                 events.append(Ended(run, status, at, at, **said))

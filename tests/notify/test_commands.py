@@ -5,12 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-from runner.catalog.folder import Catalog
-from runner.notify import checks
+from runner.catalog.catalog import Catalog
+from runner.notify import validation
 
 
 def problems(project):
-    found = checks.problems(Catalog({"tasks": str(project.tasks), "state": str(project.root / "state")}).scan())
+    found = validation.problems(Catalog({"tasks": str(project.tasks), "state": str(project.root / "state")}).scan())
     return [(Path(problem.file).name, problem.line, problem.message) for problem in found]
 
 
@@ -40,7 +40,7 @@ def test_an_alert_outlasts_a_killed_runner_and_a_server_that_is_down(project, we
     runner = project.watch()
     runner.logged(f"cannot send to json://{web.address}")
     runner.kill()
-    project.until(lambda: not any("runner.notify.sender" in process.cmdline() for process in project.processes()))
+    project.until(lambda: not any("runner.notify.delivery" in process.cmdline() for process in project.processes()))
     web.status = 200
     project.watch()
     project.until(lambda: web.taken)
@@ -102,9 +102,9 @@ def test_mailto_needs_sendmail_or_smtp(project, monkeypatch):
 
 
 def test_the_runner_and_check_import_nothing_that_only_sending_needs():
-    code = "import sys, runner.notify.courier, runner.notify.alerts, runner.notify.checks; print(*sys.modules)"
+    code = "import sys, runner.notify.outbox, runner.notify.rules, runner.notify.validation; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert "runner.notify.lookout" in loaded and not {"apprise", "jinja2", "smtplib", "ssl", "email"} & set(loaded)
+    assert "runner.notify.monitor" in loaded and not {"apprise", "jinja2", "smtplib", "ssl", "email"} & set(loaded)
 
 
 def test_a_failure_that_a_command_without_the_runners_variables_records_is_told(project, web):

@@ -10,8 +10,8 @@ from urllib.parse import parse_qs, urlsplit
 import psutil
 import pytest
 
-from runner.notify.messages import sample
 from runner.notify.targets import HOLD, TERMS, Channel, notified
+from runner.notify.templates import sample
 from runner.store import alerts
 from tests.harness import wait_for
 from tests.notify.desk import Desk
@@ -24,7 +24,7 @@ def sender_to(web):
         process
         for process in psutil.process_iter(["ppid", "cmdline"])
         if process.info["ppid"] == os.getpid()
-        and "runner.notify.sender" in (process.info["cmdline"] or ())
+        and "runner.notify.delivery" in (process.info["cmdline"] or ())
         and any(web.address.endswith(f":{link.raddr.port}") for link in process.net_connections() if link.raddr)
     ]
     return sender

@@ -9,8 +9,8 @@ from contextlib import closing
 import pytest
 
 from runner.model.task import MAIL_ONLY_FAILURES
-from runner.notify import mail as mailing
-from runner.notify.letters import Undelivered
+from runner.notify.channels import mail as mailing
+from runner.notify.channels.sendable import Undelivered
 from tests.notify.servers import Mail
 
 

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from runner.catalog.masking import masked
+from runner.catalog.environment.masking import masked
 from runner.model.settings import Settings
-from runner.notify import messages
+from runner.notify import templates
 from runner.notify.masking import without_parts_of
 
 SETTINGS = Settings("/tasks", "/state", host="box", timezone="Europe/Paris")
-FAILED = messages.sample(
+FAILED = templates.sample(
     "failed", "db/backup.sh", SETTINGS, at=1_803_866_412_000, run=812, failures=3, duration=12_000,
     reason="pg_dump: connection refused (exit 1)", stderr="dumping shop\npg_dump: connection refused\n",
 )  # fmt: skip
@@ -22,11 +22,11 @@ MANUAL = (Path(__file__).parents[2] / "docs/alerts.md").read_text()
 def with_templates(folder, **texts):
     for name, text in texts.items():
         (folder / f"{name}.jinja").write_bytes(text if isinstance(text, bytes) else text.encode())
-    return messages.compose([FAILED], replace(SETTINGS, alert_templates=str(folder)))
+    return templates.compose([FAILED], replace(SETTINGS, alert_templates=str(folder)))
 
 
 def test_the_manual_shows_a_real_alert_and_every_field(tmp_path):
-    message = messages.compose([FAILED], SETTINGS)
+    message = templates.compose([FAILED], SETTINGS)
     assert f"```\n{message.title}\n\n{message.body}\n```" in MANUAL
     fields = with_templates(tmp_path, body="{{ alerts[0] | join(' ') }}").body.split()
     assert [field for field in fields if f"`{field}`" not in MANUAL] == [] and len(fields) > 10
@@ -43,18 +43,18 @@ def test_a_title_counts_tasks_and_the_mood_follows_the_latest_news():
         ("recovered", "a"),
         ("recovered", "b"),
     ]
-    message = messages.compose([messages.sample(*each, SETTINGS) for each in news], replace(SETTINGS, project="shop"))
+    message = templates.compose([templates.sample(*each, SETTINGS) for each in news], replace(SETTINGS, project="shop"))
     assert (message.title, message.mood) == ("[shop] 2 tasks failed, 2 tasks recovered", "success")
 
 
 def test_an_alert_links_to_the_dashboard():
-    body = messages.compose([FAILED], replace(SETTINGS, web_url="https://example.org/tasks/")).body
+    body = templates.compose([FAILED], replace(SETTINGS, web_url="https://example.org/tasks/")).body
     assert body.endswith("https://example.org/tasks/runs/812")
 
 
 def test_each_template_is_replaced_on_its_own(tmp_path):
     message = with_templates(tmp_path, title="\ufeff{{ alerts[0].task }}\r\nBcc: {{ counts.failed }}\r\n")
-    assert (message.title, message.body) == ("db/backup.sh Bcc: 1", messages.compose([FAILED], SETTINGS).body)
+    assert (message.title, message.body) == ("db/backup.sh Bcc: 1", templates.compose([FAILED], SETTINGS).body)
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_each_template_is_replaced_on_its_own(tmp_path):
     ],
 )
 def test_a_broken_template_does_not_lose_the_alert(tmp_path, monkeypatch, text, line, cause):
-    monkeypatch.setattr(messages, "_RENDER_SECONDS", 0.1 if "range" in str(text) else 30)
+    monkeypatch.setattr(templates, "_RENDER_SECONDS", 0.1 if "range" in str(text) else 30)
     message = with_templates(tmp_path, body=text)
     (problem,) = message.problems
     assert (Path(problem.file).name, problem.line) == ("body.jinja", line) and cause in problem.message

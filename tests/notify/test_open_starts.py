@@ -4,15 +4,16 @@ import random
 
 import pytest
 
-from runner.engine.recording import Recording
-from runner.launcher.messages import Ended, Started
-from runner.model.records import Claim, Kind
-from runner.notify import pings
-from runner.notify.alerts import note_changes
-from runner.notify.letters import Undelivered
-from runner.notify.sender import Sender
+from runner.engine.completion.recorder import Recording
+from runner.launcher.protocol import Ended, Started
+from runner.model.job import Kind
+from runner.model.run import Claim
+from runner.notify.channels import healthchecks
+from runner.notify.channels.sendable import Undelivered
+from runner.notify.delivery import Sender
+from runner.notify.rules import note_changes
 from runner.notify.targets import HOUR, due_at
-from runner.store import alerts, claims, jobs, tasks
+from runner.store import alerts, jobs, slots, tasks
 
 
 class Check:
@@ -45,7 +46,7 @@ class Runs:
         with self.db.write(durable=False):
             run = self.db.take_ids("runs", 1)
             (job,) = jobs.add(self.db, [jobs.new(self.task, Kind.CLOCK, now, now)])
-            claims.add(
+            slots.add(
                 self.db, [Claim(run, self.task, job, "schedule", attempt, self.state.host, "", "", run, "", "", None)]
             )
             self._record(Started(run, now - self.state.clock_offset))
@@ -72,7 +73,7 @@ class Runs:
 @pytest.fixture
 def check(monkeypatch):
     made = Check()
-    monkeypatch.setattr(pings, "send", made.receive)
+    monkeypatch.setattr(healthchecks, "send", made.receive)
     return made
 
 

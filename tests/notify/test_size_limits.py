@@ -8,8 +8,9 @@ from urllib.parse import parse_qs
 import pytest
 
 from runner.model.settings import Settings
-from runner.notify import messages, services
-from runner.notify.letters import Rejected
+from runner.notify import templates
+from runner.notify.channels import apprise
+from runner.notify.channels.sendable import Rejected
 
 SETTINGS = Settings("/tasks", "/state", host="box", web_url="https://example.org/ops")
 DISCORD = f"discord://{'1' * 24}/{'t' * 64}"
@@ -21,7 +22,7 @@ TELEGRAM = "tgram://123456789:abcdefg_hijklmnop/100"
 def failures(count, filler="x"):
     reason, stderr = f"disk full {filler * 900}", f"{filler * 150}\n" * 20
     return [
-        messages.sample("failed", f"job{n:03}.sh", SETTINGS, run=n + 1, reason=reason, stderr=stderr)
+        templates.sample("failed", f"job{n:03}.sh", SETTINGS, run=n + 1, reason=reason, stderr=stderr)
         for n in range(count)
     ]
 
@@ -36,9 +37,9 @@ def failures(count, filler="x"):
     ids=["discord", "pushover"],
 )
 def test_a_service_gets_one_message_with_the_tasks_the_error_and_the_link(web, monkeypatch, url, limit, text_of, count):
-    monkeypatch.setattr(type(services.service(url)), "notify_url", f"http://{web.address}/api")
+    monkeypatch.setattr(type(apprise.service(url)), "notify_url", f"http://{web.address}/api")
     web.answer = b'{"status": 1}'
-    services.send(url, services.compose(url, failures(count), SETTINGS))
+    apprise.send(url, apprise.compose(url, failures(count), SETTINGS))
     (text,) = [text_of(request.body) for request in web.seen]
     assert len(text) <= limit
     assert [n for n in range(count) if f"job{n:03}.sh" not in text] == []
@@ -50,7 +51,7 @@ def test_apprise_never_has_to_cut_a_message(monkeypatch):
     urls = [DISCORD, f"{DISCORD}?format=markdown", PUSHOVER, f"{PUSHOVER}?format=html", SMS, TELEGRAM]
     for url in [*urls, f"{TELEGRAM}?format=markdown", "ntfy://127.0.0.1/ops"] * 8:
         alerts = failures(rng.choice([1, 2, 3, 4, 40, 41, 500]), rng.choice("x<_.я😀 "))
-        message, found, pieces = services.compose(url, alerts, SETTINGS), services.service(url), []
+        message, found, pieces = apprise.compose(url, alerts, SETTINGS), apprise.service(url), []
         monkeypatch.setattr(found, "send", lambda body, pieces=pieces, **_: pieces.append(body) or True)
         found.overflow_mode = "split"
         assert found.notify(message.body, message.title, body_format="text")
@@ -61,14 +62,14 @@ def test_apprise_never_has_to_cut_a_message(monkeypatch):
 def test_a_users_template_is_kept_while_it_can_fit(tmp_path):
     settings = replace(SETTINGS, alert_templates=str(tmp_path))
     (tmp_path / "body.jinja").write_text("{{ alerts[0].reason }} {{ alerts[0].stderr }} See the runbook.")
-    assert services.compose(PUSHOVER, failures(1), settings).body.endswith("See the runbook.")
+    assert apprise.compose(PUSHOVER, failures(1), settings).body.endswith("See the runbook.")
     (tmp_path / "body.jinja").write_text("{{ 'x' * 5000 }}")
-    assert services.compose(PUSHOVER, failures(1), settings).body.startswith("failed: job000.sh\ndisk full")
+    assert apprise.compose(PUSHOVER, failures(1), settings).body.startswith("failed: job000.sh\ndisk full")
 
 
 def test_a_url_that_chooses_its_overflow_gets_the_whole_message():
-    whole = messages.compose(failures(3), SETTINGS)
-    assert services.compose(f"{DISCORD}?overflow=split", failures(3), SETTINGS).body[-500:] == whole.body[-500:]
+    whole = templates.compose(failures(3), SETTINGS)
+    assert apprise.compose(f"{DISCORD}?overflow=split", failures(3), SETTINGS).body[-500:] == whole.body[-500:]
 
 
 @pytest.mark.parametrize("limit", [2000, 500])
@@ -119,5 +120,5 @@ def test_an_outage_shortens_nothing(desk, web, status):
 def test_a_recipient_that_is_refused_repeats_nothing_for_the_others(web):
     web.refusal = lambda request: "closed" in request.body and 403
     with pytest.raises(Rejected, match="other recipients took it"):
-        services.send(f"ntfy://{web.address}/ops/closed?mode=private", messages.compose(failures(1), SETTINGS))
+        apprise.send(f"ntfy://{web.address}/ops/closed?mode=private", templates.compose(failures(1), SETTINGS))
     assert (len(web.seen), len(web.taken)) == (2, 1)

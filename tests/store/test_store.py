@@ -9,10 +9,13 @@ from dataclasses import replace
 import pytest
 
 from runner.model.errors import Refused, StoreUnavailable
-from runner.model.records import Claim, Kind, Task
+from runner.model.job import Kind
+from runner.model.run import Claim, Miss
 from runner.model.settings import Settings
-from runner.model.task import Origin, Overlap, Problem, Source, TaskSpec, Timing
-from runner.store import claims, hosts, jobs, output, queues, retention, runs, schema, tasks, transfer
+from runner.model.task import Origin, Overlap, Problem, Source, Task, TaskSpec, Timing
+from runner.store import hosts, jobs, output, queues, retention, runs, slots, tasks
+from runner.store.backends import transfer
+from runner.store.migrations import schema
 from runner.store.state import State
 
 DAY = 86_400_000
@@ -42,8 +45,8 @@ def add_runs(db, task, count, ended_at=0, status="succeeded", size=0):
     with db.write():
         first = db.take_ids("runs", count)
         ids = range(first, first + count)
-        claims.add(db, [Claim(id, task, 1, "loop", 1, "h", "l", "", 1, "", "", None) for id in ids])
-        claims.end(db, [(status, ended_at, ended_at, 0, None, None, id) for id in ids])
+        slots.add(db, [Claim(id, task, 1, "loop", 1, "h", "l", "", 1, "", "", None) for id in ids])
+        slots.end(db, [(status, ended_at, ended_at, 0, None, None, id) for id in ids])
         output.append(db, [(id, 0, 1, b"x" * size) for id in ids if size])
         field = "last_success" if status == "succeeded" else "last_failure"
         tasks.save_results(db, [tasks.standings(db)[task]._replace(last_run=ids[-1], **{field: ids[-1]})])
@@ -131,7 +134,7 @@ def test_writers_take_turns(state):
 def test_a_stretch_of_misses_is_one_record(db):
     with db.write():
         for time, reason in enumerate(["paused"] * 3 + ["inactive", "paused"]):
-            runs.record_miss(db, runs.Miss(1, "schedule", reason, time, time), "h", time)
+            runs.record_miss(db, Miss(1, "schedule", reason, time, time), "h", time)
     found = [(run.reason, run.scheduled_for, run.missed_until, run.missed) for run in runs.latest(db, 9)]
     assert found == [("paused", 4, 4, 1), ("inactive", 3, 3, 1), ("paused", 0, 2, 3)]
 
@@ -139,7 +142,7 @@ def test_a_stretch_of_misses_is_one_record(db):
 def test_only_a_lost_outcome_can_be_corrected(db):
     ids = [add_runs(db, 1, 1, status=status)[0] for status in ("lost", "failed")]
     with db.write():
-        claims.end(db, [("succeeded", 0, 0, 0, None, None, id) for id in ids])
+        slots.end(db, [("succeeded", 0, 0, 0, None, None, id) for id in ids])
     assert [runs.get(db, id).status for id in ids] == ["succeeded", "failed"]
 
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from prometheus_client.parser import text_string_to_metric_families
 
 from runner.web import app, metrics
-from runner.web.asking import Ask, members
+from runner.web.params import Ask, members
 from tests.harness import is_alive
 from tests.web.served import gate
 

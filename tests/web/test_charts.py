@@ -4,16 +4,16 @@ from contextlib import closing
 
 import pytest
 
-from runner.model.records import Run, Standing, Task
+from runner.model.run import Run
 from runner.model.settings import Settings
-from runner.model.task import Origin, Source, TaskSpec, Timing
-from runner.operations.overview import TaskView
-from runner.operations.site import Site
-from runner.store import statistics
+from runner.model.task import Origin, Source, Standing, Task, TaskSpec, Timing
+from runner.operations.project import Site
+from runner.operations.status import TaskView
+from runner.store import history
 from runner.store.state import State
 from runner.web import charts
-from runner.web.board import Row
 from runner.web.rendering import span
+from runner.web.task_list import Row
 
 HOUR, DAY = 3_600_000, charts.DAY
 NOW = 20_000 * DAY + 1000
@@ -49,8 +49,8 @@ def test_history_is_read_as_a_plain_count_would_have_it(site):
     starts = [NOW - chance.randrange(3 * DAY) for _ in range(2000)]
     runs = sorted((at, at + 5, chance.randrange(120), chance.choice(["succeeded", "failed"])) for at in starts)
     fill(site, runs)
-    recent = statistics.recent(site.state.db, range(120), 4)
-    stretches = statistics.stretches(site.state.db, range(120), NOW - DAY, HOUR, 1000)
+    recent = history.recent(site.state.db, range(120), 4)
+    stretches = history.stretches(site.state.db, range(120), NOW - DAY, HOUR, 1000)
     for task in range(120):
         own = [run for run in runs if run[2] == task]
         assert [mark.started_at for mark in recent[task]] == [run[0] for run in own[-4:]]

@@ -2,7 +2,7 @@
 
 from contextlib import closing
 
-from runner.model.records import Kind
+from runner.model.job import Kind
 from runner.store import jobs
 from runner.store.state import State
 

@@ -1,0 +1,1 @@
+"""The variables and the user that a task runs with."""

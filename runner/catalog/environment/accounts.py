@@ -1,0 +1,53 @@
+"""The user that a task runs as, and which files that user can read."""
+
+import os
+import pwd
+from functools import lru_cache
+
+from runner.config.files import Signature, signature
+from runner.model.errors import Refused
+
+
+def account_for(user: str) -> pwd.struct_passwd:
+    """The runner's own account if `user` is empty. Raises Refused if the runner cannot become that user."""
+    try:
+        if not user:
+            return pwd.getpwuid(os.geteuid())
+        account = pwd.getpwnam(user)
+    except KeyError:
+        if user:
+            raise Refused(f"there is no user {user} on this host; create it, or name another") from None
+        # Containers often run under an id that has no name.
+        return pwd.struct_passwd((str(os.geteuid()), "", os.geteuid(), os.getegid(), "", "/", "/bin/sh"))
+    if os.geteuid() not in (0, account.pw_uid):
+        raise Refused(f"only root can run it as {user}; run scriptrunner as root, or as that user")
+    return account
+
+
+def can_read(account: pwd.struct_passwd, path: str) -> bool:
+    """For root to ask. The file is opened as that user, so groups, ACLs and the folders on the way all count."""
+    groups = tuple(os.getgrouplist(account.pw_name, account.pw_gid))
+    return _opens(account.pw_uid, account.pw_gid, groups, path, tuple(_steps(path, {}).values()))
+
+
+@lru_cache(maxsize=256)
+def _opens(uid: int, gid: int, groups: tuple[int, ...], path: str, _version: tuple[Signature, ...]) -> bool:
+    import subprocess
+
+    command = ["/bin/sh", "-c", ': < "$0"', path]
+    done = subprocess.run(command, user=uid, group=gid, extra_groups=groups, cwd="/", env={}, capture_output=True)
+    return done.returncode == 0
+
+
+def _steps(path: str, seen: dict[str, Signature]) -> dict[str, Signature]:
+    """The signature of each file, folder and symlink that is passed on the way to `path`."""
+    while path not in seen:
+        folder = os.path.dirname(path)
+        try:
+            seen[path] = signature(os.lstat(path))
+        except OSError:
+            seen[path] = ()
+        if os.path.islink(path):
+            _steps(os.path.join(os.path.realpath(folder), os.readlink(path)), seen)
+        path = folder
+    return seen

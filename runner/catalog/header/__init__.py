@@ -1,0 +1,1 @@
+"""Reads a header into tags. `tags` is the table of all tags."""

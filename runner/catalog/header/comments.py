@@ -1,0 +1,178 @@
+"""Finds a script's header, and the tags in it."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from runner.catalog.header.tags import BY_NAME, fold
+from runner.config.values import unquote
+
+MAX_HEADER = 64 * 1024
+
+Line = tuple[int, str]  # A number, and the text without its comment marks.
+
+_COMMENT = re.compile(r"#+|//+!?|--|;+")
+_BLOCK = re.compile(r"""(/\*+!?(?!/))|(<!---?)|[rRuU]?(\"\"\"|'''|"|')""")
+_STARS = re.compile(r"\s*\*+(?=\s|@|$)")
+_SHELL_PREAMBLE = re.compile(r"set\s+[-+]")
+_TAG = re.compile(r"""@([^\W\d][\w-]*+)(?:\s*+[:=]|(?=[\s"'“‘]|$))\s*+(.*)""")
+_DEFINITION = re.compile(r"(?:[ \t#/*]*+@.*+\n)*+[ \t#/*]*+(?:(?:async )?(?:def|function) \w+ ?\(|class \w+ ?[(:{])")
+_OPEN_SENTENCE = re.compile(r"\b(?:the|a|an|with|without|no|by|of|uses?|using|as|its|their|your|and|or)$")
+_KEY = re.compile(r"""\s*+["']?([\w-]++)["']?\s*+:""")
+
+
+class Written(NamedTuple):
+    """A tag as the user wrote it."""
+
+    name: str
+    value: str | list[str] | dict[str, str]
+    line: int | None
+    table: str = ""  # The settings file, if it is a key there.
+
+
+class Fault(NamedTuple):
+    line: int | None
+    message: str
+    fatal: bool = False
+
+
+@dataclass(slots=True)
+class Header:
+    tags: list[Written] = field(default_factory=list)
+    prose: list[Line] = field(default_factory=list)
+    faults: list[Fault] = field(default_factory=list)
+    end: int = 0  # The offset of the first line of code.
+
+    @property
+    def declares_task(self) -> bool:
+        return any(fold(tag.name) in ("task", "listener") for tag in self.tags)
+
+
+def read_header(text: str, *, shell: bool = False) -> Header:
+    """The comments and the docstring before the first line of code. The text has Unix line ends."""
+    lines, end = _comment_lines(text, shell)
+    header = read_tags(lines)
+    header.end = end
+    if end > MAX_HEADER:
+        header.faults.append(Fault(1, f"the header is longer than the limit of {MAX_HEADER // 1024} KB; shorten it"))
+    return header
+
+
+def read_tags(lines: list[Line]) -> Header:
+    header = Header()
+    lines = _take_frontmatter(lines, header)
+    for index, (number, text) in enumerate(lines):
+        text = text.strip()
+        match = _TAG.match(text) if text[:1] == "@" else None
+        may_be_prose = match and (match[1] == "task" or fold(match[1]) not in BY_NAME)
+        if not match or (may_be_prose and _only_mentioned(lines, index, match[2])):
+            header.prose.append((number, text))
+        else:
+            header.tags.append(Written(match[1], _value(fold(match[1]), match[2]), number))
+    return header
+
+
+def is_definition(lines: str) -> bool:
+    """Whether a tag above these lines would be a decorator."""
+    return bool(_DEFINITION.match(lines))
+
+
+def _only_mentioned(lines: list[Line], index: int, value: str) -> bool:
+    """`@task` or `@cache` as a decorator in an example, or in a sentence that happened to wrap before it."""
+    if not value:
+        return is_definition("\n".join(text for _, text in lines[index + 1 : index + 5]))
+    before = lines[index - 1][1].strip() if index and value[0].islower() else ""
+    return not before.startswith("@") and bool(_OPEN_SENTENCE.search(before[-20:]))
+
+
+def _value(name: str, text: str) -> str:
+    is_prose = name in ("task", "listener", "description") and text[:1] not in "\"'“#"
+    if "#" in text and not is_prose:
+        for comment in re.finditer(r"(?<!\S)#(?!\S)", text):
+            before = text[: comment.start()].rstrip()
+            if before.count('"') % 2 == 0 and before.count("'") % 2 == 0:
+                text = before
+                break
+    return text if name == "args" else unquote(text)
+
+
+def _comment_lines(text: str, shell: bool) -> tuple[list[Line], int]:
+    lines: list[Line] = []
+    closer = ""
+    docstring_allowed = not shell
+    for number, start, line in _numbered(text):
+        if start > MAX_HEADER:
+            return lines, start
+        if not closer:
+            line = line.lstrip()
+            if line[:5] == "<?php":
+                line = line[5:].lstrip()
+            if mark := _COMMENT.match(line):
+                if number > 1 or line[:2] != "#!":
+                    lines.append((number, line[mark.end() : MAX_HEADER]))
+                continue
+            if not line or (shell and _SHELL_PREAMBLE.match(line)):
+                lines.append((number, ""))
+                continue
+            opener = _BLOCK.match(line)
+            if not opener or (opener[3] and not docstring_allowed):
+                return lines, start
+            closer = opener[3] or ("*/" if opener[1] else "-->")
+            docstring_allowed = docstring_allowed and not opener[3]
+            line = line[opener.end() :]
+            if len(closer) == 1 and not line.rstrip().endswith(closer):
+                return lines, start
+        elif closer == "*/" and (stars := _STARS.match(line)):
+            line = line[stars.end() :]
+        # `*/5` in a schedule does not end the comment for us, so that the schedule is never cut in silence.
+        content, closed, rest = line.rpartition(closer) if closer == "*/" else line.partition(closer)
+        if not closed or (closer == "*/" and rest[:1].isdigit()):
+            lines.append((number, line[:MAX_HEADER]))
+            continue
+        lines.append((number, content[:MAX_HEADER].removesuffix("-" if closer == "-->" else "")))
+        closer = ""
+        if (rest := rest.strip()) and not _COMMENT.match(rest):
+            return lines, start + len(text[start:].partition("\n")[0])
+    return lines, len(text)
+
+
+def _numbered(text: str) -> Iterator[tuple[int, int, str]]:
+    """Each line with its number and offset, without splitting the code below the header."""
+    number = start = 0
+    while start < len(text):
+        end = text.find("\n", start)
+        end = len(text) if end < 0 else end
+        number += 1
+        yield number, start, text[start:end]
+        start = end + 1
+
+
+def _marks_frontmatter(key: Written) -> bool:
+    """Plain comments stand between rulers too, with lines such as `Args: none`."""
+    name = fold(key.name)
+    return name in ("task", "listener", "schedule", "enabled") or (key.name[0].islower() and name != "description")
+
+
+def _take_frontmatter(lines: list[Line], header: Header) -> list[Line]:
+    """Reads each block between `---` lines that has a tag as a key, and returns the other lines."""
+    rulers = [index for index, (_, text) in enumerate(lines) if text.strip() == "---"]
+    taken: set[int] = set()
+    for first, last in zip(rulers, [*rulers[1:], len(lines)], strict=False):
+        block = [line for line in lines[first + 1 : last] if not _TAG.match(line[1].strip())]
+        keys = {fold(key[1]): (key[1], number) for number, text in block if (key := _KEY.match(text))}
+        known = [Written(name, "", number) for key, (name, number) in keys.items() if key in BY_NAME]
+        if lines[first][0] in taken or not any(map(_marks_frontmatter, known)):
+            continue
+        from runner.catalog.header.yaml import BadBlock, read_block
+
+        taken.update(number for number, _ in [*block, *lines[last : last + 1]])
+        try:
+            if last == len(lines):
+                raise BadBlock(lines[first][0], "this block has no end; close it with a --- line")
+            header.tags += (Written(*tag) for tag in read_block(block))
+        except BadBlock as error:
+            header.tags += (tag for tag in known if fold(tag.name) in ("task", "listener"))
+            vital = any(BY_NAME[fold(tag.name)].vital for tag in known)
+            header.faults.append(Fault(error.line, error.message, vital))
+    return [line for line in lines if line[0] not in taken] if taken else lines

@@ -1,0 +1,241 @@
+"""The one table of tags. Headers, crontab comments and [tasks.NAME] are all read through it, and so is `show`."""
+
+import os
+import re
+import shlex
+from collections.abc import Callable
+from datetime import datetime
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from runner.catalog.environment.masking import MASK, is_secret, shown_url, shown_words
+from runner.config import values
+from runner.model.task import Catchup, Overlap, Pairs, TaskSpec
+
+MAX_WORKERS = 1000
+
+
+def _plain(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+class Tag(NamedTuple):
+    name: str
+    field: str  # Of TaskSpec or Timing.
+    parse: Callable[[str], Any]
+    example: str
+    show: Callable[[Any], str] = _plain
+    aliases: tuple[str, ...] = ()
+    many: bool = False  # It may repeat, and `parse` gives a tuple.
+    bare: str | None = None  # What it means without a value. None: it needs one.
+    vital: bool = False  # A fault in it stops the task, last good settings or not.
+
+
+@lru_cache(maxsize=4096)
+def _schedule(text: str) -> tuple[str]:
+    from runner.schedule.expressions import parse
+
+    return (parse(text).text,)
+
+
+def _title(text: str) -> str:
+    return "" if text.lower() == "true" else " ".join(text.split())
+
+
+def _limit(text: str) -> int | None:
+    return None if text.lower() in ("none", "never", "off") else values.duration(text) or None
+
+
+def _force_stop(text: str) -> bool:
+    """Lucee reads any number but 0 as true, and its manual shows `@forceStop 10000`."""
+    return bool(text.strip("0")) if text.isascii() and text.isdigit() else values.boolean(text)
+
+
+def _words(text: str) -> tuple[str, ...]:
+    text = re.sub(r"(?<![^\s=])‘([^‘’]*)’", r"'\1'", re.sub("[“”„]", '"', text.replace("\xa0", " ")))
+    try:
+        return tuple(shlex.split(text))
+    except ValueError as error:
+        raise ValueError(f"{str(error).lower()}; quote it as for a shell") from None
+
+
+def _interpreter(text: str) -> tuple[str, ...]:
+    return (text,) if os.path.isabs(text) and os.path.isfile(text) else _words(text)
+
+
+def _variables(text: str) -> Pairs:
+    """One NAME=value, whose value may hold spaces; or several, if all their names are in capitals."""
+    name, equals, value = (part.strip() for part in text.removeprefix("export ").partition("="))
+    if not equals:
+        raise ValueError("the value is not NAME=value")
+    if re.search(r"\s[A-Z_][A-Z0-9_]*=", value):
+        words = _words(f"{name}={value}")
+        if len(words) > 1 and all(re.match("[A-Z_][A-Z0-9_]*=", word) for word in words):
+            return tuple((word.partition("=")[0], word.partition("=")[2]) for word in words)
+    return ((variable_name(name), values.unquote(value)),)
+
+
+def _names(check: Callable[[str], str]) -> Callable[[str], tuple[str, ...]]:
+    return lambda text: tuple(map(check, values.comma_list(",".join(text.split()))))
+
+
+def _show_duration(milliseconds: int) -> str:
+    from runner.schedule.durations import format_duration
+
+    return format_duration(milliseconds)
+
+
+def _duration(name: str, field: str, example: str, *aliases: str) -> Tag:
+    return Tag(name, field, values.duration, example, _show_duration, aliases)
+
+
+variable_name = values.matching(r"[A-Za-z_][A-Za-z0-9_]*", "the name of a variable")
+_module = values.matching(r"[^\W\d]\w*(\.[^\W\d]\w*)*", "the name of a module")
+_host = values.matching(r"[\w.*?!\[\]-]+", "one glob on the host's name, or each")
+
+TAGS = (
+    Tag("task", "title", _title, '"Nightly backup"', bare=""),
+    Tag("description", "description", lambda text: " ".join(text.split()), "Copies the database", bare=""),
+    Tag("group", "group", str, "backups"),
+    Tag("schedule", "schedules", _schedule, "0 3 * * *", aliases=("cron", "frequency", "every"), many=True),
+    Tag("timezone", "timezone", values.zone, "Europe/Zurich"),
+    Tag("from", "first", str, "2030-03-01 09:00"),
+    Tag("until", "last", str, "2030-12-31", vital=True),
+    Tag("workers", "workers", values.whole_number(1, MAX_WORKERS), "4", aliases=("concurrentThreadCount",)),
+    _duration("sleepBefore", "sleep_before", "5s", "howLongToSleepBeforeTheCall"),
+    _duration("sleepAfter", "sleep_after", "30s", "howLongToSleepAfterTheCall"),
+    _duration("sleepAfterError", "sleep_after_error", "5m", "howLongToSleepAfterTheCallWhenError"),
+    _duration("stopWait", "stop_wait", "30s", "howLongToWaitForTaskOnStop"),
+    Tag("forceStop", "force_stop", _force_stop, "true", bare="true"),
+    Tag("timeout", "timeout", _limit, "10m", _show_duration),
+    Tag("overlap", "overlap", lambda text: Overlap(values.choice(*Overlap)(text)), "queue"),
+    Tag("catchup", "catchup", lambda text: Catchup(values.choice(*Catchup)(text)), "all"),
+    Tag("retries", "retries", values.whole_number(0, 10_000), "3"),
+    _duration("retryDelay", "retry_delay", "1m"),
+    _duration("jitter", "jitter", "5m"),
+    Tag("after", "after", values.comma_list, "backup.sh", many=True),
+    Tag("lock", "lock", values.label, "database"),
+    Tag("queue", "queue", values.label, "mail", bare="default"),
+    _duration("timeSlice", "time_slice", "2m"),
+    Tag("host", "host", lambda text: "each" if text.lower() == "each" else _host(text), "web-*"),
+    Tag("args", "args", _words, '--to "New York"', shlex.join),
+    Tag("cwd", "cwd", str, "/srv/shop"),
+    Tag("env", "env", _variables, "LEVEL=debug", "=".join, many=True),
+    Tag("envFile", "env_files", lambda text: (text,), "/etc/shop.env", many=True),
+    Tag("secret", "secrets", _names(variable_name), "API_TOKEN", many=True),
+    Tag("user", "user", values.matching(r"\w[\w.@$-]*", "the name of a user"), "nobody", vital=True),
+    Tag("interpreter", "interpreter", _interpreter, "python3 -O", shlex.join),
+    Tag("memoryLimit", "memory_limit", values.size, "500MB", values.format_size),
+    Tag("nice", "nice", values.whole_number(-20, 19), "10"),
+    Tag("warm", "warm", values.boolean, "false", bare="true"),
+    Tag("preload", "preload", _names(_module), "pandas", many=True),
+    Tag("enabled", "enabled", values.boolean, "false", bare="true", vital=True),
+    Tag("notify", "notify", values.urls, "ntfys://ntfy.example.org/ops", shown_url, many=True),
+    Tag("alertAfter", "alert_after", values.whole_number(1, 1_000_000), "3"),
+    Tag("expectEvery", "expect_every", _limit, "25h", _show_duration),
+    Tag("ping", "ping", values.matching(r"https?://\S+", "an http(s) URL"), "https://example.org/ping/1", shown_url),
+    Tag("listener", "listener", _title, '"Audit"', bare=""),
+    Tag("allow", "allow", values.comma_list, "db/*, Backup*", many=True),
+    Tag("deny", "deny", values.comma_list, "heartbeat*", many=True),
+)
+LOOP_FIELDS = ("sleep_before", "sleep_after", "sleep_after_error")
+TIMING_FIELDS = ("schedules", "timezone", "first", "last")
+
+
+@lru_cache(maxsize=1024)
+def fold(name: str) -> str:
+    """Tag names ignore case, `-` and `_`."""
+    return name.lower().replace("-", "").replace("_", "")
+
+
+BY_NAME = {fold(name): tag for tag in TAGS for name in (tag.name, *tag.aliases)}
+
+_DOCUMENTATION = re.compile(
+    "author|brief|bug|category|changelog|class|code|contact|copyright|created|date|deprecated|desc|details|email|"
+    "endcode|examples?|exception|file|fileoverview|filename|flow|format|function|history|ingroup|internal|"
+    "licen[cs]e|link|maintainer|modified|module|name|namespace|notes?|overview|owner|package|params?|private|"
+    "project|public|raises?|remarks?|requires?|returns?|rtype|see|since|source|status|subpackage|summary|throws|"
+    "title|todo|tscheck|tsnocheck|type|typedef|updated|url|usage|uses|var|version|warning|"
+    # Those of Doxygen, JSDoc, PHPDoc, YARD, Epydoc and shdoc that may describe a whole file.
+    "abstract|access|addtogroup|api|attention|authors|callback|credits?|defgroup|exitcode|exports|fixme|generated|"
+    "global|homepage|ignore|import|inheritdoc|keywords?|mainpage|noargs|noflow|option|par|post|pre|preserve|property|"
+    "purpose|ref|revision|sa|section|short|stderr|stdin|stdout|synopsis|tsexpecterror|tsignore|tutorial|yields?"
+)
+# Words that people reach for, which are not spelled like the tag that they mean.
+_MEANT = {
+    "enabled": "disable disabled pause paused inactive active",
+    "schedule": "hourly daily nightly midnight weekly monthly yearly annually reboot interval at when once manual",
+    "retries": "retry maxretries attempts",
+    "timezone": "tz zone crontz",
+    "user": "runas username",
+    "until": "expires enddate",
+    "after": "depends dependson needs",
+    "cwd": "workdir workingdir workingdirectory chdir",
+    "sleepafter": "sleep",
+    "memorylimit": "memory",
+    "env": "environment",
+}
+
+
+def is_documentation(name: str) -> bool:
+    return bool(_DOCUMENTATION.fullmatch(fold(name)))
+
+
+@lru_cache(maxsize=1024)
+def meant(name: str) -> Tag | None:
+    """The tag for which an unknown name was probably meant."""
+    if is_documentation(name):
+        return None
+    word = fold(name)
+    guess = next((tag for tag, words in _MEANT.items() if word in words.split()), "")
+    return BY_NAME.get(guess or values.near_miss(word, BY_NAME))
+
+
+def describe(spec: TaskSpec) -> list[tuple[str, str]]:
+    """Each setting that applies to the task, as a user would write it. A tag that repeats has a row for each value."""
+    secrets = [value for name, value in spec.env + spec.source.variables if value and is_secret(name, spec)]
+    rows = []
+    for tag in TAGS:
+        value = _value(spec, tag.field)
+        if value in (None, "", ()) or not _applies(tag.field, spec):
+            continue
+        for item in value if tag.many else [value]:
+            if tag.field == "env" and is_secret(item[0], spec):
+                item = (item[0], MASK)
+            elif tag.field == "args":
+                item = [MASK if word in secrets else word for word in item]
+            text = tag.show(item)
+            is_free = tag.field in ("args", "env", "description", "interpreter")
+            rows.append((tag.name, shown_words(text, spec) if is_free else text))
+    return rows
+
+
+def _value(spec: TaskSpec, field: str) -> Any:
+    value = getattr(spec.timing if field in TIMING_FIELDS else spec, field)
+    if field in ("first", "last") and value is not None:
+        from runner.schedule.zones import parse_zone
+
+        moment = datetime.fromtimestamp(value // 1000, parse_zone(spec.timing.timezone))
+        return f"{moment:%Y-%m-%d %H:%M:%S}".removesuffix(":00")
+    if field == "retries" and value is None:
+        return 0 if spec.queue is None else 3
+    return (spec.cwd or f"~{spec.user}") if field == "cwd" else value
+
+
+def _applies(field: str, spec: TaskSpec) -> bool:
+    source, timing = spec.source, spec.timing
+    if field in ("listener", "allow", "deny"):
+        return spec.listener
+    if field in LOOP_FIELDS:
+        return spec.is_loop
+    if field in ("overlap", "catchup", "jitter"):
+        return bool(timing.schedules or (field == "overlap" and spec.after))
+    if field == "timezone":
+        return bool(timing.schedules or timing.first or timing.last)
+    if field == "retry_delay":
+        return bool(_value(spec, "retries"))
+    if field == "time_slice":
+        return source.resident and not spec.listener
+    if field == "warm":
+        return bool(source.call or source.script.endswith(".py") or "python" in " ".join(source.shebang))
+    return not spec.listener or field not in ("workers", "retries", "alert_after")

@@ -1,0 +1,1 @@
+"""Finds the files of a task folder, and notices when they change."""

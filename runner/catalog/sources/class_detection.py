@@ -1,0 +1,130 @@
+"""Decides, without running it, whether a Python script defines a subclass of runner.Task or runner.Listener."""
+
+import ast
+import os
+import re
+import warnings
+from collections.abc import Iterator
+from functools import lru_cache
+
+from runner.config.files import BadFile, Signature, read_start, signature, status_of
+
+MAX_PARSED = 512 * 1024  # A syntax tree takes some hundred times the memory of its text.
+
+_BASES = ("Task", "CursorTask", "Listener")
+_SUBCLASS = re.compile(r"class[ \t]+\w++[ \t]*+[(\[](?!(?:\w*Exception|\w+Error|object|)\))")
+_IMPORT = re.compile(r"^[ \t]*(?:from[ \t]+(\w+)|import[ \t]+([\w., \t]+))", re.MULTILINE)
+
+# What each name of a module stands for: an import's dotted name, or a class's bases. `*` holds the star imports.
+Names = dict[str, list[tuple[str, bool]]]
+
+
+def parse_python(source: str | bytes) -> ast.Module | None:
+    if len(source) > MAX_PARSED:
+        return None
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
+
+
+def looks_resident(text: str) -> bool:
+    """The guess for a script that is not parsed: it is huge, broken, or written for a newer Python than ours."""
+    subclass = r"(?m)^class \w+[^(\n]{0,80}\([^)]{0,200}\b(?:Task|CursorTask|Listener)\b"
+    return "runner" in text and bool(re.search(r"(?:from|import) runner\b", text) and re.search(subclass, text))
+
+
+def is_resident(text: str, folders: list[str], depends: dict[str, Signature]) -> bool:
+    """The script's own modules are looked for in `folders`. Each file that the answer rests on joins `depends`."""
+    if not _SUBCLASS.search(text):
+        return False
+    modules = _Modules(folders, depends)
+    imported = {name for match in _IMPORT.finditer(text) for name in re.findall(r"(?<![.\w])\w+", match[1] or match[2])}
+    if "runner" not in text and not any(modules.is_own(name) for name in imported):
+        return False
+    if not (tree := parse_python(text)):
+        return looks_resident(text)
+    names = _names(tree, "")
+    classes = [name for name, meanings in names.items() if any(is_base for _, is_base in meanings)]
+    return any(modules.leads_to_base("", names, name, 0) for name in classes)
+
+
+class _Modules:
+    def __init__(self, folders: list[str], depends: dict[str, Signature]) -> None:
+        self._folders, self._depends = folders, depends
+        self._asked: set[tuple[str, str]] = set()
+
+    def is_own(self, name: str) -> bool:
+        paths = (f"{folder}/{name}{end}" for folder in self._folders for end in (".py", ""))
+        return any(os.access(path, os.F_OK) for path in paths)
+
+    def leads_to_base(self, module: str, names: Names, dotted: str, depth: int) -> bool:
+        """Whether a dotted name, as that module sees it, is one of our bases or derives from one."""
+        if depth > 30 or (module, dotted) in self._asked:
+            return False
+        self._asked.add((module, dotted))
+        first, dot, rest = dotted.partition(".")
+        meanings = names.get(first) or [(f"{star}.{first}", False) for star, _ in names.get("*", [])]
+        return any(
+            self.leads_to_base(module, names, target, depth + 1) if is_base else self._find(target + dot + rest, depth)
+            for target, is_base in meanings
+        )
+
+    def _find(self, dotted: str, depth: int) -> bool:
+        parts = dotted.split(".")
+        if parts[0] == "runner" and not os.path.isfile(f"{self._folders[0]}/runner.py"):
+            return parts[-1] in _BASES
+        for length in range(len(parts) - 1, 0, -1) if self.is_own(parts[0]) else ():
+            for folder in self._folders:
+                stem = os.path.join(folder, *parts[:length])
+                for path, package in ((f"{stem}/__init__.py", parts[:length]), (f"{stem}.py", parts[: length - 1])):
+                    if version := signature(status_of(path)):
+                        self._depends[path] = version
+                        names = _names_of_file(path, version, ".".join(package))
+                        return self.leads_to_base(path, names, ".".join(parts[length:]), depth + 1)
+        return False
+
+
+@lru_cache(maxsize=256)
+def _names_of_file(path: str, version: Signature, package: str) -> Names:
+    try:
+        tree = parse_python(read_start(path, MAX_PARSED + 1)[0])
+    except BadFile:
+        return {}
+    return _names(tree, package) if tree else {}
+
+
+def _names(tree: ast.Module, package: str) -> Names:
+    names: Names = {}
+    for node in _top_level(tree):
+        if isinstance(node, ast.Import):
+            for alias in node.names:
+                top = alias.name.partition(".")[0]
+                names.setdefault(alias.asname or top, []).append((alias.name if alias.asname else top, False))
+        elif isinstance(node, ast.ImportFrom):
+            above = package.split(".")[: package.count(".") + 2 - node.level] if node.level else []
+            module = ".".join(filter(None, [*above, node.module]))
+            for alias in node.names:
+                target = module if alias.name == "*" else f"{module}.{alias.name}".lstrip(".")
+                names.setdefault(alias.asname or alias.name, []).append((target, False))
+        elif isinstance(node, ast.ClassDef):
+            bases = [_dotted(base) for base in node.bases]
+            names.setdefault(node.name, []).extend((base, True) for base in bases or [""])
+    return names
+
+
+def _top_level(tree: ast.Module) -> Iterator[ast.AST]:
+    waiting: list[ast.AST] = list(tree.body)
+    for node in waiting:
+        yield node
+        if isinstance(node, ast.If | ast.Try | ast.ExceptHandler | ast.With):
+            waiting += ast.iter_child_nodes(node)
+
+
+def _dotted(node: ast.expr) -> str:
+    parts: list[str] = []
+    while isinstance(node, ast.Attribute | ast.Subscript):
+        parts += [node.attr] if isinstance(node, ast.Attribute) else []
+        node = node.value
+    return ".".join([node.id, *reversed(parts)]) if isinstance(node, ast.Name) else ""

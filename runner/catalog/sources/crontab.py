@@ -1,0 +1,222 @@
+"""Makes a task of each line of a crontab."""
+
+import hashlib
+import os
+import pwd
+import re
+import shutil
+from collections import Counter
+from typing import Any
+
+from runner.catalog.header.comments import MAX_HEADER, Fault, Header, Line, Written, read_tags
+from runner.catalog.header.tags import BY_NAME, fold, meant
+from runner.catalog.sources.crontab_lines import Comment, Job, Variable, split_input, split_lines
+from runner.catalog.spec_builder import Defaults, Draft, Findings
+from runner.config import values
+from runner.config.files import NOT_UTF8, BadFile, absolute, problem, read_text
+from runner.model.task import CRON_PATH, MAIL_ONLY_FAILURES, Catchup, Origin, Overlap, Pairs, Source
+from runner.schedule.cron import as_debian_reads
+from runner.schedule.expressions import parse
+from runner.schedule.zones import parse_zone
+
+MAX_MEGABYTES = 1
+MAX_JOBS = 10_000
+MAX_VARIABLES = 200
+MAX_COMMAND = 32 * 1024
+MAX_RANDOM_DELAY = 24 * 60  # Minutes, as in cronie.
+_MACROS = ("@reboot", "@yearly", "@annually", "@monthly", "@weekly", "@daily", "@midnight", "@hourly")
+_PLAIN_WORD = re.compile(r"[a-z_-]+|[\w/-]+\.[a-z]{1,4}")
+_GUARDS = ("cd", "test", "[", "[[", "command", "if", "fi", "sleep", "export", "source", ".", "set", "umask", "perl")
+
+
+def read_crontab(root: str, path: str, name: str, defaults: Defaults, unsafe: str, *, system: bool) -> Findings:
+    return _Crontab(root, path, name, defaults, unsafe, system).read()
+
+
+def slug(command: str) -> str:
+    """A few words for what a command runs: its program, plain words and paths. Anything else may be a password."""
+    command = re.sub(r"""\$\([^()]*\)|`[^`]*`|(?<==)(?:"[^"]*"|'[^']*')""", "", command)
+    steps = [step.split() for step in re.split(r"&&|\|\||;", re.sub(r"[(){}\"']", "", command))]
+    steps = [step[1:] if step[0] in ("then", "else", "do") else step for step in steps if step]
+    words: list[str] = []
+    after_option = False
+    for word in next((step for step in steps if step and step[0] not in _GUARDS), steps[0] if steps else []):
+        if re.match(r"\d?[<>|&#]", word):
+            break
+        after_option = after_option or word.startswith("-")
+        is_path = re.match(r"(?:\.|~|\$\w+)?/", word)
+        is_plain = _PLAIN_WORD.fullmatch(word) if words else not re.search("[=:@$]", word)
+        if is_path or (is_plain and not after_option):
+            words += re.findall(r"[A-Za-z0-9_]+", os.path.splitext(os.path.basename(word))[0])
+        if words in (["echo"], ["printf"]):
+            break
+    return "-".join(words[:4])[:40].strip("-") or "job"
+
+
+class _Crontab:
+    def __init__(self, root: str, path: str, name: str, defaults: Defaults, unsafe: str, system: bool) -> None:
+        self.root, self.path, self.name = root, path, name
+        self.defaults, self.unsafe, self.system = defaults, unsafe, system
+        self.findings = Findings()
+        self.variables: dict[str, str] = {}
+        self.pairs: Pairs = ()
+        self.bad_variables: dict[str, Fault] = {}  # The lines below one would not run as meant.
+        self.zone = defaults.timezone
+        self.jitter = 0
+        self.repeats: Counter[str] = Counter()
+
+    def read(self) -> Findings:
+        comments: list[Line] = []
+        for number, line in split_lines(read_text(self.path, MAX_MEGABYTES), system=self.system):
+            if isinstance(line, Comment):
+                comments.append((number, line.text[:MAX_HEADER]))
+                continue
+            header = _tags_above(comments) if comments else Header()
+            comments = []
+            if isinstance(line, Job):
+                self._add_job(number, line, header)
+                continue
+            if isinstance(line, Variable):
+                self._set(number, line)
+            elif line:
+                form = "five time fields, a user and a command" if self.system else "five time fields and a command"
+                fix = "remove `export`" if line.startswith("export ") else f"write {form}, NAME=value or a # comment"
+                self._report(number, f"cron cannot read this line; {fix}")
+            for tag in [tag for tag in header.tags if fold(tag.name) in BY_NAME][:1] if not header.faults else []:
+                message = f"@{tag.name} applies to no line; put the tags right above their line, with no gap"
+                self.findings.warnings.append(problem(self.path, tag.line, message))
+        return self.findings
+
+    def _report(self, number: int, message: str) -> None:
+        self.findings.problems.append(problem(self.path, number, message))
+        if len(self.findings.problems) > 100:
+            raise BadFile(self.path, self.findings.problems[0].line, "over 100 lines are not crontab lines; rename it")
+
+    def _set(self, number: int, variable: Variable) -> None:
+        name, value = variable
+        self.bad_variables.pop(name, None)
+        try:
+            if "\ufffd" in name + value:
+                raise ValueError(f"the line {NOT_UTF8}")
+            if value.startswith(("“", "”", "„", "‘")):
+                raise ValueError('the value is in curly quotes; use straight ones (")')
+            if name == "CRON_TZ":
+                self.zone = parse_zone(value).key if value else self.defaults.timezone
+        except ValueError as error:
+            self.bad_variables[name] = Fault(number, f"{name}: {error}")
+        self.variables[name] = value
+        if len(self.variables) > MAX_VARIABLES:
+            raise BadFile(self.path, number, f"sets more than the limit of {MAX_VARIABLES} variables; split the file")
+        self.pairs = ()
+        if name == "RANDOM_DELAY":
+            is_valid = bool(re.fullmatch("[0-9]{0,9}", value)) and int(value or 0) <= MAX_RANDOM_DELAY
+            self.jitter = int(value or 0) * 60_000 if is_valid else 0
+            if not is_valid:
+                message = f"RANDOM_DELAY has no effect; write a number of minutes up to {MAX_RANDOM_DELAY}"
+                self.findings.warnings.append(problem(self.path, number, message))
+        if name == "PATH" and re.search(r"\$|(?:^|:)~", value):
+            message = "as under cron, $ and ~ are not expanded in PATH; write the folders out"
+            self.findings.warnings.append(problem(self.path, number, message))
+
+    def _add_job(self, number: int, job: Job, header: Header) -> None:
+        if len(self.findings.entries) == MAX_JOBS:
+            raise BadFile(self.path, number, f"has more than the limit of {MAX_JOBS:,} jobs; split the file")
+        command, stdin = split_input(job.text[: MAX_COMMAND + 1])
+        title = slug(command[:1000])
+        digest = hashlib.sha256(f"{job.user} {' '.join(job.text.split())}".encode()).hexdigest()[:6]
+        name = f"{self.name}/{title}-{digest}"
+        self.repeats[name] += 1
+        name += f"-{self.repeats[name]}" if self.repeats[name] > 1 else ""
+        self.pairs = self.pairs or tuple(self.variables.items())
+        source = Source(
+            Origin.CRONTAB,
+            self.root,
+            self.path,
+            number,
+            command=command,
+            stdin=stdin,
+            variables=(*self.pairs, MAIL_ONLY_FAILURES) if job.mails_only_failures else self.pairs,
+            fingerprint=self._fingerprint(header),
+        )
+        preset: dict[str, Any] = {"overlap": Overlap.ALLOW, "catchup": Catchup.SKIP}
+        preset |= {"timezone": self.zone, "jitter": self.jitter}
+        if home := self.variables.get("HOME"):
+            preset["cwd"] = absolute(home, "/")
+        group = self.name.rpartition("/")[0]
+        draft = Draft(name, source, os.path.dirname(self.path), self.findings, title=title, group=group, **preset)
+        if fault := self._fault(job, command):
+            header.faults.append(Fault(number, fault, True))
+        else:
+            draft.preset["user"] = job.user
+            self._add_times(number, job, header)
+        if self.unsafe:
+            header.faults.append(Fault(None, self.unsafe, True))
+        header.faults += list(self.bad_variables.values())[:1]
+        draft.finish(header, self.defaults)
+        if stdin and re.search(r"""\+["']?$""", command):
+            message = "as under cron, % ends the command and starts its input; write \\% for a percent sign"
+            self.findings.warnings.append(problem(self.path, number, message))
+
+    def _fingerprint(self, header: Header) -> str:
+        """A line that has a title is known by it, whatever its command becomes."""
+        title = next((str(tag.value).split() for tag in header.tags if fold(tag.name) == "task"), None)
+        return hashlib.blake2b(ascii((self.name, title)).encode(), digest_size=16).hexdigest() if title else ""
+
+    def _add_times(self, number: int, job: Job, header: Header) -> None:
+        try:
+            if re.search("[=:]", job.times):  # The command has moved up, and may hold a password.
+                raise ValueError("the line has too few time fields; write five before the command")
+            times = as_debian_reads(job.times)
+            header.tags.insert(0, Written("schedule", parse(times).text, number))
+        except ValueError as error:
+            header.faults.append(Fault(number, str(error)))
+            return
+        if times != job.times:
+            message = f"as under cron, {values.quote(job.times)} runs as {values.quote(times)}; write what is meant"
+            self.findings.warnings.append(problem(self.path, number, message))
+
+    def _fault(self, job: Job, command: str) -> str:
+        first, *rest = (job.user + " " + command).split(None, 1) or [""]
+        if "\ufffd" in job.user + job.text:
+            return f"the line {NOT_UTF8}"
+        if len(job.text) > MAX_COMMAND:
+            return f"the command is longer than the limit of {MAX_COMMAND // 1024} KB; move it into a script"
+        if job.times[0] == "@" and job.times.lower() not in _MACROS:
+            return f"cron knows no {job.times[:40]}; use five time fields, or {', '.join(_MACROS)}"
+        if re.fullmatch(r"[*?][\d*/,-]*|\d+[,-][\d/,-]+", first) or (first.isdigit() and not self.system):
+            if job.times[0] == "@":
+                return f"{job.times} stands for all five time fields; remove it, or the times after it"
+            return "the line has six time fields, and a crontab takes five; for seconds, use a script with a @schedule"
+        if self.system and not (rest and re.fullmatch(r"\w[\w.@$-]*", first)):
+            return "a line in cron.d needs a user between its times and its command; add one, such as root"
+        if not first:
+            return "the line has no command; add one"
+        if command.startswith("-"):
+            return "its command starts with an option that is not known here; remove it (only -n and -q are)"
+        if not self.system and rest and self._is_user(first):
+            return f"{first} is a user, so this line is in the system format; move it to a file in cron.d/"
+        return ""
+
+    def _is_user(self, word: str) -> bool:
+        """Some users share their name with a program, as mail and sync do."""
+        if not re.fullmatch(r"[a-z_][\w-]*", word) or word in _GUARDS or word == "echo":
+            return False
+        try:
+            pwd.getpwnam(word)
+        except KeyError:
+            return False
+        return word == "root" or not shutil.which(word, path=self.variables.get("PATH", CRON_PATH))
+
+
+def _tags_above(comments: list[Line]) -> Header:
+    """A job that was commented out takes the tags above it along, and `# @daily job` is such a job."""
+    job = re.compile(rf"\s*+-?(?:(?:[\d*][\d*/,-]*+\s++){{3}}\S++\s++\S++|{'|'.join(_MACROS)})(?!\S)")
+    start = max((index + 1 for index, (_, text) in enumerate(comments) if job.match(text)), default=0)
+    header = read_tags(comments[start:])
+    # Nor may a remark such as `# @every 2 hours` give the line a second schedule, or `# @nightly` stop it.
+    header.tags = [tag for tag in header.tags if fold(tag.name) == "schedule" or not _means_schedule(tag.name)]
+    return header
+
+
+def _means_schedule(name: str) -> bool:
+    return (BY_NAME.get(fold(name)) or meant(name)) is BY_NAME["schedule"]

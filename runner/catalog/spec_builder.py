@@ -1,0 +1,270 @@
+"""Builds a task from its written tags, whichever kind of file they came from."""
+
+import os
+import pwd
+import re
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from runner.catalog.header.comments import Fault, Header, Written
+from runner.catalog.header.misplaced_tags import garbled, lost_schedule, unknown_tag
+from runner.catalog.header.tags import BY_NAME, LOOP_FIELDS, Tag, fold, is_documentation, meant, variable_name
+from runner.config import values
+from runner.config.files import NOT_UTF8, Signature, absolute, problem, signature, status_of
+from runner.model.task import Entry, Origin, Problem, Source, TaskSpec, Timing
+from runner.schedule.timeline import next_time
+from runner.schedule.wallclock import parse_moment
+
+MAX_TAGS = 1000
+USERS_FILE = "/etc/passwd"
+
+_CONTROL = re.compile(r"[\0-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_SECOND_TAG = re.compile(r"(?<!\S)@([\w-]+)")
+
+
+@dataclass(frozen=True, slots=True)
+class Defaults:
+    """All that a task takes from outside its own file."""
+
+    timezone: str
+    cwd: str
+    overrides: Mapping[str, list[Written]]  # From each [tasks.NAME] that names a task of the folder.
+
+
+@dataclass(slots=True)
+class Findings:
+    """What one file holds."""
+
+    entries: list[Entry] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    warnings: list[Problem] = field(default_factory=list)
+    ignored: str = ""  # The reason.
+    lapsed: list[Entry] = field(default_factory=list)  # See Listing.lapsed.
+    unread: bool = False  # It is still being written.
+    depends: dict[str, Signature] = field(default_factory=dict)  # Other files that these findings rest on.
+    after_tags: dict[str, Written] = field(default_factory=dict)  # Each task's @after, for the place of its problems.
+
+
+class Draft:
+    """One task on its way to an Entry. `base` is the folder that its relative paths start from."""
+
+    def __init__(self, name: str, source: Source, base: str, findings: Findings, **preset: Any) -> None:
+        self.name, self.source, self.base, self.findings = name, source, base, findings
+        self.preset = preset  # The defaults of its kind of task.
+        self.given: dict[str, Any] = {}
+        self.written: dict[str, Written] = {}
+        self.unknown: list[Written] = []
+        self.problems: list[Problem] = []
+        self.fatal = False
+
+    def fail(self, fault: Fault, file: str = "") -> None:
+        self.problems.append(problem(file or self.source.file, fault.line, fault.message))
+        self.fatal |= fault.fatal
+
+    def finish(self, header: Header, defaults: Defaults) -> None:
+        """Adds the entry to the findings."""
+        for fault in header.faults:
+            self.fail(fault)
+        tags = header.tags
+        if overrides := defaults.overrides.get(self.name):
+            replaced = {BY_NAME.get(fold(tag.name)) for tag in overrides} - {None, BY_NAME["env"]}
+            tags = [tag for tag in tags if BY_NAME.get(fold(tag.name)) not in replaced] + overrides
+        self._take(tags)
+        spec = self._spec(defaults)
+        self._report_unknown(header)
+        if spec.is_loop and not self.problems:
+            self._guard_loop(header)
+        if self.source.origin is Origin.SCRIPT and not self.problems:
+            for fault in garbled(header):
+                self.fail(fault)
+        self._check(spec)
+        if spec.after:
+            self.findings.after_tags[self.name] = self.written["after"]
+        # Last good settings must not keep a task running that its header now turns off.
+        ended = spec.timing.last is not None and spec.timing.last < time.time() * 1000
+        fatal = bool(self.problems) and (self.fatal or not spec.enabled or ended)
+        self.findings.entries.append(Entry(spec, tuple(self.problems), fatal))
+
+    def _take(self, tags: list[Written]) -> None:
+        if len(tags) > MAX_TAGS:
+            self.fail(Fault(tags[MAX_TAGS].line, f"a task may have {MAX_TAGS} tags; remove some"))
+        for written in tags[:MAX_TAGS]:
+            if tag := BY_NAME.get(fold(written.name)):
+                try:
+                    self._set(tag, written, self._parse(tag, written))
+                except ValueError as error:
+                    self._reject(written, _explain(tag, written, str(error)), tag.vital)
+            elif tag := meant(written.name):
+                guess = _spelled(written._replace(name=_key(tag) if written.table else tag.name))
+                kind = "key" if written.table else "tag"
+                self._reject(written, f"unknown {kind} {_spelled(written)}; did you mean {guess}?", tag.vital)
+            elif written.table:
+                self._reject(written, f"unknown key {written.name}; the keys are the tags' names, such as retry_delay")
+            elif not is_documentation(written.name):
+                self.unknown.append(written)
+
+    def _parse(self, tag: Tag, written: Written) -> Any:
+        value = written.value
+        if isinstance(value, str):
+            return self._parse_text(tag, written, value.strip())
+        if isinstance(value, dict) and tag.field == "env":
+            return tuple((variable_name(name), _clean(text)) for name, text in value.items())
+        if isinstance(value, list) and tag.field in ("args", "interpreter"):
+            return tuple(map(_clean, value))
+        if isinstance(value, dict) or not tag.many:
+            raise ValueError(f"it takes no {'mapping' if isinstance(value, dict) else 'list'}; give one value")
+        if not value and tag.field in ("schedules", "after"):
+            raise ValueError("the list is empty; give it a value, or use the schedule manual")
+        return tuple(part for text in value for part in self._parse_text(tag, written, text.strip()))
+
+    def _parse_text(self, tag: Tag, written: Written, text: str) -> Any:
+        if not _clean(text):
+            if tag.bare is None:
+                raise ValueError("it needs a value")
+            text = tag.bare
+        name = fold(written.name)
+        if name in ("task", "listener") and text.lower() == "false":
+            self.fatal = True
+            raise ValueError("it takes a title; to turn this off, set enabled to false")
+        if "@" in text and not written.table and tag.field not in ("description", "args", "env"):
+            for other in _SECOND_TAG.findall(text):
+                if second := BY_NAME.get(fold(other)) or (name == "task" and meant(other)):
+                    self.fatal |= second.vital
+                    raise ValueError(f"@{other} is on the same line; give each tag a line of its own")
+        if name.startswith("howlong"):
+            return values.duration(text, bare_ms=True)
+        return tag.parse(f"every {text}" if name == "every" and text[:6].lower() != "every " else text)
+
+    def _set(self, tag: Tag, written: Written, value: Any) -> None:
+        if tag.field not in self.given:
+            self.given[tag.field], self.written[tag.field] = value, written
+        elif tag.many:
+            self.given[tag.field] += value
+        elif tag.field == "description":
+            self.given[tag.field] += " " + value
+        elif self.given[tag.field] != value:
+            raise ValueError(f"it is already set on line {self.written[tag.field].line}; keep one of the two")
+
+    def _spec(self, defaults: Defaults) -> TaskSpec:
+        given = self.given
+        fields = {"timezone": defaults.timezone, "cwd": defaults.cwd, **self.preset, **given}
+        if "listener" in given:
+            fields["listener"] = True
+        fields["title"] = given.get("title") or given.get("listener") or self.preset["title"]
+        if "sleep_before" in given:
+            fields.setdefault("sleep_after", 0)
+        if "env" in given:
+            fields["env"] = tuple(dict(given["env"]).items())
+        if "cwd" in given:
+            fields["cwd"] = self._path("cwd", given["cwd"])
+        if "env_files" in given:
+            fields["env_files"] = tuple(self._path("env_files", path) for path in given["env_files"])
+        if (words := given.get("interpreter")) and "/" in words[0]:
+            fields["interpreter"] = (self._path("interpreter", words[0]), *words[1:])
+        if "after" in given and "schedules" not in given:
+            fields.pop("schedules", None)
+        zone = fields.pop("timezone")
+        first = self._moment("first", fields.pop("first"), zone) if "first" in fields else None
+        last = self._moment("last", fields.pop("last"), zone) if "last" in fields else None
+        timing = Timing(tuple(dict.fromkeys(fields.pop("schedules", ()))), zone, first, last)
+        return TaskSpec(self.name, self.source, timing=timing, **fields)
+
+    def _path(self, field: str, path: str) -> str:
+        path = values.with_tilde(path)
+        if path == "~" or path.startswith("~/"):
+            path = f"~{self.given.get('user') or self.preset.get('user', '')}{path[1:]}"
+        table = self.written[field].table
+        return absolute(path, os.path.dirname(table) if table else self.base)
+
+    def _moment(self, field: str, text: str, zone: str) -> int | None:
+        try:
+            return parse_moment(text, zone, end_of_day=field == "last")
+        except ValueError as error:
+            self._reject(self.written[field], f"{_spelled(self.written[field])}: {error}", field == "last")
+            return None
+
+    def _report_unknown(self, header: Header) -> None:
+        """Files that come from cron must run unchanged, so in them an unknown tag is a remark."""
+        for written in self.unknown:
+            message = unknown_tag(written.name)
+            if self.source.origin not in (Origin.CRONTAB, Origin.RUN_PARTS):
+                self._reject(written, message)
+            elif header.declares_task:
+                self._warn(written, message)
+
+    def _guard_loop(self, header: Header) -> None:
+        """A mistake must never turn a nightly job into a loop."""
+        if self.given.keys().isdisjoint(LOOP_FIELDS):
+            for fault in lost_schedule(header):
+                self.fail(fault)
+
+    def _check(self, spec: TaskSpec) -> None:
+        timing = spec.timing
+        if spec.listener:
+            for written in self._among(("schedules", "after", "queue")):
+                self._reject(written, f"a listener is started by events; remove {_spelled(written)}")
+        elif spec.allow or spec.deny:
+            for written in self._among(("allow", "deny")):
+                self._reject(written, f"{_spelled(written)} is for listeners; write @listener in place of @task")
+        if timing.first is not None and timing.last is not None and timing.first > timing.last:
+            self._reject(self.written["last"], "@until is before @from; correct one of them", True)
+        if spec.user:
+            self._check_user(spec.user)
+        if self.problems:
+            return
+        if not spec.is_loop:
+            for written in self._among(LOOP_FIELDS):
+                self._warn(written, f"{_spelled(written)} is for loops, and has no effect here; remove it")
+        now = int(time.time() * 1000)
+        if timing.last is not None and timing.last < now:
+            self._warn(self.written["last"], "@until has passed, so the task no longer starts")
+        elif timing.last is not None or (timing.schedules and timing.schedules[0].startswith("once")):
+            by_clock = any(text not in ("manual", "@reboot", "asap") for text in timing.schedules)
+            if by_clock and next_time(timing, now) is None:
+                self._warn(self.written.get("last") or self.written["schedules"], "its schedule has no time left")
+
+    def _check_user(self, user: str) -> None:
+        written = self.written.get("user") or Written("user", user, self.source.line)
+        try:
+            account = pwd.getpwnam(user)
+        except (KeyError, ValueError):
+            self.findings.depends[USERS_FILE] = signature(status_of(USERS_FILE))
+            self._reject(written, f"there is no user {user} on this host; create the user, or correct the name", True)
+        else:
+            if os.geteuid() not in (0, account.pw_uid):
+                self._warn(written, f"only root can run this as {user}; its runs fail unless the runner is root")
+
+    def _among(self, fields: Iterable[str]) -> list[Written]:
+        return [self.written[name] for name in fields if name in self.written]
+
+    def _reject(self, written: Written, message: str, fatal: bool = False) -> None:
+        self.fail(Fault(written.line, message, fatal), written.table)
+
+    def _warn(self, written: Written, message: str) -> None:
+        self.findings.warnings.append(problem(written.table or self.source.file, written.line, message))
+
+
+def _clean(text: str) -> str:
+    if "\ufffd" in text:
+        raise ValueError(f"the value {NOT_UTF8}")
+    if not text.isprintable() and _CONTROL.search(text):
+        raise ValueError("the value holds a control character; remove it")
+    return text
+
+
+def _explain(tag: Tag, written: Written, cause: str) -> str:
+    if cause.startswith("schedule "):
+        return cause
+    has_fix = ";" in cause or ": write" in cause
+    example = f"{_key(tag)} = {values.unquote(tag.example)!r}" if written.table else f"@{tag.name} {tag.example}"
+    return f"{_spelled(written)}: {cause}" + ("" if has_fix else f"; for example, {example}")
+
+
+def _spelled(written: Written) -> str:
+    return written.name if written.table else f"@{written.name}"
+
+
+def _key(tag: Tag) -> str:
+    return re.sub("[A-Z]", lambda capital: "_" + capital[0].lower(), tag.name)

@@ -1,0 +1,134 @@
+"""Puts the findings of all files together, and checks what no file can check alone."""
+
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+from runner.catalog.dependencies import resolve_after
+from runner.catalog.header.comments import Written
+from runner.catalog.scan.copies import original_of
+from runner.catalog.sources.cron_duplicates import prevent_doubles
+from runner.catalog.sources.toml_tasks import Table, unmatched
+from runner.catalog.spec_builder import Findings
+from runner.config.files import problem, shown
+from runner.config.values import near_miss
+from runner.model.listing import Ignored, Listing
+from runner.model.settings import Settings
+from runner.model.task import Entry, Origin, Problem
+
+MAX_TASKS = 50_000
+
+_OFF = (".off", ".disabled")
+
+
+def assemble(
+    settings: Settings,
+    files: Mapping[str, Findings],
+    tables: Mapping[str, Table],
+    folders: Collection[str],
+    before: Listing | None,
+) -> Listing:
+    entries: dict[str, Entry] = {}
+    after_tags: dict[str, Written] = {}
+    problems: list[Problem] = []
+    warnings: list[Problem] = []
+    ignored: list[str] = []
+    files = _without_copies(files, folders)
+    for path, findings in files.items():
+        problems += findings.problems
+        warnings += findings.warnings
+        if findings.ignored:
+            ignored.append(path)
+        for entry in findings.entries:
+            name = entry.spec.name
+            if name in entries:
+                rival, entry = sorted((entries[name], entry), key=lambda entry: _rank(entry, settings), reverse=True)
+                message = f"the name {name} is taken by {shown(entry.spec.source.file)}; rename one of the two"
+                problems.append(problem(rival.spec.source.file, rival.spec.source.line, message))
+            entries[name] = entry
+            if entry.spec.after:
+                after_tags[name] = files[entry.spec.source.file].after_tags[name]
+            elif after_tags:
+                after_tags.pop(name, None)
+    if len(entries) > MAX_TASKS:
+        message = f"holds {len(entries):,} tasks, and the limit is {MAX_TASKS:,}; split it among several runners"
+        return Listing(settings, before.entries if before else {}, (problem(settings.tasks, None, message),))
+    for name, table in tables.items():
+        if table.is_override and name not in entries and not table.faults:
+            problems.append(problem(table.file, table.line, unmatched(name, table)))
+    _guard_loops(entries, tables)
+    if after_tags:
+        resolve_after(entries, after_tags)
+    others = [name for name, entry in entries.items() if entry.spec.source.origin is not Origin.SCRIPT]
+    if others:
+        warnings += prevent_doubles(entries, others, folders)
+    in_use = {entries[name].spec.source.script for name in others}
+    return Listing(
+        settings,
+        _reusing(entries, before.entries if before else {}),
+        tuple(sorted(problems, key=_place)),
+        tuple(sorted(warnings, key=_place)),
+        tuple(Ignored(shown(path), files[path].ignored) for path in sorted(ignored) if path not in in_use),
+        {entry.spec.name: entry for path in ignored if path not in in_use for entry in files[path].lapsed},
+        frozenset(path for path, findings in files.items() if findings.unread),
+    )
+
+
+def _without_copies(files: Mapping[str, Findings], folders: Collection[str]) -> Mapping[str, Findings]:
+    tasks = {path: findings.entries for path, findings in files.items() if findings.entries}
+    # A copy must not come alive while its original is being saved, or is turned off by a name such as bill.sh.off.
+    dormant = {
+        path for path, findings in files.items() if not findings.entries and (findings.unread or not findings.ignored)
+    }
+    dormant |= {path.rpartition(".")[0] for path, findings in files.items() if findings.ignored and path.endswith(_OFF)}
+    originals: dict[str, list[Entry]] = {path: [] for path in dormant} | tasks
+    copies = {}
+    for path, entries in tasks.items():
+        if entries[0].spec.source.origin is Origin.SETTINGS:
+            continue
+        if original := original_of(entries, originals, folders):
+            reason = f"taken for a copy of {shown(original)}; rename it if it is a task, and delete it if not"
+            warning = problem(path, None, reason)
+            lapsed = [replace(entry, problems=(warning,), fatal=True) for entry in entries]
+            copies[path] = Findings(warnings=[warning], ignored=reason, lapsed=lapsed)
+    return {**files, **copies} if copies else files
+
+
+def _guard_loops(entries: dict[str, Entry], tables: Mapping[str, Table]) -> None:
+    """A script whose schedule stands in a table that is broken or misnamed must not run as a loop."""
+    lost = [name for name, table in tables.items() if table.is_override and (table.faults or name not in entries)]
+    loops = {name: _stem(name) for name, entry in entries.items() if entry.spec.is_loop} if lost else {}
+    stems = set(loops.values())
+    meant: dict[str, str] = {}
+    for name in lost[:100]:
+        if name in loops or name not in entries:
+            stem = _stem(name)
+            meant[stem if stem in stems or len(stems) > 1000 else near_miss(stem, stems)] = name
+    for name, stem in loops.items():
+        if (wanted := meant.get(stem)) and (wanted == name or wanted not in entries):
+            entry, table = entries[name], tables[wanted]
+            message = f'{name} would run as a loop without this table; correct it, and name it [tasks."{name}"]'
+            entries[name] = replace(entry, problems=(*entry.problems, problem(table.file, table.line, message)))
+
+
+def _stem(name: str) -> str:
+    return os.path.splitext(os.path.basename(name))[0].casefold()
+
+
+def _rank(entry: Entry, settings: Settings) -> tuple[int, bool, str]:
+    """Of two tasks with one name, that of the first folder stays, and a file before a table."""
+    source = entry.spec.source
+    return (settings.tasks, *settings.include).index(source.root), source.origin is Origin.SETTINGS, source.file
+
+
+def _reusing(entries: dict[str, Entry], before: Mapping[str, Entry]) -> dict[str, Entry]:
+    """By name, with the old object for each entry that is unchanged."""
+    result = {}
+    for name in sorted(entries):
+        entry, old = entries[name], before.get(name)
+        result[name] = old if old is not None and (old is entry or old == entry) else entry
+    return result
+
+
+def _place(problem: Problem) -> tuple[str, int]:
+    return problem.file, problem.line or 0

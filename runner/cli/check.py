@@ -1,0 +1,113 @@
+"""The commands that try things out without running them."""
+
+import sys
+import time
+
+import click
+
+from runner.cli.display import moment, print_json, say, table, tinted
+from runner.cli.options import flags, folder_argument, json_option, place_options
+from runner.model.errors import Refused, WrongUse
+from runner.model.text import counted, iso, printable
+
+
+@click.command()
+@folder_argument
+@json_option
+@place_options
+def check(folder: str | None, as_json: bool) -> None:
+    """Validate the folder, and run nothing.
+
+    It lists the tasks, the problems, and why each other file is no task. It exits with 1 if there is a problem.
+
+    \b
+    Example:
+      scriptrunner check ./tasks
+    """
+    from runner.operations import check, documents
+    from runner.operations.status import trigger_in_words
+    from runner.schedule.timeline import next_time
+
+    report, now = check.check(flags(folder)), time.time_ns() // 1_000_000
+    coming = {timing: next_time(timing, now) for timing in {entry.spec.timing for entry in report.entries}}
+    if as_json:
+        tasks = [
+            documents.spec(entry.spec)
+            | {"next_at": (at := coming[entry.spec.timing]) and iso(at), "held": entry.held or None}
+            | {"cold": report.cold.get(entry.spec.name)}
+            for entry in report.entries
+        ]
+        print_json(
+            {
+                "tasks": tasks,
+                "problems": [documents.problem(problem) for problem in report.problems],
+                "warnings": [documents.problem(warning) for warning in report.warnings],
+                "ignored": [{"file": file.file, "reason": file.reason} for file in report.ignored],
+            }
+        )
+    else:
+        rows = [
+            (spec.name, moment(coming[spec.timing]) if spec.enabled else "disabled", trigger_in_words(spec))
+            for spec in (entry.spec for entry in report.entries)
+        ]
+        notes = [("ignored:", f"{file.file}: {file.reason}") for file in report.ignored]
+        notes += [("cold start:", f"{name}: {reason}") for name, reason in report.cold.items()]
+        notes += [("held:", f"{entry.spec.name}: {entry.held}") for entry in report.entries if entry.held]
+        notes += [("warning:", str(warning)) for warning in report.warnings]
+        notes += [("problem:", str(problem)) for problem in report.problems]
+        parts = [
+            table(("TASK", "NEXT", "WHEN"), rows) if rows else "",
+            "\n".join(f"{tinted(label)} {printable(text)}" for label, text in notes),
+            f"{counted(len(rows), 'task')}, {counted(len(report.problems), 'problem')}",
+        ]
+        click.echo("\n\n".join(filter(None, parts)))
+    sys.exit(1 if report.problems else 0)
+
+
+@click.command("next")
+@click.argument("expression", metavar="EXPR")
+@click.option("--timezone", metavar="ZONE", help="An IANA name.  [default: the setting, else the machine's]")
+@click.option("--after", metavar="ISO", help="Start from this moment.  [default: now]")
+@click.option("--count", "-n", metavar="N", type=click.IntRange(1, 100_000), default=5, show_default=True)
+@json_option
+@place_options
+def next_(expression: str, timezone: str | None, after: str | None, count: int, as_json: bool) -> None:
+    """Print the coming times of a schedule.
+
+    \b
+    Examples:
+      scriptrunner next '30 2 * * 1-5' --timezone Europe/Zurich
+      scriptrunner next 'weekly on monday at 09:00' --count 3
+    """
+    from datetime import datetime
+
+    from runner.model.task import Timing
+    from runner.schedule.expressions import parse
+    from runner.schedule.timeline import in_words, next_time
+    from runner.schedule.wallclock import parse_moment
+    from runner.schedule.zones import named_zone, parse_zone
+
+    try:
+        zone = named_zone(timezone) if timezone else parse_zone(_default_zone())
+        at: int | None = parse_moment(after, zone.key) if after else time.time_ns() // 1_000_000
+        timing = Timing((parse(expression).text,), zone.key)
+    except ValueError as error:
+        raise WrongUse(str(error)) from None
+    times: list[str] = []
+    while len(times) < count and at is not None and (at := next_time(timing, at)) is not None:
+        times.append(iso(at, zone) if as_json or at % 1000 else datetime.fromtimestamp(at // 1000, zone).isoformat())
+    if sys.stderr.isatty():
+        click.echo(f"{in_words(timing)} ({zone.key})", err=True)
+    if not times:
+        raise Refused(f"there is no coming time: it runs {in_words(timing)}")
+    if as_json:
+        print_json(times)
+    else:
+        say(*times)
+
+
+def _default_zone() -> str:
+    from runner.config.settings import load_settings
+    from runner.schedule.machine_zone import machine_zone
+
+    return load_settings(flags()).timezone or machine_zone()

@@ -1,0 +1,84 @@
+"""The commands that pause, resume and stop."""
+
+import click
+
+from runner.cli.display import say
+from runner.cli.options import flags, group_option, place_options, task_argument
+from runner.model.errors import Refused, WrongUse
+
+_all_option = click.option("--all", "everything", is_flag=True, help="Every task.")
+
+
+def _set_paused(names: tuple[str, ...], group: str | None, everything: bool, paused: bool) -> None:
+    from runner.operations import control, enqueue, lookup
+    from runner.operations.project import open_existing, refreshed
+
+    if bool(names) + (group is not None) + everything != 1:
+        raise WrongUse("name tasks, or give --group NAME, or give --all")
+    site = refreshed(open_existing(flags()))
+    chosen = [enqueue.target(site, name) for name in names] or lookup.in_group(site, group)
+    say(control.set_paused(site, chosen, paused))
+
+
+@click.command()
+@task_argument("names", metavar="[TASK]...", nargs=-1)
+@group_option
+@_all_option
+@place_options
+def pause(names: tuple[str, ...], group: str | None, everything: bool) -> None:
+    """Keep tasks from starting, across restarts too.
+
+    A run that is under way goes on, and posted jobs wait.
+
+    \b
+    Examples:
+      scriptrunner pause cleanup
+      scriptrunner pause --group db
+    """
+    _set_paused(names, group, everything, True)
+
+
+@click.command()
+@task_argument("names", metavar="[TASK]...", nargs=-1)
+@group_option
+@_all_option
+@place_options
+def resume(names: tuple[str, ...], group: str | None, everything: bool) -> None:
+    """Let paused tasks start again.
+
+    \b
+    Example:
+      scriptrunner resume --all
+    """
+    _set_paused(names, group, everything, False)
+
+
+@click.command()
+@task_argument("target", metavar="TASK|RUN", required=False)
+@group_option
+@_all_option
+@place_options
+def stop(target: str | None, group: str | None, everything: bool) -> None:
+    """End a run, or all of a task's runs, with every process in them.
+
+    They get TERM, and KILL 5 seconds later. The task starts again when it is next due: pause it to prevent that.
+
+    \b
+    Examples:
+      scriptrunner stop db/backup
+      scriptrunner stop 812
+    """
+    from runner.operations import control, lookup
+    from runner.operations.project import open_to_read
+
+    if (target is not None) + (group is not None) + everything != 1:
+        raise WrongUse("name a task or a run, or give --group NAME, or give --all")
+    site = open_to_read(flags())
+    if target is None:
+        asked = control.ask_to_stop(site, None if everything else {task.id for task in lookup.in_group(site, group)})
+    elif isinstance(found := lookup.run_or_task(site, target), int):
+        asked = control.ask_to_stop(site, [found])
+    elif not (asked := control.ask_to_stop(site, run=found.id)):
+        raise Refused(f"run {found.id} is not running: its status is {found.status}")
+    control.await_end(site, asked)
+    say(control.stopped_message(site, asked))

@@ -1,0 +1,226 @@
+"""The commands for the queue."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from runner.cli.display import moment, print_json, say, table
+from runner.cli.options import F, flags, json_option, place_options, task_argument
+from runner.model.errors import Refused, WrongUse
+from runner.model.text import counted
+
+if TYPE_CHECKING:
+    from runner.operations.enqueue import Posted
+    from runner.operations.project import Site
+    from runner.store.queues import Depth
+
+
+@click.command()
+@task_argument()
+@click.option("--payload", metavar="JSON", help="What the job is about; at most 1 MB.  [default: null]")
+@click.option("--stdin", "from_stdin", is_flag=True, help="Post a job for each line of JSON on stdin: all, or none.")
+@click.option("--delay", metavar="DURATION", default="", help="Start no sooner than this from now.")
+@click.option("--name", metavar="KEY", help="The task accepts this name once in 7 days.")
+@click.option("--queue", metavar="QUEUE", help="In place of the task's own queue.")
+@json_option
+@place_options
+def post(
+    task: str, payload: str | None, from_stdin: bool, delay: str, name: str | None, queue: str | None, as_json: bool
+) -> None:
+    """Put a job on the queue, whether or not a runner is up.
+
+    \b
+    Examples:
+      scriptrunner post mail --payload '{"user": 7}' --delay 5m
+      scriptrunner post mail --stdin < users.jsonl
+    """
+    from runner.operations import enqueue
+    from runner.sdk import isolation
+    from runner.sdk.posting import CAPTURE_VARIABLE
+
+    if from_stdin and payload is not None:
+        raise WrongUse("give --payload or --stdin, not both")
+    payloads = _lines_of_stdin() if from_stdin else [enqueue.checked_payload("null" if payload is None else payload)]
+    if address := os.environ.get(CAPTURE_VARIABLE):
+        posted = [_post_to_sandbox(address, [task, text, delay, name, queue, {}]) for text in list(payloads)]
+        full_name = posted[0].task if posted else task
+    elif isolation.is_accidental(flags()):
+        raise Refused(isolation.REFUSAL)
+    else:
+        full_name, posted = enqueue.post_from_command(flags(), task, payloads, delay, name, queue)
+    if as_json:
+        print_json([job._asdict() for job in posted] if from_stdin else posted[0]._asdict())
+    elif len(posted) != 1:
+        say(f"posted {counted(len(posted), 'job')} to {full_name}")
+    elif posted[0].duplicate:
+        say(f"duplicate: {full_name} already took the name {name}, for job {posted[0].id}")
+    else:
+        say(f"posted job {posted[0].id} to {full_name}")
+
+
+def _post_to_sandbox(address: str, request: list[Any]) -> "Posted":
+    """In a run that a test started, the test's queue takes the job."""
+    from runner.operations.enqueue import Posted
+    from runner.sdk.posting import PostError
+    from runner.sdk.relay import ask
+
+    try:
+        return Posted(*ask(request, address))
+    except PostError as error:
+        raise Refused(str(error)) from None
+
+
+def _lines_of_stdin() -> Iterator[str]:
+    from runner.operations.enqueue import LARGEST_PAYLOAD, checked_payload
+
+    with open(sys.stdin.fileno(), encoding="utf-8-sig", errors="surrogateescape", closefd=False) as stdin:
+        for number, line in enumerate(iter(lambda: stdin.readline(LARGEST_PAYLOAD + 100), ""), 1):
+            try:
+                if line.strip():
+                    yield checked_payload(line, f"line {number} of stdin")
+            except Refused as error:
+                raise Refused(f"{error}. Nothing was posted.") from None
+
+
+def _filters(command: F) -> F:
+    states = click.Choice(["ready", "delayed", "running", "failed"])
+    for option in (
+        click.option("--status", type=states, help="Only jobs in this state."),
+        click.option("--queue", metavar="QUEUE", help="Only jobs on this queue."),
+        click.option("--task", metavar="TASK", help="Only this task's jobs."),
+    ):
+        command = option(command)
+    return command
+
+
+def _lanes(site: "Site", task: str | None, queue: str | None, state: str | None) -> "list[Depth]":
+    from runner.operations import jobs, lookup
+
+    return jobs.lanes(site, lookup.task_id(site, task) if task else None, queue, state)
+
+
+class _ListByDefault(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        asks_for_more = any(arg in self.commands or arg in ("-h", "--help") for arg in args[:1])
+        has_action = any(arg in self.commands and args[i - 1] != "--task" for i, arg in enumerate(args))
+        return super().parse_args(ctx, args if asks_for_more or has_action else ["list", *args])
+
+
+@click.group(cls=_ListByDefault, no_args_is_help=False)
+@place_options
+def jobs() -> None:
+    """List, inspect, retry and cancel posted jobs.
+
+    \b
+    Examples:
+      scriptrunner jobs --status failed
+      scriptrunner jobs show 41
+      scriptrunner jobs retry --task mail
+      scriptrunner jobs cancel 41 42
+    """
+
+
+@jobs.command("list")
+@task_argument("named", metavar="[TASK]", required=False)
+@_filters
+@click.option("--limit", "-n", metavar="N", type=click.IntRange(1, 10**9), help="[default: 50; with --json, all]")
+@json_option
+@place_options
+def list_(
+    named: str | None, task: str | None, queue: str | None, status: str | None, limit: int | None, as_json: bool
+) -> None:
+    """List jobs, failed ones first. This is what `jobs` alone does."""
+    from runner.operations import documents, jobs
+    from runner.operations.project import open_to_read
+
+    site = open_to_read(flags())
+    lanes = _lanes(site, named or task, queue, status)
+    found = jobs.listed(site, lanes, limit or (10**9 if as_json else 50))
+    if as_json:
+        print_json([documents.job(view) for view in found])
+        return
+    rows = [
+        (
+            job.id,
+            name,
+            job.queue,
+            job.state,
+            job.attempt,
+            moment(job.run_at),
+            job.name,
+            _cut(waits or job.error),
+            _cut(job.payload),
+        )
+        for job, name, waits in found
+    ]
+    headings = ("JOB", "TASK", "QUEUE", "STATE", "ATTEMPT", "DUE", "NAME", "NOTE", "PAYLOAD")
+    if rows:
+        click.echo(table(headings, rows, tint=("STATE",), fit=True))
+    totals = {lane.state: sum(other.jobs for other in lanes if other.state == lane.state) for lane in lanes}
+    say(", ".join(f"{count:,} {state}" for state, count in totals.items()) or "No jobs.")
+
+
+def _cut(text: str | None) -> str | None:
+    return text if text is None or len(text) <= 60 else f"{text[:59]}…"
+
+
+@jobs.command()
+@click.argument("job", type=int)
+@json_option
+@place_options
+def show(job: int, as_json: bool) -> None:
+    """Show one job, with its whole payload and its last error."""
+    from runner.operations import documents, jobs
+    from runner.operations.project import open_to_read
+
+    view = jobs.one(open_to_read(flags()), job)
+    document = documents.job(view)
+    if as_json:
+        print_json(document)
+    else:
+        rows = document | {"payload": view.job.payload, "run_at": moment(view.job.run_at)}
+        click.echo(table(("", ""), [row for row in rows.items() if row[1] is not None]))
+
+
+def _action(command: Callable[..., None]) -> click.Command:
+    for decorator in (
+        place_options,
+        click.option("--all", "everything", is_flag=True, help="Every job that it applies to."),
+        _filters,
+        click.argument("ids", metavar="[JOB]...", nargs=-1, type=int),
+    ):
+        command = decorator(command)
+    return jobs.command()(command)
+
+
+def _chosen(
+    ids: tuple[int, ...], everything: bool, filters: dict[str, Any], state: str | None
+) -> "tuple[Site, list[Depth]]":
+    from runner.operations.project import open_existing
+
+    if bool(ids) == (everything or any(filters.values())):
+        raise WrongUse("give job numbers, or else choose with --task, --queue, --status or --all")
+    site = open_existing(flags())
+    return site, [] if ids else _lanes(site, filters["task"], filters["queue"], filters["status"] or state)
+
+
+@_action
+def retry(ids: tuple[int, ...], everything: bool, **filters: Any) -> None:
+    """Queue failed jobs again, or start delayed ones now."""
+    from runner.operations import control, jobs
+
+    site, lanes = _chosen(ids, everything, filters, "failed")
+    lanes = [lane for lane in lanes if lane.state in ("failed", "delayed")]
+    say(control.retry_message(site, jobs.retry(site, ids, lanes), ids, lanes))
+
+
+@_action
+def cancel(ids: tuple[int, ...], everything: bool, **filters: Any) -> None:
+    """Take jobs off the queue. Those that are running are stopped."""
+    from runner.operations import jobs
+
+    site, lanes = _chosen(ids, everything, filters, None)
+    say(f"cancelled {counted(jobs.cancel(site, ids, lanes), 'job')}")

@@ -1,0 +1,236 @@
+"""The commands that show tasks, runs and hosts."""
+
+import shutil
+import sys
+import time
+from collections import Counter
+from contextlib import suppress
+
+import click
+
+from runner.cli.display import moment, print_json, say, table, tinted
+from runner.cli.options import flags, group_option, json_option, place_options, task_argument
+from runner.model.errors import Refused, WrongUse
+from runner.model.text import counted, printable
+
+_STATUSES = ("running", "succeeded", "failed", "timed_out", "stopped", "skipped", "lost")
+
+
+@click.command("list")
+@group_option
+@click.option("--watch", "live", is_flag=True, help="Keep the table up to date, until Ctrl-C.")
+@json_option
+@place_options
+def list_(group: str | None, live: bool, as_json: bool) -> None:
+    """Show each task's state, last result and next time.
+
+    \b
+    Examples:
+      scriptrunner list --watch
+      scriptrunner list --group db --json
+    """
+    from runner.cli import tables
+    from runner.operations import documents, lookup, status
+    from runner.operations.project import open_to_read, refreshed
+
+    if live and (as_json or not sys.stdout.isatty()):
+        raise WrongUse("--watch draws on a terminal; leave it out in a pipe, and with --json")
+    site = open_to_read(flags())
+
+    def views() -> list[status.TaskView]:
+        return status.views(site, lookup.in_group(site, group))
+
+    if as_json:
+        print_json([documents.task(view) for view in views()])
+    elif live:
+        click.echo("\x1b[?1049h\x1b[?25l\x1b[?7l", nl=False)
+        try:
+            with suppress(KeyboardInterrupt):
+                while True:
+                    refreshed(site)
+                    # What is running or failing comes first, in case not all of it fits.
+                    every = sorted(views(), key=lambda view: not (view.running or view.standing.streak))
+                    fitting = sorted(
+                        every[: shutil.get_terminal_size().lines - 3], key=lambda view: view.task.spec.name
+                    )
+                    footer = f"{len(fitting)} of {counted(len(every), 'task')}; Ctrl-C leaves"
+                    lines = [*tables.of_tasks(fitting, site.state.now()).splitlines(), "", footer]
+                    click.echo("\x1b[H" + "\x1b[K\n".join(lines) + "\x1b[J", nl=False)
+                    time.sleep(0.5)
+        finally:
+            click.echo("\x1b[?7h\x1b[?25h\x1b[?1049l", nl=False)
+    elif found := views():
+        click.echo(tables.of_tasks(found, site.state.now()))
+        for problem in dict.fromkeys(problem for view in found for problem in view.task.problems):
+            click.echo(f"{tinted('problem:')} {printable(str(problem))}")
+        if not any(alive for _, alive in status.host_states(site)):
+            click.echo("No runner is up; `scriptrunner watch` starts one.", err=True)
+    else:
+        say(f"No tasks in {site.settings.tasks}. `scriptrunner check` says why each file there is not one.")
+
+
+@click.command()
+@task_argument()
+@json_option
+@place_options
+def show(task: str, as_json: bool) -> None:
+    """Show all of a task's settings, and how it stands.
+
+    \b
+    Example:
+      scriptrunner show cleanup
+    """
+    from runner.operations import details, lookup, status
+    from runner.operations.project import open_to_read
+
+    site = open_to_read(flags())
+    found = lookup.task(site, task)
+    document = details.details(site, status.views(site, [found])[0])
+    if as_json:
+        print_json(document)
+        return
+    settings = [(tag, value) for tag, values in document["settings"].items() for value in values.split("\n")]
+    place = document["file"] + (f":{document['line']}" if document["line"] else "")
+    rows = [("name", found.spec.name), ("file", place), ("command", document["command"]), ("state", document["state"])]
+    rows += [("when", found.good and document["when"]), *((f"@{tag.lstrip('@')}", value) for tag, value in settings)]
+    rows += [("problem", str(problem)) for problem in found.problems]
+    for worker in document["workers"]:
+        last_error = f"; last error: {worker['last_error']}" if worker["last_error"] else ""
+        rows.append((worker["id"], f"{worker['iterations']:,} succeeded, {worker['errors']:,} failed{last_error}"))
+    click.echo(table(("", ""), [row for row in rows if row[1]]))
+    say("", *document["why"])
+
+
+@click.command()
+@task_argument()
+@json_option
+@place_options
+def why(task: str, as_json: bool) -> None:
+    """Say why a task did or did not run.
+
+    \b
+    Example:
+      scriptrunner why db/backup
+    """
+    from runner.operations import lookup, why
+    from runner.operations.project import open_to_read
+
+    site = open_to_read(flags())
+    found = lookup.task(site, task)
+    sentences = why.why(site, found)
+    if as_json:
+        print_json({"task": found.spec.name, "why": sentences})
+    else:
+        say(*sentences)
+
+
+@click.command()
+@task_argument(required=False)
+@click.option("--limit", "-n", metavar="N", type=click.IntRange(1, 10**9), default=20, show_default=True)
+@click.option("--status", type=click.Choice(_STATUSES), help="Only runs with this status.")
+@group_option
+@json_option
+@place_options
+def runs(task: str | None, limit: int, status: str | None, group: str | None, as_json: bool) -> None:
+    """Show the history of runs, newest first.
+
+    \b
+    Examples:
+      scriptrunner runs --status failed
+      scriptrunner runs cleanup --limit 5 --json
+    """
+    from runner.operations import documents, lookup
+    from runner.operations.project import open_to_read
+    from runner.store.runs import latest
+
+    if task and group:
+        raise WrongUse("name a task or a --group, not both")
+    site = open_to_read(flags())
+    ids = [lookup.task_id(site, task)] if task else [t.id for t in lookup.in_group(site, group)] if group else None
+    found = latest(site.state.db, limit, ids, status)
+    if as_json:
+        print_json([documents.run(run) for run in found])
+    else:
+        from runner.cli import tables
+
+        click.echo(tables.of_runs(found, site.state.now(), site.state.db.shared) if found else "No runs.")
+
+
+@click.command()
+@task_argument("target", metavar="TASK|RUN")
+@click.option("--follow", "-f", is_flag=True, help="Keep printing until the run ends.")
+@place_options
+def logs(target: str, follow: bool) -> None:
+    """Print a run's output; for a task, its latest run's.
+
+    \b
+    Examples:
+      scriptrunner logs cleanup -f
+      scriptrunner logs 812
+    """
+    from runner.operations import logs, lookup
+    from runner.operations.project import open_to_read, refreshed
+
+    site = open_to_read(flags())
+    found = lookup.run_or_task(site, target)
+    tail = logs.Tail(site, logs.latest_run(site, found) if isinstance(found, int) else found)
+    while True:
+        sys.stdout.buffer.write(b"".join(chunk.data for chunk in tail.read()))
+        sys.stdout.buffer.flush()
+        if tail.ended or not follow:
+            break
+        time.sleep(0.05)
+        refreshed(site)
+    if tail.run.reason and not tail.offset:
+        click.echo(
+            printable(f"scriptrunner: run {tail.run.id} wrote nothing; {tail.run.status}: {tail.run.reason}"), err=True
+        )
+
+
+@click.command()
+@json_option
+@place_options
+def hosts(as_json: bool) -> None:
+    """Show the hosts that share the database, and which are alive.
+
+    \b
+    Example:
+      scriptrunner hosts --database postgresql://db/jobs --project shop
+    """
+    from runner.operations import documents, status
+    from runner.operations.project import open_to_read
+    from runner.store import slots
+
+    site = open_to_read(flags())
+    running = Counter(claim.host for claim in slots.every(site.state.db) if claim.started_at is not None)
+    found = status.host_states(site)
+    if as_json:
+        print_json([documents.host(host, alive, running[host.id]) for host, alive in found])
+    else:
+        rows = [
+            (h.name, "up" if alive else "down", running[h.id], moment(h.seen_at or None), h.folder)
+            for h, alive in found
+        ]
+        click.echo(table(("HOST", "STATE", "RUNNING", "LAST SEEN", "FOLDER"), rows, tint=("STATE",)))
+
+
+@click.command()
+@place_options
+def login() -> None:
+    """Print the dashboard's login link.
+
+    Whoever has the link can start any task, so `watch` prints it only to a terminal, never into a log.
+
+    \b
+    Example:
+      xdg-open "$(scriptrunner login)"
+    """
+    from runner.operations.exclusion import watch_lock
+    from runner.operations.project import open_to_read
+
+    site = open_to_read(flags())
+    if not site.is_watched:
+        raise Refused(f"no runner is up on {site.settings.tasks}; start one with `scriptrunner watch --web PORT`")
+    if not (link := watch_lock.published(site.state.folder).login_link):
+        raise Refused(f"the runner on {site.state.folder} serves no dashboard; start it again with --web PORT")
+    click.echo(link)

@@ -1,0 +1,1 @@
+"""Settings, and what reading any of a user's files takes: text, values and permissions."""

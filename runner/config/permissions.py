@@ -1,0 +1,43 @@
+"""As root, we refuse what other users can write: it would let them run anything as root."""
+
+import os
+import stat
+
+from runner.config.files import inside, shown, status_of
+
+
+def unsafe(path: str, status: os.stat_result) -> str:
+    """Why root must not trust this one file or folder, or nothing."""
+    if os.geteuid() != 0:
+        return ""
+    if status.st_uid != 0:
+        cause, fix = f"belongs to user {status.st_uid}", f"run as that user, or `chown -h root {shown(path)}`"
+    elif status.st_mode & 0o022 and not stat.S_ISLNK(status.st_mode) and not _guarded(path, status):
+        cause, fix = "can be written by other users", f"run `chmod go-w {shown(path)}`"
+    else:
+        return ""
+    return f"refused as root, because {shown(path)} {cause}; {fix}"
+
+
+def unsafe_path(root: str, path: str) -> str:
+    """The same for a file, the folders from the task folder down to it, and wherever its symlinks lead."""
+    if os.geteuid() != 0:
+        return ""
+    real_root = os.path.realpath(root)
+    steps = [root]
+    for step in (path, os.path.realpath(path)):
+        while not inside(root, step) and not inside(real_root, step):
+            steps.append(step)
+            step = os.path.dirname(step)
+    for step in dict.fromkeys(steps):
+        status = status_of(step)
+        if status and (reason := unsafe(step, status) or (step != root and unsafe(step, os.lstat(step)))):
+            return reason
+    return ""
+
+
+def _guarded(path: str, status: os.stat_result) -> bool:
+    """A sticky folder protects root's files. Kubernetes mounts a ConfigMap with mode 777, but read-only."""
+    if not stat.S_ISDIR(status.st_mode):
+        return False
+    return bool(status.st_mode & stat.S_ISVTX or os.statvfs(path).f_flag & os.ST_RDONLY)

@@ -1,0 +1,1 @@
+"""Works out how a task's process is started."""

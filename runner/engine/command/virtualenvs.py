@@ -1,0 +1,130 @@
+"""Virtual environments for scripts with inline dependencies (PEP 723), made by uv and kept in the state folder."""
+
+import fcntl
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache
+
+from runner.config.files import Signature, read_start, signature, status_of
+from runner.model.errors import Refused
+from runner.model.task import Source
+
+_TRY_AGAIN_AFTER = 30
+_LONGEST_INSTALL = 1800
+_LARGEST_LOCK_BYTES = 64 << 20
+_SCRIPT_FOLDER_LINK = "built-for"
+
+
+class NotReady(Exception):
+    """The environment is being built; `on_ready` will be called."""
+
+
+class Environments:
+    def __init__(self, state: str, env: dict[str, str], on_ready: Callable[[], None] | None) -> None:
+        """Packages' build scripts see `env`, so it holds none of the runner's settings."""
+        self._env = env
+        self._folder = os.path.join(state, "environments")
+        self._on_ready = on_ready
+        self._building: set[str] = set()
+        self._failed: dict[str, tuple[float, str]] = {}
+
+    def python_for(self, source: Source, base: str, install: bool) -> str:
+        """Scripts with the same inputs share an environment, and with it their warm starts."""
+        place = os.path.join(self._folder, _digest_of_inputs(source, base))
+        python = os.path.join(place, "bin", "python")
+        if _is_built(place):
+            return python
+        uv = shutil.which("uv") or shutil.which("uv", path=os.path.dirname(sys.executable))
+        if not uv:
+            raise Refused("its inline dependencies need uv, which is not on PATH; install uv, or set @interpreter")
+        if not install:
+            return base
+        failed_at, message = self._failed.get(place, (None, ""))
+        if failed_at is not None and time.monotonic() - failed_at < _TRY_AGAIN_AFTER:
+            raise Refused(message)
+        if self._on_ready is None:
+            self._build(uv, source, base, place)
+            return self.python_for(source, base, install)
+        if place not in self._building:
+            self._building.add(place)
+            threading.Thread(target=self._build, args=(uv, source, base, place), daemon=True).start()
+        raise NotReady
+
+    def _build(self, uv: str, source: Source, base: str, place: str) -> None:
+        try:
+            os.makedirs(self._folder, mode=0o700, exist_ok=True)
+            with open(f"{place}.lock", "w") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                if not _is_built(place):
+                    _install(uv, source, base, place, self._env)
+                    self._remove_orphans()
+        except (OSError, subprocess.SubprocessError, Refused) as error:
+            self._failed[place] = time.monotonic(), f"uv could not install its inline dependencies: {error}"
+        self._building.discard(place)
+        if self._on_ready:
+            self._on_ready()
+
+    def _remove_orphans(self) -> None:
+        """Each deploy to a new folder gets new environments, so those of folders that are gone would pile up."""
+        import psutil
+
+        in_use = "\0".join(
+            word for process in psutil.process_iter(["cmdline"]) for word in process.info["cmdline"] or ()
+        )
+        for entry in os.scandir(self._folder):
+            link = os.path.join(entry.path, _SCRIPT_FOLDER_LINK)
+            if os.path.islink(link) and not os.path.exists(link) and entry.path not in in_use:
+                shutil.rmtree(entry.path, ignore_errors=True)
+
+
+def _digest_of_inputs(source: Source, base: str) -> str:
+    """Of what decides the packages that `uv run` would give. A block may name paths, so its real folder counts."""
+    script = os.path.realpath(source.script)
+    folder = os.path.dirname(source.script)
+    inputs: list[object] = [source.inline_dependencies, os.path.dirname(script), os.path.realpath(folder)]
+    inputs += [base, os.path.realpath(base)]
+    for path in (f"{source.script}.lock", f"{folder}/uv.toml", f"{folder}/.python-version"):
+        status = status_of(path)
+        inputs.append(status and _digest_of_file(path, signature(status)))
+    return hashlib.sha256(ascii(inputs).encode()).hexdigest()[:16]
+
+
+@lru_cache(maxsize=1024)
+def _digest_of_file(path: str, _version: Signature) -> str:
+    return hashlib.sha256(read_start(path, _LARGEST_LOCK_BYTES)[0]).hexdigest()
+
+
+def _is_built(place: str) -> bool:
+    return os.path.exists(os.path.join(place, "built")) and os.path.exists(os.path.join(place, "bin", "python"))
+
+
+def _install(uv: str, source: Source, base: str, place: str, env: dict[str, str]) -> None:
+    # uv takes the first Python on PATH that meets the script's `requires-python`.
+    path = os.path.dirname(base) + os.pathsep + env.get("PATH", os.defpath)
+    done = subprocess.run(
+        [uv, "sync", "--quiet", "--active", "--compile-bytecode", "--color", "never", "--script", source.script],
+        env={**env, "VIRTUAL_ENV": place, "PATH": path},
+        cwd=os.path.dirname(source.script),
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        timeout=_LONGEST_INSTALL,
+    )
+    if done.returncode:
+        raise Refused(" ".join(done.stderr.split())[:800])
+    if os.path.basename(place) != _digest_of_inputs(source, base):
+        # A deploy came in between, or uv brought the lock file up to date. The new inputs get their own build.
+        shutil.rmtree(place, ignore_errors=True)
+        return
+    with suppress(FileExistsError):
+        os.symlink(os.path.realpath(os.path.dirname(source.script)), os.path.join(place, _SCRIPT_FOLDER_LINK))
+    with open(os.path.join(place, "built"), "w") as marker:
+        marker.write(source.inline_dependencies)

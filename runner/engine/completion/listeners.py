@@ -1,0 +1,50 @@
+"""Tells listeners about runs. A listener is a task, and each event is a job in its lane."""
+
+import json
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from functools import lru_cache
+
+from runner.engine.command.run_env import run_variables
+from runner.engine.registry import Roster
+from runner.model.job import Kind
+from runner.model.run import FAILURES, Change, Miss, Status
+from runner.store import jobs, runs
+from runner.store.state import State
+
+BACKLOG = 10_000
+
+_EVENTS = {Status.RUNNING: "start", Status.SUCCEEDED: "end"} | dict.fromkeys(FAILURES, "error")
+
+
+@lru_cache(maxsize=4096)
+def hears(allow: tuple[str, ...], deny: tuple[str, ...], name: str, title: str) -> bool:
+    def matches(globs: tuple[str, ...]) -> bool:
+        return any(fnmatchcase(text.casefold(), glob.casefold()) for glob in globs for text in (name, title))
+
+    return (not allow or matches(allow)) and not matches(deny)
+
+
+def tell(state: State, roster: Roster, changes: Sequence[Change], now: int) -> None:
+    """Call it in the transaction that records the changes."""
+    for listener in roster.listeners:
+        events = [
+            jobs.new(listener.id, Kind.EVENT, now, now, payload=_event(change))
+            for change in changes
+            if change.status in _EVENTS
+            and change.claim.kind != Kind.EVENT
+            and hears(listener.spec.allow, listener.spec.deny, change.task.spec.name, change.task.spec.title)
+        ]
+        ids = jobs.add(state.db, events)
+        # Counting a long backlog is not free, so it is done for about one event in 64.
+        if any(hash((id,)) % 64 == 0 for id in ids) and (dropped := jobs.overflow(state.db, listener.id, BACKLOG)):
+            jobs.delete(state.db, dropped)
+            reason = f"dropped: more than {BACKLOG:,} events were waiting"
+            runs.record_miss(
+                state.db, Miss(listener.id, Kind.EVENT.value, reason, now, now, len(dropped)), state.host, now
+            )
+
+
+def _event(change: Change) -> str:
+    variables = run_variables(change.task, change.claim, change.worker)
+    return json.dumps(variables | {"TASK_EVENT": _EVENTS[change.status], "TASK_TITLE": change.task.spec.title})

@@ -1,0 +1,191 @@
+"""Writes down what the launchers report, and all that follows from it."""
+
+from collections.abc import Iterable
+
+from runner.engine.command import run_env
+from runner.engine.dispatcher import admission
+from runner.engine.dispatcher.admission import Step
+from runner.engine.registry import Roster
+from runner.launcher.protocol import OUTPUT_HEAD, OUTPUT_TAIL, Ended, Event, Output, Reported, Started
+from runner.model.job import Kind
+from runner.model.run import FAILURES, Change, Claim, Miss, Status
+from runner.model.task import Origin, Source, Standing, Task, TaskSpec
+from runner.store import jobs, output, runs, slots, tasks, workers
+from runner.store.state import State
+
+
+class Recording:
+    """For one transaction. An event that was recorded before changes nothing."""
+
+    def __init__(self, state: State, roster: Roster, now: int) -> None:
+        self._state, self._db, self._roster, self._now = state, state.db, roster, now
+        self.claims = {claim.run: claim for claim in slots.every(state.db)}
+        self.changes: list[Change] = []
+        self.output: list[tuple[Task, Output]] = []
+        self.alerted = False
+        self._workers = workers.Workers(state.db)
+        self._counted: set[workers.Key] = set()
+        self._standings: dict[int, Standing] = {}
+        self._removed: dict[int, Task] = {}
+        self._starts: dict[int, int] = {}
+        self._outcomes: list[tuple[str, int, int, int | None, int | None, str | None, int]] = []
+        self._chunks: list[Output] = []
+        self._done: list[int] = []
+        self._returned: list[Claim] = []
+        self._inactive: list[Claim] = []
+
+    def record(self, events: Iterable[Event]) -> None:
+        for event in events:
+            claim = self.claims.get(event.run)
+            if claim is None:
+                self._late(event)
+            elif type(event) is Started:
+                self._start(claim, event.at)
+            elif type(event) is Ended:
+                self._end(claim, event)
+            elif type(event) is Output:
+                self._chunks.append(event)
+                self.output.append((self._task(claim.task), event))
+            elif type(event) is Reported:
+                self._report(claim, event)
+            elif claim.stop:
+                at = self._now - self._state.clock_offset
+                self._end(claim, Ended(claim.run, Status.STOPPED.value, at, at, message=claim.stop), started=False)
+            else:
+                self._returned.append(self.claims.pop(event.run))
+        self._write()
+
+    def _task(self, id: int) -> Task:
+        """A run outlives the deletion of its script."""
+        task = self._roster.tasks.get(id) or self._removed.get(id)
+        if task is None:
+            name = tasks.standings(self._db, [id])[id].name
+            gone = Task(id, TaskSpec(name, Source(Origin.SCRIPT, "", ""), name, queue=""))
+            task = self._removed[id] = tasks.anywhere(self._db, self._state.host, [id]).get(id, gone)
+        return task
+
+    def _late(self, event: Event) -> None:
+        """An event of a run that is recorded as ended: output that followed its exit, or a lost run's real outcome.
+
+        It corrects the run's own record. The job may have gone on to another run, and is left alone.
+        """
+        if type(event) is Ended:
+            self._add_outcome(event)
+        elif type(event) is Output and (run := runs.get(self._db, event.run)):
+            self._chunks.append(event)
+            self.output.append((self._task(run.task_id), event))
+
+    def _start(self, claim: Claim, at: int) -> Claim:
+        if claim.started_at is not None:
+            return claim
+        at += self._state.clock_offset
+        self.claims[claim.run] = claim = Claim(*claim[:-2], at, claim.stop)
+        self._starts[claim.run] = at
+        worker = self._workers[claim.task, claim.scope, claim.worker]
+        self.changes.append(Change(self._task(claim.task), claim, Status.RUNNING, at, worker))
+        return claim
+
+    def _report(self, claim: Claim, event: Reported) -> None:
+        if event.progress is not None:
+            slots.set_progress(self._db, claim.run, event.progress)
+        if event.cursor is not None:
+            jobs.save_cursor(self._db, claim.job, _storable(event.cursor))
+
+    def _add_outcome(self, event: Ended) -> None:
+        offset = self._state.clock_offset
+        times = event.started_at + offset, event.ended_at + offset
+        self._outcomes.append(
+            (event.status, *times, event.exit_code, event.signal, _storable(event.message) or None, event.run)
+        )
+
+    def _end(self, claim: Claim, event: Ended, started: bool = True) -> None:
+        task, status = self._task(claim.task), Status(event.status)
+        if status is Status.SKIPPED:
+            event = event._replace(message=admission.INACTIVE)
+            if claim.run in self._starts:
+                self.changes = [change for change in self.changes if change.claim.run != claim.run]
+        elif started and status is not Status.LOST:
+            claim = self._start(claim, event.started_at)
+        del self.claims[claim.run]
+        self._starts.pop(claim.run, None)
+        if status is Status.SKIPPED and claim.kind != Kind.MANUAL:
+            self._inactive.append(claim)
+        else:
+            self._add_outcome(event)
+
+        at, duration = event.ended_at + self._state.clock_offset, max(event.ended_at - event.started_at, 0)
+        message, key = _storable(event.message), (claim.task, claim.scope, claim.worker)
+        worker = self._workers[key]
+        if status is Status.SUCCEEDED:
+            worker = run_env.after_success(worker, at - duration, duration)
+        elif status in FAILURES:
+            tail = _storable(event.stderr_tail)
+            worker = run_env.after_failure(worker, message, event.exit_code, event.signal, at, claim.run, tail)
+        self._workers[key] = worker
+        self._counted.add(key)
+        streak = 0 if status is Status.SKIPPED else self._count(claim, status, at)
+
+        sequel = admission.decide_sequel(claim, task.spec, status, event.continues, worker.consecutive_errors)
+        self._follow_up(claim, sequel, message, min(at, self._now))
+        if status is Status.SUCCEEDED and sequel.step is not Step.RESUME:
+            self._start_followers(task)
+        retried = sequel.step in (Step.RETRY, Step.RESUME) and status in FAILURES
+        self.changes.append(
+            Change(task, claim, status, at, worker, duration, event.exit_code, message, streak, retried)
+        )
+
+    def _count(self, claim: Claim, status: Status, at: int) -> int:
+        if claim.task not in self._standings:
+            self._standings |= tasks.standings(self._db, [claim.task])
+        old, run = self._standings[claim.task], claim.run
+        if status is Status.SUCCEEDED:
+            new = Standing(*old[:4], run, run, old.last_failure, at, 0, old.successes + 1, old.failures)
+        elif status in FAILURES:
+            new = old._replace(last_run=run, last_failure=run, streak=old.streak + 1, failures=old.failures + 1)
+        else:
+            new = old._replace(last_run=run)
+        self._standings[claim.task] = new
+        return new.streak
+
+    def _follow_up(self, claim: Claim, sequel: admission.Sequel, message: str, ended_at: int) -> None:
+        if sequel.step is Step.DONE:
+            self._done.append(claim.job)
+        elif sequel.step is Step.GIVE_UP:
+            jobs.give_up(self._db, claim.job, message or claim.stop or "")
+        else:
+            # A job that goes on at once takes its place behind those that are waiting now.
+            run_at = max(ended_at + sequel.delay, self._now)
+            fresh = sequel.step is Step.NEXT_TURN
+            jobs.requeue(self._db, claim.job, self._now, run_at, sequel.attempt, message or None, fresh)
+
+    def _start_followers(self, task: Task) -> None:
+        for follower in self._roster.followers.get(task.spec.name, ()):
+            if jobs.count_outside_lanes(self._db, follower.id) >= admission.MOST_WAITING_FOLLOWERS:
+                miss = Miss(follower.id, Kind.AFTER.value, admission.STILL_WAITING, self._now, self._now)
+                runs.record_miss(self._db, miss, self._state.host, self._now)
+                continue
+            host = admission.scope_of(follower.spec, self._state.host) if follower.id in self._roster.tasks else ""
+            jobs.add(self._db, [jobs.new(follower.id, Kind.AFTER, self._now, self._now, host=host)])
+
+    def _write(self) -> None:
+        db = self._db
+        slots.start(db, [(at, run) for run, at in self._starts.items()])
+        slots.end(db, self._outcomes)
+        jobs.delete(db, self._done)
+        output.append(db, self._chunks)
+        for run, end in {chunk.run: chunk.offset + len(chunk.data) for chunk in self._chunks}.items():
+            if end > OUTPUT_HEAD + OUTPUT_TAIL:
+                output.cut(db, run, OUTPUT_HEAD, end - OUTPUT_TAIL)
+        if self._returned or self._inactive:
+            slots.drop(db, [claim.run for claim in self._returned + self._inactive])
+            jobs.unclaim(db, [claim.job for claim in self._returned])
+        for claim in self._inactive:
+            time = claim.scheduled_for or self._now
+            runs.record_miss(db, Miss(claim.task, claim.kind, admission.INACTIVE, time, time), claim.host, self._now)
+        workers.save(db, {key: self._workers[key] for key in self._counted})
+        tasks.save_results(db, self._standings.values())
+
+
+def _storable(text: str) -> str:
+    """Neither a database nor an environment takes NUL or half a character."""
+    return text and text.replace("\0", "").encode(errors="replace").decode()

@@ -1,0 +1,1 @@
+"""Decides which ready jobs start, and claims them."""

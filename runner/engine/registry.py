@@ -1,0 +1,180 @@
+"""This host's tasks, and how a listing of the folder changes them in the store."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from runner.engine.scheduler.cron_handover import Handover
+from runner.model.job import JobState, Kind
+from runner.model.listing import Listing
+from runner.model.settings import Settings
+from runner.model.task import Entry, Origin, Problem, Task, TaskSpec
+from runner.store import hosts, jobs, tasks
+from runner.store.state import State
+
+
+class Roster:
+    """Never changed, only replaced: so a failed transaction leaves no trace, and other threads may read it."""
+
+    def __init__(
+        self, settings: Settings, found: Iterable[Task], listing: Listing | None = None, elsewhere: Sequence[Task] = ()
+    ) -> None:
+        self.settings = settings
+        self.tasks = {task.id: task for task in found}
+        self.listing = listing
+        self.elsewhere = elsewhere  # Tasks with an @after that only other hosts have.
+        self.host_name = settings.host or os.uname().nodename
+
+    @cached_property
+    def listeners(self) -> list[Task]:
+        return [task for task in self.tasks.values() if task.spec.listener and task.spec.enabled and not task.broken]
+
+    @cached_property
+    def followers(self) -> Mapping[str, list[Task]]:
+        """By task name, those that run after it."""
+        followers = defaultdict(list)
+        for task in [*self.tasks.values(), *(task for task in self.elsewhere if task.id not in self.tasks)]:
+            for name in task.spec.after if task.good and task.spec.enabled else ():
+                followers[name].append(task)
+        return followers
+
+
+@dataclass
+class Difference:
+    added: list[Task] = field(default_factory=list)
+    changed: list[tuple[Task, Task]] = field(default_factory=list)  # Old and new, renames included.
+    removed: list[Task] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)  # Those not seen before.
+
+    @property
+    def edited(self) -> list[tuple[Task, Task]]:
+        """Those whose text or settings changed, as opposed to a mere touch."""
+        return [
+            (old, new)
+            for old, new in self.changed
+            if replace(old.spec, source=replace(old.spec.source, stamp=new.spec.source.stamp)) != new.spec
+        ]
+
+
+def stored(state: State, settings: Settings, listing: Listing | None = None) -> Roster:
+    return Roster(
+        settings, tasks.of_host(state.db, state.host), listing, tasks.followers_elsewhere(state.db, state.host)
+    )
+
+
+def take_in(state: State, old: Roster, listing: Listing, stamp: str, now: int) -> tuple[Roster, Difference]:
+    """Store what the listing changes. Call it inside a transaction."""
+    db, difference, handover = state.db, Difference(), Handover(now)
+    known = {task.spec.name: task for task in old.tasks.values()}
+    seen = old.listing.entries if old.listing else {}
+    entries = {**{name: entry for name, entry in listing.lapsed.items() if name in known}, **listing.entries}
+    fresh = {name: entry for name, entry in entries.items() if seen.get(name) is not entry}
+    if edited := _edited_lines(old.tasks.values(), entries):
+        for name, task in edited.items():
+            tasks.rename(db, task.id, name)
+            fresh[name] = entries[name]
+        renamed = {task.id for task in edited.values()}
+        known = {name: task for name, task in known.items() if task.id not in renamed} | edited
+        fresh |= {name: entry for name, entry in entries.items() if name not in known}
+    staying = {task.id for name, task in known.items() if name in entries or task.spec.source.file in listing.unread}
+    vanished = {id: task for id, task in old.tasks.items() if id not in staying}
+    ids = _identify(state, listing, {name: fresh[name] for name in fresh if name not in known}, old, vanished, now)
+
+    current = {id: task for id, task in old.tasks.items() if id not in vanished}
+    for name, entry in fresh.items():
+        id = known[name].id if name in known else ids[name]
+        before = old.tasks.get(id)
+        current[id] = task = _settled(id, entry, before)
+        if before is None:
+            difference.added.append(task)
+        elif task != before:
+            difference.changed.append((before, task))
+            if before.held and not task.held:
+                handover.release(state, task)
+        told = before.problems if before and old.listing else ()
+        difference.problems += [problem for problem in task.problems if problem not in told]
+    difference.problems = list(dict.fromkeys(difference.problems))  # The tasks of one .env share its problem.
+    difference.removed = [task for id, task in vanished.items() if id not in current]
+    told = old.listing.problems + old.listing.warnings if old.listing else ()
+    difference.problems += [problem for problem in listing.problems + listing.warnings if problem not in told]
+
+    roster = Roster(listing.settings, current.values(), listing, old.elsewhere)
+    if listing.unread or any(entry.spec.env_files or entry.spec.user for entry in listing.entries.values()):
+        stamp = ""  # The stamp covers neither the closing of a file nor the files outside the folder.
+    hosts.describe(db, state.host, roster.host_name, listing.settings.tasks, stamp, listing.problems)
+    tasks.save(db, state.host, difference.added + [task for _, task in difference.changed])
+    if difference.removed:
+        _withdraw(state, [task.id for task in difference.removed], now)
+    return roster, difference
+
+
+def _settled(id: int, entry: Entry, before: Task | None) -> Task:
+    if not entry.problems:
+        return Task(id, entry.spec, held=entry.held)
+    if before is None or not before.good:
+        return Task(id, entry.spec, entry.problems, good=False, broken=True, held=entry.held)
+    last_good = replace(before.spec, name=entry.spec.name, source=entry.spec.source)
+    return Task(id, last_good, entry.problems, broken=entry.fatal, held=entry.held)
+
+
+def _edited_lines(old: Iterable[Task], entries: Mapping[str, Entry]) -> dict[str, Task]:
+    """The titled crontab lines whose command, and so whose name, has changed: each old task by its new name."""
+
+    def title(spec: TaskSpec) -> tuple[str, str]:
+        return spec.name.rpartition("/")[0], spec.title
+
+    def in_order(spec: TaskSpec) -> int:
+        return spec.source.line or 0
+
+    lines = [task for task in old if task.spec.source.origin is Origin.CRONTAB]
+    new = {name: entry.spec for name, entry in entries.items() if entry.spec.source.origin is Origin.CRONTAB}
+    left = defaultdict(list)
+    for task in sorted(lines, key=lambda task: in_order(task.spec)):
+        if (same := new.get(task.spec.name)) and title(same) == title(task.spec):
+            del new[same.name]
+        else:
+            left[title(task.spec)].append(task)
+    titled = sorted((spec for spec in new.values() if spec.source.fingerprint), key=in_order)
+    return {spec.name: left[title(spec)].pop(0) for spec in titled if left[title(spec)]}
+
+
+def _identify(
+    state: State, listing: Listing, new: dict[str, Entry], old: Roster, vanished: Mapping[int, Task], now: int
+) -> dict[str, int]:
+    """An id for each name new to this host: that of the script it was renamed from, its own old one, or a new one."""
+    if not new:
+        return {}
+    identities = tasks.identities(state.db)
+    by_name = {name: id for id, name, _, _ in identities}
+    in_use = {id for id, _, _, present in identities if present}
+    # The most likely origin comes last: a script that vanished just now.
+    origins = defaultdict(list)
+    for id, name, fingerprint, _ in identities:
+        # One that only other hosts have, under another name, is a rename in a rolling deploy.
+        if fingerprint and id not in old.tasks and name not in new:
+            origins[fingerprint].append(id)
+    just_now = {id: task for id, task in vanished.items() if task.spec.source.fingerprint}
+    for id, task in just_now.items():
+        origins[task.spec.source.fingerprint].append(id)
+
+    ids: dict[str, int] = {}
+    for name, entry in new.items():
+        own, candidates = by_name.get(name), origins[entry.spec.source.fingerprint]
+        if own in candidates:
+            candidates.remove(own)  # Another host saw the rename first.
+        elif candidates and (own is None or (own not in in_use and candidates[-1] in just_now)):
+            own = candidates.pop()
+            tasks.rename(state.db, own, name)
+        if own is not None:
+            ids[name] = own
+    unknown = [name for name in new if name not in ids]
+    return ids | tasks.add(state.db, unknown, now, listing.settings.start_paused)
+
+
+def _withdraw(state: State, ids: list[int], now: int) -> None:
+    """Clocks and other jobs are left for a runner to clear: a command may see the folder with other settings."""
+    gone = tasks.withdraw(state.db, state.host, ids, now)
+    waiting = [job for job in jobs.outside_lanes(state.db, gone) if job.state != JobState.RUNNING]
+    jobs.delete(state.db, [job.id for job in waiting if job.kind == Kind.MANUAL])

@@ -1,0 +1,1 @@
+"""Turns schedules and loops into jobs."""

@@ -1,0 +1,63 @@
+"""Gives each due time of a task that is moving here from cron to exactly one of the two.
+
+Cron rereads its files at the start of each minute, just before it starts that minute's jobs. So a time is cron's if the
+line was still installed when the time came, and ours if it was removed before.
+"""
+
+from functools import cache
+
+from runner.catalog.sources import cron_duplicates, system_cron
+from runner.engine.scheduler.catchup import MOST_CAUGHT_UP
+from runner.model.job import Job, JobState, Kind
+from runner.model.run import Miss
+from runner.model.task import Origin, Task
+from runner.schedule.timeline import next_time, times_between
+from runner.store import jobs, runs, schedules
+from runner.store.codec import decode_timing
+from runner.store.state import State
+
+LEFT_TO_CRON = "cron still had it at that time"
+
+
+class Handover:
+    """One fresh look at cron, since the catalog's may be some seconds old. For one transaction."""
+
+    def __init__(self, now: int) -> None:
+        self._now = now
+        self._jobs = cache(system_cron.installed_jobs)
+        self._cron_is_running = cache(system_cron.cron_is_running)
+
+    def hold(self, task: Task, job: Job) -> str:
+        """Why the job must be left to cron, or nothing."""
+        if task.spec.source.origin not in (Origin.CRONTAB, Origin.RUN_PARTS) or job.scheduled_for is None:
+            return task.held
+        if (place := self._twin(task)) and self._cron_is_running():
+            return cron_duplicates.hold_reason(place)
+        return LEFT_TO_CRON if task.held and job.scheduled_for <= self._released_at(task) else ""
+
+    def release(self, state: State, task: Task) -> None:
+        """For a task whose hold has ended: the times that came before then must not be caught up."""
+        db, released_at = state.db, self._released_at(task)
+        missed = []
+        for clock in schedules.of_tasks(db, [task.id]):
+            if clock.scope in ("", state.host) and clock.next_at is not None and clock.next_at <= released_at:
+                timing = decode_timing(clock.timing)
+                schedules.save(db, [clock._replace(through=released_at, next_at=next_time(timing, released_at))])
+                missed += [clock.next_at, *times_between(timing, clock.next_at, released_at, MOST_CAUGHT_UP)]
+        for job in jobs.outside_lanes(db, [task.id]):
+            is_waiting = job.state != JobState.RUNNING and job.run is None and job.host in ("", state.host)
+            if is_waiting and job.scheduled_for is not None and job.scheduled_for <= released_at:
+                jobs.delete(db, [job.id])
+                missed.append(job.scheduled_for)
+        if missed:
+            count = len(missed) if len(missed) <= MOST_CAUGHT_UP else None
+            miss = Miss(task.id, Kind.CLOCK.value, f"held: {LEFT_TO_CRON}", min(missed), max(missed), count)
+            runs.record_miss(db, miss, state.host, self._now)
+
+    def _twin(self, task: Task) -> str:
+        jobs = self._jobs() if task.spec.source.origin is Origin.CRONTAB else {}
+        return cron_duplicates.twin_of(task.spec, jobs, at_any_time=bool(task.problems))
+
+    def _released_at(self, task: Task) -> int:
+        """The latest moment at which cron may have let go. If it was stopped, nothing records when."""
+        return self._now if self._twin(task) else min(system_cron.last_change(task.spec.source.script), self._now)

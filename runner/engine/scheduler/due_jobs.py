@@ -1,0 +1,113 @@
+"""Turns tasks into jobs: one for each due time, and those for a boot or a tick."""
+
+import os
+
+from runner.engine.dispatcher.admission import PAUSED, RUNNER_DOWN, belongs_on, scope_of
+from runner.engine.registry import Roster
+from runner.engine.scheduler import catchup
+from runner.model.job import Job, JobState, Kind
+from runner.model.run import Miss
+from runner.model.task import Catchup, Task
+from runner.schedule.expressions import ASAP, REBOOT
+from runner.schedule.timeline import next_time
+from runner.store import hosts, jobs, runs, schedules, tasks
+from runner.store.codec import decode_timing
+from runner.store.state import State
+
+
+class Planning:
+    """For one transaction."""
+
+    def __init__(self, state: State, roster: Roster, now: int) -> None:
+        self._state, self._db, self._roster, self._now = state, state.db, roster, now
+
+    def add_due(self, awake_since: int, horizon: int, lenient: bool) -> None:
+        """Make a job of each time up to the horizon. Those due together start in the order of their names."""
+        ours = [
+            (clock, task)
+            for clock in schedules.due(self._db, self._state.host, -1, horizon)
+            if (task := self._roster.tasks.get(clock.task)) and self._is_ours(task)
+        ]
+        added, moved = [], []
+        for clock, task in sorted(ours, key=lambda pair: pair[1].spec.name):
+            # The clock's timing, not this host's: in a rolling deploy, all hosts follow the latest.
+            timing, mode = decode_timing(clock.timing), task.spec.catchup
+            if lenient and mode is Catchup.SKIP:
+                mode = Catchup.ONCE
+            if timing.last is not None and self._now > timing.last:
+                mode = Catchup.SKIP
+            plan = catchup.plan(timing, mode, clock.next_at or 0, awake_since, horizon)
+            if plan.missed:
+                reason = PAUSED if tasks.paused_among(self._db, [task.id]) else RUNNER_DOWN
+                miss = Miss(task.id, Kind.CLOCK.value, reason, *plan.missed)
+                runs.record_miss(self._db, miss, self._state.host, self._now)
+            late_kind = Kind.CATCHUP if mode is Catchup.ALL else Kind.CLOCK
+            added += [self._job(task, late_kind, time, self._now, clock.scope) for time in plan.caught_up]
+            added += [self._job(task, Kind.CLOCK, time, max(time, self._now), clock.scope) for time in plan.on_time]
+            moved.append(clock._replace(through=horizon, next_at=plan.next_at))
+        schedules.save(self._db, moved)
+        jobs.add(self._db, added)
+
+    def _is_ours(self, task: Task) -> bool:
+        return task.good and task.spec.enabled and belongs_on(task.spec, self._roster.host_name)
+
+    def _job(self, task: Task, kind: Kind, time: int, run_at: int, host: str) -> Job:
+        offset = catchup.jitter(task.spec, self._roster.host_name)
+        job = jobs.new(task.id, kind, self._now, run_at + offset, scheduled_for=time, host=host)
+        # One that is due in a moment is claimed now, and the launcher waits for the moment.
+        return job if offset else job._replace(state=JobState.READY.value)
+
+    def _scheduled(self, schedule: str) -> list[Task]:
+        found = [task for task in self._roster.tasks.values() if schedule in task.spec.timing.schedules]
+        return sorted(filter(self._is_ours, found), key=lambda task: task.spec.name)
+
+    def add_boot_jobs(self) -> None:
+        """`@reboot` tasks start when the first runner does after a boot."""
+        host, boot = hosts.get(self._db, self._state.host), _boot_id()
+        if host and host.boot != boot:
+            hosts.set_boot(self._db, host.id, boot)
+            jobs.add(
+                self._db, [self._job(t, Kind.CLOCK, self._now, self._now, host.id) for t in self._scheduled(REBOOT)]
+            )
+
+    def add_tick_jobs(self) -> dict[int, int | None]:
+        """Each tick runs the `asap` tasks and ends the loops' rest. Returns each loop job with its latest run."""
+        waiting = [job for job in jobs.outside_lanes(self._db, self._roster.tasks) if job.state != JobState.RUNNING]
+        due = {job.task for job in waiting if job.kind == Kind.CLOCK}
+        jobs.add(
+            self._db,
+            [
+                self._job(task, Kind.CLOCK, self._now, self._now, scope_of(task.spec, self._state.host))
+                for task in self._scheduled(ASAP)
+                if task.id not in due
+            ],
+        )
+        loops = [job for job in waiting if job.kind == Kind.LOOP and job.host in ("", self._state.host)]
+        for job in loops:
+            jobs.requeue(self._db, job.id, self._now, self._now, job.attempt, job.error)
+        return {job.id: job.run for job in loops}
+
+    def follow_clock_back(self) -> None:
+        """Whatever was planned by a clock that has since been set back must not wait for that clock's time."""
+        jobs.pull_back(self._db, self._now)
+        restarted = [
+            clock._replace(through=self._now, next_at=next_time(timing, self._now))
+            for clock in schedules.ahead_of(self._db, self._state.host, self._now)
+            if catchup.starts_over(timing := decode_timing(clock.timing), clock.through, self._now)
+        ]
+        schedules.save(self._db, restarted)
+
+
+def _boot_id() -> str:
+    """Differs after a reboot, and also after a container's restart."""
+    try:
+        with open("/proc/sys/kernel/random/boot_id") as boot:
+            found = boot.read().strip()
+    except OSError:
+        import psutil
+
+        return str(round(psutil.boot_time() / 60))
+    if os.access("/proc/1/stat", os.R_OK):
+        with open("/proc/1/stat") as init:
+            found += "/" + init.read().rpartition(")")[2].split()[19]
+    return found

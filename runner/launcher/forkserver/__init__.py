@@ -1,0 +1,1 @@
+"""Warm starts: interpreters that import ahead, and fork for each run."""

@@ -1,0 +1,41 @@
+"""What only running could tell about a warm start, left for `check`. A note holds until its files change."""
+
+from __future__ import annotations
+
+import marshal
+import os
+from binascii import crc32
+from contextlib import suppress
+
+from runner.launcher.file_signature import Stamps
+from runner.launcher.process.files import discard
+
+
+def _path(folder: str, subject: str) -> str:
+    return f"{folder}/.notes/{crc32(os.fsencode(subject)):08x}"
+
+
+def under(python: tuple[str, ...], path: str) -> str:
+    """The subject of a note that holds for the file only under that interpreter."""
+    return f"{python[0]} {path}"
+
+
+def write_note(folder: str, subject: str, reason: str, stamps: Stamps) -> None:
+    """An empty reason withdraws the note."""
+    path = _path(folder, subject)
+    if not reason:
+        discard(path)
+        return
+    with suppress(OSError):
+        os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+        with open(path, "wb") as file:
+            marshal.dump((subject, reason, dict(stamps)), file, 4)
+
+
+def read_note(folder: str, subject: str) -> str:
+    try:
+        with open(_path(folder, subject), "rb") as file:
+            about, reason, stamps = marshal.load(file)
+    except (OSError, EOFError, ValueError, TypeError):
+        return ""
+    return str(reason) if about == subject and Stamps(stamps).hold() else ""

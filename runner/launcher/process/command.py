@@ -1,0 +1,177 @@
+"""From a Program to the command that starts it. Nothing here runs anything of the user's."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Sequence
+from functools import cached_property
+
+from runner.launcher.child.channel import LONGEST_TITLE
+from runner.launcher.file_signature import Stamps, stamp
+from runner.launcher.forkserver.preload_policy import leading_imports
+from runner.launcher.process.spawn import CannotStart, Setting, find_account, find_program, may_execute
+from runner.launcher.protocol import Program
+from runner.launcher.shell import SHELLS
+
+_PYTHON = re.compile(r"(python|pypy)(3(\.(9|\d\d)t?)?)?")
+_FLAGS = re.compile(r"(-[bBdEIOPqRsSuv]*([WX]\0?[^\0]+)?\0)*")
+
+
+def without_env(interpreter: Sequence[str]) -> tuple[str, ...]:
+    """`/usr/bin/env python3` only searches the PATH, which we can do without starting it."""
+    if len(interpreter) < 2 or os.path.basename(interpreter[0]) != "env":
+        return tuple(interpreter)
+    rest = list(interpreter[1:])
+    if rest[0].startswith("-S") and not re.search(r"""["'\\$#]""", " ".join(rest)):
+        rest = " ".join(rest)[2:].split()
+    plain = rest and not rest[0].startswith("-") and not re.search(r"[=\s]", rest[0])
+    return tuple(rest if plain else interpreter)
+
+
+class Recipe:
+    """A Program, as long as its script and hooks stay as they are. Making one may raise CannotStart."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        hooks = program.hooks
+        self.stamps = self._stamps()
+        self._real_script = os.path.realpath(program.script) if program.script else ""
+        self._scanned = Stamps()
+        self.setting = Setting(program.cwd, find_account(program.user), program.nice, program.memory_limit)
+        self.interpreter = words = without_env(program.interpreter)
+        name = os.path.basename(words[0]) if words else ""
+        self.is_python = bool(
+            program.script
+            and _PYTHON.fullmatch(name)
+            and _FLAGS.fullmatch("".join(f"{flag}\0" for flag in words[1:]))
+            and not {"-", "--", "-W", "-X"}.intersection(words[-1:])
+            and (program.resident or _can_host(words[0], program))
+        )
+        if program.resident and not self.is_python:
+            raise CannotStart(f"a class task needs a plain call of Python 3.9 or later, not `{' '.join(words)}`")
+        self.reads_as_it_goes = bool(program.script) and (name in SHELLS or not words and _names_shell(program.script))
+        self.command = [*words, *filter(None, [program.script]), *program.args]
+        # The interpreter that runs our code inside the run's process; empty if none is needed.
+        self.python = words if self.is_python else (program.python,) if hooks.bootstrap_py else ()
+        self.preload = program.preload if self.is_python else ()
+        # What the pool remembers of it.
+        self.last_start = -1.0
+        self.cold_starts = 0  # Owed to runs whose fork failed.
+        self.is_shadowed = False
+
+    def _stamps(self) -> tuple[tuple[int, ...], ...]:
+        script = self.program.script
+        # Two releases may share a script by a hard link. Then only its folder shows that a symlink was swapped.
+        folder = stamp(os.path.dirname(script))[:1] if script else ()
+        return *(stamp(path) if path else () for path in (script, self.program.hooks.bootstrap_py)), folder
+
+    def is_current(self) -> bool:
+        return self.stamps == self._stamps() and (not self._scanned or self._scanned.hold())
+
+    @property
+    def is_as_read(self) -> bool:
+        """Whether the script is still the one whose header the engine read."""
+        return not self.program.stamp or self.stamps[0][:3] == tuple(self.program.stamp)
+
+    @property
+    def has_hooks(self) -> bool:
+        """Whether code of the user's runs before the script, which may set variables."""
+        return bool(self.program.hooks.bootstrap_sh or (self.python and (any(self.program.hooks) or self.preload)))
+
+    @cached_property
+    def is_executed_directly(self) -> bool:
+        """Whether the kernel can start it by its #! line, as under cron. Its process then has the script's name."""
+        program = self.program
+        shebang = _shebang(program.script) if program.script else ()
+        return bool(shebang) and shebang == tuple(program.interpreter) and may_execute(program.script, self.setting)
+
+    def find_python(self) -> tuple[str, ...]:
+        if self.program.hooks.bootstrap_sh:  # It may change the PATH.
+            return self.python
+        return (find_program(self.python[0], self.program.env, self.program.cwd), *self.python[1:])
+
+    @cached_property
+    def _is_isolated(self) -> bool:
+        return any(re.match("-[a-zA-VYZ]*[IP]", flag) for flag in self.python[1:])
+
+    @cached_property
+    def folders(self) -> tuple[str, ...]:
+        """What stands before the interpreter's own sys.path."""
+        return (os.path.dirname(self._real_script),) if self.is_python and not self._is_isolated else ()
+
+    @cached_property
+    def last_folders(self) -> tuple[str, ...]:
+        """What stands after it, where a task that is named like a module hides nothing."""
+        hooks = self.program.hooks
+        root = "" if self._is_isolated else self.program.root
+        return tuple(dict.fromkeys(filter(None, [*map(os.path.dirname, (hooks.bootstrap_py, hooks.preload_py)), root])))
+
+    @cached_property
+    def process_name(self) -> str:
+        """The name that the kernel would give a Python script's process under cron, if that is not Python's own."""
+        is_named = self.is_python and self.is_executed_directly and self.interpreter == tuple(self.program.interpreter)
+        return os.path.basename(self.program.script) if is_named else ""
+
+    @cached_property
+    def _scans(self) -> list[tuple[tuple[str, ...], str]]:
+        paths = [self.program.hooks.bootstrap_py, self.program.script if self.is_python else ""]
+        places = self.folders, self.last_folders
+        return [leading_imports(path, *places, self._scanned) if path else ((), "") for path in paths]
+
+    @property
+    def hook_imports(self) -> tuple[str, ...]:
+        return self._scans[0][0]
+
+    @property
+    def script_imports(self) -> tuple[str, ...]:
+        return self._scans[1][0]
+
+    @property
+    def not_preloaded(self) -> str:
+        return self._scans[1][1]
+
+    @cached_property
+    def environment(self) -> frozenset[tuple[str, str]]:
+        return frozenset(self.program.env.items())
+
+    @cached_property
+    def why_cold(self) -> str:
+        program = self.program
+        if not program.warm:
+            return "it has @warm false"
+        if sys.platform != "linux":
+            return "warm starts need Linux"
+        if not self.python:
+            return f"`{' '.join(program.interpreter) or program.script}` is not a plain call of Python 3.9 or later"
+        if program.hooks.bootstrap_sh:
+            return f"{program.hooks.bootstrap_sh} may change anything before Python starts; use .env or _bootstrap.py"
+        if len(os.fsencode(" ".join(self.command))) > LONGEST_TITLE:
+            return f"its command line is longer than {LONGEST_TITLE} bytes"
+        return ""
+
+
+def _can_host(python: str, program: Program) -> bool:
+    """Whether our code can run in it: it is no old Python, and no wrapper script, which might do anything."""
+    try:
+        path = os.path.realpath(find_program(python, program.env, program.cwd))
+        with open(path, "rb") as file:
+            is_wrapper = file.read(2) == b"#!" and "/shims/" not in path  # Those of pyenv and its like only exec.
+    except (OSError, ValueError, CannotStart):  # _bootstrap.sh may yet put it on the PATH.
+        return True
+    return not is_wrapper and not re.search(r"python(2|3\.[0-8])(\D|$)", os.path.basename(path))
+
+
+def _shebang(script: str) -> tuple[str, ...]:
+    """The interpreter and its one argument, as the kernel would read them; empty if it could not."""
+    try:
+        with open(script, "rb") as file:
+            line = re.fullmatch(rb"#![ \t]*(\S+)(?:[ \t]+([^\r\n]*?))?[ \t]*\n", file.readline(128))
+    except OSError:
+        return ()
+    return tuple(os.fsdecode(word) for word in line.groups() if word) if line else ()
+
+
+def _names_shell(script: str) -> bool:
+    return any(os.path.basename(word) in SHELLS for word in " ".join(_shebang(script)).split())

@@ -1,0 +1,312 @@
+"""The launcher's processes: starting them, reading their pipes and channels, and reaping them."""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]
+import os
+import select
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from runner.launcher import shell
+from runner.launcher.child.channel import CHANNEL, Record
+from runner.launcher.child.unnamed import unnamed_file
+from runner.launcher.event_loop import Loop
+from runner.launcher.process.command import Recipe
+from runner.launcher.process.files import PACKAGE, RunFiles
+from runner.launcher.process.kill_tree import clock
+from runner.launcher.process.sources import Sources
+from runner.launcher.process.spawn import Setting, Spawner
+from runner.launcher.wire import Wire, frame, socket_pair
+
+_PIPE = 1 << 16
+# Loads child/ as a package of its own, which leaves the name `runner` free for the script.
+# The working folder, which -c puts on sys.path, comes off it before anything is imported.
+_STUB = (
+    "import sys;safe=bool(sys.path[0]);sys.path[:1-safe]=[{folder!a}];before=set(sys.modules);"
+    "__import__('child.entry').entry.main(before,safe)"
+)
+
+
+def _ignore(*_: object) -> None:
+    pass
+
+
+class Process:
+    """Whoever has the use of it sets the callbacks."""
+
+    def __init__(self) -> None:
+        self.pid = 0
+        self.seen = 0.0
+        self.born_ns = time.time_ns()
+        self.code: int | None = None  # Negative: the signal that ended it.
+        self.pipes: dict[int, int] = {}
+        self.channel: Wire | None = None
+        self.hook_variables: set[tuple[str, str]] = set()  # Each name and value that a hook has set.
+        self.hooks_done = False
+        self.sources = Sources()
+        self.payload_path = ""  # The same for all its runs, since a child of it may outlive one.
+        self.is_leaving = False  # It is exiting between runs, and takes no more.
+        self.left_unread = False  # It hung up, or ended, without reading all that it was told.
+        self.inbox: int | None = None  # Its own end of the channel, kept to see what it has not read.
+        self.early: list[tuple[int, bytes]] = []
+        self.release()
+
+    def release(self) -> None:
+        self.on_output: Callable[[int, bytes], None] = _ignore  # Empty data: that pipe has closed.
+        self.on_record: Callable[[str, bytes], None] = _ignore
+        self.on_exit: Callable[[], None] = _ignore
+        self.on_stop: Callable[[], None] = self.kill  # A suspended process is of no use, unless a run has begun in it.
+
+    def has_unread(self) -> bool:
+        if self.inbox is None:
+            return self.left_unread
+        poller = select.poll()
+        poller.register(self.inbox, select.POLLIN)
+        return bool(poller.poll(0))
+
+    def close_inbox(self) -> None:
+        if self.inbox is not None:
+            self.left_unread = self.has_unread()
+            os.close(self.inbox)
+            self.inbox = None
+
+    def kill(self) -> None:
+        if self.pid and self.code is None:
+            with suppress(OSError):
+                os.kill(self.pid, _signal.SIGKILL)
+
+    def keep_early(self, stream: int, data: bytes) -> None:
+        if data and len(self.early) < 1000:
+            self.early.append((stream, data))
+
+
+class Processes:
+    def __init__(self, spawner: Spawner, loop: Loop, files: RunFiles) -> None:
+        self._spawner = spawner
+        self._loop = loop
+        self._files = files
+        self.living: dict[int, Process] = {}
+
+    def connect(
+        self,
+        setting: Setting,
+        stdin: str,
+        start: Callable[[Process, dict[int, int]], None],
+        *,
+        channel: bool,
+        takes_orders: bool,
+    ) -> Process:
+        """Make a process's descriptors, and have `start` hand them on. One that `takes_orders` waits for its runs."""
+        process = Process()
+        theirs: dict[int, int] = {}
+        ours: dict[int, int] = {}
+        try:
+            theirs[0] = unnamed_file(os.fsencode(stdin)) if stdin else os.dup(self._spawner.null)
+            for stream in (1, 2):
+                ours[stream], theirs[stream] = os.pipe()
+                if setting.account:  # Or it could not open /dev/stderr.
+                    with suppress(OSError):
+                        os.fchown(theirs[stream], *setting.account[:2])
+            if channel:
+                ours[CHANNEL], theirs[CHANNEL] = socket_pair()
+            start(process, theirs)
+            if channel and takes_orders:
+                process.inbox = theirs.pop(CHANNEL)
+        except BaseException:
+            for fd in ours.values():
+                os.close(fd)
+            raise
+        finally:
+            for fd in theirs.values():
+                os.close(fd)
+        if channel:
+            process.channel = Wire(ours.pop(CHANNEL))
+            self._loop.watch(process.channel.fd, partial(self.listen, process))
+        for stream, fd in ours.items():
+            os.set_blocking(fd, False)
+            process.pipes[fd] = stream
+            self._loop.watch(fd, partial(self._read, process))
+        return process
+
+    def spawn(
+        self,
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        setting: Setting,
+        *,
+        stdin: str = "",
+        channel: bool,
+        takes_orders: bool = False,
+    ) -> Process:
+        def start(process: Process, fds: dict[int, int]) -> None:
+            self.know(process, self._spawner.spawn(argv, env, setting, fds))
+
+        return self.connect(setting, stdin, start, channel=channel, takes_orders=takes_orders)
+
+    def know(self, process: Process, pid: int) -> None:
+        process.pid, process.seen = pid, clock()
+        self.living[pid] = process
+
+    def stub(self, python: Sequence[str], setting: Setting) -> list[str]:
+        """The command that runs child/entry.py, which then asks on its channel what to do."""
+        place = self._files.place(setting.account)
+        folder = f"{place}/lib/runner/launcher" if setting.account else f"{PACKAGE}/launcher"
+        return [*python, "-u", "-c", _STUB.format(folder=folder)]
+
+    def import_brief(self, recipe: Recipe) -> dict[str, Any]:
+        """What a run and a warm parent are both told: where imports come from, and what to preload."""
+        program = recipe.program
+        return {
+            "lib": self.lib(recipe),
+            "installed": self._files.installed,
+            "root": program.root,
+            "folders": [self._readable(recipe, folder) for folder in recipe.folders],
+            "last_folders": recipe.last_folders,
+            "preload_py": program.hooks.preload_py,
+            "preload": recipe.preload,
+        }
+
+    def _readable(self, recipe: Recipe, path: str) -> str:
+        """A script of our own, such as the one behind `call`, is run from the copy that another user can read."""
+        is_ours = recipe.setting.account and path.startswith(PACKAGE + "/")
+        return f"{self.lib(recipe)}/runner{path[len(PACKAGE) :]}" if is_ours else path
+
+    def lib(self, recipe: Recipe) -> str:
+        return f"{self._files.place(recipe.setting.account)}/lib"
+
+    def _command(self, recipe: Recipe) -> tuple[list[str], dict[str, str]]:
+        """For a script that is not run by our own Python code: argv, and the variables to add."""
+        program = recipe.program
+        argv = [program.script, *program.args] if recipe.is_executed_directly else recipe.command
+        if program.script.endswith(".py"):
+            folders = [program.env.get("PYTHONPATH", ""), self.lib(recipe)]
+            return argv, {"PYTHONUNBUFFERED": "1", "PYTHONPATH": ":".join(filter(None, folders))}
+        return argv, {}
+
+    def brief(self, recipe: Recipe, ahead: Sequence[str] = (), held: Sequence[str] = ()) -> bytes:
+        """What a Python process is told about its program. See child/entry.py."""
+        program = recipe.program
+        argv, added = (recipe.command, {}) if recipe.is_python else self._command(recipe)
+        brief: dict[str, Any] = {
+            **self.import_brief(recipe),
+            "script": self._readable(recipe, program.script) if recipe.is_python else "",
+            "name": recipe.process_name,
+            "args": program.args,
+            "argv": argv,
+            "added": added,
+            "coerced": "LC_CTYPE" not in program.env and not program.hooks.bootstrap_sh,
+            "bootstrap_py": program.hooks.bootstrap_py,
+            "has_hooks": recipe.has_hooks,
+            "resident": program.resident,
+            "ahead": tuple(ahead),
+            "held": tuple(held),
+            "hook_imports": recipe.hook_imports if not recipe.why_cold else (),
+            "stub": self.stub(recipe.find_python(), recipe.setting),
+        }
+        return frame(brief)
+
+    def start_cold(self, recipe: Recipe, variables: Mapping[str, str]) -> Process:
+        program = recipe.program
+        hook = program.hooks.bootstrap_sh
+        brief = self.brief(recipe) if recipe.python else b""
+        added: dict[str, str]
+        if brief:  # The script's name is there for `ps`.
+            argv, added = [*self.stub(recipe.find_python(), recipe.setting), *recipe.command], {}
+        else:
+            argv, added = self._command(recipe)
+        if hook:
+            argv, added = shell.after_hook(hook, argv, added, program.secrets, keep_channel=bool(brief)), {}
+        env = {**program.env, **added, **variables}
+        sources = Sources()
+        if program.resident:  # Before it starts, so that no change can slip in between.
+            sources.add_folder(program.cwd)
+            sources.files.add([argv[0]])
+        process = self.spawn(
+            argv, env, recipe.setting, stdin=program.stdin, channel=bool(brief or hook), takes_orders=program.resident
+        )
+        process.sources = sources
+        if brief:
+            self.tell(process, brief)
+        return process
+
+    def tell(self, process: Process, data: bytes) -> None:
+        if process.channel:
+            self._loop.send(process.channel, data)
+
+    def listen(self, process: Process, _fd: int = 0) -> None:
+        if channel := process.channel:
+            is_open = channel.pull()
+            for record in channel.records():
+                kind, _, text = bytes(record).partition(b"=")
+                self._on_record(process, os.fsdecode(kind), text)
+            if not is_open:
+                self.hang_up(process)
+
+    def _on_record(self, process: Process, kind: str, text: bytes) -> None:
+        """What a process says about itself counts whether or not a run is using it."""
+        if kind == Record.PROJECT_FILE:
+            process.sources.files.add([os.fsdecode(text)], process.born_ns)
+        elif kind == Record.INPUT:
+            process.sources.add_input(os.fsdecode(text))
+        elif kind == Record.MODULE_SEARCH:
+            process.sources.add_search(os.fsdecode(text))
+        elif kind == Record.OWN_FILE:
+            process.sources.forget(os.fsdecode(text))
+        else:
+            process.is_leaving |= kind == Record.LEAVING
+            process.on_record(kind, text)
+
+    def hang_up(self, process: Process) -> None:
+        """A process that is waiting for a run takes this as its cue to exit."""
+        process.close_inbox()
+        if process.channel:
+            self._loop.forget(process.channel.fd)
+            process.channel.socket.close()
+            process.channel = None
+
+    def _read(self, process: Process, fd: int) -> bool:
+        try:
+            data = os.read(fd, _PIPE)
+        except BlockingIOError:
+            return False
+        stream = process.pipes[fd]
+        if not data:
+            self._loop.forget(fd)
+            os.close(fd)
+            del process.pipes[fd]
+        process.on_output(stream, data)
+        return bool(data)
+
+    def drain(self, process: Process) -> None:
+        """Read what has been written so far; not all that a child of its may go on to write."""
+        for fd in list(process.pipes):
+            for _ in range(17):
+                if fd not in process.pipes or not self._read(process, fd):
+                    break
+
+    def reap(self) -> None:
+        """Orphans too: they come to us."""
+        with suppress(ChildProcessError):
+            while (found := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
+                if os.WIFSTOPPED(found[1]):
+                    self.stopped(found[0])
+                else:
+                    self.exited(found[0], os.waitstatus_to_exitcode(found[1]))
+
+    def stopped(self, pid: int) -> None:
+        if process := self.living.get(pid):
+            process.on_stop()
+
+    def exited(self, pid: int, code: int) -> None:
+        if process := self.living.pop(pid, None):
+            process.close_inbox()
+            for _ in range(16):  # It ends with the channel, unless a child of the process holds that open.
+                self.listen(process)
+            self.hang_up(process)
+            self.drain(process)
+            process.code = code
+            process.on_exit()

@@ -1,0 +1,1 @@
+"""One run: its start, output, report file and outcome."""

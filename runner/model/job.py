@@ -1,0 +1,44 @@
+"""A job: one occasion to start a task."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+DEFAULT_QUEUE = "default"
+
+
+class Kind(StrEnum):
+    """What made a job."""
+
+    CLOCK = "schedule"
+    CATCHUP = "catchup"
+    LOOP = "loop"
+    MANUAL = "manual"
+    AFTER = "after"
+    POSTED = "posted"
+    EVENT = "event"
+
+
+class JobState(StrEnum):
+    DELAYED = "delayed"
+    READY = "ready"
+    RUNNING = "running"
+    FAILED = "failed"
+
+
+class Job(NamedTuple):
+    id: int
+    task: int
+    kind: str
+    state: str
+    run_at: int
+    queued_at: int
+    scheduled_for: int | None = None
+    queue: str = ""  # Set for posted jobs.
+    host: str = ""  # The only host that may take it, if any.
+    worker: int | None = None  # Set for a loop's jobs.
+    attempt: int = 1
+    run: int | None = None  # Its current run, or else its latest.
+    name: str | None = None
+    error: str | None = None
+    cursor: str | None = None
+    payload: str | None = None

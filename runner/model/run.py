@@ -1,0 +1,104 @@
+"""A run: one attempt at a job."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from runner.model.task import Task
+
+
+class Status(StrEnum):
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    TIMED_OUT = "timed_out"
+    STOPPED = "stopped"
+    SKIPPED = "skipped"
+    LOST = "lost"
+
+
+FAILURES = frozenset({Status.FAILED, Status.TIMED_OUT, Status.LOST})
+
+
+class Claim(NamedTuple):
+    """A run that has not ended. It holds a worker, and with it the task's lock and a place in its queue."""
+
+    run: int
+    task: int
+    job: int
+    kind: str
+    attempt: int
+    host: str
+    launcher: str
+    scope: str
+    worker: int
+    queue: str
+    lock: str
+    scheduled_for: int | None
+    started_at: int | None = None
+    stop: str | None = None  # Why someone asked for it to be stopped.
+
+
+class Run(NamedTuple):
+    id: int
+    task_id: int
+    task: str
+    job: int | None
+    kind: str
+    status: str
+    attempt: int
+    host: str
+    worker: int | None
+    scheduled_for: int | None
+    started_at: int | None
+    ended_at: int | None
+    exit_code: int | None
+    signal: int | None
+    reason: str | None
+    progress: float | None
+    blocked_by: int | None
+    missed: int | None  # How many times a skipped record stands for. None: too many to count.
+    missed_until: int | None
+
+
+class Chunk(NamedTuple):
+    offset: int
+    stream: int
+    data: bytes
+
+
+class Worker(NamedTuple):
+    iterations: int = 0
+    errors: int = 0
+    consecutive_errors: int = 0
+    last_duration: int | None = None
+    last_started_at: int | None = None
+    last_error: str = ""
+    last_error_json: str = ""
+
+
+class Change(NamedTuple):
+    """A run started (its status is `running`) or ended."""
+
+    task: Task
+    claim: Claim
+    status: Status
+    at: int
+    worker: Worker  # As it stands after the change.
+    duration: int = 0
+    exit_code: int | None = None
+    reason: str = ""
+    streak: int = 0  # The task's failures since its last success, this one included.
+    will_retry: bool = False
+
+
+class Miss(NamedTuple):
+    """One time, or a stretch of times, at which a task was due and did not run."""
+
+    task: int
+    kind: str
+    reason: str
+    first: int
+    last: int
+    times: int | None = 1
+    blocked_by: int | None = None
+    job: int | None = None

@@ -1,0 +1,114 @@
+"""Validates a task folder, and runs nothing in it."""
+
+import os
+import shutil
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from runner.catalog.catalog import Catalog
+from runner.config.files import BadFile, shown
+from runner.engine.command.resolver import Programs
+from runner.launcher.forkserver.diagnostics import cold_reasons
+from runner.launcher.protocol import Program
+from runner.model.errors import Refused
+from runner.model.listing import Ignored, Listing
+from runner.model.run import FAILURES
+from runner.model.task import Entry, Problem
+from runner.notify import validation
+from runner.operations.project import Flags, require_folder
+from runner.store import output, runs, tasks
+from runner.store.state import State
+
+
+class Report(NamedTuple):
+    entries: list[Entry]  # Those that can start.
+    problems: list[Problem]
+    warnings: list[Problem]
+    ignored: list[Ignored]
+    cold: dict[str, str]  # By task name, why it does not get a whole warm start.
+
+
+def check(flags: Flags) -> Report:
+    try:
+        listing = Catalog(flags).scan()
+    except BadFile as error:
+        return Report([], [error.problem], [], [], {})
+    require_folder(listing.settings)
+    problems, programs, good = list(listing.problems), [], []
+    resolver = Programs(listing.settings)
+    for _, entry in sorted(listing.entries.items()):
+        problems += entry.problems
+        if entry.problems:
+            continue
+        try:
+            program = resolver.resolve(entry.spec, install=False)
+            _require_on_path(program)
+        except BadFile as error:
+            problems.append(error.problem)
+        except Refused as error:
+            problems.append(Problem(shown(entry.spec.source.file), entry.spec.source.line or 1, str(error)))
+        else:
+            programs.append(program)
+            good.append(entry)
+    hooks = {path for program in programs for path in program.hooks if path}
+    own = [program for program in programs if program.python == sys.executable]
+    problems += _syntax_errors({path for program in own for path in program.hooks if path.endswith(".py")})
+    problems += _failing_hooks(listing, hooks)
+    problems += validation.problems(listing)
+    scripts = {program.script for program in own if program.interpreter == (sys.executable,)}
+    cold = cold_reasons(programs, os.path.join(listing.settings.state, "launchers"))
+    cautions = [*listing.warnings, *_syntax_errors(scripts)]
+    return Report(good, list(dict.fromkeys(problems)), cautions, list(listing.ignored), cold)
+
+
+def _require_on_path(program: Program) -> None:
+    words = list(program.interpreter)
+    if words and os.path.basename(words[0]) == "env":
+        words = [word for word in " ".join(words[1:]).split() if not word.startswith("-") and "=" not in word]
+    if not words or "/" in words[0] or shutil.which(words[0], path=program.env["PATH"]):
+        return
+    for hook in filter(None, program.hooks):
+        with suppress(OSError), open(hook, "rb") as file:
+            text = file.read()
+            if b"PATH" in text or b"activate" in text:
+                return
+    raise Refused(f"its interpreter {words[0]} is not on PATH; install it, or change the shebang or @interpreter")
+
+
+def _syntax_errors(paths: set[str]) -> Iterator[Problem]:
+    for path in sorted(paths):
+        try:
+            with open(path, "rb") as file, warnings.catch_warnings(action="ignore"):
+                if os.fstat(file.fileno()).st_size < 1_000_000:
+                    compile(file.read(), path, "exec", dont_inherit=True)
+        except SyntaxError as error:
+            yield Problem(shown(path), error.lineno, f"Python cannot read it: {error.msg}; correct that line")
+        except (OSError, ValueError, RecursionError, MemoryError):
+            continue  # Its run will say more than can be said here.
+
+
+def _failing_hooks(listing: Listing, hooks: set[str]) -> Iterator[Problem]:
+    """Only a run can show that a hook raises, so this goes by the latest runs since the hook was edited."""
+    settings = listing.settings
+    if not (hooks and State.exists(settings.state)):
+        return
+    with suppress(Refused, OSError):
+        state = State(settings.state, settings.database, settings.project)
+        latest = runs.by_ids(
+            state.db, [s.last_run for s in tasks.standings(state.db).values() if s.last_run and s.streak]
+        )
+        failed = [run for run in latest if run.status in FAILURES and run.task in listing.entries]
+        reported: set[str] = set()
+        for run in failed:
+            wrote = b"".join(chunk.data for chunk in output.read(state.db, run.id)).decode(errors="replace")
+            script = listing.entries[run.task].spec.source.script
+            for hook in sorted(hooks - reported):
+                is_blamed = hook in f"{run.reason} {wrote}" and f'File "{script}"' not in wrote
+                if is_blamed and (run.started_at or 0) > os.stat(hook).st_mtime_ns // 1_000_000:
+                    reported.add(hook)
+                    yield Problem(
+                        shown(hook), None, f"failed in run {run.id} ({run.reason}); see `scriptrunner logs {run.id}`"
+                    )

@@ -1,0 +1,156 @@
+"""Puts jobs on the queue."""
+
+import json
+import math
+import os
+import re
+import threading
+import time
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, NoReturn
+
+from runner.model.errors import NotFound, Refused, WrongUse
+from runner.model.job import DEFAULT_QUEUE, Kind
+from runner.model.task import Task
+from runner.operations import lookup
+from runner.operations.exclusion import discovery
+from runner.operations.project import RUN_STATE, Flags, Site, open_existing, refreshed, take_in_folder
+from runner.schedule.durations import parse_duration
+from runner.sdk.posting import PostError, goes_through_runner
+from runner.store import jobs
+
+LARGEST_PAYLOAD = 1_000_000
+DEEPEST_PAYLOAD = 200
+LONGEST_NAME = 200
+
+
+class Posted(NamedTuple):
+    id: int
+    task: str
+    duplicate: bool
+
+
+def _no_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not JSON")
+
+
+def _finite(text: str) -> float:
+    if math.isinf(number := float(text)):
+        raise ValueError(f"{text[:20]} is too large a number")
+    return number
+
+
+_decode = json.JSONDecoder(parse_constant=_no_constant, parse_float=_finite).decode
+
+
+def checked_payload(text: str, place: str = "the payload") -> str:
+    """The text as it was written, so that no number loses a digit."""
+    text = text.strip()
+    try:
+        if len(text) > LARGEST_PAYLOAD or len(text.encode()) > LARGEST_PAYLOAD:
+            raise Refused(f"{place} is larger than 1 MB; store the data elsewhere, and post where it is")
+        value = _decode(text)
+        if text.count("[") + text.count("{") > DEEPEST_PAYLOAD and _depth(value) > DEEPEST_PAYLOAD:
+            raise RecursionError
+    except RecursionError:
+        raise Refused(f"{place} is nested more than {DEEPEST_PAYLOAD} deep; flatten it") from None
+    except UnicodeError:
+        raise Refused(f"{place} is not UTF-8; convert it") from None
+    except ValueError as error:
+        cause = f"{error.msg} at character {error.pos + 1}" if isinstance(error, json.JSONDecodeError) else error
+        raise Refused(f"""{place} is not valid JSON ({cause}); write it like {{"user": 7}}""") from None
+    return text
+
+
+def _depth(value: object) -> int:
+    depth, level = 0, [value]
+    while level := [item for item in level if isinstance(item, list | dict)]:
+        level = [item for box in level for item in (box.values() if isinstance(box, dict) else box)]
+        depth += 1
+    return depth
+
+
+def target(site: Site, name: str) -> Task:
+    """A script that was saved a moment ago counts, whether or not a runner is up."""
+    deadline = time.monotonic() + 0.5
+    watched = None
+    while True:
+        try:
+            return lookup.task(site, name)
+        except NotFound:
+            if watched is False or time.monotonic() > deadline:
+                raise
+        if watched := site.is_watched:
+            time.sleep(0.05)
+        else:
+            take_in_folder(site)
+
+
+def post(
+    site: Site, task: Task, payloads: Sequence[str], delay: str = "", name: str | None = None, queue: str | None = None
+) -> list[Posted]:
+    """Store a job for each checked payload: all of them, durably, or none."""
+    state, spec = site.state, task.spec
+    if spec.listener:
+        raise Refused(f"{spec.name} is a listener, and takes no jobs; post to a task")
+    if queue is not None and not re.fullmatch(r"\w[\w.:/-]{0,99}", queue):
+        raise WrongUse("a queue's name is up to 100 letters, digits, dots and dashes")
+    if name is not None and not (0 < len(name) <= LONGEST_NAME and name.isprintable()):
+        raise WrongUse(f"a job's name is 1 to {LONGEST_NAME} printable characters")
+    if name is not None and len(payloads) != 1:
+        raise WrongUse("a name stands for one job; post named jobs one at a time")
+    try:
+        wait = parse_duration(delay) if delay else 0
+    except ValueError as error:
+        raise WrongUse(f"delay: {error}") from None
+    with state.db.write():
+        now = state.now()
+        if name is not None and (first := jobs.named(state.db, task.id, name, now)) is not None:
+            return [Posted(first, spec.name, True)]
+        job = jobs.new(task.id, Kind.POSTED, now, now + wait, queue=queue or spec.queue or DEFAULT_QUEUE, name=name)
+        ids = jobs.add(state.db, [job._replace(payload=payload) for payload in payloads])
+        if name is not None:
+            jobs.reserve_name(state.db, task.id, name, ids[0], now)
+    state.wake()
+    return [Posted(id, spec.name, False) for id in ids]
+
+
+def post_from_command(
+    flags: Flags, task: str, payloads: Iterable[str], delay: str, name: str | None, queue: str | None
+) -> tuple[str, list[Posted]]:
+    """Returns the task's full name too, since there may be no payloads."""
+    if goes_through_runner(flags):
+        from runner.sdk import user_relay
+
+        try:
+            full_name, posted = user_relay.post(task, list(payloads), delay, name, queue)
+        except PostError as error:
+            raise Refused(str(error)) from None
+        return full_name, [Posted(*job) for job in posted]
+    site = refreshed(open_existing(flags))
+    found = target(site, task)
+    return found.spec.name, post(site, found, list(payloads), delay, name, queue)
+
+
+_open = threading.local()
+
+
+def post_from_python(
+    task: str, payload: str, delay: str, name: str | None, queue: str | None, flags: dict[str, str | None]
+) -> tuple[int, str, bool]:
+    """It keeps the database open for the next call from the same thread."""
+    places = [
+        os.environ.get(name) for name in (RUN_STATE, "SCRIPTRUNNER_TASKS", "SCRIPTRUNNER_STATE", "XDG_STATE_HOME")
+    ]
+    key = os.getpid(), os.getcwd(), *places, *flags.items()
+    sites: dict[object, Site] = _open.__dict__.setdefault("sites", {})
+    if key not in sites or not sites[key].state.is_intact():
+        sites[key] = open_existing(flags)
+        if RUN_STATE not in os.environ and not sites[key].is_watched:
+            take_in_folder(sites[key])
+    site = sites[key]
+    if time.monotonic() > getattr(_open, "next_rival_check", 0):
+        # A runner may have started on another state since this one was opened.
+        discovery.require_no_rival(site.settings, site.flags)
+        _open.next_rival_check = time.monotonic() + 1
+    return post(site, target(site, task), [checked_payload(payload)], delay, name, queue)[0]

@@ -1,0 +1,1 @@
+"""Keeps a task folder to one runner, one state and one owner."""

@@ -1,0 +1,71 @@
+"""Masks a job's payload and cursor for display. What is stored, and what a run gets, is never masked."""
+
+import json
+import re
+from collections.abc import Collection, Iterable
+from functools import lru_cache
+
+from runner.catalog.environment.masking import masked, without_named_values
+from runner.model.job import Job
+from runner.model.secrets import MASK, SHORTEST_SECRET, has_secret_name
+
+_STRING = r'"(?:[^"\\]++|\\.)*+"'
+_JSON_TOKEN = re.compile(rf"(?P<string>{_STRING})(?P<colon>\s*+:)?|(?P<number>-?\d[\d.eE+-]*+)|[][{{}},]")
+_KEYS = re.compile(r'"([^"]*+)"\s*+:|"[^"]*+"')  # For JSON with no backslash. Other strings give an empty group.
+_JSON_START = re.compile(r'(?:json:)?(?=\s*+[\[{"])')
+
+
+class JobMask:
+    """For the jobs of one task. `declared` holds the names in its @secret tags."""
+
+    def __init__(self, secrets: Iterable[str], declared: Collection[str] = ()) -> None:
+        self._secrets = list(secrets)
+        self._is_secret = lru_cache(10_000)(lambda name: name in declared or has_secret_name(name.replace("-", "_")))
+        # Without these, and without a secret key, a text has nothing to mask. Most jobs are like that.
+        self._signs = re.compile("|".join(map(re.escape, ["\\", "://", "=", *self._secrets])))
+
+    def job(self, job: Job) -> Job:
+        for field in ("payload", "cursor", "name", "error"):
+            text = getattr(job, field)
+            if text and (self._signs.search(text) or any(map(self._is_secret, _KEYS.findall(text)))):
+                job = job._replace(**{field: self._json(text) if field == "payload" else self._text(text)})  # type: ignore[arg-type]
+        return job
+
+    def _text(self, text: str) -> str:
+        """Free text, which may itself be JSON: a cursor, or a webhook's body inside a payload."""
+        if (start := _JSON_START.match(text)) and _is_json(document := text[start.end() :]):
+            return start[0] + self._json(document)
+        return without_named_values(masked(text, self._secrets), self._is_secret)
+
+    def _json(self, document: str) -> str:
+        """It replaces single tokens, so the result is valid JSON and every other number keeps its digits."""
+        enclosing = [False]  # For each open array or object, whether it is under a secret key.
+        is_under_secret_key = False
+
+        def replaced(token: re.Match[str]) -> str:
+            nonlocal is_under_secret_key
+            if token["string"]:
+                value = json.loads(token["string"])
+                if token["colon"]:
+                    is_under_secret_key = enclosing[-1] or self._is_secret(value)
+                shown = MASK if value and is_under_secret_key and not token["colon"] else self._text(value)
+                return token[0] if shown == value else json.dumps(shown) + (token["colon"] or "")
+            if number := token["number"]:
+                is_secret = number in self._secrets or (is_under_secret_key and len(number) >= SHORTEST_SECRET)
+                return json.dumps(MASK) if is_secret else number
+            if token[0] in "[{":
+                enclosing.append(is_under_secret_key)
+            elif token[0] in "]}":
+                enclosing.pop()
+            is_under_secret_key = enclosing[-1]
+            return token[0]
+
+        return _JSON_TOKEN.sub(replaced, document)
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True

@@ -1,0 +1,31 @@
+"""Reads a run's output as it comes, from any host."""
+
+from runner.model.errors import NotFound
+from runner.model.run import Chunk, Run, Status
+from runner.operations.project import Site
+from runner.store import output, runs, tasks
+
+
+def latest_run(site: Site, task: int) -> Run:
+    db = site.state.db
+    standing = tasks.standings(db, [task])[task]
+    candidates = [run for run in runs.running(db) if run.task_id == task] + runs.by_ids(db, [standing.last_run or 0])
+    if not candidates:
+        raise NotFound(f"{standing.name} has not run yet; `scriptrunner why {standing.name}` says why")
+    return max(candidates, key=lambda run: run.id)
+
+
+class Tail:
+    def __init__(self, site: Site, run: Run, offset: int = 0) -> None:
+        self._db, self.run, self.offset = site.state.db, run, offset
+
+    def read(self) -> list[Chunk]:
+        """What is new. Once `ended` is true after a call, there is no more."""
+        self.run = runs.get(self._db, self.run.id) or self.run._replace(status=Status.SKIPPED.value)
+        chunks = output.read(self._db, self.run.id, self.offset)
+        self.offset = output.end_of(chunks, self.offset)
+        return chunks
+
+    @property
+    def ended(self) -> bool:
+        return self.run.status != Status.RUNNING

@@ -1,0 +1,21 @@
+"""Records what became of runs that outlived their runner, without starting anything."""
+
+import time
+from collections.abc import Callable
+from contextlib import closing
+
+from runner.engine.events import Observer
+from runner.engine.loop import Engine, Remit
+from runner.operations.project import Site
+
+_REPLAY = 0.1  # A launcher that is reached again has had its say once it is quiet for this many seconds.
+
+
+def collect(site: Site, until: Callable[[], bool] = lambda: True) -> None:
+    with closing(Engine(site.state, site.settings, Observer(), Remit())) as engine:
+        began = time.monotonic()
+        engine.step(0)
+        while not engine.fault and (engine.launchers.runs or engine.launchers.any_alive):
+            engine.step(0.02)
+            if time.monotonic() - began > _REPLAY and (until() or not engine.launchers.runs):
+                break

@@ -1,0 +1,1 @@
+"""One-off steps of setting a runner up."""

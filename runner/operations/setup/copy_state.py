@@ -1,0 +1,46 @@
+"""Moves a project from SQLite to PostgreSQL."""
+
+import os
+from dataclasses import replace
+
+from runner.config.settings import load_settings
+from runner.model.errors import Refused, WrongUse
+from runner.operations.exclusion import discovery, ownership
+from runner.operations.project import Flags, Site, refreshed
+from runner.store import access, slots, wakeup
+from runner.store.backends import transfer
+from runner.store.backends.sqlite import SQLite
+from runner.store.migrations import schema
+from runner.store.state import SQLITE_FILE, State
+
+
+def copy_state(flags: Flags) -> dict[str, int]:
+    """Returns the number of rows copied, for each table."""
+    settings = load_settings(flags)
+    if not settings.database:
+        raise WrongUse("name the database to copy into, with --database and --project")
+    discovery.require_no_rival(settings, flags)
+    # A project's name also names its state folder, and the name may have come only with the database.
+    folders = [settings.state, load_settings({**flags, "project": "", "database": ""}).state]
+    folder = next((folder for folder in folders if access.status(os.path.join(folder, SQLITE_FILE))), None)
+    if folder is None:
+        raise Refused(
+            f"there is no SQLite state in {' or '.join(dict.fromkeys(folders))}; name its folder with --state"
+        )
+    for place in (settings, replace(settings, state=folder)):
+        ownership.require_own(place, "copying it")
+    if wakeup.listening(folder):
+        raise Refused(f"a runner is using {folder}; stop it first, so that nothing is left behind")
+    source = SQLite(os.path.join(folder, SQLITE_FILE))
+    schema.migrate(source)
+    if not (old := State(folder)).url:
+        refreshed(Site(settings, old, flags))
+    if running := slots.every(source):
+        raise Refused(f"run {running[0].run} is still under way; wait for it, or end it with `scriptrunner stop --all`")
+    copied = transfer.copy(source, State(folder, settings.database, settings.project).db)
+    if not State.exists(settings.state):
+        State.carry_host(folder, settings.state)
+    # From here on, commands and runs that know only the state folder use the new database.
+    for state in {folder, settings.state}:
+        State.for_runner(state, settings.database, settings.project)
+    return copied

@@ -1,0 +1,118 @@
+"""Why a task did or did not run, in a few sentences."""
+
+from datetime import datetime
+
+from runner.engine.dispatcher import admission
+from runner.model.job import JobState
+from runner.model.run import Run, Status
+from runner.model.task import Task
+from runner.model.text import counted, outcome
+from runner.operations import status, waiting
+from runner.operations.project import Site
+from runner.schedule.durations import span
+from runner.schedule.zones import parse_zone
+from runner.store import queues, runs
+
+_RECENT = 20
+
+_OBSTACLES = {
+    admission.PAUSED: "It is paused; `scriptrunner resume` lets it start again.",
+    "disabled": "It has `@enabled false`, so only `scriptrunner run` starts it.",
+}
+
+
+def why(site: Site, task: Task) -> list[str]:
+    return _Explanation(site, task).sentences()
+
+
+class _Explanation:
+    def __init__(self, site: Site, task: Task) -> None:
+        self._site, self._db, self._task, self._now = site, site.state.db, task, site.state.now()
+        self._zone = parse_zone(task.spec.timing.timezone)
+        self._view = status.views(site, [task])[0]
+
+    def sentences(self) -> list[str]:
+        return [
+            sentence for sentence in (*self._past(), self._kept_settings(), self._queue(), self._future()) if sentence
+        ]
+
+    def _time(self, moment: int | None) -> str:
+        when = datetime.fromtimestamp((moment or 0) // 1000, self._zone)
+        day = "" if when.date() == datetime.fromtimestamp(self._now // 1000, self._zone).date() else "%Y-%m-%d "
+        return f"{when:{day}%H:%M{':%S' if when.second else ''}}"
+
+    def _past(self) -> list[str]:
+        """Its latest run, and the latest time that it missed since the run before that."""
+        recent = runs.latest(self._db, _RECENT, [self._task.id])
+        ran = next((run for run in recent if run.status != Status.SKIPPED), self._view.last)
+        missed = next((run for run in recent[:2] if run.status == Status.SKIPPED), None)
+        told = [self._missed(missed)] if missed else []
+        if ran and not (missed and missed.blocked_by == ran.id and ran.status == Status.RUNNING):
+            told.insert(
+                0 if missed and missed.id < ran.id and ran.status != Status.RUNNING else len(told), self._ran(ran)
+            )
+        return told or [f"It has not run since it was first seen, at {self._time(self._view.standing.first_seen)}."]
+
+    def _ran(self, run: Run) -> str:
+        if run.status == Status.RUNNING:
+            return f"Run {run.id} has been running since {self._time(run.started_at)}."
+        ending = outcome(run.status, span((run.ended_at or 0) - (run.started_at or 0)), run.reason).rstrip(".")
+        streak = self._view.standing.streak
+        repeats = f" That makes {streak:,} failures in a row." if streak > 1 else ""
+        return f"Run {run.id} started at {self._time(run.started_at)} and {ending}.{repeats}"
+
+    def _missed(self, run: Run) -> str:
+        if run.missed == 1:
+            subject = f"{self._time(run.scheduled_for)} was"
+        else:
+            count = f"{run.missed:,}" if run.missed else "Over 1,000"
+            subject = f"{count} times from {self._time(run.scheduled_for)} to {self._time(run.missed_until)} were"
+        reason = {
+            admission.PAUSED: "the task was paused",
+            admission.RUNNER_DOWN: f"the runner was down, and @catchup is {self._task.spec.catchup}",
+            admission.INACTIVE: "the bootstrap's active() returned false",
+        }.get(run.reason or "", (run.reason or "").removeprefix("overlap: "))
+        if run.blocked_by and (rival := runs.get(self._db, run.blocked_by)):
+            since = self._time(rival.started_at)
+            if rival.status == Status.RUNNING:
+                reason = f"run {rival.id} has been running since {since}"
+            else:
+                reason = f"run {rival.id} was running, from {since} to {self._time(rival.ended_at)}"
+        return f"{subject} skipped: {reason}."
+
+    def _kept_settings(self) -> str:
+        if self._task.problems and not self._task.broken:
+            return f"It keeps its last good settings, because of {str(self._task.problems[0]).rstrip('.')}"
+        return ""
+
+    def _queue(self) -> str:
+        counts = dict.fromkeys((JobState.READY, JobState.DELAYED, JobState.FAILED), 0)
+        for depth in queues.depths(self._db, self._task.id):
+            if depth.state in counts:
+                counts[JobState(depth.state)] += depth.jobs
+        parts = [f"{counted(count, 'job')} {state}" for state, count in counts.items() if count]
+        return f"It has {', '.join(parts)}; see `scriptrunner jobs`." if parts else ""
+
+    def _future(self) -> str:
+        task, view, spec = self._task, self._view, self._task.spec
+        if task.broken:
+            return f"It cannot start until this is mended: {task.problems[0]}"
+        obstacle = admission.standstill(task, view.standing.paused, max(self._now, spec.timing.first or 0))
+        if obstacle:
+            return _OBSTACLES.get(obstacle, f"It is {obstacle.rstrip('.')}.")
+        coming = f"It is next due at {self._time(view.next_at)}" if view.next_at and view.next_at > self._now else ""
+        if not status.has_runner(self._site, spec):
+            where = f" on a host that matches @host {spec.host}" if spec.host not in ("", admission.EACH_HOST) else ""
+            absent = f"runner is up{where}: start `scriptrunner watch`, or call `scriptrunner tick`."
+            return f"{coming}, but no {absent}" if coming else f"No {absent}"
+        job = view.waiting[0] if view.waiting else None
+        if job and job.run_at < self._now - 500:
+            awaited = waiting.awaited(self._site, task, job)
+            return f"It has been due since {self._time(job.run_at)}, and waits for {awaited}."
+        if job and job.attempt > 1:
+            return f"Attempt {job.attempt} starts at {self._time(job.run_at)}."
+        if coming:
+            return f"{coming}."
+        if spec.is_loop:
+            return ""
+        return f"It has no coming time ({status.trigger_in_words(spec)})."

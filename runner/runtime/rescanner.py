@@ -1,0 +1,37 @@
+"""For an engine with no watcher: looks at the folder now and then, so that it never goes on with old tasks."""
+
+import time
+
+from runner.catalog.scan.digest import folder_stamp
+from runner.engine.loop import Engine
+from runner.model.errors import Refused
+from runner.operations.project import Site
+
+
+class Rescanner:
+    def __init__(self, site: Site, engine: Engine) -> None:
+        self._site, self._engine = site, engine
+        self._stamp = folder_stamp(site.settings)
+        self._next_look = time.monotonic() + 0.1
+        engine.remit.recheck = lambda script: self.scan()
+        engine.remit.before_turn = self._look
+
+    def scan(self) -> None:
+        from runner.catalog.catalog import Catalog
+
+        listing = Catalog(self._site.flags).scan()
+        self._engine.offer(listing, self._stamp)
+        if listing.unread:
+            self._stamp = ""  # Closing a file changes no stamp.
+
+    def _look(self) -> None:
+        began = time.monotonic()
+        if began < self._next_look:
+            return
+        try:
+            if self._stamp != (stamp := folder_stamp(self._site.settings)):
+                self._stamp = stamp
+                self.scan()
+        except Refused:
+            pass  # A broken scriptrunner.toml keeps its last good tasks, as under `watch`.
+        self._next_look = time.monotonic() + max(0.1, 20 * (time.monotonic() - began))

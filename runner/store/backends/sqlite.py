@@ -1,0 +1,120 @@
+"""The database as a SQLite file in the state folder."""
+
+import os
+import sqlite3
+import time
+from collections.abc import Sequence
+
+from runner.model.errors import StoreUnavailable
+from runner.store.backends.database import Database, Row
+
+_DAMAGED = (
+    "it was left as it is: stop the runner, move it aside with its -wal and -shm files, and restore a backup "
+    "(sqlite3's .recover may save its content)"
+)
+_FIXES = {
+    "FULL": "free some space on its disk",
+    "IOERR": "check that its disk has free space and works",
+    "BUSY": "end the program that holds it locked",
+    "CORRUPT": _DAMAGED,
+    "NOTADB": _DAMAGED,
+    "CANTOPEN": "check its owner, the free space on its disk and the limit on open files",
+    "READONLY": "check that this user may write to it and to its folder",
+}
+
+
+class SQLite(Database):
+    shared = False
+
+    def __init__(self, path: str) -> None:
+        self.place = path
+        self._connection: sqlite3.Connection | None = None
+        self._durable = True
+        self._synced_changes = 0
+
+    def _connect(self) -> sqlite3.Connection:
+        if self.place != ":memory:" and not os.path.exists(self.place):
+            # Made here to be private from its first moment; SQLite gives its other files the same mode.
+            os.close(os.open(self.place, os.O_CREAT | os.O_RDONLY, 0o600))
+        connection = sqlite3.connect(self.place, isolation_level=None, timeout=0, cached_statements=256)
+        self._connection, self._durable = connection, True
+        try:
+            if not self.value("PRAGMA page_count"):
+                self.all("PRAGMA auto_vacuum = INCREMENTAL")
+            for pragma in ("journal_mode = WAL", "synchronous = FULL", "journal_size_limit = 8000000"):
+                self.all(f"PRAGMA {pragma}")
+        except StoreUnavailable:
+            self.close()
+            raise
+        return connection
+
+    def all(self, sql: str, params: Sequence[object] = ()) -> list[Row]:
+        # SQLite's own waiting backs off to 100 ms between tries, which lets a busy writer starve the others.
+        waited = 0.0
+        while True:
+            try:
+                return (self._connection or self._connect()).execute(sql, params).fetchall()
+            except (sqlite3.DatabaseError, OSError) as error:
+                if _code(error) != "BUSY" or waited >= self.patience:
+                    raise self._explained(error) from None
+            pause = 0.0002 if waited < 0.2 else 0.005
+            time.sleep(pause)
+            waited += pause
+
+    def many(self, sql: str, rows: Sequence[Sequence[object]]) -> None:
+        try:
+            if rows:
+                (self._connection or self._connect()).executemany(sql, rows)
+        except sqlite3.DatabaseError as error:
+            raise self._explained(error) from None
+
+    def _explained(self, error: Exception) -> Exception:
+        if isinstance(error, sqlite3.IntegrityError | sqlite3.ProgrammingError):
+            return error  # A fault of ours, not of the machine.
+        fix = _FIXES.get(_code(error), _FIXES["CANTOPEN"])
+        return StoreUnavailable(f"{self.place}: {getattr(error, 'strerror', None) or error}; {fix}")
+
+    def begin(self, durable: bool) -> None:
+        if durable != self._durable:
+            self.all(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+            self._durable = durable
+        self.all("BEGIN IMMEDIATE")
+
+    def rollback(self) -> None:
+        try:
+            if self._connection:
+                self._connection.rollback()
+        except sqlite3.Error:
+            self.close()
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+            self._connection = None
+
+    def has_table(self, name: str) -> bool:
+        return bool(self.all("SELECT 1 FROM sqlite_master WHERE name = ?", (name,)))
+
+    def define(self, statement: str) -> None:
+        self.all(statement)
+
+    def sync(self) -> None:
+        if self._connection and self._connection.total_changes != self._synced_changes:
+            self._synced_changes = self._connection.total_changes
+            self.all("PRAGMA wal_checkpoint(PASSIVE)")
+
+    def shrink(self) -> bool:
+        free = self.value("PRAGMA freelist_count")
+        with self.write(durable=False):
+            # Each step of this statement frees one page, and how often the driver steps it varies by version.
+            for _ in range(min(free, 500)):
+                self.all("PRAGMA incremental_vacuum(1)")
+        if 0 < self.value("PRAGMA freelist_count") < free:
+            return True
+        self.all("PRAGMA wal_checkpoint(TRUNCATE)")
+        return False
+
+
+def _code(error: Exception) -> str:
+    """BUSY, for SQLITE_BUSY_RECOVERY and its like."""
+    return f"{getattr(error, 'sqlite_errorname', '_')}".split("_")[1]

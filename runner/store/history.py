@@ -1,0 +1,88 @@
+"""History in the shapes that the dashboard draws. The cost follows what is drawn, not how much is kept."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from runner.model.run import Run
+from runner.store import runs
+from runner.store.backends.database import Database, Row
+
+_TASKS_AT_ONCE = 100  # SQLite joins at most 500 queries with UNION.
+
+
+class Mark(NamedTuple):
+    run: int
+    status: str
+    started_at: int | None
+    ended_at: int | None
+
+
+class Stretch(NamedTuple):
+    """Runs of one task, with one status, that began in the same step of time."""
+
+    status: str
+    start: int
+    end: int
+    runs: int
+    last_run: int
+
+
+def _for_each(db: Database, tasks: Sequence[int], query: str) -> Iterator[Row]:
+    for first in range(0, len(tasks), _TASKS_AT_ONCE):
+        parts = [query.format(task=f"{task:d}") for task in tasks[first : first + _TASKS_AT_ONCE]]
+        yield from db.all(" UNION ALL ".join(f"SELECT * FROM ({part}) AS part" for part in parts))
+
+
+def recent(db: Database, tasks: Sequence[int], count: int) -> dict[int, list[Mark]]:
+    """Each task's latest runs, oldest first."""
+    query = f"""SELECT task, id, status, started_at, ended_at FROM runs WHERE task = {{task}}
+        AND (status <> 'running' OR started_at IS NOT NULL) ORDER BY id DESC LIMIT {count:d}"""
+    found = defaultdict(list)
+    for row in sorted(_for_each(db, tasks, query)):
+        found[row[0]].append(Mark._make(row[1:]))
+    return found
+
+
+def stretches(db: Database, tasks: Sequence[int], since: int, step: int, most: int) -> dict[int, list[Stretch]]:
+    """What has ended since then, from each task's latest `most` runs, oldest first.
+
+    The last run before that moment is among them, since it may have lasted into it.
+    """
+    query = f"""SELECT task, MIN(began), status, MAX(ended), COUNT(*), MAX(id) FROM (
+            SELECT task, id, status, COALESCE(started_at, scheduled_for, ended_at) AS began,
+            COALESCE(missed_until, ended_at) AS ended FROM runs WHERE task = {{task}} AND status <> 'running'
+            AND id >= COALESCE((SELECT MAX(id) FROM runs WHERE task = {{task}} AND id < {_first_since(db, since):d}), 0)
+            ORDER BY id DESC LIMIT {most:d}) AS latest
+        GROUP BY task, status, began / {step:d}"""
+    found = defaultdict(list)
+    for task, start, status, *rest in sorted(_for_each(db, tasks, query)):
+        found[task].append(Stretch(status, start, *rest))
+    return found
+
+
+def _first_since(db: Database, moment: int) -> int:
+    """Ids are given out in the order of time, which saves an index on it."""
+
+    def is_late_enough(id: int) -> bool:
+        at = db.value("SELECT started_at FROM runs WHERE id >= ? AND started_at IS NOT NULL ORDER BY id LIMIT 1", (id,))
+        return at is None or at >= moment
+
+    return bisect_left(range(runs.last_id(db) + 1), True, key=is_late_enough)
+
+
+def runs_of_job(db: Database, task: int, job: int, limit: int) -> list[Run]:
+    """Newest first."""
+    return runs.select(db, "task = ? AND job = ? ORDER BY runs.id DESC LIMIT ?", (task, job, limit))
+
+
+def output_size(db: Database, run: int) -> int:
+    """How many bytes the run wrote, those that were cut included."""
+    return (
+        db.value("SELECT position + length(data) FROM output WHERE run = ? ORDER BY position DESC LIMIT 1", (run,)) or 0
+    )
+
+
+def run_after(db: Database, task: int, run: int) -> Run | None:
+    return next(iter(runs.select(db, "task = ? AND runs.id > ? ORDER BY runs.id LIMIT 1", (task, run))), None)

@@ -1,0 +1,1 @@
+"""The tables, and how older state is brought up to date."""

@@ -1,0 +1,39 @@
+"""Where each task stands in its schedules. A time gets its job in the transaction that moves the clock past it."""
+
+from collections.abc import Collection
+
+from runner.model.task import Clock
+from runner.store.backends.database import Database, id_list
+
+_SELECT = "SELECT task, scope, timing, through, next_at FROM clocks"
+_OURS = "scope IN ('', ?) AND EXISTS (SELECT 1 FROM specs WHERE specs.task = clocks.task AND host = ?)"
+
+
+def due(db: Database, host: str, after: int, until: int) -> list[Clock]:
+    rows = db.all(f"{_SELECT} WHERE next_at > ? AND next_at <= ? AND {_OURS}", (after, until, host, host))
+    return [Clock._make(row) for row in rows]
+
+
+def ahead_of(db: Database, host: str, moment: int) -> list[Clock]:
+    return [Clock._make(row) for row in db.all(f"{_SELECT} WHERE through > ? AND {_OURS}", (moment, host, host))]
+
+
+def of_tasks(db: Database, ids: Collection[int]) -> list[Clock]:
+    return [Clock._make(row) for row in db.all(f"{_SELECT} WHERE task IN {id_list(ids)}")]
+
+
+def next_after(db: Database, moment: int) -> int | None:
+    found: int | None = db.value("SELECT MIN(next_at) FROM clocks WHERE next_at > ?", (moment,))
+    return found
+
+
+def save(db: Database, clocks: list[Clock]) -> None:
+    db.many(
+        """INSERT INTO clocks VALUES (?, ?, ?, ?, ?) ON CONFLICT (task, scope) DO UPDATE
+        SET timing = excluded.timing, through = excluded.through, next_at = excluded.next_at""",
+        clocks,
+    )
+
+
+def delete(db: Database, clocks: Collection[Clock]) -> None:
+    db.many("DELETE FROM clocks WHERE task = ? AND scope = ?", [clock[:2] for clock in clocks])

@@ -1,0 +1,142 @@
+"""Decides who gets in. Every request passes through here, so that no route can forget to ask."""
+
+import hmac
+from ipaddress import ip_address
+from socket import gethostname
+from urllib.parse import parse_qs, unquote, urlsplit
+
+from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import RedirectResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from runner.model.settings import Settings
+from runner.web import access, params, rendering
+
+_HEADERS = {
+    "content-security-policy": (
+        f"default-src 'none'; script-src 'self'; style-src 'self' '{rendering.STYLE_HASH}'; img-src data:; "
+        "connect-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
+    ),
+    "x-content-type-options": "nosniff",
+    "cross-origin-resource-policy": "same-origin",
+    "referrer-policy": "same-origin",
+    "cache-control": "no-store",
+}
+_SESSION_SECONDS = 30 * 86_400
+
+
+def base_path(settings: Settings) -> str:
+    return urlsplit(settings.web_url).path.rstrip("/")
+
+
+def _same(given: str, secret: str) -> bool:
+    return hmac.compare_digest(given.encode(errors="replace"), secret.encode())
+
+
+def _name_in(host: str) -> str:
+    return (host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]).lower()
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, settings: Settings, token: str) -> None:
+        self._app, self._token, self._base = app, token, base_path(settings)
+        public, bound = urlsplit(settings.web_url.lower()), access.address(settings)[0].lower()
+        self._public_origin = f"{public.scheme}://{public.netloc}".removesuffix(
+            ":443" if public.scheme == "https" else ":80"
+        )
+        self._public_name = public.hostname
+        self._local = bound in ("localhost", "::1") or bound.startswith("127.")
+        self._names = {"localhost", bound, public.hostname}
+        if not self._local:
+            self._names |= {gethostname().lower(), settings.host.lower()}
+        # The cookie does not give the token away. Its name is its own, since all ports of a host share their cookies.
+        self._session = hmac.new(token.encode(), b"session", "sha256").hexdigest()
+        self._cookie = f"scriptrunner-{hmac.new(token.encode(), b'name', 'sha256').hexdigest()[:8]}"
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                for name, value in _HEADERS.items():
+                    headers.setdefault(name, value)
+            await send(message)
+
+        # A proxy may pass its path on, or strip it.
+        if f"{scope['path']}/".startswith(f"{unquote(self._base)}/"):
+            scope["path"] = scope["path"].removeprefix(unquote(self._base)) or "/"
+        request = Request(scope, receive)
+        try:
+            answer = await self._admit(request)
+        except HTTPException as error:
+            answer = rendering.refusal(request, self._base, error.status_code, error.detail, admitted=False)
+        except ClientDisconnect:
+            return
+        await answer(scope, receive, send_with_headers)
+
+    async def _admit(self, request: Request) -> ASGIApp:
+        path = request.scope["path"]
+        if path == "/healthz":
+            return self._app
+        scheme, _, given = request.headers.get("authorization", "").partition(" ")
+        has_token = scheme.lower() == "bearer" and _same(given.strip(), self._token)
+        self._check_host(request, has_token)
+        if request.method not in ("GET", "HEAD"):
+            self._check_origin(request, has_token)
+        if path == "/login":
+            return await self._log_in(request)
+        if not (has_token or _same(request.cookies.get(self._cookie, ""), self._session)):
+            raise HTTPException(
+                401, f"send `Authorization: Bearer TOKEN`; the token is in {access.TOKEN_FILE} in the state folder"
+            )
+        if path == "/logout" and request.method == "POST":
+            return self._with_session(request, "/", "")
+        return self._app
+
+    def _check_host(self, request: Request, has_token: bool) -> None:
+        """Another site can point its own name at this address, but it cannot do that with an address or the token."""
+        name = _name_in(request.headers.get("host", ""))
+        try:
+            known = ip_address(name).is_loopback or not self._local
+        except ValueError:
+            known = False
+        if not (known or (name and name in self._names) or (has_token and not self._local)):
+            raise HTTPException(
+                403, f"this dashboard is not known as {name[:100]}; set `web_url` to the address in use"
+            )
+
+    def _check_origin(self, request: Request, has_token: bool) -> None:
+        origin, host = request.headers.get("origin", "").lower(), request.headers.get("host", "").lower()
+        own = {f"http://{host}", f"https://{host}"} | ({self._public_origin} if self._public_name else set())
+        if origin and origin not in own:
+            raise HTTPException(
+                403, f"a page at {origin[:100]} may change nothing here; if it is this one, set `web_url`"
+            )
+        if not (origin or has_token) and self._cookie in request.cookies:
+            raise HTTPException(403, "a change needs an Origin header, or the token as `Authorization: Bearer TOKEN`")
+
+    async def _log_in(self, request: Request) -> Response:
+        query = request.scope["query_string"].decode(errors="replace")
+        form = await params.body(request, 10_000) if request.method == "POST" else query
+        fields = {name: values[0] for name, values in parse_qs(form).items()}
+        target = fields.get("next", "")
+        if not target.startswith("/") or target[1:2] in ("/", "\\") or not target.isprintable():
+            target = "/"
+        if not _same(fields.get("token", "").strip(), self._token):
+            return rendering.login_page(self._base, target, wrong="token" in fields)
+        return self._with_session(request, target, self._session)
+
+    def _with_session(self, request: Request, target: str, session: str) -> Response:
+        response = RedirectResponse(self._base + target, 303)
+        is_public = _name_in(request.headers["host"]) == self._public_name or "x-forwarded-for" in request.headers
+        response.set_cookie(
+            self._cookie,
+            session,
+            max_age=_SESSION_SECONDS if session else 0,
+            path=self._base or "/",
+            secure=is_public and self._public_origin.startswith("https:"),
+            httponly=True,
+            samesite="lax",
+        )
+        return response

@@ -1,0 +1,100 @@
+"""Which tasks the overview and the timeline show, and in what order."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from runner.catalog.environment.masking import shown_command
+from runner.operations import lookup, status
+from runner.operations.project import Site
+from runner.operations.status import TaskView
+from runner.web.params import Ask
+
+FILTERS = ("failing", "problem", "late", "running", "paused")
+_TROUBLE = ("failing", "problem", "late")
+_LATE_AFTER = 5000
+
+
+class Row(NamedTuple):
+    view: TaskView
+    flags: tuple[str, ...]  # Those of FILTERS that hold, in that order.
+    overdue: bool  # No success came within its @expectEvery.
+
+    @classmethod
+    def of(cls, view: TaskView, now: int) -> "Row":
+        standing, expected = view.standing, view.task.spec.expect_every
+        resting = standing.paused or view.state in ("held", "disabled", "expired")
+        since = max(standing.succeeded_at or standing.first_seen, view.task.spec.timing.first or 0)
+        overdue = bool(expected and not resting and now - since > expected)
+        late = overdue or now - (view.due_since or now) > _LATE_AFTER
+        holding = standing.streak, view.task.problems, late, view.running, standing.paused
+        return cls(view, tuple([flag for flag, holds in zip(FILTERS, holding, strict=True) if holds]), overdue)
+
+    @property
+    def in_trouble(self) -> bool:
+        return bool(self.flags) and self.flags[0] in _TROUBLE
+
+    @property
+    def look(self) -> str:
+        """The one word that its icon shows."""
+        view = self.view
+        if view.state in ("running", "broken"):
+            return view.state
+        if view.standing.streak:
+            return "failed"
+        if view.state in ("paused", "held", "disabled", "expired"):
+            return "paused"
+        return "late" if self.in_trouble else view.last.status if view.last else "idle"
+
+
+class Section(NamedTuple):
+    group: str | None  # None: the tasks in trouble, from every group.
+    rows: list[Row]  # Those on this page.
+    members: list[Row]  # The whole group, whatever is shown.
+
+
+class Board(NamedTuple):
+    sections: list[Section]
+    counts: Counter[str]  # By flag, of those that match the search; `all` too.
+    total: int  # Before the search.
+    shown: int  # On all pages.
+    page: int
+    pages: int
+
+    @property
+    def rows(self) -> list[Row]:
+        return [row for section in self.sections for row in section.rows]
+
+
+def _matches(row: Row, words: Sequence[str]) -> bool:
+    spec = row.view.task.spec
+    text = f"{spec.name} {spec.title} {spec.group} {spec.description} {shown_command(spec)}".casefold()
+    return all(word in text for word in words)
+
+
+def _rank(row: Row) -> tuple[int, str]:
+    if row.in_trouble:
+        return FILTERS.index(row.flags[0]), ""
+    return len(FILTERS), row.view.task.spec.group
+
+
+def board(site: Site, ask: Ask, size: int) -> Board:
+    now, show, words = site.state.now(), ask.choice("show", FILTERS), (ask.text("q") or "").casefold().split()[:20]
+    every = [Row.of(view, now) for view in status.views(site, lookup.in_group(site, ask.text("group")))]
+    matching = [row for row in every if _matches(row, words)] if words else every
+    counts = Counter([flag for row in matching for flag in row.flags])
+    counts["all"] = len(matching)
+    shown = sorted((row for row in matching if not show or show in row.flags), key=_rank)
+    pages = max(1, -(-len(shown) // size))
+    page = min(ask.number("page") or 1, pages)
+    sections: dict[str | None, Section] = {}
+    for row in shown[(page - 1) * size : page * size]:
+        group = None if row.in_trouble else row.view.task.spec.group
+        sections.setdefault(group, Section(group, [], [])).rows.append(row)
+    for row in every:
+        group = row.view.task.spec.group
+        while group:  # A group's buttons reach its subgroups, as --group does.
+            if group in sections:
+                sections[group].members.append(row)
+            group = group.rpartition("/")[0]
+    return Board(list(sections.values()), counts, len(every), len(shown), page, pages)

@@ -1,0 +1,1 @@
+from tests.catalog.conftest import folder  # noqa: F401

@@ -1,0 +1,1 @@
+from tests.sdk.conftest import folder, write  # noqa: F401
