@@ -18,7 +18,7 @@ from runner.config.files import BadFile, Signature, absolute, problem, shown, si
 from runner.config.permissions import unsafe, unsafe_path
 from runner.config.settings import merge, task_folder
 from runner.config.toml_file import FILE_NAME, SettingsFile
-from runner.model.errors import Refused
+from runner.model.errors import UserError
 from runner.model.listing import Listing
 from runner.model.task import Problem
 from runner.schedule.machine_zone import machine_zone, unknown_tz
@@ -47,7 +47,7 @@ class _File(NamedTuple):
 
 
 class Catalog:
-    """Raises Refused if the settings cannot be used. It is safe to call from several threads."""
+    """Raises UserError if the settings cannot be used. It is safe to call from several threads."""
 
     def __init__(self, flags: Mapping[str, object]) -> None:
         self._flags = {**flags, "tasks": task_folder(flags)}
@@ -66,7 +66,7 @@ class Catalog:
             self._settings_version = _version(status_of(self._settings_path))
             file = SettingsFile(task_folder(flags))
         except OSError as error:
-            raise Refused(f"{shown(self._settings_path)}: cannot be read for now ({error.strerror})") from None
+            raise UserError(f"{shown(self._settings_path)}: cannot be read for now ({error.strerror})") from None
         self.settings = merge(self._flags, file)
         self._tables: dict[str, Table] = read_tables(file, self.settings.env)
         self._defaults = self._derive_defaults()
@@ -84,7 +84,7 @@ class Catalog:
                 self._complete = False
                 trouble = problem(self.settings.tasks, None, f"cannot be searched for now ({error.strerror})")
                 if not self.listing:
-                    raise Refused(str(trouble)) from None
+                    raise UserError(str(trouble)) from None
                 listing = replace(self.listing, problems=tuple(dict.fromkeys((*self.listing.problems, trouble))))
             if listing != self.listing or not self.listing:
                 self.listing = listing
@@ -213,7 +213,7 @@ class Catalog:
         try:
             file = SettingsFile(self.settings.tasks)
             settings = merge(self._flags, file)
-        except Refused as error:
+        except UserError as error:
             fault = error.problem if isinstance(error, BadFile) else problem(self._settings_path, None, str(error))
             self._settings_problems, self._settings_version = [fault], version
             return False
@@ -237,7 +237,7 @@ def _await_closing(path: str) -> None:
     deadline = time.monotonic() + SETTINGS_WAIT_S
     while is_open_for_writing(path):
         if time.monotonic() > deadline:
-            raise Refused(f"{shown(path)}: is still open for writing; try again once it is closed")
+            raise UserError(f"{shown(path)}: is still open for writing; try again once it is closed")
         time.sleep(0.05)
 
 

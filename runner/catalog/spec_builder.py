@@ -47,7 +47,7 @@ class Findings:
     after_tags: dict[str, Written] = field(default_factory=dict)  # Each task's @after, for the place of its problems.
 
 
-class Draft:
+class SpecBuilder:
     """One task on its way to an Entry. `base` is the folder that its relative paths start from."""
 
     def __init__(self, name: str, source: Source, base: str, findings: Findings, **preset: Any) -> None:

@@ -25,8 +25,8 @@ def test_alert(task: str | None) -> None:
     from runner.operations import lookup
     from runner.operations.project import open_to_read
 
-    site, failed = open_to_read(flags()), False
-    for went_well, line in send_tests(None if task is None else lookup.task(site, task).spec, site.settings):
+    project, failed = open_to_read(flags()), False
+    for went_well, line in send_tests(None if task is None else lookup.task(project, task).spec, project.settings):
         if went_well:
             say(line)
         else:

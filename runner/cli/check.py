@@ -7,7 +7,7 @@ import click
 
 from runner.cli.display import moment, print_json, say, table, tinted
 from runner.cli.options import flags, folder_argument, json_option, place_options
-from runner.model.errors import Refused, WrongUse
+from runner.model.errors import UserError, WrongUse
 from runner.model.text import counted, iso, printable
 
 
@@ -99,7 +99,7 @@ def next_(expression: str, timezone: str | None, after: str | None, count: int, 
     if sys.stderr.isatty():
         click.echo(f"{in_words(timing)} ({zone.key})", err=True)
     if not times:
-        raise Refused(f"there is no coming time: it runs {in_words(timing)}")
+        raise UserError(f"there is no coming time: it runs {in_words(timing)}")
     if as_json:
         print_json(times)
     else:

@@ -4,7 +4,7 @@ import click
 
 from runner.cli.display import say
 from runner.cli.options import flags, group_option, place_options, task_argument
-from runner.model.errors import Refused, WrongUse
+from runner.model.errors import UserError, WrongUse
 
 _all_option = click.option("--all", "everything", is_flag=True, help="Every task.")
 
@@ -15,9 +15,9 @@ def _set_paused(names: tuple[str, ...], group: str | None, everything: bool, pau
 
     if bool(names) + (group is not None) + everything != 1:
         raise WrongUse("name tasks, or give --group NAME, or give --all")
-    site = refreshed(open_existing(flags()))
-    chosen = [enqueue.target(site, name) for name in names] or lookup.in_group(site, group)
-    say(control.set_paused(site, chosen, paused))
+    project = refreshed(open_existing(flags()))
+    chosen = [enqueue.target(project, name) for name in names] or lookup.in_group(project, group)
+    say(control.set_paused(project, chosen, paused))
 
 
 @click.command()
@@ -73,12 +73,14 @@ def stop(target: str | None, group: str | None, everything: bool) -> None:
 
     if (target is not None) + (group is not None) + everything != 1:
         raise WrongUse("name a task or a run, or give --group NAME, or give --all")
-    site = open_to_read(flags())
+    project = open_to_read(flags())
     if target is None:
-        asked = control.ask_to_stop(site, None if everything else {task.id for task in lookup.in_group(site, group)})
-    elif isinstance(found := lookup.run_or_task(site, target), int):
-        asked = control.ask_to_stop(site, [found])
-    elif not (asked := control.ask_to_stop(site, run=found.id)):
-        raise Refused(f"run {found.id} is not running: its status is {found.status}")
-    control.await_end(site, asked)
-    say(control.stopped_message(site, asked))
+        asked = control.ask_to_stop(
+            project, None if everything else {task.id for task in lookup.in_group(project, group)}
+        )
+    elif isinstance(found := lookup.run_or_task(project, target), int):
+        asked = control.ask_to_stop(project, [found])
+    elif not (asked := control.ask_to_stop(project, run=found.id)):
+        raise UserError(f"run {found.id} is not running: its status is {found.status}")
+    control.await_end(project, asked)
+    say(control.stopped_message(project, asked))

@@ -9,12 +9,12 @@ import click
 
 from runner.cli.display import moment, print_json, say, table
 from runner.cli.options import F, flags, json_option, place_options, task_argument
-from runner.model.errors import Refused, WrongUse
+from runner.model.errors import UserError, WrongUse
 from runner.model.text import counted
 
 if TYPE_CHECKING:
     from runner.operations.enqueue import Posted
-    from runner.operations.project import Site
+    from runner.operations.project import Project
     from runner.store.queues import Depth
 
 
@@ -48,7 +48,7 @@ def post(
         posted = [_post_to_sandbox(address, [task, text, delay, name, queue, {}]) for text in list(payloads)]
         full_name = posted[0].task if posted else task
     elif isolation.is_accidental(flags()):
-        raise Refused(isolation.REFUSAL)
+        raise UserError(isolation.REFUSAL)
     else:
         full_name, posted = enqueue.post_from_command(flags(), task, payloads, delay, name, queue)
     if as_json:
@@ -70,7 +70,7 @@ def _post_to_sandbox(address: str, request: list[Any]) -> "Posted":
     try:
         return Posted(*ask(request, address))
     except PostError as error:
-        raise Refused(str(error)) from None
+        raise UserError(str(error)) from None
 
 
 def _lines_of_stdin() -> Iterator[str]:
@@ -81,8 +81,8 @@ def _lines_of_stdin() -> Iterator[str]:
             try:
                 if line.strip():
                     yield checked_payload(line, f"line {number} of stdin")
-            except Refused as error:
-                raise Refused(f"{error}. Nothing was posted.") from None
+            except UserError as error:
+                raise UserError(f"{error}. Nothing was posted.") from None
 
 
 def _filters(command: F) -> F:
@@ -96,10 +96,10 @@ def _filters(command: F) -> F:
     return command
 
 
-def _lanes(site: "Site", task: str | None, queue: str | None, state: str | None) -> "list[Depth]":
+def _lanes(project: "Project", task: str | None, queue: str | None, state: str | None) -> "list[Depth]":
     from runner.operations import jobs, lookup
 
-    return jobs.lanes(site, lookup.task_id(site, task) if task else None, queue, state)
+    return jobs.lanes(project, lookup.task_id(project, task) if task else None, queue, state)
 
 
 class _ListByDefault(click.Group):
@@ -136,9 +136,9 @@ def list_(
     from runner.operations import documents, jobs
     from runner.operations.project import open_to_read
 
-    site = open_to_read(flags())
-    lanes = _lanes(site, named or task, queue, status)
-    found = jobs.listed(site, lanes, limit or (10**9 if as_json else 50))
+    project = open_to_read(flags())
+    lanes = _lanes(project, named or task, queue, status)
+    found = jobs.listed(project, lanes, limit or (10**9 if as_json else 50))
     if as_json:
         print_json([documents.job(view) for view in found])
         return
@@ -198,13 +198,13 @@ def _action(command: Callable[..., None]) -> click.Command:
 
 def _chosen(
     ids: tuple[int, ...], everything: bool, filters: dict[str, Any], state: str | None
-) -> "tuple[Site, list[Depth]]":
+) -> "tuple[Project, list[Depth]]":
     from runner.operations.project import open_existing
 
     if bool(ids) == (everything or any(filters.values())):
         raise WrongUse("give job numbers, or else choose with --task, --queue, --status or --all")
-    site = open_existing(flags())
-    return site, [] if ids else _lanes(site, filters["task"], filters["queue"], filters["status"] or state)
+    project = open_existing(flags())
+    return project, [] if ids else _lanes(project, filters["task"], filters["queue"], filters["status"] or state)
 
 
 @_action
@@ -212,9 +212,9 @@ def retry(ids: tuple[int, ...], everything: bool, **filters: Any) -> None:
     """Queue failed jobs again, or start delayed ones now."""
     from runner.operations import control, jobs
 
-    site, lanes = _chosen(ids, everything, filters, "failed")
+    project, lanes = _chosen(ids, everything, filters, "failed")
     lanes = [lane for lane in lanes if lane.state in ("failed", "delayed")]
-    say(control.retry_message(site, jobs.retry(site, ids, lanes), ids, lanes))
+    say(control.retry_message(project, jobs.retry(project, ids, lanes), ids, lanes))
 
 
 @_action
@@ -222,5 +222,5 @@ def cancel(ids: tuple[int, ...], everything: bool, **filters: Any) -> None:
     """Take jobs off the queue. Those that are running are stopped."""
     from runner.operations import jobs
 
-    site, lanes = _chosen(ids, everything, filters, None)
-    say(f"cancelled {counted(jobs.cancel(site, ids, lanes), 'job')}")
+    project, lanes = _chosen(ids, everything, filters, None)
+    say(f"cancelled {counted(jobs.cancel(project, ids, lanes), 'job')}")

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import click
 
-from runner.model.errors import Refused, WrongUse
+from runner.model.errors import UserError, WrongUse
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -47,7 +47,7 @@ def _complete_task(ctx: click.Context, _param: click.Parameter, typed: str) -> l
     from runner.operations.project import open_to_read
     from runner.store import tasks
 
-    with suppress(Refused):
+    with suppress(UserError):
         known = tasks.names(open_to_read(ctx.meta.get("flags", {})).state.db)
         return sorted(name for _, name, title in known if title is not None and name.startswith(typed))
     return []

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 import click
 
 from runner.cli.options import F, duration, flags, folder_argument, place_options, setting, task_argument
-from runner.model.errors import Refused, WrongUse
+from runner.model.errors import UserError, WrongUse
 from runner.model.text import counted, outcome, printable
 
 if TYPE_CHECKING:
-    from runner.operations.project import Site
+    from runner.operations.project import Project
 
 _OPENING_ROWS = 50
 
@@ -36,7 +36,7 @@ def _fatal_error_logged(given: dict[str, object]) -> Iterator[None]:
     from runner.config.settings import load_settings
 
     log_format = given.get("log_format") or os.environ.get("SCRIPTRUNNER_LOG_FORMAT")
-    with suppress(Refused):
+    with suppress(UserError):
         log_format = load_settings(given).log_format
     try:
         yield
@@ -48,7 +48,7 @@ def _fatal_error_logged(given: dict[str, object]) -> Iterator[None]:
         from runner.runtime.log import json_line
 
         fields: dict[str, object] = {"level": "error", "message": str(error)}
-        if not isinstance(error, Refused | OSError):
+        if not isinstance(error, UserError | OSError):
             fields |= {"message": f"internal error: {error!r}", "traceback": traceback.format_exc()}
         click.echo(json_line(fields), err=True)
         sys.exit(2 if isinstance(error, WrongUse) else 1)
@@ -75,17 +75,17 @@ def watch(folder: str | None) -> None:
         watch.watch(given, _opening)
 
 
-def _opening(site: "Site") -> str:
+def _opening(project: "Project") -> str:
     from runner.cli import tables
     from runner.operations import status
     from runner.store import tasks
 
-    named = sorted((name, id) for id, name, title in tasks.names(site.state.db) if title is not None)
+    named = sorted((name, id) for id, name, title in tasks.names(project.state.db) if title is not None)
     if not named:
         return "No tasks yet. Drop in a script with @task in its header, or try `scriptrunner new hello`."
-    found = tasks.anywhere(site.state.db, site.state.host, [id for _, id in named[:_OPENING_ROWS]])
+    found = tasks.anywhere(project.state.db, project.state.host, [id for _, id in named[:_OPENING_ROWS]])
     text = tables.of_tasks(
-        status.views(site, sorted(found.values(), key=lambda task: task.spec.name)), site.state.now()
+        status.views(project, sorted(found.values(), key=lambda task: task.spec.name)), project.state.now()
     )
     more = len(named) - _OPENING_ROWS
     return text + (f"\n... and {counted(more, 'more task')}; see `scriptrunner list`" if more > 0 else "")

@@ -6,7 +6,7 @@ import click
 
 from runner.cli.display import say
 from runner.cli.options import flags, folder_argument, place_options, setting
-from runner.model.errors import Refused, WrongUse
+from runner.model.errors import UserError, WrongUse
 
 
 def _render(template: str, **values: object) -> str:
@@ -53,7 +53,7 @@ def new(name: str, schedule: str) -> None:
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o755), "w", encoding="utf-8") as file:
             file.write(text)
     except FileExistsError:
-        raise Refused(f"{shown(path)} is already there; choose another name") from None
+        raise UserError(f"{shown(path)} is already there; choose another name") from None
     say(f"wrote {shown(path)}; try it with `scriptrunner run {stem}`")
 
 

@@ -10,7 +10,7 @@ import click
 
 from runner.cli.display import moment, print_json, say, table, tinted
 from runner.cli.options import flags, group_option, json_option, place_options, task_argument
-from runner.model.errors import Refused, WrongUse
+from runner.model.errors import UserError, WrongUse
 from runner.model.text import counted, printable
 
 _STATUSES = ("running", "succeeded", "failed", "timed_out", "stopped", "skipped", "lost")
@@ -35,10 +35,10 @@ def list_(group: str | None, live: bool, as_json: bool) -> None:
 
     if live and (as_json or not sys.stdout.isatty()):
         raise WrongUse("--watch draws on a terminal; leave it out in a pipe, and with --json")
-    site = open_to_read(flags())
+    project = open_to_read(flags())
 
     def views() -> list[status.TaskView]:
-        return status.views(site, lookup.in_group(site, group))
+        return status.views(project, lookup.in_group(project, group))
 
     if as_json:
         print_json([documents.task(view) for view in views()])
@@ -47,26 +47,26 @@ def list_(group: str | None, live: bool, as_json: bool) -> None:
         try:
             with suppress(KeyboardInterrupt):
                 while True:
-                    refreshed(site)
+                    refreshed(project)
                     # What is running or failing comes first, in case not all of it fits.
-                    every = sorted(views(), key=lambda view: not (view.running or view.standing.streak))
+                    every = sorted(views(), key=lambda view: not (view.running or view.stats.streak))
                     fitting = sorted(
                         every[: shutil.get_terminal_size().lines - 3], key=lambda view: view.task.spec.name
                     )
                     footer = f"{len(fitting)} of {counted(len(every), 'task')}; Ctrl-C leaves"
-                    lines = [*tables.of_tasks(fitting, site.state.now()).splitlines(), "", footer]
+                    lines = [*tables.of_tasks(fitting, project.state.now()).splitlines(), "", footer]
                     click.echo("\x1b[H" + "\x1b[K\n".join(lines) + "\x1b[J", nl=False)
                     time.sleep(0.5)
         finally:
             click.echo("\x1b[?7h\x1b[?25h\x1b[?1049l", nl=False)
     elif found := views():
-        click.echo(tables.of_tasks(found, site.state.now()))
+        click.echo(tables.of_tasks(found, project.state.now()))
         for problem in dict.fromkeys(problem for view in found for problem in view.task.problems):
             click.echo(f"{tinted('problem:')} {printable(str(problem))}")
-        if not any(alive for _, alive in status.host_states(site)):
+        if not any(alive for _, alive in status.host_states(project)):
             click.echo("No runner is up; `scriptrunner watch` starts one.", err=True)
     else:
-        say(f"No tasks in {site.settings.tasks}. `scriptrunner check` says why each file there is not one.")
+        say(f"No tasks in {project.settings.tasks}. `scriptrunner check` says why each file there is not one.")
 
 
 @click.command()
@@ -83,9 +83,9 @@ def show(task: str, as_json: bool) -> None:
     from runner.operations import details, lookup, status
     from runner.operations.project import open_to_read
 
-    site = open_to_read(flags())
-    found = lookup.task(site, task)
-    document = details.details(site, status.views(site, [found])[0])
+    project = open_to_read(flags())
+    found = lookup.task(project, task)
+    document = details.details(project, status.views(project, [found])[0])
     if as_json:
         print_json(document)
         return
@@ -115,9 +115,9 @@ def why(task: str, as_json: bool) -> None:
     from runner.operations import lookup, why
     from runner.operations.project import open_to_read
 
-    site = open_to_read(flags())
-    found = lookup.task(site, task)
-    sentences = why.why(site, found)
+    project = open_to_read(flags())
+    found = lookup.task(project, task)
+    sentences = why.why(project, found)
     if as_json:
         print_json({"task": found.spec.name, "why": sentences})
     else:
@@ -145,15 +145,17 @@ def runs(task: str | None, limit: int, status: str | None, group: str | None, as
 
     if task and group:
         raise WrongUse("name a task or a --group, not both")
-    site = open_to_read(flags())
-    ids = [lookup.task_id(site, task)] if task else [t.id for t in lookup.in_group(site, group)] if group else None
-    found = latest(site.state.db, limit, ids, status)
+    project = open_to_read(flags())
+    ids = (
+        [lookup.task_id(project, task)] if task else [t.id for t in lookup.in_group(project, group)] if group else None
+    )
+    found = latest(project.state.db, limit, ids, status)
     if as_json:
         print_json([documents.run(run) for run in found])
     else:
         from runner.cli import tables
 
-        click.echo(tables.of_runs(found, site.state.now(), site.state.db.shared) if found else "No runs.")
+        click.echo(tables.of_runs(found, project.state.now(), project.state.db.shared) if found else "No runs.")
 
 
 @click.command()
@@ -171,16 +173,16 @@ def logs(target: str, follow: bool) -> None:
     from runner.operations import logs, lookup
     from runner.operations.project import open_to_read, refreshed
 
-    site = open_to_read(flags())
-    found = lookup.run_or_task(site, target)
-    tail = logs.Tail(site, logs.latest_run(site, found) if isinstance(found, int) else found)
+    project = open_to_read(flags())
+    found = lookup.run_or_task(project, target)
+    tail = logs.Tail(project, logs.latest_run(project, found) if isinstance(found, int) else found)
     while True:
         sys.stdout.buffer.write(b"".join(chunk.data for chunk in tail.read()))
         sys.stdout.buffer.flush()
         if tail.ended or not follow:
             break
         time.sleep(0.05)
-        refreshed(site)
+        refreshed(project)
     if tail.run.reason and not tail.offset:
         click.echo(
             printable(f"scriptrunner: run {tail.run.id} wrote nothing; {tail.run.status}: {tail.run.reason}"), err=True
@@ -201,9 +203,9 @@ def hosts(as_json: bool) -> None:
     from runner.operations.project import open_to_read
     from runner.store import slots
 
-    site = open_to_read(flags())
-    running = Counter(claim.host for claim in slots.every(site.state.db) if claim.started_at is not None)
-    found = status.host_states(site)
+    project = open_to_read(flags())
+    running = Counter(claim.host for claim in slots.every(project.state.db) if claim.started_at is not None)
+    found = status.host_states(project)
     if as_json:
         print_json([documents.host(host, alive, running[host.id]) for host, alive in found])
     else:
@@ -228,9 +230,9 @@ def login() -> None:
     from runner.operations.exclusion import watch_lock
     from runner.operations.project import open_to_read
 
-    site = open_to_read(flags())
-    if not site.is_watched:
-        raise Refused(f"no runner is up on {site.settings.tasks}; start one with `scriptrunner watch --web PORT`")
-    if not (link := watch_lock.published(site.state.folder).login_link):
-        raise Refused(f"the runner on {site.state.folder} serves no dashboard; start it again with --web PORT")
+    project = open_to_read(flags())
+    if not project.is_watched:
+        raise UserError(f"no runner is up on {project.settings.tasks}; start one with `scriptrunner watch --web PORT`")
+    if not (link := watch_lock.published(project.state.folder).login_link):
+        raise UserError(f"the runner on {project.state.folder} serves no dashboard; start it again with --web PORT")
     click.echo(link)

@@ -19,7 +19,7 @@ def _state(view: TaskView, now: int) -> str:
     first = view.running[0]
     copies = f" ×{len(view.running)}" if len(view.running) > 1 else ""
     detail = span(now - (first.started_at or now)) if first.progress is None else progress_bar(first.progress)
-    return f"running{copies} {detail}" + (" (paused)" if view.standing.paused else "")
+    return f"running{copies} {detail}" + (" (paused)" if view.stats.paused else "")
 
 
 def _last(run: Run | None, now: int) -> str:

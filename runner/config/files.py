@@ -4,7 +4,7 @@ import errno
 import os
 import stat
 
-from runner.model.errors import Refused
+from runner.model.errors import UserError
 from runner.model.task import Problem
 from runner.model.text import printable
 
@@ -15,7 +15,7 @@ PASSING_ERRORS = frozenset({errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EIO,
 NOT_UTF8 = "is not UTF-8 text; save the file as UTF-8"
 
 
-class BadFile(Refused):
+class BadFile(UserError):
     """A file cannot be used at all."""
 
     def __init__(self, path: str, line: int | None, message: str) -> None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from runner.config import values
 from runner.config.files import BadFile, absolute, inside, shown
 from runner.config.toml_file import Keys, SettingsFile, as_text
-from runner.model.errors import Refused, WrongUse
+from runner.model.errors import UserError, WrongUse
 from runner.model.settings import Settings
 
 
@@ -81,7 +81,7 @@ def load_settings(flags: Mapping[str, object]) -> Settings:
     try:
         return merge(flags, SettingsFile(task_folder(flags)))
     except OSError as error:
-        raise Refused(f"{shown(task_folder(flags))}: the settings cannot be read ({error.strerror})") from None
+        raise UserError(f"{shown(task_folder(flags))}: the settings cannot be read ({error.strerror})") from None
 
 
 def task_folder(flags: Mapping[str, object]) -> str:
@@ -155,7 +155,7 @@ def _from_variables() -> Iterator[tuple[str, Any]]:
             try:
                 yield name, _parse(name, text.split(":") if name == "include" else text)
             except ValueError as error:
-                raise Refused(f"{variable}: {error}; correct or unset the variable") from None
+                raise UserError(f"{variable}: {error}; correct or unset the variable") from None
 
 
 def _from_flags(flags: Mapping[str, object]) -> Iterator[tuple[str, Any]]:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 
-from runner.launcher.client import Link
+from runner.launcher.client import LauncherClient
 from runner.launcher.protocol import Ended, Event, Returned
 from runner.launcher.snapshot import snapshot
 from runner.model.run import Claim, Status
@@ -21,17 +21,17 @@ class Launchers:
         self._folder = state.path(FOLDER)
         with suppress(OSError):  # Now, before an upgrade can change the code. Starting a launcher tries again.
             snapshot(self._folder)
-        self._links: dict[str, Link] = {}
-        self._own: Link | None = None
+        self._links: dict[str, LauncherClient] = {}
+        self._own: LauncherClient | None = None
         self.runs: dict[int, Claim] = {}  # Each run whose end has yet to be recorded.
         self._stopped: set[int] = set()
         self._strays: list[tuple[str, Event]] = []
 
     @property
-    def own(self) -> Link:
+    def own(self) -> LauncherClient:
         if self._own is None:
             os.makedirs(self._folder, mode=0o700, exist_ok=True)
-            self._own = Link.start(self._folder)
+            self._own = LauncherClient.start(self._folder)
             self._links[self._own.id] = self._own
         return self._own
 
@@ -45,7 +45,7 @@ class Launchers:
     def adopt(self) -> None:
         if not os.path.isdir(self._folder):
             return
-        adopted = Link.adopt(self._folder)
+        adopted = LauncherClient.adopt(self._folder)
         try:
             held = slots.every(self._state.db) if adopted else []
         except BaseException:

@@ -11,20 +11,20 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from runner.engine import registry
-from runner.engine.command.prewarm import Warming
-from runner.engine.command.resolver import Programs
+from runner.engine.command.prewarm import Prewarmer
+from runner.engine.command.resolver import Resolver
 from runner.engine.completion import listeners
-from runner.engine.completion.recorder import Recording
+from runner.engine.completion.recorder import Recorder
 from runner.engine.dispatcher import admission
-from runner.engine.dispatcher.dispatcher import Claimed, Claiming
+from runner.engine.dispatcher.dispatcher import Claimed, Dispatcher
 from runner.engine.dispatcher.prefetch import Habits
 from runner.engine.events import Observer
 from runner.engine.launchers import Launchers
 from runner.engine.leases import Leases
 from runner.engine.registry import Difference
-from runner.engine.scheduler.scheduler import LEAD, Planner
+from runner.engine.scheduler.scheduler import LEAD, Scheduler
 from runner.launcher.protocol import Ended, Event, Returned
-from runner.model.errors import Refused
+from runner.model.errors import UserError
 from runner.model.job import Job, Kind
 from runner.model.listing import Listing
 from runner.model.run import Status
@@ -32,14 +32,14 @@ from runner.model.settings import Settings
 from runner.notify import rules
 from runner.store import jobs
 from runner.store.state import State
-from runner.store.wakeup import Doorbell
+from runner.store.wakeup import WakeupPipe
 
 _REST = 0.005  # After a turn that started nothing, a stream of posts gets the database to itself for this long.
 _GATHER = 0.02  # News that holds nothing up waits this many seconds for more.
 
 
 @dataclass
-class Remit:
+class EngineMode:
     """What an engine does besides recording. Whoever runs it may change that between steps."""
 
     plans: bool = False
@@ -50,23 +50,23 @@ class Remit:
 
 
 class Engine:
-    def __init__(self, state: State, settings: Settings, observer: Observer, remit: Remit, name: str = "") -> None:
-        self.state, self.remit, self._observer = state, remit, observer
-        self.roster = registry.stored(state, settings)
+    def __init__(self, state: State, settings: Settings, observer: Observer, mode: EngineMode, name: str = "") -> None:
+        self.state, self.mode, self._observer = state, mode, observer
+        self.registry = registry.stored(state, settings)
         self.launchers = Launchers(state)
         self.claimed = Claimed()  # By the latest turn.
         self.fault: Exception | None = None  # Why the latest turn failed.
-        self.planner = Planner(state)
+        self.scheduler = Scheduler(state)
         self._name = name or os.urandom(4).hex()
-        self.bell = Doorbell(state.folder, self._name)
+        self.wakeup_pipe = WakeupPipe(state.folder, self._name)
         if state.db.shared:
             self._name += f"@{state.host}"
-        self._programs = Programs(settings, self.bell.ring)
+        self._programs = Resolver(settings, self.wakeup_pipe.ring)
         self._habits, self._leases = Habits(), Leases(state)
         self._offers: queue.SimpleQueue[tuple[Listing, str]] = queue.SimpleQueue()
         self._listing: tuple[Listing, str] | None = None
         self._events: list[Event] = []
-        self._warming = Warming(state)
+        self._warming = Prewarmer(state)
         self._closed = False
         self._next_due = self._next_job = 0.0
         # These are by the monotonic clock.
@@ -78,7 +78,7 @@ class Engine:
     def offer(self, listing: Listing, stamp: str = "") -> None:
         """From any thread."""
         self._offers.put((listing, stamp))
-        self.bell.ring()
+        self.wakeup_pipe.ring()
 
     def step(self, longest: float = 1.0) -> bool:
         """Wait up to so many seconds for something to do, and do it. True if a turn was taken."""
@@ -108,20 +108,20 @@ class Engine:
 
     def close(self) -> None:
         self._closed = True
-        with suppress(Refused):
+        with suppress(UserError):
             self._leases.resign()
         self.launchers.close()
-        self.bell.close()
+        self.wakeup_pipe.close()
 
     def _wait(self, longest: float) -> None:
         timeout = min(longest, min(self._next_turn, self._next_chores) - time.monotonic())
         if not self.fault:
             timeout = min(timeout, (self._next_due - self.state.now()) / 1000)
         poll = select.poll()
-        for fd in (self.bell.fd, *self.launchers.filenos()):
+        for fd in (self.wakeup_pipe.fd, *self.launchers.filenos()):
             poll.register(fd, select.POLLIN)
-        if any(fd == self.bell.fd for fd, _ in poll.poll(max(timeout, 0) * 1000)):
-            self.bell.clear()
+        if any(fd == self.wakeup_pipe.fd for fd, _ in poll.poll(max(timeout, 0) * 1000)):
+            self.wakeup_pipe.clear()
             self._turn_within(max(self._rest_until - time.monotonic(), 0))
 
     def _turn_within(self, seconds: float) -> None:
@@ -141,8 +141,8 @@ class Engine:
         if type(event) not in (Ended, Returned):
             return False
         claim, follower = self.launchers.runs.get(event.run), self.launchers.runs.get(event.run + 1)
-        if claim and claim.kind == Kind.CLOCK and type(event) is Ended:
-            return self.claimed.jobs_wait or bool(self.roster.followers)
+        if claim and claim.kind == Kind.SCHEDULE and type(event) is Ended:
+            return self.claimed.jobs_wait or bool(self.registry.followers)
         is_mid_chain = claim and follower and claim.task == follower.task and claim.worker == follower.worker
         return not is_mid_chain or event.run % admission.LONGEST_CHAIN == 0
 
@@ -155,78 +155,80 @@ class Engine:
         self.state.db.sync()
         if self.state.db.shared:
             self.state.clock_offset = self.state.db.clock_offset()
-        if self.planner.watch_the_clock(bool(self.fault)):
+        if self.scheduler.watch_the_clock(bool(self.fault)):
             self._turn_within(0)
-        if self.remit.plans and self.roster.listing and not self.fault:
-            hints = self._warming.hints(self.roster, self._programs, self.planner.next_clock, not self.remit.ticking)
+        if self.mode.plans and self.registry.listing and not self.fault:
+            hints = self._warming.hints(self.registry, self._programs, self.scheduler.next_clock, not self.mode.ticking)
             for at, programs in hints.items():
                 self.launchers.own.prepare(programs, at - self.state.clock_offset)
 
     def _turn(self) -> None:
-        state, remit, began = self.state, self.remit, time.monotonic()
-        self.planner.watch_the_clock(bool(self.fault))
-        remit.before_turn()
+        state, mode, began = self.state, self.mode, time.monotonic()
+        self.scheduler.watch_the_clock(bool(self.fault))
+        mode.before_turn()
         while not self._offers.empty():
             self._listing = self._offers.get()
         self._back_off()
-        takes = remit.takes if began >= self._claim_again else None
+        takes = mode.takes if began >= self._claim_again else None
         launcher = self.launchers.own if takes else None
         # A scheduled time must not start twice even after a power cut. All else reaches the disk within a second.
-        durable = self.claimed.clock_jobs_wait or state.now() + 2 * LEAD >= min(self.planner.next_clock, self._next_job)
+        durable = self.claimed.clock_jobs_wait or state.now() + 2 * LEAD >= min(
+            self.scheduler.next_clock, self._next_job
+        )
 
         with state.db.write(durable):
             now = state.now()
             current, difference = self._update_roster(now)
             if current.settings != self._programs.settings:
-                self._programs = Programs(current.settings, self.bell.ring)
-            recording = self._record(current, now)
-            if remit.plans:
-                self.planner.plan(current, difference, now, remit.ticking)
+                self._programs = Resolver(current.settings, self.wakeup_pipe.ring)
+            recorder = self._record(current, now)
+            if mode.plans:
+                self.scheduler.plan(current, difference, now, mode.ticking)
             next_job = jobs.release_due(state.db, now) if takes else None
-            claimed, load = Claimed(), admission.Load(recording.claims.values(), state.host)
+            claimed, load = Claimed(), admission.Load(recorder.claims.values(), state.host)
             if takes and launcher and not launcher.done:
-                down_until = 0 if remit.ticking or self._leases.others_are_up else self.planner.awake_since
-                claiming = Claiming(state, current, self._programs, self._habits, load, launcher.id, now)
-                claimed = claiming.claim(takes, down_until)
+                down_until = 0 if mode.ticking or self._leases.others_are_up else self.scheduler.awake_since
+                dispatcher = Dispatcher(state, current, self._programs, self._habits, load, launcher.id, now)
+                claimed = dispatcher.claim(takes, down_until)
             free = max(current.settings.max_parallel - load.here, 0) if takes else 0
-            self._leases.renew(now, free if remit.plans else None)
+            self._leases.renew(now, free if mode.plans else None)
 
         events, self._events, self._listing = self._events, [], None
-        self.roster, self.claimed, self._last_turn = current, claimed, now
+        self.registry, self.claimed, self._last_turn = current, claimed, now
         self._rest_until = 0 if claimed.claims else began + _REST
-        self.planner.turn_taken(now, remit.plans)
+        self.scheduler.turn_taken(now, mode.plans)
         self._next_turn, self._next_job = began + 1, next_job or math.inf
-        next_clock = self.planner.next_clock - LEAD if remit.plans else math.inf
+        next_clock = self.scheduler.next_clock - LEAD if mode.plans else math.inf
         self._next_due = min(next_clock, self._next_job, claimed.look_again)
-        self._act(events, recording, difference)
+        self._act(events, recorder, difference)
 
-    def _update_roster(self, now: int) -> tuple[registry.Roster, Difference | None]:
-        current, offered, difference = self.roster, self._listing, None
-        if self.planner.was_away and current.listing:
+    def _update_roster(self, now: int) -> tuple[registry.Registry, Difference | None]:
+        current, offered, difference = self.registry, self._listing, None
+        if self.scheduler.was_away and current.listing:
             # The store may have been restored, or other hosts may have forgotten this one: compare afresh.
             offered = offered or (current.listing, "")
             current = registry.stored(self.state, current.settings, replace(current.listing, entries={}))
         if offered:
             current, difference = registry.take_in(self.state, current, *offered, now)
         if time.monotonic() >= self._next_audit:
-            current = self.planner.follow_other_hosts(current, now, self.remit.plans)
+            current = self.scheduler.follow_other_hosts(current, now, self.mode.plans)
         return current, difference
 
-    def _record(self, current: registry.Roster, now: int) -> Recording:
-        recording, events = Recording(self.state, current, now), self._events + self.launchers.late_events()
+    def _record(self, current: registry.Registry, now: int) -> Recorder:
+        recorder, events = Recorder(self.state, current, now), self._events + self.launchers.late_events()
         if time.monotonic() >= self._next_audit:
             self._next_audit = time.monotonic() + 1
-            held = recording.claims.values()
+            held = recorder.claims.values()
             events += self.launchers.unaccounted(held)
-            events += self._leases.expired(held, current.settings.lease, now, self.planner.was_away)
-        recording.record(events)
-        if recording.changes:
-            listeners.tell(self.state, current, recording.changes, now)
-            recording.alerted = rules.note_changes(self.state.db, current.settings, recording.changes, now)
-        self._habits.learn(recording.changes, now)
-        return recording
+            events += self._leases.expired(held, current.settings.lease, now, self.scheduler.was_away)
+        recorder.record(events)
+        if recorder.changes:
+            listeners.tell(self.state, current, recorder.changes, now)
+            recorder.alerted = rules.note_changes(self.state.db, current.settings, recorder.changes, now)
+        self._habits.learn(recorder.changes, now)
+        return recorder
 
-    def _act(self, events: list[Event], recording: Recording, difference: Difference | None) -> None:
+    def _act(self, events: list[Event], recorder: Recorder, difference: Difference | None) -> None:
         """All that was committed takes effect; the launch comes first, since it is what users wait for."""
         launchers, claimed = self.launchers, self.claimed
         for old in difference.removed + [old for old, _ in difference.edited] if difference else ():
@@ -237,7 +239,7 @@ class Engine:
             launchers.own.launch(claimed.starts)
         for crash in launchers.acknowledge(events):
             self._observer.fault("launcher", f"internal error in the launcher: {crash}")
-        for claim in recording.claims.values():
+        for claim in recorder.claims.values():
             if claim.stop:
                 launchers.stop(claim.run, claim.stop)
         launchers.flush()
@@ -247,13 +249,13 @@ class Engine:
         if self._events:
             self._next_turn = 0
         for script in claimed.stale:
-            self.remit.recheck(script)
-        if claimed.for_others and (recording.changes or claimed.starts):
+            self.mode.recheck(script)
+        if claimed.for_others and (recorder.changes or claimed.starts):
             self.state.wake(self._name)
         if difference:
             self._next_chores = 0  # A new task may be due soon.
-            self._observer.tasks_changed(self.roster, difference)
-        self._report(recording)
+            self._observer.tasks_changed(self.registry, difference)
+        self._report(recorder)
 
     def _back_off(self) -> None:
         """While the machine cannot start processes, jobs keep their place and their attempts."""
@@ -265,24 +267,24 @@ class Engine:
             self._claim_again = 0
             self._observer.fault("launcher", None)
 
-    def _report(self, recording: Recording) -> None:
-        if recording.alerted:
+    def _report(self, recorder: Recorder) -> None:
+        if recorder.alerted:
             self._observer.alerts_stored()
-        for task, output in recording.output:
+        for task, output in recorder.output:
             self._observer.run_wrote(task, output)
-        for change in recording.changes:
+        for change in recorder.changes:
             self._observer.run_changed(change)
-        for task, miss in self.claimed.skipped:
-            self._observer.time_skipped(task, miss)
+        for task, skipped in self.claimed.skipped:
+            self._observer.time_skipped(task, skipped)
 
     def _relay_notifications(self) -> None:
         while not self._closed:
-            with suppress(Refused):
+            with suppress(UserError):
                 db = self.state.reopened().db
                 for sender in db.notifications():  # type: ignore[attr-defined]
                     if self._closed:
                         return db.close()
                     if sender not in ("", self._name):
-                        self.bell.ring()
+                        self.wakeup_pipe.ring()
             time.sleep(1)
         return None

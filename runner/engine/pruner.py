@@ -12,7 +12,7 @@ from runner.store.state import State
 HOUR = 3_600_000
 
 
-class Housekeeping:
+class Pruner:
     def __init__(self, state: State, settings: Callable[[], Settings], observer: Observer) -> None:
         self._state, self._settings, self._observer = state, settings, observer
         self._wanted, self._stopping = threading.Event(), threading.Event()

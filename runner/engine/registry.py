@@ -15,7 +15,7 @@ from runner.store import hosts, jobs, tasks
 from runner.store.state import State
 
 
-class Roster:
+class Registry:
     """Never changed, only replaced: so a failed transaction leaves no trace, and other threads may read it."""
 
     def __init__(
@@ -58,13 +58,13 @@ class Difference:
         ]
 
 
-def stored(state: State, settings: Settings, listing: Listing | None = None) -> Roster:
-    return Roster(
+def stored(state: State, settings: Settings, listing: Listing | None = None) -> Registry:
+    return Registry(
         settings, tasks.of_host(state.db, state.host), listing, tasks.followers_elsewhere(state.db, state.host)
     )
 
 
-def take_in(state: State, old: Roster, listing: Listing, stamp: str, now: int) -> tuple[Roster, Difference]:
+def take_in(state: State, old: Registry, listing: Listing, stamp: str, now: int) -> tuple[Registry, Difference]:
     """Store what the listing changes. Call it inside a transaction."""
     db, difference, handover = state.db, Difference(), Handover(now)
     known = {task.spec.name: task for task in old.tasks.values()}
@@ -100,14 +100,14 @@ def take_in(state: State, old: Roster, listing: Listing, stamp: str, now: int) -
     told = old.listing.problems + old.listing.warnings if old.listing else ()
     difference.problems += [problem for problem in listing.problems + listing.warnings if problem not in told]
 
-    roster = Roster(listing.settings, current.values(), listing, old.elsewhere)
+    registry = Registry(listing.settings, current.values(), listing, old.elsewhere)
     if listing.unread or any(entry.spec.env_files or entry.spec.user for entry in listing.entries.values()):
         stamp = ""  # The stamp covers neither the closing of a file nor the files outside the folder.
-    hosts.describe(db, state.host, roster.host_name, listing.settings.tasks, stamp, listing.problems)
+    hosts.describe(db, state.host, registry.host_name, listing.settings.tasks, stamp, listing.problems)
     tasks.save(db, state.host, difference.added + [task for _, task in difference.changed])
     if difference.removed:
         _withdraw(state, [task.id for task in difference.removed], now)
-    return roster, difference
+    return registry, difference
 
 
 def _settled(id: int, entry: Entry, before: Task | None) -> Task:
@@ -141,7 +141,7 @@ def _edited_lines(old: Iterable[Task], entries: Mapping[str, Entry]) -> dict[str
 
 
 def _identify(
-    state: State, listing: Listing, new: dict[str, Entry], old: Roster, vanished: Mapping[int, Task], now: int
+    state: State, listing: Listing, new: dict[str, Entry], old: Registry, vanished: Mapping[int, Task], now: int
 ) -> dict[str, int]:
     """An id for each name new to this host: that of the script it was renamed from, its own old one, or a new one."""
     if not new:

@@ -19,7 +19,7 @@ from runner.launcher.journal import WINDOW, segment_path
 from runner.launcher.process.files import PACKAGE, remove_folder
 from runner.launcher.process.kill_tree import HAS_PROC
 from runner.launcher.protocol import Ended, Event, Output, Program, Reported, Returned, Start, Started
-from runner.launcher.recovery import Remains, boot_id
+from runner.launcher.recovery import Recovery, boot_id
 from runner.launcher.snapshot import snapshot
 from runner.launcher.wire import Wire
 
@@ -28,7 +28,7 @@ _MAIN = "import sys;sys.path.append(sys.argv[1]);from runner.launcher.server imp
 _children: list[subprocess.Popen[bytes]] = []  # Kept until they are reaped.
 
 
-class Link:
+class LauncherClient:
     def __init__(self, folder: str, hold: int, boot: str, fd: int | None) -> None:
         self.id = os.path.basename(folder)
         self.done = False
@@ -39,7 +39,7 @@ class Link:
         self._wire = None if fd is None else Wire(fd)
         self._child: subprocess.Popen[bytes] | None = None
         self._code = ""  # The snapshot of this package that the launcher runs.
-        self._remains: Remains | None = None
+        self._recovery: Recovery | None = None
         self._requests: list[tuple[Any, ...]] = []
         self._programs: dict[str, Program] = {}
         self._open: set[int] = set()  # Runs that are still owed their last event.
@@ -47,7 +47,7 @@ class Link:
         self._replayed = 0  # Roughly the bytes that came from the remains since the last acknowledgement.
 
     @classmethod
-    def start(cls, folder: str) -> Link:
+    def start(cls, folder: str) -> LauncherClient:
         """A new launcher. Raises OSError if the machine cannot start one now."""
         _reap()
         folder, id = os.path.abspath(folder), os.urandom(5).hex()
@@ -85,7 +85,7 @@ class Link:
             return link
 
     @classmethod
-    def adopt(cls, folder: str) -> list[Link]:
+    def adopt(cls, folder: str) -> list[LauncherClient]:
         """Each launcher in the folder that no living engine holds, be it alive or only its files."""
         _reap()
         links = []
@@ -103,7 +103,7 @@ class Link:
         return links
 
     @classmethod
-    def _adopt(cls, home: str) -> Link | None:
+    def _adopt(cls, home: str) -> LauncherClient | None:
         with ExitStack() as undo:
             undo.callback(os.close, hold := _lock(f"{home}/held"))
             with open(f"{home}/about", errors="replace") as about:
@@ -192,17 +192,17 @@ class Link:
     def _salvage(self, found: list[tuple[Any, ...]]) -> None:
         if self._replayed > WINDOW:
             return
-        if not self._remains:
+        if not self._recovery:
             # A dying process closes its descriptors one by one, and the lock may be the last.
             if _is_alive(self._folder) and (time.sleep(0.005) or _is_alive(self._folder)):  # type: ignore[func-returns-value]
                 return
-            self._remains = Remains(self._folder, self._boot, self._received)
-            self.faults = self._remains.crash
-        for events in self._remains.replay():
+            self._recovery = Recovery(self._folder, self._boot, self._received)
+            self.faults = self._recovery.crash
+        for events in self._recovery.replay():
             self._take(events, found)
             if self._replayed > WINDOW:
                 return
-        self._take(self._remains.account_for(self._open), found)
+        self._take(self._recovery.account_for(self._open), found)
         self.done = not self._open
 
     def _take(self, events: list[tuple[Any, ...]], found: list[tuple[Any, ...]]) -> None:
@@ -226,11 +226,11 @@ class Link:
                 _wait(connection.fd, select.POLLIN, left)
             connection.socket.close()
             self._wire = None
-        elif self._remains and not self._replayed and self._acknowledged == self._received:
+        elif self._recovery and not self._replayed and self._acknowledged == self._received:
             if self.done:
                 remove_folder(self._folder)
             else:
-                self._remains.settle()
+                self._recovery.settle()
         os.close(self._hold)
         self._hold = None
         if self._child and not self._open:

@@ -18,7 +18,7 @@ _RECHECK = 0.02  # Within a chain, how often the imported files are looked at.
 _MOST_FAILURES = 2  # In a row. Then the process is replaced, in case its state is at fault, such as a dead connection.
 
 
-class Seat:
+class WorkerSlot:
     def __init__(self) -> None:
         self.process: Process | None = None
         self.recipe: Recipe | None = None
@@ -30,78 +30,78 @@ class Seat:
         self.failures = 0
 
 
-class Residents:
+class PersistentWorkers:
     def __init__(self, loop: Loop, processes: Processes, ready: deque[Run]) -> None:
         self._loop = loop
         self._processes = processes
         self._ready = ready
-        self.seats: dict[tuple[str, int], Seat] = {}
+        self.slots: dict[tuple[str, int], WorkerSlot] = {}
 
-    def admit(self, run: Run, now: float, *, chained: bool) -> Seat | None:
+    def admit(self, run: Run, now: float, *, chained: bool) -> WorkerSlot | None:
         """The run's seat, with its process if that is still good. None: the run is made ready again in its turn."""
-        seat = self.seats.get(run.seat) or self.seats.setdefault(run.seat, Seat())
-        if seat.run in (None, run) and seat.process and seat.kill_at == NEVER:
-            stale = seat.recipe is not run.recipe or seat.process.is_leaving
-            if not chained or now > seat.checked + _RECHECK:
-                seat.checked, stale = now, stale or not seat.process.sources.hold()
+        slot = self.slots.get(run.slot) or self.slots.setdefault(run.slot, WorkerSlot())
+        if slot.run in (None, run) and slot.process and slot.kill_at == NEVER:
+            stale = slot.recipe is not run.recipe or slot.process.is_leaving
+            if not chained or now > slot.checked + _RECHECK:
+                slot.checked, stale = now, stale or not slot.process.sources.hold()
             if stale:
-                self._dismiss(seat, now)
+                self._dismiss(slot, now)
         # The old process goes first, since it may hold a port or a lock that the new one needs.
-        if seat.run not in (None, run) or seat.kill_at != NEVER:
-            seat.waiting.append(run)
+        if slot.run not in (None, run) or slot.kill_at != NEVER:
+            slot.waiting.append(run)
             return None
-        seat.run = run
-        return seat
+        slot.run = run
+        return slot
 
     def occupy(self, run: Run) -> None:
-        seat = self.seats[run.seat]
-        if seat.process is not run.process and run.process:
-            seat.process, seat.recipe = run.process, run.recipe
+        slot = self.slots[run.slot]
+        if slot.process is not run.process and run.process:
+            slot.process, slot.recipe = run.process, run.recipe
             run.process.sources.files.add(run.program.hooks, run.process.born_ns)
 
     def leave(self, run: Run, now: float, status: str) -> None:
-        seat = self.seats.get(run.seat)
-        if not seat or seat.run is not run:
+        slot = self.slots.get(run.slot)
+        if not slot or slot.run is not run:
             return
-        seat.run = None
-        if not seat.process or seat.process.code is not None:
-            self._vacate(run.seat)
+        slot.run = None
+        if not slot.process or slot.process.code is not None:
+            self._vacate(run.slot)
             return
-        seat.process.on_exit = partial(self._vacate, run.seat)
-        seat.failures = 0 if status == "succeeded" else seat.failures + (status == "failed")
-        if seat.retired or seat.failures >= _MOST_FAILURES or seat.process.is_leaving or not seat.process.channel:
-            self._dismiss(seat, now)
-        self._call_waiting(seat)
+        slot.process.on_exit = partial(self._vacate, run.slot)
+        slot.failures = 0 if status == "succeeded" else slot.failures + (status == "failed")
+        if slot.retired or slot.failures >= _MOST_FAILURES or slot.process.is_leaving or not slot.process.channel:
+            self._dismiss(slot, now)
+        self._call_waiting(slot)
 
-    def _call_waiting(self, seat: Seat) -> None:
-        self._ready.extend(seat.waiting)
-        seat.waiting.clear()
+    def _call_waiting(self, slot: WorkerSlot) -> None:
+        self._ready.extend(slot.waiting)
+        slot.waiting.clear()
 
     def _vacate(self, key: tuple[str, int]) -> None:
-        self._call_waiting(self.seats.pop(key))
+        self._call_waiting(self.slots.pop(key))
 
-    def _dismiss(self, seat: Seat, now: float) -> None:
-        if seat.process and seat.kill_at == NEVER:
-            self._processes.hang_up(seat.process)
-            seat.kill_at = now + GRACE
-            self._loop.due(seat.kill_at)
+    def _dismiss(self, slot: WorkerSlot, now: float) -> None:
+        if slot.process and slot.kill_at == NEVER:
+            self._processes.hang_up(slot.process)
+            slot.kill_at = now + GRACE
+            self._loop.due(slot.kill_at)
 
     def dismiss_idle(self, now: float) -> None:
-        for seat in self.seats.values():
-            if not seat.run:
-                self._dismiss(seat, now)
+        for slot in self.slots.values():
+            if not slot.run:
+                self._dismiss(slot, now)
 
     def retire(self, task: str | None, now: float) -> None:
-        for (name, _), seat in self.seats.items():
+        for (name, _), slot in self.slots.items():
             if task in (None, name):
-                seat.retired = True
-                if not seat.run:
-                    self._dismiss(seat, now)
+                slot.retired = True
+                if not slot.run:
+                    self._dismiss(slot, now)
 
     def sweep(self, now: float) -> None:
-        for key, seat in list(self.seats.items()):
-            if seat.process and self._loop.due(seat.kill_at, now):
+        for key, slot in list(self.slots.items()):
+            if slot.process and self._loop.due(slot.kill_at, now):
                 with suppress(OSError):
-                    os.killpg(seat.process.pid, _signal.SIGKILL)
-                seat.process.release()
+                    os.killpg(slot.process.pid, _signal.SIGKILL)
+                slot.process.release()
                 self._vacate(key)

@@ -35,7 +35,7 @@ def _crash(folder: str) -> str:
     return ""
 
 
-class Remains:
+class Recovery:
     """Reading may raise OSError; what has not been handed over by then is still there for another try."""
 
     def __init__(self, folder: str, boot: str, received: int) -> None:

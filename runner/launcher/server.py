@@ -109,7 +109,7 @@ class Launcher:
 
     def serve(self) -> None:
         loop, supervisor, journal = self._loop, self._supervisor, self._journal
-        while self._engine or self._has_work() or supervisor.residents.seats:
+        while self._engine or self._has_work() or supervisor.persistent_workers.slots:
             if self._old_engine and (self._engine or self._has_work()):
                 self._old_engine.socket.close()
                 self._old_engine = None

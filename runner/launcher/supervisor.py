@@ -11,7 +11,7 @@ from typing import Any
 from runner.launcher.event_loop import NEVER, Loop, slowest_wall, wall
 from runner.launcher.forkserver.pool import Pool
 from runner.launcher.journal import Journal
-from runner.launcher.persistent_workers import Residents
+from runner.launcher.persistent_workers import PersistentWorkers
 from runner.launcher.process.command import Recipe
 from runner.launcher.process.files import RunFiles
 from runner.launcher.process.kill_tree import Table
@@ -39,7 +39,7 @@ class Supervisor:
         self.runs: dict[int, Run] = {}
         self.ready: deque[Run] = deque()
         self.late_output = LateOutput(loop)
-        self.residents = Residents(loop, self.processes, self.ready)
+        self.persistent_workers = PersistentWorkers(loop, self.processes, self.ready)
         self.urgent = False  # The engine may be waiting for one of the events.
         self._active: dict[int, Run] = {}  # Those that have begun: running, or waiting for a process.
         self._timed: dict[int, tuple[float, int, Run]] = {}
@@ -60,7 +60,7 @@ class Supervisor:
                 leader.follower = run
                 self.loop.due(leader.begun + _CHAIN_PATIENCE)
         elif follows:
-            success = self._successes.get(run.seat)
+            success = self._successes.get(run.slot)
             if success and success[1] == follows:
                 self._follow(run, success)
             else:
@@ -74,7 +74,7 @@ class Supervisor:
 
     def prepare(self, programs: list[Program], at: int) -> None:
         recipes = []
-        seated = {task for task, _ in self.residents.seats}
+        seated = {task for task, _ in self.persistent_workers.slots}
         for program in programs:
             try:
                 recipe = self._recipe(program)
@@ -93,8 +93,8 @@ class Supervisor:
                 self.give_back(run)
 
     def retire(self, task: str) -> None:
-        self.residents.retire(task, time.monotonic())
-        self._successes = {seat: event for seat, event in self._successes.items() if seat[0] != task}
+        self.persistent_workers.retire(task, time.monotonic())
+        self._successes = {slot: event for slot, event in self._successes.items() if slot[0] != task}
         if recipe := self._recipes.pop(task, None):
             self.pool.forget(recipe)
 
@@ -103,7 +103,7 @@ class Supervisor:
         for run in list(self.runs.values()):
             if not run.process:
                 self.give_back(run)
-        self.residents.retire(None, time.monotonic())
+        self.persistent_workers.retire(None, time.monotonic())
         self.pool.retire_all()
 
     def _recipe(self, program: Program) -> Recipe:
@@ -146,14 +146,14 @@ class Supervisor:
                 if program.timeout:
                     self.loop.due(run.begun + program.timeout / 1000)
                 if program.resident:
-                    if not (seat := self.residents.admit(run, now, chained=run.chained)):
+                    if not (slot := self.persistent_workers.admit(run, now, chained=run.chained)):
                         return
-                    process = seat.process
+                    process = slot.process
                 if not process and self.pool.claim(recipe, partial(self._forked, run, recipe), now):
                     return
             run.start(process)
             if program.resident:
-                self.residents.occupy(run)
+                self.persistent_workers.occupy(run)
         except CannotStart as error:
             self._fail(run, "failed", str(error), error.code)
         except ValueError as error:
@@ -161,7 +161,7 @@ class Supervisor:
         except OSError as error:
             self.pool.shed()
             if isinstance(error, BlockingIOError):
-                self.residents.dismiss_idle(now)
+                self.persistent_workers.dismiss_idle(now)
             self.give_back(run, f"cannot start a run for now: {_shortage(error)}")
 
     def _fail(self, run: Run, status: str, message: str, code: int | None) -> None:
@@ -171,7 +171,7 @@ class Supervisor:
 
     def start_again(self, run: Run) -> None:
         if run.program.resident:
-            self.residents.leave(run, time.monotonic(), "")
+            self.persistent_workers.leave(run, time.monotonic(), "")
         self.ready.appendleft(run)
 
     def give_back(self, run: Run, reason: str = "") -> None:
@@ -182,7 +182,7 @@ class Supervisor:
         self._close(run, event)
         follower = run.follower
         if event[0] == ENDED and event[2] == "succeeded":
-            self._successes[run.seat] = event
+            self._successes[run.slot] = event
             if follower and follower.id in self.runs:
                 self._follow(follower, event)
                 return
@@ -198,7 +198,7 @@ class Supervisor:
         self.journal.finish(event)
         run.clean_up()
         if run.program.resident:
-            self.residents.leave(run, time.monotonic(), event[2] if event[0] == ENDED else "")
+            self.persistent_workers.leave(run, time.monotonic(), event[2] if event[0] == ENDED else "")
 
     def _break_chain(self, run: Run) -> None:
         follower, run.follower = run.follower, None
@@ -247,7 +247,7 @@ class Supervisor:
                 self._fail(run, "timed_out", f"{timeout_message(run.program)}, {cause}", None)
         self._table = None
         self.late_output.sweep(now)
-        self.residents.sweep(now)
+        self.persistent_workers.sweep(now)
         self.pool.sweep(now)
 
 

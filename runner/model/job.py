@@ -9,7 +9,7 @@ DEFAULT_QUEUE = "default"
 class Kind(StrEnum):
     """What made a job."""
 
-    CLOCK = "schedule"
+    SCHEDULE = "schedule"
     CATCHUP = "catchup"
     LOOP = "loop"
     MANUAL = "manual"

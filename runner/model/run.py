@@ -91,7 +91,7 @@ class Change(NamedTuple):
     will_retry: bool = False
 
 
-class Miss(NamedTuple):
+class SkippedRun(NamedTuple):
     """One time, or a stretch of times, at which a task was due and did not run."""
 
     task: int

@@ -150,7 +150,7 @@ class Task(NamedTuple):
     held: str = ""
 
 
-class Standing(NamedTuple):
+class TaskStats(NamedTuple):
     """What all hosts share about a task. The `last_*` fields name runs."""
 
     id: int
@@ -166,7 +166,7 @@ class Standing(NamedTuple):
     failures: int
 
 
-class Clock(NamedTuple):
+class SchedulePosition(NamedTuple):
     """A task's position in its schedules: every time up to `through` has been dealt with."""
 
     task: int

@@ -9,7 +9,7 @@ from runner.model.job import JobState, Kind
 from runner.model.listing import Listing
 from runner.model.run import Run
 from runner.model.settings import Settings
-from runner.model.task import Problem, Standing, Task
+from runner.model.task import Problem, Task, TaskStats
 from runner.notify.incidents import Facts, Incidents, Trouble
 from runner.notify.targets import HOUR
 from runner.store import alerts, hosts, jobs, runs, tasks
@@ -19,7 +19,7 @@ from runner.store.state import State
 _LOOK_AGAIN = 10_000
 
 
-class Roster(Protocol):
+class Registry(Protocol):
     """This host's tasks. It is replaced, never changed."""
 
     @property
@@ -30,42 +30,42 @@ class Roster(Protocol):
     def listing(self) -> Listing | None: ...
 
 
-class Lookout:
+class Monitor:
     """For one roster."""
 
-    def __init__(self, state: State, roster: Roster) -> None:
-        self.roster, self._state, self._db = roster, state, state.db
+    def __init__(self, state: State, registry: Registry) -> None:
+        self.registry, self._state, self._db = registry, state, state.db
         self.next_look = 0
         self._has_looked = False
-        self._tasks = {id: task for id, task in roster.tasks.items() if task.spec.notify or roster.settings.notify}
+        self._tasks = {id: task for id, task in registry.tasks.items() if task.spec.notify or registry.settings.notify}
         self._expected = [task for task in self._tasks.values() if task.good and task.spec.expect_every]
         self._broken = [task for task in self._tasks.values() if task.problems]
         self._files: dict[str, list[Problem]] = defaultdict(list)
-        for problem in roster.listing.problems if roster.listing and roster.settings.notify else ():
+        for problem in registry.listing.problems if registry.listing and registry.settings.notify else ():
             self._files[_key(problem)].append(problem)
 
     def look(self) -> None:
         """It takes its turn at writing only when there is something to write, and then looks again."""
         self.next_look = self._state.now() + _LOOK_AGAIN
-        if (self._tasks or self.roster.settings.notify) and self._survey().changed:
+        if (self._tasks or self.registry.settings.notify) and self._survey().changed:
             with self._db.write():
                 self._survey().save()
         self._has_looked = True
 
     def _survey(self) -> Incidents:
         now = self._state.now()
-        incidents = Incidents(self._db, self.roster.settings, now)
+        incidents = Incidents(self._db, self.registry.settings, now)
         lasting = [incident for incident in incidents.known.values() if incident.is_open]
         failed = [incident for incident in lasting if incident.kind == Trouble.FAILED and incident.task in self._tasks]
-        standings = tasks.standings(self._db, [task.id for task in self._expected] + [each.task for each in failed])
+        stats_by_id = tasks.stats_by_id(self._db, [task.id for task in self._expected] + [each.task for each in failed])
         for incident in failed:
             # The success that ended it was kept quiet, since the task was flapping.
-            if not (standing := standings[incident.task]).streak:
-                incidents.observe(incident, False, self._tasks[incident.task], partial(_success, standing))
+            if not (stats := stats_by_id[incident.task]).streak:
+                incidents.observe(incident, False, self._tasks[incident.task], partial(_success, stats))
         if not self._has_looked:
             self._catch_up(incidents)
         for task in self._expected:
-            self._expect(incidents, task, standings[task.id], now)
+            self._expect(incidents, task, stats_by_id[task.id], now)
         for task in self._broken:
             incidents.observe(incidents.get(task.id, Trouble.BROKEN), True, task, partial(_listed, task.problems))
         for file, problems in self._files.items():
@@ -77,43 +77,43 @@ class Lookout:
 
     def _catch_up(self, incidents: Incidents) -> None:
         """While no runner was up, a command that knew of no `notify` may have recorded a failure."""
-        for standing in tasks.standings(self._db).values():
-            task = self._tasks.get(standing.id)
-            if not task or standing.streak < task.spec.alert_after:
+        for stats in tasks.stats_by_id(self._db).values():
+            task = self._tasks.get(stats.id)
+            if not task or stats.streak < task.spec.alert_after:
                 continue
             incident = incidents.get(task.id, Trouble.FAILED)
-            run = None if incident.is_open else runs.get(self._db, standing.last_failure or 0)
+            run = None if incident.is_open else runs.get(self._db, stats.last_failure or 0)
             if run and not self._will_retry(run):
-                incidents.observe(incident, True, task, partial(_failure, run, standing))
+                incidents.observe(incident, True, task, partial(_failure, run, stats))
 
     def _will_retry(self, run: Run) -> bool:
         job = jobs.get(self._db, run.job or 0)
         return job is not None and job.state != JobState.FAILED and (job.kind != Kind.LOOP or job.attempt > run.attempt)
 
-    def _expect(self, incidents: Incidents, task: Task, standing: Standing, now: int) -> None:
+    def _expect(self, incidents: Incidents, task: Task, stats: TaskStats, now: int) -> None:
         spec, first, last = task.spec, task.spec.timing.first, task.spec.timing.last
-        is_idle = standing.paused or bool(task.held) or not spec.enabled or (last is not None and now > last)
+        is_idle = stats.paused or bool(task.held) or not spec.enabled or (last is not None and now > last)
         idle = incidents.get(task.id, Trouble.IDLE)
         if is_idle or idle.is_open:
             incidents.observe(idle, is_idle, task, None)
             if is_idle:
                 return
             idle = incidents.get(task.id, Trouble.IDLE)
-        deadline = max(standing.succeeded_at or 0, standing.first_seen, first or 0, idle.at) + (spec.expect_every or 0)
+        deadline = max(stats.succeeded_at or 0, stats.first_seen, first or 0, idle.at) + (spec.expect_every or 0)
         overdue = incidents.get(task.id, Trouble.OVERDUE)
         if now >= deadline:
-            facts = {"expect_every": spec.expect_every, "last_success": standing.succeeded_at}
+            facts = {"expect_every": spec.expect_every, "last_success": stats.succeeded_at}
             incidents.observe(overdue, True, task, facts.copy)
             return
         self.next_look = min(self.next_look, max(deadline, now + 500))
-        if overdue.is_open and (standing.succeeded_at or 0) >= overdue.at:
-            incidents.observe(overdue, False, task, partial(_success, standing))
+        if overdue.is_open and (stats.succeeded_at or 0) >= overdue.at:
+            incidents.observe(overdue, False, task, partial(_success, stats))
 
     def _see_if_fixed(self, incidents: Incidents, incident: Incident, now: int) -> None:
         """In a rolling deploy, it is fixed once no host has it broken."""
         db, host = self._db, self._state.host
         if not incident.task:
-            if self.roster.listing and incident.file not in self._files:
+            if self.registry.listing and incident.file not in self._files:
                 others = [other for other in hosts.every(db) if other.id != host and other.seen_at >= now - HOUR]
                 if all(_key(problem) != incident.file for other in others for problem in other.problems):
                     incidents.observe(incident, False, None, dict)
@@ -128,15 +128,15 @@ def _key(problem: Problem) -> str:
     return problem.file[-500:]  # PostgreSQL indexes only so much.
 
 
-def _success(standing: Standing) -> Facts:
-    return {"run": standing.last_success, "status": "succeeded"}
+def _success(stats: TaskStats) -> Facts:
+    return {"run": stats.last_success, "status": "succeeded"}
 
 
-def _failure(run: Run, standing: Standing) -> Facts:
+def _failure(run: Run, stats: TaskStats) -> Facts:
     facts: Facts = {"run": run.id, "status": run.status, "host": run.host, "exit_code": run.exit_code}
     if run.ended_at:
         facts |= {"at": run.ended_at, "duration": max(run.ended_at - (run.started_at or run.ended_at), 0)}
-    return facts | {"reason": run.reason or "", "failures": standing.streak}
+    return facts | {"reason": run.reason or "", "failures": stats.streak}
 
 
 def _listed(problems: Iterable[Problem]) -> Facts:

@@ -13,7 +13,7 @@ from dataclasses import asdict
 from typing import NamedTuple
 
 from runner.notify import targets
-from runner.notify.monitor import Lookout, Roster
+from runner.notify.monitor import Monitor, Registry
 from runner.notify.targets import HOLD, TERMS, Channel
 from runner.store import alerts
 from runner.store.alerts import Target
@@ -29,21 +29,21 @@ _TARGETS = 100  # For each sender.
 OnFault = Callable[[str, BaseException | str | None], None]
 
 
-class _Errand(NamedTuple):
+class _DeliveryBatch(NamedTuple):
     holder: str
     targets: list[Target]
 
 
-class Courier:
-    def __init__(self, state: State, roster: Callable[[], Roster], on_fault: OnFault) -> None:
-        self._template, self._roster, self._on_fault = state, roster, on_fault
+class Outbox:
+    def __init__(self, state: State, registry: Callable[[], Registry], on_fault: OnFault) -> None:
+        self._template, self._registry, self._on_fault = state, registry, on_fault
         self._woken, self._stopping = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._drain_until: float | None = None
         self._state: State | None = None
-        self._lookout: Lookout | None = None
-        self._under_way: dict[str, _Errand] = {}
-        self._returned: queue.SimpleQueue[tuple[_Errand, str]] = queue.SimpleQueue()
+        self._monitor: Monitor | None = None
+        self._under_way: dict[str, _DeliveryBatch] = {}
+        self._returned: queue.SimpleQueue[tuple[_DeliveryBatch, str]] = queue.SimpleQueue()
         self._hurried: Counter[str] = Counter()
         self._failing: set[str] = set()
 
@@ -74,12 +74,12 @@ class Courier:
             self._woken.clear()
             began = time.monotonic()
             if until != self._drain_until:
-                until, self._lookout = self._drain_until, None
+                until, self._monitor = self._drain_until, None
             try:
                 pause = self._round(draining=until is not None)
             except Exception as error:
                 self._on_fault(_SOURCE, error)
-                pause, self._lookout = 2, None
+                pause, self._monitor = 2, None
             else:
                 self._on_fault(_SOURCE, None)
             if until is not None and (not self._under_way or began > until):
@@ -94,26 +94,26 @@ class Courier:
         """Returns how many seconds may pass until the next."""
         state = self._state = self._state or self._template.reopened()
         state.clock_offset = self._template.clock_offset
-        roster = self._roster()
+        registry = self._registry()
         while not self._returned.empty():
-            self._take_report(state, roster, *self._returned.get())
-        if self._lookout is None or self._lookout.roster is not roster:
-            self._lookout = Lookout(state, roster)
-        if not 0 < self._lookout.next_look - state.now() < 60_000:
-            self._lookout.look()
+            self._take_report(state, registry, *self._returned.get())
+        if self._monitor is None or self._monitor.registry is not registry:
+            self._monitor = Monitor(state, registry)
+        if not 0 < self._monitor.next_look - state.now() < 60_000:
+            self._monitor.look()
         due, next_due = self._due(state, draining)
         if due and not self._stopping.is_set():
             with state.db.write(durable=False):
                 due, next_due = self._due(state, draining)
-                for errand in due:
-                    alerts.hold(state.db, errand.targets, errand.holder, state.now() + HOLD)
-            for errand in due:
-                self._under_way[errand.holder] = errand
-                self._hurried.update(target.id for target in errand.targets if draining)
-                threading.Thread(target=self._attend, args=(errand, self._start_sender(errand)), daemon=True).start()
-        return min(_POLL, (min(next_due, self._lookout.next_look) - state.now()) / 1000)
+                for batch in due:
+                    alerts.hold(state.db, batch.targets, batch.holder, state.now() + HOLD)
+            for batch in due:
+                self._under_way[batch.holder] = batch
+                self._hurried.update(target.id for target in batch.targets if draining)
+                threading.Thread(target=self._attend, args=(batch, self._start_sender(batch)), daemon=True).start()
+        return min(_POLL, (min(next_due, self._monitor.next_look) - state.now()) / 1000)
 
-    def _due(self, state: State, draining: bool) -> tuple[list[_Errand], float]:
+    def _due(self, state: State, draining: bool) -> tuple[list[_DeliveryBatch], float]:
         """The errands to start now, and when to look again."""
         now = state.now()
         ready: dict[str, list[Target]] = {channel: [] for channel in Channel}
@@ -127,17 +127,17 @@ class Courier:
                 next_due = min(next_due, at, now + 500 if target.holder else at)
             else:
                 ready[target.channel].append(target)
-        busy = Counter(errand.targets[0].channel for errand in self._under_way.values())
+        busy = Counter(batch.targets[0].channel for batch in self._under_way.values())
         return [
-            _Errand(os.urandom(8).hex(), waiting[start : start + _TARGETS])
+            _DeliveryBatch(os.urandom(8).hex(), waiting[start : start + _TARGETS])
             for channel, waiting in ready.items()
             for start in range(0, len(waiting), _TARGETS)[: _SENDERS - busy[channel]]
         ], next_due
 
-    def _start_sender(self, errand: _Errand) -> "subprocess.Popen[str] | OSError":
+    def _start_sender(self, batch: _DeliveryBatch) -> "subprocess.Popen[str] | OSError":
         """Its orders hold passwords, so they go by a pipe. It has them before `stop` returns."""
         state = self._template
-        orders = {"state": (state.folder, state.url, state.project), "holder": errand.holder}
+        orders = {"state": (state.folder, state.url, state.project), "holder": batch.holder}
         try:
             sender = subprocess.Popen(
                 [sys.executable, "-P", "-m", "runner.notify.delivery"],
@@ -147,47 +147,47 @@ class Courier:
                 errors="replace",
                 start_new_session=True,
             )
-            print(json.dumps(orders | {"settings": asdict(self._roster().settings)}), file=sender.stdin, flush=True)
+            print(json.dumps(orders | {"settings": asdict(self._registry().settings)}), file=sender.stdin, flush=True)
         except OSError as error:
             return error
         return sender
 
-    def _attend(self, errand: _Errand, sender: "subprocess.Popen[str] | OSError") -> None:
+    def _attend(self, batch: _DeliveryBatch, sender: "subprocess.Popen[str] | OSError") -> None:
         said = sender.strerror if isinstance(sender, OSError) else sender.communicate()[0]
-        self._returned.put((errand, said or ""))
+        self._returned.put((batch, said or ""))
         self.wake()
 
-    def _take_report(self, state: State, roster: Roster, errand: _Errand, said: str) -> None:
-        del self._under_way[errand.holder]
+    def _take_report(self, state: State, registry: Registry, batch: _DeliveryBatch, said: str) -> None:
+        del self._under_way[batch.holder]
         lines = said.splitlines()
         for line in lines:
             if line.startswith('["') and line.endswith("]"):
                 source, fault, target_id = json.loads(line)
                 self._on_fault(source, fault)
                 (self._failing.add if fault else self._failing.discard)(target_id)
-        if abandoned := alerts.held_by(state.db, errand.holder):
+        if abandoned := alerts.held_by(state.db, batch.holder):
             self._failing.update(target.id for target in abandoned)
             with state.db.write(durable=False):
                 for target in abandoned:
                     alerts.release(state.db, targets.after_sending(target, 0, True, state.now()))
         cause = lines[-1] if lines and not lines[-1].startswith('["') else "it was killed"
         self._on_fault("alert sender", f"the process that sends alerts failed: {cause}" if abandoned else None)
-        for target in errand.targets:
+        for target in batch.targets:
             if target.channel == Channel.NOTIFY and target.id in self._failing:
-                _readdress(state, roster, target)
+                _readdress(state, registry, target)
 
 
-def _readdress(state: State, roster: Roster, dead: Target) -> None:
+def _readdress(state: State, registry: Registry, dead: Target) -> None:
     """What waits for a URL that has since been corrected goes to the new one.
 
     With no new one it stays: this may be a command whose environment merely lacks the runner's SCRIPTRUNNER_NOTIFY.
     """
-    settings, terms = roster.settings, TERMS[dead.channel]
-    if dead.address in settings.notify or any(dead.address in task.spec.notify for task in roster.tasks.values()):
+    settings, terms = registry.settings, TERMS[dead.channel]
+    if dead.address in settings.notify or any(dead.address in task.spec.notify for task in registry.tasks.values()):
         return
     with state.db.write():
         for alert in alerts.waiting_for(state.db, dead.id, terms.batch):
-            task = roster.tasks.get(alert.task)
+            task = registry.tasks.get(alert.task)
             if (task or not alert.task) and (audience := targets.notified(task.spec if task else None, settings)):
                 alerts.delete(state.db, [alert.id])
                 moved = alert._replace(facts=alert.facts | {"audience": [target.id for target in audience]})

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from runner.model.errors import Refused
+from runner.model.errors import UserError
 from runner.model.settings import Settings
 from runner.model.task import TaskSpec
 from runner.notify import templates
@@ -30,7 +30,7 @@ def send_tests(spec: TaskSpec | None, settings: Settings) -> Iterator[tuple[bool
         ways.append((target(Channel.MAIL, to), partial(mail.send, to, mail_facts(spec, settings), body, settings)))
     if not ways:
         other = f"give {name} a @notify tag" if spec else "name a task that has @notify, @ping or MAILTO"
-        raise Refused(f"alerts have nowhere to go; set `notify` in scriptrunner.toml, or {other}")
+        raise UserError(f"alerts have nowhere to go; set `notify` in scriptrunner.toml, or {other}")
     yield from ((False, str(problem)) for problem in templates.compose(test, settings).problems)
     for each, send in ways:
         try:

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from runner.catalog.catalog import Catalog
 from runner.config.files import BadFile, shown
-from runner.engine.command.resolver import Programs
+from runner.engine.command.resolver import Resolver
 from runner.launcher.forkserver.diagnostics import cold_reasons
 from runner.launcher.protocol import Program
-from runner.model.errors import Refused
+from runner.model.errors import UserError
 from runner.model.listing import Ignored, Listing
 from runner.model.run import FAILURES
 from runner.model.task import Entry, Problem
@@ -38,7 +38,7 @@ def check(flags: Flags) -> Report:
         return Report([], [error.problem], [], [], {})
     require_folder(listing.settings)
     problems, programs, good = list(listing.problems), [], []
-    resolver = Programs(listing.settings)
+    resolver = Resolver(listing.settings)
     for _, entry in sorted(listing.entries.items()):
         problems += entry.problems
         if entry.problems:
@@ -48,7 +48,7 @@ def check(flags: Flags) -> Report:
             _require_on_path(program)
         except BadFile as error:
             problems.append(error.problem)
-        except Refused as error:
+        except UserError as error:
             problems.append(Problem(shown(entry.spec.source.file), entry.spec.source.line or 1, str(error)))
         else:
             programs.append(program)
@@ -75,7 +75,7 @@ def _require_on_path(program: Program) -> None:
             text = file.read()
             if b"PATH" in text or b"activate" in text:
                 return
-    raise Refused(f"its interpreter {words[0]} is not on PATH; install it, or change the shebang or @interpreter")
+    raise UserError(f"its interpreter {words[0]} is not on PATH; install it, or change the shebang or @interpreter")
 
 
 def _syntax_errors(paths: set[str]) -> Iterator[Problem]:
@@ -95,10 +95,10 @@ def _failing_hooks(listing: Listing, hooks: set[str]) -> Iterator[Problem]:
     settings = listing.settings
     if not (hooks and State.exists(settings.state)):
         return
-    with suppress(Refused, OSError):
+    with suppress(UserError, OSError):
         state = State(settings.state, settings.database, settings.project)
         latest = runs.by_ids(
-            state.db, [s.last_run for s in tasks.standings(state.db).values() if s.last_run and s.streak]
+            state.db, [s.last_run for s in tasks.stats_by_id(state.db).values() if s.last_run and s.streak]
         )
         failed = [run for run in latest if run.status in FAILURES and run.task in listing.entries]
         reported: set[str] = set()

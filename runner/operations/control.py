@@ -4,29 +4,29 @@ import time
 from collections.abc import Collection, Sequence
 
 from runner.engine.dispatcher.admission import belongs_on, standstill
-from runner.model.errors import Refused
+from runner.model.errors import UserError
 from runner.model.job import Kind
 from runner.model.run import Status
 from runner.model.task import Task
 from runner.model.text import counted, outcome
 from runner.operations import status
 from runner.operations.exclusion import ownership
-from runner.operations.project import Site
+from runner.operations.project import Project
 from runner.store import hosts, jobs, runs, slots, tasks, wakeup
 from runner.store.queues import Depth
 
 _STOP_PATIENCE = 12  # Seconds. KILL follows TERM after 5.
 
 
-def set_paused(site: Site, chosen: Sequence[Task], paused: bool, max_names: int = 5) -> str:
+def set_paused(project: Project, chosen: Sequence[Task], paused: bool, max_names: int = 5) -> str:
     """Returns a message that says what changed, and what that does not bring about. Many tasks are only counted."""
-    db, ids = site.state.db, {task.id for task in chosen}
+    db, ids = project.state.db, {task.id for task in chosen}
     with db.write():
         were_paused = tasks.paused_among(db, ids)
         tasks.set_paused(db, ids, paused)
         under_way = [claim.run for claim in slots.every(db) if claim.task in ids and claim.started_at is not None]
         asked_for = [job for job in jobs.outside_lanes(db, ids) if job.kind == Kind.MANUAL and job.run is None]
-    site.state.wake()
+    project.state.wake()
 
     def named(some: Sequence[Task]) -> str:
         return ", ".join(task.spec.name for task in some) if 0 < len(some) <= max_names else counted(len(some), "task")
@@ -37,7 +37,7 @@ def set_paused(site: Site, chosen: Sequence[Task], paused: bool, max_names: int 
         return f"paused {named(chosen)}{going_on}{to_come}"
     resumed = [task for task in chosen if task.id in were_paused]
     parts = [f"resumed {named(resumed)}" if resumed else f"nothing to resume: {named(chosen)} had no pause"]
-    now = site.state.now()
+    now = project.state.now()
     if stuck := [(task, why) for task in resumed or chosen if (why := standstill(task, False, now))]:
         more = f", nor will {counted(len(stuck) - 1, 'other task')}" if len(stuck) > 1 else ""
         parts.append(f"{stuck[0][0].spec.name} will not start by itself ({stuck[0][1]}){more}")
@@ -48,22 +48,22 @@ def _runs(ids: Sequence[int]) -> str:
     return f"run {', '.join(map(str, ids))}" if len(ids) <= 5 else counted(len(ids), "run")
 
 
-def retry_message(site: Site, count: int, job_ids: Collection[int], lanes: Sequence[Depth]) -> str:
+def retry_message(project: Project, count: int, job_ids: Collection[int], lanes: Sequence[Depth]) -> str:
     """For jobs that were queued again, by number or by lane. It says so if some will not run as things stand."""
-    task_ids = {job.task for id in job_ids if (job := jobs.get(site.state.db, id))} | {lane.task for lane in lanes}
-    db, now = site.state.db, site.state.now()
-    present, standings = tasks.anywhere(db, site.state.host, task_ids), tasks.standings(db, task_ids)
+    task_ids = {job.task for id in job_ids if (job := jobs.get(project.state.db, id))} | {lane.task for lane in lanes}
+    db, now = project.state.db, project.state.now()
+    present, stats_by_id = tasks.anywhere(db, project.state.host, task_ids), tasks.stats_by_id(db, task_ids)
     message = f"queued {counted(count, 'job')} again"
-    for id, standing in sorted(standings.items()):
-        obstacle = standstill(present[id], standing.paused, now) if id in present else "deleted"
+    for id, stats in sorted(stats_by_id.items()):
+        obstacle = standstill(present[id], stats.paused, now) if id in present else "deleted"
         if obstacle:
-            return f"{message}; those of {standing.name} wait ({obstacle})"
+            return f"{message}; those of {stats.name} wait ({obstacle})"
     return message
 
 
-def ask_to_stop(site: Site, task_ids: Collection[int] | None = (), run: int | None = None) -> list[int]:
+def ask_to_stop(project: Project, task_ids: Collection[int] | None = (), run: int | None = None) -> list[int]:
     """None is every task, also those whose scripts were deleted. Returns the runs that were asked."""
-    db = site.state.db
+    db = project.state.db
     with db.write():
         held = slots.every(db)
         if task_ids is None:
@@ -73,16 +73,16 @@ def ask_to_stop(site: Site, task_ids: Collection[int] | None = (), run: int | No
         chosen = {c.run for c in heads if c.task in task_ids}
         chosen |= {c.run for c in held if c.run == run or (c.task in task_ids and c.started_at is not None)}
         slots.ask_to_stop(db, chosen, "stopped on request")
-    site.state.wake()
+    project.state.wake()
     return sorted(chosen)
 
 
-def stopping_message(site: Site, asked: Sequence[int]) -> str:
+def stopping_message(project: Project, asked: Sequence[int]) -> str:
     """For a caller that does not wait for the runs to end."""
     if not asked:
         return "nothing was running"
-    down = {host.id: host.name for host, is_up in status.host_states(site) if not is_up}
-    unheard = [claim for claim in slots.every(site.state.db) if claim.run in asked and claim.host in down]
+    down = {host.id: host.name for host, is_up in status.host_states(project) if not is_up}
+    unheard = [claim for claim in slots.every(project.state.db) if claim.run in asked and claim.host in down]
     reached = sorted(set(asked) - {claim.run for claim in unheard})
     parts = [f"stopping {_runs(reached)}"] if reached else []
     if unheard:
@@ -91,45 +91,47 @@ def stopping_message(site: Site, asked: Sequence[int]) -> str:
     return "; ".join(parts)
 
 
-def stopped_message(site: Site, ended: Sequence[int]) -> str:
+def stopped_message(project: Project, ended: Sequence[int]) -> str:
     """By the runs' records: one may have ended by itself first, or been lost with its host and be running still."""
-    others = [run for run in runs.by_ids(site.state.db, ended) if run.status != Status.STOPPED]
+    others = [run for run in runs.by_ids(project.state.db, ended) if run.status != Status.STOPPED]
     for run in others:
         if run.status == Status.LOST:
-            raise Refused(f"run {run.id} {outcome(run.status, '', run.reason)}; check on {run.host} that it has ended")
+            raise UserError(
+                f"run {run.id} {outcome(run.status, '', run.reason)}; check on {run.host} that it has ended"
+            )
     stopped = sorted(set(ended) - {run.id for run in others})
     parts = [f"stopped run {', '.join(map(str, stopped))}"] if stopped else []
     parts += [f"run {run.id} ended before it could be stopped: it {outcome(run.status, '', None)}" for run in others]
     return "; ".join(parts) or "nothing was running"
 
 
-def await_end(site: Site, asked: Collection[int]) -> None:
+def await_end(project: Project, asked: Collection[int]) -> None:
     deadline = time.monotonic() + _STOP_PATIENCE
 
     def left() -> list[int]:
-        return [claim.run for claim in slots.every(site.state.db) if claim.run in asked]
+        return [claim.run for claim in slots.every(project.state.db) if claim.run in asked]
 
     while left():
         if time.monotonic() > deadline:
-            raise Refused(f"run {left()[0]} has not ended yet; it will be stopped as soon as its host hears of it")
-        if not wakeup.listening(site.state.folder):
+            raise UserError(f"run {left()[0]} has not ended yet; it will be stopped as soon as its host hears of it")
+        if not wakeup.listening(project.state.folder):
             from runner.operations.recover import collect
 
-            ownership.require_own(site.settings, "ending a run with no runner up")
-            collect(site, until=lambda: not left() or time.monotonic() > deadline)
+            ownership.require_own(project.settings, "ending a run with no runner up")
+            collect(project, until=lambda: not left() or time.monotonic() > deadline)
         time.sleep(0.02)
 
 
-def request_run(site: Site, task: Task, payload: str | None = None) -> int:
+def request_run(project: Project, task: Task, payload: str | None = None) -> int:
     """Store a job that starts the task now, even if it is paused; on this host if it may. Returns the job's id."""
-    state = site.state
+    state = project.state
     if task.broken:
-        raise Refused(f"{task.spec.name} cannot start: {task.problems[0]}")
+        raise UserError(f"{task.spec.name} cannot start: {task.problems[0]}")
     if task.spec.listener:
-        raise Refused(f"{task.spec.name} is a listener; run a task that it listens to")
+        raise UserError(f"{task.spec.name} is a listener; run a task that it listens to")
     having = [host for host in hosts.having(state.db, task.id) if belongs_on(task.spec, host[1])]
     if not having:
-        raise Refused(f"no host matches `@host {task.spec.host}` of {task.spec.name}; see `scriptrunner hosts`")
+        raise UserError(f"no host matches `@host {task.spec.host}` of {task.spec.name}; see `scriptrunner hosts`")
     host = state.host if state.host in dict(having) else ""
     with state.db.write():
         now = state.now()

@@ -45,13 +45,13 @@ def spec(found: TaskSpec) -> Document:
 def task(view: TaskView) -> Document:
     return spec(view.task.spec) | {
         "state": view.state,
-        "paused": view.standing.paused,
+        "paused": view.stats.paused,
         "held": view.task.held or None,
         "running": [running.id for running in view.running],
         "progress": next((running.progress for running in view.running if running.progress is not None), None),
         "last_run": view.last and run(view.last),
-        "last_success_at": _time(view.standing.succeeded_at),
-        "consecutive_failures": view.standing.streak,
+        "last_success_at": _time(view.stats.succeeded_at),
+        "consecutive_failures": view.stats.streak,
         "next_at": _time(view.next_at),
         "problems": [problem(found) for found in view.task.problems],
     }

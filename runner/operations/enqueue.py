@@ -9,12 +9,12 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, NoReturn
 
-from runner.model.errors import NotFound, Refused, WrongUse
+from runner.model.errors import NotFound, UserError, WrongUse
 from runner.model.job import DEFAULT_QUEUE, Kind
 from runner.model.task import Task
 from runner.operations import lookup
 from runner.operations.exclusion import discovery
-from runner.operations.project import RUN_STATE, Flags, Site, open_existing, refreshed, take_in_folder
+from runner.operations.project import RUN_STATE, Flags, Project, open_existing, refreshed, take_in_folder
 from runner.schedule.durations import parse_duration
 from runner.sdk.posting import PostError, goes_through_runner
 from runner.store import jobs
@@ -48,17 +48,17 @@ def checked_payload(text: str, place: str = "the payload") -> str:
     text = text.strip()
     try:
         if len(text) > LARGEST_PAYLOAD or len(text.encode()) > LARGEST_PAYLOAD:
-            raise Refused(f"{place} is larger than 1 MB; store the data elsewhere, and post where it is")
+            raise UserError(f"{place} is larger than 1 MB; store the data elsewhere, and post where it is")
         value = _decode(text)
         if text.count("[") + text.count("{") > DEEPEST_PAYLOAD and _depth(value) > DEEPEST_PAYLOAD:
             raise RecursionError
     except RecursionError:
-        raise Refused(f"{place} is nested more than {DEEPEST_PAYLOAD} deep; flatten it") from None
+        raise UserError(f"{place} is nested more than {DEEPEST_PAYLOAD} deep; flatten it") from None
     except UnicodeError:
-        raise Refused(f"{place} is not UTF-8; convert it") from None
+        raise UserError(f"{place} is not UTF-8; convert it") from None
     except ValueError as error:
         cause = f"{error.msg} at character {error.pos + 1}" if isinstance(error, json.JSONDecodeError) else error
-        raise Refused(f"""{place} is not valid JSON ({cause}); write it like {{"user": 7}}""") from None
+        raise UserError(f"""{place} is not valid JSON ({cause}); write it like {{"user": 7}}""") from None
     return text
 
 
@@ -70,29 +70,34 @@ def _depth(value: object) -> int:
     return depth
 
 
-def target(site: Site, name: str) -> Task:
+def target(project: Project, name: str) -> Task:
     """A script that was saved a moment ago counts, whether or not a runner is up."""
     deadline = time.monotonic() + 0.5
     watched = None
     while True:
         try:
-            return lookup.task(site, name)
+            return lookup.task(project, name)
         except NotFound:
             if watched is False or time.monotonic() > deadline:
                 raise
-        if watched := site.is_watched:
+        if watched := project.is_watched:
             time.sleep(0.05)
         else:
-            take_in_folder(site)
+            take_in_folder(project)
 
 
 def post(
-    site: Site, task: Task, payloads: Sequence[str], delay: str = "", name: str | None = None, queue: str | None = None
+    project: Project,
+    task: Task,
+    payloads: Sequence[str],
+    delay: str = "",
+    name: str | None = None,
+    queue: str | None = None,
 ) -> list[Posted]:
     """Store a job for each checked payload: all of them, durably, or none."""
-    state, spec = site.state, task.spec
+    state, spec = project.state, task.spec
     if spec.listener:
-        raise Refused(f"{spec.name} is a listener, and takes no jobs; post to a task")
+        raise UserError(f"{spec.name} is a listener, and takes no jobs; post to a task")
     if queue is not None and not re.fullmatch(r"\w[\w.:/-]{0,99}", queue):
         raise WrongUse("a queue's name is up to 100 letters, digits, dots and dashes")
     if name is not None and not (0 < len(name) <= LONGEST_NAME and name.isprintable()):
@@ -125,11 +130,11 @@ def post_from_command(
         try:
             full_name, posted = user_relay.post(task, list(payloads), delay, name, queue)
         except PostError as error:
-            raise Refused(str(error)) from None
+            raise UserError(str(error)) from None
         return full_name, [Posted(*job) for job in posted]
-    site = refreshed(open_existing(flags))
-    found = target(site, task)
-    return found.spec.name, post(site, found, list(payloads), delay, name, queue)
+    project = refreshed(open_existing(flags))
+    found = target(project, task)
+    return found.spec.name, post(project, found, list(payloads), delay, name, queue)
 
 
 _open = threading.local()
@@ -143,14 +148,14 @@ def post_from_python(
         os.environ.get(name) for name in (RUN_STATE, "SCRIPTRUNNER_TASKS", "SCRIPTRUNNER_STATE", "XDG_STATE_HOME")
     ]
     key = os.getpid(), os.getcwd(), *places, *flags.items()
-    sites: dict[object, Site] = _open.__dict__.setdefault("sites", {})
-    if key not in sites or not sites[key].state.is_intact():
-        sites[key] = open_existing(flags)
-        if RUN_STATE not in os.environ and not sites[key].is_watched:
-            take_in_folder(sites[key])
-    site = sites[key]
+    projects: dict[object, Project] = _open.__dict__.setdefault("sites", {})
+    if key not in projects or not projects[key].state.is_intact():
+        projects[key] = open_existing(flags)
+        if RUN_STATE not in os.environ and not projects[key].is_watched:
+            take_in_folder(projects[key])
+    project = projects[key]
     if time.monotonic() > getattr(_open, "next_rival_check", 0):
         # A runner may have started on another state since this one was opened.
-        discovery.require_no_rival(site.settings, site.flags)
+        discovery.require_no_rival(project.settings, project.flags)
         _open.next_rival_check = time.monotonic() + 1
-    return post(site, target(site, task), [checked_payload(payload)], delay, name, queue)[0]
+    return post(project, target(project, task), [checked_payload(payload)], delay, name, queue)[0]

@@ -7,11 +7,11 @@ from itertools import chain
 from typing import NamedTuple
 
 from runner.catalog.environment.masking import task_secrets
-from runner.model.errors import NotFound, Refused
+from runner.model.errors import NotFound, UserError
 from runner.model.job import Job, JobState, Kind
 from runner.model.task import Origin, Source, Task, TaskSpec
 from runner.operations.job_masking import JobMask
-from runner.operations.project import Site
+from runner.operations.project import Project
 from runner.store import jobs, queues, slots, tasks
 
 _ORDER = {JobState.FAILED: 0, JobState.RUNNING: 1, JobState.READY: 2, JobState.DELAYED: 3}
@@ -25,29 +25,32 @@ class JobView(NamedTuple):
 
 
 def lanes(
-    site: Site, task: int | None = None, queue: str | None = None, state: str | None = None
+    project: Project, task: int | None = None, queue: str | None = None, state: str | None = None
 ) -> list[queues.Depth]:
     """Failed jobs first."""
-    found = [d for d in queues.depths(site.state.db, task) if queue in (None, d.queue) and state in (None, d.state)]
+    found = [d for d in queues.depths(project.state.db, task) if queue in (None, d.queue) and state in (None, d.state)]
     return sorted(found, key=lambda depth: _ORDER[JobState(depth.state)])
 
 
-def listed(site: Site, depths: Sequence[queues.Depth], limit: int) -> list[JobView]:
+def listed(project: Project, depths: Sequence[queues.Depth], limit: int) -> list[JobView]:
     found: list[Job] = []
     for state in _ORDER:
         wanted = limit - len(found)
         among = [depth for depth in depths if depth.state == state and wanted]
         if len(among) > wanted:  # Only the lanes with the earliest heads can have any of the earliest jobs.
-            heads = sorted((job.run_at, job.id, d) for d in among for job in queues.front(site.state.db, d, 1))
+            heads = sorted((job.run_at, job.id, d) for d in among for job in queues.front(project.state.db, d, 1))
             among = [depth for _, _, depth in heads[:wanted]]
-        fronts = [job for depth in among for job in queues.front(site.state.db, depth, wanted)]
+        fronts = [job for depth in among for job in queues.front(project.state.db, depth, wanted)]
         found += sorted(fronts, key=lambda job: (job.run_at, job.id))[:wanted]
-    return _views(site, found)
+    return _views(project, found)
 
 
-def _views(site: Site, found: Sequence[Job]) -> list[JobView]:
+def _views(project: Project, found: Sequence[Job]) -> list[JobView]:
     ids = {job.task for job in found}
-    standings, present = tasks.standings(site.state.db, ids), tasks.anywhere(site.state.db, site.state.host, ids)
+    stats_by_id, present = (
+        tasks.stats_by_id(project.state.db, ids),
+        tasks.anywhere(project.state.db, project.state.host, ids),
+    )
 
     def obstacle(job: Job) -> str:
         task = present.get(job.task)
@@ -57,64 +60,64 @@ def _views(site: Site, found: Sequence[Job]) -> list[JobView]:
             return "its task was deleted; it runs if the task returns"
         if task.broken or not task.spec.enabled:
             return "its task has a problem" if task.broken else "its task is disabled"
-        return "its task is paused" if standings[job.task].paused else ""
+        return "its task is paused" if stats_by_id[job.task].paused else ""
 
-    masks = {id: _mask(site, standings[id].name, present.get(id)) for id in ids}
-    return [JobView(masks[job.task].job(job), standings[job.task].name, obstacle(job)) for job in found]
+    masks = {id: _mask(project, stats_by_id[id].name, present.get(id)) for id in ids}
+    return [JobView(masks[job.task].job(job), stats_by_id[job.task].name, obstacle(job)) for job in found]
 
 
-def _mask(site: Site, name: str, task: Task | None) -> JobMask:
+def _mask(project: Project, name: str, task: Task | None) -> JobMask:
     """A deleted task's jobs are masked with the variables that a script of its name would get."""
-    root = site.settings.tasks or site.settings.state
+    root = project.settings.tasks or project.settings.state
     spec = task.spec if task else TaskSpec(name, Source(Origin.SCRIPT, root, os.path.join(root, name)))
-    return JobMask(task_secrets(spec, site.settings), spec.secrets)
+    return JobMask(task_secrets(spec, project.settings), spec.secrets)
 
 
-def one(site: Site, id: int) -> JobView:
-    return _views(site, [_posted(site, id)])[0]
+def one(project: Project, id: int) -> JobView:
+    return _views(project, [_posted(project, id)])[0]
 
 
-def _posted(site: Site, id: int) -> Job:
-    job = jobs.get(site.state.db, id) if 0 < id < 2**62 else None
+def _posted(project: Project, id: int) -> Job:
+    job = jobs.get(project.state.db, id) if 0 < id < 2**62 else None
     if job is None or job.kind != Kind.POSTED:
         raise NotFound(f"there is no job {id} on the queue; one that is done or cancelled leaves it")
     return job
 
 
-def _batches(site: Site, depths: Sequence[queues.Depth]) -> Iterator[list[int]]:
+def _batches(project: Project, depths: Sequence[queues.Depth]) -> Iterator[list[int]]:
     """The lanes' jobs, a transaction's worth at a time, so that the engine gets its turns in between."""
-    ids = [id for depth in depths for id in queues.ids(site.state.db, depth)]
+    ids = [id for depth in depths for id in queues.ids(project.state.db, depth)]
     for first in range(0, len(ids), _BATCH):
         time.sleep(0.006 if first else 0)  # Longer than a waiting writer's pause between its tries.
         yield ids[first : first + _BATCH]
 
 
-def retry(site: Site, ids: Collection[int] = (), depths: Sequence[queues.Depth] = ()) -> int:
+def retry(project: Project, ids: Collection[int] = (), depths: Sequence[queues.Depth] = ()) -> int:
     """Failed and delayed jobs become ready now. Returns how many."""
-    db = site.state.db
+    db = project.state.db
     with db.write():
-        for job in [_posted(site, id) for id in ids]:
+        for job in [_posted(project, id) for id in ids]:
             if job.state not in (JobState.FAILED, JobState.DELAYED):
-                raise Refused(f"job {job.id} is {job.state}; only a failed or delayed job can be retried")
-        chosen, now = set(ids), site.state.now()
+                raise UserError(f"job {job.id} is {job.state}; only a failed or delayed job can be retried")
+        chosen, now = set(ids), project.state.now()
         queues.retry(db, sorted(chosen), now)
-    for batch in _batches(site, depths):
+    for batch in _batches(project, depths):
         with db.write():
             queues.retry(db, batch, now)
         chosen.update(batch)
-    site.state.wake()
+    project.state.wake()
     return len(chosen)
 
 
-def cancel(site: Site, ids: Collection[int] = (), depths: Sequence[queues.Depth] = ()) -> int:
+def cancel(project: Project, ids: Collection[int] = (), depths: Sequence[queues.Depth] = ()) -> int:
     """The jobs leave the queue, and those that are running are stopped. Returns how many."""
-    db = site.state.db
-    chosen = {_posted(site, id).id for id in ids}
-    for batch in chain([list(chosen)], _batches(site, depths)):
+    db = project.state.db
+    chosen = {_posted(project, id).id for id in ids}
+    for batch in chain([list(chosen)], _batches(project, depths)):
         chosen.update(batch)
         with db.write():
             running = [claim.run for claim in slots.every(db) if claim.job in chosen]
             slots.ask_to_stop(db, running, "its job was cancelled")
             jobs.delete(db, batch)
-    site.state.wake()
+    project.state.wake()
     return len(chosen)

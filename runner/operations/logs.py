@@ -2,22 +2,22 @@
 
 from runner.model.errors import NotFound
 from runner.model.run import Chunk, Run, Status
-from runner.operations.project import Site
+from runner.operations.project import Project
 from runner.store import output, runs, tasks
 
 
-def latest_run(site: Site, task: int) -> Run:
-    db = site.state.db
-    standing = tasks.standings(db, [task])[task]
-    candidates = [run for run in runs.running(db) if run.task_id == task] + runs.by_ids(db, [standing.last_run or 0])
+def latest_run(project: Project, task: int) -> Run:
+    db = project.state.db
+    stats = tasks.stats_by_id(db, [task])[task]
+    candidates = [run for run in runs.running(db) if run.task_id == task] + runs.by_ids(db, [stats.last_run or 0])
     if not candidates:
-        raise NotFound(f"{standing.name} has not run yet; `scriptrunner why {standing.name}` says why")
+        raise NotFound(f"{stats.name} has not run yet; `scriptrunner why {stats.name}` says why")
     return max(candidates, key=lambda run: run.id)
 
 
 class Tail:
-    def __init__(self, site: Site, run: Run, offset: int = 0) -> None:
-        self._db, self.run, self.offset = site.state.db, run, offset
+    def __init__(self, project: Project, run: Run, offset: int = 0) -> None:
+        self._db, self.run, self.offset = project.state.db, run, offset
 
     def read(self) -> list[Chunk]:
         """What is new. Once `ended` is true after a call, there is no more."""

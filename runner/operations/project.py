@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from runner.config.files import BadFile
 from runner.config.settings import load_settings, task_folder
-from runner.model.errors import Refused
+from runner.model.errors import UserError
 from runner.model.settings import Settings
 from runner.operations.exclusion import discovery, ownership
 from runner.store import access, hosts, wakeup
@@ -21,7 +21,7 @@ Flags = Mapping[str, object]
 RUN_STATE = "TASK_STATE_DIR"
 
 
-class Site(NamedTuple):
+class Project(NamedTuple):
     settings: Settings
     state: State
     flags: Flags
@@ -44,28 +44,28 @@ def settings_for_runner(flags: Flags) -> Settings:
     return settings
 
 
-def open_for_runner(flags: Flags) -> Site:
+def open_for_runner(flags: Flags) -> Project:
     settings = settings_for_runner(flags)
-    return Site(settings, State.for_runner(settings.state, settings.database, settings.project), flags)
+    return Project(settings, State.for_runner(settings.state, settings.database, settings.project), flags)
 
 
-def open_existing(flags: Flags) -> Site:
+def open_existing(flags: Flags) -> Project:
     """For a command that leaves something for a runner, which must not end up where no runner looks."""
     flags, settings = _located(flags)
     if settings.state_given or settings.database or State.exists(settings.state):
-        site = _opened(flags, settings)
-        if settings.state_given or not settings.database or hosts.every(site.state.db):
-            return site
+        project = _opened(flags, settings)
+        if settings.state_given or not settings.database or hosts.every(project.state.db):
+            return project
     place = (
         f"the database has no project {settings.project}" if settings.database else f"{settings.state} does not exist"
     )
-    raise Refused(
+    raise UserError(
         f"no runner has used {settings.tasks} yet: {place}; start `scriptrunner watch` on it first, or name the "
         "runner's folder with --tasks or its state with --state"
     )
 
 
-def open_to_read(flags: Flags) -> Site:
+def open_to_read(flags: Flags) -> Project:
     """With no state yet, the folder's tasks are shown from a state that is thrown away."""
     flags, settings = _located(flags)
     if not (settings.database or State.exists(settings.state)):
@@ -78,7 +78,7 @@ def open_to_read(flags: Flags) -> Site:
     return refreshed(_opened(flags, settings))
 
 
-def open_or_create(flags: Flags) -> Site:
+def open_or_create(flags: Flags) -> Project:
     flags, settings = _located(flags)
     if not (settings.database or State.exists(settings.state)):
         require_folder(settings)
@@ -94,9 +94,11 @@ def require_folder(settings: Settings) -> None:
     except (FileNotFoundError, NotADirectoryError):
         is_folder = False
     except OSError as error:
-        raise Refused(f"{settings.tasks}: {error.strerror}; run this as a user who can read the task folder") from None
+        raise UserError(
+            f"{settings.tasks}: {error.strerror}; run this as a user who can read the task folder"
+        ) from None
     if not is_folder:
-        raise Refused(f"{settings.tasks}: no such folder; create it, or name the task folder with --tasks")
+        raise UserError(f"{settings.tasks}: no such folder; create it, or name the task folder with --tasks")
 
 
 def _located(flags: Flags) -> tuple[Flags, Settings]:
@@ -125,7 +127,7 @@ def _watched_state(flags: Flags) -> str | None:
     return watched[0] if len(watched) == 1 else None
 
 
-def _opened(flags: Flags, settings: Settings) -> Site:
+def _opened(flags: Flags, settings: Settings) -> Project:
     if not State.is_complete(settings.state, settings.database):
         ownership.require_own(settings, "setting it up")
     state = State(settings.state, settings.database, settings.project)
@@ -135,31 +137,31 @@ def _opened(flags: Flags, settings: Settings) -> Site:
         flags = {**flags, "tasks": host.folder, "state": settings.state}
         try:
             settings = load_settings(flags)
-        except Refused:
+        except UserError:
             if not (wakeup.listening(state.folder) or os.environ.get(RUN_STATE)):
                 raise
             settings = replace(settings, tasks="")
-    return Site(settings, state, flags)
+    return Project(settings, state, flags)
 
 
-def refreshed(site: Site) -> Site:
+def refreshed(project: Project) -> Project:
     """Take in the folder's changes, and the outcomes of runs that outlived their runner."""
-    if not wakeup.listening(site.state.folder) and ownership.other_owner(site.settings) is None:
-        take_in_folder(site)
-        folder = site.state.path("launchers")
+    if not wakeup.listening(project.state.folder) and ownership.other_owner(project.settings) is None:
+        take_in_folder(project)
+        folder = project.state.path("launchers")
         access.require(folder, os.R_OK | os.X_OK)
         if access.status(folder) and any(entry.is_dir() for entry in os.scandir(folder)):
             from runner.operations.recover import collect
 
-            collect(site)
-    return site
+            collect(project)
+    return project
 
 
-def take_in_folder(site: Site, even_another: bool = False) -> None:
+def take_in_folder(project: Project, even_another: bool = False) -> None:
     """Store the folder's tasks, if they have changed. Their schedules start only when a runner sees them."""
     from runner.catalog.scan.digest import folder_stamp
 
-    state, settings = site.state, site.settings
+    state, settings = project.state, project.settings
     known = hosts.every(state.db)
     host = next((host for host in known if host.id == state.host), None)
     # Looking at a cluster from a workstation does not make the workstation one of its hosts.
@@ -173,6 +175,6 @@ def take_in_folder(site: Site, even_another: bool = False) -> None:
         from runner.catalog.catalog import Catalog
         from runner.engine import registry
 
-        listing = Catalog(site.flags).scan()
+        listing = Catalog(project.flags).scan()
         with state.db.write():
             registry.take_in(state, registry.stored(state, settings), listing, stamp, state.now())

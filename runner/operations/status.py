@@ -8,8 +8,8 @@ from runner.engine.dispatcher.admission import belongs_on, standstill
 from runner.model.host import Host
 from runner.model.job import Job, JobState, Kind
 from runner.model.run import Run
-from runner.model.task import Standing, Task, TaskSpec
-from runner.operations.project import Site
+from runner.model.task import Task, TaskSpec, TaskStats
+from runner.operations.project import Project
 from runner.schedule.durations import format_duration
 from runner.schedule.timeline import in_words, next_time
 from runner.store import hosts, jobs, runs, schedules, tasks
@@ -19,7 +19,7 @@ _ALIVE = 10_000
 
 class TaskView(NamedTuple):
     task: Task
-    standing: Standing
+    stats: TaskStats
     state: str  # running, broken, paused, held, disabled, expired, waiting or idle.
     running: Sequence[Run]
     last: Run | None  # The latest that ran to an end.
@@ -28,10 +28,10 @@ class TaskView(NamedTuple):
     due_since: int | None  # When it should have started, if it is overdue.
 
 
-def views(site: Site, found: Sequence[Task]) -> list[TaskView]:
-    db, now, ids = site.state.db, site.state.now(), [task.id for task in found]
-    standings = tasks.standings(db, ids)
-    last = {run.task_id: run for run in runs.by_ids(db, [s.last_run for s in standings.values() if s.last_run])}
+def views(project: Project, found: Sequence[Task]) -> list[TaskView]:
+    db, now, ids = project.state.db, project.state.now(), [task.id for task in found]
+    stats_by_id = tasks.stats_by_id(db, ids)
+    last = {run.task_id: run for run in runs.by_ids(db, [s.last_run for s in stats_by_id.values() if s.last_run])}
     running, waiting = defaultdict(list), defaultdict(list)
     for run in runs.running(db):
         running[run.task_id].append(run)
@@ -39,13 +39,13 @@ def views(site: Site, found: Sequence[Task]) -> list[TaskView]:
         if job.state != JobState.RUNNING:
             waiting[job.task].append(job)
     planned = {
-        clock.task: clock.next_at for clock in schedules.of_tasks(db, ids) if clock.scope in ("", site.state.host)
+        clock.task: clock.next_at for clock in schedules.of_tasks(db, ids) if clock.scope in ("", project.state.host)
     }
-    watched = site.is_watched
+    watched = project.is_watched
     result = []
     for task in found:
-        id, standing = task.id, standings[task.id]
-        obstacle = standstill(task, standing.paused, max(now, task.spec.timing.first or 0))
+        id, stats = task.id, stats_by_id[task.id]
+        obstacle = standstill(task, stats.paused, max(now, task.spec.timing.first or 0))
         clock = planned.get(id)
         times = [job.run_at for job in waiting.get(id, ())] + ([clock] if clock else [])
         overdue = [time for time in times if time < now - 1000] if not obstacle else []
@@ -57,7 +57,7 @@ def views(site: Site, found: Sequence[Task]) -> list[TaskView]:
         result.append(
             TaskView(
                 task,
-                standing,
+                stats,
                 state,
                 running.get(id, ()),
                 last.get(id),
@@ -90,14 +90,14 @@ def trigger_in_words(spec: TaskSpec) -> str:
     return "; ".join(parts)
 
 
-def host_states(site: Site) -> list[tuple[Host, bool]]:
+def host_states(project: Project) -> list[tuple[Host, bool]]:
     """Each host, and whether a runner is up on it."""
-    now, own = site.state.now(), site.state.host
+    now, own = project.state.now(), project.state.host
     return [
-        (host, site.is_watched if host.id == own else host.seen_at > now - _ALIVE and host.free >= 0)
-        for host in hosts.every(site.state.db)
+        (host, project.is_watched if host.id == own else host.seen_at > now - _ALIVE and host.free >= 0)
+        for host in hosts.every(project.state.db)
     ]
 
 
-def has_runner(site: Site, spec: TaskSpec) -> bool:
-    return any(alive and belongs_on(spec, host.name) for host, alive in host_states(site))
+def has_runner(project: Project, spec: TaskSpec) -> bool:
+    return any(alive and belongs_on(spec, host.name) for host, alive in host_states(project))

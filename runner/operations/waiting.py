@@ -12,7 +12,7 @@ from runner.model.task import Task
 from runner.model.text import counted
 from runner.operations import status
 from runner.operations.exclusion import watch_lock
-from runner.operations.project import Site
+from runner.operations.project import Project
 from runner.store import hosts, jobs, runs, slots, tasks
 
 _ENGINE_TIMEOUT_S = 2  # An engine takes a job within milliseconds, unless it is stuck.
@@ -29,9 +29,9 @@ class Verdict(NamedTuple):
     reason: str | None = None  # Why it was skipped, or what it waits for.
 
 
-def verdicts(site: Site, requested: Sequence[tuple[Task, int]], after_run: int) -> list[Verdict]:
+def verdicts(project: Project, requested: Sequence[tuple[Task, int]], after_run: int) -> list[Verdict]:
     """For jobs that were just stored. A start or a skip is the engine's own word, never a forecast."""
-    db, deadline = site.state.db, time.monotonic() + _ENGINE_TIMEOUT_S
+    db, deadline = project.state.db, time.monotonic() + _ENGINE_TIMEOUT_S
     found: dict[int, Verdict] = {}
     while undecided := [(task, id) for task, id in requested if id not in found]:
         held = slots.every(db)  # Before the jobs are read, so that none seems to wait for its own run.
@@ -44,7 +44,7 @@ def verdicts(site: Site, requested: Sequence[tuple[Task, int]], after_run: int) 
                 found[id] = Verdict(Outcome.STARTING)
             elif job is None:
                 found[id] = Verdict(Outcome.SKIPPED, "its task was removed")
-            elif obstacle := _obstacle(site, task, job, held):
+            elif obstacle := _obstacle(project, task, job, held):
                 found[id] = Verdict(Outcome.WAITING, obstacle)
             elif time.monotonic() > deadline:
                 found[id] = Verdict(Outcome.WAITING, _unseen_obstacle(task))
@@ -53,9 +53,9 @@ def verdicts(site: Site, requested: Sequence[tuple[Task, int]], after_run: int) 
     return [found[id] for _, id in requested]
 
 
-def awaited(site: Site, task: Task, job: Job) -> str:
+def awaited(project: Project, task: Task, job: Job) -> str:
     """What a job that is overdue waits for, as words to follow "waits for"."""
-    return _obstacle(site, task, job, slots.every(site.state.db)) or _unseen_obstacle(task)
+    return _obstacle(project, task, job, slots.every(project.state.db)) or _unseen_obstacle(task)
 
 
 def _unseen_obstacle(task: Task) -> str:
@@ -64,20 +64,20 @@ def _unseen_obstacle(task: Task) -> str:
     return "the runner to take it; if that lasts, see the runner's log"
 
 
-def _obstacle(site: Site, task: Task, job: Job, held: Sequence[Claim]) -> str:
+def _obstacle(project: Project, task: Task, job: Job, held: Sequence[Claim]) -> str:
     """Nothing if the engine is about to start or skip the job."""
-    db, spec = site.state.db, task.spec
+    db, spec = project.state.db, task.spec
     eligible = {
         id for id, name in hosts.having(db, task.id) if job.host in ("", id) and admission.belongs_on(spec, name)
     }
-    live = [host for host, is_up in status.host_states(site) if is_up and host.id in eligible]
-    if not live and not (job.kind == Kind.MANUAL and job.host == site.state.host):  # `run` needs no runner here.
+    live = [host for host, is_up in status.host_states(project) if is_up and host.id in eligible]
+    if not live and not (job.kind == Kind.MANUAL and job.host == project.state.host):  # `run` needs no runner here.
         where = f" on a host that matches @host {spec.host}" if spec.host not in ("", admission.EACH_HOST) else ""
         return f"a runner, since none is up{where or ' on a host that has it'}"
 
-    load = admission.Load(held, site.state.host)
-    busy = load.workers(task.id, admission.scope_of(spec, job.host or site.state.host))
-    decision = admission.decide_start(job, spec, busy, _job_ahead(site, job))
+    load = admission.Load(held, project.state.host)
+    busy = load.workers(task.id, admission.scope_of(spec, job.host or project.state.host))
+    decision = admission.decide_start(job, spec, busy, _job_ahead(project, job))
     if isinstance(decision, admission.Skip):
         return ""
     if isinstance(decision, admission.Replace):
@@ -86,19 +86,21 @@ def _obstacle(site: Site, task: Task, job: Job, held: Sequence[Claim]) -> str:
         rivals = [claim for claim in busy.values() if job.worker in (None, claim.worker)]
         return f"run {rivals[0].run} to end" if rivals else "earlier runs that it is catching up on"
     if holder := load.locks.get(spec.lock):
-        name = tasks.standings(db, [holder.task])[holder.task].name
+        name = tasks.stats_by_id(db, [holder.task])[holder.task].name
         return f"the lock {spec.lock}, which run {holder.run} of {name} holds"
-    limit = watch_lock.published(site.state.folder).max_parallel if site.is_watched else 0
-    is_full_here = load.here >= (limit or site.settings.max_parallel)
-    if all(is_full_here if host.id == site.state.host else host.free == 0 for host in live) and (live or is_full_here):
+    limit = watch_lock.published(project.state.folder).max_parallel if project.is_watched else 0
+    is_full_here = load.here >= (limit or project.settings.max_parallel)
+    if all(is_full_here if host.id == project.state.host else host.free == 0 for host in live) and (
+        live or is_full_here
+    ):
         under_way = sum(admission.Load(held, host.id).here for host in live) or load.here
         return f"room: {counted(under_way, 'run')} under way, and max_parallel allows no more"
     return ""
 
 
-def _job_ahead(site: Site, job: Job) -> Job | None:
+def _job_ahead(project: Project, job: Job) -> Job | None:
     """The task's earliest job that waits before this one, as the engine counts them for `@overlap`."""
-    for other in jobs.outside_lanes(site.state.db, [job.task]):
+    for other in jobs.outside_lanes(project.state.db, [job.task]):
         if other.id == job.id:
             break
         if other.state == JobState.READY and (admission.is_occasion(other) or other.kind == Kind.CATCHUP):

@@ -8,7 +8,7 @@ from runner.model.run import Run, Status
 from runner.model.task import Task
 from runner.model.text import counted, outcome
 from runner.operations import status, waiting
-from runner.operations.project import Site
+from runner.operations.project import Project
 from runner.schedule.durations import span
 from runner.schedule.zones import parse_zone
 from runner.store import queues, runs
@@ -21,15 +21,15 @@ _OBSTACLES = {
 }
 
 
-def why(site: Site, task: Task) -> list[str]:
-    return _Explanation(site, task).sentences()
+def why(project: Project, task: Task) -> list[str]:
+    return _Explanation(project, task).sentences()
 
 
 class _Explanation:
-    def __init__(self, site: Site, task: Task) -> None:
-        self._site, self._db, self._task, self._now = site, site.state.db, task, site.state.now()
+    def __init__(self, project: Project, task: Task) -> None:
+        self._project, self._db, self._task, self._now = project, project.state.db, task, project.state.now()
         self._zone = parse_zone(task.spec.timing.timezone)
-        self._view = status.views(site, [task])[0]
+        self._view = status.views(project, [task])[0]
 
     def sentences(self) -> list[str]:
         return [
@@ -51,13 +51,13 @@ class _Explanation:
             told.insert(
                 0 if missed and missed.id < ran.id and ran.status != Status.RUNNING else len(told), self._ran(ran)
             )
-        return told or [f"It has not run since it was first seen, at {self._time(self._view.standing.first_seen)}."]
+        return told or [f"It has not run since it was first seen, at {self._time(self._view.stats.first_seen)}."]
 
     def _ran(self, run: Run) -> str:
         if run.status == Status.RUNNING:
             return f"Run {run.id} has been running since {self._time(run.started_at)}."
         ending = outcome(run.status, span((run.ended_at or 0) - (run.started_at or 0)), run.reason).rstrip(".")
-        streak = self._view.standing.streak
+        streak = self._view.stats.streak
         repeats = f" That makes {streak:,} failures in a row." if streak > 1 else ""
         return f"Run {run.id} started at {self._time(run.started_at)} and {ending}.{repeats}"
 
@@ -97,17 +97,17 @@ class _Explanation:
         task, view, spec = self._task, self._view, self._task.spec
         if task.broken:
             return f"It cannot start until this is mended: {task.problems[0]}"
-        obstacle = admission.standstill(task, view.standing.paused, max(self._now, spec.timing.first or 0))
+        obstacle = admission.standstill(task, view.stats.paused, max(self._now, spec.timing.first or 0))
         if obstacle:
             return _OBSTACLES.get(obstacle, f"It is {obstacle.rstrip('.')}.")
         coming = f"It is next due at {self._time(view.next_at)}" if view.next_at and view.next_at > self._now else ""
-        if not status.has_runner(self._site, spec):
+        if not status.has_runner(self._project, spec):
             where = f" on a host that matches @host {spec.host}" if spec.host not in ("", admission.EACH_HOST) else ""
             absent = f"runner is up{where}: start `scriptrunner watch`, or call `scriptrunner tick`."
             return f"{coming}, but no {absent}" if coming else f"No {absent}"
         job = view.waiting[0] if view.waiting else None
         if job and job.run_at < self._now - 500:
-            awaited = waiting.awaited(self._site, task, job)
+            awaited = waiting.awaited(self._project, task, job)
             return f"It has been due since {self._time(job.run_at)}, and waits for {awaited}."
         if job and job.attempt > 1:
             return f"Attempt {job.attempt} starts at {self._time(job.run_at)}."

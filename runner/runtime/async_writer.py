@@ -9,7 +9,7 @@ from contextlib import suppress
 _MOST_WAITING = 20_000_000
 
 
-class Outlet:
+class AsyncWriter:
     def __init__(self, format_note: Callable[[str], str]) -> None:
         """`format_note` makes a line of the note that says how much was left out."""
         self._format_note = format_note

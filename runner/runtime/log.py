@@ -11,14 +11,14 @@ from datetime import datetime
 from typing import TYPE_CHECKING
 
 from runner.engine.events import Observer
-from runner.engine.registry import Difference, Roster
+from runner.engine.registry import Difference, Registry
 from runner.launcher.protocol import Output
-from runner.model.errors import Refused, StoreUnavailable
-from runner.model.run import FAILURES, Change, Miss, Status
+from runner.model.errors import StoreUnavailable, UserError
+from runner.model.run import FAILURES, Change, SkippedRun, Status
 from runner.model.settings import Settings
 from runner.model.task import Task
 from runner.model.text import counted, outcome, printable
-from runner.runtime.async_writer import Outlet
+from runner.runtime.async_writer import AsyncWriter
 from runner.schedule.durations import span
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class Log(Observer):
         self.failed_runs = 0
         self.on_alerts: Callable[[], None] = lambda: None
         self.on_growth: Callable[[int, int], None] = lambda runs, output: None
-        self._outlet, self._sinks = Outlet(self._format_note), list[int]()
+        self._writer, self._sinks = AsyncWriter(self._format_note), list[int]()
         self._on_terminal = os.isatty(1)
         self._coloured = {fd: os.isatty(fd) and not os.environ.get("NO_COLOR") for fd in (1, 2)}
         self._logger: Logger | None = None
@@ -55,7 +55,7 @@ class Log(Observer):
         self._first_listing = True
         try:
             self.reopen(settings, strict=True)
-        except Refused:
+        except UserError:
             self.close()
             raise
 
@@ -93,13 +93,13 @@ class Log(Observer):
             except OSError as error:
                 message = f"{settings.log_file}: {error.strerror}; change the `log_file` setting"
                 if strict:
-                    raise Refused(message) from None
+                    raise UserError(message) from None
                 self.fault("log", message)
         return self._logger
 
     def close(self) -> None:
         self._remove_sinks()
-        self._outlet.close()
+        self._writer.close()
 
     def _remove_sinks(self) -> None:
         while self._logger and self._sinks:
@@ -127,7 +127,7 @@ class Log(Observer):
         line = self._line(message.record)
         if self._coloured[2] and self._settings.log_format == "text":
             line = f"\x1b[{_COLOURS[message.record['level'].name]}m{line}\x1b[0m"
-        self._outlet.write(2, line + "\n")
+        self._writer.write(2, line + "\n")
 
     def _log(self, level: str, message: str, **fields: object) -> None:
         with self._opening:
@@ -142,10 +142,10 @@ class Log(Observer):
     def announce(self, text: str) -> None:
         """To stdout, and never into the log file."""
         is_json = self._settings.log_format == "json"
-        self._outlet.write(1, (json_line({"message": text}) if is_json else text) + "\n")
+        self._writer.write(1, (json_line({"message": text}) if is_json else text) + "\n")
 
-    def tasks_changed(self, roster: Roster, difference: Difference) -> None:
-        old, new = self._settings, roster.settings
+    def tasks_changed(self, registry: Registry, difference: Difference) -> None:
+        old, new = self._settings, registry.settings
         if (old.log_file, old.log_level, old.log_format, old.passthrough) != (
             (new.log_file, new.log_level, new.log_format, new.passthrough)
         ):
@@ -168,7 +168,7 @@ class Log(Observer):
         for problem in difference.problems:
             self._log("WARNING", str(problem), file=problem.file, line=problem.line)
         newly_held = [task for before, task in difference.changed if task.held and not before.held]
-        for task in [task for task in roster.tasks.values() if task.held] if self._first_listing else newly_held:
+        for task in [task for task in registry.tasks.values() if task.held] if self._first_listing else newly_held:
             self._log("WARNING", f"{task.spec.name} is held: {task.held}", task=task.spec.name)
         self._first_listing = False
         self.on_alerts()
@@ -198,10 +198,10 @@ class Log(Observer):
         elif debugging:
             self._log("DEBUG", text, **fields)
         elif self._shows_runs and self._settings.log_format == "json":
-            self._outlet.write(1, json_line({"message": text, **fields}) + "\n")
+            self._writer.write(1, json_line({"message": text, **fields}) + "\n")
         elif self._shows_runs:
             line = f"{time.strftime('%Y-%m-%d %H:%M:%S', time.localtime(time.time()))} {'run':7} {printable(text)}"
-            self._outlet.write(1, f"\x1b[{31 if failed else 32}m{line}\x1b[0m\n" if self._coloured[1] else f"{line}\n")
+            self._writer.write(1, f"\x1b[{31 if failed else 32}m{line}\x1b[0m\n" if self._coloured[1] else f"{line}\n")
 
     def _worth_a_warning(self, change: Change) -> int | None:
         """The number of failures that went unmentioned before this one, or None if this one does too."""
@@ -230,10 +230,10 @@ class Log(Observer):
         if self._settings.log_format == "json":
             fields = {"task": name, "run": run, "stream": "stdout" if stream == 1 else "stderr"}
             now = datetime.now().astimezone()
-            self._outlet.write(1, "".join(json_line({**fields, "output": text}, now) + "\n" for text in texts))
+            self._writer.write(1, "".join(json_line({**fields, "output": text}, now) + "\n" for text in texts))
         else:
             prefix = f"\x1b[2m{printable(name)} |\x1b[0m" if self._coloured[1] else f"{printable(name)} |"
-            self._outlet.write(1, "".join(f"{prefix} {self._tamed(text)}\n" for text in texts))
+            self._writer.write(1, "".join(f"{prefix} {self._tamed(text)}\n" for text in texts))
 
     def _tamed(self, text: str) -> str:
         """Colours may stay; nothing that moves the cursor does."""
@@ -244,9 +244,9 @@ class Log(Observer):
             return printable("".join(parts[::2]))
         return "".join(part if index % 2 else printable(part) for index, part in enumerate(parts)) + "\x1b[0m"
 
-    def time_skipped(self, task: Task, miss: Miss) -> None:
+    def time_skipped(self, task: Task, skipped: SkippedRun) -> None:
         if self._settings.log_level == "debug":
-            self._log("DEBUG", f"{task.spec.name}: skipped: {miss.reason}", task=task.spec.name)
+            self._log("DEBUG", f"{task.spec.name}: skipped: {skipped.reason}", task=task.spec.name)
 
     def fault(self, source: str, error: BaseException | str | None) -> None:
         """One line when it begins, and one when it ends."""
@@ -254,7 +254,7 @@ class Log(Observer):
             if (cause := self._faults.pop(source, None)) and cause not in self._faults.values():
                 self.info(f"the {_DATABASE if cause == _DATABASE else source} works again")
             return
-        if isinstance(error, str | Refused):
+        if isinstance(error, str | UserError):
             message = str(error)
         elif isinstance(error, OSError):
             message = f"the {source} is short of something: {error.strerror or error}"

@@ -15,8 +15,8 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from runner.engine.launchers import FOLDER as LAUNCHERS
-from runner.model.errors import Refused, WrongUse
-from runner.operations.project import Site
+from runner.model.errors import UserError, WrongUse
+from runner.operations.project import Project
 from runner.store import runner_directory
 
 if TYPE_CHECKING:
@@ -26,21 +26,21 @@ _READ_TIMEOUT_S = 10
 
 
 @contextmanager
-def serving(site: Site) -> Iterator[None]:
+def serving(project: Project) -> Iterator[None]:
     """Only root can start runs as another user, so only root listens."""
     with ExitStack() as stack:
         if os.geteuid() == 0 and sys.platform == "linux":
             with suppress(OSError):  # The runner goes on without it, and a run that posts is told.
-                stack.enter_context(closing(_Server(site)))
+                stack.enter_context(closing(_Server(project)))
         yield
 
 
 class _Server:
     """It answers one post at a time, as the database would take them anyway."""
 
-    def __init__(self, site: Site) -> None:
-        self._runner_site = site
-        self._site: Site | None = None  # The serving thread's own connection.
+    def __init__(self, project: Project) -> None:
+        self._runner_project = project
+        self._project: Project | None = None  # The serving thread's own connection.
         self._launcher: psutil.Process | None = None  # The one that the last caller descended from.
         self._closing = False
         name = f"scriptrunner-{os.urandom(16).hex()}"
@@ -48,7 +48,7 @@ class _Server:
             self._listener = undo.enter_context(socket.socket(socket.AF_UNIX))
             self._listener.bind(f"\0{name}")
             self._listener.listen(1024)
-            self._entry = runner_directory.Entry(runner_directory.relay_prefix(site.state.folder), name)
+            self._entry = runner_directory.Entry(runner_directory.relay_prefix(project.state.folder), name)
             undo.pop_all()
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
@@ -71,8 +71,8 @@ class _Server:
             with connection, suppress(OSError):
                 connection.settimeout(_READ_TIMEOUT_S)
                 self._answer(connection)
-        if self._site:
-            self._site.state.db.close()
+        if self._project:
+            self._project.state.db.close()
 
     def _answer(self, connection: socket.socket) -> None:
         from runner.sdk import user_relay
@@ -86,7 +86,7 @@ class _Server:
         reply: object
         try:
             reply = self._store(request)
-        except Refused as error:
+        except UserError as error:
             reply = str(error)
         except Exception as error:
             reply = f"the runner could not store the job: {error!r}"
@@ -97,18 +97,20 @@ class _Server:
 
         match json.loads(request):
             case [str(task), list(payloads), str(delay), str() | None as name, str() | None as queue]:
-                self._site = self._site or self._runner_site._replace(state=self._runner_site.state.reopened())
-                self._site.state.clock_offset = self._runner_site.state.clock_offset
-                found = enqueue.target(self._site, task)
+                self._project = self._project or self._runner_project._replace(
+                    state=self._runner_project.state.reopened()
+                )
+                self._project.state.clock_offset = self._runner_project.state.clock_offset
+                found = enqueue.target(self._project, task)
                 checked = [enqueue.checked_payload(payload) for payload in payloads]
-                return found.spec.name, enqueue.post(self._site, found, checked, delay, name, queue)
+                return found.spec.name, enqueue.post(self._project, found, checked, delay, name, queue)
         raise WrongUse("the request is not a post; use runner.post or `scriptrunner post`")
 
     def _is_own_run(self, pid: int, uid: int) -> bool:
         """A launcher adopts its runs' orphans, so they stay its descendants. It may be an earlier runner's."""
         import psutil
 
-        folder = os.path.realpath(self._runner_site.state.path(LAUNCHERS)) + os.sep
+        folder = os.path.realpath(self._runner_project.state.path(LAUNCHERS)) + os.sep
         with suppress(psutil.Error):
             caller = psutil.Process(pid)
             if not pid or caller.uids().effective != uid:

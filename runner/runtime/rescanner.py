@@ -4,22 +4,22 @@ import time
 
 from runner.catalog.scan.digest import folder_stamp
 from runner.engine.loop import Engine
-from runner.model.errors import Refused
-from runner.operations.project import Site
+from runner.model.errors import UserError
+from runner.operations.project import Project
 
 
 class Rescanner:
-    def __init__(self, site: Site, engine: Engine) -> None:
-        self._site, self._engine = site, engine
-        self._stamp = folder_stamp(site.settings)
+    def __init__(self, project: Project, engine: Engine) -> None:
+        self._project, self._engine = project, engine
+        self._stamp = folder_stamp(project.settings)
         self._next_look = time.monotonic() + 0.1
-        engine.remit.recheck = lambda script: self.scan()
-        engine.remit.before_turn = self._look
+        engine.mode.recheck = lambda script: self.scan()
+        engine.mode.before_turn = self._look
 
     def scan(self) -> None:
         from runner.catalog.catalog import Catalog
 
-        listing = Catalog(self._site.flags).scan()
+        listing = Catalog(self._project.flags).scan()
         self._engine.offer(listing, self._stamp)
         if listing.unread:
             self._stamp = ""  # Closing a file changes no stamp.
@@ -29,9 +29,9 @@ class Rescanner:
         if began < self._next_look:
             return
         try:
-            if self._stamp != (stamp := folder_stamp(self._site.settings)):
+            if self._stamp != (stamp := folder_stamp(self._project.settings)):
                 self._stamp = stamp
                 self.scan()
-        except Refused:
+        except UserError:
             pass  # A broken scriptrunner.toml keeps its last good tasks, as under `watch`.
         self._next_look = time.monotonic() + max(0.1, 20 * (time.monotonic() - began))

@@ -5,28 +5,28 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from runner.model.errors import Refused
+from runner.model.errors import UserError
 from runner.model.job import JobState
 from runner.model.run import Chunk, Run
 from runner.model.task import Task
 from runner.operations import control, waiting
 from runner.operations.exclusion import ownership
 from runner.operations.logs import Tail
-from runner.operations.project import Site
+from runner.operations.project import Project
 from runner.store import jobs, runs, slots
 
 if TYPE_CHECKING:
-    from runner.runtime.single_job_engine import StandIn
+    from runner.runtime.single_job_engine import SingleJobEngine
 
 _POLL = 0.01
 
 
 class ManualRun:
-    def __init__(self, site: Site, task: Task, payload: str | None) -> None:
-        self._site, self._db, self._task = site, site.state.db, task
+    def __init__(self, project: Project, task: Task, payload: str | None) -> None:
+        self._project, self._db, self._task = project, project.state.db, task
         self._seen = runs.last_id(self._db)
-        self._job = control.request_run(site, task, payload)
-        self._stand_in: StandIn | None = None
+        self._job = control.request_run(project, task, payload)
+        self._engine: SingleJobEngine | None = None
         self._interrupts = 0
 
     def follow(self, on_output: Callable[[Chunk], None], on_wait: Callable[[str], None]) -> Run:
@@ -37,9 +37,9 @@ class ManualRun:
         try:
             return self._follow(on_output, on_wait)
         finally:
-            if self._stand_in:
+            if self._engine:
                 signal.signal(signal.SIGINT, signal.SIG_DFL)  # Alerts that are being sent go on alone.
-                self._stand_in.close()
+                self._engine.close()
 
     def _interrupt(self, *_: object) -> None:
         self._interrupts += 1
@@ -55,7 +55,7 @@ class ManualRun:
             job = jobs.get(self._db, self._job)
             under_way = job is not None or any(claim.job == self._job for claim in slots.every(self._db))
             if tail is None and (run := runs.of_job(self._db, self._task.id, self._job, self._seen)):
-                tail, self._seen, patient_until = Tail(self._site, run), run.id, None
+                tail, self._seen, patient_until = Tail(self._project, run), run.id, None
             if tail:
                 for chunk in tail.read():
                     on_output(chunk)
@@ -64,31 +64,31 @@ class ManualRun:
                     continue
             elif not under_way:
                 if last is None:
-                    raise Refused(
+                    raise UserError(
                         f"{self._task.spec.name} was {'interrupted' if cancelled else 'removed'} before it started"
                     )
                 return last
             elif patient_until and job and job.state == JobState.READY and time.monotonic() > patient_until:
                 patient_until = None
-                on_wait(waiting.awaited(self._site, self._task, job))
+                on_wait(waiting.awaited(self._project, self._task, job))
             self._pass_time(for_us=job is None or bool(job.host))
 
     def _cancel(self) -> bool:
         with self._db.write():
             slots.ask_to_stop(self._db, [c.run for c in slots.every(self._db) if c.job == self._job], "interrupted")
             jobs.delete(self._db, [self._job])
-        self._site.state.wake()
+        self._project.state.wake()
         return True
 
     def _pass_time(self, for_us: bool) -> None:
-        if self._stand_in is None and for_us and not self._site.is_watched:
-            from runner.runtime.single_job_engine import StandIn
+        if self._engine is None and for_us and not self._project.is_watched:
+            from runner.runtime.single_job_engine import SingleJobEngine
 
-            if ownership.other_owner(self._site.settings) is not None:
+            if ownership.other_owner(self._project.settings) is not None:
                 self._cancel()
-                ownership.require_own(self._site.settings, "a run with no runner up")
-            self._stand_in = StandIn(self._site, self._job)
-        if self._stand_in:
-            self._stand_in.step(patiently=not self._interrupts)
+                ownership.require_own(self._project.settings, "a run with no runner up")
+            self._engine = SingleJobEngine(self._project, self._job)
+        if self._engine:
+            self._engine.step(patiently=not self._interrupts)
         else:
             time.sleep(_POLL)

@@ -34,11 +34,11 @@ class Shutdown:
 
     def _request(self, *_: object) -> None:
         self.requested += 1
-        self._engine.bell.ring()
+        self._engine.wakeup_pipe.ring()
 
     def wind_down(self) -> None:
         engine, began = self._engine, time.monotonic()
-        engine.remit.plans, engine.remit.takes = False, None
+        engine.mode.plans, engine.mode.takes = False, None
         # Under our own init, in a container, no run can outlive the runner.
         last_process = os.environ.get(UNDER_INIT) == str(os.getppid())
         engine.step(0)
@@ -61,13 +61,13 @@ class Shutdown:
             self._log.info(f"leaving {counted(left, 'run')} to finish; the next runner or command records the outcome")
 
     def _terms(self, claim: Claim) -> tuple[int, bool]:
-        task = self._engine.roster.tasks.get(claim.task)
+        task = self._engine.registry.tasks.get(claim.task)
         spec = task.spec if task else TaskSpec("", Source(Origin.SCRIPT, "", ""))
         return spec.stop_wait, spec.force_stop
 
     def _say_what_runs(self) -> None:
         claims = {(claim.task, claim.worker): claim for claim in reversed(self._engine.launchers.runs.values())}
-        tasks = self._engine.roster.tasks
+        tasks = self._engine.registry.tasks
         named = [
             f"{tasks[c.task].spec.name} (run {c.run})" if c.task in tasks else f"run {c.run}" for c in claims.values()
         ]

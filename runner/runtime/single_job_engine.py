@@ -5,25 +5,25 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from runner.engine.events import Observer
-from runner.engine.loop import Engine, Remit
+from runner.engine.loop import Engine, EngineMode
 from runner.model.text import printable
-from runner.operations.project import Site
+from runner.operations.project import Project
 from runner.runtime import relay_server
 from runner.runtime.rescanner import Rescanner
 
 if TYPE_CHECKING:
-    from runner.notify.outbox import Courier
+    from runner.notify.outbox import Outbox
 
 
-class StandIn(Observer):
-    def __init__(self, site: Site, job: int) -> None:
-        self._site = site
-        self._courier: Courier | None = None
-        remit = Remit(takes=lambda ready: ready.id == job and not site.is_watched)
-        self._engine = Engine(site.state, site.settings, self, remit)
-        Rescanner(site, self._engine)
+class SingleJobEngine(Observer):
+    def __init__(self, project: Project, job: int) -> None:
+        self._project = project
+        self._outbox: Outbox | None = None
+        mode = EngineMode(takes=lambda ready: ready.id == job and not project.is_watched)
+        self._engine = Engine(project.state, project.settings, self, mode)
+        Rescanner(project, self._engine)
         self._relay = ExitStack()
-        self._relay.enter_context(relay_server.serving(site))
+        self._relay.enter_context(relay_server.serving(project))
 
     def step(self, patiently: bool) -> None:
         """With patience, a fault is waited out while there is a run to record."""
@@ -34,16 +34,16 @@ class StandIn(Observer):
     def close(self) -> None:
         self._engine.close()
         self._relay.close()
-        if self._courier:
-            self._courier.drain()
+        if self._outbox:
+            self._outbox.drain()
 
     def alerts_stored(self) -> None:
-        if self._courier is None:
-            from runner.notify.outbox import Courier
+        if self._outbox is None:
+            from runner.notify.outbox import Outbox
 
-            self._courier = Courier(self._site.state, lambda: self._engine.roster, _say_fault)
-            self._courier.start()
-        self._courier.wake()
+            self._outbox = Outbox(self._project.state, lambda: self._engine.registry, _say_fault)
+            self._outbox.start()
+        self._outbox.wake()
 
 
 def _say_fault(_source: str, error: BaseException | str | None) -> None:

@@ -13,7 +13,7 @@ from datetime import datetime
 from functools import lru_cache
 from pathlib import Path
 
-from runner.model.errors import Refused
+from runner.model.errors import UserError
 from runner.schedule.zones import exact_zone, parse_zone
 
 LOCALTIME = "/etc/localtime"
@@ -58,7 +58,7 @@ def _find(variable: str | None, version: tuple[int, ...]) -> str:
             if key and _agrees_with_the_clock(zone := parse_zone(key)):
                 return zone.key
     fix = "set the timezone setting, or TZ, to a name such as Europe/Zurich"
-    raise Refused(f"this machine's time zone matches none that we know; {fix}")
+    raise UserError(f"this machine's time zone matches none that we know; {fix}")
 
 
 def _zone_file(variable: str | None) -> str:

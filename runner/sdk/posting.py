@@ -113,12 +113,12 @@ def _deliver(request: list[Any]) -> tuple[int, str, bool]:
 
 
 def store(*request: Any) -> tuple[int, str, bool]:
-    from runner.model.errors import Refused
+    from runner.model.errors import UserError
     from runner.operations.enqueue import post_from_python
 
     try:
         return post_from_python(*request)
     except ImportError:
         raise  # A missing driver is a refusal too, but one that the runner's own Python may get past.
-    except Refused as error:
+    except UserError as error:
         raise PostError(str(error)) from None

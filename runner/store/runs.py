@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from runner.model.job import Kind
-from runner.model.run import Miss, Run
+from runner.model.run import Run, SkippedRun
 from runner.store.backends.database import Database, id_list
 
 _SELECT = """SELECT runs.id, task, tasks.name, job, kind, status, attempt, COALESCE(hosts.name, host), worker,
@@ -56,23 +56,23 @@ def last_id(db: Database) -> int:
     return db.value("SELECT MAX(id) FROM runs") or 0
 
 
-def record_miss(db: Database, miss: Miss, host: str, now: int) -> None:
+def record_skip(db: Database, skipped: SkippedRun, host: str, now: int) -> None:
     """A miss for the same reason as the task's latest record extends that record. `run` gets an answer of its own."""
     last = db.one(
         "SELECT id, status, reason, kind FROM runs WHERE task = ? ORDER BY id DESC LIMIT 1",
-        (miss.task,),
+        (skipped.task,),
     )
-    if last and last[1:3] == ("skipped", miss.reason) and Kind.MANUAL not in (miss.kind, last[3]):
+    if last and last[1:3] == ("skipped", skipped.reason) and Kind.MANUAL not in (skipped.kind, last[3]):
         db.all(
             "UPDATE runs SET missed = missed + ?, missed_until = ?, ended_at = ? WHERE id = ?",
-            (miss.times, miss.last, now, last[0]),
+            (skipped.times, skipped.last, now, last[0]),
         )
         return
     db.all(
         """INSERT INTO runs (id, task, job, kind, status, attempt, host, scheduled_for, ended_at, reason, blocked_by,
         missed, missed_until) VALUES (?, ?, ?, ?, 'skipped', 1, ?, ?, ?, ?, ?, ?, ?)""",
         (
-            *(db.take_ids("runs", 1), miss.task, miss.job, miss.kind, host, miss.first, now),
-            *(miss.reason, miss.blocked_by, miss.times, miss.last),
+            *(db.take_ids("runs", 1), skipped.task, skipped.job, skipped.kind, host, skipped.first, now),
+            *(skipped.reason, skipped.blocked_by, skipped.times, skipped.last),
         ),
     )

@@ -2,24 +2,26 @@
 
 from collections.abc import Collection
 
-from runner.model.task import Clock
+from runner.model.task import SchedulePosition
 from runner.store.backends.database import Database, id_list
 
 _SELECT = "SELECT task, scope, timing, through, next_at FROM clocks"
 _OURS = "scope IN ('', ?) AND EXISTS (SELECT 1 FROM specs WHERE specs.task = clocks.task AND host = ?)"
 
 
-def due(db: Database, host: str, after: int, until: int) -> list[Clock]:
+def due(db: Database, host: str, after: int, until: int) -> list[SchedulePosition]:
     rows = db.all(f"{_SELECT} WHERE next_at > ? AND next_at <= ? AND {_OURS}", (after, until, host, host))
-    return [Clock._make(row) for row in rows]
+    return [SchedulePosition._make(row) for row in rows]
 
 
-def ahead_of(db: Database, host: str, moment: int) -> list[Clock]:
-    return [Clock._make(row) for row in db.all(f"{_SELECT} WHERE through > ? AND {_OURS}", (moment, host, host))]
+def ahead_of(db: Database, host: str, moment: int) -> list[SchedulePosition]:
+    return [
+        SchedulePosition._make(row) for row in db.all(f"{_SELECT} WHERE through > ? AND {_OURS}", (moment, host, host))
+    ]
 
 
-def of_tasks(db: Database, ids: Collection[int]) -> list[Clock]:
-    return [Clock._make(row) for row in db.all(f"{_SELECT} WHERE task IN {id_list(ids)}")]
+def of_tasks(db: Database, ids: Collection[int]) -> list[SchedulePosition]:
+    return [SchedulePosition._make(row) for row in db.all(f"{_SELECT} WHERE task IN {id_list(ids)}")]
 
 
 def next_after(db: Database, moment: int) -> int | None:
@@ -27,7 +29,7 @@ def next_after(db: Database, moment: int) -> int | None:
     return found
 
 
-def save(db: Database, clocks: list[Clock]) -> None:
+def save(db: Database, clocks: list[SchedulePosition]) -> None:
     db.many(
         """INSERT INTO clocks VALUES (?, ?, ?, ?, ?) ON CONFLICT (task, scope) DO UPDATE
         SET timing = excluded.timing, through = excluded.through, next_at = excluded.next_at""",
@@ -35,5 +37,5 @@ def save(db: Database, clocks: list[Clock]) -> None:
     )
 
 
-def delete(db: Database, clocks: Collection[Clock]) -> None:
+def delete(db: Database, clocks: Collection[SchedulePosition]) -> None:
     db.many("DELETE FROM clocks WHERE task = ? AND scope = ?", [clock[:2] for clock in clocks])

@@ -5,7 +5,7 @@ import os
 import time
 from contextlib import suppress
 
-from runner.model.errors import Refused, StoreUnavailable
+from runner.model.errors import StoreUnavailable, UserError
 from runner.store import access, wakeup
 from runner.store.backends.database import Database
 from runner.store.backends.sqlite import SQLite
@@ -67,11 +67,11 @@ class State:
         location = os.path.join(folder, _LOCATION_FILE)
         if not url and access.status(location):
             # A host that lost its setting would run everything a second time, beside its cluster.
-            raise Refused(
+            raise UserError(
                 f"{folder} was last used with PostgreSQL; give --database again, or delete {location} to use SQLite"
             )
         if url and not access.status(location) and wakeup.listening(folder):
-            raise Refused(f"a runner is using {folder} with SQLite; stop it, or name another folder with --state")
+            raise UserError(f"a runner is using {folder} with SQLite; stop it, or name another folder with --state")
         state = cls(folder, url, project)
         if url:
             os.replace(_draft(location, json.dumps([url, project])), location)
@@ -141,5 +141,5 @@ def _postgres(url: str, project: str) -> Database:
     return Postgres(url, project)
 
 
-class MissingDriver(Refused, ImportError):
+class MissingDriver(UserError, ImportError):
     """Also an ImportError, by which a task's own interpreter knows to hand its posts to the runner's."""

@@ -2,12 +2,12 @@
 
 from collections.abc import Collection, Sequence
 
-from runner.model.task import Standing, Task
+from runner.model.task import Task, TaskStats
 from runner.store.backends.database import Database, Row, id_list
 from runner.store.codec import decode_problems, decode_spec, encode, encode_problems
 
 _TASK = "task, spec, specs.problems, good, broken, held"
-_STANDING = f"SELECT {', '.join(Standing._fields)} FROM tasks"
+_STANDING = f"SELECT {', '.join(TaskStats._fields)} FROM tasks"
 
 
 def _task(row: Row) -> Task:
@@ -38,9 +38,9 @@ def id_named(db: Database, name: str) -> int | None:
     return found
 
 
-def standings(db: Database, ids: Collection[int] | None = None) -> dict[int, Standing]:
+def stats_by_id(db: Database, ids: Collection[int] | None = None) -> dict[int, TaskStats]:
     rows = db.all(_STANDING if ids is None else f"{_STANDING} WHERE id IN {id_list(ids)}")
-    return {row[0]: Standing(row[0], row[1], row[2], bool(row[3]), *row[4:]) for row in rows}
+    return {row[0]: TaskStats(row[0], row[1], row[2], bool(row[3]), *row[4:]) for row in rows}
 
 
 def paused_among(db: Database, ids: Collection[int]) -> set[int]:
@@ -121,9 +121,9 @@ def set_paused(db: Database, ids: Collection[int], paused: bool) -> None:
     db.all(f"UPDATE tasks SET paused = ?, is_new = 0 WHERE id IN {id_list(ids)}", (int(paused),))
 
 
-def save_results(db: Database, changed: Collection[Standing]) -> None:
+def save_results(db: Database, changed: Collection[TaskStats]) -> None:
     db.many(
         """UPDATE tasks SET last_run = ?, last_success = ?, last_failure = ?, succeeded_at = ?, streak = ?,
         successes = ?, failures = ? WHERE id = ?""",
-        [(*standing[4:], standing.id) for standing in changed],
+        [(*stats[4:], stats.id) for stats in changed],
     )

@@ -11,7 +11,7 @@ WATCH = "watch"
 _FOLDER = "bells"
 
 
-class Doorbell:
+class WakeupPipe:
     def __init__(self, state: str, name: str) -> None:
         folder = os.path.join(state, _FOLDER)
         os.makedirs(folder, mode=0o700, exist_ok=True)

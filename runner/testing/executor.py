@@ -6,15 +6,15 @@ import socket
 from collections.abc import Callable
 from contextlib import suppress
 
-from runner.launcher.client import Link
+from runner.launcher.client import LauncherClient
 from runner.launcher.protocol import Ended, Event, Returned, Start
 from runner.sdk.relay import answer
 
 
-class Bench:
+class Executor:
     def __init__(self, folder: str, accept: Callable[..., tuple[int, str, bool]]) -> None:
         self._folder, self._accept = folder, accept
-        self._link: Link | None = None
+        self._link: LauncherClient | None = None
         self.address = os.path.join(folder, "posts")
         self._door = socket.socket(socket.AF_UNIX)
         self._door.bind(self.address)
@@ -25,7 +25,7 @@ class Bench:
         """All that the launcher tells of the run. It stops at the run's Ended or Returned."""
         if self._link is None or self._link.done:
             self._close_link()
-            self._link = Link.start(self._folder)
+            self._link = LauncherClient.start(self._folder)
         link = self._link
         events: list[Event] = []
         link.launch([start])

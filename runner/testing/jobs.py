@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from runner.engine.dispatcher.admission import Sequel, Step
+from runner.engine.dispatcher.admission import Step, Transition
 from runner.model.run import FAILURES, Status
 
 MOST_RUNS = 10_000
@@ -44,7 +44,7 @@ class Job:
 
 
 class Queue:
-    def __init__(self, perform: Callable[[Job], Sequel]) -> None:
+    def __init__(self, perform: Callable[[Job], Transition]) -> None:
         self.jobs: list[Job] = []  # All that were accepted, in order.
         self.immediate = True  # False: jobs wait for `run_queued`.
         self._perform = perform
@@ -98,13 +98,13 @@ class Queue:
                 return
             job = self._waiting.popleft()
             job.state = "running"
-            sequel = self._perform(job)
-            if sequel.step in (Step.DONE, Step.GIVE_UP):
-                job.state = "completed" if sequel.step is Step.DONE else "failed"
+            transition = self._perform(job)
+            if transition.step in (Step.DONE, Step.GIVE_UP):
+                job.state = "completed" if transition.step is Step.DONE else "failed"
             elif job.runs[-1].status == Status.SKIPPED:
-                job.state, job.delay = "delayed", sequel.delay
+                job.state, job.delay = "delayed", transition.delay
             else:
-                job.attempt = sequel.attempt
+                job.attempt = transition.attempt
                 self._enqueue(job)
         if self._waiting:
             raise RuntimeError(f"{self._waiting[0].task} has jobs left after {MOST_RUNS:,} runs; does it ever end?")

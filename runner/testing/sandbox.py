@@ -17,21 +17,21 @@ from runner.catalog.catalog import Catalog
 from runner.catalog.environment.variables import runner_environment
 from runner.engine import registry
 from runner.engine.command import run_env
-from runner.engine.command.resolver import Programs
-from runner.engine.dispatcher.admission import Sequel, decide_sequel
+from runner.engine.command.resolver import Resolver
+from runner.engine.dispatcher.admission import Transition, decide_transition
 from runner.launcher.protocol import Ended, Output, Program, Reported, Returned, Start
-from runner.model.errors import Refused
+from runner.model.errors import UserError
 from runner.model.job import DEFAULT_QUEUE, Kind
 from runner.model.run import FAILURES, Claim, Status, Worker
 from runner.model.task import Task
 from runner.operations import enqueue, lookup
-from runner.operations.project import Site, require_folder
+from runner.operations.project import Project, require_folder
 from runner.schedule.durations import parse_duration
 from runner.sdk import posting as scripts_posting
 from runner.sdk.context import read_cursor, write_cursor
 from runner.store.state import State
 from runner.testing import django_databases
-from runner.testing.executor import Bench
+from runner.testing.executor import Executor
 from runner.testing.jobs import Job, Queue, Result
 
 
@@ -52,10 +52,10 @@ class Sandbox:
             )
             self._catalog = Catalog({"tasks": os.fspath(tasks), "state": folder, "env": env})
             require_folder(self._catalog.settings)
-            self._roster = registry.Roster(self._catalog.settings, ())
-            self._programs, self._inherited = Programs(self._catalog.settings), runner_environment()
+            self._registry = registry.Registry(self._catalog.settings, ())
+            self._programs, self._inherited = Resolver(self._catalog.settings), runner_environment()
             self._refusal_file = Path(folder, "refusal")
-            self._bench = stack.enter_context(closing(Bench(folder, self._accept)))
+            self._executor = stack.enter_context(closing(Executor(folder, self._accept)))
             # Names and posts are checked by the real code, on a database of its own: never the project's.
             self._state = State(folder)
             self._thread = threading.current_thread()
@@ -81,15 +81,15 @@ class Sandbox:
         """
         text = None if payload is None else enqueue.checked_payload(scripts_posting.payload_text(payload))
         with self._lock:
-            with self._site() as site:
-                found = self._usable(lookup.task(site, task))
+            with self._project() as project:
+                found = self._usable(lookup.task(project, task))
             result = self._perform(found, self._claim(found, Kind.MANUAL), text, context, env or {})
             if self.queue.immediate:
                 self.queue.run_queued()
             return result
 
     @contextmanager
-    def _site(self) -> Iterator[Site]:
+    def _project(self) -> Iterator[Project]:
         """The state, with the folder as it is now."""
         with ExitStack() as stack:
             state = self._state
@@ -97,15 +97,15 @@ class Sandbox:
                 state = state.reopened()
                 stack.callback(state.db.close)
             listing = self._catalog.scan()
-            if listing is not self._roster.listing:
+            if listing is not self._registry.listing:
                 with state.db.write():
-                    self._roster, _ = registry.take_in(state, self._roster, listing, "", state.now())
-            yield Site(listing.settings, state, {})
+                    self._registry, _ = registry.take_in(state, self._registry, listing, "", state.now())
+            yield Project(listing.settings, state, {})
 
     def _usable(self, task: Task) -> Task:
         if task.problems:
-            raise Refused(str(task.problems[0]))
-        return self._roster.tasks[task.id]
+            raise UserError(str(task.problems[0]))
+        return self._registry.tasks[task.id]
 
     def _post(self, *request: Any) -> tuple[int, str, bool]:
         with self._lock:
@@ -118,10 +118,10 @@ class Sandbox:
         self, task: str, payload: str, delay: str, name: str | None, queue: str | None, flags: object
     ) -> tuple[int, str, bool]:
         try:
-            with self._site() as site:
-                found = self._usable(lookup.task(site, task))
-                [posted] = enqueue.post(site, found, [enqueue.checked_payload(payload)], delay, name, queue)
-        except Refused as error:
+            with self._project() as project:
+                found = self._usable(lookup.task(project, task))
+                [posted] = enqueue.post(project, found, [enqueue.checked_payload(payload)], delay, name, queue)
+        except UserError as error:
             raise scripts_posting.PostError(str(error)) from None
         if not posted.duplicate:
             self._payloads[posted.id] = payload
@@ -129,15 +129,15 @@ class Sandbox:
             self.queue.add(Job(posted.id, posted.task, json.loads(payload), name, queue, parse_duration(delay or "0")))
         return posted
 
-    def _run_job(self, job: Job) -> Sequel:
+    def _run_job(self, job: Job) -> Transition:
         with self._lock:
-            with self._site() as site:
-                task = self._usable(lookup.task(site, job.task))
+            with self._project() as project:
+                task = self._usable(lookup.task(project, job.task))
             claim = self._claim(task, Kind.POSTED)._replace(job=job.id, attempt=job.attempt, queue=job.queue)
             result = self._perform(task, claim, self._payloads[job.id], {}, {})
         job.runs.append(result)
         errors = self._workers[task.id].consecutive_errors
-        return decide_sequel(claim._replace(started_at=0), task.spec, result.status, result.continues, errors)
+        return decide_transition(claim._replace(started_at=0), task.spec, result.status, result.continues, errors)
 
     def _claim(self, task: Task, kind: Kind) -> Claim:
         run = next(self._run_ids)
@@ -149,16 +149,16 @@ class Sandbox:
         given = run_env.run_variables(task, claim, self._workers[task.id], self._cursors.get(claim.job))
         if task.spec.listener:
             given |= {"TASK_EVENT": "end", "TASK_TITLE": ""}
-        given |= _chosen(context, given) | {scripts_posting.CAPTURE_VARIABLE: self._bench.address}
+        given |= _chosen(context, given) | {scripts_posting.CAPTURE_VARIABLE: self._executor.address}
         program = self._program(task, env)
-        events = self._bench.perform(Start(claim.run, program, claim.worker, given, payload))
+        events = self._executor.perform(Start(claim.run, program, claim.worker, given, payload))
         end = next(event for event in events if isinstance(event, Ended | Returned))
         if not isinstance(end, Ended):
-            raise Refused(f"{task.spec.name} did not start: {end.reason or 'it changed meanwhile'}")
+            raise UserError(f"{task.spec.name} did not start: {end.reason or 'it changed meanwhile'}")
         if self._refusal_file.exists():
             refusal = self._refusal_file.read_text("utf-8")
             self._refusal_file.unlink()
-            raise Refused(f"{task.spec.name} {refusal}")
+            raise UserError(f"{task.spec.name} {refusal}")
         self._count(task, end)
         progress, output = None, {1: bytearray(), 2: bytearray()}
         for event in events:
@@ -177,7 +177,7 @@ class Sandbox:
     def _program(self, task: Task, env: Mapping[str, str]) -> Program:
         """With the test's variables and databases as they are now."""
         if (inherited := runner_environment()) != self._inherited:
-            self._programs, self._inherited = Programs(self._catalog.settings), inherited
+            self._programs, self._inherited = Resolver(self._catalog.settings), inherited
         self._programs.look_again()
         program = self._programs.resolve(replace(task.spec, user="") if task.spec.user else task.spec)
         given = program.env | dict(env)

@@ -4,7 +4,7 @@ import os
 import secrets
 import socket
 
-from runner.model.errors import Refused
+from runner.model.errors import UserError
 from runner.model.settings import Settings
 
 TOKEN_FILE = "web-token"
@@ -23,7 +23,7 @@ def listen(settings: Settings) -> socket.socket:
         return socket.create_server((host, port), family=family, backlog=1024, dualstack_ipv6=host == "::")
     except (OSError, ValueError) as error:
         cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
-        raise Refused(
+        raise UserError(
             f"the dashboard cannot listen on {settings.web}: {cause}; give --web another [HOST:]PORT"
         ) from None
 
@@ -46,9 +46,9 @@ def token(state: str) -> str:
             if not (found := file.read().decode("utf-8-sig", "replace").strip()):
                 file.write((found := secrets.token_urlsafe(32)).encode())
     except OSError as error:
-        raise Refused(f"{path}: {error.strerror}; make it usable, since it holds the dashboard's token") from None
+        raise UserError(f"{path}: {error.strerror}; make it usable, since it holds the dashboard's token") from None
     if len(found) < _SHORTEST_TOKEN or not (found.isascii() and found.isprintable()):
-        raise Refused(
+        raise UserError(
             f"{path}: a token is one line of {_SHORTEST_TOKEN} or more ASCII characters; delete it for a new one"
         )
     return found

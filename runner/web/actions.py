@@ -3,58 +3,58 @@
 from starlette.responses import Response
 
 from runner.engine.dispatcher.admission import standstill
-from runner.model.errors import Refused, WrongUse
+from runner.model.errors import UserError, WrongUse
 from runner.model.job import JobState
 from runner.model.task import Task
 from runner.model.text import counted
 from runner.operations import control, enqueue, jobs, lookup, waiting
-from runner.operations.project import Site
+from runner.operations.project import Project
 from runner.operations.waiting import Outcome, Verdict
 from runner.store import runs, tasks
 from runner.store.queues import Depth
 from runner.web.api import answer, chosen_lanes
-from runner.web.params import Ask, members
+from runner.web.params import Params, members
 
 MOST_JOBS = 1000  # At once. They are stored in one transaction, for which the engine waits.
 
 
-def _one_of(ask: Ask, *names: str) -> str:
-    given = [name for name in names if (ask.flag(name) if name == "all" else ask.fields.get(name) is not None)]
+def _one_of(params: Params, *names: str) -> str:
+    given = [name for name in names if (params.flag(name) if name == "all" else params.fields.get(name) is not None)]
     if len(given) != 1:
         raise WrongUse(f"give exactly one of {', '.join(names)}")
     return given[0]
 
 
-def _tasks(site: Site, ask: Ask, by: str) -> list[Task]:
+def _tasks(project: Project, params: Params, by: str) -> list[Task]:
     if by == "task":
-        return [enqueue.target(site, ask.required("task"))]
-    return lookup.in_group(site, ask.required("group") if by == "group" else None)
+        return [enqueue.target(project, params.required("task"))]
+    return lookup.in_group(project, params.required("group") if by == "group" else None)
 
 
 def _payload(text: str, place: str = "the payload") -> str:
     try:
         return enqueue.checked_payload(text, place)
-    except Refused as error:
+    except UserError as error:
         raise WrongUse(str(error)) from None
 
 
-def run(site: Site, ask: Ask) -> Response:
+def run(project: Project, params: Params) -> Response:
     """A task that is named starts even if it is paused. In a group, what is kept from starting stays so."""
-    ask.only("task", "group", "payload")
-    by, written = _one_of(ask, "task", "group"), ask.as_written("payload")
-    chosen, payload = _tasks(site, ask, by), written and _payload(written)
-    paused, now = tasks.paused_among(site.state.db, [task.id for task in chosen]), site.state.now()
-    requested, left_out, last_run = [], [], runs.last_id(site.state.db)
+    params.only("task", "group", "payload")
+    by, written = _one_of(params, "task", "group"), params.as_written("payload")
+    chosen, payload = _tasks(project, params, by), written and _payload(written)
+    paused, now = tasks.paused_among(project.state.db, [task.id for task in chosen]), project.state.now()
+    requested, left_out, last_run = [], [], runs.last_id(project.state.db)
     for task in chosen:
         try:
             if by == "group" and (obstacle := standstill(task, task.id in paused, now)):
-                raise Refused(obstacle)
-            requested.append((task, control.request_run(site, task, payload)))
-        except Refused as error:
-            if by == "task" or type(error) is not Refused:
+                raise UserError(obstacle)
+            requested.append((task, control.request_run(project, task, payload)))
+        except UserError as error:
+            if by == "task" or type(error) is not UserError:
                 raise
             left_out.append({"task": task.spec.name, "reason": str(error)})
-    verdicts = waiting.verdicts(site, requested, last_run)
+    verdicts = waiting.verdicts(project, requested, last_run)
     named = [(task.spec.name, verdict) for (task, _), verdict in zip(requested, verdicts, strict=True)]
     jobs = [{"id": id, "task": name, **v._asdict()} for (_, id), (name, v) in zip(requested, named, strict=True)]
     parts = [_told(outcome, named) for outcome in Outcome]
@@ -76,70 +76,72 @@ def _told(outcome: Outcome, verdicts: list[tuple[str, Verdict]]) -> str:
     return f"queued {subject}, " + (f"which waits for {reason}" if len(alike) == 1 else "which must wait")
 
 
-def stop(site: Site, ask: Ask) -> Response:
-    ask.only("run", "task", "group", "all")
-    by = _one_of(ask, "run", "task", "group", "all")
+def stop(project: Project, params: Params) -> Response:
+    params.only("run", "task", "group", "all")
+    by = _one_of(params, "run", "task", "group", "all")
     if by == "run":
-        found = lookup.run(site, ask.number("run") or 0)
-        if not (asked := control.ask_to_stop(site, run=found.id)):
-            raise Refused(f"run {found.id} is not running: its status is {found.status}")
+        found = lookup.run(project, params.number("run") or 0)
+        if not (asked := control.ask_to_stop(project, run=found.id)):
+            raise UserError(f"run {found.id} is not running: its status is {found.status}")
     elif by == "task":  # A script that was deleted may still be running.
-        asked = control.ask_to_stop(site, {lookup.task_id(site, ask.required("task"))})
+        asked = control.ask_to_stop(project, {lookup.task_id(project, params.required("task"))})
     elif by == "all":
-        asked = control.ask_to_stop(site, None)
+        asked = control.ask_to_stop(project, None)
     else:
-        asked = control.ask_to_stop(site, {task.id for task in _tasks(site, ask, by)})
-    return answer({"runs": asked, "message": control.stopping_message(site, asked)}, 202)
+        asked = control.ask_to_stop(project, {task.id for task in _tasks(project, params, by)})
+    return answer({"runs": asked, "message": control.stopping_message(project, asked)}, 202)
 
 
-def _set_paused(site: Site, ask: Ask, paused: bool) -> Response:
-    ask.only("task", "group", "all")
-    chosen = _tasks(site, ask, _one_of(ask, "task", "group", "all"))
-    message = control.set_paused(site, chosen, paused, max_names=1)
+def _set_paused(project: Project, params: Params, paused: bool) -> Response:
+    params.only("task", "group", "all")
+    chosen = _tasks(project, params, _one_of(params, "task", "group", "all"))
+    message = control.set_paused(project, chosen, paused, max_names=1)
     return answer({"tasks": [task.spec.name for task in chosen], "message": message})
 
 
-def pause(site: Site, ask: Ask) -> Response:
-    return _set_paused(site, ask, True)
+def pause(project: Project, params: Params) -> Response:
+    return _set_paused(project, params, True)
 
 
-def resume(site: Site, ask: Ask) -> Response:
-    return _set_paused(site, ask, False)
+def resume(project: Project, params: Params) -> Response:
+    return _set_paused(project, params, False)
 
 
-def post(site: Site, ask: Ask) -> Response:
-    ask.only("task", "payload", "payloads", "delay", "name", "queue")
-    if (batch := ask.as_written("payloads")) is None:
-        payloads = [_payload(ask.as_written("payload") or "null")]
-    elif "payload" in ask.fields or not batch.startswith("[") or len(ask.fields["payloads"]) > MOST_JOBS:
+def post(project: Project, params: Params) -> Response:
+    params.only("task", "payload", "payloads", "delay", "name", "queue")
+    if (batch := params.as_written("payloads")) is None:
+        payloads = [_payload(params.as_written("payload") or "null")]
+    elif "payload" in params.fields or not batch.startswith("[") or len(params.fields["payloads"]) > MOST_JOBS:
         raise WrongUse(f"give payload, or else payloads as an array of at most {MOST_JOBS:,}")
     else:
         payloads = [_payload(text, f"payloads[{index}]") for index, text in enumerate(members(batch))]
-    task = enqueue.target(site, ask.required("task"))
-    posted = enqueue.post(site, task, payloads, ask.text("delay") or "", ask.text("name"), ask.text("queue"))
+    task = enqueue.target(project, params.required("task"))
+    posted = enqueue.post(
+        project, task, payloads, params.text("delay") or "", params.text("name"), params.text("queue")
+    )
     status = 201 if posted and not posted[0].duplicate else 200
     return answer([job._asdict() for job in posted] if batch else posted[0]._asdict(), status)
 
 
-def _jobs(site: Site, ask: Ask, state: str | None) -> tuple[list[int], list[Depth]]:
-    ask.only("ids", "task", "queue", "status", "all")
-    ids = ask.fields.get("ids")
-    if (ids is not None) == (ask.flag("all") or any(ask.text(name) for name in ("task", "queue", "status"))):
+def _jobs(project: Project, params: Params, state: str | None) -> tuple[list[int], list[Depth]]:
+    params.only("ids", "task", "queue", "status", "all")
+    ids = params.fields.get("ids")
+    if (ids is not None) == (params.flag("all") or any(params.text(name) for name in ("task", "queue", "status"))):
         raise WrongUse("give ids, or else choose with task, queue, status or all")
     if ids is None:
-        return [], chosen_lanes(site, ask, state)
+        return [], chosen_lanes(project, params, state)
     if not (isinstance(ids, list) and len(ids) <= MOST_JOBS and all(type(id) is int for id in ids)):
         raise WrongUse(f"ids must be an array of at most {MOST_JOBS:,} job numbers")
     return ids, []
 
 
-def retry(site: Site, ask: Ask) -> Response:
-    ids, lanes = _jobs(site, ask, JobState.FAILED)
+def retry(project: Project, params: Params) -> Response:
+    ids, lanes = _jobs(project, params, JobState.FAILED)
     lanes = [lane for lane in lanes if lane.state in (JobState.FAILED, JobState.DELAYED)]
-    count = jobs.retry(site, ids, lanes)
-    return answer({"count": count, "message": control.retry_message(site, count, ids, lanes)})
+    count = jobs.retry(project, ids, lanes)
+    return answer({"count": count, "message": control.retry_message(project, count, ids, lanes)})
 
 
-def cancel(site: Site, ask: Ask) -> Response:
-    count = jobs.cancel(site, *_jobs(site, ask, None))
+def cancel(project: Project, params: Params) -> Response:
+    count = jobs.cancel(project, *_jobs(project, params, None))
     return answer({"count": count, "message": f"cancelled {counted(count, 'job')}"})

@@ -16,13 +16,13 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
-from runner.model.errors import NotFound, Refused, StoreUnavailable, WrongUse
+from runner.model.errors import NotFound, StoreUnavailable, UserError, WrongUse
 from runner.model.settings import Settings
-from runner.operations.project import Site
+from runner.operations.project import Project
 from runner.store.state import State
 from runner.web import actions, api, health, metrics, pages, params, rendering
 from runner.web.auth import Guard, base_path
-from runner.web.params import Ask
+from runner.web.params import Params
 from runner.web.process import FAULT
 
 T = TypeVar("T")
@@ -58,11 +58,11 @@ _CHANGES = {
     "/api/jobs/retry": actions.retry,
     "/api/jobs/cancel": actions.cancel,
 }
-_STATUS = {WrongUse: 400, NotFound: 404, StoreUnavailable: 503, Refused: 409}
+_STATUS = {WrongUse: 400, NotFound: 404, StoreUnavailable: 503, UserError: 409}
 _FOLLOW_PAUSE = 0.2
 
 
-class Desk:
+class DbExecutor:
     """The one thread that uses the store. A client holds it only while its answer is worked out.
 
     With more, a write would wait for the interpreter's lock at every row, while the engine waits for the write.
@@ -70,62 +70,62 @@ class Desk:
 
     def __init__(self, settings: Settings) -> None:
         self._settings, self._thread, self._readers = settings, ThreadPoolExecutor(1), asyncio.Lock()
-        self._site: Site | None = None
+        self._project: Project | None = None
 
-    async def read(self, work: Callable[[Site], T]) -> T:
+    async def read(self, work: Callable[[Project], T]) -> T:
         async with self._readers:  # They line up here, so that Stop never waits behind more than one.
             return await self.change(work)
 
-    async def change(self, work: Callable[[Site], T]) -> T:
+    async def change(self, work: Callable[[Project], T]) -> T:
         return await asyncio.wrap_future(self._thread.submit(lambda: work(self._opened())))
 
-    def _opened(self) -> Site:
-        self._site = site = self._site or Site(self._settings, State(self._settings.state), {})
+    def _opened(self) -> Project:
+        self._project = project = self._project or Project(self._settings, State(self._settings.state), {})
         with suppress(StoreUnavailable):  # This also sheds a connection that a restart of the database has broken.
-            site.state.clock_offset = site.state.db.clock_offset()
-        return site
+            project.state.clock_offset = project.state.db.clock_offset()
+        return project
 
 
-def _asked(request: Request) -> Ask:
-    return Ask({name: value for name, value in request.query_params.items() if value} | request.path_params)
+def _asked(request: Request) -> Params:
+    return Params({name: value for name, value in request.query_params.items() if value} | request.path_params)
 
 
 def application(settings: Settings, token: str) -> ASGIApp:
-    base, desk = base_path(settings), Desk(settings)
+    base, executor = base_path(settings), DbExecutor(settings)
 
-    def page(build: Callable[[Site, Ask], pages.Page]) -> Endpoint:
+    def page(build: Callable[[Project, Params], pages.Page]) -> Endpoint:
         async def endpoint(request: Request) -> Response:
-            return await desk.read(lambda site: pages.respond(site, base, build, _asked(request)))
+            return await executor.read(lambda project: pages.respond(project, base, build, _asked(request)))
 
         return endpoint
 
-    def read(answer: Callable[[Site, Ask], Response]) -> Endpoint:
+    def read(answer: Callable[[Project, Params], Response]) -> Endpoint:
         async def endpoint(request: Request) -> Response:
-            return await desk.read(lambda site: answer(site, _asked(request)))
+            return await executor.read(lambda project: answer(project, _asked(request)))
 
         return endpoint
 
-    def change(act: Callable[[Site, Ask], Response]) -> Endpoint:
+    def change(act: Callable[[Project, Params], Response]) -> Endpoint:
         async def endpoint(request: Request) -> Response:
             if request.query_params:
                 raise WrongUse("a POST takes its fields as a JSON body, not in the query")
             text = await params.body(request)
-            return await desk.change(lambda site: act(site, Ask.from_json(text)))
+            return await executor.change(lambda project: act(project, Params.from_json(text)))
 
         return endpoint
 
     async def output(request: Request) -> Response:
-        ask = _asked(request)
-        first = await desk.read(lambda site: api.output(site, ask))
+        params = _asked(request)
+        first = await executor.read(lambda project: api.output(project, params))
 
         async def followed(part: api.Output) -> AsyncIterator[bytes]:
             yield part.data
             while not part.ended:
                 await asyncio.sleep(_FOLLOW_PAUSE)
-                part = await desk.read(part.next)
+                part = await executor.read(part.next)
                 yield part.data
 
-        if ask.flag("follow"):
+        if params.flag("follow"):
             return StreamingResponse(followed(first), headers={"x-accel-buffering": "no"}, media_type="text/plain")
         return Response(first.data, headers=first.headers, media_type="text/plain")
 
@@ -137,7 +137,7 @@ def application(settings: Settings, token: str) -> ASGIApp:
         return rendering.static(request.path_params["name"])
 
     async def refuse(request: Request, error: Exception) -> Response:
-        if isinstance(error, Refused):
+        if isinstance(error, UserError):
             status = next(status for kind, status in _STATUS.items() if isinstance(error, kind))
             return rendering.refusal(request, base, status, str(error))
         if isinstance(error, HTTPException):
@@ -160,7 +160,7 @@ def application(settings: Settings, token: str) -> ASGIApp:
             Route("/healthz", healthz),
             Route("/static/{name}", static, middleware=gzip),
         ],
-        exception_handlers=dict.fromkeys((Refused, HTTPException, Exception), refuse),
+        exception_handlers=dict.fromkeys((UserError, HTTPException, Exception), refuse),
     )
     app.router.redirect_slashes = False  # Its redirects know nothing of a proxy.
     return Guard(app, settings, token)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from runner.model.run import FAILURES, Status
 from runner.model.task import Timing
-from runner.operations.project import Site
+from runner.operations.project import Project
 from runner.operations.status import TaskView
 from runner.schedule.timeline import next_time
 from runner.store import history
@@ -52,9 +52,9 @@ def strip(marks: Sequence[Mark], now: int) -> list[tuple[Mark, int, int]]:
 class Timeline:
     """The past day and the coming one. Besides runs' statuses, a bar may be `due`, `looping` or `unread`."""
 
-    def __init__(self, site: Site, views: Sequence[TaskView], now: int) -> None:
+    def __init__(self, project: Project, views: Sequence[TaskView], now: int) -> None:
         self._now, self._most = now, _MOST_RUNS // max(len(views), 1)
-        self._past = history.stretches(site.state.db, [view.task.id for view in views], now - DAY, _STEP, self._most)
+        self._past = history.stretches(project.state.db, [view.task.id for view in views], now - DAY, _STEP, self._most)
 
     def x(self, moment: int) -> float:
         return round(min(max(50 + 50 * (moment - self._now) / DAY, 0), 100), 2)
@@ -72,14 +72,14 @@ class Timeline:
         now, past = self._now, self._past.get(view.task.id, [])
         bars = [bar for bar in _joined(past) if bar.end >= now - DAY]
         if past and sum(bar.runs for bar in past) >= self._most and past[0].start > now - DAY:
-            bars.insert(0, Stretch("unread", max(now - DAY, view.standing.first_seen), past[0].start, self._most, 0))
+            bars.insert(0, Stretch("unread", max(now - DAY, view.stats.first_seen), past[0].start, self._most, 0))
         bars += [Stretch(run.status, run.started_at or now, now, 1, run.id) for run in view.running]
         bars.sort(key=lambda bar: (bar.status in FAILURES, bar.status == Status.RUNNING))
         return self._coming(view) + bars
 
     def _coming(self, view: TaskView) -> list[Stretch]:
         now, spec = self._now, view.task.spec
-        if spec.is_loop and (view.next_at or (view.running and not view.standing.paused and spec.enabled)):
+        if spec.is_loop and (view.next_at or (view.running and not view.stats.paused and spec.enabled)):
             start, end = max(view.next_at or now, now), min(spec.timing.last or now + DAY, now + DAY)
             return [Stretch("looping", start, end, 1, 0)] if start < end else []
         if view.next_at is None or view.next_at > now + DAY:

@@ -9,12 +9,12 @@ from starlette.responses import Response
 
 from runner.model.job import JobState
 from runner.operations import jobs, lookup, status
-from runner.operations.project import Site
+from runner.operations.project import Project
 from runner.operations.status import TaskView
 from runner.store import tasks
 from runner.store.jobs import lane_heads
 from runner.web import api, health
-from runner.web.params import Ask
+from runner.web.params import Params
 
 
 def _seconds(end: int | None, start: int | None = 0) -> float | None:
@@ -25,7 +25,7 @@ def _seconds(end: int | None, start: int | None = 0) -> float | None:
 TASK_GAUGES: dict[str, tuple[str, Callable[[TaskView, int], float | None]]] = {
     "last_success_timestamp_seconds": (
         "When its last success ended; 0 if there was none.",
-        lambda view, now: _seconds(view.standing.succeeded_at or 0),
+        lambda view, now: _seconds(view.stats.succeeded_at or 0),
     ),
     "last_duration_seconds": (
         "How long its last run took.",
@@ -42,30 +42,30 @@ TASK_GAUGES: dict[str, tuple[str, Callable[[TaskView, int], float | None]]] = {
         lambda view, now: _seconds(now, view.due_since or now),
     ),
     "next_timestamp_seconds": ("When it is next due.", lambda view, now: _seconds(view.next_at)),
-    "consecutive_failures": ("Failures since its last success.", lambda view, now: view.standing.streak),
+    "consecutive_failures": ("Failures since its last success.", lambda view, now: view.stats.streak),
     "running": ("Its runs that are under way.", lambda view, now: len(view.running)),
     "running_seconds": (
         "The age of its oldest run that is under way.",
         lambda view, now: _seconds(now, view.running[0].started_at) if view.running else None,
     ),
-    "paused": ("1 if it is paused.", lambda view, now: view.standing.paused),
+    "paused": ("1 if it is paused.", lambda view, now: view.stats.paused),
     "problems": ("Problems in its header.", lambda view, now: len(view.task.problems)),
 }
 
 
 class _Reading(Collector):
-    def __init__(self, site: Site) -> None:
-        self._site, self._now = site, site.state.now()
+    def __init__(self, project: Project) -> None:
+        self._project, self._now = project, project.state.now()
 
     def collect(self) -> Iterator[Metric]:
-        turning = health.engine_is_turning(self._site.settings)
+        turning = health.engine_is_turning(self._project.settings)
         yield GaugeMetricFamily("scriptrunner_healthy", "1 if this host's engine is doing its work.", turning)
         yield from self._tasks()
         yield from self._queues()
         yield from self._hosts()
 
     def _tasks(self) -> Iterator[Metric]:
-        views = status.views(self._site, lookup.in_group(self._site, None))
+        views = status.views(self._project, lookup.in_group(self._project, None))
         labelled = [((view.task.spec.name, view.task.spec.group), view) for view in views]
         for name, (meaning, measure) in TASK_GAUGES.items():
             gauge = GaugeMetricFamily(f"scriptrunner_task_{name}", meaning, labels=("task", "group"))
@@ -79,13 +79,13 @@ class _Reading(Collector):
         ):
             counter = CounterMetricFamily(f"scriptrunner_task_{name}", meaning, labels=("task", "group"))
             for labels, view in labelled:
-                counter.add_metric(labels, getattr(view.standing, name))
+                counter.add_metric(labels, getattr(view.stats, name))
             yield counter
 
     def _queues(self) -> Iterator[Metric]:
-        db = self._site.state.db
-        counts = {(lane.task, lane.queue, lane.state): lane.jobs for lane in jobs.lanes(self._site)}
-        known = tasks.standings(db, {task for task, _, _ in counts})
+        db = self._project.state.db
+        counts = {(lane.task, lane.queue, lane.state): lane.jobs for lane in jobs.lanes(self._project)}
+        known = tasks.stats_by_id(db, {task for task, _, _ in counts})
         heads = {(job.task, job.queue): job.run_at for job in lane_heads(db)}
         depth = GaugeMetricFamily("scriptrunner_queue_jobs", "Posted jobs.", labels=("task", "queue", "state"))
         wait = GaugeMetricFamily(
@@ -100,11 +100,11 @@ class _Reading(Collector):
     def _hosts(self) -> Iterator[Metric]:
         up = GaugeMetricFamily("scriptrunner_host_up", "1 if a runner is up on the host.", labels=("host", "id"))
         running = GaugeMetricFamily("scriptrunner_host_running", "The host's runs under way.", labels=("host", "id"))
-        for host, alive, count in api.host_loads(self._site):
+        for host, alive, count in api.host_loads(self._project):
             up.add_metric((host.name, host.id), alive)
             running.add_metric((host.name, host.id), count)
         yield from (up, running)
 
 
-def exposition(site: Site, ask: Ask) -> Response:
-    return Response(generate_latest(_Reading(site)), media_type="text/plain; version=0.0.4")
+def exposition(project: Project, params: Params) -> Response:
+    return Response(generate_latest(_Reading(project)), media_type="text/plain; version=0.0.4")

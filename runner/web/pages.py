@@ -11,14 +11,14 @@ from starlette.responses import Response
 from runner.model.errors import NotFound
 from runner.model.job import JobState
 from runner.operations import details, jobs, logs, lookup
-from runner.operations.project import Site
+from runner.operations.project import Project
 from runner.operations.status import host_states, views
 from runner.schedule.machine_zone import machine_zone
 from runner.schedule.timeline import next_time
 from runner.schedule.zones import parse_zone
 from runner.store import history, runs, tasks
 from runner.web import api, charts, health, rendering
-from runner.web.params import Ask
+from runner.web.params import Params
 from runner.web.task_list import Row, board
 
 _STRIP, _PLOT, _HISTORY, _LANES = 20, 60, 50, 12
@@ -29,15 +29,15 @@ class Page(NamedTuple):
     values: dict[str, Any]
 
 
-def respond(site: Site, base: str, build: Callable[[Site, Ask], Page], ask: Ask) -> Response:
-    template, values = build(site, ask)
-    settings, known = site.settings, host_states(site)
+def respond(project: Project, base: str, build: Callable[[Project, Params], Page], params: Params) -> Response:
+    template, values = build(project, params)
+    settings, known = project.settings, host_states(project)
     return rendering.page(
         template,
         base,
-        rendering.Clock(site.state.now(), parse_zone(settings.timezone or machine_zone())),
-        query=ask.fields,
-        project=settings.project or next((host.name for host, _ in known if host.id == site.state.host), ""),
+        rendering.Clock(project.state.now(), parse_zone(settings.timezone or machine_zone())),
+        query=params.fields,
+        project=settings.project or next((host.name for host, _ in known if host.id == project.state.host), ""),
         hosts=known,
         several=len(known) > 1,
         hosts_down={host.name for host, _ in known} - {host.name for host, alive in known if alive},
@@ -47,37 +47,37 @@ def respond(site: Site, base: str, build: Callable[[Site, Ask], Page], ask: Ask)
     )
 
 
-def overview(site: Site, ask: Ask) -> Page:
-    found, now = board(site, ask, 100), site.state.now()
-    recent = history.recent(site.state.db, [row.view.task.id for row in found.rows], _STRIP)
+def overview(project: Project, params: Params) -> Page:
+    found, now = board(project, params, 100), project.state.now()
+    recent = history.recent(project.state.db, [row.view.task.id for row in found.rows], _STRIP)
     strips = {task: charts.strip(marks, now) for task, marks in recent.items()}
-    return Page("overview", {"board": found, "strips": strips, "folder": site.settings.tasks})
+    return Page("overview", {"board": found, "strips": strips, "folder": project.settings.tasks})
 
 
-def timeline(site: Site, ask: Ask) -> Page:
-    found = board(site, ask, 50)
-    chart = charts.Timeline(site, [row.view for row in found.rows], site.state.now())
+def timeline(project: Project, params: Params) -> Page:
+    found = board(project, params, 50)
+    chart = charts.Timeline(project, [row.view for row in found.rows], project.state.now())
     return Page("timeline", {"board": found, "chart": chart})
 
 
-def task(site: Site, ask: Ask) -> Page:
-    db, now, id = site.state.db, site.state.now(), lookup.task_id(site, ask.required("name"))
-    found = tasks.anywhere(db, site.state.host, [id]).get(id)
+def task(project: Project, params: Params) -> Page:
+    db, now, id = project.state.db, project.state.now(), lookup.task_id(project, params.required("name"))
+    found = tasks.anywhere(db, project.state.host, [id]).get(id)
     if found is None:
-        name = tasks.standings(db, [id])[id].name
-        return Page("runs", run_list(site, Ask({"task": name})).values | {"gone": True})
-    (view,) = views(site, [found])
+        name = tasks.stats_by_id(db, [id])[id].name
+        return Page("runs", run_list(project, Params({"task": name})).values | {"gone": True})
+    (view,) = views(project, [found])
     coming = [view.next_at] if view.next_at else []
     while 0 < len(coming) < 4 and (time := next_time(found.spec.timing, max(coming[-1], now))):
         coming.append(time)
     latest = None
     with suppress(NotFound):
-        latest = logs.latest_run(site, id)
+        latest = logs.latest_run(project, id)
     return Page(
         "task",
         {
             "row": Row.of(view, now),
-            "details": details.details(site, view),
+            "details": details.details(project, view),
             "coming": coming,
             "latest": latest,
             "plot": charts.plot(history.recent(db, [id], _PLOT)[id], now),
@@ -86,22 +86,22 @@ def task(site: Site, ask: Ask) -> Page:
     )
 
 
-def run_list(site: Site, ask: Ask) -> Page:
-    found = api.chosen_runs(site, ask, _HISTORY + 1)
-    older = found[_HISTORY - 1].id if len(found) > _HISTORY and "job" not in ask.fields else None
-    return Page("runs", {"runs": found[:_HISTORY], "older": older, "subject": ask.text("task"), "gone": False})
+def run_list(project: Project, params: Params) -> Page:
+    found = api.chosen_runs(project, params, _HISTORY + 1)
+    older = found[_HISTORY - 1].id if len(found) > _HISTORY and "job" not in params.fields else None
+    return Page("runs", {"runs": found[:_HISTORY], "older": older, "subject": params.text("task"), "gone": False})
 
 
-def run(site: Site, ask: Ask) -> Page:
-    db, found = site.state.db, lookup.run(site, ask.number("id") or 0)
+def run(project: Project, params: Params) -> Page:
+    db, found = project.state.db, lookup.run(project, params.number("id") or 0)
     job = None
     with suppress(NotFound):
-        job = jobs.one(site, found.job or 0).job
+        job = jobs.one(project, found.job or 0).job
     return Page(
         "run",
         {
             "run": found,
-            "task": tasks.anywhere(db, site.state.host, [found.task_id]).get(found.task_id),
+            "task": tasks.anywhere(db, project.state.host, [found.task_id]).get(found.task_id),
             "job": job,
             "size": history.output_size(db, found.id),
             "earlier": next(iter(runs.latest(db, 1, [found.task_id], before=found.id)), None),
@@ -110,34 +110,34 @@ def run(site: Site, ask: Ask) -> Page:
     )
 
 
-def queue(site: Site, ask: Ask) -> Page:
-    status = ask.choice("status", JobState)
-    every = api.chosen_lanes(site, Ask({**ask.fields, "status": None}))
+def queue(project: Project, params: Params) -> Page:
+    status = params.choice("status", JobState)
+    every = api.chosen_lanes(project, Params({**params.fields, "status": None}))
     totals: Counter[str] = Counter()
     lanes: dict[tuple[int, str], Counter[str]] = {}
     for depth in every:
         totals[depth.state] += depth.jobs
         lanes.setdefault((depth.task, depth.queue), Counter())[depth.state] = depth.jobs
     fullest = sorted(lanes.items(), key=lambda lane: (-lane[1][JobState.FAILED], -lane[1].total(), lane[0]))[:_LANES]
-    known = tasks.standings(site.state.db, {task for (task, _), _ in fullest})
-    limit = ask.number("limit", most=1000) or _HISTORY
+    known = tasks.stats_by_id(project.state.db, {task for (task, _), _ in fullest})
+    limit = params.number("limit", most=1000) or _HISTORY
     return Page(
         "queue",
         {
             "totals": totals,
             "lanes": [(known[task].name, name, counts) for (task, name), counts in fullest],
             "lane_count": len(lanes),
-            "jobs": jobs.listed(site, [depth for depth in every if status in (None, depth.state)], limit),
+            "jobs": jobs.listed(project, [depth for depth in every if status in (None, depth.state)], limit),
             "matching": totals[status] if status else totals.total(),
         },
     )
 
 
-def job(site: Site, ask: Ask) -> Page:
-    view = jobs.one(site, ask.number("id") or 0)
-    attempts = history.runs_of_job(site.state.db, view.job.task, view.job.id, _HISTORY) if view.job.run else []
+def job(project: Project, params: Params) -> Page:
+    view = jobs.one(project, params.number("id") or 0)
+    attempts = history.runs_of_job(project.state.db, view.job.task, view.job.id, _HISTORY) if view.job.run else []
     return Page("job", {"view": view, "runs": attempts})
 
 
-def hosts(site: Site, ask: Ask) -> Page:
-    return Page("hosts", {"loads": api.host_loads(site), "here": site.state.host})
+def hosts(project: Project, params: Params) -> Page:
+    return Page("hosts", {"loads": api.host_loads(project), "here": project.state.host})

@@ -39,12 +39,12 @@ def members(text: str) -> list[str]:
     return found
 
 
-class Ask:
+class Params:
     def __init__(self, fields: Mapping[str, Any], source: str = "") -> None:
         self.fields, self._source = fields, source
 
     @classmethod
-    def from_json(cls, text: str) -> "Ask":
+    def from_json(cls, text: str) -> "Params":
         text = text.strip() or "{}"
         try:
             fields = json.loads(text)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from runner.catalog.environment.masking import shown_command
 from runner.operations import lookup, status
-from runner.operations.project import Site
+from runner.operations.project import Project
 from runner.operations.status import TaskView
-from runner.web.params import Ask
+from runner.web.params import Params
 
 FILTERS = ("failing", "problem", "late", "running", "paused")
 _TROUBLE = ("failing", "problem", "late")
@@ -22,12 +22,12 @@ class Row(NamedTuple):
 
     @classmethod
     def of(cls, view: TaskView, now: int) -> "Row":
-        standing, expected = view.standing, view.task.spec.expect_every
-        resting = standing.paused or view.state in ("held", "disabled", "expired")
-        since = max(standing.succeeded_at or standing.first_seen, view.task.spec.timing.first or 0)
+        stats, expected = view.stats, view.task.spec.expect_every
+        resting = stats.paused or view.state in ("held", "disabled", "expired")
+        since = max(stats.succeeded_at or stats.first_seen, view.task.spec.timing.first or 0)
         overdue = bool(expected and not resting and now - since > expected)
         late = overdue or now - (view.due_since or now) > _LATE_AFTER
-        holding = standing.streak, view.task.problems, late, view.running, standing.paused
+        holding = stats.streak, view.task.problems, late, view.running, stats.paused
         return cls(view, tuple([flag for flag, holds in zip(FILTERS, holding, strict=True) if holds]), overdue)
 
     @property
@@ -40,7 +40,7 @@ class Row(NamedTuple):
         view = self.view
         if view.state in ("running", "broken"):
             return view.state
-        if view.standing.streak:
+        if view.stats.streak:
             return "failed"
         if view.state in ("paused", "held", "disabled", "expired"):
             return "paused"
@@ -78,15 +78,19 @@ def _rank(row: Row) -> tuple[int, str]:
     return len(FILTERS), row.view.task.spec.group
 
 
-def board(site: Site, ask: Ask, size: int) -> Board:
-    now, show, words = site.state.now(), ask.choice("show", FILTERS), (ask.text("q") or "").casefold().split()[:20]
-    every = [Row.of(view, now) for view in status.views(site, lookup.in_group(site, ask.text("group")))]
+def board(project: Project, params: Params, size: int) -> Board:
+    now, show, words = (
+        project.state.now(),
+        params.choice("show", FILTERS),
+        (params.text("q") or "").casefold().split()[:20],
+    )
+    every = [Row.of(view, now) for view in status.views(project, lookup.in_group(project, params.text("group")))]
     matching = [row for row in every if _matches(row, words)] if words else every
     counts = Counter([flag for row in matching for flag in row.flags])
     counts["all"] = len(matching)
     shown = sorted((row for row in matching if not show or show in row.flags), key=_rank)
     pages = max(1, -(-len(shown) // size))
-    page = min(ask.number("page") or 1, pages)
+    page = min(params.number("page") or 1, pages)
     sections: dict[str | None, Section] = {}
     for row in shown[(page - 1) * size : page * size]:
         group = None if row.in_trouble else row.view.task.spec.group

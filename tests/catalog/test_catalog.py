@@ -9,7 +9,7 @@ import pytest
 from runner.catalog import catalog as folder_module
 from runner.catalog.hooks import nearest, read_env
 from runner.catalog.scan.digest import folder_stamp
-from runner.model.errors import Refused
+from runner.model.errors import UserError
 
 TASK = "# @task\n"
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root refuses what others can write")
@@ -119,7 +119,7 @@ def test_the_nearest_hook_of_each_kind_applies(folder):
     assert nearest(root, f"{root}/db/x") == (f"{root}/.env", "", "", f"{root}/db/_bootstrap.py")
     assert nearest(root, "/usr/bin") == (f"{root}/.env", "", "", f"{root}/_bootstrap.py")
     (folder.path / "_preload.py").symlink_to("gone")
-    with pytest.raises(Refused, match="_preload.py: cannot be read"):
+    with pytest.raises(UserError, match="_preload.py: cannot be read"):
         nearest(root, root)
 
 
@@ -131,7 +131,7 @@ def test_env_files(folder):
 @pytest.mark.parametrize("line", ['B="hunter2', "hunter2", "B: hunter2", "B=“hunter2”", "B=hunter\udce9"])
 def test_a_bad_line_in_an_env_file(folder, line):
     path = folder.write(".env", f"A=1\n\n{line}\n".encode(errors="surrogateescape"))
-    with pytest.raises(Refused, match=r"^tasks/\.env:3: ") as refusal:
+    with pytest.raises(UserError, match=r"^tasks/\.env:3: ") as refusal:
         read_env(str(path))
     assert "hunter" not in str(refusal.value)
     assert folder.problems() == [str(refusal.value)]
@@ -159,10 +159,10 @@ def test_root_refuses_such_hooks_settings_crontabs_and_link_targets(folder):
     assert [entry.fatal for entry in folder.scan().entries.values()] == [True] * 3
     env = folder.write(".env", "A=1", 0o666)
     for call in (lambda: nearest(str(folder.path), str(folder.path)), lambda: read_env(str(env))):
-        with pytest.raises(Refused, match="chmod go-w tasks/.env"):
+        with pytest.raises(UserError, match="chmod go-w tasks/.env"):
             call()
     folder.write("scriptrunner.toml", "", 0o646)
-    with pytest.raises(Refused, match="chmod go-w tasks/scriptrunner.toml"):
+    with pytest.raises(UserError, match="chmod go-w tasks/scriptrunner.toml"):
         folder.catalog()
 
 

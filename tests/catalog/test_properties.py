@@ -9,7 +9,7 @@ import pytest
 
 from runner.catalog.dependencies import _cycles
 from runner.catalog.header.tags import TAGS, describe
-from runner.model.errors import Refused
+from runner.model.errors import UserError
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "300"))
 EXAMPLES = [(tag.name, tag.example) for tag in TAGS if tag.name not in ("listener", "allow", "deny", "after")]
@@ -48,7 +48,7 @@ def test_no_file_causes_a_crash_or_a_message_of_two_lines(folder, name):
     seeded = random.Random(name)
     for _ in range(ROUNDS):
         folder.write(name, mangled(seeded, SAMPLES[name]))
-        with contextlib.suppress(Refused):
+        with contextlib.suppress(UserError):
             listing = folder.scan()
             problems = [*listing.problems, *listing.warnings]
             for entry in listing.entries.values():

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from runner.config.settings import load_settings
-from runner.model.errors import Refused, WrongUse
+from runner.model.errors import UserError, WrongUse
 from runner.model.task import Origin
 
 TOML = "scriptrunner.toml"
@@ -73,7 +73,7 @@ def test_wrong_flags(folder, flags, message):
 )
 def test_a_mistake_in_the_file(folder, text, message):
     folder.write(TOML, f"# settings\n{text}\n")
-    with pytest.raises(Refused) as refusal:
+    with pytest.raises(UserError) as refusal:
         load_settings({})
     assert str(refusal.value).startswith("tasks/scriptrunner.toml:")
     assert message in str(refusal.value)
@@ -167,7 +167,7 @@ def test_an_overlay_changes_settings_tables_and_scripts(folder):
     assert [entry.spec.timing.schedules for entry in plain.entries.values()] == [("daily",), ("daily",)]
     assert [entry.spec.timing.schedules for entry in staging.entries.values()] == [("every 5m",), ("manual",)]
     assert (staging.entries["a"].spec.env, staging.entries["backup.sh"].spec.nice) == ((("A", "1"), ("B", "2")), 5)
-    with pytest.raises(Refused, match=r"no \[env.prod\]; choose one of staging"):
+    with pytest.raises(UserError, match=r"no \[env.prod\]; choose one of staging"):
         folder.scan(env="prod")
 
 

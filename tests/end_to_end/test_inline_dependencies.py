@@ -8,8 +8,8 @@ import zipfile
 import pytest
 
 from runner.catalog.catalog import Catalog
-from runner.engine.command.resolver import Programs
-from runner.model.errors import Refused
+from runner.engine.command.resolver import Resolver
+from runner.model.errors import UserError
 
 
 def script(project, name, dependency, tags="@schedule manual"):
@@ -55,8 +55,8 @@ def test_without_uv_it_says_so(project, monkeypatch):
     listing = Catalog({"tasks": str(project.tasks), "state": str(project.root / "state")}).scan()
     monkeypatch.setenv("PATH", str(project.out))
     monkeypatch.setattr(sys, "executable", str(project.out / "python"))
-    with pytest.raises(Refused, match="need uv, which is not on PATH; install uv"):
-        Programs(listing.settings).resolve(listing.entries["a.py"].spec)
+    with pytest.raises(UserError, match="need uv, which is not on PATH; install uv"):
+        Resolver(listing.settings).resolve(listing.entries["a.py"].spec)
 
 
 def test_the_installer_sees_none_of_the_runners_settings(project):

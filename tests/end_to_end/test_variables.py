@@ -12,8 +12,8 @@ import pytest
 from runner.catalog.catalog import Catalog
 from runner.catalog.environment import machine_locale
 from runner.catalog.environment.variables import run_environment
-from runner.engine.command.resolver import Programs
-from runner.model.errors import Refused
+from runner.engine.command.resolver import Resolver
+from runner.model.errors import UserError
 from tests.harness import Project
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can run a task as another user")
@@ -156,7 +156,7 @@ def test_a_program_follows_what_it_was_resolved_from(project):
     dotenv = project.write(".env", f"A=1\nHOME={project.out}/home\n")
     project.python("a.py", "")
     listing = Catalog({"tasks": str(project.tasks)}).scan()
-    programs, spec = Programs(listing.settings), listing.entries["a.py"].spec
+    programs, spec = Resolver(listing.settings), listing.entries["a.py"].spec
     in_folder = replace(spec, name="b", cwd=f"{project.out}/home")
 
     def resolve(spec=spec):
@@ -167,7 +167,7 @@ def test_a_program_follows_what_it_was_resolved_from(project):
     (project.out / "home").mkdir()
     assert resolve().cwd == resolve(in_folder).cwd == in_folder.cwd
     (project.out / "home").rmdir()
-    with pytest.raises(Refused, match="working folder"):
+    with pytest.raises(UserError, match="working folder"):
         resolve(in_folder)
 
     before = dotenv.stat()

@@ -78,7 +78,7 @@ def test_half_of_the_settings_file_is_refused(project):
 def test_a_writer_that_breaks_the_lease_does_not_end_the_process(tmp_path):
     code = """if True:
         import fcntl, os, sys
-        from runner.catalog import writing
+        from runner.catalog.scan import open_files
         real = fcntl.fcntl
         def interrupted(descriptor, command, argument):
             real(descriptor, command, argument)
@@ -88,7 +88,7 @@ def test_a_writer_that_breaks_the_lease_does_not_end_the_process(tmp_path):
                 except BlockingIOError:
                     print("broken")
         fcntl.fcntl = interrupted
-        print(writing.is_open_for_writing(sys.argv[1]))"""
+        print(open_files.is_open_for_writing(sys.argv[1]))"""
     (tmp_path / "a").touch()
     assert subprocess.check_output([sys.executable, "-c", code, tmp_path / "a"], text=True) == "broken\nFalse\n"
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from runner.launcher.client import Link
+from runner.launcher.client import LauncherClient
 from runner.launcher.forkserver.diagnostics import cold_reasons
 from runner.launcher.protocol import Ended, Hooks, Output, Program, Returned, Start, Started
 
@@ -62,7 +62,7 @@ class Rig:
         self.tasks = self.root / "tasks"
         self.tasks.mkdir(exist_ok=True)
         self.folder = str(self.root / "launchers")
-        self.link = link or Link.start(self.folder)
+        self.link = link or LauncherClient.start(self.folder)
         self.events = {}
         self.ids = itertools.count(1)
         self.acknowledging = True
@@ -146,7 +146,7 @@ class Rig:
         return min(mine, key=lambda process: process.pid)
 
     def adopt(self, runs=()):
-        (self.link,) = until(lambda: Link.adopt(self.folder))
+        (self.link,) = until(lambda: LauncherClient.adopt(self.folder))
         self.link.expect(runs)
 
     def close(self):

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from runner.launcher import client
-from runner.launcher.client import Link
+from runner.launcher.client import LauncherClient
 from runner.launcher.process import kill_tree
 from runner.launcher.protocol import Ended, Returned
 from tests.launcher.rig import Rig, is_running, until
@@ -23,7 +23,7 @@ WAITING = "echo before; until [ -e go ]; do sleep 0.01; done; echo after; exit 3
 def test_an_idle_launcher_is_held_until_closed_and_leaves_nothing(rig):
     rig.run(rig.program("a.py", "import json"))
     processes = [rig.launcher, *rig.launcher.children(recursive=True)]
-    assert Link.adopt(rig.folder) == []
+    assert LauncherClient.adopt(rig.folder) == []
     rig.link.close()
     until(lambda: os.listdir(rig.folder) == [] and not any(is_running(p.pid) for p in processes))
 

@@ -3,15 +3,15 @@
 from dataclasses import replace
 
 from runner.engine import registry
-from runner.engine.completion.recorder import Recording
+from runner.engine.completion.recorder import Recorder
 from runner.launcher.protocol import Ended, Output
 from runner.model.job import Kind
 from runner.model.listing import Listing
 from runner.model.run import Claim
 from runner.model.settings import Settings
 from runner.model.task import Entry, Origin, Source, TaskSpec
-from runner.notify.monitor import Lookout
-from runner.notify.outbox import Courier
+from runner.notify.monitor import Monitor
+from runner.notify.outbox import Outbox
 from runner.notify.rules import note_changes
 from runner.store import alerts, hosts, jobs, slots, tasks
 from runner.store.state import State
@@ -24,7 +24,7 @@ class Desk:
         self.state = State(str(folder), url, project)
         self.db = self.state.db
         self.settings = Settings(str(folder), str(folder), host="box", timezone="UTC")
-        self.roster = registry.stored(self.state, self.settings)
+        self.registry = registry.stored(self.state, self.settings)
         self.entries, self.problems, self.faults = {}, (), {}
 
     def close(self):
@@ -42,7 +42,7 @@ class Desk:
     def scan(self):
         listing = Listing(self.settings, dict(self.entries), tuple(self.problems))
         with self.db.write(durable=False):
-            self.roster, _ = registry.take_in(self.state, self.roster, listing, "", self.state.now())
+            self.registry, _ = registry.take_in(self.state, self.registry, listing, "", self.state.now())
             hosts.renew(self.db, self.state.host, self.state.now(), 1)
 
     def skip(self, ms):
@@ -55,15 +55,15 @@ class Desk:
         with self.db.write(durable=False):
             events = []
             for run, status in enumerate(statuses, self.db.take_ids("runs", len(statuses))):
-                (job,) = jobs.add(self.db, [jobs.new(task, Kind.CLOCK, now, now)])
-                claim = Claim(run, task, job, Kind.CLOCK.value, attempt, self.state.host, "", "", 1, "", "", None)
+                (job,) = jobs.add(self.db, [jobs.new(task, Kind.SCHEDULE, now, now)])
+                claim = Claim(run, task, job, Kind.SCHEDULE.value, attempt, self.state.host, "", "", 1, "", "", None)
                 slots.add(self.db, [claim])
                 events += [Output(run, 0, 1, output)] if output else []
                 said = {} if status == "succeeded" else {"message": message, "stderr_tail": stderr}
                 events.append(Ended(run, status, at, at, **said))
-            recording = Recording(self.state, self.roster, now)
-            recording.record(events)
-            return note_changes(self.db, self.settings, recording.changes, now)
+            recorder = Recorder(self.state, self.registry, now)
+            recorder.record(events)
+            return note_changes(self.db, self.settings, recorder.changes, now)
 
     def pause(self, name, paused=True):
         with self.db.write():
@@ -75,16 +75,16 @@ class Desk:
 
     def news(self):
         """Look out, and take what waits."""
-        Lookout(self.state, self.roster).look()
+        Monitor(self.state, self.registry).look()
         found = self.waiting()
         with self.db.write(durable=False):
             alerts.delete(self.db, [alert.id for alert in found])
         return [f"{alert.facts['task']} {alert.kind}" for alert in found]
 
-    def courier(self):
-        return Courier(self.state, lambda: self.roster, self.faults.__setitem__)
+    def outbox(self):
+        return Outbox(self.state, lambda: self.registry, self.faults.__setitem__)
 
     def drain(self):
         """Returns the faults that stand."""
-        self.courier().drain()
+        self.outbox().drain()
         return [str(fault) for fault in self.faults.values() if fault]

@@ -59,11 +59,11 @@ def test_a_silent_server_holds_up_no_other_and_a_stop_repeats_nothing(desk, web,
     desk.skip(-60_000)
     desk.run("a", "failed")
     desk.skip(60_000)
-    courier = desk.courier()
-    courier.start()
+    outbox = desk.outbox()
+    outbox.start()
     wait_for(lambda: web.seen and other_web.taken)
     assert "127.0.0.1" not in " ".join(sender_to(web).cmdline())
-    courier.stop()
+    outbox.stop()
     assert desk.drain() == []  # The next runner leaves the target to the sender that has it.
     web.gate.set()
     wait_for(lambda: not desk.waiting())
@@ -74,11 +74,11 @@ def test_a_sender_that_is_killed_loses_nothing(desk, web):
     web.gate.clear()
     desk.task("a", ping=f"http://{web.address}/p")
     desk.run("a", "lost")
-    courier = desk.courier()
-    courier.start()
+    outbox = desk.outbox()
+    outbox.start()
     sender_to(web).kill()
     wait_for(lambda: "it was killed" in str(desk.faults))
-    courier.stop()
+    outbox.stop()
     web.gate.set()
     desk.drain()
     wait_for(lambda: not desk.waiting())
@@ -89,12 +89,12 @@ def test_a_failed_ping_is_tried_again_by_itself(desk, web):
     web.status = 500
     desk.task("a", ping=f"http://{web.address}/p")
     desk.run("a", "succeeded")
-    courier = desk.courier()
-    courier.start()
+    outbox = desk.outbox()
+    outbox.start()
     wait_for(lambda: any(desk.faults.values()))
     web.status = 200
     wait_for(lambda: len(web.taken) == 2 and not any(desk.faults.values()))
-    courier.stop()
+    outbox.stop()
     assert web.paths == ["/p/start", "/p"]
 
 

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from runner.engine.completion.recorder import Recording
+from runner.engine.completion.recorder import Recorder
 from runner.launcher.protocol import Ended, Started
 from runner.model.job import Kind
 from runner.model.run import Claim
@@ -45,7 +45,7 @@ class Runs:
         now = self.state.now()
         with self.db.write(durable=False):
             run = self.db.take_ids("runs", 1)
-            (job,) = jobs.add(self.db, [jobs.new(self.task, Kind.CLOCK, now, now)])
+            (job,) = jobs.add(self.db, [jobs.new(self.task, Kind.SCHEDULE, now, now)])
             slots.add(
                 self.db, [Claim(run, self.task, job, "schedule", attempt, self.state.host, "", "", run, "", "", None)]
             )
@@ -58,9 +58,9 @@ class Runs:
             self._record(Ended(run, status, at, at))
 
     def _record(self, event):
-        recording = Recording(self.state, self.desk.roster, self.state.now())
-        recording.record([event])
-        note_changes(self.db, self.desk.settings, recording.changes, self.state.now())
+        recorder = Recorder(self.state, self.desk.registry, self.state.now())
+        recorder.record([event])
+        note_changes(self.db, self.desk.settings, recorder.changes, self.state.now())
 
     def send_what_is_due(self):
         now = self.state.now()

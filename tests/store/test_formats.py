@@ -21,7 +21,7 @@ def test_stored_state_opens_whole(tmp_path, number):
     assert (backup.timing.schedules, backup.timeout, mail.queue, mail.workers) == (("0 3 * * *",), 3_600_000, "mail", 2)
     # What was left out as a default must still mean the same.
     assert (backup.overlap, backup.catchup, backup.retries, backup.stop_wait) == ("skip", "once", None, 10_000)
-    assert [standing.paused for standing in tasks.standings(db).values()] == [False, True]
+    assert [stats.paused for stats in tasks.stats_by_id(db).values()] == [False, True]
     assert [(run.status, run.exit_code) for run in runs.latest(db, 9)] == [("failed", 2), ("succeeded", 0)]
     assert output.read(db, 1)[0].data == b"copied\n"
     assert [worker[:3] for worker in workers.of_task(db, 1).values()] == [(1, 1, 1)]

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import pytest
 
-from runner.model.errors import Refused, StoreUnavailable
+from runner.model.errors import StoreUnavailable, UserError
 from runner.model.job import Kind
-from runner.model.run import Claim, Miss
+from runner.model.run import Claim, SkippedRun
 from runner.model.settings import Settings
 from runner.model.task import Origin, Overlap, Problem, Source, Task, TaskSpec, Timing
 from runner.store import hosts, jobs, output, queues, retention, runs, slots, tasks
@@ -49,7 +49,7 @@ def add_runs(db, task, count, ended_at=0, status="succeeded", size=0):
         slots.end(db, [(status, ended_at, ended_at, 0, None, None, id) for id in ids])
         output.append(db, [(id, 0, 1, b"x" * size) for id in ids if size])
         field = "last_success" if status == "succeeded" else "last_failure"
-        tasks.save_results(db, [tasks.standings(db)[task]._replace(last_run=ids[-1], **{field: ids[-1]})])
+        tasks.save_results(db, [tasks.stats_by_id(db)[task]._replace(last_run=ids[-1], **{field: ids[-1]})])
     return ids
 
 
@@ -134,7 +134,7 @@ def test_writers_take_turns(state):
 def test_a_stretch_of_misses_is_one_record(db):
     with db.write():
         for time, reason in enumerate(["paused"] * 3 + ["inactive", "paused"]):
-            runs.record_miss(db, Miss(1, "schedule", reason, time, time), "h", time)
+            runs.record_skip(db, SkippedRun(1, "schedule", reason, time, time), "h", time)
     found = [(run.reason, run.scheduled_for, run.missed_until, run.missed) for run in runs.latest(db, 9)]
     assert found == [("paused", 4, 4, 1), ("inactive", 3, 3, 1), ("paused", 0, 2, 3)]
 
@@ -184,7 +184,7 @@ def test_retention_gives_the_disk_space_back(tmp_path):
 def test_a_newer_format_is_refused_and_left_alone(state, db):
     with db.write():
         db.all("UPDATE counters SET value = 99 WHERE name = 'format'")
-    with pytest.raises(Refused, match="newer scriptrunner.*upgrade"):
+    with pytest.raises(UserError, match="newer scriptrunner.*upgrade"):
         state.reopened()
     assert schema.stored_format(db) == 99
 
@@ -217,7 +217,7 @@ def test_a_copy_has_every_row_and_never_overwrites(postgres, tmp_path):
     for table in names:
         assert sorted(target.all(f"SELECT * FROM {table}")) == sorted(source.all(f"SELECT * FROM {table}"))
     assert names == set(schema.TABLES)
-    with pytest.raises(Refused, match="already has tasks"):
+    with pytest.raises(UserError, match="already has tasks"):
         transfer.copy(source, target)
 
 

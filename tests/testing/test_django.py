@@ -51,7 +51,7 @@ HEAD = """
 import pytest, runner
 from django.db import transaction
 from django.test import TestCase, TransactionTestCase
-from runner.model.errors import Refused
+from runner.model.errors import UserError
 from runner.testing import Sandbox
 from shop.models import Order
 """
@@ -116,7 +116,7 @@ def test_runs_share_the_test_databases_or_are_refused(project):
 
     @pytest.mark.django_db(transaction=True)
     def test_an_alias_that_the_test_did_not_ask_for(scriptrunner):
-        with pytest.raises(Refused, match="'archive'.*`databases`"):
+        with pytest.raises(UserError, match="'archive'.*`databases`"):
             scriptrunner.run("purge", "archive")
 
     @pytest.mark.django_db(transaction=True)
@@ -126,11 +126,11 @@ def test_runs_share_the_test_databases_or_are_refused(project):
     @pytest.mark.django_db
     def test_in_a_transaction(scriptrunner):
         assert scriptrunner.run("plain").ok
-        with pytest.raises(Refused, match="inside a transaction.*transaction=True"):
+        with pytest.raises(UserError, match="inside a transaction.*transaction=True"):
             runner.post("quiet")
 
     def test_unmarked(scriptrunner):
-        with pytest.raises(Refused, match="purge.py cannot use the Django database 'default'.*no test database"):
+        with pytest.raises(UserError, match="purge.py cannot use the Django database 'default'.*no test database"):
             scriptrunner.run("purge")
     """
     assert "8 passed" in Shop(project).passes(PURGES + tests, "-m", "pytest")
@@ -149,7 +149,7 @@ def test_the_default_sqlite_settings_are_refused_with_the_fix(project, mark, fix
     tests = f"""
     @pytest.mark.{mark}
     def test_it(scriptrunner):
-        with pytest.raises(Refused, match="{fix}"):
+        with pytest.raises(UserError, match="{fix}"):
             runner.post("purge")
     """
     shop.passes(tests, "-m", "pytest")
@@ -166,7 +166,7 @@ def test_djangos_own_runner(project, flags):
 
     class InTransaction(TestCase):
         def test_it(self):
-            with Sandbox() as sandbox, self.assertRaisesRegex(Refused, "TransactionTestCase"):
+            with Sandbox() as sandbox, self.assertRaisesRegex(UserError, "TransactionTestCase"):
                 sandbox.run("purge")
     """
     assert "Ran 2 tests" in Shop(project).passes(tests, "manage.py", "test", *flags)

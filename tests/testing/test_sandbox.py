@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 import runner
-from runner.model.errors import Refused
+from runner.model.errors import UserError
 from runner.testing import Sandbox
 
 ECHO = """
@@ -74,7 +74,7 @@ def test_a_listener_is_given_a_chosen_event(sandbox, write):
 def test_mistakes_are_named(sandbox, write):
     write("typo.py", "# @task\n# @shedule daily\n")
     write("echo.py", ECHO)
-    with pytest.raises(Refused, match="@shedule"):
+    with pytest.raises(UserError, match="@shedule"):
         sandbox.run("typo")
     with pytest.raises(TypeError, match="no 'iteration'; it has .*iterations"):
         sandbox.run("echo", iteration=1)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from prometheus_client.parser import text_string_to_metric_families
 
 from runner.web import app, metrics
-from runner.web.params import Ask, members
+from runner.web.params import Params, members
 from tests.harness import is_alive
 from tests.web.served import gate
 
@@ -170,7 +170,7 @@ _JSON = st.recursive(
 @settings(derandomize=True, deadline=None, database=None)
 @given(st.lists(_JSON, max_size=3), st.sampled_from([None, 0, "\t"]))
 def test_fields_are_cut_out_of_a_body_whole(items, indent):
-    ask = Ask.from_json(json.dumps({"a": items, "payloads": items}, indent=indent))
+    ask = Params.from_json(json.dumps({"a": items, "payloads": items}, indent=indent))
     assert [json.loads(text) for text in members(ask.as_written("payloads"))] == items
 
 

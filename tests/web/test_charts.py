@@ -6,8 +6,8 @@ import pytest
 
 from runner.model.run import Run
 from runner.model.settings import Settings
-from runner.model.task import Origin, Source, Standing, Task, TaskSpec, Timing
-from runner.operations.project import Site
+from runner.model.task import Origin, Source, Task, TaskSpec, TaskStats, Timing
+from runner.operations.project import Project
 from runner.operations.status import TaskView
 from runner.store import history
 from runner.store.state import State
@@ -24,7 +24,7 @@ def site(request, tmp_path):
     url = request.getfixturevalue("postgres").url if request.param == "postgres" else ""
     state = State(str(tmp_path), url, uuid.uuid4().hex)
     with closing(state.db):
-        yield Site(Settings("", str(tmp_path)), state, {})
+        yield Project(Settings("", str(tmp_path)), state, {})
 
 
 def fill(site, runs):
@@ -39,9 +39,9 @@ def fill(site, runs):
 
 def view(next_at=None, due_since=None, paused=False, **settings):
     spec = TaskSpec("a", Source(Origin.SCRIPT, "", ""), **{"queue": ""} | settings)
-    standing = Standing(1, "a", NOW - 9 * DAY, paused, None, None, None, NOW - 2 * HOUR, 0, 0, 0)
+    stats = TaskStats(1, "a", NOW - 9 * DAY, paused, None, None, None, NOW - 2 * HOUR, 0, 0, 0)
     running: list[Run] = []
-    return TaskView(Task(1, spec), standing, "idle", running, None, next_at, (), due_since)
+    return TaskView(Task(1, spec), stats, "idle", running, None, next_at, (), due_since)
 
 
 def test_history_is_read_as_a_plain_count_would_have_it(site):

@@ -5,22 +5,22 @@ import pwd
 from functools import lru_cache
 
 from runner.config.files import Signature, signature
-from runner.model.errors import Refused
+from runner.model.errors import UserError
 
 
 def account_for(user: str) -> pwd.struct_passwd:
-    """The runner's own account if `user` is empty. Raises Refused if the runner cannot become that user."""
+    """The runner's own account if `user` is empty. Raises UserError if the runner cannot become that user."""
     try:
         if not user:
             return pwd.getpwuid(os.geteuid())
         account = pwd.getpwnam(user)
     except KeyError:
         if user:
-            raise Refused(f"there is no user {user} on this host; create it, or name another") from None
+            raise UserError(f"there is no user {user} on this host; create it, or name another") from None
         # Containers often run under an id that has no name.
         return pwd.struct_passwd((str(os.geteuid()), "", os.geteuid(), os.getegid(), "", "/", "/bin/sh"))
     if os.geteuid() not in (0, account.pw_uid):
-        raise Refused(f"only root can run it as {user}; run scriptrunner as root, or as that user")
+        raise UserError(f"only root can run it as {user}; run scriptrunner as root, or as that user")
     return account
 
 

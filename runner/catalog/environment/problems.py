@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 
 from runner.catalog.environment.variables import environment_key, run_environment, runner_environment
 from runner.config.files import BadFile, Signature, signature, status_of
-from runner.model.errors import Refused
+from runner.model.errors import UserError
 from runner.model.listing import Listing
 from runner.model.settings import Settings
 from runner.model.task import Problem, TaskSpec
@@ -40,6 +40,6 @@ def _problem(spec: TaskSpec, settings: Settings, inherited: dict[str, str]) -> P
         run_environment(spec, settings, inherited)
     except BadFile as error:
         return error.problem
-    except Refused:
+    except UserError:
         pass  # Its user is at fault, which `check` and its runs report.
     return None

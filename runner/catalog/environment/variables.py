@@ -10,7 +10,7 @@ from runner.catalog import hooks
 from runner.catalog.environment.accounts import account_for, can_read
 from runner.catalog.environment.machine_locale import locale_of, machine_locale
 from runner.config.files import BadFile
-from runner.model.errors import Refused
+from runner.model.errors import UserError
 from runner.model.settings import Settings
 from runner.model.task import CRON_PATH, Origin, TaskSpec
 
@@ -39,7 +39,7 @@ def environment_key(spec: TaskSpec) -> Hashable:
 
 
 def run_environment(spec: TaskSpec, settings: Settings, inherited: Mapping[str, str]) -> dict[str, str]:
-    """Raises BadFile if a file of variables cannot be used, and Refused if the task's user cannot be."""
+    """Raises BadFile if a file of variables cannot be used, and UserError if the task's user cannot be."""
     account = account_for(spec.user)
     env = _base(spec, settings, account, inherited)
     dotenv = _nearest_dotenv(spec)
@@ -57,14 +57,14 @@ def run_environment(spec: TaskSpec, settings: Settings, inherited: Mapping[str, 
 
 def known_variables(spec: TaskSpec, settings: Settings) -> list[tuple[str, str]]:
     """For masking: the task's variables as this process resolves them, or as they are written if it cannot."""
-    with suppress(Refused):
+    with suppress(UserError):
         return list(run_environment(spec, settings, runner_environment()).items())
     files = list(spec.env_files)
-    with suppress(Refused):
+    with suppress(UserError):
         files.append(_nearest_dotenv(spec))
     pairs = [*runner_environment().items(), *spec.source.variables, *spec.env]
     for file in filter(None, files):
-        with suppress(Refused):
+        with suppress(UserError):
             pairs += hooks.read_env(file).items()
     return pairs
 

@@ -6,7 +6,7 @@ import os
 from runner.catalog.scan.walk import Kind, walk
 from runner.catalog.sources.system_cron import cron_signature
 from runner.config.files import shown, signature
-from runner.model.errors import Refused
+from runner.model.errors import UserError
 from runner.model.settings import Settings
 from runner.schedule.machine_zone import zone_settings
 
@@ -27,5 +27,5 @@ def folder_stamp(settings: Settings) -> str:
         if has_cron:
             facts.append(cron_signature())
     except OSError as error:
-        raise Refused(f"{shown(settings.tasks)}: cannot be searched for now ({error.strerror})") from None
+        raise UserError(f"{shown(settings.tasks)}: cannot be searched for now ({error.strerror})") from None
     return hashlib.blake2b(ascii(facts).encode(), digest_size=16).hexdigest()

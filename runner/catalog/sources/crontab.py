@@ -11,7 +11,7 @@ from typing import Any
 from runner.catalog.header.comments import MAX_HEADER, Fault, Header, Line, Written, read_tags
 from runner.catalog.header.tags import BY_NAME, fold, meant
 from runner.catalog.sources.crontab_lines import Comment, Job, Variable, split_input, split_lines
-from runner.catalog.spec_builder import Defaults, Draft, Findings
+from runner.catalog.spec_builder import Defaults, Findings, SpecBuilder
 from runner.config import values
 from runner.config.files import NOT_UTF8, BadFile, absolute, problem, read_text
 from runner.model.task import CRON_PATH, MAIL_ONLY_FAILURES, Catchup, Origin, Overlap, Pairs, Source
@@ -143,7 +143,7 @@ class _Crontab:
         if home := self.variables.get("HOME"):
             preset["cwd"] = absolute(home, "/")
         group = self.name.rpartition("/")[0]
-        draft = Draft(name, source, os.path.dirname(self.path), self.findings, title=title, group=group, **preset)
+        draft = SpecBuilder(name, source, os.path.dirname(self.path), self.findings, title=title, group=group, **preset)
         if fault := self._fault(job, command):
             header.faults.append(Fault(number, fault, True))
         else:

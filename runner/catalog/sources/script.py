@@ -11,7 +11,7 @@ from runner.catalog.header.comments import MAX_HEADER, Fault, Header, read_heade
 from runner.catalog.header.misplaced_tags import below_header
 from runner.catalog.header.tags import BY_NAME, LOOP_FIELDS, fold, meant
 from runner.catalog.sources.class_detection import is_resident, looks_resident
-from runner.catalog.spec_builder import Defaults, Draft, Findings
+from runner.catalog.spec_builder import Defaults, Findings, SpecBuilder
 from runner.config.files import BadFile, problem, read_start, unix_lines
 from runner.model.task import Entry, Origin, Source, TaskSpec
 from runner.schedule.expressions import DEBIAN_TIMES
@@ -98,7 +98,7 @@ def read_script(root: str, path: str, name: str, defaults: Defaults, unsafe: str
     group, _, title = name.rpartition("/")
     source = script.source(Origin.SCRIPT, root, findings)
     if not undeclared:
-        draft = Draft(name, source, path.rpartition("/")[0], findings, title=title, group=group)
+        draft = SpecBuilder(name, source, path.rpartition("/")[0], findings, title=title, group=group)
         _finish(draft, script, header, defaults, unsafe)
         return findings
     line = next((tag.line for tag in header.tags), None)
@@ -129,12 +129,12 @@ def read_part(root: str, path: str, name: str, defaults: Defaults, unsafe: str) 
     group = name.rpartition("/")[0]
     preset = {"cwd": "/", "lock": group or f"cron.{period}", "schedules": (DEBIAN_TIMES[period],)}
     source = script.source(Origin.RUN_PARTS, root, findings)
-    draft = Draft(name, source, folder, findings, title=title, group=group, **preset)
+    draft = SpecBuilder(name, source, folder, findings, title=title, group=group, **preset)
     _finish(draft, script, read_header(script.text, shell=script.shell), defaults, unsafe)
     return findings
 
 
-def _finish(draft: Draft, script: Script, header: Header, defaults: Defaults, unsafe: str) -> None:
+def _finish(draft: SpecBuilder, script: Script, header: Header, defaults: Defaults, unsafe: str) -> None:
     header.faults += script.faults()
     if (
         script.python

@@ -10,7 +10,7 @@ from typing import Any
 from runner.catalog.header.comments import Fault, Header, Written
 from runner.catalog.header.tags import BY_NAME, fold
 from runner.catalog.sources.script import Script
-from runner.catalog.spec_builder import Defaults, Draft, Findings
+from runner.catalog.spec_builder import Defaults, Findings, SpecBuilder
 from runner.config.files import BadFile, absolute, problem, shown, signature, status_of
 from runner.config.permissions import unsafe_path
 from runner.config.toml_file import SettingsFile, as_text
@@ -90,7 +90,7 @@ def build_tasks(tables: dict[str, Table], defaults: Defaults) -> Findings:
         header = Header(table.tags(), faults=list(table.faults))
         source = _source(table, Source(Origin.SETTINGS, root, table.file, table.line), header, findings)
         group, _, title = name.rpartition("/")
-        Draft(name, source, root, findings, title=title, group=group).finish(header, defaults)
+        SpecBuilder(name, source, root, findings, title=title, group=group).finish(header, defaults)
     return findings
 
 

@@ -11,9 +11,9 @@ from typing import NamedTuple
 from runner.catalog import hooks
 from runner.catalog.environment.accounts import account_for
 from runner.catalog.environment.variables import CRON_ORIGINS, environment_key, run_environment, runner_environment
-from runner.engine.command.virtualenvs import Environments
+from runner.engine.command.virtualenvs import Virtualenvs
 from runner.launcher.protocol import Hooks, Program
-from runner.model.errors import Refused
+from runner.model.errors import UserError
 from runner.model.settings import Settings
 from runner.model.task import Origin, TaskSpec
 from runner.store.runner_directory import relay_prefix
@@ -35,14 +35,14 @@ class _Folder(NamedTuple):
     python: str  # From the `python` setting or a .venv. Empty if there is neither.
 
 
-class Programs:
+class Resolver:
     """Resolves tasks from the files as they are now, and gives the same Program object while the result is equal."""
 
     def __init__(self, settings: Settings, on_ready: Callable[[], None] | None = None) -> None:
         """With `on_ready`, a script's own environment is built in the background, and NotReady is raised meanwhile."""
         self.settings = settings
         self._inherited = runner_environment()
-        self._environments = Environments(settings.state, self._inherited, on_ready)
+        self._environments = Virtualenvs(settings.state, self._inherited, on_ready)
         self._latest: dict[str, Program] = {}
         self._folders: dict[tuple[str, str], _Folder] = {}
         self._variables: dict[object, dict[str, str]] = {}
@@ -56,7 +56,7 @@ class Programs:
         self._latest.pop(name, None)
 
     def resolve(self, spec: TaskSpec, install: bool = True) -> Program:
-        """Raises Refused if the task cannot start. Without `install`, nothing is installed for it."""
+        """Raises UserError if the task cannot start. Without `install`, nothing is installed for it."""
         source = spec.source
         place = source.root, os.path.dirname(source.script or source.file)
         if place not in self._folders:
@@ -66,7 +66,7 @@ class Programs:
             self._variables[key] = run_environment(spec, self.settings, self._inherited)
         if source.inline_dependencies and not spec.interpreter and _leaves_python_open(source.shebang):
             if _other_user(spec):
-                raise Refused(
+                raise UserError(
                     "inline dependencies are not installed for another @user; add `@interpreter uv run --script`"
                 )
             python = self._environments.python_for(source, python or sys.executable, install)
@@ -82,7 +82,7 @@ class Programs:
         if self.settings.python:
             found = shutil.which(self.settings.python)
             if not found:
-                raise Refused(f"the `python` setting names {self.settings.python}, which is not there; correct it")
+                raise UserError(f"the `python` setting names {self.settings.python}, which is not there; correct it")
             return found
         for folder in (root, self.settings.tasks):
             if os.path.lexists(python := os.path.join(folder, ".venv", "bin", "python")):
@@ -97,7 +97,7 @@ def _program(spec: TaskSpec, found: hooks.Hooks, python: str, env: dict[str, str
     cwd = spec.cwd or env["HOME"] or account_for(spec.user).pw_dir
     if not os.path.isdir(cwd):
         if spec.cwd:
-            raise Refused(f"its working folder {cwd} is not there; create it, or change @cwd")
+            raise UserError(f"its working folder {cwd} is not there; create it, or change @cwd")
         cwd = "/"  # A system user with no home.
     env["PWD"] = cwd
     python = python or sys.executable
@@ -110,7 +110,7 @@ def _program(spec: TaskSpec, found: hooks.Hooks, python: str, env: dict[str, str
         args = (f"{command} {shlex.join(args)}" if args else command,)
     interpreter = _interpreter(spec, env, python)
     if (names_python or python in interpreter) and not os.path.exists(python):
-        raise Refused(f"{python} leads to a Python that is gone; make that virtual environment afresh")
+        raise UserError(f"{python} leads to a Python that is gone; make that virtual environment afresh")
     _require(interpreter, cwd)
     return Program(
         task=spec.name,
@@ -161,6 +161,6 @@ def _interpreter(spec: TaskSpec, env: dict[str, str], python: str) -> tuple[str,
 def _require(interpreter: tuple[str, ...], cwd: str) -> None:
     """Only a path can be checked here: a hook may yet put a bare name on PATH."""
     if interpreter and "/" in interpreter[0] and not os.access(os.path.join(cwd, interpreter[0]), os.X_OK):
-        raise Refused(
+        raise UserError(
             f"its interpreter {interpreter[0]} is not there; install it, or change the shebang or @interpreter"
         )

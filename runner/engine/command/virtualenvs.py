@@ -13,7 +13,7 @@ from contextlib import suppress
 from functools import lru_cache
 
 from runner.config.files import Signature, read_start, signature, status_of
-from runner.model.errors import Refused
+from runner.model.errors import UserError
 from runner.model.task import Source
 
 _TRY_AGAIN_AFTER = 30
@@ -26,7 +26,7 @@ class NotReady(Exception):
     """The environment is being built; `on_ready` will be called."""
 
 
-class Environments:
+class Virtualenvs:
     def __init__(self, state: str, env: dict[str, str], on_ready: Callable[[], None] | None) -> None:
         """Packages' build scripts see `env`, so it holds none of the runner's settings."""
         self._env = env
@@ -43,12 +43,12 @@ class Environments:
             return python
         uv = shutil.which("uv") or shutil.which("uv", path=os.path.dirname(sys.executable))
         if not uv:
-            raise Refused("its inline dependencies need uv, which is not on PATH; install uv, or set @interpreter")
+            raise UserError("its inline dependencies need uv, which is not on PATH; install uv, or set @interpreter")
         if not install:
             return base
         failed_at, message = self._failed.get(place, (None, ""))
         if failed_at is not None and time.monotonic() - failed_at < _TRY_AGAIN_AFTER:
-            raise Refused(message)
+            raise UserError(message)
         if self._on_ready is None:
             self._build(uv, source, base, place)
             return self.python_for(source, base, install)
@@ -65,7 +65,7 @@ class Environments:
                 if not _is_built(place):
                     _install(uv, source, base, place, self._env)
                     self._remove_orphans()
-        except (OSError, subprocess.SubprocessError, Refused) as error:
+        except (OSError, subprocess.SubprocessError, UserError) as error:
             self._failed[place] = time.monotonic(), f"uv could not install its inline dependencies: {error}"
         self._building.discard(place)
         if self._on_ready:
@@ -119,7 +119,7 @@ def _install(uv: str, source: Source, base: str, place: str, env: dict[str, str]
         timeout=_LONGEST_INSTALL,
     )
     if done.returncode:
-        raise Refused(" ".join(done.stderr.split())[:800])
+        raise UserError(" ".join(done.stderr.split())[:800])
     if os.path.basename(place) != _digest_of_inputs(source, base):
         # A deploy came in between, or uv brought the lock file up to date. The new inputs get their own build.
         shutil.rmtree(place, ignore_errors=True)

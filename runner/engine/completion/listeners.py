@@ -6,9 +6,9 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 
 from runner.engine.command.run_env import run_variables
-from runner.engine.registry import Roster
+from runner.engine.registry import Registry
 from runner.model.job import Kind
-from runner.model.run import FAILURES, Change, Miss, Status
+from runner.model.run import FAILURES, Change, SkippedRun, Status
 from runner.store import jobs, runs
 from runner.store.state import State
 
@@ -25,9 +25,9 @@ def hears(allow: tuple[str, ...], deny: tuple[str, ...], name: str, title: str) 
     return (not allow or matches(allow)) and not matches(deny)
 
 
-def tell(state: State, roster: Roster, changes: Sequence[Change], now: int) -> None:
+def tell(state: State, registry: Registry, changes: Sequence[Change], now: int) -> None:
     """Call it in the transaction that records the changes."""
-    for listener in roster.listeners:
+    for listener in registry.listeners:
         events = [
             jobs.new(listener.id, Kind.EVENT, now, now, payload=_event(change))
             for change in changes
@@ -40,8 +40,8 @@ def tell(state: State, roster: Roster, changes: Sequence[Change], now: int) -> N
         if any(hash((id,)) % 64 == 0 for id in ids) and (dropped := jobs.overflow(state.db, listener.id, BACKLOG)):
             jobs.delete(state.db, dropped)
             reason = f"dropped: more than {BACKLOG:,} events were waiting"
-            runs.record_miss(
-                state.db, Miss(listener.id, Kind.EVENT.value, reason, now, now, len(dropped)), state.host, now
+            runs.record_skip(
+                state.db, SkippedRun(listener.id, Kind.EVENT.value, reason, now, now, len(dropped)), state.host, now
             )
 
 

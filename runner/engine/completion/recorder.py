@@ -5,27 +5,27 @@ from collections.abc import Iterable
 from runner.engine.command import run_env
 from runner.engine.dispatcher import admission
 from runner.engine.dispatcher.admission import Step
-from runner.engine.registry import Roster
+from runner.engine.registry import Registry
 from runner.launcher.protocol import OUTPUT_HEAD, OUTPUT_TAIL, Ended, Event, Output, Reported, Started
 from runner.model.job import Kind
-from runner.model.run import FAILURES, Change, Claim, Miss, Status
-from runner.model.task import Origin, Source, Standing, Task, TaskSpec
+from runner.model.run import FAILURES, Change, Claim, SkippedRun, Status
+from runner.model.task import Origin, Source, Task, TaskSpec, TaskStats
 from runner.store import jobs, output, runs, slots, tasks, workers
 from runner.store.state import State
 
 
-class Recording:
+class Recorder:
     """For one transaction. An event that was recorded before changes nothing."""
 
-    def __init__(self, state: State, roster: Roster, now: int) -> None:
-        self._state, self._db, self._roster, self._now = state, state.db, roster, now
+    def __init__(self, state: State, registry: Registry, now: int) -> None:
+        self._state, self._db, self._registry, self._now = state, state.db, registry, now
         self.claims = {claim.run: claim for claim in slots.every(state.db)}
         self.changes: list[Change] = []
         self.output: list[tuple[Task, Output]] = []
         self.alerted = False
         self._workers = workers.Workers(state.db)
         self._counted: set[workers.Key] = set()
-        self._standings: dict[int, Standing] = {}
+        self._stats: dict[int, TaskStats] = {}
         self._removed: dict[int, Task] = {}
         self._starts: dict[int, int] = {}
         self._outcomes: list[tuple[str, int, int, int | None, int | None, str | None, int]] = []
@@ -57,9 +57,9 @@ class Recording:
 
     def _task(self, id: int) -> Task:
         """A run outlives the deletion of its script."""
-        task = self._roster.tasks.get(id) or self._removed.get(id)
+        task = self._registry.tasks.get(id) or self._removed.get(id)
         if task is None:
-            name = tasks.standings(self._db, [id])[id].name
+            name = tasks.stats_by_id(self._db, [id])[id].name
             gone = Task(id, TaskSpec(name, Source(Origin.SCRIPT, "", ""), name, queue=""))
             task = self._removed[id] = tasks.anywhere(self._db, self._state.host, [id]).get(id, gone)
         return task
@@ -125,46 +125,46 @@ class Recording:
         self._counted.add(key)
         streak = 0 if status is Status.SKIPPED else self._count(claim, status, at)
 
-        sequel = admission.decide_sequel(claim, task.spec, status, event.continues, worker.consecutive_errors)
-        self._follow_up(claim, sequel, message, min(at, self._now))
-        if status is Status.SUCCEEDED and sequel.step is not Step.RESUME:
+        transition = admission.decide_transition(claim, task.spec, status, event.continues, worker.consecutive_errors)
+        self._follow_up(claim, transition, message, min(at, self._now))
+        if status is Status.SUCCEEDED and transition.step is not Step.RESUME:
             self._start_followers(task)
-        retried = sequel.step in (Step.RETRY, Step.RESUME) and status in FAILURES
+        retried = transition.step in (Step.RETRY, Step.RESUME) and status in FAILURES
         self.changes.append(
             Change(task, claim, status, at, worker, duration, event.exit_code, message, streak, retried)
         )
 
     def _count(self, claim: Claim, status: Status, at: int) -> int:
-        if claim.task not in self._standings:
-            self._standings |= tasks.standings(self._db, [claim.task])
-        old, run = self._standings[claim.task], claim.run
+        if claim.task not in self._stats:
+            self._stats |= tasks.stats_by_id(self._db, [claim.task])
+        old, run = self._stats[claim.task], claim.run
         if status is Status.SUCCEEDED:
-            new = Standing(*old[:4], run, run, old.last_failure, at, 0, old.successes + 1, old.failures)
+            new = TaskStats(*old[:4], run, run, old.last_failure, at, 0, old.successes + 1, old.failures)
         elif status in FAILURES:
             new = old._replace(last_run=run, last_failure=run, streak=old.streak + 1, failures=old.failures + 1)
         else:
             new = old._replace(last_run=run)
-        self._standings[claim.task] = new
+        self._stats[claim.task] = new
         return new.streak
 
-    def _follow_up(self, claim: Claim, sequel: admission.Sequel, message: str, ended_at: int) -> None:
-        if sequel.step is Step.DONE:
+    def _follow_up(self, claim: Claim, transition: admission.Transition, message: str, ended_at: int) -> None:
+        if transition.step is Step.DONE:
             self._done.append(claim.job)
-        elif sequel.step is Step.GIVE_UP:
+        elif transition.step is Step.GIVE_UP:
             jobs.give_up(self._db, claim.job, message or claim.stop or "")
         else:
             # A job that goes on at once takes its place behind those that are waiting now.
-            run_at = max(ended_at + sequel.delay, self._now)
-            fresh = sequel.step is Step.NEXT_TURN
-            jobs.requeue(self._db, claim.job, self._now, run_at, sequel.attempt, message or None, fresh)
+            run_at = max(ended_at + transition.delay, self._now)
+            fresh = transition.step is Step.NEXT_TURN
+            jobs.requeue(self._db, claim.job, self._now, run_at, transition.attempt, message or None, fresh)
 
     def _start_followers(self, task: Task) -> None:
-        for follower in self._roster.followers.get(task.spec.name, ()):
+        for follower in self._registry.followers.get(task.spec.name, ()):
             if jobs.count_outside_lanes(self._db, follower.id) >= admission.MOST_WAITING_FOLLOWERS:
-                miss = Miss(follower.id, Kind.AFTER.value, admission.STILL_WAITING, self._now, self._now)
-                runs.record_miss(self._db, miss, self._state.host, self._now)
+                skipped = SkippedRun(follower.id, Kind.AFTER.value, admission.STILL_WAITING, self._now, self._now)
+                runs.record_skip(self._db, skipped, self._state.host, self._now)
                 continue
-            host = admission.scope_of(follower.spec, self._state.host) if follower.id in self._roster.tasks else ""
+            host = admission.scope_of(follower.spec, self._state.host) if follower.id in self._registry.tasks else ""
             jobs.add(self._db, [jobs.new(follower.id, Kind.AFTER, self._now, self._now, host=host)])
 
     def _write(self) -> None:
@@ -181,9 +181,11 @@ class Recording:
             jobs.unclaim(db, [claim.job for claim in self._returned])
         for claim in self._inactive:
             time = claim.scheduled_for or self._now
-            runs.record_miss(db, Miss(claim.task, claim.kind, admission.INACTIVE, time, time), claim.host, self._now)
+            runs.record_skip(
+                db, SkippedRun(claim.task, claim.kind, admission.INACTIVE, time, time), claim.host, self._now
+            )
         workers.save(db, {key: self._workers[key] for key in self._counted})
-        tasks.save_results(db, self._standings.values())
+        tasks.save_results(db, self._stats.values())
 
 
 def _storable(text: str) -> str:

@@ -97,7 +97,7 @@ class Replace(NamedTuple):
 
 def is_occasion(job: Job) -> bool:
     """A fresh job that is tied to its moment: where it cannot start, it may be skipped. All others wait."""
-    return job.kind in (Kind.CLOCK, Kind.AFTER, Kind.MANUAL) and job.run is None and job.attempt == 1
+    return job.kind in (Kind.SCHEDULE, Kind.AFTER, Kind.MANUAL) and job.run is None and job.attempt == 1
 
 
 def decide_start(job: Job, spec: TaskSpec, busy: dict[int, Claim], ahead: Job | None) -> Start | Skip | Replace | None:
@@ -139,42 +139,44 @@ class Step(Enum):
     NEXT_TURN = auto()  # A loop starts afresh.
 
 
-class Sequel(NamedTuple):
+class Transition(NamedTuple):
     step: Step
     delay: int = 0
     attempt: int = 1
 
 
-_DONE = Sequel(Step.DONE)
+_DONE = Transition(Step.DONE)
 
 
-def decide_sequel(claim: Claim, spec: TaskSpec, status: str, continues: bool, consecutive_errors: int) -> Sequel:
+def decide_transition(
+    claim: Claim, spec: TaskSpec, status: str, continues: bool, consecutive_errors: int
+) -> Transition:
     """What becomes of a job whose run has ended."""
     posted = claim.kind == Kind.POSTED
     if status == Status.SUCCEEDED and continues and claim.kind != Kind.EVENT:
         if not claim.stop:
-            return Sequel(Step.RESUME)
+            return Transition(Step.RESUME)
         status = Status.STOPPED
     if posted:
         if status == Status.SUCCEEDED:
             return _DONE
         if claim.stop:
-            return Sequel(Step.GIVE_UP)
+            return Transition(Step.GIVE_UP)
         if status == Status.SKIPPED:
-            return Sequel(Step.RESUME, max(spec.retry_delay, 1000), claim.attempt)
+            return Transition(Step.RESUME, max(spec.retry_delay, 1000), claim.attempt)
         if status == Status.STOPPED or (status == Status.LOST and claim.started_at is None):
-            return Sequel(Step.RESUME, 0, claim.attempt)  # The runner went down, through no fault of the job's.
+            return Transition(Step.RESUME, 0, claim.attempt)  # The runner went down, through no fault of the job's.
         if status == Status.LOST and claim.attempt <= POSTED_RETRIES:
-            return Sequel(Step.RETRY, 0, claim.attempt + 1)
+            return Transition(Step.RETRY, 0, claim.attempt + 1)
     failed = status in FAILURES
     if failed and not claim.stop and claim.attempt <= _retries(claim.kind, spec):
-        return Sequel(Step.RETRY, retry_delay(spec.retry_delay, claim.attempt), claim.attempt + 1)
+        return Transition(Step.RETRY, retry_delay(spec.retry_delay, claim.attempt), claim.attempt + 1)
     if claim.kind == Kind.LOOP and spec.is_loop and claim.worker <= spec.workers:
         rest = spec.sleep_before + (spec.sleep_after_error if failed else spec.sleep_after)
         # However short its sleeps, a loop that gets nothing done slows down to one try a second.
         floor = min(1000, retry_delay(10, consecutive_errors)) if failed else 1000 * (status == Status.SKIPPED)
-        return Sequel(Step.NEXT_TURN, max(rest, floor))
-    return Sequel(Step.GIVE_UP) if posted else _DONE
+        return Transition(Step.NEXT_TURN, max(rest, floor))
+    return Transition(Step.GIVE_UP) if posted else _DONE
 
 
 def _retries(kind: str, spec: TaskSpec) -> int:

@@ -5,18 +5,18 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from runner.catalog.scan.open_files import is_incomplete
-from runner.engine.command.resolver import Programs, stamp
+from runner.engine.command.resolver import Resolver, stamp
 from runner.engine.command.virtualenvs import NotReady
 from runner.engine.dispatcher import admission
 from runner.engine.dispatcher.batch import Order, starts
 from runner.engine.dispatcher.prefetch import Habits
-from runner.engine.registry import Roster
+from runner.engine.registry import Registry
 from runner.engine.scheduler.catchup import LONGEST_LAG
 from runner.engine.scheduler.cron_handover import Handover
 from runner.launcher.protocol import Program, Start
-from runner.model.errors import Refused
+from runner.model.errors import UserError
 from runner.model.job import Job, Kind
-from runner.model.run import Claim, Miss
+from runner.model.run import Claim, SkippedRun
 from runner.model.task import Catchup, Task
 from runner.store import hosts, jobs, runs, slots, tasks
 from runner.store.state import State
@@ -38,7 +38,7 @@ class Claimed:
     claims: list[Claim] = field(default_factory=list)
     starts: list[Start] = field(default_factory=list)
     failures: list[tuple[int, str]] = field(default_factory=list)  # Runs that cannot start, with the cause.
-    skipped: list[tuple[Task, Miss]] = field(default_factory=list)
+    skipped: list[tuple[Task, SkippedRun]] = field(default_factory=list)
     stale: set[str] = field(default_factory=set)  # Files of which the catalog's knowledge is out of date.
     look_again: float = math.inf
     for_others: bool = False  # Another engine has something to do.
@@ -47,20 +47,20 @@ class Claimed:
     clock_jobs_wait: bool = False
 
 
-class Claiming:
+class Dispatcher:
     """For one transaction."""
 
     def __init__(
         self,
         state: State,
-        roster: Roster,
-        programs: Programs,
+        registry: Registry,
+        programs: Resolver,
         habits: Habits,
         load: admission.Load,
         launcher: str,
         now: int,
     ) -> None:
-        self._state, self._db, self._roster, self._programs = state, state.db, roster, programs
+        self._state, self._db, self._registry, self._programs = state, state.db, registry, programs
         self._habits, self._load, self._launcher, self._now = habits, load, launcher, now
         self._workers = Workers(state.db)
         self._handover = Handover(now)
@@ -79,7 +79,7 @@ class Claiming:
         self._ahead: dict[tuple[int, str], Job] = {}
         ours = []
         for job in ready:
-            if (task := self._roster.tasks.get(job.task)) and wanted(job) and self._is_ours(job, task):
+            if (task := self._registry.tasks.get(job.task)) and wanted(job) and self._is_ours(job, task):
                 ours.append((job, task))
             elif job.task not in self._paused:
                 self._result.for_others = True
@@ -99,7 +99,7 @@ class Claiming:
         return -1
 
     def _is_ours(self, job: Job, task: Task) -> bool:
-        if job.host not in ("", self._state.host) or not admission.belongs_on(task.spec, self._roster.host_name):
+        if job.host not in ("", self._state.host) or not admission.belongs_on(task.spec, self._registry.host_name):
             return False
         if task.broken and not job.host and self._able_hosts(task):
             return False
@@ -112,7 +112,7 @@ class Claiming:
     def _obstacle(self, job: Job, task: Task) -> str:
         if job.kind == Kind.MANUAL and not task.broken:
             return BEING_WRITTEN if is_incomplete(task.spec.source.script) else ""
-        fresh_time = job.kind == Kind.CLOCK and admission.is_occasion(job)
+        fresh_time = job.kind == Kind.SCHEDULE and admission.is_occasion(job)
         if fresh_time and task.spec.catchup is Catchup.SKIP and job.run_at < self._down_until - LONGEST_LAG:
             return admission.RUNNER_DOWN
         moment = job.run_at if fresh_time and abs(self._now - job.run_at) < 1000 else self._now
@@ -133,7 +133,7 @@ class Claiming:
             if self._has_room(job, task) and (program := self._program(task)):
                 self._take(Order(task, program, verdict.worker, [job]))
                 return
-        elif verdict and job.kind == Kind.CLOCK and job.run_at > self._now:
+        elif verdict and job.kind == Kind.SCHEDULE and job.run_at > self._now:
             # What is in its way may be gone by the time that it is due.
             self._result.look_again = min(self._result.look_again, job.run_at)
         elif isinstance(verdict, admission.Skip):
@@ -148,14 +148,14 @@ class Claiming:
 
     def _skip(self, job: Job, task: Task, verdict: admission.Skip) -> None:
         time = job.run_at if job.scheduled_for is None else job.scheduled_for
-        miss = Miss(task.id, job.kind, verdict.reason, time, time, 1, verdict.blocked_by, job.id)
+        skipped = SkippedRun(task.id, job.kind, verdict.reason, time, time, 1, verdict.blocked_by, job.id)
         self._write()  # Its record takes the next id, after those of the runs chosen so far.
-        runs.record_miss(self._db, miss, self._state.host, self._now)
+        runs.record_skip(self._db, skipped, self._state.host, self._now)
         jobs.delete(self._db, [job.id])
-        self._result.skipped.append((task, miss))
+        self._result.skipped.append((task, skipped))
 
     def _has_room(self, job: Job, task: Task) -> bool:
-        settings = self._roster.settings
+        settings = self._registry.settings
         if task.spec.lock in self._load.locks:
             return False
         if job.queue and self._load.queues[job.queue] >= dict(settings.queues).get(job.queue, math.inf):
@@ -199,7 +199,7 @@ class Claiming:
         if free <= 0 or not self._has_room(head, task):
             return []
         if head.kind == Kind.POSTED:
-            settings = self._roster.settings
+            settings = self._registry.settings
             free = min(free, dict(settings.queues).get(head.queue, 2**31) - self._load.queues[head.queue])
             share = limit if scope else math.ceil(limit / (1 + self._able_hosts(task)))
             mine = sum(claim.host == self._state.host for claim in busy.values())
@@ -223,7 +223,7 @@ class Claiming:
             self._result.stale.add(source.script)
         except NotReady:
             pass
-        except Refused as error:
+        except UserError as error:
             return str(error)
         self._result.pending = True
         self._result.look_again = min(self._result.look_again, self._now + 250)
@@ -253,7 +253,7 @@ class Claiming:
                 self._result.failures.append((run, order.program))
             else:
                 worker, due = self._workers[order.task.id, chain[0].scope, order.worker], order.jobs[0].run_at
-                not_before = due - self._state.clock_offset if order.jobs[0].kind == Kind.CLOCK else 0
+                not_before = due - self._state.clock_offset if order.jobs[0].kind == Kind.SCHEDULE else 0
                 self._result.starts += starts(order, order.program, chain, worker, not_before)
             made += chain
             run += len(chain)

@@ -9,7 +9,7 @@ from functools import cache
 from runner.catalog.sources import cron_duplicates, system_cron
 from runner.engine.scheduler.catchup import MOST_CAUGHT_UP
 from runner.model.job import Job, JobState, Kind
-from runner.model.run import Miss
+from runner.model.run import SkippedRun
 from runner.model.task import Origin, Task
 from runner.schedule.timeline import next_time, times_between
 from runner.store import jobs, runs, schedules
@@ -51,8 +51,8 @@ class Handover:
                 missed.append(job.scheduled_for)
         if missed:
             count = len(missed) if len(missed) <= MOST_CAUGHT_UP else None
-            miss = Miss(task.id, Kind.CLOCK.value, f"held: {LEFT_TO_CRON}", min(missed), max(missed), count)
-            runs.record_miss(db, miss, state.host, self._now)
+            skipped = SkippedRun(task.id, Kind.SCHEDULE.value, f"held: {LEFT_TO_CRON}", min(missed), max(missed), count)
+            runs.record_skip(db, skipped, state.host, self._now)
 
     def _twin(self, task: Task) -> str:
         jobs = self._jobs() if task.spec.source.origin is Origin.CRONTAB else {}

@@ -3,10 +3,10 @@
 import os
 
 from runner.engine.dispatcher.admission import PAUSED, RUNNER_DOWN, belongs_on, scope_of
-from runner.engine.registry import Roster
+from runner.engine.registry import Registry
 from runner.engine.scheduler import catchup
 from runner.model.job import Job, JobState, Kind
-from runner.model.run import Miss
+from runner.model.run import SkippedRun
 from runner.model.task import Catchup, Task
 from runner.schedule.expressions import ASAP, REBOOT
 from runner.schedule.timeline import next_time
@@ -15,18 +15,18 @@ from runner.store.codec import decode_timing
 from runner.store.state import State
 
 
-class Planning:
+class DueJobs:
     """For one transaction."""
 
-    def __init__(self, state: State, roster: Roster, now: int) -> None:
-        self._state, self._db, self._roster, self._now = state, state.db, roster, now
+    def __init__(self, state: State, registry: Registry, now: int) -> None:
+        self._state, self._db, self._registry, self._now = state, state.db, registry, now
 
     def add_due(self, awake_since: int, horizon: int, lenient: bool) -> None:
         """Make a job of each time up to the horizon. Those due together start in the order of their names."""
         ours = [
             (clock, task)
             for clock in schedules.due(self._db, self._state.host, -1, horizon)
-            if (task := self._roster.tasks.get(clock.task)) and self._is_ours(task)
+            if (task := self._registry.tasks.get(clock.task)) and self._is_ours(task)
         ]
         added, moved = [], []
         for clock, task in sorted(ours, key=lambda pair: pair[1].spec.name):
@@ -39,26 +39,26 @@ class Planning:
             plan = catchup.plan(timing, mode, clock.next_at or 0, awake_since, horizon)
             if plan.missed:
                 reason = PAUSED if tasks.paused_among(self._db, [task.id]) else RUNNER_DOWN
-                miss = Miss(task.id, Kind.CLOCK.value, reason, *plan.missed)
-                runs.record_miss(self._db, miss, self._state.host, self._now)
-            late_kind = Kind.CATCHUP if mode is Catchup.ALL else Kind.CLOCK
+                skipped = SkippedRun(task.id, Kind.SCHEDULE.value, reason, *plan.missed)
+                runs.record_skip(self._db, skipped, self._state.host, self._now)
+            late_kind = Kind.CATCHUP if mode is Catchup.ALL else Kind.SCHEDULE
             added += [self._job(task, late_kind, time, self._now, clock.scope) for time in plan.caught_up]
-            added += [self._job(task, Kind.CLOCK, time, max(time, self._now), clock.scope) for time in plan.on_time]
+            added += [self._job(task, Kind.SCHEDULE, time, max(time, self._now), clock.scope) for time in plan.on_time]
             moved.append(clock._replace(through=horizon, next_at=plan.next_at))
         schedules.save(self._db, moved)
         jobs.add(self._db, added)
 
     def _is_ours(self, task: Task) -> bool:
-        return task.good and task.spec.enabled and belongs_on(task.spec, self._roster.host_name)
+        return task.good and task.spec.enabled and belongs_on(task.spec, self._registry.host_name)
 
     def _job(self, task: Task, kind: Kind, time: int, run_at: int, host: str) -> Job:
-        offset = catchup.jitter(task.spec, self._roster.host_name)
+        offset = catchup.jitter(task.spec, self._registry.host_name)
         job = jobs.new(task.id, kind, self._now, run_at + offset, scheduled_for=time, host=host)
         # One that is due in a moment is claimed now, and the launcher waits for the moment.
         return job if offset else job._replace(state=JobState.READY.value)
 
     def _scheduled(self, schedule: str) -> list[Task]:
-        found = [task for task in self._roster.tasks.values() if schedule in task.spec.timing.schedules]
+        found = [task for task in self._registry.tasks.values() if schedule in task.spec.timing.schedules]
         return sorted(filter(self._is_ours, found), key=lambda task: task.spec.name)
 
     def add_boot_jobs(self) -> None:
@@ -67,17 +67,17 @@ class Planning:
         if host and host.boot != boot:
             hosts.set_boot(self._db, host.id, boot)
             jobs.add(
-                self._db, [self._job(t, Kind.CLOCK, self._now, self._now, host.id) for t in self._scheduled(REBOOT)]
+                self._db, [self._job(t, Kind.SCHEDULE, self._now, self._now, host.id) for t in self._scheduled(REBOOT)]
             )
 
     def add_tick_jobs(self) -> dict[int, int | None]:
         """Each tick runs the `asap` tasks and ends the loops' rest. Returns each loop job with its latest run."""
-        waiting = [job for job in jobs.outside_lanes(self._db, self._roster.tasks) if job.state != JobState.RUNNING]
-        due = {job.task for job in waiting if job.kind == Kind.CLOCK}
+        waiting = [job for job in jobs.outside_lanes(self._db, self._registry.tasks) if job.state != JobState.RUNNING]
+        due = {job.task for job in waiting if job.kind == Kind.SCHEDULE}
         jobs.add(
             self._db,
             [
-                self._job(task, Kind.CLOCK, self._now, self._now, scope_of(task.spec, self._state.host))
+                self._job(task, Kind.SCHEDULE, self._now, self._now, scope_of(task.spec, self._state.host))
                 for task in self._scheduled(ASAP)
                 if task.id not in due
             ],

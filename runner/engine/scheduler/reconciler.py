@@ -6,8 +6,8 @@ from functools import lru_cache
 
 from runner.engine.dispatcher.admission import RUNNER_DOWN, scope_of
 from runner.model.job import JobState, Kind
-from runner.model.run import Miss
-from runner.model.task import Clock, Task, Timing
+from runner.model.run import SkippedRun
+from runner.model.task import SchedulePosition, Task, Timing
 from runner.schedule.timeline import next_time
 from runner.store import jobs, runs, schedules, tasks
 from runner.store.codec import decode_timing, encode
@@ -17,7 +17,7 @@ from runner.store.state import State
 ABSENCE = 60_000
 
 
-class Arranging:
+class Reconciler:
     """For one transaction."""
 
     def __init__(self, state: State, now: int) -> None:
@@ -42,30 +42,30 @@ class Arranging:
             clock = existing.pop((id, scope), None)
             if clock is None:
                 # The clock that another host removed may have been a moment ahead.
-                new.append(Clock(id, scope, *_position(spec.timing, self._now + 100 * only_missing)))
+                new.append(SchedulePosition(id, scope, *_position(spec.timing, self._now + 100 * only_missing)))
             elif not only_missing and decode_timing(clock.timing) != spec.timing:
                 new.append(self._retimed(clock, spec.timing))
         schedules.save(self._db, new)
         if not only_missing:
             self._drop_clocks([clock for clock in existing.values() if not (clock.scope and clock.task in each)])
 
-    def _retimed(self, clock: Clock, timing: Timing) -> Clock:
+    def _retimed(self, clock: SchedulePosition, timing: Timing) -> SchedulePosition:
         """A time that came due under the old schedule is not lost in the edit."""
         if clock.next_at is not None and clock.next_at <= self._now:
-            carried = Clock(clock.task, clock.scope, *_position(timing, clock.next_at - 1))
+            carried = SchedulePosition(clock.task, clock.scope, *_position(timing, clock.next_at - 1))
             if carried.next_at is not None and carried.next_at <= self._now:
                 return carried
-            self._miss(clock.task, Kind.CLOCK, f"{RUNNER_DOWN}, and its schedule has changed since", clock.next_at)
-        return Clock(clock.task, clock.scope, *_position(timing, max(self._now, clock.through)))
+            self._miss(clock.task, Kind.SCHEDULE, f"{RUNNER_DOWN}, and its schedule has changed since", clock.next_at)
+        return SchedulePosition(clock.task, clock.scope, *_position(timing, max(self._now, clock.through)))
 
-    def _drop_clocks(self, dropped: list[Clock]) -> None:
+    def _drop_clocks(self, dropped: list[SchedulePosition]) -> None:
         for clock in dropped:
             if clock.next_at is not None and clock.next_at <= self._now:
-                self._miss(clock.task, Kind.CLOCK, "its schedule was removed", clock.next_at)
+                self._miss(clock.task, Kind.SCHEDULE, "its schedule was removed", clock.next_at)
         schedules.delete(self._db, dropped)
 
     def _miss(self, task: int, kind: str, reason: str, time: int) -> None:
-        runs.record_miss(self._db, Miss(task, str(kind), reason, time, time), self._host, self._now)
+        runs.record_skip(self._db, SkippedRun(task, str(kind), reason, time, time), self._host, self._now)
 
     def _set_loops(self, good: dict[int, Task], edited: Collection[int], only_missing: bool) -> None:
         existing = defaultdict(list)

@@ -3,17 +3,17 @@
 import math
 import time
 
-from runner.engine.registry import Difference, Roster
+from runner.engine.registry import Difference, Registry
 from runner.engine.scheduler.catchup import LONGEST_LAG
-from runner.engine.scheduler.due_jobs import Planning
-from runner.engine.scheduler.reconciler import ABSENCE, Arranging
+from runner.engine.scheduler.due_jobs import DueJobs
+from runner.engine.scheduler.reconciler import ABSENCE, Reconciler
 from runner.store import schedules, tasks
 from runner.store.state import State
 
 LEAD = 50  # A due time is claimed this many ms early, so that the commit does not make it late.
 
 
-class Planner:
+class Scheduler:
     def __init__(self, state: State) -> None:
         self._state = state
         self.awake_since = self._last_turn = state.now()
@@ -36,12 +36,12 @@ class Planner:
             self.was_away, self.awake_since = True, max(self.awake_since, now - 2000)
         return abs(self._skew - skew) > 1000
 
-    def plan(self, roster: Roster, difference: Difference | None, now: int, ticking: bool) -> None:
+    def plan(self, registry: Registry, difference: Difference | None, now: int, ticking: bool) -> None:
         """Call it inside a transaction, and `turn_taken` after the commit."""
-        planning, first = Planning(self._state, roster, now), self._is_first
+        planning, first = DueJobs(self._state, registry, now), self._is_first
         if self._clock_went_back:
             planning.follow_clock_back()
-        self._arrange(roster, difference, now)
+        self._arrange(registry, difference, now)
         if first:
             planning.add_boot_jobs()
         horizon = now if first and ticking else now + LEAD
@@ -51,31 +51,33 @@ class Planner:
             self.loop_turns = planning.add_tick_jobs()
         self.next_clock = schedules.next_after(self._state.db, horizon) or math.inf
 
-    def _arrange(self, roster: Roster, difference: Difference | None, now: int) -> None:
-        db, arranging, everything = self._state.db, Arranging(self._state, now), self._is_first or self.was_away
+    def _arrange(self, registry: Registry, difference: Difference | None, now: int) -> None:
+        db, reconciler, everything = self._state.db, Reconciler(self._state, now), self._is_first or self.was_away
         if everything or difference:
             difference = difference or Difference()
-            tasks.welcome(db, roster.settings.start_paused)
-            changed = roster.tasks.values() if everything else difference.added + [new for _, new in difference.changed]
-            arranging.arrange(changed, {task.id for task in difference.added + [new for _, new in difference.edited]})
+            tasks.welcome(db, registry.settings.start_paused)
+            changed = (
+                registry.tasks.values() if everything else difference.added + [new for _, new in difference.changed]
+            )
+            reconciler.arrange(changed, {task.id for task in difference.added + [new for _, new in difference.edited]})
             if db.take_ids("arrangements", 1) == self._arrangements or everything:
                 self._arrangements = db.counter("arrangements")
         if abs(now - self._forgot_at) > ABSENCE:
-            arranging.forget_absent()
+            reconciler.forget_absent()
             self._forgot_at = now
 
-    def follow_other_hosts(self, roster: Roster, now: int, plans: bool) -> Roster:
+    def follow_other_hosts(self, registry: Registry, now: int, plans: bool) -> Registry:
         """Another host may have removed a clock or a loop that this one still wants. Call it inside a transaction."""
         db = self._state.db
         if not db.shared or self._arrangements == (latest := db.counter("arrangements")):
-            return roster
+            return registry
         self._arrangements = latest
         if plans and not self._is_first:
-            shared, arranging = tasks.shared_with_others(db, self._state.host), Arranging(self._state, now)
-            arranging.arrange([task for task in roster.tasks.values() if task.id in shared], only_missing=True)
-            arranging.arrange([task for task in roster.tasks.values() if task.id not in shared])
+            shared, reconciler = tasks.shared_with_others(db, self._state.host), Reconciler(self._state, now)
+            reconciler.arrange([task for task in registry.tasks.values() if task.id in shared], only_missing=True)
+            reconciler.arrange([task for task in registry.tasks.values() if task.id not in shared])
         elsewhere = tasks.followers_elsewhere(db, self._state.host)
-        return Roster(roster.settings, roster.tasks.values(), roster.listing, elsewhere)
+        return Registry(registry.settings, registry.tasks.values(), registry.listing, elsewhere)
 
     def turn_taken(self, now: int, planned: bool) -> None:
         self._last_turn, self.was_away = now, False

@@ -18,7 +18,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, NoReturn
 
-    from .parent import Heritage
+    from .parent import InheritedState
 
 INTERRUPTED = -2
 _HERE = os.path.dirname(__file__) + "/"
@@ -91,14 +91,14 @@ def _is_ours(file: str) -> bool:
     return file.startswith(_HERE) or file.endswith("/runner/sdk/class_loader.py")
 
 
-def leave(code: int, heritage: Heritage | None) -> NoReturn:
-    if heritage and code != INTERRUPTED:
+def leave(code: int, inherited: InheritedState | None) -> NoReturn:
+    if inherited and code != INTERRUPTED:
         try:
-            if _end_quickly(heritage):
+            if _end_quickly(inherited):
                 os._exit(code)
         except Exception:  # The real shutdown meets it again, and knows what to say.
             pass
-    if heritage:
+    if inherited:
         gc.unfreeze()
     if code == INTERRUPTED:  # So that the interpreter ends by SIGINT.
         sys.excepthook = lambda *_: None
@@ -106,7 +106,7 @@ def leave(code: int, heritage: Heritage | None) -> NoReturn:
     raise SystemExit(code)
 
 
-def _end_quickly(heritage: Heritage) -> bool:
+def _end_quickly(inherited: InheritedState) -> bool:
     """False if only a full shutdown can do the rest."""
     modules = sys.modules
     if _thread._count():
@@ -114,9 +114,9 @@ def _end_quickly(heritage: Heritage) -> bool:
     if "threading" in modules:
         modules["threading"]._shutdown()
     atexit._run_exitfuncs()
-    if _thread._count() or not _flush(heritage):
+    if _thread._count() or not _flush(inherited):
         return False
-    if (wait := heritage.rush_ends - time.monotonic()) > 0:
+    if (wait := inherited.rush_ends - time.monotonic()) > 0:
         time.sleep(min(wait, 0.1))  # Ending costs more than starting, and runs that are due with this one come first.
     gc.collect()  # As the interpreter does here. It also lines objects up so that owners are finalised first.
     for name in ("last_type", "last_value", "last_traceback", "last_exc"):
@@ -124,7 +124,7 @@ def _end_quickly(heritage: Heritage) -> bool:
     sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
     added = []
     for name in reversed(modules):  # A dict keeps its order, so those that the run added are the last.
-        if name == heritage.last_module:
+        if name == inherited.last_module:
             break
         added.append(name)
     else:
@@ -140,16 +140,16 @@ def _end_quickly(heritage: Heritage) -> bool:
     gc.collect()
     sys.meta_path = finders
     modules.update(shared)
-    if not _any_needs_finalising(gc.get_objects()) and _flush(heritage):  # It lists nothing that was frozen.
-        heritage.native.fflush(None)
+    if not _any_needs_finalising(gc.get_objects()) and _flush(inherited):  # It lists nothing that was frozen.
+        inherited.native.fflush(None)
         return True
     modules.update({name: module for name, reference in kept if (module := reference())})
     return False
 
 
-def _flush(heritage: Heritage) -> bool:
+def _flush(inherited: InheritedState) -> bool:
     try:
-        for file in (sys.stdout, sys.stderr, *heritage.files):
+        for file in (sys.stdout, sys.stderr, *inherited.files):
             if file is not None and not getattr(file, "closed", False):
                 file.flush()
     except Exception:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from typing import Any, NoReturn
 
     from .native import Native
-    from .parent import Heritage
+    from .parent import InheritedState
 
 
 def main(modules_before: set[str], safe_path: bool) -> NoReturn:
@@ -34,28 +34,28 @@ def main(modules_before: set[str], safe_path: bool) -> NoReturn:
         del sys.modules[name]
     os.set_inheritable(CHANNEL, False)
     hooks.prepare_imports(brief["lib"], brief["installed"])
-    heritage = None
+    inherited = None
     if is_parent:
-        heritage = serve(channel, brief, native)
+        inherited = serve(channel, brief, native)
         brief = channel.receive() or os._exit(0)
     if safe_path and sys.flags.isolated == 0 and brief["script"]:  # PYTHONSAFEPATH, which the launcher cannot judge.
         brief["folders"] = []
-    leave(Performance(channel, brief, native, heritage, origin).perform(), heritage)
+    leave(ScriptRunner(channel, brief, native, inherited, origin).perform(), inherited)
 
 
-class Performance:
+class ScriptRunner:
     def __init__(
         self,
         channel: Channel,
         brief: dict[str, Any],
         native: Native | None,
-        heritage: Heritage | None,
+        inherited: InheritedState | None,
         origin: tuple[dict[str, str], str],
     ) -> None:
         """Does all that can be done before the run is due. Nothing of the user's is executed yet."""
         self._channel = channel
         self._brief = brief
-        self._heritage = heritage
+        self._inherited = inherited
         self._native = native
         self._origin = origin
         self._active: Any = None
@@ -72,19 +72,19 @@ class Performance:
         if "multiprocessing" in sys.modules:
             sys.modules["__mp_main__"] = main
         self._sought = hooks.import_early(brief["ahead"]) if brief["ahead"] else None
-        self._held = heritage.held if heritage else None
+        self._held = inherited.held if inherited else None
         if brief["held"] and not self._held:
             self._held = HeldImports(brief["held"])
             self._sought = self._held.sought | (self._sought or set())
         if self._held:
             self._held.hide()
         self._codes = {}
-        for path in (brief["bootstrap_py"], script) if heritage else ():
+        for path in (brief["bootstrap_py"], script) if inherited else ():
             try:  # noqa: SIM105
                 self._codes[path] = path and hooks.compile_file(path)
             except Exception:  # It is met again in its turn.
                 pass
-        if heritage:  # A rehearsal: it makes the child its own copies of the pages that the start will write to.
+        if inherited:  # A rehearsal: it makes the child its own copies of the pages that the start will write to.
             os.environ["TASK_REPORT"] = os.environ.get("TASK_REPORT", "")
             hooks.extend_path(sys.path, ())
 
@@ -138,23 +138,23 @@ class Performance:
             self._native.set_title(self._brief["argv"])
             if self._brief["name"]:
                 self._native.set_name(self._brief["name"])
-        if self._heritage:
-            self._heritage.begin(variables["TASK_REPORT"], rush_ends)
+        if self._inherited:
+            self._inherited.begin(variables["TASK_REPORT"], rush_ends)
 
     def _run_hooks(self) -> Any:
         """Returns the bootstrap's `provide`, if it has one."""
         brief = self._brief
         namespace = {}
         try:
-            if not self._heritage:
+            if not self._inherited:
                 hooks.preload(brief)
             hooks.extend_path(brief["folders"], brief["last_folders"])
             if hook := brief["bootstrap_py"]:
                 if brief["preload_py"] or brief["preload"]:  # The bootstrap may unset what they have printed.
                     self._report_variables()
-                before = hooks.Surroundings(brief["hook_imports"] if self._heritage else ())
+                before = hooks.Surroundings(brief["hook_imports"] if self._inherited else ())
                 namespace = hooks.run_hook(hook, self._code(hook))
-                if self._heritage:
+                if self._inherited:
                     disturbance = before.disturbance()
                     self._channel.say(Record.DISTURBANCE, self._held.settle(disturbance) if self._held else disturbance)
         finally:

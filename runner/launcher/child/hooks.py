@@ -50,7 +50,7 @@ class RunnerFinder:
         return _machinery.PathFinder.find_spec(name, [os.path.realpath(self._lib)])
 
 
-class Witness:
+class ImportRecorder:
     """Notes the top-level names that imports look for, found or not."""
 
     def __init__(self) -> None:
@@ -82,8 +82,8 @@ def prepare_imports(lib: str, installed: str) -> None:
 
 def import_early(modules: Iterable[str]) -> set[str]:
     """Import what the script is about to, and return the names looked for. A failure is left for it to meet."""
-    witness = Witness()
-    sys.meta_path.insert(0, witness)
+    recorder = ImportRecorder()
+    sys.meta_path.insert(0, recorder)
     try:
         for module in modules:
             try:  # noqa: SIM105
@@ -91,8 +91,8 @@ def import_early(modules: Iterable[str]) -> set[str]:
             except Exception:
                 pass
     finally:
-        sys.meta_path.remove(witness)
-    return witness.names - set(sys.builtin_module_names)
+        sys.meta_path.remove(recorder)
+    return recorder.names - set(sys.builtin_module_names)
 
 
 def extend_path(first: Sequence[str], last: Sequence[str]) -> None:

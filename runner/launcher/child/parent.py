@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 _TARGETS = (0, 1, 2, CHANNEL)
 
 
-class Heritage:
+class InheritedState:
     """What a child needs to know of its parent, to behave as if it had done the loading itself."""
 
     def __init__(self, native: Native) -> None:
@@ -69,7 +69,7 @@ class Heritage:
                 data = data[os.write(stream, data) :]
 
 
-def serve(channel: Channel, brief: dict[str, Any], native: Native | None) -> Heritage:
+def serve(channel: Channel, brief: dict[str, Any], native: Native | None) -> InheritedState:
     """Returns only in a child, whose descriptors are then its own."""
     if not native:
         channel.say(Record.ERROR, "this Python has no ctypes, or /proc is missing")
@@ -77,17 +77,17 @@ def serve(channel: Channel, brief: dict[str, Any], native: Native | None) -> Her
     # With no path in it, which a script's own `pgrep -f` might take for another copy of the script.
     native.set_title(["(scriptrunner's warm parent)", *brief["imports"], *brief["held"]])
     native.reserve_marker()
-    heritage = Heritage(native)
-    _warm_up(channel, brief, heritage)
-    heritage.ballast = _fill_holes()
+    inherited = InheritedState(native)
+    _warm_up(channel, brief, inherited)
+    inherited.ballast = _fill_holes()
     channel.say(Record.READY, "")
     if not _fork_on_request(channel):
-        _clean_up(heritage.finalizers)
-    heritage.refresh()
-    return heritage
+        _clean_up(inherited.finalizers)
+    inherited.refresh()
+    return inherited
 
 
-def _warm_up(channel: Channel, brief: dict[str, Any], heritage: Heritage) -> None:
+def _warm_up(channel: Channel, brief: dict[str, Any], inherited: InheritedState) -> None:
     """A function of its own, so that no child has to free its variables: each page that a child writes to is copied."""
     before, fds, pid = set(sys.modules), _descriptors(), os.getpid()
     sites = [entry for entry in sys.path if entry.endswith("-packages")]
@@ -97,7 +97,7 @@ def _warm_up(channel: Channel, brief: dict[str, Any], heritage: Heritage) -> Non
     )
     what = brief["preload_py"] or "importing " + ", ".join([*brief["preload"], *brief["imports"], *brief["held"]])
     try:
-        _load(channel, brief, heritage)
+        _load(channel, brief, inherited)
         refusal = _find_hazard(fds)
     except BaseException as error:
         refusal = f"raised {type(error).__name__}"  # Not its text, which may hold a secret. Each run shows that.
@@ -110,14 +110,14 @@ def _warm_up(channel: Channel, brief: dict[str, Any], heritage: Heritage) -> Non
         channel.say(Record.ERROR, f"{what} {refusal}, so it is done afresh for each run")
         _clean_up(_disown_finalizers())
     channel.say(Record.INSTALLED_FILE, *installed)
-    heritage.finalizers = _disown_finalizers()
+    inherited.finalizers = _disown_finalizers()
     gc.collect()
-    heritage.files = [item for item in gc.get_objects() if type(item) in (_io.TextIOWrapper, _io.BufferedWriter)]
-    heritage.files = [file for file in heritage.files if _flushes(file)]
-    heritage.native.fflush(None)
+    inherited.files = [item for item in gc.get_objects() if type(item) in (_io.TextIOWrapper, _io.BufferedWriter)]
+    inherited.files = [file for file in inherited.files if _flushes(file)]
+    inherited.native.fflush(None)
     sys.modules.pop("__mp_main__", None)
     del sys.modules["__main__"]  # Each child makes its own, which is not frozen.
-    heritage.last_module = next(reversed(sys.modules))
+    inherited.last_module = next(reversed(sys.modules))
     gc.freeze()
 
 
@@ -135,7 +135,7 @@ def _fill_holes() -> list[bytes]:
     return ballast
 
 
-def _load(channel: Channel, brief: dict[str, Any], heritage: Heritage) -> None:
+def _load(channel: Channel, brief: dict[str, Any], inherited: InheritedState) -> None:
     """What the loading prints is kept, for each run to show as it would cold."""
     copies = {stream: (os.dup(stream), unnamed_file(b"")) for stream in (1, 2)}
     for stream, (_, memory) in copies.items():
@@ -143,22 +143,22 @@ def _load(channel: Channel, brief: dict[str, Any], heritage: Heritage) -> None:
     custom = brief["preload_py"] or brief["preload"]
     try:
         if custom:
-            _preload(channel, brief, heritage)
+            _preload(channel, brief, inherited)
         sought = hooks.import_early(brief["imports"])
         if brief["held"]:
-            heritage.held = HeldImports(brief["held"])
-            sought |= heritage.held.sought
+            inherited.held = HeldImports(brief["held"])
+            sought |= inherited.held.sought
         if not custom:
             channel.say(Record.IMPORT_NAME, *sought)
         for file in (sys.stdout, sys.stderr):
             file.flush()
-        heritage.native.fflush(None)
+        inherited.native.fflush(None)
     finally:
         for stream, (original, memory) in copies.items():
             if not os.path.sameopenfile(stream, memory):
                 raise RedirectedOutput
             if data := os.pread(memory, min(os.fstat(memory).st_size, 1_000_000), 0):
-                heritage.output.append((stream, data))
+                inherited.output.append((stream, data))
             os.dup2(original, stream)
             os.close(original)
             os.close(memory)
@@ -168,8 +168,8 @@ class RedirectedOutput(Exception):
     """The preloading moved stdout or stderr, which a child gets anew."""
 
 
-def _preload(channel: Channel, brief: dict[str, Any], heritage: Heritage) -> None:
-    heritage.generators = generators = Generators()
+def _preload(channel: Channel, brief: dict[str, Any], inherited: InheritedState) -> None:
+    inherited.generators = generators = Generators()
     inputs = InputRecorder(channel)
     try:
         with generators:

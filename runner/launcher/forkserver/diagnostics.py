@@ -11,7 +11,7 @@ from runner.launcher.protocol import Program
 
 
 def cold_reasons(programs: Sequence[Program], folder: str) -> dict[str, str]:
-    """By task name. `folder` is the one that `Link.start` is given; it need not exist."""
+    """By task name. `folder` is the one that `LauncherClient.start` is given; it need not exist."""
     reasons = {}
     for program in programs:
         try:

@@ -66,7 +66,7 @@ class Run:
         self._supervisor = supervisor
         self.id = id
         self.program = program
-        self.seat = (program.task, worker)
+        self.slot = (program.task, worker)
         self.variables = variables
         self._payload = payload
 

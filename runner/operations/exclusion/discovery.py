@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from runner.model.errors import Refused
+from runner.model.errors import UserError
 from runner.model.settings import Settings
 from runner.store import runner_directory, wakeup
 from runner.store.access import user_name
@@ -37,7 +37,7 @@ class Registration:
             # Only now, so that of two runners that start together at least one sees the other.
             for rival in require_no_rival(settings, flags, starting_runner=True):
                 warn(f"{_describe(rival, settings)}; tasks may run twice until one of the two is stopped")
-        except Refused:
+        except UserError:
             self.close()
             raise
 
@@ -113,7 +113,7 @@ def require_no_rival(
         if trusted is None or rival.uid in trusted:
             who = "" if rival.uid == os.geteuid() else f"run this as {user_name(rival.uid)} and "
             fix = "stop that runner first" if starting_runner else f"{who}add `--state {rival.state}`"
-            raise Refused(f"{_describe(rival, settings)}; {fix}, or choose a separate state with --state")
+            raise UserError(f"{_describe(rival, settings)}; {fix}, or choose a separate state with --state")
     return rivals
 
 
@@ -133,7 +133,7 @@ def _chosen(setting: str, flags: Mapping[str, object]) -> bool:
 
 def _has_own_runner(settings: Settings) -> bool:
     """Then the other one is the second state, such as a scratch one."""
-    with suppress(Refused):
+    with suppress(UserError):
         return wakeup.WATCH in wakeup.listening(settings.state)
     return False
 

@@ -6,7 +6,7 @@ to the database's owner. An engine makes many more, so root may not run one ther
 
 import os
 
-from runner.model.errors import Refused
+from runner.model.errors import UserError
 from runner.model.settings import Settings
 from runner.store import access
 from runner.store.state import State
@@ -28,7 +28,7 @@ def other_owner(settings: Settings) -> int | None:
 def require_own(settings: Settings, action: str) -> None:
     if (owner := other_owner(settings)) is not None:
         user = access.user_name(owner)
-        raise Refused(
+        raise UserError(
             f"{settings.state} is {user}'s state, and {action} as root would leave files there that {user} cannot use; "
             f"run this with `sudo -u {user}`, or give root its own --state"
         )

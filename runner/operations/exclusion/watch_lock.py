@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from runner.model.errors import Refused
+from runner.model.errors import UserError
 from runner.store import access
 
 _FILE = "watch.lock"
@@ -35,7 +35,7 @@ def held(state: str, folder: str) -> Iterator[None]:
         except BlockingIOError:
             time.sleep(0.05)  # It may not have signed yet.
             holder = os.read(lock, 4096).decode(errors="replace") or "another runner"
-            raise Refused(f"{state} is in use by {holder}; stop that one, or give this one its own --state") from None
+            raise UserError(f"{state} is in use by {holder}; stop that one, or give this one its own --state") from None
         with suppress(OSError):
             os.ftruncate(lock, 0)
             os.write(lock, os.fsencode(f"`scriptrunner watch {folder}` (pid {os.getpid()} on {os.uname().nodename})"))

@@ -4,9 +4,9 @@ import os
 from dataclasses import replace
 
 from runner.config.settings import load_settings
-from runner.model.errors import Refused, WrongUse
+from runner.model.errors import UserError, WrongUse
 from runner.operations.exclusion import discovery, ownership
-from runner.operations.project import Flags, Site, refreshed
+from runner.operations.project import Flags, Project, refreshed
 from runner.store import access, slots, wakeup
 from runner.store.backends import transfer
 from runner.store.backends.sqlite import SQLite
@@ -24,19 +24,21 @@ def copy_state(flags: Flags) -> dict[str, int]:
     folders = [settings.state, load_settings({**flags, "project": "", "database": ""}).state]
     folder = next((folder for folder in folders if access.status(os.path.join(folder, SQLITE_FILE))), None)
     if folder is None:
-        raise Refused(
+        raise UserError(
             f"there is no SQLite state in {' or '.join(dict.fromkeys(folders))}; name its folder with --state"
         )
     for place in (settings, replace(settings, state=folder)):
         ownership.require_own(place, "copying it")
     if wakeup.listening(folder):
-        raise Refused(f"a runner is using {folder}; stop it first, so that nothing is left behind")
+        raise UserError(f"a runner is using {folder}; stop it first, so that nothing is left behind")
     source = SQLite(os.path.join(folder, SQLITE_FILE))
     schema.migrate(source)
     if not (old := State(folder)).url:
-        refreshed(Site(settings, old, flags))
+        refreshed(Project(settings, old, flags))
     if running := slots.every(source):
-        raise Refused(f"run {running[0].run} is still under way; wait for it, or end it with `scriptrunner stop --all`")
+        raise UserError(
+            f"run {running[0].run} is still under way; wait for it, or end it with `scriptrunner stop --all`"
+        )
     copied = transfer.copy(source, State(folder, settings.database, settings.project).db)
     if not State.exists(settings.state):
         State.carry_host(folder, settings.state)

@@ -10,7 +10,7 @@ from runner.catalog.environment.accounts import account_for
 from runner.catalog.environment.machine_locale import locale_of
 from runner.config.files import absolute
 from runner.config.settings import load_settings, variables_in_effect
-from runner.model.errors import Refused, WrongUse
+from runner.model.errors import UserError, WrongUse
 from runner.model.secrets import has_secret_name
 from runner.model.settings import Settings
 from runner.operations.project import Flags, require_folder
@@ -37,7 +37,7 @@ class Unit(NamedTuple):
 
 
 def describe_unit(flags: Flags, secrets_file: str | None) -> Unit:
-    """Writes `secrets_file`, if it is given. Raises Refused if it is needed and is not."""
+    """Writes `secrets_file`, if it is given. Raises UserError if it is needed and is not."""
     if flags.get("database"):
         raise WrongUse(
             "a unit is readable by all; put `database` in scriptrunner.toml, "
@@ -48,7 +48,7 @@ def describe_unit(flags: Flags, secrets_file: str | None) -> Unit:
     variables = _variables(flags, settings)
     secret = {name: text for name, text in variables.items() if _may_be_secret(name, text)}
     if secret and not secrets_file:
-        raise Refused(
+        raise UserError(
             f"a unit is readable by all, and {', '.join(secret)} may hold a secret; add --secrets-file FILE to "
             "keep such variables in a private file that the unit reads"
         )
@@ -91,7 +91,7 @@ def _may_be_secret(name: str, text: str) -> bool:
 
 def _plain(text: str, what: str) -> str:
     if not text.isprintable():
-        raise Refused(f"{what}: a unit cannot hold control characters; take them out")
+        raise UserError(f"{what}: a unit cannot hold control characters; take them out")
     return text.replace("%", "%%")
 
 
@@ -107,9 +107,9 @@ def _write_private(path: str, variables: dict[str, str]) -> None:
     try:
         with suppress(FileNotFoundError), open(path, "rb") as old:
             if old.read() != os.fsencode(content):
-                raise Refused(f"{path} is already there, with other content; delete it, or name another file")
+                raise UserError(f"{path} is already there, with other content; delete it, or name another file")
             os.unlink(path)
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
             file.write(os.fsencode(content))
     except OSError as error:
-        raise Refused(f"{path}: cannot be written ({error.strerror}); name a file in a folder of yours") from None
+        raise UserError(f"{path}: cannot be written ({error.strerror}); name a file in a folder of yours") from None

@@ -11,7 +11,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import TransactionStatus
 
-from runner.model.errors import Refused, StoreUnavailable
+from runner.model.errors import StoreUnavailable, UserError
 from runner.store.backends.database import Database, Row
 
 # A server that has dropped off the network is noticed in about ten seconds.
@@ -32,12 +32,12 @@ class Postgres(Database):
             self._options = {**_NETWORK, "application_name": "scriptrunner", **conninfo_to_dict(url)}
         except psycopg.Error:
             # The driver's message would quote the URL, password and all.
-            raise Refused(
+            raise UserError(
                 "the database URL cannot be read; write postgresql://USER:PASSWORD@HOST/NAME, with %-escapes for "
                 "special characters"
             ) from None
         if "@" in str(self._options.get("host", "")) or not re.fullmatch(r"[\d,]*", str(self._options.get("port", ""))):
-            raise Refused("the database URL has a stray @ or /; in a password, write them as %40 and %2F")
+            raise UserError("the database URL has a stray @ or /; in a password, write them as %40 and %2F")
         digest = hashlib.sha256(project.encode()).hexdigest()
         self._schema = f"scriptrunner_{re.sub('[^a-z0-9]', '_', project.lower())[:30]}_{digest[:8]}"
         self._lock = int(digest[:7], 16)

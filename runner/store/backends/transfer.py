@@ -1,6 +1,6 @@
 """Copies a SQLite state into PostgreSQL."""
 
-from runner.model.errors import Refused
+from runner.model.errors import UserError
 from runner.store.backends.database import Database
 from runner.store.migrations.schema import TABLES
 
@@ -10,7 +10,7 @@ def copy(source: Database, target: Database) -> dict[str, int]:
     copied = {}
     with source.write(), target.write():
         if target.all("SELECT 1 FROM tasks LIMIT 1"):
-            raise Refused(f"{target.place}: this project already has tasks there; choose another `project` name")
+            raise UserError(f"{target.place}: this project already has tasks there; choose another `project` name")
         for table in TABLES:
             target.all(f"DELETE FROM {table}")
             # Pages follow the primary key, which is each table's first columns.

@@ -1,6 +1,6 @@
 """The tables, as a list of migrations. A released migration is never edited: add one."""
 
-from runner.model.errors import Refused
+from runner.model.errors import UserError
 from runner.store.backends.database import Database
 
 MIGRATIONS = [
@@ -94,7 +94,7 @@ def migrate(db: Database) -> bool:
     with db.write():
         found = stored_format(db)
         if found > len(MIGRATIONS):
-            raise Refused(
+            raise UserError(
                 f"{db.place}: written by a newer scriptrunner (format {found}; this one reads up to "
                 f"{len(MIGRATIONS)}); upgrade scriptrunner"
             )

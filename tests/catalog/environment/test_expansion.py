@@ -9,7 +9,7 @@ import pytest
 from dotenv import dotenv_values
 
 from runner.catalog.hooks import read_env
-from runner.model.errors import Refused
+from runner.model.errors import UserError
 
 OUTSIDE = {"HOST": "db", "PATH": "/bin", "EMPTY": "", "hunter": "x"}
 
@@ -63,7 +63,7 @@ def test_values(read, text, value):
     ],
 )
 def test_what_has_two_meanings_is_refused_with_both_spellings(read, line, advice):
-    with pytest.raises(Refused, match=r"\.env:3: the value of ") as refusal:
+    with pytest.raises(UserError, match=r"\.env:3: the value of ") as refusal:
         read(f"FIRST=1\n\n{line}\n")
     assert all(words in str(refusal.value) for words in advice), refusal.value
 
@@ -73,13 +73,13 @@ def test_what_has_two_meanings_is_refused_with_both_spellings(read, line, advice
     ["A=pa${hunter2}", "A=pa$hunter", "DB_PASSWORD=a${HUNTER2}", "URL=db://me:a${HUNTER2}@host", "A='${hunter}'"],
 )
 def test_no_message_shows_a_piece_of_a_password(read, line):
-    with pytest.raises(Refused) as refusal:
+    with pytest.raises(UserError) as refusal:
         read(line)
     assert "hunter" not in refusal.value.problem.message.lower()
 
 
 def test_values_that_double_on_each_line_are_refused(read):
-    with pytest.raises(Refused, match="expand to more than 1 MB"):
+    with pytest.raises(UserError, match="expand to more than 1 MB"):
         read("A=x\n" + "A=${A}${A}\n" * 100)
 
 
@@ -91,7 +91,7 @@ def test_an_accepted_value_is_python_dotenvs_unless_single_quotes_kept_it(read):
         text = f"A={quote}{''.join(chance.choices(pieces, k=chance.randint(1, 4)))}{quote}\n"
         try:
             ours = read(text)
-        except Refused:
+        except UserError:
             continue
         accepted += 1
         with mock.patch.dict(os.environ, OUTSIDE, clear=True):

@@ -5,12 +5,12 @@ import pytest
 from runner.engine.dispatcher.admission import (
     Load,
     Replace,
-    Sequel,
     Skip,
     Start,
     Step,
-    decide_sequel,
+    Transition,
     decide_start,
+    decide_transition,
     retry_delay,
 )
 from runner.model.job import Job, Kind
@@ -22,11 +22,11 @@ def spec(schedule="daily", **settings):
     return TaskSpec("a", Source(Origin.SCRIPT, "/", "/a"), timing=Timing((schedule,) if schedule else ()), **settings)
 
 
-def job(kind=Kind.CLOCK, **details):
+def job(kind=Kind.SCHEDULE, **details):
     return Job(1, 1, kind, "ready", 0, 0, **details)
 
 
-def claim(kind=Kind.CLOCK, run=7, worker=1, attempt=1, **details):
+def claim(kind=Kind.SCHEDULE, run=7, worker=1, attempt=1, **details):
     return Claim(run, 1, 1, kind, attempt, "here", "l", "", worker, "", "", None, 0)._replace(**details)
 
 
@@ -64,7 +64,7 @@ def test_no_decision_takes_a_busy_worker_or_exceeds_the_limit():
     for _ in range(3000):
         task = spec(rng.choice(["", "daily"]), workers=rng.randint(1, 4), overlap=rng.choice(list(Overlap)))
         busy = {n: claim(rng.choice(list(Kind)), n, n) for n in rng.sample(range(1, 6), rng.randint(0, 4))}
-        waiting = job(rng.choice([Kind.CLOCK, Kind.CATCHUP, Kind.MANUAL, Kind.AFTER]), attempt=rng.randint(1, 2))
+        waiting = job(rng.choice([Kind.SCHEDULE, Kind.CATCHUP, Kind.MANUAL, Kind.AFTER]), attempt=rng.randint(1, 2))
         if isinstance(verdict := decide_start(waiting, task, busy, rng.choice([None, job()])), Start):
             assert verdict.worker not in busy
             assert task.overlap is Overlap.ALLOW or len(busy) < task.workers
@@ -88,28 +88,28 @@ def test_the_retry_delay_doubles_up_to_an_hour():
 @pytest.mark.parametrize(
     ("ended", "status", "settings", "expected"),
     [
-        (claim(), "failed", {}, Sequel(Step.DONE)),
-        (claim(), "timed_out", {"retries": 1}, Sequel(Step.RETRY, 10_000, 2)),
-        (claim(), "lost", {}, Sequel(Step.DONE)),
-        (claim(), "stopped", {"retries": 1}, Sequel(Step.DONE)),
-        (claim(Kind.MANUAL), "failed", {"retries": 1}, Sequel(Step.DONE)),
-        (claim(Kind.POSTED, attempt=3), "failed", {}, Sequel(Step.RETRY, 40_000, 4)),
-        (claim(Kind.POSTED, attempt=4), "failed", {}, Sequel(Step.GIVE_UP)),
-        (claim(Kind.POSTED), "lost", {"retries": 0}, Sequel(Step.RETRY, 0, 2)),
-        (claim(Kind.POSTED, attempt=4), "lost", {}, Sequel(Step.GIVE_UP)),
-        (claim(Kind.POSTED, attempt=4, started_at=None), "lost", {}, Sequel(Step.RESUME, 0, 4)),
-        (claim(Kind.POSTED, attempt=2), "stopped", {}, Sequel(Step.RESUME, 0, 2)),
-        (claim(Kind.POSTED, stop="on request"), "stopped", {}, Sequel(Step.GIVE_UP)),
-        (claim(Kind.POSTED), "skipped", {}, Sequel(Step.RESUME, 10_000, 1)),
+        (claim(), "failed", {}, Transition(Step.DONE)),
+        (claim(), "timed_out", {"retries": 1}, Transition(Step.RETRY, 10_000, 2)),
+        (claim(), "lost", {}, Transition(Step.DONE)),
+        (claim(), "stopped", {"retries": 1}, Transition(Step.DONE)),
+        (claim(Kind.MANUAL), "failed", {"retries": 1}, Transition(Step.DONE)),
+        (claim(Kind.POSTED, attempt=3), "failed", {}, Transition(Step.RETRY, 40_000, 4)),
+        (claim(Kind.POSTED, attempt=4), "failed", {}, Transition(Step.GIVE_UP)),
+        (claim(Kind.POSTED), "lost", {"retries": 0}, Transition(Step.RETRY, 0, 2)),
+        (claim(Kind.POSTED, attempt=4), "lost", {}, Transition(Step.GIVE_UP)),
+        (claim(Kind.POSTED, attempt=4, started_at=None), "lost", {}, Transition(Step.RESUME, 0, 4)),
+        (claim(Kind.POSTED, attempt=2), "stopped", {}, Transition(Step.RESUME, 0, 2)),
+        (claim(Kind.POSTED, stop="on request"), "stopped", {}, Transition(Step.GIVE_UP)),
+        (claim(Kind.POSTED), "skipped", {}, Transition(Step.RESUME, 10_000, 1)),
     ],
 )
 def test_what_follows_a_run(ended, status, settings, expected):
-    assert decide_sequel(ended, spec(**settings), status, False, 1) == expected
+    assert decide_transition(ended, spec(**settings), status, False, 1) == expected
 
 
 def test_a_loop_rests_by_its_result_and_slows_down_while_it_fails():
     def rest(status, errors, **sleeps):
-        return decide_sequel(claim(Kind.LOOP), spec("", **sleeps), status, False, errors).delay
+        return decide_transition(claim(Kind.LOOP), spec("", **sleeps), status, False, errors).delay
 
     assert rest("succeeded", 0, sleep_before=1, sleep_after=20) == 21
     assert rest("failed", 1, sleep_before=1, sleep_after_error=300) == 301

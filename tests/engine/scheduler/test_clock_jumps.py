@@ -7,7 +7,7 @@ import pytest
 
 from runner.catalog.catalog import Catalog
 from runner.engine.events import Observer
-from runner.engine.loop import Engine, Remit
+from runner.engine.loop import Engine, EngineMode
 from runner.store import runs
 from runner.store.state import State
 from tests.harness import wait_for
@@ -19,7 +19,7 @@ class Machine:
         listing = self.catalog.scan()
         self.state = State(listing.settings.state)
         self.set_clock(moment)
-        self.engine = Engine(self.state, listing.settings, Observer(), Remit(plans=True, takes=lambda job: True))
+        self.engine = Engine(self.state, listing.settings, Observer(), EngineMode(plans=True, takes=lambda job: True))
         self.engine.offer(listing)
         self.settle()
 
@@ -32,7 +32,7 @@ class Machine:
 
     def settle(self):
         def quiet():
-            self.engine.bell.ring()
+            self.engine.wakeup_pipe.ring()
             took_a_turn = self.engine.step()
             assert not self.engine.fault
             return took_a_turn and not self.engine.launchers.runs

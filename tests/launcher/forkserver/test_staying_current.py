@@ -160,7 +160,7 @@ def test_a_suspended_run_is_left_alone(rig):
 UPGRADE = """
 import os, shutil, sys
 from pathlib import Path
-from runner.launcher.client import Link
+from runner.launcher.client import LauncherClient
 from tests.launcher.rig import Rig
 
 rig, package = Rig(sys.argv[1]), Path(sys.argv[1], "site/runner")
@@ -183,7 +183,7 @@ check()
 (package / "__init__.py").write_text("raise ImportError('the new version')")
 check()
 rig.close()
-rig.link = Link.start(rig.folder)
+rig.link = LauncherClient.start(rig.folder)
 check()
 rig.close()
 """
