@@ -14,11 +14,12 @@ from runner.catalog.sources.readers import read_item
 from runner.catalog.sources.toml_tasks import Table, build_tasks, read_tables
 from runner.catalog.spec_builder import Defaults, Findings
 from runner.catalog.validation import assemble
-from runner.config.files import BadFile, Signature, absolute, problem, shown, signature, status_of
+from runner.config.files import BadFile, absolute, problem, shown, status_of
 from runner.config.permissions import unsafe, unsafe_path
 from runner.config.settings import merge, task_folder
 from runner.config.toml_file import FILE_NAME, SettingsFile
 from runner.model.errors import UserError
+from runner.model.file_signature import Signature, signature
 from runner.model.listing import Listing
 from runner.model.task import Problem
 from runner.schedule.machine_zone import machine_zone, unknown_tz

@@ -12,7 +12,8 @@ from runner.catalog.header.comments import Fault, Header, Written
 from runner.catalog.header.misplaced_tags import garbled, lost_schedule, unknown_tag
 from runner.catalog.header.tags import BY_NAME, LOOP_FIELDS, Tag, fold, is_documentation, meant, variable_name
 from runner.config import values
-from runner.config.files import NOT_UTF8, Signature, absolute, problem, signature, status_of
+from runner.config.files import NOT_UTF8, absolute, problem, status_of
+from runner.model.file_signature import Signature, signature
 from runner.model.task import Entry, Origin, Problem, Source, TaskSpec, Timing
 from runner.schedule.timeline import next_time
 from runner.schedule.wallclock import parse_moment

@@ -11,7 +11,8 @@ from runner.catalog.catalog import Catalog
 from runner.catalog.scan.fs_events import FolderEvents
 from runner.catalog.scan.open_files import is_open_for_writing
 from runner.catalog.scan.walk import roots
-from runner.config.files import Signature, signature, status_of
+from runner.config.files import status_of
+from runner.model.file_signature import Signature, signature
 from runner.model.listing import Listing
 
 QUIET = 0.04  # A file is read once it was left alone for this many seconds,

@@ -8,8 +8,6 @@ from runner.model.errors import UserError
 from runner.model.task import Problem
 from runner.model.text import printable
 
-Signature = tuple[int, ...]
-
 # These say something of the machine's present state, and nothing of the file.
 PASSING_ERRORS = frozenset({errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EIO, errno.ESTALE})
 NOT_UTF8 = "is not UTF-8 text; save the file as UTF-8"
@@ -59,11 +57,6 @@ def shown(path: str) -> str:
     """The path as the user would type it."""
     here = working_folder()
     return printable(path if here == "/" else path.removeprefix(here + "/"))
-
-
-def signature(status: os.stat_result | None) -> Signature:
-    """What differs after any change of a file's content, owner or mode."""
-    return (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns) if status else ()
 
 
 def status_of(path: str) -> os.stat_result | None:

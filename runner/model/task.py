@@ -1,5 +1,6 @@
 """A task as its header, crontab line or settings table describes it."""
 
+import re
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
@@ -63,8 +64,16 @@ class Source:
     stamp: tuple[int, ...] = ()  # The script's inode, size and mtime_ns when it was read.
 
     @property
+    def is_python(self) -> bool:
+        return bool(self.call) or is_python(self.script, self.shebang)
+
+    @property
     def mails_only_failures(self) -> bool:
         return MAIL_ONLY_FAILURES in self.variables
+
+
+def is_python(script: str, shebang: tuple[str, ...]) -> bool:
+    return script.lower().endswith(".py") or bool(re.search(r"python|pypy|\buv run|/uv ", " ".join(shebang)))
 
 
 @dataclass(frozen=True, slots=True)

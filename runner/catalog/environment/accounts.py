@@ -4,8 +4,8 @@ import os
 import pwd
 from functools import lru_cache
 
-from runner.config.files import Signature, signature
 from runner.model.errors import UserError
+from runner.model.file_signature import Signature, signature
 
 
 def account_for(user: str) -> pwd.struct_passwd:

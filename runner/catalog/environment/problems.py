@@ -6,8 +6,9 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from runner.catalog.environment.variables import environment_key, run_environment, runner_environment
-from runner.config.files import BadFile, Signature, signature, status_of
+from runner.config.files import BadFile, status_of
 from runner.model.errors import UserError
+from runner.model.file_signature import Signature, signature
 from runner.model.listing import Listing
 from runner.model.settings import Settings
 from runner.model.task import Problem, TaskSpec

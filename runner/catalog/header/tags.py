@@ -237,5 +237,5 @@ def _applies(field: str, spec: TaskSpec) -> bool:
     if field == "time_slice":
         return source.resident and not spec.listener
     if field == "warm":
-        return bool(source.call or source.script.endswith(".py") or "python" in " ".join(source.shebang))
+        return source.is_python
     return not spec.listener or field not in ("workers", "retries", "alert_after")

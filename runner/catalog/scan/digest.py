@@ -5,8 +5,9 @@ import os
 
 from runner.catalog.scan.walk import Kind, walk
 from runner.catalog.sources.system_cron import cron_signature
-from runner.config.files import shown, signature
+from runner.config.files import shown
 from runner.model.errors import UserError
+from runner.model.file_signature import signature
 from runner.model.settings import Settings
 from runner.schedule.machine_zone import zone_settings
 

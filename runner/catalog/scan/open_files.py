@@ -7,7 +7,8 @@ import sys
 import time
 from functools import lru_cache
 
-from runner.config.files import Signature, signature, status_of
+from runner.config.files import status_of
+from runner.model.file_signature import Signature, signature
 
 QUIET_S = 1.0  # Where the system cannot tell, a file that was left alone for this long counts as complete.
 

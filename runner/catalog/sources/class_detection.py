@@ -7,7 +7,8 @@ import warnings
 from collections.abc import Iterator
 from functools import lru_cache
 
-from runner.config.files import BadFile, Signature, read_start, signature, status_of
+from runner.config.files import BadFile, read_start, status_of
+from runner.model.file_signature import Signature, signature
 
 MAX_PARSED = 512 * 1024  # A syntax tree takes some hundred times the memory of its text.
 

@@ -13,13 +13,13 @@ from runner.catalog.header.tags import BY_NAME, LOOP_FIELDS, fold, meant
 from runner.catalog.sources.class_detection import is_resident, looks_resident
 from runner.catalog.spec_builder import Defaults, Findings, SpecBuilder
 from runner.config.files import BadFile, problem, read_start, unix_lines
-from runner.model.task import Entry, Origin, Source, TaskSpec
+from runner.model.file_signature import content_part, signature
+from runner.model.task import Entry, Origin, Source, TaskSpec, is_python
 from runner.schedule.expressions import DEBIAN_TIMES
 
 MAX_READ = 4 << 20  # Of a script. The rest may be a payload, and is not looked at.
 
 _SHELL = re.compile(r"(?:^|[/ ])(?:ba|da|a|k|mk|z)?sh(?: |$)")
-_PYTHON = re.compile(r"python|pypy|\buv run|/uv ")
 _DEPENDENCIES = re.compile(r"(?m)^# /// script\n((?:#(?! ///(?: script)?$)(?: .*)?\n)*+)# ///$")
 _OPENING = re.compile(r"(?m)^# /// script\n(?!# ///$)")
 _NOT_A_SCRIPT = "not a script: it is no .py or .sh file, and has no #! line"
@@ -37,7 +37,7 @@ class Script:
         self.shebang = tuple(first_line[2:].strip().split(None, 1)) if first_line.startswith("#!") else ()
         program, extension = " ".join(self.shebang), path[-3:].lower()
         self.shell = bool(_SHELL.search(program)) if program else extension == ".sh"
-        self.python = not self.shell and (extension == ".py" or bool(_PYTHON.search(program)))
+        self.python = not self.shell and is_python(path, self.shebang)
 
     def _decode(self) -> str:
         if not self.data.isascii() and b"coding" in self.data[:400]:
@@ -60,7 +60,7 @@ class Script:
             resident=self.python and is_resident(self.text, folders, findings.depends),
             inline_dependencies=re.sub(r"(?m)^# ?", "", block[1]) if block else "",
             fingerprint=hashlib.blake2b(self.data, digest_size=16, salt=b"%d" % status.st_size).hexdigest(),
-            stamp=(status.st_ino, status.st_size, status.st_mtime_ns),
+            stamp=content_part(signature(status)),
         )
 
     def faults(self) -> list[Fault]:

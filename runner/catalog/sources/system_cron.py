@@ -8,7 +8,8 @@ from functools import lru_cache
 
 from runner.catalog.scan.walk import RUN_PARTS_FOLDERS, RUN_PARTS_NAME
 from runner.catalog.sources.crontab_lines import Job, split_input, split_lines
-from runner.config.files import BadFile, Signature, read_text, signature, status_of
+from runner.config.files import BadFile, read_text, status_of
+from runner.model.file_signature import Signature, signature
 
 ETC = "/etc"
 SPOOLS = ("/var/spool/cron/crontabs", "/var/spool/cron", "/var/at/tabs")  # Debian and BusyBox; cronie; macOS.

@@ -11,10 +11,11 @@ from runner.catalog.header.comments import Fault, Header, Written
 from runner.catalog.header.tags import BY_NAME, fold
 from runner.catalog.sources.script import Script
 from runner.catalog.spec_builder import Defaults, Findings, SpecBuilder
-from runner.config.files import BadFile, absolute, problem, shown, signature, status_of
+from runner.config.files import BadFile, absolute, problem, shown, status_of
 from runner.config.permissions import unsafe_path
 from runner.config.toml_file import SettingsFile, as_text
 from runner.config.values import near_miss
+from runner.model.file_signature import signature
 from runner.model.task import Origin, Source
 
 _RUNS = ("command", "script", "call")

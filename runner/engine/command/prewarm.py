@@ -39,7 +39,9 @@ class Prewarmer:
         if stays_up and (registry is not self._reminded[0] or time.monotonic() > self._reminded[1] + _REMIND_EVERY):
             self._reminded = registry, time.monotonic()
             queued = [
-                (now, task) for task in registry.tasks.values() if task.spec.queue is not None and _is_python(task)
+                (now, task)
+                for task in registry.tasks.values()
+                if task.spec.queue is not None and task.spec.source.is_python
             ]
             coming += self._startable(queued, registry, now)[:_KEPT_WARM]
         programs.look_again()
@@ -68,8 +70,3 @@ class Prewarmer:
                 self._told[clock.task] = at
                 if told.get(clock.task) != at:
                     yield at, registry.tasks[clock.task]
-
-
-def _is_python(task: Task) -> bool:
-    source = task.spec.source
-    return bool(source.call) or source.script.endswith(".py") or "python" in " ".join(source.shebang)

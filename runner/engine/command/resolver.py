@@ -22,14 +22,6 @@ _CALL_SCRIPT = os.path.join(os.path.dirname(os.path.dirname(os.path.dirname(__fi
 _PYTHON_WORD = re.compile(r"(?<![\w.@/-])@python(?![\w./-])")  # Not the one in ops@python.org.
 
 
-def stamp(path: str) -> tuple[int, ...]:
-    try:
-        found = os.stat(path)
-    except OSError:
-        return ()
-    return found.st_ino, found.st_size, found.st_mtime_ns
-
-
 class _Folder(NamedTuple):
     hooks: hooks.Hooks
     python: str  # From the `python` setting or a .venv. Empty if there is neither.

@@ -12,8 +12,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 
-from runner.config.files import Signature, read_start, signature, status_of
+from runner.config.files import read_start, status_of
 from runner.model.errors import UserError
+from runner.model.file_signature import Signature, signature
 from runner.model.task import Source
 
 _TRY_AGAIN_AFTER = 30

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from runner.catalog.scan.open_files import is_incomplete
-from runner.engine.command.resolver import Resolver, stamp
+from runner.engine.command.resolver import Resolver
 from runner.engine.command.virtualenvs import NotReady
 from runner.engine.dispatcher import admission
 from runner.engine.dispatcher.batch import Order, starts
@@ -15,6 +15,7 @@ from runner.engine.scheduler.catchup import LONGEST_LAG
 from runner.engine.scheduler.cron_handover import Handover
 from runner.launcher.protocol import Program, Start
 from runner.model.errors import UserError
+from runner.model.file_signature import content_part, signature_of
 from runner.model.job import Job, Kind
 from runner.model.run import Claim, SkippedRun
 from runner.model.task import Catchup, Task
@@ -212,7 +213,7 @@ class Dispatcher:
         """Or why the task cannot start, or None if it must wait."""
         source = task.spec.source
         try:
-            is_current = not source.stamp or stamp(source.script) == source.stamp
+            is_current = not source.stamp or content_part(signature_of(source.script)) == source.stamp
             program = self._programs.resolve(task.spec) if is_current else None
             if any(map(is_incomplete, (source.script, *(program.hooks if program else ())))):
                 # It is not `pending`, so a tick leaves the job to the next one.

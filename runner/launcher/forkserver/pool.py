@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from runner.launcher.child.channel import LONGEST_MARKER, LONGEST_TITLE, Record
 from runner.launcher.event_loop import Loop
-from runner.launcher.file_signature import Stamps, stamp
+from runner.launcher.file_signature import Stamps
 from runner.launcher.forkserver.notes import under, write_note
 from runner.launcher.forkserver.preload_policy import is_standard, local_modules
 from runner.launcher.forkserver.process_limit import process_limit
@@ -24,6 +24,7 @@ from runner.launcher.process.registry import Process, Processes
 from runner.launcher.process.sources import Sources
 from runner.launcher.process.spawn import CannotStart, Setting
 from runner.launcher.wire import frame
+from runner.model.file_signature import signature_of
 
 _TAILORED = 6  # While there are fewer parents, a new one imports exactly what its first script does.
 _SHARED = 9  # The rest of the room is kept for parents that import nothing, which can serve any script.
@@ -258,7 +259,9 @@ class Pool:
     def _is_sound(self, parent: Parent, *, thorough: bool) -> bool:
         """Whether nothing that it has loaded has changed. An installer shows in the folders of its sys.path."""
         if not parent.ready and not parent.refusal:  # Or new runs could keep it from ever coming up.
-            sound = parent.process.sources.files.get(parent.family.preload_py, ()) == stamp(parent.family.preload_py)
+            sound = parent.process.sources.files.get(parent.family.preload_py, ()) == signature_of(
+                parent.family.preload_py
+            )
         else:
             sound = parent.process.sources.hold() and local_modules(parent.folders, parent.sought) == parent.found
         sound = sound and not parent.retired

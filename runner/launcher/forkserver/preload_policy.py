@@ -8,7 +8,8 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from runner.launcher.file_signature import Stamps, stamp
+from runner.launcher.file_signature import Stamps
+from runner.model.file_signature import signature_of
 
 # A module joins this list with a case in tests/launcher/test_fork_safe.py, which compares warm and cold runs.
 FORK_SAFE = frozenset(
@@ -108,7 +109,7 @@ def local_modules(folders: Iterable[str], names: frozenset[str] | set[str]) -> l
     """Those of the names that an import would find in these folders."""
     found = []
     for folder in folders:
-        now = stamp(folder)
+        now = signature_of(folder)
         if folder not in _listings or _listings[folder][0] != now:
             if len(_listings) > 1000:
                 _listings.clear()

@@ -9,11 +9,12 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from runner.launcher.child.channel import LONGEST_TITLE
-from runner.launcher.file_signature import Stamps, stamp
+from runner.launcher.file_signature import Stamps
 from runner.launcher.forkserver.preload_policy import leading_imports
 from runner.launcher.process.spawn import CannotStart, Setting, find_account, find_program, may_execute
 from runner.launcher.protocol import Program
 from runner.launcher.shell import SHELLS
+from runner.model.file_signature import signature_of
 
 _PYTHON = re.compile(r"(python|pypy)(3(\.(9|\d\d)t?)?)?")
 _FLAGS = re.compile(r"(-[bBdEIOPqRsSuv]*([WX]\0?[^\0]+)?\0)*")
@@ -64,8 +65,8 @@ class Recipe:
     def _stamps(self) -> tuple[tuple[int, ...], ...]:
         script = self.program.script
         # Two releases may share a script by a hard link. Then only its folder shows that a symlink was swapped.
-        folder = stamp(os.path.dirname(script))[:1] if script else ()
-        return *(stamp(path) if path else () for path in (script, self.program.hooks.bootstrap_py)), folder
+        folder = signature_of(os.path.dirname(script))[:1] if script else ()
+        return *(signature_of(path) if path else () for path in (script, self.program.hooks.bootstrap_py)), folder
 
     def is_current(self) -> bool:
         return self.stamps == self._stamps() and (not self._scanned or self._scanned.hold())
