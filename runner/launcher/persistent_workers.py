@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 
 from runner.launcher.event_loop import NEVER, Loop
-from runner.launcher.process.command import Recipe
+from runner.launcher.process.command import Command
 from runner.launcher.process.kill_tree import GRACE
 from runner.launcher.process.registry import Process, Processes
 from runner.launcher.run.execution import Run
@@ -21,7 +21,7 @@ _MOST_FAILURES = 2  # In a row. Then the process is replaced, in case its state 
 class WorkerSlot:
     def __init__(self) -> None:
         self.process: Process | None = None
-        self.recipe: Recipe | None = None
+        self.command: Command | None = None
         self.run: Run | None = None  # The one whose turn it is.
         self.waiting: deque[Run] = deque()
         self.retired = False
@@ -41,9 +41,9 @@ class PersistentWorkers:
         """The run's seat, with its process if that is still good. None: the run is made ready again in its turn."""
         slot = self.slots.get(run.slot) or self.slots.setdefault(run.slot, WorkerSlot())
         if slot.run in (None, run) and slot.process and slot.kill_at == NEVER:
-            stale = slot.recipe is not run.recipe or slot.process.is_leaving
+            stale = slot.command is not run.command or slot.process.is_exiting
             if not chained or now > slot.checked + _RECHECK:
-                slot.checked, stale = now, stale or not slot.process.sources.hold()
+                slot.checked, stale = now, stale or not slot.process.sources.is_current()
             if stale:
                 self._dismiss(slot, now)
         # The old process goes first, since it may hold a port or a lock that the new one needs.
@@ -56,7 +56,7 @@ class PersistentWorkers:
     def occupy(self, run: Run) -> None:
         slot = self.slots[run.slot]
         if slot.process is not run.process and run.process:
-            slot.process, slot.recipe = run.process, run.recipe
+            slot.process, slot.command = run.process, run.command
             run.process.sources.files.add(run.program.hooks, run.process.born_ns)
 
     def leave(self, run: Run, now: float, status: str) -> None:
@@ -69,7 +69,7 @@ class PersistentWorkers:
             return
         slot.process.on_exit = partial(self._vacate, run.slot)
         slot.failures = 0 if status == "succeeded" else slot.failures + (status == "failed")
-        if slot.retired or slot.failures >= _MOST_FAILURES or slot.process.is_leaving or not slot.process.channel:
+        if slot.retired or slot.failures >= _MOST_FAILURES or slot.process.is_exiting or not slot.process.channel:
             self._dismiss(slot, now)
         self._call_waiting(slot)
 
@@ -82,7 +82,7 @@ class PersistentWorkers:
 
     def _dismiss(self, slot: WorkerSlot, now: float) -> None:
         if slot.process and slot.kill_at == NEVER:
-            self._processes.hang_up(slot.process)
+            self._processes.close_channel(slot.process)
             slot.kill_at = now + GRACE
             self._loop.due(slot.kill_at)
 

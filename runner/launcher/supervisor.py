@@ -12,7 +12,7 @@ from runner.launcher.event_loop import NEVER, Loop, slowest_wall, wall
 from runner.launcher.forkserver.pool import Pool
 from runner.launcher.journal import Journal
 from runner.launcher.persistent_workers import PersistentWorkers
-from runner.launcher.process.command import Recipe
+from runner.launcher.process.command import Command
 from runner.launcher.process.files import RunFiles
 from runner.launcher.process.kill_tree import Table
 from runner.launcher.process.registry import Process, Processes
@@ -43,7 +43,7 @@ class Supervisor:
         self.urgent = False  # The engine may be waiting for one of the events.
         self._active: dict[int, Run] = {}  # Those that have begun: running, or waiting for a process.
         self._timed: dict[int, tuple[float, int, Run]] = {}
-        self._recipes: dict[str, Recipe] = {}
+        self._commands: dict[str, Command] = {}
         self._successes: dict[tuple[str, int], tuple[Any, ...]] = {}  # Each worker's last, for a follower that is late.
         self._table: Table | None = None
         self.rush_ends = 0.0
@@ -73,17 +73,17 @@ class Supervisor:
             self.ready.append(run)
 
     def prepare(self, programs: list[Program], at: int) -> None:
-        recipes = []
+        commands = []
         seated = {task for task, _ in self.persistent_workers.slots}
         for program in programs:
             try:
-                recipe = self._recipe(program)
+                command = self._command(program)
             except (CannotStart, OSError, ValueError):  # The run will say so.
                 continue
-            if recipe.is_as_read and program.task not in seated:
-                recipes.append(recipe)
+            if command.matches_header and program.task not in seated:
+                commands.append(command)
         due = time.monotonic() + max(at / 1000 - time.time(), 0)
-        self.pool.prepare(recipes, due)
+        self.pool.prepare(commands, due)
 
     def stop(self, id: int, reason: str) -> None:
         if run := self.runs.get(id):
@@ -95,8 +95,8 @@ class Supervisor:
     def retire(self, task: str) -> None:
         self.persistent_workers.retire(task, time.monotonic())
         self._successes = {slot: event for slot, event in self._successes.items() if slot[0] != task}
-        if recipe := self._recipes.pop(task, None):
-            self.pool.forget(recipe)
+        if command := self._commands.pop(task, None):
+            self.pool.drop_spares(command)
 
     def wind_down(self) -> None:
         """The engine is gone. What has started goes on to its end, and nothing else starts."""
@@ -106,13 +106,13 @@ class Supervisor:
         self.persistent_workers.retire(None, time.monotonic())
         self.pool.retire_all()
 
-    def _recipe(self, program: Program) -> Recipe:
-        recipe = self._recipes.get(program.task)
-        if not recipe or recipe.program is not program or not recipe.is_current():
-            if recipe:
-                self.pool.forget(recipe)
-            recipe = self._recipes[program.task] = Recipe(program)
-        return recipe
+    def _command(self, program: Program) -> Command:
+        command = self._commands.get(program.task)
+        if not command or command.program is not program or not command.is_current():
+            if command:
+                self.pool.drop_spares(command)
+            command = self._commands[program.task] = Command(program)
+        return command
 
     def start_ready(self) -> None:
         until = time.monotonic() + _SLICE
@@ -121,13 +121,13 @@ class Supervisor:
         while self.ready and (now := time.monotonic()) < until:
             self._begin(self.ready.popleft(), now)
 
-    def _forked(self, run: Run, recipe: Recipe, process: Process | None) -> None:
-        if process and self.runs.get(run.id) is run and recipe.is_current():
+    def _forked(self, run: Run, command: Command, process: Process | None) -> None:
+        if process and self.runs.get(run.id) is run and command.is_current():
             self._begin(run, time.monotonic(), process)
         else:
             self.ready.append(run)
         if process and run.process is not process:
-            self.processes.hang_up(process)
+            self.processes.close_channel(process)
 
     def _begin(self, run: Run, now: float, process: Process | None = None) -> None:
         if self.runs.get(run.id) is not run:
@@ -139,8 +139,8 @@ class Supervisor:
             self.loop.due(run.begun + _CHAIN_PATIENCE)
         try:
             if not process:
-                recipe = run.recipe = self._recipe(program)
-                if not recipe.is_as_read:
+                command = run.command = self._command(program)
+                if not command.matches_header:
                     self.give_back(run)
                     return
                 if program.timeout:
@@ -149,7 +149,7 @@ class Supervisor:
                     if not (slot := self.persistent_workers.admit(run, now, chained=run.chained)):
                         return
                     process = slot.process
-                if not process and self.pool.claim(recipe, partial(self._forked, run, recipe), now):
+                if not process and self.pool.acquire(command, partial(self._forked, run, command), now):
                     return
             run.start(process)
             if program.resident:
@@ -159,7 +159,7 @@ class Supervisor:
         except ValueError as error:
             self._fail(run, "failed", f"cannot start: {error}; check its arguments and variables", 126)
         except OSError as error:
-            self.pool.shed()
+            self.pool.free_resources()
             if isinstance(error, BlockingIOError):
                 self.persistent_workers.dismiss_idle(now)
             self.give_back(run, f"cannot start a run for now: {_shortage(error)}")
@@ -188,8 +188,8 @@ class Supervisor:
                 return
         self.urgent = True
         self._break_chain(run)
-        if not run.process and hasattr(run, "recipe"):
-            self.pool.abandon(run.recipe)
+        if not run.process and hasattr(run, "command"):
+            self.pool.replace_if_stuck(run.command)
 
     def _close(self, run: Run, event: tuple[Any, ...]) -> None:
         del self.runs[run.id]

@@ -20,9 +20,9 @@ class Record:
     # From a run.
     HOOKS_DONE = ":hooks-done"
     SKIPPED = ":skipped"  # The bootstrap's active() returned false.
-    DISTURBANCE = ":disturbance"  # How the bootstrap affects later imports; empty if it does not.
+    BOOTSTRAP_EFFECT = ":bootstrap-effect"  # How the bootstrap affects later imports; empty if it does not.
     RESTARTING = ":restarting"  # A module of the project hides one that was imported ahead. No hook has run yet.
-    LEAVING = ":leaving"  # A class task's process is exiting between runs.
+    EXITING = ":exiting"  # A class task's process is exiting between runs.
     OWN_FILE = ":own-file"  # An input that the process has gone on to write itself.
     RUN_DONE = ":run-done"  # A class task's run has ended, with this exit code.
     # From a run or a warm parent.

@@ -156,7 +156,9 @@ class ScriptRunner:
                 namespace = hooks.run_hook(hook, self._code(hook))
                 if self._inherited:
                     disturbance = before.disturbance()
-                    self._channel.say(Record.DISTURBANCE, self._held.settle(disturbance) if self._held else disturbance)
+                    self._channel.say(
+                        Record.BOOTSTRAP_EFFECT, self._held.settle(disturbance) if self._held else disturbance
+                    )
         finally:
             if brief["bootstrap_py"] or brief["preload_py"] or brief["preload"]:
                 self._report_variables()
@@ -232,7 +234,7 @@ class ScriptRunner:
                 previous, (variables, payload, _) = variables, order
                 self._switch(previous, variables)
             except BaseException as error:  # From a signal handler.
-                channel.say(Record.LEAVING, "")
+                channel.say(Record.EXITING, "")
                 return show(error)
 
     def _build(self, provide: Any) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from runner.launcher.forkserver.notes import read_note, under
-from runner.launcher.process.command import Recipe
+from runner.launcher.process.command import Command
 from runner.launcher.process.spawn import CannotStart
 from runner.launcher.protocol import Program
 
@@ -15,22 +15,22 @@ def cold_reasons(programs: Sequence[Program], folder: str) -> dict[str, str]:
     reasons = {}
     for program in programs:
         try:
-            recipe = Recipe(program._replace(user=""))
-            if (recipe.is_python or program.script.endswith(".py")) and (reason := _reason(recipe, folder)):
+            command = Command(program._replace(user=""))
+            if (command.is_python or program.script.endswith(".py")) and (reason := _reason(command, folder)):
                 reasons[program.task] = reason
         except CannotStart:
             continue
     return reasons
 
 
-def _reason(recipe: Recipe, folder: str) -> str:
-    program = recipe.program
-    if recipe.why_cold:
-        return f"starts cold: {recipe.why_cold}"
-    refused = under(recipe.find_python(), program.hooks.preload_py or program.script)
+def _reason(command: Command, folder: str) -> str:
+    program = command.program
+    if command.why_cold:
+        return f"starts cold: {command.why_cold}"
+    refused = under(command.find_python(), program.hooks.preload_py or program.script)
     for subject in filter(None, (refused, program.script, program.hooks.bootstrap_py)):
         if note := read_note(folder, subject):
             return note
     if program.hooks.preload_py:
         return ""
-    return recipe.not_preloaded
+    return command.not_preloaded

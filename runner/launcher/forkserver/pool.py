@@ -19,7 +19,7 @@ from runner.launcher.file_signature import Stamps
 from runner.launcher.forkserver.notes import under, write_note
 from runner.launcher.forkserver.preload_policy import is_standard, local_modules
 from runner.launcher.forkserver.process_limit import process_limit
-from runner.launcher.process.command import Recipe
+from runner.launcher.process.command import Command
 from runner.launcher.process.registry import Process, Processes
 from runner.launcher.process.sources import Sources
 from runner.launcher.process.spawn import CannotStart, Setting
@@ -79,8 +79,8 @@ class Parent:
 
 
 class Fork:
-    def __init__(self, recipe: Recipe, parent: Parent, brief: bytes, expires: float) -> None:
-        self.recipe = recipe
+    def __init__(self, command: Command, parent: Parent, brief: bytes, expires: float) -> None:
+        self.command = command
         self.parent = parent
         self.brief = brief
         self.expires = expires
@@ -100,18 +100,18 @@ class Pool:
         self._most_idle = limit / _IDLE_SHARE if limit >= _FEWEST_PROCESSES else 0
         self._paused_until = 0.0
         self._retired: set[Parent] = set()
-        self._spares: dict[Recipe, list[Fork]] = {}
+        self._spares: dict[Command, list[Fork]] = {}
         self._verdicts: dict[tuple[str, tuple[int, ...]], str] = {}  # What each bootstrap was seen to disturb.
 
-    def claim(self, recipe: Recipe, deliver: Callable[[Process | None], None], now: float) -> bool:
+    def acquire(self, command: Command, deliver: Callable[[Process | None], None], now: float) -> bool:
         """False: start it cold. Otherwise `deliver` gets a process, now or later; or None, to claim again."""
-        if recipe.cold_starts:
-            recipe.cold_starts -= 1
+        if command.cold_starts:
+            command.cold_starts -= 1
             return False
-        if not self.enabled or recipe.why_cold:
+        if not self.enabled or command.why_cold:
             return False
-        looping, recipe.last_start = now - recipe.last_start < _LOOPING, now
-        fork = self._take_spare(recipe) or self._order(recipe, now)
+        looping, command.last_start = now - command.last_start < _LOOPING, now
+        fork = self._take_spare(command) or self._order(command, now)
         if not fork:
             return False
         parent = fork.parent
@@ -123,98 +123,105 @@ class Pool:
             if fork in parent.queue:  # It goes before those that nobody is waiting for.
                 parent.queue.remove(fork)
                 parent.queue.insert(sum(1 for other in parent.queue if other.deliver), fork)
-        if looping and not recipe.program.resident:
-            self._add_spare(recipe, now)
+        if looping and not command.program.resident:
+            self._add_spare(command, now)
         self._pump(parent)
         return True
 
-    def prepare(self, recipes: Sequence[Recipe], at: float) -> None:
-        wanted = Counter(recipe for recipe in recipes if self.enabled and not recipe.why_cold)
+    def prepare(self, commands: Sequence[Command], at: float) -> None:
+        wanted = Counter(command for command in commands if self.enabled and not command.why_cold)
         # The commonest lists of imports get the tailored parents.
-        shares = Counter(recipe.script_imports for recipe in wanted)
-        for recipe in sorted(wanted, key=lambda recipe: -shares[recipe.script_imports]):
-            spares = self._spares.get(recipe, [])
+        shares = Counter(command.script_imports for command in wanted)
+        for command in sorted(wanted, key=lambda command: -shares[command.script_imports]):
+            spares = self._spares.get(command, [])
             for fork in spares:
                 fork.expires = max(fork.expires, at + _SPARE_LIFE)
                 self._is_sound(fork.parent, thorough=True)
-            for _ in range(wanted[recipe] - len(self._spares.get(recipe, []))):
-                self._add_spare(recipe, at)
+            for _ in range(wanted[command] - len(self._spares.get(command, []))):
+                self._add_spare(command, at)
 
-    def forget(self, recipe: Recipe) -> None:
-        for fork in list(self._spares.get(recipe, [])):
+    def drop_spares(self, command: Command) -> None:
+        for fork in list(self._spares.get(command, [])):
             self._drop(fork)
 
-    def abandon(self, recipe: Recipe) -> None:
+    def replace_if_stuck(self, command: Command) -> None:
         """A run has given up waiting. If its parent seems to be stuck, the next run gets a new one."""
         for parent in list(self._parents.values()):
             stuck = not parent.ready and time.time_ns() - parent.process.born_ns > _STUCK * 1e9
-            if stuck and any(fork.recipe is recipe for fork in parent.queue):
+            if stuck and any(fork.command is command for fork in parent.queue):
                 self._retire(parent)
 
-    def shed(self) -> None:
+    def free_resources(self) -> None:
         """The machine is short of something, which the runs need more than idle processes do."""
         self._paused_until = time.monotonic() + _SHORTAGE_PAUSE_S
         self.retire_all()
 
-    def judge(self, recipe: Recipe, disturbance: str) -> None:
+    def note_bootstrap_effect(self, command: Command, disturbance: str) -> None:
         """A run has seen what its bootstrap did. Once it has disturbed imports, none are made ahead of it again."""
-        hook = recipe.program.hooks.bootstrap_py
-        if disturbance and not self._disturbance(recipe):
-            self._verdicts[hook, recipe.stamps[1]] = disturbance
-            stamps = Stamps({hook: recipe.stamps[1]})
+        hook = command.program.hooks.bootstrap_py
+        if disturbance and not self._disturbance(command):
+            self._verdicts[hook, command.stamps[1]] = disturbance
+            stamps = Stamps({hook: command.stamps[1]})
             write_note(self._notes, hook, f"its imports are not preloaded: {hook} {disturbance}", stamps)
             for other in [other for other in self._spares if other.program.hooks.bootstrap_py == hook]:
-                self.forget(other)
+                self.drop_spares(other)
         elif not disturbance:
-            self._verdicts.setdefault((hook, recipe.stamps[1]), "")
+            self._verdicts.setdefault((hook, command.stamps[1]), "")
 
-    def _disturbance(self, recipe: Recipe) -> str | None:
+    def _disturbance(self, command: Command) -> str | None:
         """None while it is not known."""
-        return self._verdicts.get((recipe.program.hooks.bootstrap_py, recipe.stamps[1]))
+        return self._verdicts.get((command.program.hooks.bootstrap_py, command.stamps[1]))
 
-    def _add_spare(self, recipe: Recipe, at: float) -> None:
+    def _add_spare(self, command: Command, at: float) -> None:
         with suppress(OSError, ValueError, CannotStart):
             if sum(map(len, self._spares.values())) < min(_MOST_SPARES, self._most_idle) and (
-                fork := self._order(recipe, at)
+                fork := self._order(command, at)
             ):
-                self._spares.setdefault(recipe, []).append(fork)
+                self._spares.setdefault(command, []).append(fork)
                 self._loop.due(fork.expires)
                 self._pump(fork.parent)
 
-    def _take_spare(self, recipe: Recipe) -> Fork | None:
-        while recipe in self._spares:
-            fork = self._spares[recipe][0]
-            is_current = fork.parent.family.python == recipe.find_python() and self._is_sound(
+    def _take_spare(self, command: Command) -> Fork | None:
+        while command in self._spares:
+            fork = self._spares[command][0]
+            is_current = fork.parent.family.python == command.find_python() and self._is_sound(
                 fork.parent, thorough=False
             )
-            if is_current and not self._is_shadowed(fork.parent, recipe):
+            if is_current and not self._is_shadowed(fork.parent, command):
                 self._unlist(fork)
                 return fork
             self._drop(fork)
         return None
 
-    def _order(self, recipe: Recipe, at: float) -> Fork | None:
-        program = recipe.program
+    def _order(self, command: Command, at: float) -> Fork | None:
+        program = command.program
         if time.monotonic() < self._paused_until:
             return None
-        folders = (*recipe.folders, *recipe.last_folders) if recipe.preload else ()
+        folders = (*command.folders, *command.last_folders) if command.preload else ()
         folders += (program.root,) if program.hooks.preload_py else ()
         family = Family(
-            recipe.find_python(), recipe.setting, recipe.environment, program.hooks.preload_py, recipe.preload, folders
+            command.find_python(),
+            command.setting,
+            command.environment,
+            program.hooks.preload_py,
+            command.preload,
+            folders,
         )
-        imports, held = recipe.script_imports, recipe.script_imports[:0]
+        imports, held = command.script_imports, command.script_imports[:0]
         if program.hooks.bootstrap_py:  # It comes first. The script's imports wait until a run has shown it harmless.
-            imports, held = recipe.hook_imports, imports if self._disturbance(recipe) == "" else ()
-        parent = self._choose(recipe, family, imports, held)
+            imports, held = command.hook_imports, imports if self._disturbance(command) == "" else ()
+        parent = self._choose(command, family, imports, held)
         if not parent:
             return None
         parent.needed_at = max(parent.needed_at, at)
-        brief = self._processes.brief(recipe, [m for m in imports if m not in parent.imports.loaded], held)
-        fork = Fork(recipe, parent, brief, at + _SPARE_LIFE)
+        brief = self._processes.instructions(command, [m for m in imports if m not in parent.imports.loaded], held)
+        fork = Fork(command, parent, brief, at + _SPARE_LIFE)
         parent.queue.append(fork)
         return fork
 
-    def _choose(self, recipe: Recipe, family: Family, imports: tuple[str, ...], held: tuple[str, ...]) -> Parent | None:
+    def _choose(
+        self, command: Command, family: Family, imports: tuple[str, ...], held: tuple[str, ...]
+    ) -> Parent | None:
         """A parent that has imported nothing but what this script would. Its child imports the rest."""
         options: list[tuple[tuple[str, ...], tuple[str, ...], int]] = [((), (), _MOST_PARENTS)]
         if not family.preload_py:  # Scripts share one parent for each _preload.py, so that it really runs once.
@@ -223,8 +230,8 @@ class Pool:
         for modules, held_modules, cap in options:
             parent = self._parents.get((family, Imports(frozenset(modules), frozenset(held_modules))))
             if not parent or not self._is_sound(parent, thorough=True):
-                parent = self._start(recipe, family, modules, held_modules) if self._make_room(cap) else None
-            if parent and not parent.refusal and not self._is_shadowed(parent, recipe):
+                parent = self._start(command, family, modules, held_modules) if self._make_room(cap) else None
+            if parent and not parent.refusal and not self._is_shadowed(parent, command):
                 return parent
         return None
 
@@ -239,20 +246,22 @@ class Pool:
         self._retire(oldest)
         return True
 
-    def _start(self, recipe: Recipe, family: Family, modules: tuple[str, ...], held: tuple[str, ...]) -> Parent:
+    def _start(self, command: Command, family: Family, modules: tuple[str, ...], held: tuple[str, ...]) -> Parent:
         # The blanks reserve the memory that each child writes its own command line and TASK_REPORT into.
         argv = [*self._processes.stub(family.python, family.setting), " " * LONGEST_TITLE]
-        env = {**recipe.program.env, "TASK_REPORT": " " * LONGEST_MARKER}
+        env = {**command.program.env, "TASK_REPORT": " " * LONGEST_MARKER}
         sources = Sources()  # Before it starts, so that no change can slip in between.
         sources.add_folder(family.setting.cwd)
         sources.files.add([family.python[0], family.preload_py, "/etc/localtime"])
         process = self._processes.spawn(argv, env, family.setting, channel=True)
         process.sources = sources
         imports = Imports(frozenset(modules), frozenset(held))
-        parent = Parent(family, imports, process, family.preload_py or recipe.program.script)
+        parent = Parent(family, imports, process, family.preload_py or command.program.script)
         self._parents[family, parent.imports] = parent
         process.on_record, process.on_exit = partial(self._on_record, parent), partial(self._on_exit, parent)
-        self._processes.tell(process, frame({**self._processes.import_brief(recipe), "imports": modules, "held": held}))
+        self._processes.send(
+            process, frame({**self._processes.import_brief(command), "imports": modules, "held": held})
+        )
         self._loop.due(parent.needed_at + _IDLE)
         return parent
 
@@ -263,7 +272,7 @@ class Pool:
                 parent.family.preload_py
             )
         else:
-            sound = parent.process.sources.hold() and local_modules(parent.folders, parent.sought) == parent.found
+            sound = parent.process.sources.is_current() and local_modules(parent.folders, parent.sought) == parent.found
         sound = sound and not parent.retired
         if sound and thorough and parent.ready and (now := time.monotonic()) > parent.check_installed_at:
             sound = parent.installed.hold()
@@ -272,14 +281,14 @@ class Pool:
             self._retire(parent)
         return sound
 
-    def _is_shadowed(self, parent: Parent, recipe: Recipe) -> bool:
-        hiding = local_modules(recipe.folders, parent.sought) if parent.sought else []
-        if hiding and not recipe.is_shadowed:
+    def _is_shadowed(self, parent: Parent, command: Command) -> bool:
+        hiding = local_modules(command.folders, parent.sought) if parent.sought else []
+        if hiding and not command.is_shadowed:
             stamps = Stamps()
-            stamps.add(recipe.folders)
+            stamps.add(command.folders)
             reason = f"its imports are not preloaded: the project's own {hiding[0]} hides a module that they use"
-            write_note(self._notes, recipe.program.script, reason, stamps)
-            recipe.is_shadowed = True
+            write_note(self._notes, command.program.script, reason, stamps)
+            command.is_shadowed = True
         return bool(hiding)
 
     def _on_record(self, parent: Parent, kind: str, data: bytes) -> None:
@@ -305,7 +314,7 @@ class Pool:
             if parent.family.preload_py:
                 write_note(self._notes, under(parent.family.python, parent.subject), "", Stamps())
             for fork in list(parent.queue):
-                if self._is_shadowed(parent, fork.recipe):
+                if self._is_shadowed(parent, fork.command):
                     self._drop(fork)
         self._pump(parent)
 
@@ -342,16 +351,16 @@ class Pool:
 
             try:
                 fork.process = self._processes.connect(
-                    fork.recipe.setting, fork.recipe.program.stdin, send, channel=True, takes_orders=True
+                    fork.command.setting, fork.command.program.stdin, send, channel=True, takes_orders=True
                 )
             except OSError:
                 self._give_up(fork)
                 continue
             fork.process.on_output = fork.process.keep_early
-            self._processes.tell(fork.process, fork.brief)
+            self._processes.send(fork.process, fork.brief)
             parent.forking.append(fork)
         if parent.retired and not (parent.queue or parent.forking or parent.children):
-            self._processes.hang_up(parent.process)
+            self._processes.close_channel(parent.process)
             if not parent.ready:
                 self._kill(parent)
 
@@ -371,29 +380,29 @@ class Pool:
         process, fork.deliver = fork.process, None
         assert process
         process.release()
-        if fork.recipe.program.resident:
+        if fork.command.program.resident:
             process.sources.inherit(fork.parent.process.sources)
         deliver(process)
 
     def _give_up(self, fork: Fork) -> None:
         """The machine is short of something. A cold start will find out what."""
-        fork.recipe.cold_starts += bool(fork.deliver)
+        fork.command.cold_starts += bool(fork.deliver)
         self._drop(fork)
-        self.shed()
+        self.free_resources()
 
     def _unlist(self, fork: Fork) -> None:
-        spares = self._spares.get(fork.recipe, [])
+        spares = self._spares.get(fork.command, [])
         if fork in spares:
             spares.remove(fork)
             if not spares:
-                del self._spares[fork.recipe]
+                del self._spares[fork.command]
 
     def _drop(self, fork: Fork) -> None:
         self._unlist(fork)
         deliver, fork.deliver, fork.dropped = fork.deliver, None, True
         if fork.process:
             fork.process.release()
-            self._processes.hang_up(fork.process)
+            self._processes.close_channel(fork.process)
         elif fork in fork.parent.queue:
             fork.parent.queue.remove(fork)
         if deliver:

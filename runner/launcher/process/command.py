@@ -31,7 +31,7 @@ def without_env(interpreter: Sequence[str]) -> tuple[str, ...]:
     return tuple(rest if plain else interpreter)
 
 
-class Recipe:
+class Command:
     """A Program, as long as its script and hooks stay as they are. Making one may raise CannotStart."""
 
     def __init__(self, program: Program) -> None:
@@ -53,7 +53,7 @@ class Recipe:
         if program.resident and not self.is_python:
             raise CannotStart(f"a class task needs a plain call of Python 3.9 or later, not `{' '.join(words)}`")
         self.reads_as_it_goes = bool(program.script) and (name in SHELLS or not words and _names_shell(program.script))
-        self.command = [*words, *filter(None, [program.script]), *program.args]
+        self.argv = [*words, *filter(None, [program.script]), *program.args]
         # The interpreter that runs our code inside the run's process; empty if none is needed.
         self.python = words if self.is_python else (program.python,) if hooks.bootstrap_py else ()
         self.preload = program.preload if self.is_python else ()
@@ -72,7 +72,7 @@ class Recipe:
         return self.stamps == self._stamps() and (not self._scanned or self._scanned.hold())
 
     @property
-    def is_as_read(self) -> bool:
+    def matches_header(self) -> bool:
         """Whether the script is still the one whose header the engine read."""
         return not self.program.stamp or self.stamps[0][:3] == tuple(self.program.stamp)
 
@@ -148,7 +148,7 @@ class Recipe:
             return f"`{' '.join(program.interpreter) or program.script}` is not a plain call of Python 3.9 or later"
         if program.hooks.bootstrap_sh:
             return f"{program.hooks.bootstrap_sh} may change anything before Python starts; use .env or _bootstrap.py"
-        if len(os.fsencode(" ".join(self.command))) > LONGEST_TITLE:
+        if len(os.fsencode(" ".join(self.argv))) > LONGEST_TITLE:
             return f"its command line is longer than {LONGEST_TITLE} bytes"
         return ""
 

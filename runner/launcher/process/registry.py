@@ -15,7 +15,7 @@ from runner.launcher import shell
 from runner.launcher.child.channel import CHANNEL, Record
 from runner.launcher.child.unnamed import unnamed_file
 from runner.launcher.event_loop import Loop
-from runner.launcher.process.command import Recipe
+from runner.launcher.process.command import Command
 from runner.launcher.process.files import PACKAGE, RunFiles
 from runner.launcher.process.kill_tree import clock
 from runner.launcher.process.sources import Sources
@@ -49,10 +49,10 @@ class Process:
         self.hooks_done = False
         self.sources = Sources()
         self.payload_path = ""  # The same for all its runs, since a child of it may outlive one.
-        self.is_leaving = False  # It is exiting between runs, and takes no more.
+        self.is_exiting = False  # It is exiting between runs, and takes no more.
         self.left_unread = False  # It hung up, or ended, without reading all that it was told.
         self.inbox: int | None = None  # Its own end of the channel, kept to see what it has not read.
-        self.early: list[tuple[int, bytes]] = []
+        self.early_output: list[tuple[int, bytes]] = []
         self.release()
 
     def release(self) -> None:
@@ -80,8 +80,8 @@ class Process:
                 os.kill(self.pid, _signal.SIGKILL)
 
     def keep_early(self, stream: int, data: bytes) -> None:
-        if data and len(self.early) < 1000:
-            self.early.append((stream, data))
+        if data and len(self.early_output) < 1000:
+            self.early_output.append((stream, data))
 
 
 class Processes:
@@ -157,67 +157,67 @@ class Processes:
         folder = f"{place}/lib/runner/launcher" if setting.account else f"{PACKAGE}/launcher"
         return [*python, "-u", "-c", _STUB.format(folder=folder)]
 
-    def import_brief(self, recipe: Recipe) -> dict[str, Any]:
+    def import_brief(self, command: Command) -> dict[str, Any]:
         """What a run and a warm parent are both told: where imports come from, and what to preload."""
-        program = recipe.program
+        program = command.program
         return {
-            "lib": self.lib(recipe),
+            "lib": self.lib(command),
             "installed": self._files.installed,
             "root": program.root,
-            "folders": [self._readable(recipe, folder) for folder in recipe.folders],
-            "last_folders": recipe.last_folders,
+            "folders": [self._readable(command, folder) for folder in command.folders],
+            "last_folders": command.last_folders,
             "preload_py": program.hooks.preload_py,
-            "preload": recipe.preload,
+            "preload": command.preload,
         }
 
-    def _readable(self, recipe: Recipe, path: str) -> str:
+    def _readable(self, command: Command, path: str) -> str:
         """A script of our own, such as the one behind `call`, is run from the copy that another user can read."""
-        is_ours = recipe.setting.account and path.startswith(PACKAGE + "/")
-        return f"{self.lib(recipe)}/runner{path[len(PACKAGE) :]}" if is_ours else path
+        is_ours = command.setting.account and path.startswith(PACKAGE + "/")
+        return f"{self.lib(command)}/runner{path[len(PACKAGE) :]}" if is_ours else path
 
-    def lib(self, recipe: Recipe) -> str:
-        return f"{self._files.place(recipe.setting.account)}/lib"
+    def lib(self, command: Command) -> str:
+        return f"{self._files.place(command.setting.account)}/lib"
 
-    def _command(self, recipe: Recipe) -> tuple[list[str], dict[str, str]]:
+    def _command(self, command: Command) -> tuple[list[str], dict[str, str]]:
         """For a script that is not run by our own Python code: argv, and the variables to add."""
-        program = recipe.program
-        argv = [program.script, *program.args] if recipe.is_executed_directly else recipe.command
+        program = command.program
+        argv = [program.script, *program.args] if command.is_executed_directly else command.argv
         if program.script.endswith(".py"):
-            folders = [program.env.get("PYTHONPATH", ""), self.lib(recipe)]
+            folders = [program.env.get("PYTHONPATH", ""), self.lib(command)]
             return argv, {"PYTHONUNBUFFERED": "1", "PYTHONPATH": ":".join(filter(None, folders))}
         return argv, {}
 
-    def brief(self, recipe: Recipe, ahead: Sequence[str] = (), held: Sequence[str] = ()) -> bytes:
+    def instructions(self, command: Command, ahead: Sequence[str] = (), held: Sequence[str] = ()) -> bytes:
         """What a Python process is told about its program. See child/entry.py."""
-        program = recipe.program
-        argv, added = (recipe.command, {}) if recipe.is_python else self._command(recipe)
+        program = command.program
+        argv, added = (command.argv, {}) if command.is_python else self._command(command)
         brief: dict[str, Any] = {
-            **self.import_brief(recipe),
-            "script": self._readable(recipe, program.script) if recipe.is_python else "",
-            "name": recipe.process_name,
+            **self.import_brief(command),
+            "script": self._readable(command, program.script) if command.is_python else "",
+            "name": command.process_name,
             "args": program.args,
             "argv": argv,
             "added": added,
             "coerced": "LC_CTYPE" not in program.env and not program.hooks.bootstrap_sh,
             "bootstrap_py": program.hooks.bootstrap_py,
-            "has_hooks": recipe.has_hooks,
+            "has_hooks": command.has_hooks,
             "resident": program.resident,
             "ahead": tuple(ahead),
             "held": tuple(held),
-            "hook_imports": recipe.hook_imports if not recipe.why_cold else (),
-            "stub": self.stub(recipe.find_python(), recipe.setting),
+            "hook_imports": command.hook_imports if not command.why_cold else (),
+            "stub": self.stub(command.find_python(), command.setting),
         }
         return frame(brief)
 
-    def start_cold(self, recipe: Recipe, variables: Mapping[str, str]) -> Process:
-        program = recipe.program
+    def start_cold(self, command: Command, variables: Mapping[str, str]) -> Process:
+        program = command.program
         hook = program.hooks.bootstrap_sh
-        brief = self.brief(recipe) if recipe.python else b""
+        brief = self.instructions(command) if command.python else b""
         added: dict[str, str]
         if brief:  # The script's name is there for `ps`.
-            argv, added = [*self.stub(recipe.find_python(), recipe.setting), *recipe.command], {}
+            argv, added = [*self.stub(command.find_python(), command.setting), *command.argv], {}
         else:
-            argv, added = self._command(recipe)
+            argv, added = self._command(command)
         if hook:
             argv, added = shell.after_hook(hook, argv, added, program.secrets, keep_channel=bool(brief)), {}
         env = {**program.env, **added, **variables}
@@ -226,14 +226,14 @@ class Processes:
             sources.add_folder(program.cwd)
             sources.files.add([argv[0]])
         process = self.spawn(
-            argv, env, recipe.setting, stdin=program.stdin, channel=bool(brief or hook), takes_orders=program.resident
+            argv, env, command.setting, stdin=program.stdin, channel=bool(brief or hook), takes_orders=program.resident
         )
         process.sources = sources
         if brief:
-            self.tell(process, brief)
+            self.send(process, brief)
         return process
 
-    def tell(self, process: Process, data: bytes) -> None:
+    def send(self, process: Process, data: bytes) -> None:
         if process.channel:
             self._loop.send(process.channel, data)
 
@@ -244,7 +244,7 @@ class Processes:
                 kind, _, text = bytes(record).partition(b"=")
                 self._on_record(process, os.fsdecode(kind), text)
             if not is_open:
-                self.hang_up(process)
+                self.close_channel(process)
 
     def _on_record(self, process: Process, kind: str, text: bytes) -> None:
         """What a process says about itself counts whether or not a run is using it."""
@@ -257,10 +257,10 @@ class Processes:
         elif kind == Record.OWN_FILE:
             process.sources.forget(os.fsdecode(text))
         else:
-            process.is_leaving |= kind == Record.LEAVING
+            process.is_exiting |= kind == Record.EXITING
             process.on_record(kind, text)
 
-    def hang_up(self, process: Process) -> None:
+    def close_channel(self, process: Process) -> None:
         """A process that is waiting for a run takes this as its cue to exit."""
         process.close_inbox()
         if process.channel:
@@ -306,7 +306,7 @@ class Processes:
             process.close_inbox()
             for _ in range(16):  # It ends with the channel, unless a child of the process holds that open.
                 self.listen(process)
-            self.hang_up(process)
+            self.close_channel(process)
             self.drain(process)
             process.code = code
             process.on_exit()

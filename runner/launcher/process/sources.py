@@ -40,7 +40,7 @@ class Sources:
         self._inputs = {key: observe(*key) for key in self._inputs}
         self._searches = {(folder, names): local_modules([folder], names) for folder, names in self._searches}
 
-    def hold(self) -> bool:
+    def is_current(self) -> bool:
         return (
             self.files.hold()
             and all(observe(*key) == seen for key, seen in self._inputs.items())

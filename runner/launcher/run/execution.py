@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from runner.launcher.child.channel import Record, encode
 from runner.launcher.event_loop import NEVER, wall
-from runner.launcher.process.command import Recipe
+from runner.launcher.process.command import Command
 from runner.launcher.process.files import create, discard
 from runner.launcher.process.kill_tree import Table, Termination
 from runner.launcher.process.registry import Process
@@ -34,7 +34,7 @@ _MOST_MOVES = 3
 
 class Run:
     # Most runs change few of these, and residents make thousands a second.
-    recipe: Recipe
+    command: Command
     report: Report
     process: Process | None = None
     follower: Run | None = None
@@ -72,8 +72,8 @@ class Run:
 
     def start(self, process: Process | None) -> None:
         """In the given process, or in a new, cold one. If this raises, nothing of the user's has run."""
-        supervisor, program, recipe, variables = self._supervisor, self.program, self.recipe, self.variables
-        journal, account = supervisor.journal, recipe.setting.account
+        supervisor, program, command, variables = self._supervisor, self.program, self.command, self.variables
+        journal, account = supervisor.journal, command.setting.account
         path = f"{supervisor.files.place(account)}/{self.id}"
         self.report = Report(f"{path}.report")
         variables["TASK_REPORT"] = self.report.path
@@ -86,7 +86,7 @@ class Run:
             self._payload_path = variables["TASK_PAYLOAD_FILE"] = payload_path
             if account or not program.resident:  # A class task writes it itself, if it is asked for.
                 create(self._payload_path, self._payload.encode(errors="backslashreplace"), account)
-        if recipe.reads_as_it_goes:
+        if command.reads_as_it_goes:
             self._script_file = ScriptFile(program.script)
         at = wall()
         journal.begin(self.id, at, process.pid if process else 0, process.seen if process else 0, self.report.path)
@@ -96,21 +96,21 @@ class Run:
         if process:
             order = frame((variables, self._payload if program.resident else None, supervisor.rush_ends))
         else:
-            process = supervisor.processes.start_cold(recipe, variables)
+            process = supervisor.processes.start_cold(command, variables)
             journal.begin(self.id, at, process.pid, process.seen, self.report.path)
-            order = frame(({}, self._payload if program.resident else None, 0)) if recipe.python else b""
+            order = frame(({}, self._payload if program.resident else None, 0)) if command.python else b""
         if order:
-            supervisor.processes.tell(process, order)
+            supervisor.processes.send(process, order)
         process.payload_path = payload_path
         if not self.started_at:
             self.started_at = at
             journal.events.append((STARTED, self.id, at))
         self.process, self._order, process.on_stop = process, order, self._on_stop
         process.on_output, process.on_record, process.on_exit = self._on_output, self._on_record, self._on_exit
-        if process.hooks_done or not recipe.has_hooks:
+        if process.hooks_done or not command.has_hooks:
             self._learn_secrets()
-        while process.early:
-            self._on_output(*process.early.pop(0))
+        while process.early_output:
+            self._on_output(*process.early_output.pop(0))
         now = time.monotonic()
         self._report_at = now + _REPORT_EVERY
         self._deadline = now + program.timeout / 1000 if program.timeout else NEVER
@@ -118,7 +118,7 @@ class Run:
 
     def _learn_secrets(self) -> Mask:
         assert self.process
-        self._mask = mask_for(self.recipe.environment, frozenset(self.process.hook_variables), self.program.secrets)
+        self._mask = mask_for(self.command.environment, frozenset(self.process.hook_variables), self.program.secrets)
         if self._capture:
             self._capture.unmute(self._mask, time.monotonic())
             self._supervisor.loop.due(self._capture.deadline())
@@ -155,12 +155,14 @@ class Run:
         elif kind == Record.HOOKS_DONE:
             process.hooks_done = True
             self._learn_secrets()
-        elif kind == Record.LEAVING:
+        elif kind == Record.EXITING:
             self._move()
-        elif kind == Record.DISTURBANCE:
-            self._supervisor.pool.judge(self.recipe, os.fsdecode(text))
+        elif kind == Record.BOOTSTRAP_EFFECT:
+            self._supervisor.pool.note_bootstrap_effect(self.command, os.fsdecode(text))
         elif kind == Record.RESTARTING:
-            self._supervisor.processes.tell(process, self._supervisor.processes.brief(self.recipe) + self._order)
+            self._supervisor.processes.send(
+                process, self._supervisor.processes.instructions(self.command) + self._order
+            )
         elif not kind.startswith("TASK_") or kind in self.program.secrets:
             process.hook_variables.add((kind, os.fsdecode(text)))
 
@@ -290,7 +292,7 @@ class Run:
         if self._script_file:
             self._script_file.close()
         is_served = self.program.resident and self.process and self.process.code is None  # It removes its own file.
-        if self._payload_path and (not is_served or self.recipe.setting.account):
+        if self._payload_path and (not is_served or self.command.setting.account):
             discard(self._payload_path)
         if hasattr(self, "report") and self.report.exists:
             discard(self.report.path)
