@@ -8,13 +8,21 @@ import json
 import os
 import re
 import sys
-from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
+
+from runner.launcher.protocol import Program
+from runner.model.errors import UserError
 
 _STARTUP = os.path.join(os.path.dirname(__file__), "startup")
 _HANDED_OVER = ("ENGINE", "NAME", "USER", "PASSWORD", "HOST", "PORT")
 # Stands in DJANGO_SETTINGS_MODULE until the startup module has run. A Python that skips it then finds no settings.
 _PLACEHOLDER = "under_test_a_run_must_keep_the_PYTHONPATH_that_it_was_given"
+
+# A shell assignment, outside a comment, that does not include the variable's old value.
+_REPLACES_PYTHONPATH = re.compile(
+    r"^(?![ \t]*#).*(?:\bunset .*\bPYTHONPATH\b|(?<![\w{])PYTHONPATH=(?!.*\$\{?PYTHONPATH\b))", re.MULTILINE
+)
 
 _ALLOW = (
     "mark the test with @pytest.mark.django_db(transaction=True), or make it a TransactionTestCase, and list any "
@@ -22,14 +30,15 @@ _ALLOW = (
 )
 
 
-def variables(env: Mapping[str, str], refusal_file: str) -> dict[str, str]:
+def variables(program: Program, refusal_file: str) -> dict[str, str]:
     """What to add to a run's variables. Nothing, unless this process uses Django."""
     conf = sys.modules.get("django.conf")
     if conf is None or not conf.settings.configured:
         return {}
     from django.db import connections  # type: ignore[import-untyped,import-not-found,unused-ignore]
 
-    databases, refusals = {}, {}
+    _require_pythonpath_kept(program)
+    env, databases, refusals = program.env, {}, {}
     for connection in connections.all():
         if obstacle := _obstacle(connection, connections):
             refusals[connection.alias] = obstacle
@@ -47,6 +56,22 @@ def variables(env: Mapping[str, str], refusal_file: str) -> dict[str, str]:
         "DJANGO_SETTINGS_MODULE": _PLACEHOLDER,
         "PYTHONPATH": os.pathsep.join(filter(None, (_STARTUP, env.get("PYTHONPATH")))),
     }
+
+
+def _require_pythonpath_kept(program: Program) -> None:
+    """Refuse shell code that drops the startup folder, since a Python that it starts could open the real database."""
+    texts = {} if program.script else {"its command": " ".join(program.args)}
+    for path in (program.hooks.bootstrap_sh, program.script):
+        if path and not path.endswith(".py"):
+            with suppress(OSError), open(path, errors="replace") as file:
+                texts[path] = file.read()
+    for place, text in texts.items():
+        if found := _REPLACES_PYTHONPATH.search(text):
+            line = text.count("\n", 0, found.start()) + 1
+            raise UserError(
+                f"{program.task} was not started: line {line} of {place} replaces PYTHONPATH, so Django could use the "
+                'real database; extend it instead, with PYTHONPATH="${PYTHONPATH:+$PYTHONPATH:}FOLDER"'
+            )
 
 
 def _obstacle(connection: Any, connections: Any) -> str:

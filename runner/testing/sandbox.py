@@ -180,8 +180,8 @@ class Sandbox:
             self._programs, self._inherited = Resolver(self._catalog.settings), inherited
         self._programs.look_again()
         program = self._programs.resolve(replace(task.spec, user="") if task.spec.user else task.spec)
-        given = program.env | dict(env)
-        return program._replace(env=given | django_databases.variables(given, str(self._refusal_file)))
+        program = program._replace(env=program.env | dict(env))
+        return program._replace(env=program.env | django_databases.variables(program, str(self._refusal_file)))
 
     def _count(self, task: Task, end: Ended) -> None:
         worker = self._workers[task.id]

@@ -136,6 +136,27 @@ def test_runs_share_the_test_databases_or_are_refused(project):
     assert "8 passed" in Shop(project).passes(PURGES + tests, "-m", "pytest")
 
 
+def test_shell_code_that_replaces_pythonpath_is_refused(project):
+    shop = Shop(project)
+    replace = 'export PYTHONPATH="$SHOP" DJANGO_SETTINGS_MODULE=settings\n'
+    extend = replace.replace("$SHOP", "${PYTHONPATH:+$PYTHONPATH:}$SHOP")
+    command = textwrap.dedent(FILES["tasks/command.sh"]).replace("# @queue\n", "# @queue\nEXPORT")
+    shop.write("tasks/replaces.sh", command.replace("EXPORT", replace))
+    shop.write("tasks/extends.sh", command.replace("EXPORT", f"# {replace}{extend}"))
+    shop.write("tasks/hooked/_bootstrap.sh", replace)
+    shop.write("tasks/hooked/job.py", FILES["tasks/purge.py"])
+    tests = """
+    @pytest.mark.django_db(transaction=True)
+    def test_it(scriptrunner):
+        for task, place in (("replaces", "line 3 of .*replaces.sh"), ("hooked/job", "line 1 of .*_bootstrap.sh")):
+            with pytest.raises(UserError, match=f"{place} replaces PYTHONPATH"):
+                scriptrunner.run(task)
+        Order.objects.bulk_create([Order(), Order()])
+        assert scriptrunner.run("extends").stdout == "2\\n"
+    """
+    assert "1 passed" in shop.passes(tests, "-m", "pytest")
+
+
 def test_each_xdist_worker_hands_over_its_own(project):
     assert "3 passed" in Shop(project).passes(PURGES, "-m", "pytest", "-n", "2")
 
