@@ -10,11 +10,21 @@ from typing import Any
 
 from runner.catalog.header.comments import Fault, Header, Written
 from runner.catalog.header.misplaced_tags import garbled, lost_schedule, unknown_tag
-from runner.catalog.header.tags import BY_NAME, LOOP_FIELDS, Tag, fold, is_documentation, meant, variable_name
+from runner.catalog.header.tags import (
+    BY_NAME,
+    LOOP_FIELDS,
+    TRIGGER_FIELDS,
+    Tag,
+    fold,
+    is_documentation,
+    meant,
+    variable_name,
+)
 from runner.config import values
 from runner.config.files import NOT_UTF8, absolute, problem, status_of
 from runner.model.file_signature import Signature, signature
 from runner.model.task import Entry, Origin, Problem, Source, TaskSpec, Timing
+from runner.model.trigger import Trigger
 from runner.schedule.timeline import next_time
 from runner.schedule.wallclock import parse_moment
 
@@ -166,11 +176,12 @@ class SpecBuilder:
             fields["interpreter"] = (self._path("interpreter", words[0]), *words[1:])
         if "after" in given and "schedules" not in given:
             fields.pop("schedules", None)
+        triggers = tuple(trigger for name, trigger in TRIGGER_FIELDS.items() if name in fields) or (Trigger.LOOP,)
         zone = fields.pop("timezone")
         first = self._moment("first", fields.pop("first"), zone) if "first" in fields else None
         last = self._moment("last", fields.pop("last"), zone) if "last" in fields else None
         timing = Timing(tuple(dict.fromkeys(fields.pop("schedules", ()))), zone, first, last)
-        return TaskSpec(self.name, self.source, timing=timing, **fields)
+        return TaskSpec(self.name, self.source, triggers=triggers, timing=timing, **fields)
 
     def _path(self, field: str, path: str) -> str:
         path = values.with_tilde(path)
@@ -204,7 +215,7 @@ class SpecBuilder:
     def _check(self, spec: TaskSpec) -> None:
         timing = spec.timing
         if spec.listener:
-            for written in self._among(("schedules", "after", "queue")):
+            for written in self._among(name for name in TRIGGER_FIELDS if name != "listener"):
                 self._reject(written, f"a listener is started by events; remove {_spelled(written)}")
         elif spec.allow or spec.deny:
             for written in self._among(("allow", "deny")):

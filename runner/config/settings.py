@@ -69,7 +69,7 @@ SETTINGS = {
     "log_format": Setting(values.choice("text", "json"), '"json"'),
     "passthrough": Setting(values.boolean, "true"),
     "web": Setting(_address, '"8080"'),
-    "web_url": Setting(values.matching(r"https?://\S+", "an http(s) URL"), '"https://example.org/tasks"'),
+    "web_url": Setting(values.http_url, '"https://example.org/tasks"'),
     "notify": Setting(values.urls, '["ntfys://ntfy.example.org/ops"]', many=True),
     "alert_templates": Setting(str, '"_alerts"', path=True),
     "smtp": Setting(values.matching(r"[a-z]+://\S+", "a URL"), '"smtp://localhost:25"'),

@@ -60,6 +60,7 @@ def matching(pattern: str, what: str) -> Callable[[str], str]:
 
 
 label = matching(r"\w[\w.:/-]{0,99}", "a name of letters, digits, dots and dashes")
+http_url = matching(r"https?://\S+", "an http(s) URL")
 
 
 def with_tilde(path: str) -> str:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
+from runner.model.trigger import Trigger
+
 CRON_PATH = "/usr/bin:/bin"
 
 # The variable that a crontab line gets for cronie's `-n` option.
@@ -95,6 +97,7 @@ class TaskSpec:
     title: str = ""
     description: str = ""
     group: str = ""
+    triggers: tuple[Trigger, ...] = ()
     timing: Timing = Timing()
     workers: int = 1
     sleep_before: int = 0
@@ -135,7 +138,7 @@ class TaskSpec:
 
     @property
     def is_loop(self) -> bool:
-        return not (self.timing.schedules or self.after or self.queue is not None or self.listener)
+        return Trigger.LOOP in self.triggers
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,13 +2,16 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import fields
+from dataclasses import MISSING, fields
 from functools import lru_cache
 from typing import Any
 
 from runner.model.task import Catchup, Origin, Overlap, Problem, Source, TaskSpec, Timing
+from runner.model.trigger import Trigger
 
 _DEFAULTS = {kind: {field.name: field.default for field in fields(kind)} for kind in (TaskSpec, Source, Timing)}
+_DEFAULTS[TaskSpec]["triggers"] = MISSING  # Always written, since a missing key marks a spec of release 0.1.0.
+_TRIGGERS = {trigger.value: trigger for trigger in Trigger}
 
 
 def _changed(value: Any) -> dict[str, Any]:
@@ -31,6 +34,8 @@ encode = json.JSONEncoder(default=_changed, separators=(",", ":")).encode
 @lru_cache(maxsize=16)  # A program that posts asks for the same few again and again.
 def decode_spec(text: str) -> TaskSpec:
     values = json.loads(text)
+    names = values["triggers"] if "triggers" in values else _implied_triggers(values)
+    values["triggers"] = [_TRIGGERS[name] for name in names if name in _TRIGGERS]  # A newer host may know more.
     values["source"]["origin"] = Origin(values["source"]["origin"])
     values["source"] = _built(Source, values["source"])
     if "timing" in values:
@@ -41,6 +46,17 @@ def decode_spec(text: str) -> TaskSpec:
         values["catchup"] = Catchup(values["catchup"])
     spec: TaskSpec = _built(TaskSpec, values)
     return spec
+
+
+def _implied_triggers(values: dict[str, Any]) -> list[Trigger]:
+    """Release 0.1.0 stored no triggers, and knew only these. A new trigger does not belong here."""
+    present = {
+        Trigger.SCHEDULE: "schedules" in values.get("timing", ()),
+        Trigger.AFTER: "after" in values,
+        Trigger.QUEUE: "queue" in values,
+        Trigger.LISTENER: "listener" in values,
+    }
+    return [trigger for trigger in present if present[trigger]] or [Trigger.LOOP]
 
 
 @lru_cache(maxsize=1024)

@@ -11,8 +11,10 @@ from typing import Any, NamedTuple
 from runner.catalog.environment.masking import MASK, is_secret, shown_url, shown_words
 from runner.config import values
 from runner.model.task import Catchup, Overlap, Pairs, TaskSpec
+from runner.model.trigger import Trigger
 
 MAX_WORKERS = 1000
+OPTION = None  # In place of a trigger: the tag starts no runs.
 
 
 def _plain(value: object) -> str:
@@ -21,6 +23,7 @@ def _plain(value: object) -> str:
 
 class Tag(NamedTuple):
     name: str
+    trigger: Trigger | None  # It has no default, so that each new tag must say whether it starts runs.
     field: str  # Of TaskSpec or Timing.
     parse: Callable[[str], Any]
     example: str
@@ -38,8 +41,12 @@ def _schedule(text: str) -> tuple[str]:
     return (parse(text).text,)
 
 
+def _one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
 def _title(text: str) -> str:
-    return "" if text.lower() == "true" else " ".join(text.split())
+    return "" if text.lower() == "true" else _one_line(text)
 
 
 def _limit(text: str) -> int | None:
@@ -85,59 +92,61 @@ def _show_duration(milliseconds: int) -> str:
     return format_duration(milliseconds)
 
 
-def _duration(name: str, field: str, example: str, *aliases: str) -> Tag:
-    return Tag(name, field, values.duration, example, _show_duration, aliases)
+def _duration_option(name: str, field: str, example: str, *aliases: str) -> Tag:
+    return Tag(name, OPTION, field, values.duration, example, _show_duration, aliases)
 
 
 variable_name = values.matching(r"[A-Za-z_][A-Za-z0-9_]*", "the name of a variable")
 _module = values.matching(r"[^\W\d]\w*(\.[^\W\d]\w*)*", "the name of a module")
 _host = values.matching(r"[\w.*?!\[\]-]+", "one glob on the host's name, or each")
+_SCHEDULE_ALIASES = ("cron", "frequency", "every")
 
 TAGS = (
-    Tag("task", "title", _title, '"Nightly backup"', bare=""),
-    Tag("description", "description", lambda text: " ".join(text.split()), "Copies the database", bare=""),
-    Tag("group", "group", str, "backups"),
-    Tag("schedule", "schedules", _schedule, "0 3 * * *", aliases=("cron", "frequency", "every"), many=True),
-    Tag("timezone", "timezone", values.zone, "Europe/Zurich"),
-    Tag("from", "first", str, "2030-03-01 09:00"),
-    Tag("until", "last", str, "2030-12-31", vital=True),
-    Tag("workers", "workers", values.whole_number(1, MAX_WORKERS), "4", aliases=("concurrentThreadCount",)),
-    _duration("sleepBefore", "sleep_before", "5s", "howLongToSleepBeforeTheCall"),
-    _duration("sleepAfter", "sleep_after", "30s", "howLongToSleepAfterTheCall"),
-    _duration("sleepAfterError", "sleep_after_error", "5m", "howLongToSleepAfterTheCallWhenError"),
-    _duration("stopWait", "stop_wait", "30s", "howLongToWaitForTaskOnStop"),
-    Tag("forceStop", "force_stop", _force_stop, "true", bare="true"),
-    Tag("timeout", "timeout", _limit, "10m", _show_duration),
-    Tag("overlap", "overlap", lambda text: Overlap(values.choice(*Overlap)(text)), "queue"),
-    Tag("catchup", "catchup", lambda text: Catchup(values.choice(*Catchup)(text)), "all"),
-    Tag("retries", "retries", values.whole_number(0, 10_000), "3"),
-    _duration("retryDelay", "retry_delay", "1m"),
-    _duration("jitter", "jitter", "5m"),
-    Tag("after", "after", values.comma_list, "backup.sh", many=True),
-    Tag("lock", "lock", values.label, "database"),
-    Tag("queue", "queue", values.label, "mail", bare="default"),
-    _duration("timeSlice", "time_slice", "2m"),
-    Tag("host", "host", lambda text: "each" if text.lower() == "each" else _host(text), "web-*"),
-    Tag("args", "args", _words, '--to "New York"', shlex.join),
-    Tag("cwd", "cwd", str, "/srv/shop"),
-    Tag("env", "env", _variables, "LEVEL=debug", "=".join, many=True),
-    Tag("envFile", "env_files", lambda text: (text,), "/etc/shop.env", many=True),
-    Tag("secret", "secrets", _names(variable_name), "API_TOKEN", many=True),
-    Tag("user", "user", values.matching(r"\w[\w.@$-]*", "the name of a user"), "nobody", vital=True),
-    Tag("interpreter", "interpreter", _interpreter, "python3 -O", shlex.join),
-    Tag("memoryLimit", "memory_limit", values.size, "500MB", values.format_size),
-    Tag("nice", "nice", values.whole_number(-20, 19), "10"),
-    Tag("warm", "warm", values.boolean, "false", bare="true"),
-    Tag("preload", "preload", _names(_module), "pandas", many=True),
-    Tag("enabled", "enabled", values.boolean, "false", bare="true", vital=True),
-    Tag("notify", "notify", values.urls, "ntfys://ntfy.example.org/ops", shown_url, many=True),
-    Tag("alertAfter", "alert_after", values.whole_number(1, 1_000_000), "3"),
-    Tag("expectEvery", "expect_every", _limit, "25h", _show_duration),
-    Tag("ping", "ping", values.matching(r"https?://\S+", "an http(s) URL"), "https://example.org/ping/1", shown_url),
-    Tag("listener", "listener", _title, '"Audit"', bare=""),
-    Tag("allow", "allow", values.comma_list, "db/*, Backup*", many=True),
-    Tag("deny", "deny", values.comma_list, "heartbeat*", many=True),
+    Tag("task", OPTION, "title", _title, '"Nightly backup"', bare=""),
+    Tag("description", OPTION, "description", _one_line, "Copies the database", bare=""),
+    Tag("group", OPTION, "group", str, "backups"),
+    Tag("schedule", Trigger.SCHEDULE, "schedules", _schedule, "0 3 * * *", aliases=_SCHEDULE_ALIASES, many=True),
+    Tag("timezone", OPTION, "timezone", values.zone, "Europe/Zurich"),
+    Tag("from", OPTION, "first", str, "2030-03-01 09:00"),
+    Tag("until", OPTION, "last", str, "2030-12-31", vital=True),
+    Tag("workers", OPTION, "workers", values.whole_number(1, MAX_WORKERS), "4", aliases=("concurrentThreadCount",)),
+    _duration_option("sleepBefore", "sleep_before", "5s", "howLongToSleepBeforeTheCall"),
+    _duration_option("sleepAfter", "sleep_after", "30s", "howLongToSleepAfterTheCall"),
+    _duration_option("sleepAfterError", "sleep_after_error", "5m", "howLongToSleepAfterTheCallWhenError"),
+    _duration_option("stopWait", "stop_wait", "30s", "howLongToWaitForTaskOnStop"),
+    Tag("forceStop", OPTION, "force_stop", _force_stop, "true", bare="true"),
+    Tag("timeout", OPTION, "timeout", _limit, "10m", _show_duration),
+    Tag("overlap", OPTION, "overlap", lambda text: Overlap(values.choice(*Overlap)(text)), "queue"),
+    Tag("catchup", OPTION, "catchup", lambda text: Catchup(values.choice(*Catchup)(text)), "all"),
+    Tag("retries", OPTION, "retries", values.whole_number(0, 10_000), "3"),
+    _duration_option("retryDelay", "retry_delay", "1m"),
+    _duration_option("jitter", "jitter", "5m"),
+    Tag("after", Trigger.AFTER, "after", values.comma_list, "backup.sh", many=True),
+    Tag("lock", OPTION, "lock", values.label, "database"),
+    Tag("queue", Trigger.QUEUE, "queue", values.label, "mail", bare="default"),
+    _duration_option("timeSlice", "time_slice", "2m"),
+    Tag("host", OPTION, "host", lambda text: "each" if text.lower() == "each" else _host(text), "web-*"),
+    Tag("args", OPTION, "args", _words, '--to "New York"', shlex.join),
+    Tag("cwd", OPTION, "cwd", str, "/srv/shop"),
+    Tag("env", OPTION, "env", _variables, "LEVEL=debug", "=".join, many=True),
+    Tag("envFile", OPTION, "env_files", lambda text: (text,), "/etc/shop.env", many=True),
+    Tag("secret", OPTION, "secrets", _names(variable_name), "API_TOKEN", many=True),
+    Tag("user", OPTION, "user", values.matching(r"\w[\w.@$-]*", "the name of a user"), "nobody", vital=True),
+    Tag("interpreter", OPTION, "interpreter", _interpreter, "python3 -O", shlex.join),
+    Tag("memoryLimit", OPTION, "memory_limit", values.size, "500MB", values.format_size),
+    Tag("nice", OPTION, "nice", values.whole_number(-20, 19), "10"),
+    Tag("warm", OPTION, "warm", values.boolean, "false", bare="true"),
+    Tag("preload", OPTION, "preload", _names(_module), "pandas", many=True),
+    Tag("enabled", OPTION, "enabled", values.boolean, "false", bare="true", vital=True),
+    Tag("notify", OPTION, "notify", values.urls, "ntfys://ntfy.example.org/ops", shown_url, many=True),
+    Tag("alertAfter", OPTION, "alert_after", values.whole_number(1, 1_000_000), "3"),
+    Tag("expectEvery", OPTION, "expect_every", _limit, "25h", _show_duration),
+    Tag("ping", OPTION, "ping", values.http_url, "https://example.org/ping/1", shown_url),
+    Tag("listener", Trigger.LISTENER, "listener", _title, '"Audit"', bare=""),
+    Tag("allow", OPTION, "allow", values.comma_list, "db/*, Backup*", many=True),
+    Tag("deny", OPTION, "deny", values.comma_list, "heartbeat*", many=True),
 )
+TRIGGER_FIELDS = {tag.field: tag.trigger for tag in TAGS if tag.trigger}
 LOOP_FIELDS = ("sleep_before", "sleep_after", "sleep_after_error")
 TIMING_FIELDS = ("schedules", "timezone", "first", "last")
 

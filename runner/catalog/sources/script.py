@@ -116,7 +116,7 @@ def read_script(root: str, path: str, name: str, defaults: Defaults, unsafe: str
 def _says_when(name: str) -> bool:
     """Unlike `@user` or `@timeout`, these tags are unlikely to be some other tool's documentation."""
     tag = BY_NAME.get(fold(name))
-    return tag is not None and tag.field in ("schedules", "after", "queue", *LOOP_FIELDS)
+    return tag is not None and (tag.trigger is not None or tag.field in LOOP_FIELDS)
 
 
 def read_part(root: str, path: str, name: str, defaults: Defaults, unsafe: str) -> Findings:

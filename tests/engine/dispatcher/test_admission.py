@@ -16,10 +16,12 @@ from runner.engine.dispatcher.admission import (
 from runner.model.job import Job, Kind
 from runner.model.run import Claim
 from runner.model.task import Origin, Overlap, Source, TaskSpec, Timing
+from runner.model.trigger import Trigger
 
 
 def spec(schedule="daily", **settings):
-    return TaskSpec("a", Source(Origin.SCRIPT, "/", "/a"), timing=Timing((schedule,) if schedule else ()), **settings)
+    timing, trigger = (Timing((schedule,)), Trigger.SCHEDULE) if schedule else (Timing(), Trigger.LOOP)
+    return TaskSpec("a", Source(Origin.SCRIPT, "/", "/a"), timing=timing, triggers=(trigger,), **settings)
 
 
 def job(kind=Kind.SCHEDULE, **details):
