@@ -22,7 +22,7 @@ def slowest_wall() -> int:
     return time.clock_gettime_ns(_REALTIME_COARSE) // 1_000_000 if sys.platform == "linux" else wall()
 
 
-class Loop:
+class EventLoop:
     """There are no timers: whoever has a deadline lowers `wake`, and is swept once that has come."""
 
     def __init__(self) -> None:
@@ -50,12 +50,15 @@ class Loop:
             self._writers[wire.fd] = wire
             self._poller.modify(wire.fd, select.POLLIN | select.POLLOUT)
 
-    def due(self, deadline: float, now: float = -NEVER) -> bool:
+    def wake_by(self, deadline: float) -> None:
+        if deadline < self.wake:
+            self.wake = deadline
+
+    def is_due(self, deadline: float, now: float) -> bool:
         """Whether the deadline has come. If not, the loop wakes for it."""
         if deadline <= now:
             return True
-        if deadline < self.wake:
-            self.wake = deadline
+        self.wake_by(deadline)
         return False
 
     def turn(self, patient: bool) -> None:

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from runner.model.file_signature import signature_of
 
 
-class Stamps(dict[str, tuple[int, ...]]):
+class Signatures(dict[str, tuple[int, ...]]):
     @classmethod
-    def of(cls, paths: Iterable[str]) -> Stamps:
+    def of(cls, paths: Iterable[str]) -> Signatures:
         return cls({path: signature_of(path) for path in paths})
 
     def add(self, paths: Iterable[str], since_ns: float = float("inf")) -> None:
@@ -19,5 +19,5 @@ class Stamps(dict[str, tuple[int, ...]]):
                 found = signature_of(path)
                 self[path] = (0,) if found and found[3] > since_ns else found
 
-    def hold(self) -> bool:
+    def is_current(self) -> bool:
         return all(signature_of(path) == found for path, found in self.items())

@@ -8,7 +8,7 @@ from collections import deque
 from contextlib import suppress
 from functools import partial
 
-from runner.launcher.event_loop import NEVER, Loop
+from runner.launcher.event_loop import NEVER, EventLoop
 from runner.launcher.process.command import Command
 from runner.launcher.process.kill_tree import GRACE
 from runner.launcher.process.registry import Process, Processes
@@ -31,7 +31,7 @@ class WorkerSlot:
 
 
 class PersistentWorkers:
-    def __init__(self, loop: Loop, processes: Processes, ready: deque[Run]) -> None:
+    def __init__(self, loop: EventLoop, processes: Processes, ready: deque[Run]) -> None:
         self._loop = loop
         self._processes = processes
         self._ready = ready
@@ -84,7 +84,7 @@ class PersistentWorkers:
         if slot.process and slot.kill_at == NEVER:
             self._processes.close_channel(slot.process)
             slot.kill_at = now + GRACE
-            self._loop.due(slot.kill_at)
+            self._loop.wake_by(slot.kill_at)
 
     def dismiss_idle(self, now: float) -> None:
         for slot in self.slots.values():
@@ -100,7 +100,7 @@ class PersistentWorkers:
 
     def sweep(self, now: float) -> None:
         for key, slot in list(self.slots.items()):
-            if slot.process and self._loop.due(slot.kill_at, now):
+            if slot.process and self._loop.is_due(slot.kill_at, now):
                 with suppress(OSError):
                     os.killpg(slot.process.pid, _signal.SIGKILL)
                 slot.process.release()

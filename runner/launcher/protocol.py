@@ -23,7 +23,7 @@ class Program(NamedTuple):
     cwd: str
     env: dict[str, str]  # The whole environment, less the run's own variables.
     python: str  # Runs the Python hooks of a script in another language.
-    stamp: tuple[int, ...] = ()  # The script's inode, size and mtime_ns. A run is returned if they have changed.
+    signature: tuple[int, ...] = ()  # The script's inode, size and mtime_ns. A run is returned if they have changed.
     hooks: Hooks = Hooks()
     stdin: str = ""
     user: str = ""
@@ -33,7 +33,7 @@ class Program(NamedTuple):
     nice: int | None = None
     warm: bool = True
     preload: tuple[str, ...] = ()
-    resident: bool = False  # One process for each worker serves many runs.
+    persistent: bool = False  # One process for each worker serves many runs.
     root: str = ""  # The task folder. Python scripts can import from it, after everything else on sys.path.
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from runner.launcher import wire
 from runner.launcher.child.native import become_subreaper
-from runner.launcher.event_loop import NEVER, Loop
+from runner.launcher.event_loop import NEVER, EventLoop
 from runner.launcher.process.files import remove_folder, remove_public
 from runner.launcher.process.spawn import Spawner
 from runner.launcher.protocol import Hooks, Program
@@ -27,7 +27,7 @@ _HOLD_FRAMES = 24  # In a chain, so many outcomes travel together.
 class Launcher:
     def __init__(self, folder: str, spawner: Spawner, engine: int, listener: int) -> None:
         self._folder = folder
-        self._loop = Loop()
+        self._loop = EventLoop()
         self._supervisor = Supervisor(folder, spawner, self._loop)
         self._supervisor.pool.enabled = become_subreaper()
         self._journal = self._supervisor.journal
@@ -122,7 +122,7 @@ class Launcher:
             journal.commit()
             if self._engine and journal.unsent:
                 self._send_at = min(self._send_at, now + _HOLD)
-                if supervisor.urgent or len(journal.unsent) >= _HOLD_FRAMES or loop.due(self._send_at, now):
+                if supervisor.urgent or len(journal.unsent) >= _HOLD_FRAMES or loop.is_due(self._send_at, now):
                     if data := journal.take():
                         loop.send(self._engine, data)
                     self._send_at = NEVER
@@ -134,14 +134,14 @@ class Launcher:
 
     def _must_keep_outcomes(self) -> bool:
         """While the disk is full, they exist only here."""
-        self._loop.due(time.monotonic() + 1)
+        self._loop.wake_by(time.monotonic() + 1)
         return bool(self._journal.unwritten) and os.path.isdir(self._folder)
 
     def _leave(self) -> None:
         self._loop.forget(self._listener.fileno())
         self._listener.close()
         deadline = time.monotonic() + 0.5
-        while self._supervisor.processes.living and not self._loop.due(deadline, time.monotonic()):
+        while self._supervisor.processes.living and not self._loop.is_due(deadline, time.monotonic()):
             self._loop.turn(patient=True)
             self._loop.wake = NEVER
         self._supervisor.pool.kill_all()

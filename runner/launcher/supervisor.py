@@ -8,7 +8,7 @@ from collections import deque
 from functools import partial
 from typing import Any
 
-from runner.launcher.event_loop import NEVER, Loop, slowest_wall, wall
+from runner.launcher.event_loop import NEVER, EventLoop, slowest_wall, wall
 from runner.launcher.forkserver.pool import Pool
 from runner.launcher.journal import Journal
 from runner.launcher.persistent_workers import PersistentWorkers
@@ -30,7 +30,7 @@ _SLICE = 0.02  # How long runs are started in a row, before pipes and exits have
 
 
 class Supervisor:
-    def __init__(self, folder: str, spawner: Spawner, loop: Loop) -> None:
+    def __init__(self, folder: str, spawner: Spawner, loop: EventLoop) -> None:
         self.loop = loop
         self.journal = Journal(folder)
         self.files = RunFiles(folder)
@@ -58,7 +58,7 @@ class Supervisor:
                 self.give_back(run)
             else:
                 leader.follower = run
-                self.loop.due(leader.begun + _CHAIN_PATIENCE)
+                self.loop.wake_by(leader.begun + _CHAIN_PATIENCE)
         elif follows:
             success = self._successes.get(run.slot)
             if success and success[1] == follows:
@@ -67,7 +67,7 @@ class Supervisor:
                 self.give_back(run)
         elif not_before and not_before > slowest_wall():
             self._timed[run.id] = (time.monotonic() + min(not_before / 1000 - time.time(), 2), not_before, run)
-            self.loop.due(self._timed[run.id][0])
+            self.loop.wake_by(self._timed[run.id][0])
             self.prepare([run.program], not_before)
         else:
             self.ready.append(run)
@@ -136,7 +136,7 @@ class Supervisor:
         run.begun = min(run.begun, now)
         self._active[run.id] = run
         if run.follower:
-            self.loop.due(run.begun + _CHAIN_PATIENCE)
+            self.loop.wake_by(run.begun + _CHAIN_PATIENCE)
         try:
             if not process:
                 command = run.command = self._command(program)
@@ -144,15 +144,15 @@ class Supervisor:
                     self.give_back(run)
                     return
                 if program.timeout:
-                    self.loop.due(run.begun + program.timeout / 1000)
-                if program.resident:
+                    self.loop.wake_by(run.begun + program.timeout / 1000)
+                if program.persistent:
                     if not (slot := self.persistent_workers.admit(run, now, chained=run.chained)):
                         return
                     process = slot.process
                 if not process and self.pool.acquire(command, partial(self._forked, run, command), now):
                     return
             run.start(process)
-            if program.resident:
+            if program.persistent:
                 self.persistent_workers.occupy(run)
         except CannotStart as error:
             self._fail(run, "failed", str(error), error.code)
@@ -170,7 +170,7 @@ class Supervisor:
         self.finish(run, (ENDED, run.id, status, wall() - waited, wall(), code, None, line, "", False))
 
     def start_again(self, run: Run) -> None:
-        if run.program.resident:
+        if run.program.persistent:
             self.persistent_workers.leave(run, time.monotonic(), "")
         self.ready.appendleft(run)
 
@@ -197,7 +197,7 @@ class Supervisor:
         self._timed.pop(run.id, None)
         self.journal.finish(event)
         run.clean_up()
-        if run.program.resident:
+        if run.program.persistent:
             self.persistent_workers.leave(run, time.monotonic(), event[2] if event[0] == ENDED else "")
 
     def _break_chain(self, run: Run) -> None:
@@ -229,19 +229,19 @@ class Supervisor:
         self.loop.wake = NEVER
         slowest = slowest_wall()
         for at, not_before, run in list(self._timed.values()):
-            if not self.loop.due(at, now):
+            if not self.loop.is_due(at, now):
                 continue
             if slowest < not_before and now < at + _LONGEST_TICK:
-                self.loop.due(now + 0.0002)  # Or a script that is due at midnight could read yesterday's date.
+                self.loop.wake_by(now + 0.0002)  # Or a script that is due at midnight could read yesterday's date.
             else:
                 del self._timed[run.id]
                 self.ready.append(run)
         for run in list(self._active.values()):
-            if run.follower and self.loop.due(run.begun + _CHAIN_PATIENCE, now):
+            if run.follower and self.loop.is_due(run.begun + _CHAIN_PATIENCE, now):
                 self._break_chain(run)
             if run.process:
                 run.sweep(now)
-            elif run.program.timeout and self.loop.due(run.begun + run.program.timeout / 1000, now):
+            elif run.program.timeout and self.loop.is_due(run.begun + run.program.timeout / 1000, now):
                 hook = run.program.hooks.preload_py
                 cause = f"while {hook} was still loading" if hook else "before its process was ready"
                 self._fail(run, "timed_out", f"{timeout_message(run.program)}, {cause}", None)

@@ -17,23 +17,9 @@ import psutil
 from runner.launcher.client import LauncherClient
 from runner.launcher.forkserver.diagnostics import cold_reasons
 from runner.launcher.protocol import Ended, Hooks, Output, Program, Returned, Start, Started
+from tests.harness import wait_for
 
 ENV = {"PATH": f"{os.path.dirname(sys.executable)}:/usr/bin:/bin", "LANG": "C.UTF-8", "HOME": "/tmp"}
-
-
-def until(condition, seconds=30):
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.005)
-    return value
-
-
-def is_running(pid):
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 @dataclass
@@ -85,7 +71,7 @@ class Rig:
             cwd=str(self.root),
             env={**ENV, **dict(env)},
             python=sys.executable,
-            stamp=(found.st_ino, found.st_size, found.st_mtime_ns),
+            signature=(found.st_ino, found.st_size, found.st_mtime_ns),
             hooks=Hooks(*(str(hook) if hook.exists() else "" for hook in hooks)),
         )._replace(**fields)
 
@@ -146,7 +132,7 @@ class Rig:
         return min(mine, key=lambda process: process.pid)
 
     def adopt(self, runs=()):
-        (self.link,) = until(lambda: LauncherClient.adopt(self.folder))
+        (self.link,) = wait_for(lambda: LauncherClient.adopt(self.folder))
         self.link.expect(runs)
 
     def close(self):

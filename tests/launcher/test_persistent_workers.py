@@ -6,7 +6,7 @@ from datetime import datetime
 import pytest
 
 from runner.launcher.protocol import Returned, Started
-from tests.launcher.rig import is_running, until
+from tests.harness import is_alive, wait_for
 
 TASK = """
     import os, sys, time, runner, helper
@@ -27,7 +27,7 @@ TASK = """
 @pytest.fixture(params=[True, False], ids=["warm", "cold"])
 def program(rig, request):
     rig.write("helper.py", "V = 'a'")
-    return rig.program("a.py", TASK, resident=True, warm=request.param)
+    return rig.program("a.py", TASK, persistent=True, warm=request.param)
 
 
 def words(rig, program, code="", **fields):
@@ -63,9 +63,9 @@ def test_a_crash_a_timeout_an_edit_or_retirement_replaces_the_process(rig, progr
     rig.write("helper.py", "V = 'b'")
     new, *rest = words(rig, program)
     assert rest[:2] == ["1", "b"]
-    assert not is_running(int(pid))
+    assert not is_alive(int(pid))
     rig.link.retire(program.task)
-    rig.until(lambda: not is_running(int(new)))
+    rig.until(lambda: not is_alive(int(new)))
     assert words(rig, program)[1] == "1"
 
 
@@ -73,7 +73,7 @@ def test_hooks_run_once_and_active_is_asked_each_time(rig):
     hook = "import os\nprint('hook')\ndef active(): return 'OFF' not in os.environ\ndef provide(): return {'db': 7}"
     rig.write("_bootstrap.py", hook)
     text = "import runner\nclass A(runner.Task):\n    db: int\n    def invoke(self, context): print(self.db)"
-    program = rig.program("a.py", text, resident=True)
+    program = rig.program("a.py", text, persistent=True)
     results = [rig.run(program, variables=variables) for variables in ({"OFF": "1"}, {}, {"OFF": "1"}, {})]
     assert [(r.status, r.out) for r in results] == [
         ("skipped", "hook\n"),
@@ -134,7 +134,7 @@ def test_a_job_that_never_began_in_an_exiting_process_runs_in_a_new_one(rig, pro
     code = f"import signal; signal.signal(15, lambda *_: (open('handling', 'w'), {handler}))"
     pid = words(rig, program, code)[0]
     os.kill(int(pid), signal.SIGTERM)
-    until((rig.root / "handling").exists)
+    wait_for((rig.root / "handling").exists)
     result = rig.run(program)
     assert (result.status, result.out.split()[1]) == ("succeeded", "1")
     assert sum(isinstance(event, Started) for event in result.events) == 1
@@ -156,4 +156,4 @@ def test_so_has_one_that_a_handler_of_the_event_loop_cuts_short(rig):
                 os.kill(os.getpid(), 15)
                 await asyncio.sleep(99)
     """
-    assert "before the run was done" in rig.run(rig.program("a.py", text, resident=True)).message
+    assert "before the run was done" in rig.run(rig.program("a.py", text, persistent=True)).message

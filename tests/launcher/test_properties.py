@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from runner.launcher.protocol import Ended, Returned, Started
-from tests.launcher.rig import is_running, until
+from tests.harness import is_alive, wait_for
 
 NOTE = "with open('ran', 'a') as file: file.write(os.environ['TASK_RUN_ID'] + ' ')"
 TEXTS = {
@@ -62,4 +62,4 @@ def test_random_requests_edits_and_kills(rig, seed):
         assert "launcher/child" not in result.err
     left = [launcher, *launcher.children(recursive=True)]
     rig.link.close()
-    until(lambda: not os.path.exists(f"{rig.folder}/{rig.link.id}") and not any(is_running(p.pid) for p in left))
+    wait_for(lambda: not os.path.exists(f"{rig.folder}/{rig.link.id}") and not any(is_alive(p.pid) for p in left))

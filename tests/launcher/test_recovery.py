@@ -15,7 +15,8 @@ from runner.launcher import client
 from runner.launcher.client import LauncherClient
 from runner.launcher.process import kill_tree
 from runner.launcher.protocol import Ended, Returned
-from tests.launcher.rig import Rig, is_running, until
+from tests.harness import is_alive, wait_for
+from tests.launcher.rig import Rig
 
 WAITING = "echo before; until [ -e go ]; do sleep 0.01; done; echo after; exit 3"
 
@@ -25,7 +26,7 @@ def test_an_idle_launcher_is_held_until_closed_and_leaves_nothing(rig):
     processes = [rig.launcher, *rig.launcher.children(recursive=True)]
     assert LauncherClient.adopt(rig.folder) == []
     rig.link.close()
-    until(lambda: os.listdir(rig.folder) == [] and not any(is_running(p.pid) for p in processes))
+    wait_for(lambda: os.listdir(rig.folder) == [] and not any(is_alive(p.pid) for p in processes))
 
 
 @pytest.mark.parametrize("has_proc", [True, False])
@@ -46,7 +47,7 @@ def test_the_next_engine_takes_over_a_running_run(tmp_path, monkeypatch, has_pro
     assert (rig.wait(run).out, rig.wait(run).exit_code) == ("before\nafter\n", 3)
     assert rig.wait(later).events == [Returned(later)]
     rig.close()
-    until(lambda: os.listdir(rig.folder) == [])
+    wait_for(lambda: os.listdir(rig.folder) == [])
 
 
 def test_an_outcome_waits_on_disk_for_the_next_engine(rig):
@@ -56,7 +57,7 @@ def test_an_outcome_waits_on_disk_for_the_next_engine(rig):
     launcher = rig.launcher.pid
     rig.link.close()
     (rig.root / "go").touch()
-    until(lambda: not is_running(launcher))
+    wait_for(lambda: not is_alive(launcher))
     rig.events.clear()
     rig.adopt()
     assert rig.link.fileno() is None
@@ -74,7 +75,7 @@ def test_a_long_journal_is_taken_in_by_engines_that_each_stay_for_one_turn(rig):
     launcher = rig.launcher.pid
     rig.link.close()
     (rig.root / "go").touch()
-    until(lambda: not is_running(launcher))
+    wait_for(lambda: not is_alive(launcher))
     for _ in range(3):
         rig.adopt()
         rig.pump(0)
@@ -93,7 +94,7 @@ def test_the_runs_of_a_killed_launcher_are_ended_and_accounted_for(rig):
     assert rig.wait(shell).status == rig.wait(python).status == "lost"
     assert rig.wait(shell).events[-2].cursor == "5"
     assert rig.wait(unstarted).events == [Returned(unstarted)]
-    until(lambda: not any(map(is_running, pids)))
+    wait_for(lambda: not any(map(is_alive, pids)))
 
 
 def test_after_a_reboot_runs_are_lost_and_no_process_is_touched(rig):
@@ -102,14 +103,14 @@ def test_after_a_reboot_runs_are_lost_and_no_process_is_touched(rig):
     launcher = rig.launcher
     rig.link.close()
     launcher.kill()
-    until(lambda: not is_running(launcher.pid))
+    wait_for(lambda: not is_alive(launcher.pid))
     home = Path(rig.folder, rig.link.id)
     (home / "about").write_text("1 another-boot")
     with open(home / "journal.1", "ab") as file:
         file.write(b"\x05\0\0\0\xff\xfe\0\0\0\0\0\0")
     rig.adopt([run, 99])
     assert rig.wait(run).status == rig.wait(99).status == "lost"
-    assert is_running(process.pid)
+    assert is_alive(process.pid)
     process.kill()
 
 
@@ -131,7 +132,7 @@ def test_a_kill_at_any_moment_leaves_a_true_account(rig, seed):
     programs = [
         rig.command("echo $TASK_RUN_ID >>ran"),
         rig.program("a.py", f"import os\n{note}"),
-        rig.program("b.py", resident, resident=True),
+        rig.program("b.py", resident, persistent=True),
     ]
     warmed = [rig.run(program).run for program in programs]
     launcher = rig.launcher
@@ -176,9 +177,9 @@ def test_when_it_cannot_write_runs_are_returned_and_outcomes_still_arrive(rig):
     assert "File too large" in rig.run(rig.command("touch ran"), payload="1").reason
     rig.link.close()
     (rig.root / "go").touch()
-    until(lambda: not launcher.children())
+    wait_for(lambda: not launcher.children())
     launcher.rlimit(resource.RLIMIT_FSIZE, limit)
-    until(lambda: not is_running(launcher.pid))
+    wait_for(lambda: not is_alive(launcher.pid))
     rig.adopt([running])
     assert (rig.wait(running).events[-2].data, rig.wait(running).exit_code) == (b"after\n", 3)
     assert not (rig.root / "ran").exists()
@@ -223,8 +224,8 @@ def test_without_proc_a_run_is_still_found_and_ended(monkeypatch):
     with shell:
         child = int(shell.stdout.readline())
         termination = kill_tree.Termination(shell.pid, kill_tree.clock(), set(), watched=False)
-        until(lambda: termination.advance(kill_tree.Table()))
-    assert not is_running(child)
+        wait_for(lambda: termination.advance(kill_tree.Table()))
+    assert not is_alive(child)
 
 
 def test_the_calls_for_other_systems_do_the_same_work(tmp_path, monkeypatch):
@@ -237,7 +238,7 @@ def test_the_calls_for_other_systems_do_the_same_work(tmp_path, monkeypatch):
     assert parent == rig.launcher.pid
     rig.link.stop(run, "asked")
     assert rig.wait(run).status == "stopped"
-    assert not is_running(orphan)
+    assert not is_alive(orphan)
     rig.close()
 
 

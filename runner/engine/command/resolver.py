@@ -112,7 +112,7 @@ def _program(spec: TaskSpec, found: hooks.Hooks, python: str, env: dict[str, str
         cwd=cwd,
         env=env,
         python=python,
-        stamp=source.stamp if source.script else (),
+        signature=source.stamp if source.script else (),
         hooks=Hooks(found.bootstrap_sh, found.preload_py, found.bootstrap_py),
         stdin=source.stdin,
         user=_other_user(spec),
@@ -122,7 +122,7 @@ def _program(spec: TaskSpec, found: hooks.Hooks, python: str, env: dict[str, str
         nice=spec.nice,
         warm=spec.warm,
         preload=spec.preload,
-        resident=source.resident,
+        persistent=source.resident,
         root=source.root if source.origin not in CRON_ORIGINS else "",
     )
 

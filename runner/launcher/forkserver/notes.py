@@ -7,7 +7,7 @@ import os
 from binascii import crc32
 from contextlib import suppress
 
-from runner.launcher.file_signature import Stamps
+from runner.launcher.file_signature import Signatures
 from runner.launcher.process.files import discard
 
 
@@ -20,7 +20,7 @@ def under(python: tuple[str, ...], path: str) -> str:
     return f"{python[0]} {path}"
 
 
-def write_note(folder: str, subject: str, reason: str, stamps: Stamps) -> None:
+def write_note(folder: str, subject: str, reason: str, stamps: Signatures) -> None:
     """An empty reason withdraws the note."""
     path = _path(folder, subject)
     if not reason:
@@ -38,4 +38,4 @@ def read_note(folder: str, subject: str) -> str:
             about, reason, stamps = marshal.load(file)
     except (OSError, EOFError, ValueError, TypeError):
         return ""
-    return str(reason) if about == subject and Stamps(stamps).hold() else ""
+    return str(reason) if about == subject and Signatures(stamps).is_current() else ""

@@ -14,8 +14,8 @@ from functools import partial
 from typing import NamedTuple
 
 from runner.launcher.child.channel import LONGEST_MARKER, LONGEST_TITLE, Record
-from runner.launcher.event_loop import Loop
-from runner.launcher.file_signature import Stamps
+from runner.launcher.event_loop import EventLoop
+from runner.launcher.file_signature import Signatures
 from runner.launcher.forkserver.notes import under, write_note
 from runner.launcher.forkserver.preload_policy import is_standard, local_modules
 from runner.launcher.forkserver.process_limit import process_limit
@@ -70,7 +70,7 @@ class Parent:
         self.sought: set[str] = set()  # The top-level names that its imports looked for.
         self.folders: list[str] = []  # On its sys.path, but no installer's: scripts may well write there.
         self.found: list[str] = []  # The sought names that those held.
-        self.installed = Stamps()
+        self.installed = Signatures()
         self.check_installed_at = 0.0
         self.queue: deque[Fork] = deque()
         self.forking: deque[Fork] = deque()
@@ -90,7 +90,7 @@ class Fork:
 
 
 class Pool:
-    def __init__(self, loop: Loop, processes: Processes, notes: str) -> None:
+    def __init__(self, loop: EventLoop, processes: Processes, notes: str) -> None:
         self.enabled = False
         self._loop = loop
         self._processes = processes
@@ -123,7 +123,7 @@ class Pool:
             if fork in parent.queue:  # It goes before those that nobody is waiting for.
                 parent.queue.remove(fork)
                 parent.queue.insert(sum(1 for other in parent.queue if other.deliver), fork)
-        if looping and not command.program.resident:
+        if looping and not command.program.persistent:
             self._add_spare(command, now)
         self._pump(parent)
         return True
@@ -161,7 +161,7 @@ class Pool:
         hook = command.program.hooks.bootstrap_py
         if disturbance and not self._disturbance(command):
             self._verdicts[hook, command.stamps[1]] = disturbance
-            stamps = Stamps({hook: command.stamps[1]})
+            stamps = Signatures({hook: command.stamps[1]})
             write_note(self._notes, hook, f"its imports are not preloaded: {hook} {disturbance}", stamps)
             for other in [other for other in self._spares if other.program.hooks.bootstrap_py == hook]:
                 self.drop_spares(other)
@@ -178,7 +178,7 @@ class Pool:
                 fork := self._order(command, at)
             ):
                 self._spares.setdefault(command, []).append(fork)
-                self._loop.due(fork.expires)
+                self._loop.wake_by(fork.expires)
                 self._pump(fork.parent)
 
     def _take_spare(self, command: Command) -> Fork | None:
@@ -262,7 +262,7 @@ class Pool:
         self._processes.send(
             process, frame({**self._processes.import_brief(command), "imports": modules, "held": held})
         )
-        self._loop.due(parent.needed_at + _IDLE)
+        self._loop.wake_by(parent.needed_at + _IDLE)
         return parent
 
     def _is_sound(self, parent: Parent, *, thorough: bool) -> bool:
@@ -275,7 +275,7 @@ class Pool:
             sound = parent.process.sources.is_current() and local_modules(parent.folders, parent.sought) == parent.found
         sound = sound and not parent.retired
         if sound and thorough and parent.ready and (now := time.monotonic()) > parent.check_installed_at:
-            sound = parent.installed.hold()
+            sound = parent.installed.is_current()
             parent.check_installed_at = now + 50 * (time.monotonic() - now)
         if not sound:
             self._retire(parent)
@@ -284,7 +284,7 @@ class Pool:
     def _is_shadowed(self, parent: Parent, command: Command) -> bool:
         hiding = local_modules(command.folders, parent.sought) if parent.sought else []
         if hiding and not command.is_shadowed:
-            stamps = Stamps()
+            stamps = Signatures()
             stamps.add(command.folders)
             reason = f"its imports are not preloaded: the project's own {hiding[0]} hides a module that they use"
             write_note(self._notes, command.program.script, reason, stamps)
@@ -312,7 +312,7 @@ class Pool:
         elif kind == Record.READY:
             parent.ready, parent.found = True, local_modules(parent.folders, parent.sought)
             if parent.family.preload_py:
-                write_note(self._notes, under(parent.family.python, parent.subject), "", Stamps())
+                write_note(self._notes, under(parent.family.python, parent.subject), "", Signatures())
             for fork in list(parent.queue):
                 if self._is_shadowed(parent, fork.command):
                     self._drop(fork)
@@ -321,7 +321,7 @@ class Pool:
     def _refuse(self, parent: Parent, reason: str) -> None:
         parent.refusal, parent.folders = reason, []
         parent.needed_at = time.monotonic()
-        stamps = Stamps(parent.process.sources.files)
+        stamps = Signatures(parent.process.sources.files)
         stamps.add([parent.subject])
         write_note(self._notes, under(parent.family.python, parent.subject), f"starts cold: {reason}", stamps)
         # Whatever its own start changed must not undo the refusal, or the waiting runs would start it again for ever.
@@ -380,7 +380,7 @@ class Pool:
         process, fork.deliver = fork.process, None
         assert process
         process.release()
-        if fork.command.program.resident:
+        if fork.command.program.persistent:
             process.sources.inherit(fork.parent.process.sources)
         deliver(process)
 
@@ -439,9 +439,9 @@ class Pool:
 
     def sweep(self, now: float) -> None:
         for fork in [fork for forks in self._spares.values() for fork in forks]:
-            if self._loop.due(fork.expires, now):
+            if self._loop.is_due(fork.expires, now):
                 self._drop(fork)
         for parent in list(self._parents.values()):
             life = _IDLE_WITH_HOOK if parent.family.preload_py else _IDLE
-            if self._loop.due(parent.needed_at + life, now):
+            if self._loop.is_due(parent.needed_at + life, now):
                 self._retire(parent)

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from runner.launcher.file_signature import Stamps
+from runner.launcher.file_signature import Signatures
 from runner.model.file_signature import signature_of
 
 # A module joins this list with a case in tests/launcher/test_fork_safe.py, which compares warm and cold runs.
@@ -36,7 +36,7 @@ def is_standard(module: str) -> bool:
 
 
 def leading_imports(
-    path: str, folders: Sequence[str], last: Sequence[str], read: Stamps
+    path: str, folders: Sequence[str], last: Sequence[str], read: Signatures
 ) -> tuple[tuple[str, ...], str]:
     """The safe modules that the file imports before it does anything else; and why the list ends early, if it does.
 

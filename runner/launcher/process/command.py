@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from runner.launcher.child.channel import LONGEST_TITLE
-from runner.launcher.file_signature import Stamps
+from runner.launcher.file_signature import Signatures
 from runner.launcher.forkserver.preload_policy import leading_imports
 from runner.launcher.process.spawn import CannotStart, Setting, find_account, find_program, may_execute
 from runner.launcher.protocol import Program
@@ -39,7 +39,7 @@ class Command:
         hooks = program.hooks
         self.stamps = self._stamps()
         self._real_script = os.path.realpath(program.script) if program.script else ""
-        self._scanned = Stamps()
+        self._scanned = Signatures()
         self.setting = Setting(program.cwd, find_account(program.user), program.nice, program.memory_limit)
         self.interpreter = words = without_env(program.interpreter)
         name = os.path.basename(words[0]) if words else ""
@@ -48,9 +48,9 @@ class Command:
             and _PYTHON.fullmatch(name)
             and _FLAGS.fullmatch("".join(f"{flag}\0" for flag in words[1:]))
             and not {"-", "--", "-W", "-X"}.intersection(words[-1:])
-            and (program.resident or _can_host(words[0], program))
+            and (program.persistent or _can_host(words[0], program))
         )
-        if program.resident and not self.is_python:
+        if program.persistent and not self.is_python:
             raise CannotStart(f"a class task needs a plain call of Python 3.9 or later, not `{' '.join(words)}`")
         self.reads_as_it_goes = bool(program.script) and (name in SHELLS or not words and _names_shell(program.script))
         self.argv = [*words, *filter(None, [program.script]), *program.args]
@@ -69,12 +69,12 @@ class Command:
         return *(signature_of(path) if path else () for path in (script, self.program.hooks.bootstrap_py)), folder
 
     def is_current(self) -> bool:
-        return self.stamps == self._stamps() and (not self._scanned or self._scanned.hold())
+        return self.stamps == self._stamps() and (not self._scanned or self._scanned.is_current())
 
     @property
     def matches_header(self) -> bool:
         """Whether the script is still the one whose header the engine read."""
-        return not self.program.stamp or self.stamps[0][:3] == tuple(self.program.stamp)
+        return not self.program.signature or self.stamps[0][:3] == tuple(self.program.signature)
 
     @property
     def has_hooks(self) -> bool:

@@ -14,7 +14,7 @@ from typing import Any
 from runner.launcher import shell
 from runner.launcher.child.channel import CHANNEL, Record
 from runner.launcher.child.unnamed import unnamed_file
-from runner.launcher.event_loop import Loop
+from runner.launcher.event_loop import EventLoop
 from runner.launcher.process.command import Command
 from runner.launcher.process.files import PACKAGE, RunFiles
 from runner.launcher.process.kill_tree import clock
@@ -85,7 +85,7 @@ class Process:
 
 
 class Processes:
-    def __init__(self, spawner: Spawner, loop: Loop, files: RunFiles) -> None:
+    def __init__(self, spawner: Spawner, loop: EventLoop, files: RunFiles) -> None:
         self._spawner = spawner
         self._loop = loop
         self._files = files
@@ -201,7 +201,7 @@ class Processes:
             "coerced": "LC_CTYPE" not in program.env and not program.hooks.bootstrap_sh,
             "bootstrap_py": program.hooks.bootstrap_py,
             "has_hooks": command.has_hooks,
-            "resident": program.resident,
+            "resident": program.persistent,
             "ahead": tuple(ahead),
             "held": tuple(held),
             "hook_imports": command.hook_imports if not command.why_cold else (),
@@ -222,11 +222,16 @@ class Processes:
             argv, added = shell.after_hook(hook, argv, added, program.secrets, keep_channel=bool(brief)), {}
         env = {**program.env, **added, **variables}
         sources = Sources()
-        if program.resident:  # Before it starts, so that no change can slip in between.
+        if program.persistent:  # Before it starts, so that no change can slip in between.
             sources.add_folder(program.cwd)
             sources.files.add([argv[0]])
         process = self.spawn(
-            argv, env, command.setting, stdin=program.stdin, channel=bool(brief or hook), takes_orders=program.resident
+            argv,
+            env,
+            command.setting,
+            stdin=program.stdin,
+            channel=bool(brief or hook),
+            takes_orders=program.persistent,
         )
         process.sources = sources
         if brief:

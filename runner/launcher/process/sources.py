@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from runner.launcher.child.inputs import Aspect, observe
-from runner.launcher.file_signature import Stamps
+from runner.launcher.file_signature import Signatures
 from runner.launcher.forkserver.preload_policy import local_modules
 
 
 class Sources:
     def __init__(self) -> None:
-        self.files = Stamps()
+        self.files = Signatures()
         self._inputs: dict[tuple[str, str], str] = {}  # By aspect and path, what was observed.
         self._searches: dict[tuple[str, frozenset[str]], list[str]] = {}  # By folder and names, the modules found.
 
@@ -36,13 +36,13 @@ class Sources:
         self._searches.update(parent._searches)
 
     def accept_changes(self) -> None:
-        self.files = Stamps.of(self.files)
+        self.files = Signatures.of(self.files)
         self._inputs = {key: observe(*key) for key in self._inputs}
         self._searches = {(folder, names): local_modules([folder], names) for folder, names in self._searches}
 
     def is_current(self) -> bool:
         return (
-            self.files.hold()
+            self.files.is_current()
             and all(observe(*key) == seen for key, seen in self._inputs.items())
             and all(local_modules([folder], names) == found for (folder, names), found in self._searches.items())
         )

@@ -84,7 +84,7 @@ class Run:
         payload_path = (process and process.payload_path) or f"{path}.json"
         if self._payload is not None:
             self._payload_path = variables["TASK_PAYLOAD_FILE"] = payload_path
-            if account or not program.resident:  # A class task writes it itself, if it is asked for.
+            if account or not program.persistent:  # A class task writes it itself, if it is asked for.
                 create(self._payload_path, self._payload.encode(errors="backslashreplace"), account)
         if command.reads_as_it_goes:
             self._script_file = ScriptFile(program.script)
@@ -94,11 +94,11 @@ class Run:
             raise error
         self._may_move = bool(process) and self._moves < _MOST_MOVES
         if process:
-            order = frame((variables, self._payload if program.resident else None, supervisor.rush_ends))
+            order = frame((variables, self._payload if program.persistent else None, supervisor.rush_ends))
         else:
             process = supervisor.processes.start_cold(command, variables)
             journal.begin(self.id, at, process.pid, process.seen, self.report.path)
-            order = frame(({}, self._payload if program.resident else None, 0)) if command.python else b""
+            order = frame(({}, self._payload if program.persistent else None, 0)) if command.python else b""
         if order:
             supervisor.processes.send(process, order)
         process.payload_path = payload_path
@@ -114,14 +114,14 @@ class Run:
         now = time.monotonic()
         self._report_at = now + _REPORT_EVERY
         self._deadline = now + program.timeout / 1000 if program.timeout else NEVER
-        supervisor.loop.due(min(self._report_at, self._deadline))
+        supervisor.loop.wake_by(min(self._report_at, self._deadline))
 
     def _learn_secrets(self) -> Mask:
         assert self.process
         self._mask = mask_for(self.command.environment, frozenset(self.process.hook_variables), self.program.secrets)
         if self._capture:
             self._capture.unmute(self._mask, time.monotonic())
-            self._supervisor.loop.due(self._capture.deadline())
+            self._supervisor.loop.wake_by(self._capture.deadline())
         return self._mask
 
     def _on_output(self, stream: int, data: bytes) -> None:
@@ -133,7 +133,7 @@ class Run:
         if self._give_up_at < NEVER:
             self._give_up_at = min(now + _PIPES_QUIET_S, self._last_chance)
         self._output().write(stream, data, now)
-        self._supervisor.loop.due(self._output().deadline())
+        self._supervisor.loop.wake_by(self._output().deadline())
 
     def _output(self) -> Capture:
         if not self._capture:
@@ -143,7 +143,7 @@ class Run:
     def _on_record(self, kind: str, text: bytes) -> None:
         process = self.process
         assert process
-        if kind == Record.RUN_DONE and self.program.resident:
+        if kind == Record.RUN_DONE and self.program.persistent:
             if not self._termination:
                 self._supervisor.processes.drain(process)
                 self._exited_at = wall()
@@ -190,7 +190,7 @@ class Run:
             self._check_at = now
         else:
             self._give_up_at, self._last_chance = now + _PIPES_QUIET_S, now + _PIPES_WAIT_S
-        self._supervisor.loop.due(min(self._check_at, self._give_up_at))
+        self._supervisor.loop.wake_by(min(self._check_at, self._give_up_at))
         self._settle()
 
     def _settle(self, *, impatient: bool = False) -> None:
@@ -206,25 +206,24 @@ class Run:
             marks = {self.report.path, *(f"pipe:[{os.fstat(fd).st_ino}]" for fd in process.pipes)}
             self._termination = Termination(process.pid, process.seen, marks, watched=True)
             self._check_at = time.monotonic()
-            self._supervisor.loop.due(self._check_at)
+            self._supervisor.loop.wake_by(self._check_at)
 
     def sweep(self, now: float) -> None:
         supervisor = self._supervisor
-        due = supervisor.loop.due
-        if due(self._deadline, now):
+        if supervisor.loop.is_due(self._deadline, now):
             self._deadline = NEVER
             self.end("timed_out", timeout_message(self.program))
-        if due(self._report_at, now):
+        if supervisor.loop.is_due(self._report_at, now):
             self._read_report(last=False)
             # On a common grid, so that many long runs share a wake-up.
             step = _REPORT_EVERY if self.report.exists or now - self.begun < 5 else 1
             self._report_at = (now // step + 1) * step
-            due(self._report_at)
+            supervisor.loop.wake_by(self._report_at)
         if self._capture:
-            due(self._capture.send_if_due(now))
-        if self._termination and due(self._check_at, now):
+            supervisor.loop.wake_by(self._capture.send_if_due(now))
+        if self._termination and supervisor.loop.is_due(self._check_at, now):
             self._advance(self._termination, supervisor.table(), now)
-        elif due(self._give_up_at, now):
+        elif supervisor.loop.is_due(self._give_up_at, now):
             self._settle(impatient=True)
 
     def _advance(self, termination: Termination, table: Table | None, now: float) -> None:
@@ -237,7 +236,7 @@ class Run:
             self._finish(process.code)
         else:
             self._check_at = now + 0.05
-            self._supervisor.loop.due(self._check_at)
+            self._supervisor.loop.wake_by(self._check_at)
 
     def _read_report(self, *, last: bool) -> None:
         if self.report.read(last=last):
@@ -280,7 +279,7 @@ class Run:
         if self._script_file and self._script_file.was_overwritten():
             cause = "was overwritten while it ran, so its shell may have skipped or mixed up lines"
             return "failed", line(encode(f"{self.program.task} {cause}; replace it with mv or install"))
-        if code == 0 and self.program.resident and self.process.code is not None:
+        if code == 0 and self.program.persistent and self.process.code is not None:
             return "failed", "its process exited (exit code 0) before the run was done"
         if code == 0:
             return ("failed", self.report.fault) if self.report.fault else ("succeeded", "")
@@ -291,7 +290,7 @@ class Run:
     def clean_up(self) -> None:
         if self._script_file:
             self._script_file.close()
-        is_served = self.program.resident and self.process and self.process.code is None  # It removes its own file.
+        is_served = self.program.persistent and self.process and self.process.code is None  # It removes its own file.
         if self._payload_path and (not is_served or self.command.setting.account):
             discard(self._payload_path)
         if hasattr(self, "report") and self.report.exists:

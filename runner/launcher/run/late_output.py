@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from functools import partial
 
-from runner.launcher.event_loop import Loop
+from runner.launcher.event_loop import EventLoop
 from runner.launcher.process.registry import Process
 from runner.launcher.run.output import Capture
 
@@ -13,7 +13,7 @@ from runner.launcher.run.output import Capture
 class LateOutput:
     """Goes on capturing until the pipes are closed. Were nobody reading, the writer would die of SIGPIPE."""
 
-    def __init__(self, loop: Loop) -> None:
+    def __init__(self, loop: EventLoop) -> None:
         self._loop = loop
         self._captures: dict[Process, Capture] = {}
 
@@ -28,10 +28,10 @@ class LateOutput:
         capture = self._captures[process]
         if data:
             capture.write(stream, data, time.monotonic())
-            self._loop.due(capture.deadline())
+            self._loop.wake_by(capture.deadline())
         elif not process.pipes:
             self._captures.pop(process).close(time.monotonic())
 
     def sweep(self, now: float) -> None:
         for capture in self._captures.values():
-            self._loop.due(capture.send_if_due(now))
+            self._loop.wake_by(capture.send_if_due(now))

@@ -31,7 +31,7 @@ def test_hooks_and_class_tasks_work_under_each_interpreter(rig, python):
     rig.write("_preload.py", "import logging, threading")
     rig.write("_bootstrap.py", "def provide(): return {'a': 1}")
     text = "import runner\nclass A(runner.Task):\n    a: int\n    def invoke(self, context): print(self.a)"
-    program = rig.program("a.py", text, interpreter=(python,), resident=True)
+    program = rig.program("a.py", text, interpreter=(python,), persistent=True)
     assert [rig.run(way).out for way in (program, program, program._replace(warm=False))] == ["1\n"] * 3
     assert cold_reasons([program], rig.folder) == {}
 
@@ -184,7 +184,7 @@ def test_a_task_in_its_own_environment(rig):
         assert rig.run(program).out == f"{version} Task None\n"
     (site / "runner.py").write_text("mine = 'its own'")
     assert (
-        rig.run(program._replace(script=str(rig.write("b.py", "import runner\nprint(runner.mine)")), stamp=())).out
+        rig.run(program._replace(script=str(rig.write("b.py", "import runner\nprint(runner.mine)")), signature=())).out
         == "its own\n"
     )
 

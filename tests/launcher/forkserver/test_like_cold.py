@@ -154,7 +154,7 @@ POOL = """
 @pytest.mark.parametrize("python", PYTHONS)
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
 def test_a_class_task_can_use_any_kind_of_pool(rig, method, python):
-    program = rig.program("my-job.py", POOL.format(method), resident=True, interpreter=(python,), timeout=20_000)
+    program = rig.program("my-job.py", POOL.format(method), persistent=True, interpreter=(python,), timeout=20_000)
     results = [rig.run(way, payload="3") for way in (program, program, program._replace(warm=False))]
     assert [result.out for result in results] == ["True\n"] * 3, results[1].err
 

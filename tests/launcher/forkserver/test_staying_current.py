@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from runner.launcher.process.files import PACKAGE
-from tests.launcher.rig import is_running
+from tests.harness import is_alive
 
 CLASS = "import os, runner\nclass A(runner.Task):\n    def invoke(self, context): {}\n"
 SHOW = "import os, state; print(state.value, state.pid)"
@@ -36,7 +36,7 @@ def loading(request, rig):
         if request.param == "preload":
             return rig.program("a.py", f"{SHOW}; {each_run}", **fields)
         text = "import state\n" + CLASS.format(f"{SHOW}; {each_run}")
-        return rig.program("a.py", text, resident=True, warm="cold" not in request.param, **fields)
+        return rig.program("a.py", text, persistent=True, warm="cold" not in request.param, **fields)
 
     return make
 
@@ -121,13 +121,13 @@ sqlite3.connect('db').execute('create table if not exists t(a)').connection.clos
 def test_a_class_that_saves_its_own_state_keeps_its_process(rig):
     (rig.root / "saved").write_text("0")
     save = "print(os.getpid()); open('new', 'w').write(str(context.run_id)); os.replace('new', 'saved')"
-    program = rig.program("a.py", "open('saved').read()\n" + CLASS.format(save) + "os.listdir()", resident=True)
+    program = rig.program("a.py", "open('saved').read()\n" + CLASS.format(save) + "os.listdir()", persistent=True)
     assert len({rig.run(program).out for _ in range(4)} - {""}) == 1
 
 
 def test_an_inactive_class_sees_a_change_to_what_its_bootstrap_read(rig):
     rig.write("_bootstrap.py", "import os\non = os.path.exists('on')\ndef active(): return on")
-    program = rig.program("a.py", CLASS.format("pass"), resident=True)
+    program = rig.program("a.py", CLASS.format("pass"), persistent=True)
     assert rig.run(program).status == "skipped"
     (rig.root / "on").touch()
     assert rig.run(program).status == "succeeded"
@@ -136,7 +136,7 @@ def test_an_inactive_class_sees_a_change_to_what_its_bootstrap_read(rig):
 @pytest.mark.parametrize("victim", ["parent", "spare", "class"])
 def test_a_suspended_process_is_replaced(rig, victim):
     text = CLASS.format("print('ran')") if victim == "class" else "print('ran')"
-    program = rig.program("a.py", text, resident=victim == "class")
+    program = rig.program("a.py", text, persistent=victim == "class")
     if victim == "class":
         rig.run(program)
     else:
@@ -145,7 +145,7 @@ def test_a_suspended_process_is_replaced(rig, victim):
     frozen = rig.launcher.children(recursive=True)[victim != "parent"]
     frozen.send_signal(signal.SIGSTOP)
     assert [rig.run(program).out for _ in range(3)] == ["ran\n"] * 3
-    rig.until(lambda: not is_running(frozen.pid))
+    rig.until(lambda: not is_alive(frozen.pid))
 
 
 def test_a_suspended_run_is_left_alone(rig):
@@ -169,8 +169,9 @@ rig.write("jobs.py", "def job(context): print(context.attempt)")
 call = f"{package}/sdk/call.py"
 programs = [
     rig.program("a.py", "import runner\\nprint(runner.Context().attempt)", env=env),
-    rig.program("b.py", "import runner\\nclass A(runner.Task):\\n  def invoke(s, c): print(1)", env=env, resident=True),
-    rig.program("c.py", "", script=call, stamp=(), args=("jobs:job", "", str(rig.tasks)), env=env),
+    rig.program("b.py", "import runner\\nclass A(runner.Task):\\n  def invoke(s, c): print(1)", env=env,
+                persistent=True),
+    rig.program("c.py", "", script=call, signature=(), args=("jobs:job", "", str(rig.tasks)), env=env),
 ]
 def check():
     for program in programs:

@@ -1,6 +1,6 @@
 import fcntl
 
-from tests.launcher.rig import until
+from tests.harness import wait_for
 
 # It holds a lock, which each child inherits, and gives up by itself in case the test fails.
 REFORKING = """
@@ -42,4 +42,4 @@ def test_a_child_that_ignores_term_and_keeps_forking_is_ended(rig):
     for run in runs:
         rig.link.stop(run, "enough")
     assert [rig.wait(run).status for run in runs] == ["stopped"] * len(ways)
-    until(lambda: all(is_unlocked(rig.root / way) for way in ways), seconds=3)
+    wait_for(lambda: all(is_unlocked(rig.root / way) for way in ways), timeout=3)

@@ -11,7 +11,8 @@ import pytest
 
 from runner.launcher.process.files import PACKAGE
 from runner.launcher.protocol import Ended, Output, Reported, Returned, Started
-from tests.launcher.rig import ENV, is_running, until
+from tests.harness import is_alive, wait_for
+from tests.launcher.rig import ENV
 
 both_ways = pytest.mark.parametrize("warm", [True, False], ids=["warm", "cold"])
 
@@ -163,7 +164,7 @@ def test_stop_ends_every_process_of_its_run_and_of_no_other(rig, warm):
     rig.link.stop(runs[0], "asked")
     result = rig.wait(runs[0])
     assert (result.status, result.message, result.signal) == ("stopped", "asked", signal.SIGTERM)
-    assert [is_running(pid) for pid in first + second] == [False] * 3 + [True] * 3
+    assert [is_alive(pid) for pid in first + second] == [False] * 3 + [True] * 3
 
 
 def test_a_stranger_that_carries_a_runs_variables_is_ended_without_its_session(rig):
@@ -173,7 +174,7 @@ def test_a_stranger_that_carries_a_runs_variables_is_ended_without_its_session(r
         job = int(daemon.stdout.readline())
         rig.link.stop(run, "asked")
         rig.wait(run)
-        assert (is_running(job), daemon.poll()) == (False, None)
+        assert (is_alive(job), daemon.poll()) == (False, None)
 
 
 def test_a_timeout_kills_what_ignores_term(rig):
@@ -184,7 +185,7 @@ def test_a_timeout_kills_what_ignores_term(rig):
     assert rig.wait(stubborn).signal == signal.SIGKILL
     for run in (stubborn, parent_of_one):
         assert rig.wait(run).status == "timed_out"
-        assert not is_running(int(rig.wait(run).out))
+        assert not is_alive(int(rig.wait(run).out))
 
 
 def test_a_daemon_does_not_hold_its_run_open_and_its_output_is_kept_without_an_engine(rig):
@@ -194,8 +195,8 @@ def test_a_daemon_does_not_hold_its_run_open_and_its_output_is_kept_without_an_e
     launcher = rig.launcher.pid
     rig.link.close()
     (rig.root / "go").touch()
-    until((rig.root / "lived").exists)
-    until(lambda: not is_running(launcher))
+    wait_for((rig.root / "lived").exists)
+    wait_for(lambda: not is_alive(launcher))
     rig.adopt()
     rig.until(lambda: rig.so_far(run).out == "chatter\n" + "\0" * 200_000)
 
@@ -219,10 +220,10 @@ def test_a_run_as_another_user_has_only_its_rights_and_owns_its_files(rig, warm,
     assert name == "Task"
     assert "Permission denied" in rig.run(program._replace(cwd=rig.folder)).message
     rig.write("jobs.py", "import __main__\ndef job(): print(__main__.__file__)")
-    call = program._replace(script=f"{PACKAGE}/sdk/call.py", stamp=(), args=("jobs:job", "{}", str(rig.tasks)))
+    call = program._replace(script=f"{PACKAGE}/sdk/call.py", signature=(), args=("jobs:job", "{}", str(rig.tasks)))
     assert rig.run(call).out == f"{folder}/lib/runner/sdk/call.py\n"
     rig.link.close()
-    until(lambda: not os.path.exists(folder))
+    wait_for(lambda: not os.path.exists(folder))
 
 
 def test_without_root_another_user_is_refused(monkeypatch):
