@@ -1,7 +1,20 @@
+import signal
+
 import pytest
 
 from tests.harness import Project
 from tests.postgres import Server
+
+
+@pytest.fixture(scope="session", autouse=True)
+def default_signals():
+    """A shell starts a background job with SIGINT and SIGQUIT ignored, and the processes under test would inherit that.
+
+    A handler that does nothing leaves pytest just as deaf to them, but is reset to the default in its children.
+    """
+    for number in (signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture

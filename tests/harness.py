@@ -31,6 +31,12 @@ def is_alive(pid):
         return False
 
 
+def task_text(tags, body):
+    """A header and a body. The tags are one string, such as `@every 1s @timeout 5s`."""
+    header = "".join(f"# @{tag.strip()}\n" for tag in f" @task {tags}".split(" @")[1:])
+    return f"{header}{textwrap.dedent(body)}\n"
+
+
 class Runner:
     """A command that runs in the background."""
 
@@ -130,13 +136,10 @@ class Project:
         return path
 
     def shell(self, name, tags, body=""):
-        """A shell task. Its tags are one string, such as `@every 1s @timeout 5s`."""
-        header = "".join(f"# @{tag.strip()}\n" for tag in f" @task {tags}".split(" @")[1:])
-        return self.write(name, f"#!/bin/sh\n{header}{textwrap.dedent(body)}\n")
+        return self.write(name, "#!/bin/sh\n" + task_text(tags, body))
 
     def python(self, name, tags, body=""):
-        header = "".join(f"# @{tag.strip()}\n" for tag in f" @task {tags}".split(" @")[1:])
-        return self.write(name, f"{header}{textwrap.dedent(body)}\n")
+        return self.write(name, task_text(tags, body))
 
     def cli(self, *args, code=0, **options):
         """Run a command to its end. Its exit code must be `code`, unless that is None."""

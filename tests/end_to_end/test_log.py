@@ -44,7 +44,7 @@ def test_a_terminal_is_shown_the_link(project):
 
 
 def test_every_json_line_has_a_time(project):
-    project.shell("a.sh", "@schedule asap", "echo hello")
+    project.shell("a.sh", "@sleepAfter 1h", "echo hello")
     runner = project.watch("--web", 0, "--log-format", "json", "--passthrough")
     for text in ("succeeded", "dashboard: "):
         runner.logged(text)

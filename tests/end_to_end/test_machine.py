@@ -3,7 +3,7 @@
 import resource
 import sqlite3
 import subprocess
-from contextlib import closing, suppress
+from contextlib import closing
 
 import psutil
 import pytest
@@ -22,9 +22,10 @@ def recovers(project, runner):
 
 @pytest.fixture
 def small_disk(project):
+    """Large enough that the runner does not fill it by itself, however slowly the test goes."""
     disk = project.root / "disk"
     disk.mkdir()
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=6m", "tmpfs", disk], capture_output=True).returncode:
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64m", "tmpfs", disk], capture_output=True).returncode:
         pytest.skip("this user cannot mount a small file system")
     project.env["SCRIPTRUNNER_STATE"] = str(disk / "state")
     yield disk
@@ -36,15 +37,17 @@ def test_a_full_disk_is_named_once_and_nothing_is_lost(project, small_disk):
     project.shell("job.sh", "@queue")
     runner = project.watch()
     project.await_lines("ran", 2)
-    with suppress(OSError):
-        (small_disk / "filler").write_bytes(bytes(7_000_000))
+    with pytest.raises(OSError, match="No space left"):
+        (small_disk / "filler").write_bytes(bytes(70_000_000))
     runner.logged(" error ")
-    assert "space" in runner.log or "full" in runner.log
-    refused = project.cli("post", "job", "--payload", f'"{"x" * 100_000}"', code=None)
-    assert refused.returncode == 0 or "free some space" in refused.stderr
+    assert "space" in runner.log
+    # More than the 8 MB that SQLite may have set aside in its write-ahead log.
+    post, payloads = ("post", "job", "--stdin"), f'"{"x" * 900_000}"\n' * 10
+    assert "free some space" in project.cli(*post, input=payloads, code=1).stderr
     (small_disk / "filler").unlink()
-    project.cli("post", "job")
-    project.await_runs("job", "succeeded", 1 + (refused.returncode == 0))
+    assert project.json("jobs") == project.runs("job") == []
+    project.cli(*post, input=payloads)
+    project.await_runs("job", "succeeded", 10)
     project.await_lines("ran", len(project.lines("ran")) + 3)
     runner.stop()
     assert runner.log.count(" error ") <= 2  # The database's, and the launcher's.

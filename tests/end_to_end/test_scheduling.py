@@ -1,5 +1,6 @@
 """When tasks start: overlap, catching up, order, limits and `tick`."""
 
+import signal
 import time
 from datetime import UTC, datetime, timedelta
 
@@ -126,14 +127,13 @@ def test_disabled_expired_and_future_tasks_start_only_by_hand(project):
 
 
 def test_a_timeout_is_a_failure_that_the_next_run_hears_of(project):
-    project.shell(
-        "a.sh", "@schedule manual @timeout 500ms", '[ -n "$TASK_LAST_ERROR" ] || sleep 60; echo "$TASK_ERRORS"'
-    )
+    project.shell("a.sh", "@schedule manual @timeout 500ms", "sleep 60")
     assert "timed out" in project.cli("run", "a", code=143).stderr
+    project.shell("a.sh", "@schedule manual", '[ -n "$TASK_LAST_ERROR" ] && echo "$TASK_ERRORS"')
     assert project.cli("run", "a").stdout == "1\n"
 
 
-def test_tick_runs_what_came_due_once_and_gives_each_loop_a_turn(project):
+def test_tick_runs_what_came_due_once_and_gives_each_loop_an_iteration(project):
     project.shell("second.sh", "@every 1s @catchup skip")
     project.shell("loop.sh", "@workers 2 @sleepAfter 0")
     project.shell("asap.sh", "@schedule asap")
@@ -155,9 +155,18 @@ def test_tick_is_safe_while_the_last_one_still_runs(project):
 
 
 def test_tick_for_a_while_keeps_loops_going_and_exits_with_their_result(project):
-    project.shell("loop.sh", "@sleepAfter 10ms", '[ "$TASK_ITERATIONS" != 2 ]')
-    project.cli("tick", "--for", "4s", code=1)
+    project.shell("loop.sh", "@sleepAfter 10ms @sleepAfterError 1h", '[ "$TASK_ITERATIONS" != 2 ]')
+    tick = project.start("tick", "--for", "1h")
+    tick.logged("run 3 failed")
+    tick.signal(signal.SIGTERM)
+    assert tick.wait() == 1
     assert [run["status"] for run in project.runs()] == ["succeeded", "succeeded", "failed"]
+
+
+def test_tick_for_a_while_ends_by_itself_and_waits_for_its_runs(project):
+    project.shell("slow.sh", "@schedule asap @overlap allow", "sleep 1")
+    project.cli("tick", "--for", "100ms")
+    assert {run["status"] for run in project.runs()} == {"succeeded"}
 
 
 def test_a_listing_made_with_other_settings_costs_a_task_none_of_its_times(project):
@@ -199,7 +208,7 @@ def test_a_long_tick_takes_in_edits(project):
     project.until(lambda: "newer" in project.lines("ran"))
 
 
-def test_followers_that_cannot_start_do_not_pile_up(project):
+def test_dependents_that_cannot_start_do_not_pile_up(project):
     project.shell("first.sh", "@sleepAfter 0")
     project.shell("second.sh", "@after first @host no-such-host")
     project.watch()
