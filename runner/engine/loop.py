@@ -71,7 +71,7 @@ class Engine:
         self._next_due = self._next_job = 0.0
         # These are by the monotonic clock.
         self._next_turn = self._next_chores = self._claim_again = self._rest_until = self._next_audit = 0.0
-        state.db.patience = 2
+        state.db.lock_timeout_s = 2
         if state.db.shared:
             threading.Thread(target=self._relay_notifications, daemon=True).start()
 
@@ -281,7 +281,7 @@ class Engine:
         while not self._closed:
             with suppress(UserError):
                 db = self.state.reopened().db
-                for sender in db.notifications():  # type: ignore[attr-defined]
+                for sender in db.notifications():
                     if self._closed:
                         return db.close()
                     if sender not in ("", self._name):

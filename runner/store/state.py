@@ -1,4 +1,4 @@
-"""A state folder, opened: its database, and the host that it stands for."""
+"""An open state folder: its database, and its host id."""
 
 import json
 import os
@@ -19,7 +19,7 @@ _DATABASE_FILES = (SQLITE_FILE, f"{SQLITE_FILE}-wal", f"{SQLITE_FILE}-shm")
 
 
 class State:
-    """For one thread; `reopened` gives another thread its own. A host is a state folder, under any name."""
+    """For one thread; `reopened` gives another thread its own. The folder identifies the host, whatever its name."""
 
     def __init__(self, folder: str, url: str = "", project: str = "") -> None:
         """With no URL, the database is the one that the last runner on this folder used."""
@@ -38,7 +38,7 @@ class State:
         self.db = _postgres(url, project) if url else SQLite(self.path(SQLITE_FILE))
         self.is_new = schema.migrate(self.db)
         self.clock_offset = self.db.clock_offset()
-        self._identity = self._files()
+        self._opened_inode = self._inode()
 
     @staticmethod
     def exists(folder: str) -> bool:
@@ -63,7 +63,7 @@ class State:
 
     @classmethod
     def for_runner(cls, folder: str, url: str, project: str) -> "State":
-        """Open it with exactly this database, and leave word of that for commands and runs."""
+        """Open it with exactly this database, and record the choice in the folder for commands and runs."""
         location = os.path.join(folder, _LOCATION_FILE)
         if not url and access.status(location):
             # A host that lost its setting would run everything a second time, beside its cluster.
@@ -74,25 +74,25 @@ class State:
             raise UserError(f"a runner is using {folder} with SQLite; stop it, or name another folder with --state")
         state = cls(folder, url, project)
         if url:
-            os.replace(_draft(location, json.dumps([url, project])), location)
+            os.replace(_write_temporary(location, json.dumps([url, project])), location)
         return state
 
     @staticmethod
     def carry_host(old: str, new: str) -> None:
-        """Make a new state folder stand for the same host as an old one."""
+        """Give a new state folder the host id of an old one."""
         os.makedirs(new, mode=0o700, exist_ok=True)
         with open(os.path.join(old, _HOST_FILE)) as file:
             path = os.path.join(new, _HOST_FILE)
-            os.replace(_draft(path, file.read()), path)
+            os.replace(_write_temporary(path, file.read()), path)
 
     def reopened(self) -> "State":
         return State(self.folder, self.url, self.project)
 
     def is_intact(self) -> bool:
         """False once the folder or its database was deleted or replaced, after which writes would reach nobody."""
-        return self._files() == self._identity
+        return self._inode() == self._opened_inode
 
-    def _files(self) -> int | None:
+    def _inode(self) -> int | None:
         try:
             return os.stat(self.path(_HOST_FILE if self.url else SQLITE_FILE)).st_ino
         except FileNotFoundError:
@@ -106,31 +106,28 @@ class State:
         return time.time_ns() // 1_000_000 + self.clock_offset
 
     def wake(self, sender: str = "command") -> None:
-        """Tell every other engine to look at the database. They also look by themselves, so this may fail."""
-        if self.url:
-            with suppress(StoreUnavailable):
-                self.db.notify(sender)  # type: ignore[attr-defined]
-        else:
-            wakeup.ring_all(self.folder, but=sender)
+        """Tell every other engine to look at the database. They also poll it, so a failure is ignored."""
+        with suppress(StoreUnavailable):
+            self.db.notify(sender)
 
     def _host_id(self) -> str:
         path = self.path(_HOST_FILE)
         if not access.status(path):
-            draft = _draft(path, os.urandom(4).hex())
+            temporary = _write_temporary(path, os.urandom(4).hex())
             with suppress(FileExistsError):
-                os.link(draft, path)
-            os.unlink(draft)
+                os.link(temporary, path)
+            os.unlink(temporary)
         with open(path) as file:
             return file.read().strip()
 
 
-def _draft(path: str, text: str) -> str:
-    draft = f"{path}.{os.urandom(4).hex()}"
-    with open(os.open(draft, os.O_CREAT | os.O_WRONLY | os.O_EXCL, 0o600), "w") as file:
+def _write_temporary(path: str, text: str) -> str:
+    temporary = f"{path}.{os.urandom(4).hex()}"
+    with open(os.open(temporary, os.O_CREAT | os.O_WRONLY | os.O_EXCL, 0o600), "w") as file:
         file.write(text)
         file.flush()
         os.fsync(file.fileno())
-    return draft
+    return temporary
 
 
 def _postgres(url: str, project: str) -> Database:
@@ -142,4 +139,4 @@ def _postgres(url: str, project: str) -> Database:
 
 
 class MissingDriver(UserError, ImportError):
-    """Also an ImportError, by which a task's own interpreter knows to hand its posts to the runner's."""
+    """It is an ImportError so that `post`, in a task's own interpreter, falls back to the runner's interpreter."""

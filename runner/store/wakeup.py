@@ -16,11 +16,11 @@ class WakeupPipe:
         folder = os.path.join(state, _FOLDER)
         os.makedirs(folder, mode=0o700, exist_ok=True)
         self._path = os.path.join(folder, name)
-        # It takes its name only once it has a reader, since a pipe without one is cleared away.
-        draft = os.path.join(folder, f".{os.urandom(4).hex()}")
-        os.mkfifo(draft, 0o600)
-        self.fd = os.open(draft, os.O_RDWR | os.O_NONBLOCK)
-        os.replace(draft, self._path)
+        # Other processes delete a pipe that has no reader, so it gets its real name only once it is open.
+        temporary = os.path.join(folder, f".{os.urandom(4).hex()}")
+        os.mkfifo(temporary, 0o600)
+        self.fd = os.open(temporary, os.O_RDWR | os.O_NONBLOCK)
+        os.replace(temporary, self._path)
 
     def ring(self) -> None:
         """Safe in a signal handler and from any thread."""
@@ -39,15 +39,12 @@ class WakeupPipe:
 
 
 def ring_all(state: str, but: str) -> None:
-    """It never fails: the news is stored by now, and engines also look by themselves."""
-    with suppress(StoreUnavailable):
-        for name in _names(state):
-            with suppress(OSError, StoreUnavailable):
-                if name != but and (fd := _opened(state, name)) is not None:
-                    try:
-                        os.write(fd, b".")
-                    finally:
-                        os.close(fd)
+    """Wake every engine except the one named `but`. One that cannot be reached is skipped, since engines also poll."""
+    for name in _names(state):
+        with suppress(OSError, StoreUnavailable):
+            if name != but and (fd := _opened(state, name)) is not None:
+                with open(fd, "wb", buffering=0) as pipe:
+                    pipe.write(b".")
 
 
 def listening(state: str) -> list[str]:
@@ -76,7 +73,7 @@ def _opened(state: str, name: str) -> int | None:
     except OSError as error:
         if error.errno not in (errno.ENXIO, errno.ENOENT):
             raise access.explained(error, path) from None
-        # The name of a dead `watch` stays: a new one may be taking it at this moment.
+        # A dead `watch`'s pipe is not deleted, since a new `watch` may be replacing it at this moment.
         if error.errno == errno.ENXIO and name != WATCH:
             with suppress(OSError):
                 os.unlink(path)

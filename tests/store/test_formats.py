@@ -11,7 +11,7 @@ from runner.store.migrations import schema
 from runner.store.state import SQLITE_FILE, State
 
 
-@pytest.mark.parametrize("number", range(1, len(schema.MIGRATIONS) + 1))
+@pytest.mark.parametrize("number", range(1, schema.LATEST_FORMAT + 1))
 def test_stored_state_opens_whole(tmp_path, number):
     with closing(sqlite3.connect(tmp_path / SQLITE_FILE)) as old:
         old.executescript(Path(__file__).with_name(f"format-{number}.sql").read_text())

@@ -212,11 +212,11 @@ def test_a_copy_has_every_row_and_never_overwrites(postgres, tmp_path):
         tasks.add(source, ["a"], 0, True)
         jobs.add(source, [jobs.new(1, Kind.POSTED, 0, 0, queue="q", payload='{"é": 1}')] * 250)
     add_runs(source, 1, 5100, size=3)
-    transfer.copy(source, target)
+    copied = transfer.copy(source, target)
     names = {name for (name,) in source.all("SELECT name FROM sqlite_master WHERE type = 'table'")}
     for table in names:
         assert sorted(target.all(f"SELECT * FROM {table}")) == sorted(source.all(f"SELECT * FROM {table}"))
-    assert names == set(schema.TABLES)
+    assert names == set(copied)
     with pytest.raises(UserError, match="already has tasks"):
         transfer.copy(source, target)
 

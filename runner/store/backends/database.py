@@ -11,9 +11,10 @@ Row = tuple[Any, ...]
 class Database(ABC):
     """One connection, for one thread. Statements take `?` parameters; faults raise StoreUnavailable."""
 
+    dialect: str  # Names its folder in store/migrations.
     place: str  # Names the database in messages. Never holds a password.
     shared: bool  # Other hosts may be using it.
-    patience = 30.0  # Seconds that a write waits for its turn.
+    lock_timeout_s = 30.0  # How long a write waits for other writers.
 
     @abstractmethod
     def all(self, sql: str, params: Sequence[object] = ()) -> list[Row]:
@@ -35,8 +36,8 @@ class Database(ABC):
     def has_table(self, name: str) -> bool: ...
 
     @abstractmethod
-    def define(self, statement: str) -> None:
-        """Run a schema statement that is written for SQLite."""
+    def run_migration(self, script: str) -> None:
+        """Run the statements of a .sql file, inside the current transaction."""
 
     @abstractmethod
     def shrink(self) -> bool:
@@ -44,14 +45,25 @@ class Database(ABC):
 
     @abstractmethod
     def sync(self) -> None:
-        """Make the transactions durable that were not."""
+        """Flush to disk the transactions that were written with `durable=False`."""
+
+    @abstractmethod
+    def notify(self, sender: str) -> None:
+        """Wake the engines that use this database. The one named `sender` ignores it."""
+
+    def notifications(self) -> Iterator[str]:
+        """Yield the sender of each `notify`, and "" every second so that the caller can stop.
+
+        Only a shared database has any. With the others, `notify` writes to the engines' wake-up pipes.
+        """
+        return iter(())
 
     def load(self, table: str, rows: Sequence[Sequence[object]]) -> None:
         """Insert whole rows, in bulk."""
         self.many(f"INSERT INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)
 
     def clock_offset(self) -> int:
-        """The database's clock less this machine's."""
+        """How many milliseconds the database's clock is ahead of this machine's."""
         return 0
 
     def one(self, sql: str, params: Sequence[object] = ()) -> Row | None:
@@ -87,5 +99,5 @@ class Database(ABC):
 
 
 def id_list(ids: Collection[int]) -> str:
-    """Ids as SQL text, since a statement takes only so many parameters."""
+    """The ids as a list for `IN`. They are written out, since the number of parameters is limited."""
     return f"({','.join(f'{id:d}' for id in ids) or 'NULL'})"

@@ -15,21 +15,23 @@ from runner.model.errors import StoreUnavailable, UserError
 from runner.store.backends.database import Database, Row
 
 # A server that has dropped off the network is noticed in about ten seconds.
-_NETWORK = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 5, "keepalives_interval": 2}
+_NETWORK_TIMEOUTS = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 5, "keepalives_interval": 2}
 
-# A host that froze or vanished in mid-transaction must not hold up the others. Nothing of its turn was acted on yet.
-_EVICT = """
+# Ends the session of a host that froze or vanished while it held the project's lock. That is safe, since a host acts
+# on a transaction only after committing it.
+_EVICT_FROZEN_WRITER = """
     SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
     WHERE locktype = 'advisory' AND granted AND classid = 0 AND objid = ? AND datname = current_database()
     AND wait_event_type = 'Client' AND state_change < clock_timestamp() - interval '2 seconds'"""
 
 
 class Postgres(Database):
+    dialect = "postgres"
     shared = True
 
     def __init__(self, url: str, project: str) -> None:
         try:
-            self._options = {**_NETWORK, "application_name": "scriptrunner", **conninfo_to_dict(url)}
+            self._options = {**_NETWORK_TIMEOUTS, "application_name": "scriptrunner", **conninfo_to_dict(url)}
         except psycopg.Error:
             # The driver's message would quote the URL, password and all.
             raise UserError(
@@ -51,7 +53,7 @@ class Postgres(Database):
         try:
             if self._connection is None:
                 self._connection = psycopg.connect(autocommit=True, **self._options)  # type: ignore[arg-type]
-                # The jobs table goes from empty to huge and back faster than statistics follow: insist on indexes.
+                # Index scans are forced, since the jobs table grows and shrinks faster than its statistics are updated.
                 self._connection.execute(
                     f"SET search_path = {self._schema}; SET lock_timeout = '1s'; SET client_encoding = 'UTF8'; "
                     "SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off; "
@@ -76,7 +78,7 @@ class Postgres(Database):
 
     def _rows(self, sql: str, params: Sequence[object]) -> list[Row]:
         with self._connected() as connection:
-            cursor = connection.execute(_translated(sql), params)
+            cursor = connection.execute(_with_psycopg_placeholders(sql), params)
             return cursor.fetchall() if cursor.description else []
 
     def many(self, sql: str, rows: Sequence[Sequence[object]]) -> None:
@@ -84,7 +86,7 @@ class Postgres(Database):
             self.all(sql, rows[0])
         elif rows:
             with self._connected() as connection:
-                connection.cursor().executemany(_translated(sql), rows)
+                connection.cursor().executemany(_with_psycopg_placeholders(sql), rows)
 
     def load(self, table: str, rows: Sequence[Sequence[object]]) -> None:
         with self._connected() as connection, connection.cursor().copy(f"COPY {table} FROM STDIN") as copy:
@@ -93,14 +95,14 @@ class Postgres(Database):
 
     def begin(self, durable: bool) -> None:
         # Always durable: a server that restarts must not forget a claim whose run is under way.
-        deadline = time.monotonic() + self.patience
+        deadline = time.monotonic() + self.lock_timeout_s
         while True:
             try:
                 self.all(f"BEGIN; SELECT pg_advisory_xact_lock({self._lock}); SET LOCAL lock_timeout = 0")
                 return
             except psycopg.errors.LockNotAvailable:
                 self.rollback()
-                self.all(_EVICT, (self._lock,))
+                self.all(_EVICT_FROZEN_WRITER, (self._lock,))
                 if time.monotonic() > deadline + 3:
                     raise StoreUnavailable(f"{self.place}: another host keeps the project locked") from None
 
@@ -117,23 +119,18 @@ class Postgres(Database):
     def has_table(self, name: str) -> bool:
         return bool(self.all("SELECT 1 FROM pg_tables WHERE schemaname = ? AND tablename = ?", (self._schema, name)))
 
-    def define(self, statement: str) -> None:
+    def run_migration(self, script: str) -> None:
+        # Even with IF NOT EXISTS, CREATE SCHEMA needs a privilege that the owner of a ready-made schema may lack.
         if not self.all("SELECT 1 FROM pg_namespace WHERE nspname = ?", (self._schema,)):
             self.all(f"CREATE SCHEMA {self._schema}")
-        for ours, theirs in (
-            ("INTEGER", "BIGINT"),
-            ("BLOB", "BYTEA"),
-            ("REAL", "FLOAT8"),
-            ("TEXT", 'TEXT COLLATE "C"'),
-        ):
-            statement = statement.replace(ours, theirs)
-        self.all(statement.replace("WITHOUT ROWID", ""))
+        with self._connected() as connection:
+            connection.execute(script)
 
     def shrink(self) -> bool:
-        return False  # Autovacuum's job.
+        return False  # Autovacuum does it.
 
     def sync(self) -> None:
-        """They all were."""
+        """Every transaction here is already durable."""
 
     def clock_offset(self) -> int:
         self.all("SELECT 1")  # So that connecting is not timed.
@@ -148,7 +145,6 @@ class Postgres(Database):
         self.all("SELECT pg_notify(?, ?)", (self._schema, sender))
 
     def notifications(self) -> Iterator[str]:
-        """The sender of each `notify`, for ever. An empty one comes each second, to let the caller stop."""
         with self._connected() as connection:
             connection.execute(f"LISTEN {self._schema}")
             while True:
@@ -157,5 +153,5 @@ class Postgres(Database):
 
 
 @lru_cache(maxsize=256)
-def _translated(sql: str) -> str:
+def _with_psycopg_placeholders(sql: str) -> str:
     return sql.replace("%", "%%").replace("?", "%s")

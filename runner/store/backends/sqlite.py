@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 
 from runner.model.errors import StoreUnavailable
+from runner.store import wakeup
 from runner.store.backends.database import Database, Row
 
 _DAMAGED = (
@@ -24,6 +25,7 @@ _FIXES = {
 
 
 class SQLite(Database):
+    dialect = "sqlite"
     shared = False
 
     def __init__(self, path: str) -> None:
@@ -33,8 +35,8 @@ class SQLite(Database):
         self._synced_changes = 0
 
     def _connect(self) -> sqlite3.Connection:
-        if self.place != ":memory:" and not os.path.exists(self.place):
-            # Made here to be private from its first moment; SQLite gives its other files the same mode.
+        if not os.path.exists(self.place):
+            # Create it with mode 600, so that it is never readable by others. SQLite's other files copy that mode.
             os.close(os.open(self.place, os.O_CREAT | os.O_RDONLY, 0o600))
         connection = sqlite3.connect(self.place, isolation_level=None, timeout=0, cached_statements=256)
         self._connection, self._durable = connection, True
@@ -55,7 +57,7 @@ class SQLite(Database):
             try:
                 return (self._connection or self._connect()).execute(sql, params).fetchall()
             except (sqlite3.DatabaseError, OSError) as error:
-                if _code(error) != "BUSY" or waited >= self.patience:
+                if _code(error) != "BUSY" or waited >= self.lock_timeout_s:
                     raise self._explained(error) from None
             pause = 0.0002 if waited < 0.2 else 0.005
             time.sleep(pause)
@@ -70,7 +72,7 @@ class SQLite(Database):
 
     def _explained(self, error: Exception) -> Exception:
         if isinstance(error, sqlite3.IntegrityError | sqlite3.ProgrammingError):
-            return error  # A fault of ours, not of the machine.
+            return error  # A bug in a statement, which the user cannot fix.
         fix = _FIXES.get(_code(error), _FIXES["CANTOPEN"])
         return StoreUnavailable(f"{self.place}: {getattr(error, 'strerror', None) or error}; {fix}")
 
@@ -95,8 +97,18 @@ class SQLite(Database):
     def has_table(self, name: str) -> bool:
         return bool(self.all("SELECT 1 FROM sqlite_master WHERE name = ?", (name,)))
 
-    def define(self, statement: str) -> None:
+    def run_migration(self, script: str) -> None:
+        # `executescript` would commit the transaction, so SQLite is asked where each statement ends.
+        statement = ""
+        for line in script.splitlines(keepends=True):
+            if sqlite3.complete_statement(statement):
+                self.all(statement)
+                statement = ""
+            statement += line
         self.all(statement)
+
+    def notify(self, sender: str) -> None:
+        wakeup.ring_all(os.path.dirname(self.place), but=sender)
 
     def sync(self) -> None:
         if self._connection and self._connection.total_changes != self._synced_changes:
@@ -116,5 +128,5 @@ class SQLite(Database):
 
 
 def _code(error: Exception) -> str:
-    """BUSY, for SQLITE_BUSY_RECOVERY and its like."""
+    """The primary result code, such as BUSY for SQLITE_BUSY_RECOVERY."""
     return f"{getattr(error, 'sqlite_errorname', '_')}".split("_")[1]

@@ -2,7 +2,6 @@
 
 from runner.model.errors import UserError
 from runner.store.backends.database import Database
-from runner.store.migrations.schema import TABLES
 
 
 def copy(source: Database, target: Database) -> dict[str, int]:
@@ -11,11 +10,11 @@ def copy(source: Database, target: Database) -> dict[str, int]:
     with source.write(), target.write():
         if target.all("SELECT 1 FROM tasks LIMIT 1"):
             raise UserError(f"{target.place}: this project already has tasks there; choose another `project` name")
-        for table in TABLES:
+        tables = [name for (name,) in source.all("SELECT name FROM sqlite_master WHERE type = 'table'")]
+        for table in filter(target.has_table, tables):  # Backup tools and ANALYZE add tables of their own.
             target.all(f"DELETE FROM {table}")
-            # Pages follow the primary key, which is each table's first columns.
-            columns = source.all(f"PRAGMA table_info({table})")
-            key = [column[1] for column in columns if column[5]]
+            # Rows are read in pages, ordered by the primary key. Its columns come first in every table.
+            key = [name for (name,) in source.all("SELECT name FROM pragma_table_info(?) WHERE pk > 0", (table,))]
             order, marks = ", ".join(key), ", ".join("?" * len(key))
             page = 500 if table in ("output", "jobs") else 5000
             rows = source.all(f"SELECT * FROM {table} ORDER BY {order} LIMIT {page}")

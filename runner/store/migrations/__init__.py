@@ -1,1 +1,4 @@
-"""The tables, and how older state is brought up to date."""
+"""The tables. `sqlite/N.sql` and `postgres/N.sql` each turn format N - 1 into format N.
+
+To change the tables, add a file to both folders and raise `schema.LATEST_FORMAT`. Never edit a released file.
+"""
