@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from runner.sdk.posting import PostedJob, PostError, post
     from runner.sdk.tick import tick
 else:
-    _HOMES = {
+    _MODULES = {
         **dict.fromkeys(("CursorTask", "Listener", "Task"), "classes"),
         **dict.fromkeys(("Context", "Event"), "context"),
         **dict.fromkeys(("PostedJob", "PostError", "post"), "posting"),
@@ -17,9 +17,9 @@ else:
     }
 
     def __getattr__(name: str) -> object:
-        if name not in _HOMES:
+        if name not in _MODULES:
             raise AttributeError(f"module 'runner' has no attribute {name!r}")
-        value = globals()[name] = getattr(__import__(f"runner.sdk.{_HOMES[name]}", fromlist=[name]), name)
+        value = globals()[name] = getattr(__import__(f"runner.sdk.{_MODULES[name]}", fromlist=[name]), name)
         return value
 
     def __dir__() -> list[str]:

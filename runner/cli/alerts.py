@@ -23,7 +23,7 @@ def test_alert(task: str | None) -> None:
     """
     from runner.notify.test_alert import send_tests
     from runner.operations import lookup
-    from runner.operations.project import open_to_read
+    from runner.operations.opening import open_to_read
 
     project, failed = open_to_read(flags()), False
     for went_well, line in send_tests(None if task is None else lookup.task(project, task).spec, project.settings):

@@ -11,7 +11,7 @@ _all_option = click.option("--all", "everything", is_flag=True, help="Every task
 
 def _set_paused(names: tuple[str, ...], group: str | None, everything: bool, paused: bool) -> None:
     from runner.operations import control, enqueue, lookup
-    from runner.operations.project import open_existing, refreshed
+    from runner.operations.opening import open_existing, refreshed
 
     if bool(names) + (group is not None) + everything != 1:
         raise WrongUse("name tasks, or give --group NAME, or give --all")
@@ -69,7 +69,7 @@ def stop(target: str | None, group: str | None, everything: bool) -> None:
       scriptrunner stop 812
     """
     from runner.operations import control, lookup
-    from runner.operations.project import open_to_read
+    from runner.operations.opening import open_to_read
 
     if (target is not None) + (group is not None) + everything != 1:
         raise WrongUse("name a task or a run, or give --group NAME, or give --all")

@@ -74,10 +74,10 @@ def _post_to_sandbox(address: str, request: list[Any]) -> "Posted":
 
 
 def _lines_of_stdin() -> Iterator[str]:
-    from runner.operations.enqueue import LARGEST_PAYLOAD, checked_payload
+    from runner.operations.enqueue import MAX_PAYLOAD_BYTES, checked_payload
 
     with open(sys.stdin.fileno(), encoding="utf-8-sig", errors="surrogateescape", closefd=False) as stdin:
-        for number, line in enumerate(iter(lambda: stdin.readline(LARGEST_PAYLOAD + 100), ""), 1):
+        for number, line in enumerate(iter(lambda: stdin.readline(MAX_PAYLOAD_BYTES + 100), ""), 1):
             try:
                 if line.strip():
                     yield checked_payload(line, f"line {number} of stdin")
@@ -134,7 +134,7 @@ def list_(
 ) -> None:
     """List jobs, failed ones first. This is what `jobs` alone does."""
     from runner.operations import documents, jobs
-    from runner.operations.project import open_to_read
+    from runner.operations.opening import open_to_read
 
     project = open_to_read(flags())
     lanes = _lanes(project, named or task, queue, status)
@@ -174,7 +174,7 @@ def _cut(text: str | None) -> str | None:
 def show(job: int, as_json: bool) -> None:
     """Show one job, with its whole payload and its last error."""
     from runner.operations import documents, jobs
-    from runner.operations.project import open_to_read
+    from runner.operations.opening import open_to_read
 
     view = jobs.one(open_to_read(flags()), job)
     document = documents.job(view)
@@ -199,7 +199,7 @@ def _action(command: Callable[..., None]) -> click.Command:
 def _chosen(
     ids: tuple[int, ...], everything: bool, filters: dict[str, Any], state: str | None
 ) -> "tuple[Project, list[Depth]]":
-    from runner.operations.project import open_existing
+    from runner.operations.opening import open_existing
 
     if bool(ids) == (everything or any(filters.values())):
         raise WrongUse("give job numbers, or else choose with --task, --queue, --status or --all")

@@ -44,7 +44,7 @@ def flags(folder: str | None = None) -> dict[str, object]:
 
 
 def _complete_task(ctx: click.Context, _param: click.Parameter, typed: str) -> list[str]:
-    from runner.operations.project import open_to_read
+    from runner.operations.opening import open_to_read
     from runner.store import tasks
 
     with suppress(UserError):

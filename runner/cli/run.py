@@ -125,13 +125,13 @@ def run(task: str, payload: str | None) -> None:
       scriptrunner run db/backup
     """
     from runner.model.run import Chunk, Status
-    from runner.operations import enqueue, project
+    from runner.operations import enqueue, opening
     from runner.runtime import run_now
 
-    opened = project.open_or_create(flags())
+    opened = opening.open_or_create(flags())
     if not opened.is_watched:
-        project.take_in_folder(opened, even_another=True)
-    found = enqueue.target(project.refreshed(opened), task)
+        opening.take_in_folder(opened, even_another=True)
+    found = enqueue.target(opening.refreshed(opened), task)
     for problem in () if found.broken else found.problems:
         click.echo(printable(f"scriptrunner: using its last good settings: {problem}"), err=True)
 

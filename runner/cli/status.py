@@ -31,7 +31,7 @@ def list_(group: str | None, live: bool, as_json: bool) -> None:
     """
     from runner.cli import tables
     from runner.operations import documents, lookup, status
-    from runner.operations.project import open_to_read, refreshed
+    from runner.operations.opening import open_to_read, refreshed
 
     if live and (as_json or not sys.stdout.isatty()):
         raise WrongUse("--watch draws on a terminal; leave it out in a pipe, and with --json")
@@ -81,7 +81,7 @@ def show(task: str, as_json: bool) -> None:
       scriptrunner show cleanup
     """
     from runner.operations import details, lookup, status
-    from runner.operations.project import open_to_read
+    from runner.operations.opening import open_to_read
 
     project = open_to_read(flags())
     found = lookup.task(project, task)
@@ -113,7 +113,7 @@ def why(task: str, as_json: bool) -> None:
       scriptrunner why db/backup
     """
     from runner.operations import lookup, why
-    from runner.operations.project import open_to_read
+    from runner.operations.opening import open_to_read
 
     project = open_to_read(flags())
     found = lookup.task(project, task)
@@ -140,7 +140,7 @@ def runs(task: str | None, limit: int, status: str | None, group: str | None, as
       scriptrunner runs cleanup --limit 5 --json
     """
     from runner.operations import documents, lookup
-    from runner.operations.project import open_to_read
+    from runner.operations.opening import open_to_read
     from runner.store.runs import latest
 
     if task and group:
@@ -171,7 +171,7 @@ def logs(target: str, follow: bool) -> None:
       scriptrunner logs 812
     """
     from runner.operations import logs, lookup
-    from runner.operations.project import open_to_read, refreshed
+    from runner.operations.opening import open_to_read, refreshed
 
     project = open_to_read(flags())
     found = lookup.run_or_task(project, target)
@@ -200,7 +200,7 @@ def hosts(as_json: bool) -> None:
       scriptrunner hosts --database postgresql://db/jobs --project shop
     """
     from runner.operations import documents, status
-    from runner.operations.project import open_to_read
+    from runner.operations.opening import open_to_read
     from runner.store import slots
 
     project = open_to_read(flags())
@@ -228,7 +228,7 @@ def login() -> None:
       xdg-open "$(scriptrunner login)"
     """
     from runner.operations.exclusion import watch_lock
-    from runner.operations.project import open_to_read
+    from runner.operations.opening import open_to_read
 
     project = open_to_read(flags())
     if not project.is_watched:

@@ -14,14 +14,15 @@ from runner.model.job import DEFAULT_QUEUE, Kind
 from runner.model.task import Task
 from runner.operations import lookup
 from runner.operations.exclusion import discovery
-from runner.operations.project import RUN_STATE, Flags, Project, open_existing, refreshed, take_in_folder
+from runner.operations.opening import RUN_STATE, open_existing, refreshed, take_in_folder
+from runner.operations.project import Flags, Project
 from runner.schedule.durations import parse_duration
 from runner.sdk.posting import PostError, goes_through_runner
 from runner.store import jobs
 
-LARGEST_PAYLOAD = 1_000_000
-DEEPEST_PAYLOAD = 200
-LONGEST_NAME = 200
+MAX_PAYLOAD_BYTES = 1_000_000
+MAX_PAYLOAD_DEPTH = 200
+MAX_NAME_LENGTH = 200
 
 
 class Posted(NamedTuple):
@@ -47,13 +48,13 @@ def checked_payload(text: str, place: str = "the payload") -> str:
     """The text as it was written, so that no number loses a digit."""
     text = text.strip()
     try:
-        if len(text) > LARGEST_PAYLOAD or len(text.encode()) > LARGEST_PAYLOAD:
+        if len(text) > MAX_PAYLOAD_BYTES or len(text.encode()) > MAX_PAYLOAD_BYTES:
             raise UserError(f"{place} is larger than 1 MB; store the data elsewhere, and post where it is")
         value = _decode(text)
-        if text.count("[") + text.count("{") > DEEPEST_PAYLOAD and _depth(value) > DEEPEST_PAYLOAD:
+        if text.count("[") + text.count("{") > MAX_PAYLOAD_DEPTH and _depth(value) > MAX_PAYLOAD_DEPTH:
             raise RecursionError
     except RecursionError:
-        raise UserError(f"{place} is nested more than {DEEPEST_PAYLOAD} deep; flatten it") from None
+        raise UserError(f"{place} is nested more than {MAX_PAYLOAD_DEPTH} deep; flatten it") from None
     except UnicodeError:
         raise UserError(f"{place} is not UTF-8; convert it") from None
     except ValueError as error:
@@ -100,8 +101,8 @@ def post(
         raise UserError(f"{spec.name} is a listener, and takes no jobs; post to a task")
     if queue is not None and not re.fullmatch(r"\w[\w.:/-]{0,99}", queue):
         raise WrongUse("a queue's name is up to 100 letters, digits, dots and dashes")
-    if name is not None and not (0 < len(name) <= LONGEST_NAME and name.isprintable()):
-        raise WrongUse(f"a job's name is 1 to {LONGEST_NAME} printable characters")
+    if name is not None and not (0 < len(name) <= MAX_NAME_LENGTH and name.isprintable()):
+        raise WrongUse(f"a job's name is 1 to {MAX_NAME_LENGTH} printable characters")
     if name is not None and len(payloads) != 1:
         raise WrongUse("a name stands for one job; post named jobs one at a time")
     try:
@@ -156,6 +157,6 @@ def post_from_python(
     project = projects[key]
     if time.monotonic() > getattr(_open, "next_rival_check", 0):
         # A runner may have started on another state since this one was opened.
-        discovery.require_no_rival(project.settings, project.flags)
+        discovery.require_no_conflict(project.settings, project.flags)
         _open.next_rival_check = time.monotonic() + 1
     return post(project, target(project, task), [checked_payload(payload)], delay, name, queue)[0]

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
-_MOST_WAITING = 20_000_000
+_MAX_BUFFERED_BYTES = 20_000_000
 
 
 class AsyncWriter:
@@ -23,7 +23,7 @@ class AsyncWriter:
     def write(self, fd: int, text: str) -> None:
         data = text.encode(errors="backslashreplace")
         with self._changed:
-            if self._size > _MOST_WAITING:
+            if self._size > _MAX_BUFFERED_BYTES:
                 self._dropped += len(data)
                 return
             if self._dropped:

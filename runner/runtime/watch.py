@@ -39,7 +39,7 @@ def watch(flags: Flags, opening: Callable[[Project], str]) -> None:
         stack.enter_context(relay_server.serving(project))
         link = ""
         if settings.web:
-            from runner.web.process import Dashboard
+            from runner.web.server_process import Dashboard
 
             dashboard = Dashboard(settings, log.fault)
             link = dashboard.start()

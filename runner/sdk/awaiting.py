@@ -24,7 +24,7 @@ def event_loop() -> AbstractEventLoop:
     return _loop
 
 
-def finished(result: Any) -> Any:
+def awaited(result: Any) -> Any:
     """What a call returned, awaited if need be."""
     if isinstance(result, (GeneratorType, AsyncGeneratorType)):
         raise TypeError(f"{result.__qualname__}() has a `yield`, so none of it ran; use `return`")

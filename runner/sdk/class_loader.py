@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import sys
 
-from runner.sdk.awaiting import event_loop, finished
-from runner.sdk.classes import CursorTask, Listener, Resident, Task, drop_unused_check
+from runner.sdk.awaiting import awaited, event_loop
+from runner.sdk.classes import CursorTask, Listener, PersistentBase, Task, drop_unused_check
 from runner.sdk.context import Context, Event
 from runner.sdk.payload_file import VARIABLE, PayloadFile
 
@@ -32,7 +32,7 @@ def build(namespace: dict[str, Any], provided: Mapping[str, object]) -> Serve:
     def invoke(variables: Mapping[str, str], payload: str | None) -> None:
         result = instance.invoke(Context(variables, payload))
         if result is not None:
-            finished(result)
+            awaited(result)
 
     def tell(variables: Mapping[str, str], payload: str | None) -> None:
         kind = variables.get("TASK_EVENT", "")
@@ -41,7 +41,7 @@ def build(namespace: dict[str, Any], provided: Mapping[str, object]) -> Serve:
         context = Context(variables, payload)
         error = context.last_error if kind == "error" else None
         event = Event(context.name, context, error, variables.get("TASK_TITLE", ""))
-        finished(getattr(instance, _HANDLERS[kind])(event))
+        awaited(getattr(instance, _HANDLERS[kind])(event))
 
     perform = invoke if isinstance(instance, Task) else tell
     file: PayloadFile | None = None
@@ -63,7 +63,9 @@ def build(namespace: dict[str, Any], provided: Mapping[str, object]) -> Serve:
 def _choose(namespace: dict[str, Any]) -> type:
     """The script's own class. Imported ones, and those that only serve as a base, do not count."""
     # type() and not isinstance(), which would wake a lazy object such as Django's settings.
-    classes = {value for value in namespace.values() if issubclass(type(value), type) and issubclass(value, Resident)}
+    classes = {
+        value for value in namespace.values() if issubclass(type(value), type) and issubclass(value, PersistentBase)
+    }
     own = {cls for cls in classes if cls.__module__ == namespace.get("__name__")}
     leaves = sorted((cls for cls in own if not own.intersection(cls.__subclasses__())), key=lambda cls: cls.__name__)
     if not leaves:
@@ -80,7 +82,7 @@ def _choose(namespace: dict[str, Any]) -> type:
 
 
 def _written_methods(cls: type) -> list[Any]:
-    base = next((base for base in (CursorTask, Task, Listener) if issubclass(cls, base)), Resident)
+    base = next((base for base in (CursorTask, Task, Listener) if issubclass(cls, base)), PersistentBase)
     return [
         getattr(cls, name) for name in _METHODS if hasattr(base, name) and getattr(cls, name) != getattr(base, name)
     ]

@@ -7,7 +7,7 @@ import os
 import sys
 import time
 
-from runner.sdk.awaiting import finished
+from runner.sdk.awaiting import awaited
 from runner.sdk.context import Context, Event, append_report, read_cursor, write_cursor
 
 TYPE_CHECKING = False
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-class Resident:
+class PersistentBase:
     """Built once for each worker. A script that defines one and ends without building any has failed."""
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -32,7 +32,7 @@ class Resident:
 
     if not TYPE_CHECKING:  # Type checkers should see the subclass's own constructor.
 
-        def __new__(cls, *args: object, **kwargs: object) -> Resident:
+        def __new__(cls, *args: object, **kwargs: object) -> PersistentBase:
             drop_unused_check()
             return super().__new__(cls)
 
@@ -53,7 +53,7 @@ def _fail_as_unused(script: str, name: str, pid: int) -> None:
     os._exit(1)  # An exit handler has no other way to set the exit code.
 
 
-class Task(Resident):
+class Task(PersistentBase):
     """A task that keeps its state between runs. Annotated attributes are filled from the bootstrap's `provide()`."""
 
     def invoke(self, context: Context) -> object:
@@ -74,7 +74,7 @@ class CursorTask(Task):
         self.context = context
         deadline = float("inf") if context.time_slice is None else time.monotonic() + context.time_slice / 1000
         cursor = context.cursor
-        while (cursor := finished(self.run_batch(cursor))) is not None:
+        while (cursor := awaited(self.run_batch(cursor))) is not None:
             text = write_cursor(cursor)
             append_report(context, f"cursor={text}")
             if time.monotonic() >= deadline:
@@ -83,7 +83,7 @@ class CursorTask(Task):
             cursor = read_cursor(text)  # The next batch sees the same value whether or not the job was resumed.
 
 
-class Listener(Resident):
+class Listener(PersistentBase):
     """Is told of other tasks' runs. Define any of the methods; they may be `async def`."""
 
     def on_execution_start(self, event: Event) -> object:

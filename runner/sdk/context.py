@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from datetime import datetime
     from typing import Any
 
-LONGEST_CURSOR = 4000  # Bytes, as it is stored.
+MAX_CURSOR_BYTES = 4000  # Bytes, as it is stored.
 _JSON_MARK = "json:"
 _UNREAD = object()
 
@@ -164,8 +164,8 @@ def write_cursor(cursor: object) -> str:
         text = _marked(cursor) if cursor.startswith(_JSON_MARK) else cursor
     else:
         text = _marked(cursor)
-    if len(text.encode()) > LONGEST_CURSOR:
-        raise ValueError(f"the cursor is over {LONGEST_CURSOR:,} bytes; return a position, such as the last id")
+    if len(text.encode()) > MAX_CURSOR_BYTES:
+        raise ValueError(f"the cursor is over {MAX_CURSOR_BYTES:,} bytes; return a position, such as the last id")
     return text
 
 

@@ -17,7 +17,7 @@ class PayloadFile:
     """Reading the variable asks for the file, and so does starting a process, which inherits the variable."""
 
     def __init__(self) -> None:
-        self._owed: tuple[str, str] | None = None
+        self._pending: tuple[str, str] | None = None
         self._written = ""
         write = self._write
         base: Any = type(os.environ)
@@ -31,12 +31,12 @@ class PayloadFile:
         sys.addaudithook(lambda event, _: write() if event in _NEW_PROCESS else None)
 
     def offer(self, path: str, payload: str) -> None:
-        self._owed = path, payload
+        self._pending = path, payload
         if "multiprocessing" in sys.modules:  # It starts interpreters without an audit event.
             self._write()
 
     def withdraw(self) -> None:
-        path, self._owed, self._written = self._written, None, ""
+        path, self._pending, self._written = self._written, None, ""
         if path:
             try:  # noqa: SIM105
                 os.unlink(path)
@@ -44,13 +44,13 @@ class PayloadFile:
                 pass
 
     def _write(self) -> None:
-        if not (owed := self._owed):
+        if not (owed := self._pending):
             return
         path, payload = owed
         if not os.path.exists(path):  # The launcher writes it for another user, who cannot create files there.
-            draft = f"{path}.{os.urandom(4).hex()}"  # Another thread must not read half of it.
-            with open(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+            temporary = f"{path}.{os.urandom(4).hex()}"  # Another thread must not read half of it.
+            with open(os.open(temporary, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
                 file.write(payload.encode(errors="backslashreplace"))
-            os.rename(draft, path)
+            os.rename(temporary, path)
             self._written = path
-        self._owed = None
+        self._pending = None

@@ -8,7 +8,7 @@ from typing import Any
 from runner.engine.dispatcher.admission import Step, Transition
 from runner.model.run import FAILURES, Status
 
-MOST_RUNS = 10_000
+MAX_RUNS = 10_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,7 +93,7 @@ class Queue:
 
     def run_queued(self) -> None:
         """Run the waiting jobs, with their retries, their continuations and the jobs that they post."""
-        for _ in range(MOST_RUNS):
+        for _ in range(MAX_RUNS):
             if not self._waiting:
                 return
             job = self._waiting.popleft()
@@ -107,7 +107,7 @@ class Queue:
                 job.attempt = transition.attempt
                 self._enqueue(job)
         if self._waiting:
-            raise RuntimeError(f"{self._waiting[0].task} has jobs left after {MOST_RUNS:,} runs; does it ever end?")
+            raise RuntimeError(f"{self._waiting[0].task} has jobs left after {MAX_RUNS:,} runs; does it ever end?")
 
     def run_delayed(self) -> None:
         """Run the jobs that are delayed now, shortest delay first. Those that they post with a delay stay."""

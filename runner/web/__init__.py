@@ -1,1 +1,1 @@
-"""The dashboard, the HTTP API and the metrics. The runner imports only `process`, which starts the rest."""
+"""The dashboard, the HTTP API and the metrics. The runner imports only `server_process`, which starts the rest."""

@@ -8,7 +8,7 @@ import socket
 import sys
 import threading
 
-from runner.web.process import READY
+from runner.web.server_process import READY
 
 _NICENESS = 5  # No more, since the engine waits while this process writes.
 

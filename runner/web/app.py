@@ -20,33 +20,35 @@ from runner.model.errors import NotFound, StoreUnavailable, UserError, WrongUse
 from runner.model.settings import Settings
 from runner.operations.project import Project
 from runner.store.state import State
-from runner.web import actions, api, health, metrics, pages, params, rendering
-from runner.web.auth import Guard, base_path
+from runner.web import health, params, rendering
+from runner.web.api import actions, metrics, queries
+from runner.web.auth import AuthMiddleware, base_path
+from runner.web.pages import views
 from runner.web.params import Params
-from runner.web.process import FAULT
+from runner.web.server_process import FAULT
 
 T = TypeVar("T")
 Endpoint = Callable[[Request], Awaitable[Response]]
 
 _PAGES = {
-    "/": pages.overview,
-    "/task": pages.task,
-    "/runs": pages.run_list,
-    "/runs/{id}": pages.run,
-    "/timeline": pages.timeline,
-    "/queue": pages.queue,
-    "/queue/{id}": pages.job,
-    "/hosts": pages.hosts,
+    "/": views.overview,
+    "/task": views.task,
+    "/runs": views.run_list,
+    "/runs/{id}": views.run,
+    "/timeline": views.timeline,
+    "/queue": views.queue,
+    "/queue/{id}": views.job,
+    "/hosts": views.hosts,
 }
 _READS = {
-    "/api/tasks": api.tasks,
-    "/api/tasks/{task:path}": api.task,
-    "/api/runs": api.runs,
-    "/api/runs/{id}": api.run,
-    "/api/jobs": api.job_list,
-    "/api/jobs/{id}": api.job,
-    "/api/queues": api.queues,
-    "/api/hosts": api.hosts,
+    "/api/tasks": queries.tasks,
+    "/api/tasks/{task:path}": queries.task,
+    "/api/runs": queries.runs,
+    "/api/runs/{id}": queries.run,
+    "/api/jobs": queries.job_list,
+    "/api/jobs/{id}": queries.job,
+    "/api/queues": queries.queues,
+    "/api/hosts": queries.hosts,
     "/metrics": metrics.exposition,
 }
 _CHANGES = {
@@ -59,7 +61,7 @@ _CHANGES = {
     "/api/jobs/cancel": actions.cancel,
 }
 _STATUS = {WrongUse: 400, NotFound: 404, StoreUnavailable: 503, UserError: 409}
-_FOLLOW_PAUSE = 0.2
+_FOLLOW_INTERVAL_S = 0.2
 
 
 class DbExecutor:
@@ -86,22 +88,22 @@ class DbExecutor:
         return project
 
 
-def _asked(request: Request) -> Params:
+def _query_params(request: Request) -> Params:
     return Params({name: value for name, value in request.query_params.items() if value} | request.path_params)
 
 
 def application(settings: Settings, token: str) -> ASGIApp:
     base, executor = base_path(settings), DbExecutor(settings)
 
-    def page(build: Callable[[Project, Params], pages.Page]) -> Endpoint:
+    def page(build: Callable[[Project, Params], views.Page]) -> Endpoint:
         async def endpoint(request: Request) -> Response:
-            return await executor.read(lambda project: pages.respond(project, base, build, _asked(request)))
+            return await executor.read(lambda project: views.respond(project, base, build, _query_params(request)))
 
         return endpoint
 
     def read(answer: Callable[[Project, Params], Response]) -> Endpoint:
         async def endpoint(request: Request) -> Response:
-            return await executor.read(lambda project: answer(project, _asked(request)))
+            return await executor.read(lambda project: answer(project, _query_params(request)))
 
         return endpoint
 
@@ -115,13 +117,13 @@ def application(settings: Settings, token: str) -> ASGIApp:
         return endpoint
 
     async def output(request: Request) -> Response:
-        params = _asked(request)
-        first = await executor.read(lambda project: api.output(project, params))
+        params = _query_params(request)
+        first = await executor.read(lambda project: queries.output(project, params))
 
-        async def followed(part: api.Output) -> AsyncIterator[bytes]:
+        async def followed(part: queries.Output) -> AsyncIterator[bytes]:
             yield part.data
             while not part.ended:
-                await asyncio.sleep(_FOLLOW_PAUSE)
+                await asyncio.sleep(_FOLLOW_INTERVAL_S)
                 part = await executor.read(part.next)
                 yield part.data
 
@@ -130,7 +132,7 @@ def application(settings: Settings, token: str) -> ASGIApp:
         return Response(first.data, headers=first.headers, media_type="text/plain")
 
     async def healthz(request: Request) -> Response:
-        is_well = health.engine_is_turning(settings)
+        is_well = health.engine_is_healthy(settings)
         return JSONResponse({"ok": is_well}, 200 if is_well else 503)
 
     async def static(request: Request) -> Response:
@@ -163,4 +165,4 @@ def application(settings: Settings, token: str) -> ASGIApp:
         exception_handlers=dict.fromkeys((UserError, HTTPException, Exception), refuse),
     )
     app.router.redirect_slashes = False  # Its redirects know nothing of a proxy.
-    return Guard(app, settings, token)
+    return AuthMiddleware(app, settings, token)

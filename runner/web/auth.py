@@ -12,7 +12,8 @@ from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from runner.model.settings import Settings
-from runner.web import access, params, rendering
+from runner.web import address, params, rendering
+from runner.web.token_file import TOKEN_FILE
 
 _HEADERS = {
     "content-security-policy": (
@@ -24,7 +25,7 @@ _HEADERS = {
     "referrer-policy": "same-origin",
     "cache-control": "no-store",
 }
-_SESSION_SECONDS = 30 * 86_400
+_SESSION_LIFETIME_S = 30 * 86_400
 
 
 def base_path(settings: Settings) -> str:
@@ -39,10 +40,10 @@ def _name_in(host: str) -> str:
     return (host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]).lower()
 
 
-class Guard:
+class AuthMiddleware:
     def __init__(self, app: ASGIApp, settings: Settings, token: str) -> None:
         self._app, self._token, self._base = app, token, base_path(settings)
-        public, bound = urlsplit(settings.web_url.lower()), access.address(settings)[0].lower()
+        public, bound = urlsplit(settings.web_url.lower()), address.host_and_port(settings)[0].lower()
         self._public_origin = f"{public.scheme}://{public.netloc}".removesuffix(
             ":443" if public.scheme == "https" else ":80"
         )
@@ -88,7 +89,7 @@ class Guard:
             return await self._log_in(request)
         if not (has_token or _same(request.cookies.get(self._cookie, ""), self._session)):
             raise HTTPException(
-                401, f"send `Authorization: Bearer TOKEN`; the token is in {access.TOKEN_FILE} in the state folder"
+                401, f"send `Authorization: Bearer TOKEN`; the token is in {TOKEN_FILE} in the state folder"
             )
         if path == "/logout" and request.method == "POST":
             return self._with_session(request, "/", "")
@@ -133,7 +134,7 @@ class Guard:
         response.set_cookie(
             self._cookie,
             session,
-            max_age=_SESSION_SECONDS if session else 0,
+            max_age=_SESSION_LIFETIME_S if session else 0,
             path=self._base or "/",
             secure=is_public and self._public_origin.startswith("https:"),
             httponly=True,

@@ -11,14 +11,14 @@ from starlette.requests import Request
 from runner.model.errors import WrongUse
 from runner.model.text import printable
 
-LARGEST_BODY = 10_000_000
-LARGEST_ID = 2**62
+MAX_BODY_BYTES = 10_000_000
+MAX_ID = 2**62
 
 _BETWEEN = re.compile(r"[\s,:]*")
 _decoder = json.JSONDecoder()
 
 
-async def body(request: Request, limit: int = LARGEST_BODY) -> str:
+async def body(request: Request, limit: int = MAX_BODY_BYTES) -> str:
     data = bytearray()
     async for part in request.stream():
         data += part
@@ -85,12 +85,12 @@ class Params:
             raise WrongUse(f"{name} must be one of {', '.join(choices)}")
         return value
 
-    def number(self, name: str, least: int = 1, most: int = LARGEST_ID) -> int | None:
+    def number(self, name: str, least: int = 1, most: int = MAX_ID) -> int | None:
         value = self.fields.get(name)
         if isinstance(value, str) and re.fullmatch("[0-9]{1,19}", value):
             value = int(value)
         if value is not None and not (type(value) is int and least <= value <= most):
-            raise WrongUse(f"{name} must be a whole number from {least}" + (f" to {most:,}" * (most < LARGEST_ID)))
+            raise WrongUse(f"{name} must be a whole number from {least}" + (f" to {most:,}" * (most < MAX_ID)))
         return value
 
     def flag(self, name: str) -> bool:

@@ -119,5 +119,5 @@ def refusal(request: Request, base: str, status: int, message: str, admitted: bo
     if status == 401:
         return login_page(base, quote(path) + (f"?{query}" if query else "") if request.method == "GET" else "/")
     template = "error" if admitted else "refusal"
-    values: dict[str, Any] = {"query": {}, "project": "", "several": False, "turning": True}
+    values: dict[str, Any] = {"query": {}, "project": "", "several": False, "healthy": True}
     return page(template, base, None, status, heading=HTTPStatus(status).phrase, message=message, **values)

@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from prometheus_client.parser import text_string_to_metric_families
 
-from runner.web import app, metrics
+from runner.web import app
+from runner.web.api import metrics
 from runner.web.params import Params, members
 from tests.harness import is_alive
 from tests.web.served import gate

@@ -8,7 +8,7 @@ from starlette.responses import Response
 
 from runner.model.settings import Settings
 from runner.web import app
-from runner.web.auth import Guard
+from runner.web.auth import AuthMiddleware
 
 _PATHS = [*app._PAGES, *app._READS, "/api/runs/1/output?follow=true", "/static/app.js", "/nothing"]
 
@@ -91,7 +91,7 @@ def test_a_proxy_may_keep_its_path_or_strip_it(project, serve, prefix):
     [("192.0.2.7:80", False, 401), ("web-1", False, 401), ("example.org", False, 403), ("example.org", True, 204)],
 )
 def test_beyond_loopback_an_unknown_name_needs_the_token(host, with_token, code):
-    guard = Guard(Response(status_code=204), Settings("", "", web="0.0.0.0:80", host="web-1"), "t" * 20)
+    guard = AuthMiddleware(Response(status_code=204), Settings("", "", web="0.0.0.0:80", host="web-1"), "t" * 20)
     client = httpx.AsyncClient(transport=httpx.ASGITransport(guard), base_url="http://localhost")
     headers = {"host": host} | ({"authorization": f"Bearer {'t' * 20}"} if with_token else {})
     with ThreadPoolExecutor() as threads:  # Playwright may have a loop running in this one.

@@ -11,9 +11,9 @@ from runner.operations.project import Project
 from runner.operations.status import TaskView
 from runner.store import history
 from runner.store.state import State
-from runner.web import charts
+from runner.web.pages import charts
+from runner.web.pages.task_list import Row
 from runner.web.rendering import span
-from runner.web.task_list import Row
 
 HOUR, DAY = 3_600_000, charts.DAY
 NOW = 20_000 * DAY + 1000
@@ -73,7 +73,7 @@ def test_the_timeline_keeps_a_long_run_and_draws_a_failure_on_top(site):
 
 
 def test_the_timeline_says_where_it_stopped_reading(site, monkeypatch):
-    monkeypatch.setattr(charts, "_MOST_RUNS", 10)
+    monkeypatch.setattr(charts, "_MAX_TIMELINE_RUNS", 10)
     fill(site, [(at, at + 5, 1, "succeeded") for at in range(NOW - HOUR, NOW, 60_000)])
     bars = charts.Timeline(site, [view()], NOW).bars(view())
     assert [bar[:3] for bar in bars] == [

@@ -10,7 +10,7 @@ from runner.model.settings import Settings
 from runner.store import runner_directory, wakeup
 from runner.store.access import user_name
 
-_RELEASES_REMEMBERED = 20
+_MAX_RELEASES = 20
 
 
 class LiveRunner(NamedTuple):
@@ -35,8 +35,8 @@ class Registration:
         self.refresh()
         try:
             # Only now, so that of two runners that start together at least one sees the other.
-            for rival in require_no_rival(settings, flags, starting_runner=True):
-                warn(f"{_describe(rival, settings)}; tasks may run twice until one of the two is stopped")
+            for other in require_no_conflict(settings, flags, starting_runner=True):
+                warn(f"{_describe(other, settings)}; tasks may run twice until one of the two is stopped")
         except UserError:
             self.close()
             raise
@@ -45,7 +45,7 @@ class Registration:
         settings, release = self._settings, os.path.realpath(self._settings.tasks)
         if self._entry and self._entry.is_listed and release in self._releases:
             return
-        self._releases = list(dict.fromkeys([release, *self._releases]))[:_RELEASES_REMEMBERED]
+        self._releases = list(dict.fromkeys([release, *self._releases]))[:_MAX_RELEASES]
         state, has_database = os.path.realpath(settings.state), bool(settings.database)
         me = LiveRunner(
             os.getpid(), settings.tasks, self._releases, state, settings.project, settings.env, has_database
@@ -95,29 +95,29 @@ def _parsed(uid: int, content: object) -> LiveRunner | None:
     return None
 
 
-def require_no_rival(
+def require_no_conflict(
     settings: Settings, flags: Mapping[str, object], starting_runner: bool = False
 ) -> list[LiveRunner]:
     """Refuse if the task folder has a live runner on another state, unless this state was chosen on purpose.
 
     Any user can claim to be a runner. So root's own runner gives way only to root's, or to that of the task folder's
-    owner, who decides what runs anyway. The other rivals are returned.
+    owner, who decides what runs anyway. The other others are returned.
     """
     if _chosen("state", flags):
         return []
-    rivals = [runner for runner in runners_of(settings.tasks) if _is_rival(runner, settings, flags)]
-    if not rivals or _has_own_runner(settings):
+    others = [runner for runner in runners_of(settings.tasks) if _conflicts(runner, settings, flags)]
+    if not others or _has_own_runner(settings):
         return []
     trusted = (0, os.stat(settings.tasks).st_uid) if starting_runner and os.geteuid() == 0 else None
-    for rival in rivals:
-        if trusted is None or rival.uid in trusted:
-            who = "" if rival.uid == os.geteuid() else f"run this as {user_name(rival.uid)} and "
-            fix = "stop that runner first" if starting_runner else f"{who}add `--state {rival.state}`"
-            raise UserError(f"{_describe(rival, settings)}; {fix}, or choose a separate state with --state")
-    return rivals
+    for other in others:
+        if trusted is None or other.uid in trusted:
+            who = "" if other.uid == os.geteuid() else f"run this as {user_name(other.uid)} and "
+            fix = "stop that runner first" if starting_runner else f"{who}add `--state {other.state}`"
+            raise UserError(f"{_describe(other, settings)}; {fix}, or choose a separate state with --state")
+    return others
 
 
-def _is_rival(runner: LiveRunner, settings: Settings, flags: Mapping[str, object]) -> bool:
+def _conflicts(runner: LiveRunner, settings: Settings, flags: Mapping[str, object]) -> bool:
     if runner.state == os.path.realpath(settings.state):
         return False
     if runner.has_database and settings.database and runner.project == settings.project:
@@ -138,8 +138,8 @@ def _has_own_runner(settings: Settings) -> bool:
     return False
 
 
-def _describe(rival: LiveRunner, settings: Settings) -> str:
+def _describe(other: LiveRunner, settings: Settings) -> str:
     return (
-        f"{settings.tasks} has a live runner (user {user_name(rival.uid)}, pid {rival.pid}) with the state "
-        f"{rival.state}, but this would use {settings.state}"
+        f"{settings.tasks} has a live runner (user {user_name(other.uid)}, pid {other.pid}) with the state "
+        f"{other.state}, but this would use {settings.state}"
     )

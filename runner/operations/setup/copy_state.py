@@ -6,7 +6,8 @@ from dataclasses import replace
 from runner.config.settings import load_settings
 from runner.model.errors import UserError, WrongUse
 from runner.operations.exclusion import discovery, ownership
-from runner.operations.project import Flags, Project, refreshed
+from runner.operations.opening import refreshed
+from runner.operations.project import Flags, Project
 from runner.store import access, slots, wakeup
 from runner.store.backends import transfer
 from runner.store.backends.sqlite import SQLite
@@ -19,7 +20,7 @@ def copy_state(flags: Flags) -> dict[str, int]:
     settings = load_settings(flags)
     if not settings.database:
         raise WrongUse("name the database to copy into, with --database and --project")
-    discovery.require_no_rival(settings, flags)
+    discovery.require_no_conflict(settings, flags)
     # A project's name also names its state folder, and the name may have come only with the database.
     folders = [settings.state, load_settings({**flags, "project": "", "database": ""}).state]
     folder = next((folder for folder in folders if access.status(os.path.join(folder, SQLITE_FILE))), None)

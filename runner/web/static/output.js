@@ -1,9 +1,9 @@
 // Shows a run's output as it comes, with its colours. It only ever makes text nodes of it.
 "use strict";
 
-const TAIL = 250_000; // Bytes asked for at a time; an earlier part is left to the download.
-const BRIEF_TAIL = 20_000;
-const MOST_KEPT = 1_000_000; // Characters.
+const TAIL_BYTES = 250_000; // Bytes asked for at a time; an earlier part is left to the download.
+const COMPACT_TAIL_BYTES = 20_000;
+const MAX_KEPT_CHARS = 1_000_000; // Characters.
 
 // A colour or other control sequence, a title or link, any other escape, a line's end, or another control character.
 const CONTROL = /\x1b\[([0-?]*)[ -/]*([@-~])|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)?|\x1b[ -/]*[0-~]|[\x00-\x08\x0a-\x1f\x7f]/g;
@@ -69,11 +69,11 @@ class Screen {
       else if (match[2] === "m") this.style = restyled(this.style, match[1]);
     }
     this.print(whole.slice(at));
-    if (this.line.textContent.length > TAIL) this.endLine(done);
+    if (this.line.textContent.length > TAIL_BYTES) this.endLine(done);
     done.normalize();
     if (done.firstChild) this.line.before(done);
     this.kept += done.textContent.length;
-    while (this.kept > MOST_KEPT && this.element.children.length > 2) {
+    while (this.kept > MAX_KEPT_CHARS && this.element.children.length > 2) {
       this.kept -= this.element.firstChild.textContent.length;
       this.element.firstChild.remove();
       this.element.classList.add("cut");
@@ -99,7 +99,7 @@ class Screen {
 }
 
 async function follow(element) {
-  const tail = element.classList.contains("brief") ? BRIEF_TAIL : TAIL;
+  const tail = element.classList.contains("compact") ? COMPACT_TAIL_BYTES : TAIL_BYTES;
   let screen = new Screen(element);
   for (let offset = 0; element.isConnected; ) {
     const response = await fetch(`${element.dataset.output}?offset=${offset}&tail=${tail}`).catch(() => null);

@@ -12,10 +12,10 @@ from runner.operations.project import Project
 from runner.operations.waiting import Outcome, Verdict
 from runner.store import runs, tasks
 from runner.store.queues import Depth
-from runner.web.api import answer, chosen_lanes
+from runner.web.api.queries import answer, chosen_lanes
 from runner.web.params import Params, members
 
-MOST_JOBS = 1000  # At once. They are stored in one transaction, for which the engine waits.
+MAX_JOBS_PER_REQUEST = 1000  # At once. They are stored in one transaction, for which the engine waits.
 
 
 def _one_of(params: Params, *names: str) -> str:
@@ -57,12 +57,12 @@ def run(project: Project, params: Params) -> Response:
     verdicts = waiting.verdicts(project, requested, last_run)
     named = [(task.spec.name, verdict) for (task, _), verdict in zip(requested, verdicts, strict=True)]
     jobs = [{"id": id, "task": name, **v._asdict()} for (_, id), (name, v) in zip(requested, named, strict=True)]
-    parts = [_told(outcome, named) for outcome in Outcome]
+    parts = [_outcome_message(outcome, named) for outcome in Outcome]
     parts.append(f"{len(left_out):,} left out, as paused or unable to start" if left_out else "")
     return answer({"jobs": jobs, "left_out": left_out, "message": "; ".join(filter(None, parts))}, 202)
 
 
-def _told(outcome: Outcome, verdicts: list[tuple[str, Verdict]]) -> str:
+def _outcome_message(outcome: Outcome, verdicts: list[tuple[str, Verdict]]) -> str:
     """Of the jobs with this outcome. The pages capitalise a message, so it never begins with a task's name."""
     alike = [(name, verdict.reason) for name, verdict in verdicts if verdict.outcome is outcome]
     if not alike:
@@ -111,8 +111,10 @@ def post(project: Project, params: Params) -> Response:
     params.only("task", "payload", "payloads", "delay", "name", "queue")
     if (batch := params.as_written("payloads")) is None:
         payloads = [_payload(params.as_written("payload") or "null")]
-    elif "payload" in params.fields or not batch.startswith("[") or len(params.fields["payloads"]) > MOST_JOBS:
-        raise WrongUse(f"give payload, or else payloads as an array of at most {MOST_JOBS:,}")
+    elif (
+        "payload" in params.fields or not batch.startswith("[") or len(params.fields["payloads"]) > MAX_JOBS_PER_REQUEST
+    ):
+        raise WrongUse(f"give payload, or else payloads as an array of at most {MAX_JOBS_PER_REQUEST:,}")
     else:
         payloads = [_payload(text, f"payloads[{index}]") for index, text in enumerate(members(batch))]
     task = enqueue.target(project, params.required("task"))
@@ -130,8 +132,8 @@ def _jobs(project: Project, params: Params, state: str | None) -> tuple[list[int
         raise WrongUse("give ids, or else choose with task, queue, status or all")
     if ids is None:
         return [], chosen_lanes(project, params, state)
-    if not (isinstance(ids, list) and len(ids) <= MOST_JOBS and all(type(id) is int for id in ids)):
-        raise WrongUse(f"ids must be an array of at most {MOST_JOBS:,} job numbers")
+    if not (isinstance(ids, list) and len(ids) <= MAX_JOBS_PER_REQUEST and all(type(id) is int for id in ids)):
+        raise WrongUse(f"ids must be an array of at most {MAX_JOBS_PER_REQUEST:,} job numbers")
     return ids, []
 
 

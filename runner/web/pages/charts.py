@@ -15,9 +15,9 @@ from runner.store import history
 from runner.store.history import Mark, Stretch
 
 DAY = 86_400_000
-_STEP = 600_000  # Runs closer together than this are one bar.
-_MOST_RUNS = 100_000  # Read for one timeline.
-_ROUND = [size * unit for unit in (1, 10, 100) for size in (2, 4, 6, 10)] + [
+_STEP_MS = 600_000  # Runs closer together than this are one bar.
+_MAX_TIMELINE_RUNS = 100_000  # Read for one timeline.
+_AXIS_TOPS_MS = [size * unit for unit in (1, 10, 100) for size in (2, 4, 6, 10)] + [
     *(size * unit for unit in (1000, 60_000) for size in (2, 4, 6, 10, 20, 30, 40, 60)),
     *(hours * 3_600_000 for hours in (2, 4, 6, 12, 24, 48)),
 ]
@@ -36,7 +36,7 @@ def _took(mark: Mark, now: int) -> int:
 def plot(marks: Iterable[Mark], now: int) -> Plot:
     took = [(mark, _took(mark, now)) for mark in marks if mark.started_at is not None]
     longest = max((duration for _, duration in took), default=0)
-    top = next((size for size in _ROUND if size >= longest), longest)
+    top = next((size for size in _AXIS_TOPS_MS if size >= longest), longest)
     good = [duration for mark, duration in took if mark.status == Status.SUCCEEDED]
     bars = [(mark, duration, max(100 * duration / top, 2)) for mark, duration in took]
     return Plot(bars, top, median_low(good) if good else None)
@@ -53,8 +53,10 @@ class Timeline:
     """The past day and the coming one. Besides runs' statuses, a bar may be `due`, `looping` or `unread`."""
 
     def __init__(self, project: Project, views: Sequence[TaskView], now: int) -> None:
-        self._now, self._most = now, _MOST_RUNS // max(len(views), 1)
-        self._past = history.stretches(project.state.db, [view.task.id for view in views], now - DAY, _STEP, self._most)
+        self._now, self._most = now, _MAX_TIMELINE_RUNS // max(len(views), 1)
+        self._past = history.stretches(
+            project.state.db, [view.task.id for view in views], now - DAY, _STEP_MS, self._most
+        )
 
     def x(self, moment: int) -> float:
         return round(min(max(50 + 50 * (moment - self._now) / DAY, 0), 100), 2)
@@ -85,17 +87,17 @@ class Timeline:
         if view.next_at is None or view.next_at > now + DAY:
             return []
         first = max(view.next_at, now)
-        times = [first, *(time for time in _due(spec.timing, now // _STEP) if first + 1000 < time <= now + DAY)]
+        times = [first, *(time for time in _due(spec.timing, now // _STEP_MS) if first + 1000 < time <= now + DAY)]
         return _joined(Stretch("due", time, time, 1, 0) for time in times)
 
 
 @lru_cache(maxsize=512)
 def _due(timing: Timing, step: int) -> tuple[int, ...]:
     """The first time in each step of a day, from this step on."""
-    times, after = [], step * _STEP
-    while (time := next_time(timing, after - 1)) is not None and time <= (step + 1) * _STEP + DAY:
+    times, after = [], step * _STEP_MS
+    while (time := next_time(timing, after - 1)) is not None and time <= (step + 1) * _STEP_MS + DAY:
         times.append(time)
-        after = time - time % _STEP + _STEP
+        after = time - time % _STEP_MS + _STEP_MS
     return tuple(times)
 
 
@@ -103,7 +105,7 @@ def _joined(stretches: Iterable[Stretch]) -> list[Stretch]:
     by_status: dict[str, list[Stretch]] = {}
     for new in stretches:
         bars = by_status.setdefault(new.status, [])
-        if bars and new.start - bars[-1].end <= _STEP * 1.05:
+        if bars and new.start - bars[-1].end <= _STEP_MS * 1.05:
             old = bars[-1]
             bars[-1] = Stretch(old.status, old.start, max(old.end, new.end), old.runs + new.runs, new.last_run)
         else:

@@ -18,7 +18,7 @@ from runner.store import tasks as stored_tasks
 from runner.store.queues import Depth
 from runner.web.params import Params
 
-_USUAL, _MOST = 100, 1000
+_DEFAULT_LIMIT, _MAX_LIMIT = 100, 1000
 
 
 def answer(document: object, status: int = 200) -> Response:
@@ -58,7 +58,10 @@ def chosen_runs(project: Project, params: Params, limit: int) -> list[Run]:
 def runs(project: Project, params: Params) -> Response:
     params.only("task", "group", "job", "status", "before", "limit")
     return answer(
-        [documents.run(run) for run in chosen_runs(project, params, params.number("limit", most=_MOST) or _USUAL)]
+        [
+            documents.run(run)
+            for run in chosen_runs(project, params, params.number("limit", most=_MAX_LIMIT) or _DEFAULT_LIMIT)
+        ]
     )
 
 
@@ -113,7 +116,9 @@ def _job(view: jobs.JobView) -> str:
 
 def job_list(project: Project, params: Params) -> Response:
     params.only("task", "queue", "status", "limit")
-    found = jobs.listed(project, chosen_lanes(project, params), params.number("limit", most=_MOST) or _USUAL)
+    found = jobs.listed(
+        project, chosen_lanes(project, params), params.number("limit", most=_MAX_LIMIT) or _DEFAULT_LIMIT
+    )
     return _json(f"[{', '.join(map(_job, found))}]")
 
 

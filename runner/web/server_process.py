@@ -11,7 +11,8 @@ from contextlib import suppress
 from urllib.parse import quote
 
 from runner.model.settings import Settings
-from runner.web import access
+from runner.web import address
+from runner.web.token_file import load_token
 
 # The lines that the server writes to its runner start with these.
 READY, FAULT = "ready", "fault: "
@@ -24,14 +25,14 @@ class Dashboard:
         self._settings, self._on_fault = settings, on_fault
         self._stopping, self._lock = threading.Event(), threading.Lock()
         self._server: subprocess.Popen[bytes] | None = None
-        self._thread = threading.Thread(target=self._keep_up, daemon=True)
+        self._thread = threading.Thread(target=self._supervise, daemon=True)
 
     def start(self) -> str:
         """Returns the login link."""
-        self._token = access.token(self._settings.state)
-        self._listener = access.listen(self._settings)
+        self._token = load_token(self._settings.state)
+        self._listener = address.listen(self._settings)
         self._thread.start()
-        return f"{access.public_url(self._settings, self._listener)}/login?token={quote(self._token, safe='')}"
+        return f"{address.public_url(self._settings, self._listener)}/login?token={quote(self._token, safe='')}"
 
     def stop(self) -> None:
         with self._lock:
@@ -41,7 +42,7 @@ class Dashboard:
         self._thread.join(5)
         self._listener.close()
 
-    def _keep_up(self) -> None:
+    def _supervise(self) -> None:
         pause = 0.1
         while not self._stopping.is_set():
             began = time.monotonic()
@@ -71,7 +72,7 @@ class Dashboard:
                 bufsize=0,
             )
         assert server.stdin and server.stdout
-        last_words = ""
+        last_line = ""
         with server, open(server.stdout.fileno(), errors="replace", closefd=False) as lines:
             with suppress(BrokenPipeError):
                 server.stdin.write(pickle.dumps((self._settings, self._token, self._listener.fileno())))
@@ -79,6 +80,6 @@ class Dashboard:
                 if line == READY or line.startswith(FAULT):
                     self._on_fault("dashboard", None if line == READY else line.removeprefix(FAULT))
                 else:
-                    last_words = f": {line}"
+                    last_line = f": {line}"
         code = server.returncode
-        return f"the dashboard ended with {f'signal {-code}' if code < 0 else f'exit code {code}{last_words}'}"
+        return f"the dashboard ended with {f'signal {-code}' if code < 0 else f'exit code {code}{last_line}'}"

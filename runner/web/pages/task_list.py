@@ -12,7 +12,7 @@ from runner.web.params import Params
 
 FILTERS = ("failing", "problem", "late", "running", "paused")
 _TROUBLE = ("failing", "problem", "late")
-_LATE_AFTER = 5000
+_LATE_AFTER_MS = 5000
 
 
 class Row(NamedTuple):
@@ -26,7 +26,7 @@ class Row(NamedTuple):
         resting = stats.paused or view.state in ("held", "disabled", "expired")
         since = max(stats.succeeded_at or stats.first_seen, view.task.spec.timing.first or 0)
         overdue = bool(expected and not resting and now - since > expected)
-        late = overdue or now - (view.due_since or now) > _LATE_AFTER
+        late = overdue or now - (view.due_since or now) > _LATE_AFTER_MS
         holding = stats.streak, view.task.problems, late, view.running, stats.paused
         return cls(view, tuple([flag for flag, holds in zip(FILTERS, holding, strict=True) if holds]), overdue)
 
@@ -53,7 +53,7 @@ class Section(NamedTuple):
     members: list[Row]  # The whole group, whatever is shown.
 
 
-class Board(NamedTuple):
+class TaskList(NamedTuple):
     sections: list[Section]
     counts: Counter[str]  # By flag, of those that match the search; `all` too.
     total: int  # Before the search.
@@ -78,7 +78,7 @@ def _rank(row: Row) -> tuple[int, str]:
     return len(FILTERS), row.view.task.spec.group
 
 
-def board(project: Project, params: Params, size: int) -> Board:
+def task_list(project: Project, params: Params, size: int) -> TaskList:
     now, show, words = (
         project.state.now(),
         params.choice("show", FILTERS),
@@ -101,4 +101,4 @@ def board(project: Project, params: Params, size: int) -> Board:
             if group in sections:
                 sections[group].members.append(row)
             group = group.rpartition("/")[0]
-    return Board(list(sections.values()), counts, len(every), len(shown), page, pages)
+    return TaskList(list(sections.values()), counts, len(every), len(shown), page, pages)

@@ -17,11 +17,13 @@ from runner.schedule.machine_zone import machine_zone
 from runner.schedule.timeline import next_time
 from runner.schedule.zones import parse_zone
 from runner.store import history, runs, tasks
-from runner.web import api, charts, health, rendering
+from runner.web import health, rendering
+from runner.web.api import queries
+from runner.web.pages import charts
+from runner.web.pages.task_list import Row, task_list
 from runner.web.params import Params
-from runner.web.task_list import Row, board
 
-_STRIP, _PLOT, _HISTORY, _LANES = 20, 60, 50, 12
+_STRIP_RUNS, _PLOT_RUNS, _PAGE_ROWS, _MAX_QUEUE_ROWS = 20, 60, 50, 12
 
 
 class Page(NamedTuple):
@@ -41,23 +43,23 @@ def respond(project: Project, base: str, build: Callable[[Project, Params], Page
         hosts=known,
         several=len(known) > 1,
         hosts_down={host.name for host, _ in known} - {host.name for host, alive in known if alive},
-        turning=health.engine_is_turning(settings),
+        healthy=health.engine_is_healthy(settings),
         place=lambda file: os.path.relpath(file, settings.tasks) if file.startswith(f"{settings.tasks}/") else file,
         **values,
     )
 
 
 def overview(project: Project, params: Params) -> Page:
-    found, now = board(project, params, 100), project.state.now()
-    recent = history.recent(project.state.db, [row.view.task.id for row in found.rows], _STRIP)
+    found, now = task_list(project, params, 100), project.state.now()
+    recent = history.recent(project.state.db, [row.view.task.id for row in found.rows], _STRIP_RUNS)
     strips = {task: charts.strip(marks, now) for task, marks in recent.items()}
-    return Page("overview", {"board": found, "strips": strips, "folder": project.settings.tasks})
+    return Page("overview", {"task_list": found, "strips": strips, "folder": project.settings.tasks})
 
 
 def timeline(project: Project, params: Params) -> Page:
-    found = board(project, params, 50)
+    found = task_list(project, params, 50)
     chart = charts.Timeline(project, [row.view for row in found.rows], project.state.now())
-    return Page("timeline", {"board": found, "chart": chart})
+    return Page("timeline", {"task_list": found, "chart": chart})
 
 
 def task(project: Project, params: Params) -> Page:
@@ -80,16 +82,16 @@ def task(project: Project, params: Params) -> Page:
             "details": details.details(project, view),
             "coming": coming,
             "latest": latest,
-            "plot": charts.plot(history.recent(db, [id], _PLOT)[id], now),
+            "plot": charts.plot(history.recent(db, [id], _PLOT_RUNS)[id], now),
             "runs": runs.latest(db, 15, [id]),
         },
     )
 
 
 def run_list(project: Project, params: Params) -> Page:
-    found = api.chosen_runs(project, params, _HISTORY + 1)
-    older = found[_HISTORY - 1].id if len(found) > _HISTORY and "job" not in params.fields else None
-    return Page("runs", {"runs": found[:_HISTORY], "older": older, "subject": params.text("task"), "gone": False})
+    found = queries.chosen_runs(project, params, _PAGE_ROWS + 1)
+    older = found[_PAGE_ROWS - 1].id if len(found) > _PAGE_ROWS and "job" not in params.fields else None
+    return Page("runs", {"runs": found[:_PAGE_ROWS], "older": older, "subject": params.text("task"), "gone": False})
 
 
 def run(project: Project, params: Params) -> Page:
@@ -112,15 +114,17 @@ def run(project: Project, params: Params) -> Page:
 
 def queue(project: Project, params: Params) -> Page:
     status = params.choice("status", JobState)
-    every = api.chosen_lanes(project, Params({**params.fields, "status": None}))
+    every = queries.chosen_lanes(project, Params({**params.fields, "status": None}))
     totals: Counter[str] = Counter()
     lanes: dict[tuple[int, str], Counter[str]] = {}
     for depth in every:
         totals[depth.state] += depth.jobs
         lanes.setdefault((depth.task, depth.queue), Counter())[depth.state] = depth.jobs
-    fullest = sorted(lanes.items(), key=lambda lane: (-lane[1][JobState.FAILED], -lane[1].total(), lane[0]))[:_LANES]
+    fullest = sorted(lanes.items(), key=lambda lane: (-lane[1][JobState.FAILED], -lane[1].total(), lane[0]))[
+        :_MAX_QUEUE_ROWS
+    ]
     known = tasks.stats_by_id(project.state.db, {task for (task, _), _ in fullest})
-    limit = params.number("limit", most=1000) or _HISTORY
+    limit = params.number("limit", most=1000) or _PAGE_ROWS
     return Page(
         "queue",
         {
@@ -135,9 +139,9 @@ def queue(project: Project, params: Params) -> Page:
 
 def job(project: Project, params: Params) -> Page:
     view = jobs.one(project, params.number("id") or 0)
-    attempts = history.runs_of_job(project.state.db, view.job.task, view.job.id, _HISTORY) if view.job.run else []
+    attempts = history.runs_of_job(project.state.db, view.job.task, view.job.id, _PAGE_ROWS) if view.job.run else []
     return Page("job", {"view": view, "runs": attempts})
 
 
 def hosts(project: Project, params: Params) -> Page:
-    return Page("hosts", {"loads": api.host_loads(project), "here": project.state.host})
+    return Page("hosts", {"loads": queries.host_loads(project), "here": project.state.host})

@@ -13,7 +13,8 @@ from runner.operations.project import Project
 from runner.operations.status import TaskView
 from runner.store import tasks
 from runner.store.jobs import lane_heads
-from runner.web import api, health
+from runner.web import health
+from runner.web.api import queries
 from runner.web.params import Params
 
 
@@ -58,8 +59,8 @@ class _Reading(Collector):
         self._project, self._now = project, project.state.now()
 
     def collect(self) -> Iterator[Metric]:
-        turning = health.engine_is_turning(self._project.settings)
-        yield GaugeMetricFamily("scriptrunner_healthy", "1 if this host's engine is doing its work.", turning)
+        healthy = health.engine_is_healthy(self._project.settings)
+        yield GaugeMetricFamily("scriptrunner_healthy", "1 if this host's engine is doing its work.", healthy)
         yield from self._tasks()
         yield from self._queues()
         yield from self._hosts()
@@ -100,7 +101,7 @@ class _Reading(Collector):
     def _hosts(self) -> Iterator[Metric]:
         up = GaugeMetricFamily("scriptrunner_host_up", "1 if a runner is up on the host.", labels=("host", "id"))
         running = GaugeMetricFamily("scriptrunner_host_running", "The host's runs under way.", labels=("host", "id"))
-        for host, alive, count in api.host_loads(self._project):
+        for host, alive, count in queries.host_loads(self._project):
             up.add_metric((host.name, host.id), alive)
             running.add_metric((host.name, host.id), count)
         yield from (up, running)

@@ -1,0 +1,135 @@
+"""Finds the state that a command is about, and brings it up to date where no runner is doing so."""
+
+import atexit
+import os
+from dataclasses import replace
+
+from runner.config.files import BadFile
+from runner.config.settings import load_settings, task_folder
+from runner.model.errors import UserError
+from runner.model.settings import Settings
+from runner.operations.exclusion import discovery, ownership
+from runner.operations.project import Flags, Project, require_folder
+from runner.store import access, hosts, wakeup
+from runner.store.state import State
+
+# Inside a run, this names its runner's state folder.
+RUN_STATE = "TASK_STATE_DIR"
+
+
+def open_existing(flags: Flags) -> Project:
+    """For a command that leaves something for a runner, which must not end up where no runner looks."""
+    flags, settings = _located(flags)
+    if settings.state_given or settings.database or State.exists(settings.state):
+        project = _opened(flags, settings)
+        if settings.state_given or not settings.database or hosts.every(project.state.db):
+            return project
+    place = (
+        f"the database has no project {settings.project}" if settings.database else f"{settings.state} does not exist"
+    )
+    raise UserError(
+        f"no runner has used {settings.tasks} yet: {place}; start `scriptrunner watch` on it first, or name the "
+        "runner's folder with --tasks or its state with --state"
+    )
+
+
+def open_to_read(flags: Flags) -> Project:
+    """With no state yet, the folder's tasks are shown from a state that is thrown away."""
+    flags, settings = _located(flags)
+    if not (settings.database or State.exists(settings.state)):
+        import shutil
+        import tempfile
+
+        require_folder(settings)
+        settings = replace(settings, state=tempfile.mkdtemp(prefix="scriptrunner-"))
+        atexit.register(shutil.rmtree, settings.state, ignore_errors=True)
+    return refreshed(_opened(flags, settings))
+
+
+def open_or_create(flags: Flags) -> Project:
+    flags, settings = _located(flags)
+    if not (settings.database or State.exists(settings.state)):
+        require_folder(settings)
+    if settings.database and ownership.other_owner(settings) is None:
+        # The run's own posts find the database through the state folder.
+        State.for_runner(settings.state, settings.database, settings.project).db.close()
+    return _opened(flags, settings)
+
+
+def _located(flags: Flags) -> tuple[Flags, Settings]:
+    if os.environ.get(RUN_STATE) and not any(flags.get(name) for name in ("tasks", "state", "database")):
+        # A run's working folder says nothing about where its task folder is.
+        flags = {**flags, "state": os.environ[RUN_STATE]}
+        return flags, Settings("", os.environ[RUN_STATE], state_given=True)
+    try:
+        settings = load_settings(flags)
+    except BadFile:
+        # A runner goes on with its last good settings, and must stay within reach.
+        if state := _watched_state(flags):
+            return {**flags, "tasks": None, "state": state}, Settings("", state, state_given=True)
+        raise
+    discovery.require_no_conflict(settings, flags)
+    return flags, settings
+
+
+def _watched_state(flags: Flags) -> str | None:
+    """The state folder of a `watch` that is up, found without reading the task folder's settings."""
+    if named := flags.get("state") or os.environ.get("SCRIPTRUNNER_STATE"):
+        states = {os.path.abspath(str(named))}
+    else:
+        states = {runner.state for runner in discovery.runners_of(task_folder(flags)) if runner.uid == os.geteuid()}
+    watched = [state for state in states if wakeup.WATCH in wakeup.listening(state)]
+    return watched[0] if len(watched) == 1 else None
+
+
+def _opened(flags: Flags, settings: Settings) -> Project:
+    if not State.is_complete(settings.state, settings.database):
+        ownership.require_own(settings, "setting it up")
+    state = State(settings.state, settings.database, settings.project)
+    host = hosts.get(state.db, state.host)
+    if host and host.folder != settings.tasks and not (flags.get("tasks") or os.environ.get("SCRIPTRUNNER_TASKS")):
+        # A state knows its task folder, so --state alone is enough.
+        flags = {**flags, "tasks": host.folder, "state": settings.state}
+        try:
+            settings = load_settings(flags)
+        except UserError:
+            if not (wakeup.listening(state.folder) or os.environ.get(RUN_STATE)):
+                raise
+            settings = replace(settings, tasks="")
+    return Project(settings, state, flags)
+
+
+def refreshed(project: Project) -> Project:
+    """Take in the folder's changes, and the outcomes of runs that outlived their runner."""
+    if not wakeup.listening(project.state.folder) and ownership.other_owner(project.settings) is None:
+        take_in_folder(project)
+        folder = project.state.path("launchers")
+        access.require(folder, os.R_OK | os.X_OK)
+        if access.status(folder) and any(entry.is_dir() for entry in os.scandir(folder)):
+            from runner.operations.recover import collect
+
+            collect(project)
+    return project
+
+
+def take_in_folder(project: Project, even_another: bool = False) -> None:
+    """Store the folder's tasks, if they have changed. Their schedules start only when a runner sees them."""
+    from runner.catalog.scan.digest import folder_stamp
+
+    state, settings = project.state, project.settings
+    known = hosts.every(state.db)
+    host = next((host for host in known if host.id == state.host), None)
+    # Looking at a cluster from a workstation does not make the workstation one of its hosts.
+    is_ours = (even_another or host.folder == settings.tasks) if host else not known
+    if not (is_ours and os.path.isdir(settings.tasks)):
+        return
+    if ownership.other_owner(settings) is not None:
+        return  # Root would store that user's scripts as refused, since it trusts only its own.
+    stamp = folder_stamp(settings)
+    if not host or host.stamp != stamp:
+        from runner.catalog.catalog import Catalog
+        from runner.engine import registry
+
+        listing = Catalog(project.flags).scan()
+        with state.db.write():
+            registry.take_in(state, registry.stored(state, settings), listing, stamp, state.now())

@@ -1,0 +1,1 @@
+"""The routes for programs: JSON queries and actions under /api, and /metrics."""

@@ -1,0 +1,1 @@
+"""The HTML pages. Their templates are in ../templates."""
