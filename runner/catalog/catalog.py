@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 from runner.catalog.environment.problems import with_env_problems
 from runner.catalog.scan.open_files import is_being_written, is_open_for_writing
-from runner.catalog.scan.walk import Item, Kind, look_at, roots, walk
-from runner.catalog.sources.readers import read_item
+from runner.catalog.scan.walk import Folder, FoundPath, PathKind, look_at, roots, walk
+from runner.catalog.sources.readers import read_file
 from runner.catalog.sources.toml_tasks import Table, build_tasks, read_tables
-from runner.catalog.spec_builder import Defaults, Findings
+from runner.catalog.spec_builder import Defaults, ParsedFile
 from runner.catalog.validation import assemble
-from runner.config.files import BadFile, absolute, problem, shown, status_of
-from runner.config.permissions import unsafe, unsafe_path
+from runner.config.files import UnusableFile, absolute, problem, shown, status_of
+from runner.config.permissions import distrust_reason, path_distrust_reason
 from runner.config.settings import merge, task_folder
 from runner.config.toml_file import FILE_NAME, SettingsFile
 from runner.model.errors import UserError
@@ -24,27 +24,19 @@ from runner.model.listing import Listing
 from runner.model.task import Problem
 from runner.schedule.machine_zone import machine_zone, unknown_tz
 
-Busy = Callable[[str, os.stat_result], bool]
+IsBeingWritten = Callable[[str, os.stat_result], bool]
 
 SETTINGS_WAIT_S = 2
 
-_UNSURE: Signature = (-1,)  # It equals no file's, so the file is read again.
+_READ_AGAIN: Signature = (-1,)  # It equals no file's, so the file is read again.
 _FIXED_SETTINGS = ("project", "state", "state_given", "database", "host")
-
-
-class Folder(NamedTuple):
-    root: str
-    identity: tuple[int, int]
-    version: Signature
-    unsafe: str  # Why root must not trust what is in it.
-    link: bool
 
 
 class _File(NamedTuple):
     version: Signature
     circumstances: tuple[object, ...]
     link: bool
-    findings: Findings
+    parsed: ParsedFile
 
 
 class Catalog:
@@ -55,7 +47,7 @@ class Catalog:
         self._settings_path = os.path.join(task_folder(flags), FILE_NAME)
         self._lock = threading.Lock()
         self._files: dict[str, _File] = {}
-        self._table_findings = Findings()
+        self._parsed_tables = ParsedFile()
         self._env_files: dict[str, Signature] = {}
         self._settings_problems: list[Problem] = []
         self._settings_warnings: list[Problem] = []
@@ -64,7 +56,7 @@ class Catalog:
         self.listing: Listing | None = None
         _await_closing(self._settings_path)
         try:
-            self._settings_version = _version(status_of(self._settings_path))
+            self._settings_signature = _version(status_of(self._settings_path))
             file = SettingsFile(task_folder(flags))
         except OSError as error:
             raise UserError(f"{shown(self._settings_path)}: cannot be read for now ({error.strerror})") from None
@@ -72,7 +64,7 @@ class Catalog:
         self._tables: dict[str, Table] = read_tables(file, self.settings.env)
         self._defaults = self._derive_defaults()
 
-    def scan(self, paths: Iterable[str] | None = None, busy: Busy = is_being_written) -> Listing:
+    def scan(self, paths: Iterable[str] | None = None, busy: IsBeingWritten = is_being_written) -> Listing:
         """Looks at everything, or at what those paths affect. With no change, it returns the same Listing again.
 
         A changed file that `busy` says is still being written keeps what was known of it.
@@ -97,7 +89,7 @@ class Catalog:
             files = {
                 path: file.version
                 for path, file in self._files.items()
-                if file.findings.unread or not file.findings.ignored
+                if file.parsed.unread or not file.parsed.ignored
             }
             return files | {path: folder.version for path, folder in self.folders.items()} | self._outside()
 
@@ -107,23 +99,23 @@ class Catalog:
             return {path: file.version for path, file in self._files.items() if file.link} | self._outside()
 
     def _outside(self) -> dict[str, Signature]:
-        everything = [self._table_findings, *(file.findings for file in self._files.values())]
-        depends = (findings.depends for findings in everything if findings.depends)
-        return self._env_files | {path: seen for paths in depends for path, seen in paths.items()}
+        everything = [self._parsed_tables, *(file.parsed for file in self._files.values())]
+        inputs = (parsed.inputs for parsed in everything if parsed.inputs)
+        return self._env_files | {path: seen for paths in inputs for path, seen in paths.items()}
 
-    def _scan(self, paths: Iterable[str] | None, busy: Busy) -> Listing:
+    def _scan(self, paths: Iterable[str] | None, busy: IsBeingWritten) -> Listing:
         was_complete, self._complete = self._complete, False
         settings_changed = self._reload_settings(busy)
         if (zone := self.settings.timezone or machine_zone()) != self._defaults.timezone:
             self._defaults, settings_changed = replace(self._defaults, timezone=zone), True
         if paths is None or settings_changed or not was_complete or not self._scan_files(paths, busy):
             self._scan_all(busy)
-        tables = self._table_findings
-        if settings_changed or not was_complete or (tables.depends and (paths is None or _stale(tables, busy))):
-            self._table_findings = self._build_tables(busy)
+        tables = self._parsed_tables
+        if settings_changed or not was_complete or (tables.inputs and (paths is None or _stale(tables, busy))):
+            self._parsed_tables = self._build_tables(busy)
         self._complete = True
-        files = {self._settings_path: self._table_findings}
-        files |= {path: file.findings for path, file in self._files.items() if path != self._settings_path}
+        files = {self._settings_path: self._parsed_tables}
+        files |= {path: file.parsed for path, file in self._files.items() if path != self._settings_path}
         listing = assemble(self.settings, files, self._tables, self.folders, self.listing)
         listing, self._env_files = with_env_problems(listing)
         problems, warnings = tuple(self._settings_problems), tuple(self._settings_warnings)
@@ -132,31 +124,29 @@ class Catalog:
             warnings += (problem(self.settings.tasks, None, message),)
         return replace(listing, problems=problems + listing.problems, warnings=warnings + listing.warnings)
 
-    def _build_tables(self, busy: Busy) -> Findings:
-        statuses = [(path, status_of(path)) for path in self._table_findings.depends]
+    def _build_tables(self, busy: IsBeingWritten) -> ParsedFile:
+        statuses = [(path, status_of(path)) for path in self._parsed_tables.inputs]
         if any(status and busy(path, status) for path, status in statuses):
-            self._table_findings.depends[self._settings_path] = _UNSURE
-            return self._table_findings
+            self._parsed_tables.inputs[self._settings_path] = _READ_AGAIN
+            return self._parsed_tables
         return build_tasks(self._tables, self._defaults)
 
-    def _scan_all(self, busy: Busy) -> None:
+    def _scan_all(self, busy: IsBeingWritten) -> None:
         files: dict[str, _File] = {}
         folders: dict[str, Folder] = {}
         for item in walk(self.settings):
-            if item.kind is Kind.FOLDER and item.status:
+            if item.kind is PathKind.FOLDER and item.status:
                 above = folders.get(os.path.dirname(item.path)) if item.path != item.root else None
-                reason = (above.unsafe if above else "") or _unsafe(item)
+                reason = (above.distrust if above else "") or _distrust_reason(item)
                 identity = (item.status.st_dev, item.status.st_ino)
                 folders[item.path] = Folder(item.root, identity, signature(item.status), reason, item.link)
             elif file := self._read(item, folders, busy):
                 files[item.path] = file
         self._files, self.folders = files, folders
 
-    def _scan_files(self, paths: Iterable[str], busy: Busy) -> bool:
+    def _scan_files(self, paths: Iterable[str], busy: IsBeingWritten) -> bool:
         """False if a folder is among them, which takes a whole scan."""
-        dependent = [
-            path for path, file in self._files.items() if file.findings.depends and _stale(file.findings, busy)
-        ]
+        dependent = [path for path, file in self._files.items() if file.parsed.inputs and _stale(file.parsed, busy)]
         for path in {*map(absolute, paths), *dependent}:
             parent, name = os.path.split(path)
             if path in self.folders or path in roots(self.settings):
@@ -166,7 +156,7 @@ class Catalog:
                     return False
                 continue
             item = look_at(self.folders[parent].root, parent, name)
-            if (item and item.kind is Kind.FOLDER) or name in ("pyvenv.cfg", "conda-meta"):
+            if (item and item.kind is PathKind.FOLDER) or name in ("pyvenv.cfg", "conda-meta"):
                 return False
             if item and (file := self._read(item, self.folders, busy)):
                 self._files[path] = file
@@ -182,31 +172,31 @@ class Catalog:
                 return True
         return False
 
-    def _read(self, item: Item, folders: dict[str, Folder], busy: Busy) -> _File | None:
+    def _read(self, item: FoundPath, folders: dict[str, Folder], busy: IsBeingWritten) -> _File | None:
         folder = folders.get(item.path.rpartition("/")[0])
-        reason = (folder.unsafe if folder else "") or _unsafe(item)
+        reason = (folder.distrust if folder else "") or _distrust_reason(item)
         circumstances = (item.root, item.kind, item.reason, reason, self._defaults)
         old = self._files.get(item.path)
         version = signature(item.status)
         if old and (old.version, old.circumstances, old.link) == (version, circumstances, item.link):
-            if not (old.findings.depends and _stale(old.findings, busy)):
+            if not (old.parsed.inputs and _stale(old.parsed, busy)):
                 return old
-        elif item.status and item.kind is not Kind.IGNORED and busy(item.path, item.status):
-            return old or _File(_UNSURE, circumstances, item.link, self._unread(item))
-        return _File(_version(item.status), circumstances, item.link, read_item(item, self._defaults, reason))
+        elif item.status and item.kind is not PathKind.IGNORED and busy(item.path, item.status):
+            return old or _File(_READ_AGAIN, circumstances, item.link, self._unread(item))
+        return _File(_version(item.status), circumstances, item.link, read_file(item, self._defaults, reason))
 
-    def _unread(self, item: Item) -> Findings:
+    def _unread(self, item: FoundPath) -> ParsedFile:
         """Only the first scan reports it. Later, every copy into the folder would."""
         if self.listing:
-            return Findings()
+            return ParsedFile()
         reason = "is still being written, so it is not read yet"
-        is_likely_task = item.kind is not Kind.SCRIPT or item.path.endswith((".py", ".sh"))
+        is_likely_task = item.kind is not PathKind.SCRIPT or item.path.endswith((".py", ".sh"))
         warnings = [problem(item.path, None, reason)] if is_likely_task else []
-        return Findings(warnings=warnings, ignored=reason, unread=True)
+        return ParsedFile(warnings=warnings, ignored=reason, unread=True)
 
-    def _reload_settings(self, busy: Busy) -> bool:
+    def _reload_settings(self, busy: IsBeingWritten) -> bool:
         status = status_of(self._settings_path)
-        if signature(status) == self._settings_version and not self._settings_problems:
+        if signature(status) == self._settings_signature and not self._settings_problems:
             return False
         if (status and busy(self._settings_path, status)) or not os.path.isdir(self.settings.tasks):
             return False
@@ -215,11 +205,11 @@ class Catalog:
             file = SettingsFile(self.settings.tasks)
             settings = merge(self._flags, file)
         except UserError as error:
-            fault = error.problem if isinstance(error, BadFile) else problem(self._settings_path, None, str(error))
-            self._settings_problems, self._settings_version = [fault], version
+            fault = error.problem if isinstance(error, UnusableFile) else problem(self._settings_path, None, str(error))
+            self._settings_problems, self._settings_signature = [fault], version
             return False
         fixed = {name: getattr(self.settings, name) for name in _FIXED_SETTINGS}
-        self.settings, self._settings_version = replace(settings, **fixed), version
+        self.settings, self._settings_signature = replace(settings, **fixed), version
         message = "a change of project, state, database or host takes effect when the runner is restarted"
         self._settings_warnings = [problem(file.path, None, message)] if self.settings != settings else []
         self._settings_problems = []
@@ -247,17 +237,17 @@ def _version(status: os.stat_result | None) -> Signature:
     if not status:
         return ()
     tick = 20_000_000 if status.st_ctime_ns % 1_000_000_000 else 2_000_000_000
-    return _UNSURE if 0 <= time.time_ns() - status.st_ctime_ns < tick else signature(status)
+    return _READ_AGAIN if 0 <= time.time_ns() - status.st_ctime_ns < tick else signature(status)
 
 
-def _stale(findings: Findings, busy: Busy) -> bool:
-    statuses = ((path, status_of(path), version) for path, version in findings.depends.items())
+def _stale(parsed: ParsedFile, busy: IsBeingWritten) -> bool:
+    statuses = ((path, status_of(path), version) for path, version in parsed.inputs.items())
     return any(
         signature(status) != version and not (status and busy(path, status)) for path, status, version in statuses
     )
 
 
-def _unsafe(item: Item) -> str:
-    if not item.status or item.kind is Kind.IGNORED:
+def _distrust_reason(item: FoundPath) -> str:
+    if not item.status or item.kind is PathKind.IGNORED:
         return ""
-    return unsafe_path(item.root, item.path) if item.link else unsafe(item.path, item.status)
+    return path_distrust_reason(item.root, item.path) if item.link else distrust_reason(item.path, item.status)

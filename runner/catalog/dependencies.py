@@ -4,13 +4,13 @@ import os
 from collections.abc import Mapping
 from dataclasses import replace
 
-from runner.catalog.header.comments import Written
+from runner.catalog.header.comments import WrittenTag
 from runner.config.files import problem
-from runner.config.values import near_miss, quote
+from runner.config.values import close_match, quote
 from runner.model.task import Entry
 
 
-def resolve_after(entries: dict[str, Entry], tags: Mapping[str, Written]) -> None:
+def resolve_after(entries: dict[str, Entry], tags: Mapping[str, WrittenTag]) -> None:
     """Replaces each entry that `tags` names."""
     short: dict[str, list[str]] = {}
     titles: dict[str, list[str]] = {}
@@ -18,7 +18,7 @@ def resolve_after(entries: dict[str, Entry], tags: Mapping[str, Written]) -> Non
         for name, entry in entries.items():
             short.setdefault(os.path.splitext(name)[0], []).append(name)
             titles.setdefault(entry.spec.title.casefold(), []).append(name)
-    faults: dict[str, list[str]] = {}
+    errors: dict[str, list[str]] = {}
     graph: dict[str, list[str]] = {name: [] for name in tags}
     for name in tags:
         for wanted in entries[name].spec.after:
@@ -28,14 +28,14 @@ def resolve_after(entries: dict[str, Entry], tags: Mapping[str, Written]) -> Non
             if len(found) == 1 and not entries[found[0]].spec.listener:
                 graph[name] += found
             else:
-                faults.setdefault(name, []).append(_unresolved(wanted, found, entries, suggest=len(faults) < 3))
+                errors.setdefault(name, []).append(_unresolved(wanted, found, entries, suggest=len(errors) < 3))
     for cycle in _cycles(graph):
         members = ", ".join(sorted(cycle)[:10])
         for name in cycle:
-            faults.setdefault(name, []).append(f"@after makes a cycle of {members}; remove one of its links")
+            errors.setdefault(name, []).append(f"@after makes a cycle of {members}; remove one of its links")
     for name, tag in tags.items():
         entry = entries[name]
-        problems = tuple(problem(tag.table or entry.spec.source.file, tag.line, text) for text in faults.get(name, ()))
+        problems = tuple(problem(tag.table or entry.spec.source.file, tag.line, text) for text in errors.get(name, ()))
         after = tuple(dict.fromkeys(graph[name])) or entry.spec.after
         if problems or after != entry.spec.after:
             fatal = entry.fatal or bool(problems and not entry.spec.enabled)
@@ -47,7 +47,7 @@ def _unresolved(wanted: str, found: list[str], entries: Mapping[str, Entry], sug
         return f"@after {quote(wanted)} fits {', '.join(found[:5])}; give the full name"
     if found:
         return f"@after {quote(wanted)} names a listener; name a task"
-    guess = near_miss(wanted, entries) if suggest and len(entries) <= 1000 else ""
+    guess = close_match(wanted, entries) if suggest and len(entries) <= 1000 else ""
     return f"@after {quote(wanted)} names no task; " + (f"did you mean {guess}?" if guess else "give a task's name")
 
 

@@ -8,16 +8,16 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from runner.catalog.header.comments import Fault, Header, Written
+from runner.catalog.header.comments import Header, HeaderError, WrittenTag
 from runner.catalog.header.misplaced_tags import garbled, lost_schedule, unknown_tag
 from runner.catalog.header.tags import (
     BY_NAME,
     LOOP_FIELDS,
     TRIGGER_FIELDS,
     Tag,
-    fold,
     is_documentation,
-    meant,
+    normalize,
+    suggest_tag,
     variable_name,
 )
 from runner.config import values
@@ -41,47 +41,49 @@ class Defaults:
 
     timezone: str
     cwd: str
-    overrides: Mapping[str, list[Written]]  # From each [tasks.NAME] that names a task of the folder.
+    overrides: Mapping[str, list[WrittenTag]]  # From each [tasks.NAME] that names a task of the folder.
 
 
 @dataclass(slots=True)
-class Findings:
+class ParsedFile:
     """What one file holds."""
 
     entries: list[Entry] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     warnings: list[Problem] = field(default_factory=list)
     ignored: str = ""  # The reason.
-    lapsed: list[Entry] = field(default_factory=list)  # See Listing.lapsed.
+    ignored_tasks: list[Entry] = field(default_factory=list)  # See Listing.ignored_tasks.
     unread: bool = False  # It is still being written.
-    depends: dict[str, Signature] = field(default_factory=dict)  # Other files that these findings rest on.
-    after_tags: dict[str, Written] = field(default_factory=dict)  # Each task's @after, for the place of its problems.
+    inputs: dict[str, Signature] = field(default_factory=dict)  # Other files that these findings rest on.
+    after_tags: dict[str, WrittenTag] = field(
+        default_factory=dict
+    )  # Each task's @after, for the place of its problems.
 
 
 class SpecBuilder:
     """One task on its way to an Entry. `base` is the folder that its relative paths start from."""
 
-    def __init__(self, name: str, source: Source, base: str, findings: Findings, **preset: Any) -> None:
-        self.name, self.source, self.base, self.findings = name, source, base, findings
+    def __init__(self, name: str, source: Source, base: str, parsed: ParsedFile, **preset: Any) -> None:
+        self.name, self.source, self.base, self.parsed = name, source, base, parsed
         self.preset = preset  # The defaults of its kind of task.
         self.given: dict[str, Any] = {}
-        self.written: dict[str, Written] = {}
-        self.unknown: list[Written] = []
+        self.written: dict[str, WrittenTag] = {}
+        self.unknown: list[WrittenTag] = []
         self.problems: list[Problem] = []
         self.fatal = False
 
-    def fail(self, fault: Fault, file: str = "") -> None:
+    def fail(self, fault: HeaderError, file: str = "") -> None:
         self.problems.append(problem(file or self.source.file, fault.line, fault.message))
         self.fatal |= fault.fatal
 
     def finish(self, header: Header, defaults: Defaults) -> None:
         """Adds the entry to the findings."""
-        for fault in header.faults:
+        for fault in header.errors:
             self.fail(fault)
         tags = header.tags
         if overrides := defaults.overrides.get(self.name):
-            replaced = {BY_NAME.get(fold(tag.name)) for tag in overrides} - {None, BY_NAME["env"]}
-            tags = [tag for tag in tags if BY_NAME.get(fold(tag.name)) not in replaced] + overrides
+            replaced = {BY_NAME.get(normalize(tag.name)) for tag in overrides} - {None, BY_NAME["env"]}
+            tags = [tag for tag in tags if BY_NAME.get(normalize(tag.name)) not in replaced] + overrides
         self._take(tags)
         spec = self._spec(defaults)
         self._report_unknown(header)
@@ -92,31 +94,31 @@ class SpecBuilder:
                 self.fail(fault)
         self._check(spec)
         if spec.after:
-            self.findings.after_tags[self.name] = self.written["after"]
+            self.parsed.after_tags[self.name] = self.written["after"]
         # Last good settings must not keep a task running that its header now turns off.
         ended = spec.timing.last is not None and spec.timing.last < time.time() * 1000
         fatal = bool(self.problems) and (self.fatal or not spec.enabled or ended)
-        self.findings.entries.append(Entry(spec, tuple(self.problems), fatal))
+        self.parsed.entries.append(Entry(spec, tuple(self.problems), fatal))
 
-    def _take(self, tags: list[Written]) -> None:
+    def _take(self, tags: list[WrittenTag]) -> None:
         if len(tags) > MAX_TAGS:
-            self.fail(Fault(tags[MAX_TAGS].line, f"a task may have {MAX_TAGS} tags; remove some"))
+            self.fail(HeaderError(tags[MAX_TAGS].line, f"a task may have {MAX_TAGS} tags; remove some"))
         for written in tags[:MAX_TAGS]:
-            if tag := BY_NAME.get(fold(written.name)):
+            if tag := BY_NAME.get(normalize(written.name)):
                 try:
                     self._set(tag, written, self._parse(tag, written))
                 except ValueError as error:
-                    self._reject(written, _explain(tag, written, str(error)), tag.vital)
-            elif tag := meant(written.name):
+                    self._reject(written, _explain(tag, written, str(error)), tag.stops_on_error)
+            elif tag := suggest_tag(written.name):
                 guess = _spelled(written._replace(name=_key(tag) if written.table else tag.name))
                 kind = "key" if written.table else "tag"
-                self._reject(written, f"unknown {kind} {_spelled(written)}; did you mean {guess}?", tag.vital)
+                self._reject(written, f"unknown {kind} {_spelled(written)}; did you mean {guess}?", tag.stops_on_error)
             elif written.table:
                 self._reject(written, f"unknown key {written.name}; the keys are the tags' names, such as retry_delay")
             elif not is_documentation(written.name):
                 self.unknown.append(written)
 
-    def _parse(self, tag: Tag, written: Written) -> Any:
+    def _parse(self, tag: Tag, written: WrittenTag) -> Any:
         value = written.value
         if isinstance(value, str):
             return self._parse_text(tag, written, value.strip())
@@ -130,25 +132,25 @@ class SpecBuilder:
             raise ValueError("the list is empty; give it a value, or use the schedule manual")
         return tuple(part for text in value for part in self._parse_text(tag, written, text.strip()))
 
-    def _parse_text(self, tag: Tag, written: Written, text: str) -> Any:
+    def _parse_text(self, tag: Tag, written: WrittenTag, text: str) -> Any:
         if not _clean(text):
             if tag.bare is None:
                 raise ValueError("it needs a value")
             text = tag.bare
-        name = fold(written.name)
+        name = normalize(written.name)
         if name in ("task", "listener") and text.lower() == "false":
             self.fatal = True
             raise ValueError("it takes a title; to turn this off, set enabled to false")
         if "@" in text and not written.table and tag.field not in ("description", "args", "env"):
             for other in _SECOND_TAG.findall(text):
-                if second := BY_NAME.get(fold(other)) or (name == "task" and meant(other)):
-                    self.fatal |= second.vital
+                if second := BY_NAME.get(normalize(other)) or (name == "task" and suggest_tag(other)):
+                    self.fatal |= second.stops_on_error
                     raise ValueError(f"@{other} is on the same line; give each tag a line of its own")
         if name.startswith("howlong"):
             return values.duration(text, bare_ms=True)
         return tag.parse(f"every {text}" if name == "every" and text[:6].lower() != "every " else text)
 
-    def _set(self, tag: Tag, written: Written, value: Any) -> None:
+    def _set(self, tag: Tag, written: WrittenTag, value: Any) -> None:
         if tag.field not in self.given:
             self.given[tag.field], self.written[tag.field] = value, written
         elif tag.many:
@@ -238,24 +240,24 @@ class SpecBuilder:
                 self._warn(self.written.get("last") or self.written["schedules"], "its schedule has no time left")
 
     def _check_user(self, user: str) -> None:
-        written = self.written.get("user") or Written("user", user, self.source.line)
+        written = self.written.get("user") or WrittenTag("user", user, self.source.line)
         try:
             account = pwd.getpwnam(user)
         except (KeyError, ValueError):
-            self.findings.depends[USERS_FILE] = signature(status_of(USERS_FILE))
+            self.parsed.inputs[USERS_FILE] = signature(status_of(USERS_FILE))
             self._reject(written, f"there is no user {user} on this host; create the user, or correct the name", True)
         else:
             if os.geteuid() not in (0, account.pw_uid):
                 self._warn(written, f"only root can run this as {user}; its runs fail unless the runner is root")
 
-    def _among(self, fields: Iterable[str]) -> list[Written]:
+    def _among(self, fields: Iterable[str]) -> list[WrittenTag]:
         return [self.written[name] for name in fields if name in self.written]
 
-    def _reject(self, written: Written, message: str, fatal: bool = False) -> None:
-        self.fail(Fault(written.line, message, fatal), written.table)
+    def _reject(self, written: WrittenTag, message: str, fatal: bool = False) -> None:
+        self.fail(HeaderError(written.line, message, fatal), written.table)
 
-    def _warn(self, written: Written, message: str) -> None:
-        self.findings.warnings.append(problem(written.table or self.source.file, written.line, message))
+    def _warn(self, written: WrittenTag, message: str) -> None:
+        self.parsed.warnings.append(problem(written.table or self.source.file, written.line, message))
 
 
 def _clean(text: str) -> str:
@@ -266,7 +268,7 @@ def _clean(text: str) -> str:
     return text
 
 
-def _explain(tag: Tag, written: Written, cause: str) -> str:
+def _explain(tag: Tag, written: WrittenTag, cause: str) -> str:
     if cause.startswith("schedule "):
         return cause
     has_fix = ";" in cause or ": write" in cause
@@ -274,7 +276,7 @@ def _explain(tag: Tag, written: Written, cause: str) -> str:
     return f"{_spelled(written)}: {cause}" + ("" if has_fix else f"; for example, {example}")
 
 
-def _spelled(written: Written) -> str:
+def _spelled(written: WrittenTag) -> str:
     return written.name if written.table else f"@{written.name}"
 
 

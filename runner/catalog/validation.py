@@ -5,13 +5,13 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from runner.catalog.dependencies import resolve_after
-from runner.catalog.header.comments import Written
+from runner.catalog.header.comments import WrittenTag
 from runner.catalog.scan.copies import original_of
-from runner.catalog.sources.cron_duplicates import prevent_doubles
+from runner.catalog.sources.cron_duplicates import prevent_double_runs
 from runner.catalog.sources.toml_tasks import Table, unmatched
-from runner.catalog.spec_builder import Findings
+from runner.catalog.spec_builder import ParsedFile
 from runner.config.files import problem, shown
-from runner.config.values import near_miss
+from runner.config.values import close_match
 from runner.model.listing import Ignored, Listing
 from runner.model.settings import Settings
 from runner.model.task import Entry, Origin, Problem
@@ -23,23 +23,23 @@ _OFF = (".off", ".disabled")
 
 def assemble(
     settings: Settings,
-    files: Mapping[str, Findings],
+    files: Mapping[str, ParsedFile],
     tables: Mapping[str, Table],
     folders: Collection[str],
     before: Listing | None,
 ) -> Listing:
     entries: dict[str, Entry] = {}
-    after_tags: dict[str, Written] = {}
+    after_tags: dict[str, WrittenTag] = {}
     problems: list[Problem] = []
     warnings: list[Problem] = []
     ignored: list[str] = []
     files = _without_copies(files, folders)
-    for path, findings in files.items():
-        problems += findings.problems
-        warnings += findings.warnings
-        if findings.ignored:
+    for path, parsed in files.items():
+        problems += parsed.problems
+        warnings += parsed.warnings
+        if parsed.ignored:
             ignored.append(path)
-        for entry in findings.entries:
+        for entry in parsed.entries:
             name = entry.spec.name
             if name in entries:
                 rival, entry = sorted((entries[name], entry), key=lambda entry: _rank(entry, settings), reverse=True)
@@ -54,14 +54,14 @@ def assemble(
         message = f"holds {len(entries):,} tasks, and the limit is {MAX_TASKS:,}; split it among several runners"
         return Listing(settings, before.entries if before else {}, (problem(settings.tasks, None, message),))
     for name, table in tables.items():
-        if table.is_override and name not in entries and not table.faults:
+        if table.is_override and name not in entries and not table.errors:
             problems.append(problem(table.file, table.line, unmatched(name, table)))
     _guard_loops(entries, tables)
     if after_tags:
         resolve_after(entries, after_tags)
     others = [name for name, entry in entries.items() if entry.spec.source.origin is not Origin.SCRIPT]
     if others:
-        warnings += prevent_doubles(entries, others, folders)
+        warnings += prevent_double_runs(entries, others, folders)
     in_use = {entries[name].spec.source.script for name in others}
     return Listing(
         settings,
@@ -69,18 +69,16 @@ def assemble(
         tuple(sorted(problems, key=_place)),
         tuple(sorted(warnings, key=_place)),
         tuple(Ignored(shown(path), files[path].ignored) for path in sorted(ignored) if path not in in_use),
-        {entry.spec.name: entry for path in ignored if path not in in_use for entry in files[path].lapsed},
-        frozenset(path for path, findings in files.items() if findings.unread),
+        {entry.spec.name: entry for path in ignored if path not in in_use for entry in files[path].ignored_tasks},
+        frozenset(path for path, parsed in files.items() if parsed.unread),
     )
 
 
-def _without_copies(files: Mapping[str, Findings], folders: Collection[str]) -> Mapping[str, Findings]:
-    tasks = {path: findings.entries for path, findings in files.items() if findings.entries}
+def _without_copies(files: Mapping[str, ParsedFile], folders: Collection[str]) -> Mapping[str, ParsedFile]:
+    tasks = {path: parsed.entries for path, parsed in files.items() if parsed.entries}
     # A copy must not come alive while its original is being saved, or is turned off by a name such as bill.sh.off.
-    dormant = {
-        path for path, findings in files.items() if not findings.entries and (findings.unread or not findings.ignored)
-    }
-    dormant |= {path.rpartition(".")[0] for path, findings in files.items() if findings.ignored and path.endswith(_OFF)}
+    dormant = {path for path, parsed in files.items() if not parsed.entries and (parsed.unread or not parsed.ignored)}
+    dormant |= {path.rpartition(".")[0] for path, parsed in files.items() if parsed.ignored and path.endswith(_OFF)}
     originals: dict[str, list[Entry]] = {path: [] for path in dormant} | tasks
     copies = {}
     for path, entries in tasks.items():
@@ -89,21 +87,21 @@ def _without_copies(files: Mapping[str, Findings], folders: Collection[str]) -> 
         if original := original_of(entries, originals, folders):
             reason = f"taken for a copy of {shown(original)}; rename it if it is a task, and delete it if not"
             warning = problem(path, None, reason)
-            lapsed = [replace(entry, problems=(warning,), fatal=True) for entry in entries]
-            copies[path] = Findings(warnings=[warning], ignored=reason, lapsed=lapsed)
+            ignored_tasks = [replace(entry, problems=(warning,), fatal=True) for entry in entries]
+            copies[path] = ParsedFile(warnings=[warning], ignored=reason, ignored_tasks=ignored_tasks)
     return {**files, **copies} if copies else files
 
 
 def _guard_loops(entries: dict[str, Entry], tables: Mapping[str, Table]) -> None:
     """A script whose schedule stands in a table that is broken or misnamed must not run as a loop."""
-    lost = [name for name, table in tables.items() if table.is_override and (table.faults or name not in entries)]
+    lost = [name for name, table in tables.items() if table.is_override and (table.errors or name not in entries)]
     loops = {name: _stem(name) for name, entry in entries.items() if entry.spec.is_loop} if lost else {}
     stems = set(loops.values())
     meant: dict[str, str] = {}
     for name in lost[:100]:
         if name in loops or name not in entries:
             stem = _stem(name)
-            meant[stem if stem in stems or len(stems) > 1000 else near_miss(stem, stems)] = name
+            meant[stem if stem in stems or len(stems) > 1000 else close_match(stem, stems)] = name
     for name, stem in loops.items():
         if (wanted := meant.get(stem)) and (wanted == name or wanted not in entries):
             entry, table = entries[name], tables[wanted]

@@ -15,18 +15,18 @@ from runner.config.files import status_of
 from runner.model.file_signature import Signature, signature
 from runner.model.listing import Listing
 
-QUIET = 0.04  # A file is read once it was left alone for this many seconds,
-OPEN_FOR = 60.0  # and closed. Where only events tell that it is open, it counts as closed after this long.
-POLL = 0.1  # Between looks at symlinks, whose swaps send no event.
-POLLED_AT_ONCE = 12
-BLIND_POLL = 1.0  # Between looks at the tasks' files while there are no events.
-GRACE = 5.0  # How long a task folder may be missing before its tasks are.
+DEBOUNCE_S = 0.04  # A file is read once it was left alone for this many seconds,
+OPEN_FILE_TIMEOUT_S = 60.0  # and closed. Where only events tell that it is open, it counts as closed after this long.
+SYMLINK_POLL_S = 0.1  # Between looks at symlinks, whose swaps send no event.
+MAX_SYMLINKS_PER_POLL = 12
+FALLBACK_POLL_S = 1.0  # Between looks at the tasks' files while there are no events.
+MISSING_FOLDER_GRACE_S = 5.0  # How long a task folder may be missing before its tasks are.
 
 
 class Watcher:
     def __init__(self, catalog: Catalog, on_change: Callable[[Listing], None]) -> None:
         self._catalog, self._on_change = catalog, on_change
-        self._events = FolderEvents(self._notice)
+        self._events = FolderEvents(self._on_event)
         self._thread = threading.Thread(target=self._run, name="catalog", daemon=True)
         self._wake = threading.Event()
         self._lock = threading.Lock()
@@ -37,18 +37,18 @@ class Watcher:
         self._published: Listing | None = None
         self._missing_since: float | None = None
         self._polled_at = self._tasks_at = self._all_at = time.monotonic()
-        self._take_stock()
+        self._note_symlinks()
 
     def start(self) -> None:
         self._published = self._catalog.listing or self._catalog.scan()
-        self._events.follow(self._catalog.folders)
-        self._take_stock()
+        self._events.watch(self._catalog.folders)
+        self._note_symlinks()
         self.recheck()  # For the edits between that scan and the first event.
         self._thread.start()
 
     def recheck(self, path: str | None = None) -> None:
         with self._lock:
-            self._pending.setdefault(path, time.monotonic() - QUIET)
+            self._pending.setdefault(path, time.monotonic() - DEBOUNCE_S)
         self._wake.set()
 
     def stop(self) -> None:
@@ -58,7 +58,7 @@ class Watcher:
             self._thread.join()
         self._events.close()
 
-    def _notice(self, path: str | None, is_open: bool | None) -> None:
+    def _on_event(self, path: str | None, is_open: bool | None) -> None:
         now = time.monotonic()
         with self._lock:
             first = not self._pending
@@ -73,37 +73,39 @@ class Watcher:
     def _run(self) -> None:
         while not self._stopping:
             try:
-                self._turn()
+                self._poll()
             except Exception:
                 from loguru import logger
 
                 logger.exception("The task folder could not be read again; the next rescan will retry")
-                self._wake.wait(BLIND_POLL)
-            self._wake.wait(QUIET / 2 if self._pending else POLL)
+                self._wake.wait(FALLBACK_POLL_S)
+            self._wake.wait(DEBOUNCE_S / 2 if self._pending else SYMLINK_POLL_S)
             self._wake.clear()
 
-    def _turn(self) -> None:
+    def _poll(self) -> None:
         now, settings = time.monotonic(), self._catalog.settings
-        paths = self._settled(now) if self._pending else set()
+        paths = self._take_debounced(now) if self._pending else set()
         rescan = False
-        if now - self._polled_at >= POLL * 0.9:
+        if now - self._polled_at >= SYMLINK_POLL_S * 0.9:
             self._polled_at = now
             paths.update(self._deferred, self._poll_links())
         if now - self._all_at >= settings.rescan_others / 1000:
             paths.add(None)
-        elif now - self._tasks_at >= min(settings.rescan_tasks / 1000, BLIND_POLL if self._events.trouble else 1e9):
+        elif now - self._tasks_at >= min(
+            settings.rescan_tasks / 1000, FALLBACK_POLL_S if self._events.problem else 1e9
+        ):
             self._tasks_at, rescan = now, True  # Even with no file changed, cron may have let go of a line.
             paths.update(_changed(self._catalog.task_files().items()))
         if (paths or rescan) and not self._in_grace(now):
             self._scan(paths, now)
 
-    def _settled(self, now: float) -> set[str | None]:
+    def _take_debounced(self, now: float) -> set[str | None]:
         """A burst of events is taken whole if it is short, so that a rename or a checkout makes one listing."""
         with self._lock:
             times = list(self._pending.values())
-            if now - max(times) < QUIET and now - min(times) < QUIET * 2:
+            if now - max(times) < DEBOUNCE_S and now - min(times) < DEBOUNCE_S * 2:
                 return set()
-            paths = {path for path, at in list(self._pending.items()) if now - at >= QUIET}
+            paths = {path for path, at in list(self._pending.items()) if now - at >= DEBOUNCE_S}
             for path in paths:
                 del self._pending[path]
         return {path for path in paths if not (path and self._is_open(path))}  # Closing it sends another event.
@@ -123,7 +125,7 @@ class Watcher:
             self._missing_since = None
             return False
         self._missing_since = self._missing_since or now
-        if now - self._missing_since >= GRACE:
+        if now - self._missing_since >= MISSING_FOLDER_GRACE_S:
             return False
         self._deferred.update(self._present)
         return True
@@ -135,19 +137,19 @@ class Watcher:
         listing = self._catalog.scan(None if None in paths else filter(None, paths), self._is_busy)
         if self._in_grace(now):
             return
-        if self._events.follow(self._catalog.folders):
+        if self._events.watch(self._catalog.folders):
             self.recheck()  # Files may have come into a new folder before its watch.
-        if self._events.trouble:
-            listing = replace(listing, warnings=(*listing.warnings, self._events.trouble))
+        if self._events.problem:
+            listing = replace(listing, warnings=(*listing.warnings, self._events.problem))
         try:
             if listing is not self._published and listing != self._published:
                 self._on_change(listing)
                 self._published = listing
         finally:
-            self._take_stock()
+            self._note_symlinks()
 
     def _is_busy(self, path: str, status: os.stat_result) -> bool:
-        if 0 <= time.time() - status.st_ctime < QUIET * 0.75:
+        if 0 <= time.time() - status.st_ctime < DEBOUNCE_S * 0.75:
             self._deferred.add(path)
             return True
         return self._is_open(path)
@@ -155,17 +157,17 @@ class Watcher:
     def _is_open(self, path: str) -> bool:
         if (is_open := is_open_for_writing(path)) is not None:
             return is_open
-        return time.monotonic() - self._open.get(path, -OPEN_FOR) < OPEN_FOR
+        return time.monotonic() - self._open.get(path, -OPEN_FILE_TIMEOUT_S) < OPEN_FILE_TIMEOUT_S
 
-    def _take_stock(self) -> None:
+    def _note_symlinks(self) -> None:
         """Notes what `_poll_links` compares with."""
         folders, tops = self._catalog.folders, roots(self._catalog.settings)
         self._present = [root for root in tops if root in folders]
         self._roots = [(root, folders[root].identity if root in folders else _identity(root)) for root in tops]
         linked = [(path, folder.identity) for path, folder in folders.items() if folder.link]
         files = list(self._catalog.unwatchable_files().items())
-        self._linked_folders, self._folders_at_once = cycle(linked), min(len(linked), POLLED_AT_ONCE)
-        self._linked_files, self._files_at_once = cycle(files), min(len(files), POLLED_AT_ONCE)
+        self._linked_folders, self._folders_at_once = cycle(linked), min(len(linked), MAX_SYMLINKS_PER_POLL)
+        self._linked_files, self._files_at_once = cycle(files), min(len(files), MAX_SYMLINKS_PER_POLL)
 
 
 def _identity(folder: str) -> tuple[int, int] | None:

@@ -9,11 +9,11 @@ from runner.model.task import Problem
 from runner.model.text import printable
 
 # These say something of the machine's present state, and nothing of the file.
-PASSING_ERRORS = frozenset({errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EIO, errno.ESTALE})
+TRANSIENT_ERRORS = frozenset({errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EIO, errno.ESTALE})
 NOT_UTF8 = "is not UTF-8 text; save the file as UTF-8"
 
 
-class BadFile(UserError):
+class UnusableFile(UserError):
     """A file cannot be used at all."""
 
     def __init__(self, path: str, line: int | None, message: str) -> None:
@@ -63,7 +63,7 @@ def status_of(path: str) -> os.stat_result | None:
     try:
         return os.stat(path)
     except OSError as error:
-        if error.errno in PASSING_ERRORS:
+        if error.errno in TRANSIENT_ERRORS:
             raise
         return None
 
@@ -75,24 +75,24 @@ def read_start(path: str, limit: int) -> tuple[bytes, os.stat_result]:
         try:
             status = os.fstat(descriptor)
             if not stat.S_ISREG(status.st_mode):
-                raise BadFile(path, None, "is not a regular file; put a file in its place")
+                raise UnusableFile(path, None, "is not a regular file; put a file in its place")
             return os.read(descriptor, min(limit, status.st_size + 1)), status
         finally:
             os.close(descriptor)
     except OSError as error:
-        if error.errno in PASSING_ERRORS:
+        if error.errno in TRANSIENT_ERRORS:
             raise
         fix = "create it, or correct the path" if error.errno == errno.ENOENT else "check its owner and mode"
-        raise BadFile(path, None, f"cannot be read ({error.strerror}); {fix}") from None
+        raise UnusableFile(path, None, f"cannot be read ({error.strerror}); {fix}") from None
 
 
 def read_text(path: str, megabytes: int) -> str:
     """A whole text file, with Unix line ends. Bytes that are not UTF-8 become U+FFFD, which is fine in a comment."""
     data, status = read_start(path, megabytes << 20)
     if status.st_size > megabytes << 20:
-        raise BadFile(path, None, f"is larger than the limit of {megabytes} MB; split it")
+        raise UnusableFile(path, None, f"is larger than the limit of {megabytes} MB; split it")
     if b"\0" in data:
-        raise BadFile(path, None, "is binary or UTF-16; save it as UTF-8 text")
+        raise UnusableFile(path, None, "is binary or UTF-16; save it as UTF-8 text")
     return unix_lines(data.decode("utf-8-sig", "replace"))
 
 

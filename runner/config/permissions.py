@@ -6,7 +6,7 @@ import stat
 from runner.config.files import inside, shown, status_of
 
 
-def unsafe(path: str, status: os.stat_result) -> str:
+def distrust_reason(path: str, status: os.stat_result) -> str:
     """Why root must not trust this one file or folder, or nothing."""
     if os.geteuid() != 0:
         return ""
@@ -19,7 +19,7 @@ def unsafe(path: str, status: os.stat_result) -> str:
     return f"refused as root, because {shown(path)} {cause}; {fix}"
 
 
-def unsafe_path(root: str, path: str) -> str:
+def path_distrust_reason(root: str, path: str) -> str:
     """The same for a file, the folders from the task folder down to it, and wherever its symlinks lead."""
     if os.geteuid() != 0:
         return ""
@@ -31,7 +31,9 @@ def unsafe_path(root: str, path: str) -> str:
             step = os.path.dirname(step)
     for step in dict.fromkeys(steps):
         status = status_of(step)
-        if status and (reason := unsafe(step, status) or (step != root and unsafe(step, os.lstat(step)))):
+        if status and (
+            reason := distrust_reason(step, status) or (step != root and distrust_reason(step, os.lstat(step)))
+        ):
             return reason
     return ""
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from runner.config import values
-from runner.config.files import BadFile, absolute, inside, shown
+from runner.config.files import UnusableFile, absolute, inside, shown
 from runner.config.toml_file import Keys, SettingsFile, as_text
 from runner.model.errors import UserError, WrongUse
 from runner.model.settings import Settings
@@ -144,7 +144,7 @@ def _choose_overlay(flags: Mapping[str, object], file: SettingsFile) -> str:
     env = str(flags.get("env") or os.environ.get("SCRIPTRUNNER_ENV", ""))
     if env and env not in overlays and (overlays or flags.get("env")):
         fix = f"choose one of {', '.join(overlays)}" if overlays else "add it, or leave --env out"
-        raise BadFile(file.path, None, f"there is no [env.{env}]; {fix}")
+        raise UnusableFile(file.path, None, f"there is no [env.{env}]; {fix}")
     return env
 
 
@@ -186,7 +186,7 @@ def _from_table(file: SettingsFile, keys: Keys, table: dict[str, Any]) -> Iterat
             except ValueError as error:
                 raise file.refuse(place, f"{key}: {error}; for example, {name} = {SETTINGS[name].example}") from None
         elif key != "env" or keys:
-            guess = values.near_miss(name, [*SETTINGS, "tasks", *([] if keys else ["env"])])
+            guess = values.close_match(name, [*SETTINGS, "tasks", *([] if keys else ["env"])])
             fix = f"did you mean {guess}?" if guess else f"the settings are {', '.join(SETTINGS)}"
             raise file.refuse(place, f"unknown setting {key}; {fix}")
 

@@ -6,8 +6,8 @@ from datetime import date, time
 from functools import cached_property
 from typing import Any
 
-from runner.config.files import NOT_UTF8, BadFile, read_text
-from runner.config.permissions import unsafe_path
+from runner.config.files import NOT_UTF8, UnusableFile, read_text
+from runner.config.permissions import path_distrust_reason
 
 FILE_NAME = "scriptrunner.toml"
 MAX_MEGABYTES = 4
@@ -23,8 +23,8 @@ class SettingsFile:
         self._text = ""
         self.data: dict[str, Any] = {}
         if os.path.lexists(self.path):
-            if reason := unsafe_path(folder, self.path):
-                raise BadFile(self.path, None, reason)
+            if reason := path_distrust_reason(folder, self.path):
+                raise UnusableFile(self.path, None, reason)
             self._text = read_text(self.path, MAX_MEGABYTES)
             self.data = self._parse()
 
@@ -39,13 +39,13 @@ class SettingsFile:
             keys = keys[:-1]
         return self._lines.get(keys)
 
-    def refuse(self, keys: Keys, message: str) -> BadFile:
-        return BadFile(self.path, self.line(keys), message)
+    def refuse(self, keys: Keys, message: str) -> UnusableFile:
+        return UnusableFile(self.path, self.line(keys), message)
 
     def _parse(self) -> dict[str, Any]:
         import tomllib
 
-        too_deep = BadFile(self.path, None, "is nested too deeply; keep to 100 levels")
+        too_deep = UnusableFile(self.path, None, "is nested too deeply; keep to 100 levels")
         if re.search(r"""(?:\.[ \t]*+[\w"'-]++[ \t]*+){100}""", self._text):
             raise too_deep  # tomllib needs quadratic memory for a dotted key.
         try:
@@ -55,10 +55,10 @@ class SettingsFile:
         except ValueError as error:
             raise self._syntax_error(str(error)) from None
         if "\ufffd" in self._text and (match := re.search("(?m)^[^#\n]*\ufffd", self._text)):
-            raise BadFile(self.path, self._text.count("\n", 0, match.start()) + 1, NOT_UTF8)
+            raise UnusableFile(self.path, self._text.count("\n", 0, match.start()) + 1, NOT_UTF8)
         return data
 
-    def _syntax_error(self, message: str) -> BadFile:
+    def _syntax_error(self, message: str) -> UnusableFile:
         lines = self._text.rstrip("\n").split("\n")
         match = re.search(r"at line (\d+)", message)
         line = min(int(match[1]), len(lines)) if match else len(lines)
@@ -72,7 +72,7 @@ class SettingsFile:
             fix = "give each key and table once"
         else:
             fix = 'write key = "text", with text and durations in quotes, and true or false in lower case'
-        return BadFile(self.path, line, f"not valid TOML: {message.partition(' (at ')[0]}; {fix}")
+        return UnusableFile(self.path, line, f"not valid TOML: {message.partition(' (at ')[0]}; {fix}")
 
     @cached_property
     def _lines(self) -> dict[Keys, int]:

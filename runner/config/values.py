@@ -113,7 +113,7 @@ def urls(text: str) -> tuple[str, ...]:
     return tuple(check(unquote(part.rstrip(","))) for part in parts if part != ",")
 
 
-def near_miss(word: str, known: Iterable[str]) -> str:
+def close_match(word: str, known: Iterable[str]) -> str:
     """The known word of which this one is probably a misspelling, or nothing."""
     if len(word) > 60:
         return ""

@@ -69,7 +69,7 @@ def take_in(state: State, old: Registry, listing: Listing, stamp: str, now: int)
     db, difference, handover = state.db, Difference(), Handover(now)
     known = {task.spec.name: task for task in old.tasks.values()}
     seen = old.listing.entries if old.listing else {}
-    entries = {**{name: entry for name, entry in listing.lapsed.items() if name in known}, **listing.entries}
+    entries = {**{name: entry for name, entry in listing.ignored_tasks.items() if name in known}, **listing.entries}
     fresh = {name: entry for name, entry in entries.items() if seen.get(name) is not entry}
     if edited := _edited_lines(old.tasks.values(), entries):
         for name, task in edited.items():

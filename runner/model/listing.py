@@ -21,5 +21,5 @@ class Listing:
     warnings: tuple[Problem, ...] = ()
     ignored: tuple[Ignored, ...] = ()
     # By name, ignored files that look like tasks, each as a broken entry. It counts where that task was running.
-    lapsed: Mapping[str, Entry] = field(default_factory=dict)
+    ignored_tasks: Mapping[str, Entry] = field(default_factory=dict)
     unread: frozenset[str] = frozenset()  # Files that are still being written. What was known of their tasks holds.

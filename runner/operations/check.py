@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from runner.catalog.catalog import Catalog
-from runner.config.files import BadFile, shown
+from runner.config.files import UnusableFile, shown
 from runner.engine.command.resolver import Resolver
 from runner.launcher.forkserver.diagnostics import cold_reasons
 from runner.launcher.protocol import Program
@@ -34,7 +34,7 @@ class Report(NamedTuple):
 def check(flags: Flags) -> Report:
     try:
         listing = Catalog(flags).scan()
-    except BadFile as error:
+    except UnusableFile as error:
         return Report([], [error.problem], [], [], {})
     require_folder(listing.settings)
     problems, programs, good = list(listing.problems), [], []
@@ -46,7 +46,7 @@ def check(flags: Flags) -> Report:
         try:
             program = resolver.resolve(entry.spec, install=False)
             _require_on_path(program)
-        except BadFile as error:
+        except UnusableFile as error:
             problems.append(error.problem)
         except UserError as error:
             problems.append(Problem(shown(entry.spec.source.file), entry.spec.source.line or 1, str(error)))

@@ -1,7 +1,7 @@
 """All that there is to say about one task."""
 
+from runner.catalog.describe import describe
 from runner.catalog.environment.masking import masked, shown_command, task_secrets
-from runner.catalog.header.tags import describe
 from runner.engine.command.run_env import worker_id
 from runner.operations import documents, why
 from runner.operations.project import Project

@@ -4,7 +4,7 @@ import atexit
 import os
 from dataclasses import replace
 
-from runner.config.files import BadFile
+from runner.config.files import UnusableFile
 from runner.config.settings import load_settings, task_folder
 from runner.model.errors import UserError
 from runner.model.settings import Settings
@@ -63,7 +63,7 @@ def _located(flags: Flags) -> tuple[Flags, Settings]:
         return flags, Settings("", os.environ[RUN_STATE], state_given=True)
     try:
         settings = load_settings(flags)
-    except BadFile:
+    except UnusableFile:
         # A runner goes on with its last good settings, and must stay within reach.
         if state := _watched_state(flags):
             return {**flags, "tasks": None, "state": state}, Settings("", state, state_given=True)
@@ -114,7 +114,7 @@ def refreshed(project: Project) -> Project:
 
 def take_in_folder(project: Project, even_another: bool = False) -> None:
     """Store the folder's tasks, if they have changed. Their schedules start only when a runner sees them."""
-    from runner.catalog.scan.digest import folder_stamp
+    from runner.catalog.digest import folder_digest
 
     state, settings = project.state, project.settings
     known = hosts.every(state.db)
@@ -125,7 +125,7 @@ def take_in_folder(project: Project, even_another: bool = False) -> None:
         return
     if ownership.other_owner(settings) is not None:
         return  # Root would store that user's scripts as refused, since it trusts only its own.
-    stamp = folder_stamp(settings)
+    stamp = folder_digest(settings)
     if not host or host.stamp != stamp:
         from runner.catalog.catalog import Catalog
         from runner.engine import registry

@@ -2,7 +2,7 @@
 
 import time
 
-from runner.catalog.scan.digest import folder_stamp
+from runner.catalog.digest import folder_digest
 from runner.engine.loop import Engine
 from runner.model.errors import UserError
 from runner.operations.project import Project
@@ -11,7 +11,7 @@ from runner.operations.project import Project
 class Rescanner:
     def __init__(self, project: Project, engine: Engine) -> None:
         self._project, self._engine = project, engine
-        self._stamp = folder_stamp(project.settings)
+        self._stamp = folder_digest(project.settings)
         self._next_look = time.monotonic() + 0.1
         engine.mode.recheck = lambda script: self.scan()
         engine.mode.before_turn = self._look
@@ -29,7 +29,7 @@ class Rescanner:
         if began < self._next_look:
             return
         try:
-            if self._stamp != (stamp := folder_stamp(self._project.settings)):
+            if self._stamp != (stamp := folder_digest(self._project.settings)):
                 self._stamp = stamp
                 self.scan()
         except UserError:

@@ -7,8 +7,9 @@ import time
 import pytest
 
 from runner.catalog import catalog as folder_module
-from runner.catalog.hooks import nearest, read_env
-from runner.catalog.scan.digest import folder_stamp
+from runner.catalog.digest import folder_digest
+from runner.catalog.environment.dotenv_file import read_env
+from runner.catalog.hooks import nearest
 from runner.model.errors import UserError
 
 TASK = "# @task\n"
@@ -22,8 +23,8 @@ def test_only_changed_files_are_read_again(folder, monkeypatch):
     time.sleep(0.03)  # A file that is newer than the clock's tick is always read again.
     catalog = folder.catalog()
     first = catalog.scan()
-    read, real = [], folder_module.read_item
-    monkeypatch.setattr(folder_module, "read_item", lambda item, *rest: read.append(item.path) or real(item, *rest))
+    read, real = [], folder_module.read_file
+    monkeypatch.setattr(folder_module, "read_file", lambda item, *rest: read.append(item.path) or real(item, *rest))
     assert catalog.scan() is first
     edited.write_text(TASK + "# @nice 1\n")
     second = catalog.scan()
@@ -82,10 +83,10 @@ def test_lack_of_descriptors_deletes_no_task(folder, monkeypatch):
 def test_the_stamp_changes_with_what_a_scan_reads(folder):
     script = folder.write("db/a.sh", TASK)
     settings = folder.catalog().settings
-    stamps = [folder_stamp(settings)]
+    stamps = [folder_digest(settings)]
     folder.write("db/__pycache__/a.pyc", "")
     folder.write("db/.a.sh.swp", "")
-    assert folder_stamp(settings) == stamps[0]
+    assert folder_digest(settings) == stamps[0]
     for change in (
         lambda: script.write_text(TASK * 2),
         lambda: script.rename(folder.path / "db/b.sh"),
@@ -95,7 +96,7 @@ def test_the_stamp_changes_with_what_a_scan_reads(folder):
         lambda: (folder.path / "db").chmod(0o777),
     ):
         change()
-        stamps.append(folder_stamp(settings))
+        stamps.append(folder_digest(settings))
     assert len(set(stamps)) == len(stamps)
 
 
@@ -104,8 +105,8 @@ def test_commands_import_nothing_heavy(folder):
     folder.write("a.crontab", "@daily true\n")
     code = (
         "import sys; from runner.catalog import hooks; from runner.catalog.header import tags; "
-        "from runner.catalog.scan import digest; from runner.config import settings; "
-        "digest.folder_stamp(settings.load_settings({})); "
+        "from runner.catalog import digest; from runner.config import settings; "
+        "digest.folder_digest(settings.load_settings({})); "
         "print({'yaml', 'watchdog', 'cronsim', 'psutil', 'dotenv'} & set(sys.modules)); "
         "from runner.catalog.catalog import Catalog; Catalog({}).scan(); print('yaml' in sys.modules)"
     )

@@ -8,7 +8,7 @@ import pytest
 
 from runner.catalog import spec_builder, validation
 from runner.catalog.header import comments, tags
-from runner.catalog.header.tags import BY_NAME, TAGS, TIMING_FIELDS, fold
+from runner.catalog.header.tags import BY_NAME, TAGS, TIMING_FIELDS, normalize
 from runner.catalog.scan import walk
 from runner.catalog.sources import crontab
 from runner.config import toml_file
@@ -47,7 +47,7 @@ def test_the_tags_defaults(folder):
     stated = {row[0].strip("`@ +"): row[4].split("`")[1] for row in rows("tasks.md", "Tags") if row[4][0] == "`"}
     assert len(stated) > 10
     for name, default in stated.items():
-        field = BY_NAME[fold(name)].field
+        field = BY_NAME[normalize(name)].field
         assert getattr(folder.tagged(f"@{name} {default}").spec, field) == (getattr(bare, field) or 0), name
 
 
@@ -78,7 +78,7 @@ def test_the_limits():
     assert limits["Tasks"] == f"{validation.MAX_TASKS:,}"
     assert limits["Files and folders that are searched"] == f"{walk.MAX_FILES:,}"
     assert limits["Depth of folders"] == str(walk.MAX_DEPTH)
-    assert limits["A header"] == f"{comments.MAX_HEADER // 1024} KB, and {spec_builder.MAX_TAGS:,} tags"
+    assert limits["A header"] == f"{comments.MAX_HEADER_BYTES // 1024} KB, and {spec_builder.MAX_TAGS:,} tags"
     assert limits["`@workers`"] == f"{tags.MAX_WORKERS:,}"
     assert limits["A crontab"].startswith(
         f"{crontab.MAX_MEGABYTES} MB, {crontab.MAX_JOBS:,} jobs, {crontab.MAX_VARIABLES} "

@@ -8,7 +8,8 @@ import re
 import pytest
 
 from runner.catalog.dependencies import _cycles
-from runner.catalog.header.tags import TAGS, describe
+from runner.catalog.describe import describe
+from runner.catalog.header.tags import TAGS
 from runner.model.errors import UserError
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "300"))

@@ -127,7 +127,7 @@ def test_a_config_map_and_a_linked_file(folder, watch):
 
 
 def test_a_folder_that_vanishes(folder, watch, tmp_path, monkeypatch):
-    monkeypatch.setattr(watcher, "GRACE", 60)
+    monkeypatch.setattr(watcher, "MISSING_FOLDER_GRACE_S", 60)
     folder.write("a.sh", task("one"))
     watching = watch()
     folder.path.rename(tmp_path / "away")
@@ -135,7 +135,7 @@ def test_a_folder_that_vanishes(folder, watch, tmp_path, monkeypatch):
     folder.write("../new/a.sh", task("two")).parent.rename(folder.path)
     watching.shows({"a.sh": "two"})
     assert {} not in watching.history()
-    monkeypatch.setattr(watcher, "GRACE", 0)
+    monkeypatch.setattr(watcher, "MISSING_FOLDER_GRACE_S", 0)
     shutil.rmtree(folder.path)
     watching.until(lambda: "no such task folder" in str(watching.listings[-1].problems))
     folder.write("a.sh", task("three"))
@@ -154,7 +154,7 @@ def test_without_inotify_watches_it_polls_and_recovers(folder, watch, monkeypatc
     def exhausted(*arguments, **options):
         raise OSError(errno.ENOSPC, "inotify watch limit reached")
 
-    monkeypatch.setattr(watcher, "BLIND_POLL", 0.05)
+    monkeypatch.setattr(watcher, "FALLBACK_POLL_S", 0.05)
     with monkeypatch.context() as patch:
         patch.setattr(Observer, "schedule", exhausted)
         watching = watch()

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from runner.config.files import BadFile, read_text
+from runner.config.files import UnusableFile, read_text
 
 # Debian's cron has PAM read the first and then the last. systemd's distributions keep the locale in the second.
 LOCALE_FILES = ("/etc/environment", "/etc/locale.conf", "/etc/default/locale")
@@ -17,7 +17,7 @@ def machine_locale() -> dict[str, str]:
     for path in LOCALE_FILES:
         try:
             found.update(_LINE.findall(read_text(path, 1)))
-        except BadFile:
+        except UnusableFile:
             continue  # Most machines have only some of them.
     return {name: value for name, value in found.items() if value}
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from runner.catalog.environment.variables import environment_key, run_environment, runner_environment
-from runner.config.files import BadFile, status_of
+from runner.config.files import UnusableFile, status_of
 from runner.model.errors import UserError
 from runner.model.file_signature import Signature, signature
 from runner.model.listing import Listing
@@ -39,7 +39,7 @@ def with_env_problems(listing: Listing) -> tuple[Listing, dict[str, Signature]]:
 def _problem(spec: TaskSpec, settings: Settings, inherited: dict[str, str]) -> Problem | None:
     try:
         run_environment(spec, settings, inherited)
-    except BadFile as error:
+    except UnusableFile as error:
         return error.problem
     except UserError:
         pass  # Its user is at fault, which `check` and its runs report.

@@ -8,8 +8,9 @@ from contextlib import suppress
 
 from runner.catalog import hooks
 from runner.catalog.environment.accounts import account_for, can_read
+from runner.catalog.environment.dotenv_file import read_env
 from runner.catalog.environment.machine_locale import locale_of, machine_locale
-from runner.config.files import BadFile
+from runner.config.files import UnusableFile
 from runner.model.errors import UserError
 from runner.model.settings import Settings
 from runner.model.task import CRON_PATH, Origin, TaskSpec
@@ -39,18 +40,18 @@ def environment_key(spec: TaskSpec) -> Hashable:
 
 
 def run_environment(spec: TaskSpec, settings: Settings, inherited: Mapping[str, str]) -> dict[str, str]:
-    """Raises BadFile if a file of variables cannot be used, and UserError if the task's user cannot be."""
+    """Raises UnusableFile if a file of variables cannot be used, and UserError if the task's user cannot be."""
     account = account_for(spec.user)
     env = _base(spec, settings, account, inherited)
     dotenv = _nearest_dotenv(spec)
     if dotenv and account.pw_uid != os.geteuid():
         _require_access(spec, account, dotenv)
-    from_dotenv = hooks.read_env(dotenv, env) if dotenv else {}
+    from_dotenv = read_env(dotenv, env) if dotenv else {}
     env |= from_dotenv
     env |= spec.source.variables
     for file in spec.env_files:
         # A second reading of the same file would extend PATH=/opt/bin:${PATH} twice.
-        env |= from_dotenv if _is_same(file, dotenv) else hooks.read_env(file, env)
+        env |= from_dotenv if _is_same(file, dotenv) else read_env(file, env)
     env |= spec.env
     return env
 
@@ -65,7 +66,7 @@ def known_variables(spec: TaskSpec, settings: Settings) -> list[tuple[str, str]]
     pairs = [*runner_environment().items(), *spec.source.variables, *spec.env]
     for file in filter(None, files):
         with suppress(UserError):
-            pairs += hooks.read_env(file).items()
+            pairs += read_env(file).items()
     return pairs
 
 
@@ -97,7 +98,7 @@ def _nearest_dotenv(spec: TaskSpec) -> str:
 def _require_access(spec: TaskSpec, account: pwd.struct_passwd, dotenv: str) -> None:
     """Root reads the file, so it would otherwise hand its secrets to any user's task."""
     if not any(_is_same(file, dotenv) for file in spec.env_files) and not can_read(account, dotenv):
-        raise BadFile(
+        raise UnusableFile(
             dotenv,
             None,
             f"applies to a task that runs as {spec.user}, who cannot read it; to give the task these variables, add "

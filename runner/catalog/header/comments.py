@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from runner.catalog.header.tags import BY_NAME, fold
+from runner.catalog.header.tags import BY_NAME, normalize
 from runner.config.values import unquote
 
-MAX_HEADER = 64 * 1024
+MAX_HEADER_BYTES = 64 * 1024
 
 Line = tuple[int, str]  # A number, and the text without its comment marks.
 
@@ -22,7 +22,7 @@ _OPEN_SENTENCE = re.compile(r"\b(?:the|a|an|with|without|no|by|of|uses?|using|as
 _KEY = re.compile(r"""\s*+["']?([\w-]++)["']?\s*+:""")
 
 
-class Written(NamedTuple):
+class WrittenTag(NamedTuple):
     """A tag as the user wrote it."""
 
     name: str
@@ -31,7 +31,7 @@ class Written(NamedTuple):
     table: str = ""  # The settings file, if it is a key there.
 
 
-class Fault(NamedTuple):
+class HeaderError(NamedTuple):
     line: int | None
     message: str
     fatal: bool = False
@@ -39,14 +39,14 @@ class Fault(NamedTuple):
 
 @dataclass(slots=True)
 class Header:
-    tags: list[Written] = field(default_factory=list)
+    tags: list[WrittenTag] = field(default_factory=list)
     prose: list[Line] = field(default_factory=list)
-    faults: list[Fault] = field(default_factory=list)
+    errors: list[HeaderError] = field(default_factory=list)
     end: int = 0  # The offset of the first line of code.
 
     @property
     def declares_task(self) -> bool:
-        return any(fold(tag.name) in ("task", "listener") for tag in self.tags)
+        return any(normalize(tag.name) in ("task", "listener") for tag in self.tags)
 
 
 def read_header(text: str, *, shell: bool = False) -> Header:
@@ -54,8 +54,10 @@ def read_header(text: str, *, shell: bool = False) -> Header:
     lines, end = _comment_lines(text, shell)
     header = read_tags(lines)
     header.end = end
-    if end > MAX_HEADER:
-        header.faults.append(Fault(1, f"the header is longer than the limit of {MAX_HEADER // 1024} KB; shorten it"))
+    if end > MAX_HEADER_BYTES:
+        header.errors.append(
+            HeaderError(1, f"the header is longer than the limit of {MAX_HEADER_BYTES // 1024} KB; shorten it")
+        )
     return header
 
 
@@ -65,11 +67,11 @@ def read_tags(lines: list[Line]) -> Header:
     for index, (number, text) in enumerate(lines):
         text = text.strip()
         match = _TAG.match(text) if text[:1] == "@" else None
-        may_be_prose = match and (match[1] == "task" or fold(match[1]) not in BY_NAME)
+        may_be_prose = match and (match[1] == "task" or normalize(match[1]) not in BY_NAME)
         if not match or (may_be_prose and _only_mentioned(lines, index, match[2])):
             header.prose.append((number, text))
         else:
-            header.tags.append(Written(match[1], _value(fold(match[1]), match[2]), number))
+            header.tags.append(WrittenTag(match[1], _value(normalize(match[1]), match[2]), number))
     return header
 
 
@@ -102,7 +104,7 @@ def _comment_lines(text: str, shell: bool) -> tuple[list[Line], int]:
     closer = ""
     docstring_allowed = not shell
     for number, start, line in _numbered(text):
-        if start > MAX_HEADER:
+        if start > MAX_HEADER_BYTES:
             return lines, start
         if not closer:
             line = line.lstrip()
@@ -110,7 +112,7 @@ def _comment_lines(text: str, shell: bool) -> tuple[list[Line], int]:
                 line = line[5:].lstrip()
             if mark := _COMMENT.match(line):
                 if number > 1 or line[:2] != "#!":
-                    lines.append((number, line[mark.end() : MAX_HEADER]))
+                    lines.append((number, line[mark.end() : MAX_HEADER_BYTES]))
                 continue
             if not line or (shell and _SHELL_PREAMBLE.match(line)):
                 lines.append((number, ""))
@@ -128,9 +130,9 @@ def _comment_lines(text: str, shell: bool) -> tuple[list[Line], int]:
         # `*/5` in a schedule does not end the comment for us, so that the schedule is never cut in silence.
         content, closed, rest = line.rpartition(closer) if closer == "*/" else line.partition(closer)
         if not closed or (closer == "*/" and rest[:1].isdigit()):
-            lines.append((number, line[:MAX_HEADER]))
+            lines.append((number, line[:MAX_HEADER_BYTES]))
             continue
-        lines.append((number, content[:MAX_HEADER].removesuffix("-" if closer == "-->" else "")))
+        lines.append((number, content[:MAX_HEADER_BYTES].removesuffix("-" if closer == "-->" else "")))
         closer = ""
         if (rest := rest.strip()) and not _COMMENT.match(rest):
             return lines, start + len(text[start:].partition("\n")[0])
@@ -148,9 +150,9 @@ def _numbered(text: str) -> Iterator[tuple[int, int, str]]:
         start = end + 1
 
 
-def _marks_frontmatter(key: Written) -> bool:
+def _marks_frontmatter(key: WrittenTag) -> bool:
     """Plain comments stand between rulers too, with lines such as `Args: none`."""
-    name = fold(key.name)
+    name = normalize(key.name)
     return name in ("task", "listener", "schedule", "enabled") or (key.name[0].islower() and name != "description")
 
 
@@ -160,19 +162,19 @@ def _take_frontmatter(lines: list[Line], header: Header) -> list[Line]:
     taken: set[int] = set()
     for first, last in zip(rulers, [*rulers[1:], len(lines)], strict=False):
         block = [line for line in lines[first + 1 : last] if not _TAG.match(line[1].strip())]
-        keys = {fold(key[1]): (key[1], number) for number, text in block if (key := _KEY.match(text))}
-        known = [Written(name, "", number) for key, (name, number) in keys.items() if key in BY_NAME]
+        keys = {normalize(key[1]): (key[1], number) for number, text in block if (key := _KEY.match(text))}
+        known = [WrittenTag(name, "", number) for key, (name, number) in keys.items() if key in BY_NAME]
         if lines[first][0] in taken or not any(map(_marks_frontmatter, known)):
             continue
-        from runner.catalog.header.yaml import BadBlock, read_block
+        from runner.catalog.header.yaml import InvalidBlock, read_block
 
         taken.update(number for number, _ in [*block, *lines[last : last + 1]])
         try:
             if last == len(lines):
-                raise BadBlock(lines[first][0], "this block has no end; close it with a --- line")
-            header.tags += (Written(*tag) for tag in read_block(block))
-        except BadBlock as error:
-            header.tags += (tag for tag in known if fold(tag.name) in ("task", "listener"))
-            vital = any(BY_NAME[fold(tag.name)].vital for tag in known)
-            header.faults.append(Fault(error.line, error.message, vital))
+                raise InvalidBlock(lines[first][0], "this block has no end; close it with a --- line")
+            header.tags += (WrittenTag(*tag) for tag in read_block(block))
+        except InvalidBlock as error:
+            header.tags += (tag for tag in known if normalize(tag.name) in ("task", "listener"))
+            stops_on_error = any(BY_NAME[normalize(tag.name)].stops_on_error for tag in known)
+            header.errors.append(HeaderError(error.line, error.message, stops_on_error))
     return [line for line in lines if line[0] not in taken] if taken else lines

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
-from runner.catalog.header.comments import Fault, Header, Written, is_definition
-from runner.catalog.header.tags import BY_NAME, fold, is_documentation
-from runner.catalog.sources.class_detection import parse_python
+from runner.catalog.header.comments import Header, HeaderError, WrittenTag, is_definition
+from runner.catalog.header.tags import BY_NAME, is_documentation, normalize
+from runner.catalog.python_syntax import parse_python
 
 _MENTION = re.compile(r"""@([A-Za-z][\w-]*+)(?=[\s:="“]|$)""")
 _AFTER_COMMENT_MARK = re.compile(r"(?:^\s*(?://+|--|;+|/?\*+|<!---?)|(?:^|\s)#+)\s*$")
@@ -22,7 +22,7 @@ _FIELD = r"(?:\*|\d\d?+)(?:[/,-]\d\d?+)*+"
 _CRON_FIELDS = re.compile(rf"(?<![\w*/,-])(?!\*\s){_FIELD}\s++{_FIELD}\s++{_FIELD}\s++\*\s++(?!\d\d)[\w*]")
 
 
-def below_header(text: str, header: Header, *, python: bool) -> list[Written]:
+def below_header(text: str, header: Header, *, python: bool) -> list[WrittenTag]:
     """The first few known tags in comments, or in a misplaced docstring, after the first line of code."""
     if text.find("@", header.end) < 0:
         return []
@@ -31,12 +31,12 @@ def below_header(text: str, header: Header, *, python: bool) -> list[Written]:
     return [tag for tag in found if tag.line not in data][:10]
 
 
-def lost_schedule(header: Header) -> Iterator[Fault]:
+def lost_schedule(header: Header) -> Iterator[HeaderError]:
     """For a task that would be a loop: the lines that look like an attempt at a schedule."""
-    titles = [(tag.line, str(tag.value)) for tag in header.tags if fold(tag.name) == "task"]
+    titles = [(tag.line, str(tag.value)) for tag in header.tags if normalize(tag.name) == "task"]
     for line, text in [*header.prose, *titles]:
         if _LOST_SCHEDULE.match(text) or _CRON_FIELDS.search(text):
-            yield Fault(
+            yield HeaderError(
                 line,
                 "this is not read as a schedule, so the task would run as a loop; write it as `@schedule 0 3 * * *` "
                 "(or `@schedule manual`), or add `@sleepAfter 60s` if a loop is meant",
@@ -47,27 +47,29 @@ def unknown_tag(name: str) -> str:
     return f"unknown tag @{name}, which has no effect; correct it, or remove its @ if it is a remark"
 
 
-def garbled(header: Header) -> Iterator[Fault]:
+def garbled(header: Header) -> Iterator[HeaderError]:
     """The lines that look like an attempt at a tag, and are not read as one."""
-    given = {BY_NAME.get(fold(tag.name)) for tag in header.tags}
+    given = {BY_NAME.get(normalize(tag.name)) for tag in header.tags}
     for index, (line, text) in enumerate(header.prose):
         if not (match := _GARBLED.match(text)):
             continue
         name, is_call = match["name"], match["next"] == "("
         if is_definition("\n".join(text for _, text in header.prose[index + 1 : index + 5])):
             continue
-        if tag := BY_NAME.get(fold(name)):
+        if tag := BY_NAME.get(normalize(name)):
             may_be_prose = tag in given or (name.lower() in _PLAIN_WORDS and not is_call)
             if not may_be_prose:
-                yield Fault(line, f"this is not read as a tag; write it like `@{tag.name} {tag.example}`", tag.vital)
+                yield HeaderError(
+                    line, f"this is not read as a tag; write it like `@{tag.name} {tag.example}`", tag.stops_on_error
+                )
         elif is_call and not is_documentation(name):
-            yield Fault(line, unknown_tag(name))
+            yield HeaderError(line, unknown_tag(name))
 
 
-def _mentions(text: str, start: int, python: bool) -> Iterator[Written]:
+def _mentions(text: str, start: int, python: bool) -> Iterator[WrittenTag]:
     line, counted = 1, 0
-    for match in islice((match for match in _MENTION.finditer(text, start) if fold(match[1]) in BY_NAME), 2000):
-        name = fold(match[1])
+    for match in islice((match for match in _MENTION.finditer(text, start) if normalize(match[1]) in BY_NAME), 2000):
+        name = normalize(match[1])
         before = text[max(0, match.start() - 200) : match.start()].rpartition("\n")[2]
         value, _, following = text[match.end() : match.end() + 400].partition("\n")
         if _AFTER_COMMENT_MARK.search(before):
@@ -81,7 +83,7 @@ def _mentions(text: str, start: int, python: bool) -> Iterator[Written]:
         if is_tag:
             line += text.count("\n", counted, match.start())
             counted = match.start()
-            yield Written(match[1], value.strip(), line)
+            yield WrittenTag(match[1], value.strip(), line)
 
 
 def _python_strings(text: str) -> set[int]:

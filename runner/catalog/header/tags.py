@@ -4,13 +4,12 @@ import os
 import re
 import shlex
 from collections.abc import Callable
-from datetime import datetime
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from runner.catalog.environment.masking import MASK, is_secret, shown_url, shown_words
+from runner.catalog.environment.masking import shown_url
 from runner.config import values
-from runner.model.task import Catchup, Overlap, Pairs, TaskSpec
+from runner.model.task import Catchup, Overlap, Pairs
 from runner.model.trigger import Trigger
 
 MAX_WORKERS = 1000
@@ -31,7 +30,7 @@ class Tag(NamedTuple):
     aliases: tuple[str, ...] = ()
     many: bool = False  # It may repeat, and `parse` gives a tuple.
     bare: str | None = None  # What it means without a value. None: it needs one.
-    vital: bool = False  # A fault in it stops the task, last good settings or not.
+    stops_on_error: bool = False  # A fault in it stops the task, last good settings or not.
 
 
 @lru_cache(maxsize=4096)
@@ -108,7 +107,7 @@ TAGS = (
     Tag("schedule", Trigger.SCHEDULE, "schedules", _schedule, "0 3 * * *", aliases=_SCHEDULE_ALIASES, many=True),
     Tag("timezone", OPTION, "timezone", values.zone, "Europe/Zurich"),
     Tag("from", OPTION, "first", str, "2030-03-01 09:00"),
-    Tag("until", OPTION, "last", str, "2030-12-31", vital=True),
+    Tag("until", OPTION, "last", str, "2030-12-31", stops_on_error=True),
     Tag("workers", OPTION, "workers", values.whole_number(1, MAX_WORKERS), "4", aliases=("concurrentThreadCount",)),
     _duration_option("sleepBefore", "sleep_before", "5s", "howLongToSleepBeforeTheCall"),
     _duration_option("sleepAfter", "sleep_after", "30s", "howLongToSleepAfterTheCall"),
@@ -131,13 +130,13 @@ TAGS = (
     Tag("env", OPTION, "env", _variables, "LEVEL=debug", "=".join, many=True),
     Tag("envFile", OPTION, "env_files", lambda text: (text,), "/etc/shop.env", many=True),
     Tag("secret", OPTION, "secrets", _names(variable_name), "API_TOKEN", many=True),
-    Tag("user", OPTION, "user", values.matching(r"\w[\w.@$-]*", "the name of a user"), "nobody", vital=True),
+    Tag("user", OPTION, "user", values.matching(r"\w[\w.@$-]*", "the name of a user"), "nobody", stops_on_error=True),
     Tag("interpreter", OPTION, "interpreter", _interpreter, "python3 -O", shlex.join),
     Tag("memoryLimit", OPTION, "memory_limit", values.size, "500MB", values.format_size),
     Tag("nice", OPTION, "nice", values.whole_number(-20, 19), "10"),
     Tag("warm", OPTION, "warm", values.boolean, "false", bare="true"),
     Tag("preload", OPTION, "preload", _names(_module), "pandas", many=True),
-    Tag("enabled", OPTION, "enabled", values.boolean, "false", bare="true", vital=True),
+    Tag("enabled", OPTION, "enabled", values.boolean, "false", bare="true", stops_on_error=True),
     Tag("notify", OPTION, "notify", values.urls, "ntfys://ntfy.example.org/ops", shown_url, many=True),
     Tag("alertAfter", OPTION, "alert_after", values.whole_number(1, 1_000_000), "3"),
     Tag("expectEvery", OPTION, "expect_every", _limit, "25h", _show_duration),
@@ -152,12 +151,12 @@ TIMING_FIELDS = ("schedules", "timezone", "first", "last")
 
 
 @lru_cache(maxsize=1024)
-def fold(name: str) -> str:
+def normalize(name: str) -> str:
     """Tag names ignore case, `-` and `_`."""
     return name.lower().replace("-", "").replace("_", "")
 
 
-BY_NAME = {fold(name): tag for tag in TAGS for name in (tag.name, *tag.aliases)}
+BY_NAME = {normalize(name): tag for tag in TAGS for name in (tag.name, *tag.aliases)}
 
 _DOCUMENTATION = re.compile(
     "author|brief|bug|category|changelog|class|code|contact|copyright|created|date|deprecated|desc|details|email|"
@@ -171,7 +170,7 @@ _DOCUMENTATION = re.compile(
     "purpose|ref|revision|sa|section|short|stderr|stdin|stdout|synopsis|tsexpecterror|tsignore|tutorial|yields?"
 )
 # Words that people reach for, which are not spelled like the tag that they mean.
-_MEANT = {
+_SYNONYMS = {
     "enabled": "disable disabled pause paused inactive active",
     "schedule": "hourly daily nightly midnight weekly monthly yearly annually reboot interval at when once manual",
     "retries": "retry maxretries attempts",
@@ -187,64 +186,14 @@ _MEANT = {
 
 
 def is_documentation(name: str) -> bool:
-    return bool(_DOCUMENTATION.fullmatch(fold(name)))
+    return bool(_DOCUMENTATION.fullmatch(normalize(name)))
 
 
 @lru_cache(maxsize=1024)
-def meant(name: str) -> Tag | None:
+def suggest_tag(name: str) -> Tag | None:
     """The tag for which an unknown name was probably meant."""
     if is_documentation(name):
         return None
-    word = fold(name)
-    guess = next((tag for tag, words in _MEANT.items() if word in words.split()), "")
-    return BY_NAME.get(guess or values.near_miss(word, BY_NAME))
-
-
-def describe(spec: TaskSpec) -> list[tuple[str, str]]:
-    """Each setting that applies to the task, as a user would write it. A tag that repeats has a row for each value."""
-    secrets = [value for name, value in spec.env + spec.source.variables if value and is_secret(name, spec)]
-    rows = []
-    for tag in TAGS:
-        value = _value(spec, tag.field)
-        if value in (None, "", ()) or not _applies(tag.field, spec):
-            continue
-        for item in value if tag.many else [value]:
-            if tag.field == "env" and is_secret(item[0], spec):
-                item = (item[0], MASK)
-            elif tag.field == "args":
-                item = [MASK if word in secrets else word for word in item]
-            text = tag.show(item)
-            is_free = tag.field in ("args", "env", "description", "interpreter")
-            rows.append((tag.name, shown_words(text, spec) if is_free else text))
-    return rows
-
-
-def _value(spec: TaskSpec, field: str) -> Any:
-    value = getattr(spec.timing if field in TIMING_FIELDS else spec, field)
-    if field in ("first", "last") and value is not None:
-        from runner.schedule.zones import parse_zone
-
-        moment = datetime.fromtimestamp(value // 1000, parse_zone(spec.timing.timezone))
-        return f"{moment:%Y-%m-%d %H:%M:%S}".removesuffix(":00")
-    if field == "retries" and value is None:
-        return 0 if spec.queue is None else 3
-    return (spec.cwd or f"~{spec.user}") if field == "cwd" else value
-
-
-def _applies(field: str, spec: TaskSpec) -> bool:
-    source, timing = spec.source, spec.timing
-    if field in ("listener", "allow", "deny"):
-        return spec.listener
-    if field in LOOP_FIELDS:
-        return spec.is_loop
-    if field in ("overlap", "catchup", "jitter"):
-        return bool(timing.schedules or (field == "overlap" and spec.after))
-    if field == "timezone":
-        return bool(timing.schedules or timing.first or timing.last)
-    if field == "retry_delay":
-        return bool(_value(spec, "retries"))
-    if field == "time_slice":
-        return source.resident and not spec.listener
-    if field == "warm":
-        return source.is_python
-    return not spec.listener or field not in ("workers", "retries", "alert_after")
+    word = normalize(name)
+    guess = next((tag for tag, words in _SYNONYMS.items() if word in words.split()), "")
+    return BY_NAME.get(guess or values.close_match(word, BY_NAME))

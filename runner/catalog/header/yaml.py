@@ -17,7 +17,7 @@ _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _QUOTE_IT = 'put the value in quotes, as in schedule: "*/5 * * * *"'
 
 
-class BadBlock(Exception):
+class InvalidBlock(Exception):
     def __init__(self, line: int, message: str) -> None:
         self.line, self.message = line, message
 
@@ -31,14 +31,14 @@ def read_block(lines: list[tuple[int, str]]) -> list[tuple[str, Value, int]]:
 
     try:
         keys: Any = frontmatter.parse(f"---\n{text}\n---", handler=_TextHandler())[0]["keys"]
-    except BadBlock as error:
-        raise BadBlock(in_file(error.line), error.message) from None
+    except InvalidBlock as error:
+        raise InvalidBlock(in_file(error.line), error.message) from None
     except yaml.MarkedYAMLError as error:
         mark = error.context_mark if "scanning" in (error.context or "") else error.problem_mark
         line = in_file(mark.line if mark else 0)
-        raise BadBlock(line, f"not valid YAML ({error.problem}); write key: value, and {_QUOTE_IT}") from None
+        raise InvalidBlock(line, f"not valid YAML ({error.problem}); write key: value, and {_QUOTE_IT}") from None
     except (yaml.YAMLError, ValueError):
-        raise BadBlock(lines[0][0], "the block holds a control character; remove it") from None
+        raise InvalidBlock(lines[0][0], "the block holds a control character; remove it") from None
     return [(name, value, in_file(index)) for name, value, index in keys]
 
 
@@ -58,11 +58,11 @@ class _TextHandler(YAMLHandler):
         events = yaml.parse(fm, Loader=_LOADER)
         first = next(event for event in events if isinstance(event, yaml.NodeEvent | yaml.StreamEndEvent))
         if not isinstance(first, yaml.MappingStartEvent):
-            raise BadBlock(_line(first), "write each line of the block as key: value, with a space after the colon")
+            raise InvalidBlock(_line(first), "write each line of the block as key: value, with a space after the colon")
         keys = [(_text(key), _value(next(events), events), _line(key)) for key in _until_end(events)]
         for event in events:
             if isinstance(event, yaml.NodeEvent):
-                raise BadBlock(_line(event), "the block holds a second YAML document; remove it")
+                raise InvalidBlock(_line(event), "the block holds a second YAML document; remove it")
         return {"keys": keys}
 
 
@@ -77,16 +77,16 @@ def _value(event: yaml.Event, events: Iterator[yaml.Event]) -> Value:
     if isinstance(event, yaml.MappingStartEvent):
         pairs = [(_text(key), _text(next(events))) for key in _until_end(events)]
         if len(dict(pairs)) < len(pairs):
-            raise BadBlock(_line(event), "a name is given twice here; keep one")
+            raise InvalidBlock(_line(event), "a name is given twice here; keep one")
         return dict(pairs)
     return _text(event)
 
 
 def _text(event: yaml.Event) -> str:
     if isinstance(event, yaml.CollectionStartEvent):
-        raise BadBlock(_line(event), f"a list or mapping cannot hold another; {_QUOTE_IT}")
+        raise InvalidBlock(_line(event), f"a list or mapping cannot hold another; {_QUOTE_IT}")
     if not isinstance(event, yaml.ScalarEvent) or event.anchor or event.tag:
-        raise BadBlock(_line(event), f"YAML aliases, anchors and tags (*, &, !) are not allowed; {_QUOTE_IT}")
+        raise InvalidBlock(_line(event), f"YAML aliases, anchors and tags (*, &, !) are not allowed; {_QUOTE_IT}")
     return event.value if event.style else unquote(event.value)
 
 

@@ -10,7 +10,7 @@ from watchdog import events
 from watchdog.observers import Observer
 from watchdog.observers.api import BaseObserver, ObservedWatch
 
-from runner.catalog.catalog import Folder
+from runner.catalog.scan.walk import Folder
 from runner.config.files import problem
 from runner.model.task import Problem
 
@@ -18,7 +18,7 @@ from runner.model.task import Problem
 MAX_SINGLE_WATCHES = 24
 
 # A path, or None if events were lost; and whether the file is now open for writing, if the event tells.
-Notice = Callable[[str | None, bool | None], None]
+OnEvent = Callable[[str | None, bool | None], None]
 
 _TELLS_OF_CLOSING = sys.platform == "linux"
 _WANTED: list[type[events.FileSystemEvent]] = [
@@ -43,14 +43,14 @@ if sys.platform == "linux":
 
 
 class _Handler(events.FileSystemEventHandler):
-    def __init__(self, folder: str, notice: Notice) -> None:
-        self.folder, self.real, self.notice = folder, os.path.realpath(folder), notice
+    def __init__(self, folder: str, on_event: OnEvent) -> None:
+        self.folder, self.real, self.on_event = folder, os.path.realpath(folder), on_event
         self.deleted = False  # Then the watch is dead, even if a new folder gets the same inode.
 
     def dispatch(self, event: events.FileSystemEvent) -> None:
         source = os.fsdecode(event.src_path)
         if isinstance(event, events.EventsLostEvent):
-            self.notice(None, None)
+            self.on_event(None, None)
             return
         self.deleted |= source == self.real and isinstance(event, events.DirDeletedEvent)
         is_open: bool | None = False
@@ -62,17 +62,17 @@ class _Handler(events.FileSystemEventHandler):
             with suppress(OSError):  # Only an empty file was surely not moved or linked here.
                 is_open = _TELLS_OF_CLOSING and os.lstat(source).st_size == 0
         for path in filter(None, (source, os.fsdecode(event.dest_path))):
-            self.notice(self.folder + path.removeprefix(self.real), is_open)
+            self.on_event(self.folder + path.removeprefix(self.real), is_open)
 
 
 class FolderEvents:
-    def __init__(self, notice: Notice) -> None:
-        self._notice = notice
+    def __init__(self, on_event: OnEvent) -> None:
+        self._on_event = on_event
         self._observer: BaseObserver | None = None
         self._watches: dict[tuple[str, tuple[int, int], bool], tuple[ObservedWatch, _Handler]] = {}
-        self.trouble: Problem | None = None  # Why some folder sends no events.
+        self.problem: Problem | None = None  # Why some folder sends no events.
 
-    def follow(self, folders: Mapping[str, Folder]) -> bool:
+    def watch(self, folders: Mapping[str, Folder]) -> bool:
         """Watches these folders from now on. True if one of them was not watched before."""
         recursive = len(folders) > MAX_SINGLE_WATCHES
         wanted = {
@@ -85,14 +85,14 @@ class FolderEvents:
                 del self._watches[key]
                 with suppress(KeyError, OSError):
                     self._observer.unschedule(watch)
-        count, self.trouble = len(self._watches), None
+        count, self.problem = len(self._watches), None
         for key in sorted(wanted - self._watches.keys()):
             try:
                 self._watches[key] = self._watch(key[0], recursive)
             except (FileNotFoundError, NotADirectoryError):
                 continue
             except (OSError, RuntimeError) as error:
-                self.trouble = self.trouble or problem(key[0], None, _explain(error))
+                self.problem = self.problem or problem(key[0], None, _explain(error))
         return len(self._watches) > count
 
     def close(self) -> None:
@@ -106,7 +106,7 @@ class FolderEvents:
             observer = Observer()
             observer.start()
             self._observer = observer
-        handler = _Handler(folder, self._notice)
+        handler = _Handler(folder, self._on_event)
         return self._observer.schedule(handler, handler.real, recursive=recursive, event_filter=_WANTED), handler
 
 

@@ -3,14 +3,12 @@
 import ast
 import os
 import re
-import warnings
 from collections.abc import Iterator
 from functools import lru_cache
 
-from runner.config.files import BadFile, read_start, status_of
+from runner.catalog.python_syntax import MAX_PARSED_BYTES, parse_python
+from runner.config.files import UnusableFile, read_start, status_of
 from runner.model.file_signature import Signature, signature
-
-MAX_PARSED = 512 * 1024  # A syntax tree takes some hundred times the memory of its text.
 
 _BASES = ("Task", "CursorTask", "Listener")
 _SUBCLASS = re.compile(r"class[ \t]+\w++[ \t]*+[(\[](?!(?:\w*Exception|\w+Error|object|)\))")
@@ -20,40 +18,30 @@ _IMPORT = re.compile(r"^[ \t]*(?:from[ \t]+(\w+)|import[ \t]+([\w., \t]+))", re.
 Names = dict[str, list[tuple[str, bool]]]
 
 
-def parse_python(source: str | bytes) -> ast.Module | None:
-    if len(source) > MAX_PARSED:
-        return None
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return None
-
-
-def looks_resident(text: str) -> bool:
+def seems_to_define_task_class(text: str) -> bool:
     """The guess for a script that is not parsed: it is huge, broken, or written for a newer Python than ours."""
     subclass = r"(?m)^class \w+[^(\n]{0,80}\([^)]{0,200}\b(?:Task|CursorTask|Listener)\b"
     return "runner" in text and bool(re.search(r"(?:from|import) runner\b", text) and re.search(subclass, text))
 
 
-def is_resident(text: str, folders: list[str], depends: dict[str, Signature]) -> bool:
-    """The script's own modules are looked for in `folders`. Each file that the answer rests on joins `depends`."""
+def defines_task_class(text: str, folders: list[str], inputs: dict[str, Signature]) -> bool:
+    """The script's own modules are looked for in `folders`. Each file that the answer rests on joins `inputs`."""
     if not _SUBCLASS.search(text):
         return False
-    modules = _Modules(folders, depends)
+    modules = _Modules(folders, inputs)
     imported = {name for match in _IMPORT.finditer(text) for name in re.findall(r"(?<![.\w])\w+", match[1] or match[2])}
     if "runner" not in text and not any(modules.is_own(name) for name in imported):
         return False
     if not (tree := parse_python(text)):
-        return looks_resident(text)
+        return seems_to_define_task_class(text)
     names = _names(tree, "")
     classes = [name for name, meanings in names.items() if any(is_base for _, is_base in meanings)]
     return any(modules.leads_to_base("", names, name, 0) for name in classes)
 
 
 class _Modules:
-    def __init__(self, folders: list[str], depends: dict[str, Signature]) -> None:
-        self._folders, self._depends = folders, depends
+    def __init__(self, folders: list[str], inputs: dict[str, Signature]) -> None:
+        self._folders, self._inputs = folders, inputs
         self._asked: set[tuple[str, str]] = set()
 
     def is_own(self, name: str) -> bool:
@@ -81,7 +69,7 @@ class _Modules:
                 stem = os.path.join(folder, *parts[:length])
                 for path, package in ((f"{stem}/__init__.py", parts[:length]), (f"{stem}.py", parts[: length - 1])):
                     if version := signature(status_of(path)):
-                        self._depends[path] = version
+                        self._inputs[path] = version
                         names = _names_of_file(path, version, ".".join(package))
                         return self.leads_to_base(path, names, ".".join(parts[length:]), depth + 1)
         return False
@@ -90,8 +78,8 @@ class _Modules:
 @lru_cache(maxsize=256)
 def _names_of_file(path: str, version: Signature, package: str) -> Names:
     try:
-        tree = parse_python(read_start(path, MAX_PARSED + 1)[0])
-    except BadFile:
+        tree = parse_python(read_start(path, MAX_PARSED_BYTES + 1)[0])
+    except UnusableFile:
         return {}
     return _names(tree, package) if tree else {}
 

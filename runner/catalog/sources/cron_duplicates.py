@@ -17,7 +17,7 @@ from runner.schedule.expressions import parse
 _WORD = re.compile(r"""[^\s;&|()<>"'`]+""")
 
 
-def prevent_doubles(entries: dict[str, Entry], names: list[str], folders: Collection[str]) -> list[Problem]:
+def prevent_double_runs(entries: dict[str, Entry], names: list[str], folders: Collection[str]) -> list[Problem]:
     """Holds or refuses those of the named entries that something else runs too. Returns the warnings."""
     warnings: list[Problem] = []
     scripts = _Scripts(entries)
@@ -31,10 +31,10 @@ def prevent_doubles(entries: dict[str, Entry], names: list[str], folders: Collec
         entry = entries[name]
         source = entry.spec.source
         # A line with a problem goes on at its last good times, which are not known here.
-        place = twin_of(entry.spec, jobs, at_any_time=bool(entry.problems))
+        place = find_in_cron(entry.spec, jobs, at_any_time=bool(entry.problems))
         if place and cron_is_running():
             entry = replace(entry, held=hold_reason(place))
-        elif not place and (place := twin_of(entry.spec, jobs, at_any_time=True)) and cron_is_running():
+        elif not place and (place := find_in_cron(entry.spec, jobs, at_any_time=True)) and cron_is_running():
             message = f"cron runs the same command at other times, from {place}; remove it there if it moved"
             warnings.append(problem(source.file, source.line, message))
         if folder := _run_parts_folder(source.command, folders):
@@ -47,7 +47,7 @@ def prevent_doubles(entries: dict[str, Entry], names: list[str], folders: Collec
     return warnings
 
 
-def twin_of(spec: TaskSpec, jobs: system_cron.Jobs, *, at_any_time: bool) -> str:
+def find_in_cron(spec: TaskSpec, jobs: system_cron.Jobs, *, at_any_time: bool) -> str:
     """The place where cron has the same job, or nothing."""
     source = spec.source
     if source.origin is Origin.RUN_PARTS:

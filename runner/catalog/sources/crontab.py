@@ -8,12 +8,12 @@ import shutil
 from collections import Counter
 from typing import Any
 
-from runner.catalog.header.comments import MAX_HEADER, Fault, Header, Line, Written, read_tags
-from runner.catalog.header.tags import BY_NAME, fold, meant
+from runner.catalog.header.comments import MAX_HEADER_BYTES, Header, HeaderError, Line, WrittenTag, read_tags
+from runner.catalog.header.tags import BY_NAME, normalize, suggest_tag
 from runner.catalog.sources.crontab_lines import Comment, Job, Variable, split_input, split_lines
-from runner.catalog.spec_builder import Defaults, Findings, SpecBuilder
+from runner.catalog.spec_builder import Defaults, ParsedFile, SpecBuilder
 from runner.config import values
-from runner.config.files import NOT_UTF8, BadFile, absolute, problem, read_text
+from runner.config.files import NOT_UTF8, UnusableFile, absolute, problem, read_text
 from runner.model.task import CRON_PATH, MAIL_ONLY_FAILURES, Catchup, Origin, Overlap, Pairs, Source
 from runner.schedule.cron import as_debian_reads
 from runner.schedule.expressions import parse
@@ -22,15 +22,15 @@ from runner.schedule.zones import parse_zone
 MAX_MEGABYTES = 1
 MAX_JOBS = 10_000
 MAX_VARIABLES = 200
-MAX_COMMAND = 32 * 1024
-MAX_RANDOM_DELAY = 24 * 60  # Minutes, as in cronie.
+MAX_COMMAND_BYTES = 32 * 1024
+MAX_RANDOM_DELAY_MIN = 24 * 60  # Minutes, as in cronie.
 _MACROS = ("@reboot", "@yearly", "@annually", "@monthly", "@weekly", "@daily", "@midnight", "@hourly")
 _PLAIN_WORD = re.compile(r"[a-z_-]+|[\w/-]+\.[a-z]{1,4}")
 _GUARDS = ("cd", "test", "[", "[[", "command", "if", "fi", "sleep", "export", "source", ".", "set", "umask", "perl")
 
 
-def read_crontab(root: str, path: str, name: str, defaults: Defaults, unsafe: str, *, system: bool) -> Findings:
-    return _Crontab(root, path, name, defaults, unsafe, system).read()
+def read_crontab(root: str, path: str, name: str, defaults: Defaults, distrust: str, *, system: bool) -> ParsedFile:
+    return _Crontab(root, path, name, defaults, distrust, system).read()
 
 
 def slug(command: str) -> str:
@@ -54,22 +54,22 @@ def slug(command: str) -> str:
 
 
 class _Crontab:
-    def __init__(self, root: str, path: str, name: str, defaults: Defaults, unsafe: str, system: bool) -> None:
+    def __init__(self, root: str, path: str, name: str, defaults: Defaults, distrust: str, system: bool) -> None:
         self.root, self.path, self.name = root, path, name
-        self.defaults, self.unsafe, self.system = defaults, unsafe, system
-        self.findings = Findings()
+        self.defaults, self.distrust, self.system = defaults, distrust, system
+        self.parsed = ParsedFile()
         self.variables: dict[str, str] = {}
         self.pairs: Pairs = ()
-        self.bad_variables: dict[str, Fault] = {}  # The lines below one would not run as meant.
+        self.bad_variables: dict[str, HeaderError] = {}  # The lines below one would not run as meant.
         self.zone = defaults.timezone
         self.jitter = 0
         self.repeats: Counter[str] = Counter()
 
-    def read(self) -> Findings:
+    def read(self) -> ParsedFile:
         comments: list[Line] = []
         for number, line in split_lines(read_text(self.path, MAX_MEGABYTES), system=self.system):
             if isinstance(line, Comment):
-                comments.append((number, line.text[:MAX_HEADER]))
+                comments.append((number, line.text[:MAX_HEADER_BYTES]))
                 continue
             header = _tags_above(comments) if comments else Header()
             comments = []
@@ -82,15 +82,17 @@ class _Crontab:
                 form = "five time fields, a user and a command" if self.system else "five time fields and a command"
                 fix = "remove `export`" if line.startswith("export ") else f"write {form}, NAME=value or a # comment"
                 self._report(number, f"cron cannot read this line; {fix}")
-            for tag in [tag for tag in header.tags if fold(tag.name) in BY_NAME][:1] if not header.faults else []:
+            for tag in [tag for tag in header.tags if normalize(tag.name) in BY_NAME][:1] if not header.errors else []:
                 message = f"@{tag.name} applies to no line; put the tags right above their line, with no gap"
-                self.findings.warnings.append(problem(self.path, tag.line, message))
-        return self.findings
+                self.parsed.warnings.append(problem(self.path, tag.line, message))
+        return self.parsed
 
     def _report(self, number: int, message: str) -> None:
-        self.findings.problems.append(problem(self.path, number, message))
-        if len(self.findings.problems) > 100:
-            raise BadFile(self.path, self.findings.problems[0].line, "over 100 lines are not crontab lines; rename it")
+        self.parsed.problems.append(problem(self.path, number, message))
+        if len(self.parsed.problems) > 100:
+            raise UnusableFile(
+                self.path, self.parsed.problems[0].line, "over 100 lines are not crontab lines; rename it"
+            )
 
     def _set(self, number: int, variable: Variable) -> None:
         name, value = variable
@@ -103,25 +105,27 @@ class _Crontab:
             if name == "CRON_TZ":
                 self.zone = parse_zone(value).key if value else self.defaults.timezone
         except ValueError as error:
-            self.bad_variables[name] = Fault(number, f"{name}: {error}")
+            self.bad_variables[name] = HeaderError(number, f"{name}: {error}")
         self.variables[name] = value
         if len(self.variables) > MAX_VARIABLES:
-            raise BadFile(self.path, number, f"sets more than the limit of {MAX_VARIABLES} variables; split the file")
+            raise UnusableFile(
+                self.path, number, f"sets more than the limit of {MAX_VARIABLES} variables; split the file"
+            )
         self.pairs = ()
         if name == "RANDOM_DELAY":
-            is_valid = bool(re.fullmatch("[0-9]{0,9}", value)) and int(value or 0) <= MAX_RANDOM_DELAY
+            is_valid = bool(re.fullmatch("[0-9]{0,9}", value)) and int(value or 0) <= MAX_RANDOM_DELAY_MIN
             self.jitter = int(value or 0) * 60_000 if is_valid else 0
             if not is_valid:
-                message = f"RANDOM_DELAY has no effect; write a number of minutes up to {MAX_RANDOM_DELAY}"
-                self.findings.warnings.append(problem(self.path, number, message))
+                message = f"RANDOM_DELAY has no effect; write a number of minutes up to {MAX_RANDOM_DELAY_MIN}"
+                self.parsed.warnings.append(problem(self.path, number, message))
         if name == "PATH" and re.search(r"\$|(?:^|:)~", value):
             message = "as under cron, $ and ~ are not expanded in PATH; write the folders out"
-            self.findings.warnings.append(problem(self.path, number, message))
+            self.parsed.warnings.append(problem(self.path, number, message))
 
     def _add_job(self, number: int, job: Job, header: Header) -> None:
-        if len(self.findings.entries) == MAX_JOBS:
-            raise BadFile(self.path, number, f"has more than the limit of {MAX_JOBS:,} jobs; split the file")
-        command, stdin = split_input(job.text[: MAX_COMMAND + 1])
+        if len(self.parsed.entries) == MAX_JOBS:
+            raise UnusableFile(self.path, number, f"has more than the limit of {MAX_JOBS:,} jobs; split the file")
+        command, stdin = split_input(job.text[: MAX_COMMAND_BYTES + 1])
         title = slug(command[:1000])
         digest = hashlib.sha256(f"{job.user} {' '.join(job.text.split())}".encode()).hexdigest()[:6]
         name = f"{self.name}/{title}-{digest}"
@@ -143,23 +147,23 @@ class _Crontab:
         if home := self.variables.get("HOME"):
             preset["cwd"] = absolute(home, "/")
         group = self.name.rpartition("/")[0]
-        draft = SpecBuilder(name, source, os.path.dirname(self.path), self.findings, title=title, group=group, **preset)
+        builder = SpecBuilder(name, source, os.path.dirname(self.path), self.parsed, title=title, group=group, **preset)
         if fault := self._fault(job, command):
-            header.faults.append(Fault(number, fault, True))
+            header.errors.append(HeaderError(number, fault, True))
         else:
-            draft.preset["user"] = job.user
+            builder.preset["user"] = job.user
             self._add_times(number, job, header)
-        if self.unsafe:
-            header.faults.append(Fault(None, self.unsafe, True))
-        header.faults += list(self.bad_variables.values())[:1]
-        draft.finish(header, self.defaults)
+        if self.distrust:
+            header.errors.append(HeaderError(None, self.distrust, True))
+        header.errors += list(self.bad_variables.values())[:1]
+        builder.finish(header, self.defaults)
         if stdin and re.search(r"""\+["']?$""", command):
             message = "as under cron, % ends the command and starts its input; write \\% for a percent sign"
-            self.findings.warnings.append(problem(self.path, number, message))
+            self.parsed.warnings.append(problem(self.path, number, message))
 
     def _fingerprint(self, header: Header) -> str:
         """A line that has a title is known by it, whatever its command becomes."""
-        title = next((str(tag.value).split() for tag in header.tags if fold(tag.name) == "task"), None)
+        title = next((str(tag.value).split() for tag in header.tags if normalize(tag.name) == "task"), None)
         return hashlib.blake2b(ascii((self.name, title)).encode(), digest_size=16).hexdigest() if title else ""
 
     def _add_times(self, number: int, job: Job, header: Header) -> None:
@@ -167,20 +171,20 @@ class _Crontab:
             if re.search("[=:]", job.times):  # The command has moved up, and may hold a password.
                 raise ValueError("the line has too few time fields; write five before the command")
             times = as_debian_reads(job.times)
-            header.tags.insert(0, Written("schedule", parse(times).text, number))
+            header.tags.insert(0, WrittenTag("schedule", parse(times).text, number))
         except ValueError as error:
-            header.faults.append(Fault(number, str(error)))
+            header.errors.append(HeaderError(number, str(error)))
             return
         if times != job.times:
             message = f"as under cron, {values.quote(job.times)} runs as {values.quote(times)}; write what is meant"
-            self.findings.warnings.append(problem(self.path, number, message))
+            self.parsed.warnings.append(problem(self.path, number, message))
 
     def _fault(self, job: Job, command: str) -> str:
         first, *rest = (job.user + " " + command).split(None, 1) or [""]
         if "\ufffd" in job.user + job.text:
             return f"the line {NOT_UTF8}"
-        if len(job.text) > MAX_COMMAND:
-            return f"the command is longer than the limit of {MAX_COMMAND // 1024} KB; move it into a script"
+        if len(job.text) > MAX_COMMAND_BYTES:
+            return f"the command is longer than the limit of {MAX_COMMAND_BYTES // 1024} KB; move it into a script"
         if job.times[0] == "@" and job.times.lower() not in _MACROS:
             return f"cron knows no {job.times[:40]}; use five time fields, or {', '.join(_MACROS)}"
         if re.fullmatch(r"[*?][\d*/,-]*|\d+[,-][\d/,-]+", first) or (first.isdigit() and not self.system):
@@ -214,9 +218,9 @@ def _tags_above(comments: list[Line]) -> Header:
     start = max((index + 1 for index, (_, text) in enumerate(comments) if job.match(text)), default=0)
     header = read_tags(comments[start:])
     # Nor may a remark such as `# @every 2 hours` give the line a second schedule, or `# @nightly` stop it.
-    header.tags = [tag for tag in header.tags if fold(tag.name) == "schedule" or not _means_schedule(tag.name)]
+    header.tags = [tag for tag in header.tags if normalize(tag.name) == "schedule" or not _means_schedule(tag.name)]
     return header
 
 
 def _means_schedule(name: str) -> bool:
-    return (BY_NAME.get(fold(name)) or meant(name)) is BY_NAME["schedule"]
+    return (BY_NAME.get(normalize(name)) or suggest_tag(name)) is BY_NAME["schedule"]

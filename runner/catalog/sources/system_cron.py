@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from runner.catalog.scan.walk import RUN_PARTS_FOLDERS, RUN_PARTS_NAME
 from runner.catalog.sources.crontab_lines import Job, split_input, split_lines
-from runner.config.files import BadFile, read_text, status_of
+from runner.config.files import UnusableFile, read_text, status_of
 from runner.model.file_signature import Signature, signature
 
 ETC = "/etc"
@@ -85,7 +85,7 @@ def _crontabs() -> Iterator[tuple[str, str, bool]]:
     for path, system in _files():
         try:
             yield path, read_text(path, 4), system
-        except BadFile:
+        except UnusableFile:
             continue
     if os.geteuid() != 0:  # Only root may read the spool.
         import subprocess

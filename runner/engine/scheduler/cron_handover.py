@@ -56,7 +56,7 @@ class Handover:
 
     def _twin(self, task: Task) -> str:
         jobs = self._jobs() if task.spec.source.origin is Origin.CRONTAB else {}
-        return cron_duplicates.twin_of(task.spec, jobs, at_any_time=bool(task.problems))
+        return cron_duplicates.find_in_cron(task.spec, jobs, at_any_time=bool(task.problems))
 
     def _released_at(self, task: Task) -> int:
         """The latest moment at which cron may have let go. If it was stopped, nothing records when."""

@@ -8,7 +8,7 @@ from unittest import mock
 import pytest
 from dotenv import dotenv_values
 
-from runner.catalog.hooks import read_env
+from runner.catalog.environment.dotenv_file import read_env
 from runner.model.errors import UserError
 
 OUTSIDE = {"HOST": "db", "PATH": "/bin", "EMPTY": "", "hunter": "x"}

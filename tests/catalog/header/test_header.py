@@ -1,6 +1,6 @@
 import pytest
 
-from runner.catalog.header.tags import describe
+from runner.catalog.describe import describe
 from runner.model.task import Catchup, Overlap
 
 NIGHTLY = "#!/bin/sh\n# @task Backup\n# @schedule 0 3 * * *\n# @timeout 10m\necho hi\n"

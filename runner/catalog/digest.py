@@ -3,7 +3,7 @@
 import hashlib
 import os
 
-from runner.catalog.scan.walk import Kind, walk
+from runner.catalog.scan.walk import PathKind, walk
 from runner.catalog.sources.system_cron import cron_signature
 from runner.config.files import shown
 from runner.model.errors import UserError
@@ -12,17 +12,17 @@ from runner.model.settings import Settings
 from runner.schedule.machine_zone import zone_settings
 
 
-def folder_stamp(settings: Settings) -> str:
+def folder_digest(settings: Settings) -> str:
     facts: list[object] = [os.geteuid(), settings.env, settings.timezone or zone_settings(), settings.cwd]
     facts.append(sorted(os.environ))  # A .env is valid or not according to which variables are set.
     has_cron = False
     try:
         for _, path, kind, status, reason, _ in walk(settings):
-            if kind is Kind.FOLDER and status:
+            if kind is PathKind.FOLDER and status:
                 facts.append((path, status.st_mode, status.st_uid))
-            elif kind is not Kind.IGNORED:
+            elif kind is not PathKind.IGNORED:
                 facts.append((path, reason, signature(status)))
-                has_cron = has_cron or kind in (Kind.CRONTAB, Kind.SYSTEM_CRONTAB, Kind.PART)
+                has_cron = has_cron or kind in (PathKind.CRONTAB, PathKind.SYSTEM_CRONTAB, PathKind.RUN_PARTS_SCRIPT)
             elif (name := os.path.basename(path))[0] == "_" and name != "__pycache__":
                 facts.append((path, signature(status)))  # It may be a base class, or the script of a [tasks.NAME].
         if has_cron:

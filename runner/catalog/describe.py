@@ -1,0 +1,59 @@
+"""Writes a spec out as tags again, for `show` and the dashboard."""
+
+from datetime import datetime
+from typing import Any
+
+from runner.catalog.environment.masking import is_secret, shown_words
+from runner.catalog.header.tags import LOOP_FIELDS, TAGS, TIMING_FIELDS
+from runner.model.secrets import MASK
+from runner.model.task import TaskSpec
+
+
+def describe(spec: TaskSpec) -> list[tuple[str, str]]:
+    """Each setting that applies to the task, as a user would write it. A tag that repeats has a row for each value."""
+    secrets = [value for name, value in spec.env + spec.source.variables if value and is_secret(name, spec)]
+    rows = []
+    for tag in TAGS:
+        value = _value(spec, tag.field)
+        if value in (None, "", ()) or not _applies(tag.field, spec):
+            continue
+        for item in value if tag.many else [value]:
+            if tag.field == "env" and is_secret(item[0], spec):
+                item = (item[0], MASK)
+            elif tag.field == "args":
+                item = [MASK if word in secrets else word for word in item]
+            text = tag.show(item)
+            is_free = tag.field in ("args", "env", "description", "interpreter")
+            rows.append((tag.name, shown_words(text, spec) if is_free else text))
+    return rows
+
+
+def _value(spec: TaskSpec, field: str) -> Any:
+    value = getattr(spec.timing if field in TIMING_FIELDS else spec, field)
+    if field in ("first", "last") and value is not None:
+        from runner.schedule.zones import parse_zone
+
+        moment = datetime.fromtimestamp(value // 1000, parse_zone(spec.timing.timezone))
+        return f"{moment:%Y-%m-%d %H:%M:%S}".removesuffix(":00")
+    if field == "retries" and value is None:
+        return 0 if spec.queue is None else 3
+    return (spec.cwd or f"~{spec.user}") if field == "cwd" else value
+
+
+def _applies(field: str, spec: TaskSpec) -> bool:
+    source, timing = spec.source, spec.timing
+    if field in ("listener", "allow", "deny"):
+        return spec.listener
+    if field in LOOP_FIELDS:
+        return spec.is_loop
+    if field in ("overlap", "catchup", "jitter"):
+        return bool(timing.schedules or (field == "overlap" and spec.after))
+    if field == "timezone":
+        return bool(timing.schedules or timing.first or timing.last)
+    if field == "retry_delay":
+        return bool(_value(spec, "retries"))
+    if field == "time_slice":
+        return source.resident and not spec.listener
+    if field == "warm":
+        return source.is_python
+    return not spec.listener or field not in ("workers", "retries", "alert_after")
