@@ -21,7 +21,7 @@ def test_alert(task: str | None) -> None:
       scriptrunner test-alert
       scriptrunner test-alert db/backup
     """
-    from runner.notify.test_alert import send_tests
+    from runner.notify.sample_alert import send_tests
     from runner.operations import lookup
     from runner.operations.opening import open_to_read
 

@@ -20,16 +20,16 @@ from runner.model.errors import StoreUnavailable
 from runner.model.settings import Settings
 from runner.model.text import counted
 from runner.notify import targets
-from runner.notify.channels.sendable import (
-    TRIES_BEFORE_SUBSTITUTES,
-    Letter,
-    Rejected,
-    Undelivered,
+from runner.notify.channels.sender import (
+    TRIES_BEFORE_FALLBACK,
+    Outgoing,
+    PermanentError,
+    SendError,
     deliver,
     explained,
     shown,
 )
-from runner.notify.targets import HOLD, SENDER_LIFE, TERMS, Channel
+from runner.notify.targets import DELIVERY_TIMEOUT_S, LEASE_MS, TERMS, Channel
 from runner.schedule.durations import format_duration
 from runner.store import alerts
 from runner.store.alerts import Alert, Target
@@ -38,29 +38,29 @@ from runner.store.state import State
 _KINDS = 5  # Of alert. Each has a limit of its own.
 
 
-class Sender:
+class Delivery:
     """Each target has a thread, so that none waits for another. Only the main thread uses the database."""
 
     def __init__(self, state: State, settings: Settings, holder: str) -> None:
         self._state, self._db, self._settings, self._holder = state, state.db, settings, holder
-        self._began = time.monotonic()
+        self._t0 = time.monotonic()
         self._to_record: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._open: dict[str, Target] = {}
 
     def run(self) -> None:
         with self._db.write(durable=False):
             alerts.forget_idle_targets(self._db, self._state.now())
-            self._open = {target.id: target for target in alerts.held_by(self._db, self._holder)}
-            alerts.hold(self._db, self._open.values(), self._holder, self._state.now() + HOLD)
+            self._open = {target.id: target for target in alerts.leased_by(self._db, self._holder)}
+            alerts.lease(self._db, self._open.values(), self._holder, self._state.now() + LEASE_MS)
         for target in list(self._open.values()):
             threading.Thread(target=self._post, args=(target, self._letters(target)), daemon=True).start()
         with suppress(queue.Empty):
             while self._open:
-                self._record(self._to_record.get(timeout=max(self._began + SENDER_LIFE - 5 - time.monotonic(), 0)))
+                self._record(self._to_record.get(timeout=max(self._t0 + DELIVERY_TIMEOUT_S - 5 - time.monotonic(), 0)))
         for target in list(self._open.values()):
-            self._record(partial(self._finish, target, 0, Undelivered("it does not answer"), []))
+            self._record(partial(self._finish, target, 0, SendError("it does not answer"), []))
 
-    def _letters(self, target: Target) -> list[Letter]:
+    def _letters(self, target: Target) -> list[Outgoing]:
         waiting = self._waiting(target)
         if not waiting:
             return []
@@ -96,16 +96,16 @@ class Sender:
             waiting.sort(key=lambda mail: mail.refusals)
         return waiting[: terms.batch]
 
-    def _post(self, target: Target, letters: list[Letter]) -> None:
+    def _post(self, target: Target, letters: list[Outgoing]) -> None:
         sent, unsent = 0, []
         failure: Exception | None = None
         for letter in letters:
-            if time.monotonic() > self._began + SENDER_LIFE / (3 if sent else 1):
+            if time.monotonic() > self._t0 + DELIVERY_TIMEOUT_S / (3 if sent else 1):
                 break  # The next sender takes the rest.
             ids = [alert.id for alert in letter.alerts]
             try:
                 deliver(letter)
-            except Rejected as error:
+            except PermanentError as error:
                 failure = error
             except Exception as error:
                 failure, unsent = error, ids
@@ -124,7 +124,7 @@ class Sender:
     def _finish(self, target: Target, sent: int, failure: Exception | None, unsent: list[int]) -> None:
         now, terms = self._state.now(), TERMS[target.channel]
         fault = explained(failure, target, self._settings) if failure else None
-        try_again = failure is not None and not isinstance(failure, Rejected)
+        try_again = failure is not None and not isinstance(failure, PermanentError)
         if try_again and (lost := alerts.expire(self._db, target.id, now - terms.patience)):
             fault = f"{fault}; gave up on {counted(lost, terms.noun)} after {format_duration(terms.patience)}"
         alerts.count_refusal(self._db, unsent)
@@ -137,7 +137,7 @@ def _batches(waiting: list[Alert]) -> list[list[Alert]]:
     """Alerts go as one message. If the oldest keep failing they go alone, so that only they may be shortened."""
     most = max(alert.refusals for alert in waiting)
     later = [alert for alert in waiting if alert.refusals < most]
-    if most < TRIES_BEFORE_SUBSTITUTES or not later:
+    if most < TRIES_BEFORE_FALLBACK or not later:
         return [waiting]
     return [[alert for alert in waiting if alert.refusals == most], later]
 
@@ -154,11 +154,11 @@ def _report(source: str, fault: str | None, target: str = "") -> None:
 
 def main() -> None:
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
-    signal.alarm(SENDER_LIFE)
+    signal.alarm(DELIVERY_TIMEOUT_S)
     os.nice(5)
     orders = json.loads(sys.stdin.readline())
     if State.exists(orders["state"][0]):
-        Sender(State(*orders["state"]), Settings(**orders["settings"]), orders["holder"]).run()
+        Delivery(State(*orders["state"]), Settings(**orders["settings"]), orders["holder"]).run()
     os._exit(0)  # A library's thread may hang on a silent server.
 
 

@@ -10,34 +10,38 @@ from runner.catalog.environment.masking import masked
 from runner.model.settings import Settings
 from runner.model.task import Task
 from runner.notify import targets
-from runner.notify.masking import secrets_of
+from runner.notify.alert_masking import secrets_of
 from runner.store import alerts
 from runner.store.alerts import Alert, Incident, Target
 from runner.store.backends.database import Database
 
-STEADY = 15 * 60_000  # A trouble that returns within this time is a relapse.
-FLAPPING = 3  # After so many relapses in a row, it is over only once it has stayed away for that time.
+RELAPSE_WINDOW_MS = 15 * 60_000  # A trouble that returns within this time is a relapse.
+FLAPPING_RELAPSES = 3  # After so many relapses in a row, it is over only once it has stayed away for that time.
 
-Facts = dict[str, Any]
+AlertData = dict[str, Any]
 
 
-class Trouble(StrEnum):
+class IncidentKind(StrEnum):
     FAILED = "failed"
     OVERDUE = "overdue"
     BROKEN = "broken"
     IDLE = "idle"  # It is not meant to run at present. Nobody is told, but @expectEvery counts from its end.
 
 
-_ENDINGS: dict[str, str] = {Trouble.FAILED: "recovered", Trouble.OVERDUE: "recovered", Trouble.BROKEN: "fixed"}
+_ENDINGS: dict[str, str] = {
+    IncidentKind.FAILED: "recovered",
+    IncidentKind.OVERDUE: "recovered",
+    IncidentKind.BROKEN: "fixed",
+}
 
 
 def advance(incident: Incident, present: bool, now: int) -> Incident:
-    is_recent = abs(now - incident.at) < STEADY and incident.kind != Trouble.IDLE
+    is_recent = abs(now - incident.at) < RELAPSE_WINDOW_MS and incident.kind != IncidentKind.IDLE
     if present and not incident.is_open:
         return incident._replace(is_open=True, at=now, relapses=incident.relapses + 1 if is_recent else 0)
     if not incident.is_open:
         return incident
-    if incident.relapses < FLAPPING:
+    if incident.relapses < FLAPPING_RELAPSES:
         return incident if present else incident._replace(is_open=False, at=now)
     if present:
         return incident._replace(at=now)
@@ -54,10 +58,10 @@ class Incidents:
         self._news: dict[Target, list[Alert]] = defaultdict(list)
         self._last_told: dict[tuple[int, str], str] = {}
 
-    def get(self, task: int, kind: Trouble, file: str = "") -> Incident:
+    def get(self, task: int, kind: IncidentKind, file: str = "") -> Incident:
         return self.known.get((task, kind, file)) or Incident(task, kind.value, file)
 
-    def observe(self, old: Incident, present: bool, task: Task | None, facts: Callable[[], Facts] | None) -> None:
+    def observe(self, old: Incident, present: bool, task: Task | None, facts: Callable[[], AlertData] | None) -> None:
         """Without `facts`, nobody is told."""
         new = advance(old, present, self._now)
         if new != old:
@@ -70,13 +74,13 @@ class Incidents:
             return  # One success ends both a failure and being overdue.
         self._last_told[new.task, new.file] = kind
         spec = task.spec if task else None
-        told: Facts = {
+        told: AlertData = {
             "task": spec.name if spec else new.file,
             "title": spec.title if spec else "",
             "group": spec.group if spec else "",
             "host": self._settings.host or os.uname().nodename,
             "at": self._now,
-            "flapping": new.relapses >= FLAPPING,
+            "flapping": new.relapses >= FLAPPING_RELAPSES,
         } | facts()
         secrets = secrets_of(spec, self._settings)
         told |= {name: masked(told[name], secrets) for name in ("title", "reason", "stderr") if name in told}

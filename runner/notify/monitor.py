@@ -10,13 +10,13 @@ from runner.model.listing import Listing
 from runner.model.run import Run
 from runner.model.settings import Settings
 from runner.model.task import Problem, Task, TaskStats
-from runner.notify.incidents import Facts, Incidents, Trouble
-from runner.notify.targets import HOUR
+from runner.notify.incidents import AlertData, IncidentKind, Incidents
+from runner.notify.targets import HOUR_MS
 from runner.store import alerts, hosts, jobs, runs, tasks
 from runner.store.alerts import Incident
 from runner.store.state import State
 
-_LOOK_AGAIN = 10_000
+_CHECK_INTERVAL_MS = 10_000
 
 
 class Registry(Protocol):
@@ -35,8 +35,8 @@ class Monitor:
 
     def __init__(self, state: State, registry: Registry) -> None:
         self.registry, self._state, self._db = registry, state, state.db
-        self.next_look = 0
-        self._has_looked = False
+        self.next_check_at = 0
+        self._has_checked = False
         self._tasks = {id: task for id, task in registry.tasks.items() if task.spec.notify or registry.settings.notify}
         self._expected = [task for task in self._tasks.values() if task.good and task.spec.expect_every]
         self._broken = [task for task in self._tasks.values() if task.problems]
@@ -44,34 +44,36 @@ class Monitor:
         for problem in registry.listing.problems if registry.listing and registry.settings.notify else ():
             self._files[_key(problem)].append(problem)
 
-    def look(self) -> None:
+    def check(self) -> None:
         """It takes its turn at writing only when there is something to write, and then looks again."""
-        self.next_look = self._state.now() + _LOOK_AGAIN
+        self.next_check_at = self._state.now() + _CHECK_INTERVAL_MS
         if (self._tasks or self.registry.settings.notify) and self._survey().changed:
             with self._db.write():
                 self._survey().save()
-        self._has_looked = True
+        self._has_checked = True
 
     def _survey(self) -> Incidents:
         now = self._state.now()
         incidents = Incidents(self._db, self.registry.settings, now)
         lasting = [incident for incident in incidents.known.values() if incident.is_open]
-        failed = [incident for incident in lasting if incident.kind == Trouble.FAILED and incident.task in self._tasks]
+        failed = [
+            incident for incident in lasting if incident.kind == IncidentKind.FAILED and incident.task in self._tasks
+        ]
         stats_by_id = tasks.stats_by_id(self._db, [task.id for task in self._expected] + [each.task for each in failed])
         for incident in failed:
             # The success that ended it was kept quiet, since the task was flapping.
             if not (stats := stats_by_id[incident.task]).streak:
                 incidents.observe(incident, False, self._tasks[incident.task], partial(_success, stats))
-        if not self._has_looked:
+        if not self._has_checked:
             self._catch_up(incidents)
         for task in self._expected:
             self._expect(incidents, task, stats_by_id[task.id], now)
         for task in self._broken:
-            incidents.observe(incidents.get(task.id, Trouble.BROKEN), True, task, partial(_listed, task.problems))
+            incidents.observe(incidents.get(task.id, IncidentKind.BROKEN), True, task, partial(_listed, task.problems))
         for file, problems in self._files.items():
-            incidents.observe(incidents.get(0, Trouble.BROKEN, file), True, None, partial(_listed, problems))
+            incidents.observe(incidents.get(0, IncidentKind.BROKEN, file), True, None, partial(_listed, problems))
         for incident in lasting:
-            if incident.kind == Trouble.BROKEN:
+            if incident.kind == IncidentKind.BROKEN:
                 self._see_if_fixed(incidents, incident, now)
         return incidents
 
@@ -81,7 +83,7 @@ class Monitor:
             task = self._tasks.get(stats.id)
             if not task or stats.streak < task.spec.alert_after:
                 continue
-            incident = incidents.get(task.id, Trouble.FAILED)
+            incident = incidents.get(task.id, IncidentKind.FAILED)
             run = None if incident.is_open else runs.get(self._db, stats.last_failure or 0)
             if run and not self._will_retry(run):
                 incidents.observe(incident, True, task, partial(_failure, run, stats))
@@ -93,19 +95,19 @@ class Monitor:
     def _expect(self, incidents: Incidents, task: Task, stats: TaskStats, now: int) -> None:
         spec, first, last = task.spec, task.spec.timing.first, task.spec.timing.last
         is_idle = stats.paused or bool(task.held) or not spec.enabled or (last is not None and now > last)
-        idle = incidents.get(task.id, Trouble.IDLE)
+        idle = incidents.get(task.id, IncidentKind.IDLE)
         if is_idle or idle.is_open:
             incidents.observe(idle, is_idle, task, None)
             if is_idle:
                 return
-            idle = incidents.get(task.id, Trouble.IDLE)
+            idle = incidents.get(task.id, IncidentKind.IDLE)
         deadline = max(stats.succeeded_at or 0, stats.first_seen, first or 0, idle.at) + (spec.expect_every or 0)
-        overdue = incidents.get(task.id, Trouble.OVERDUE)
+        overdue = incidents.get(task.id, IncidentKind.OVERDUE)
         if now >= deadline:
             facts = {"expect_every": spec.expect_every, "last_success": stats.succeeded_at}
             incidents.observe(overdue, True, task, facts.copy)
             return
-        self.next_look = min(self.next_look, max(deadline, now + 500))
+        self.next_check_at = min(self.next_check_at, max(deadline, now + 500))
         if overdue.is_open and (stats.succeeded_at or 0) >= overdue.at:
             incidents.observe(overdue, False, task, partial(_success, stats))
 
@@ -114,11 +116,11 @@ class Monitor:
         db, host = self._db, self._state.host
         if not incident.task:
             if self.registry.listing and incident.file not in self._files:
-                others = [other for other in hosts.every(db) if other.id != host and other.seen_at >= now - HOUR]
+                others = [other for other in hosts.every(db) if other.id != host and other.seen_at >= now - HOUR_MS]
                 if all(_key(problem) != incident.file for other in others for problem in other.problems):
                     incidents.observe(incident, False, None, dict)
         elif task := self._tasks.get(incident.task):
-            if not (task.problems or alerts.is_broken_elsewhere(db, task.id, host, now - HOUR)):
+            if not (task.problems or alerts.is_broken_elsewhere(db, task.id, host, now - HOUR_MS)):
                 incidents.observe(incident, False, task, dict)
         elif not hosts.having(db, incident.task):
             incidents.observe(incident, False, None, None)
@@ -128,16 +130,16 @@ def _key(problem: Problem) -> str:
     return problem.file[-500:]  # PostgreSQL indexes only so much.
 
 
-def _success(stats: TaskStats) -> Facts:
+def _success(stats: TaskStats) -> AlertData:
     return {"run": stats.last_success, "status": "succeeded"}
 
 
-def _failure(run: Run, stats: TaskStats) -> Facts:
-    facts: Facts = {"run": run.id, "status": run.status, "host": run.host, "exit_code": run.exit_code}
+def _failure(run: Run, stats: TaskStats) -> AlertData:
+    facts: AlertData = {"run": run.id, "status": run.status, "host": run.host, "exit_code": run.exit_code}
     if run.ended_at:
         facts |= {"at": run.ended_at, "duration": max(run.ended_at - (run.started_at or run.ended_at), 0)}
     return facts | {"reason": run.reason or "", "failures": stats.streak}
 
 
-def _listed(problems: Iterable[Problem]) -> Facts:
+def _listed(problems: Iterable[Problem]) -> AlertData:
     return {"reason": "\n".join(map(str, list(problems)[:5]))}

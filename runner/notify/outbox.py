@@ -14,17 +14,17 @@ from typing import NamedTuple
 
 from runner.notify import targets
 from runner.notify.monitor import Monitor, Registry
-from runner.notify.targets import HOLD, TERMS, Channel
+from runner.notify.targets import LEASE_MS, TERMS, Channel
 from runner.store import alerts
 from runner.store.alerts import Target
 from runner.store.state import State
 
 _SOURCE = "alerting"
-_POLL = 5.0  # Seconds between looks for what other processes have stored.
-_REST = 0.05  # However often it is woken.
-_DRAIN = 30.0
-_SENDERS = 3  # At once, for each channel.
-_TARGETS = 100  # For each sender.
+_POLL_INTERVAL_S = 5.0  # Seconds between looks for what other processes have stored.
+_MIN_INTERVAL_S = 0.05  # However often it is woken.
+_DRAIN_TIMEOUT_S = 30.0
+_MAX_PROCESSES = 3  # At once, for each channel.
+_MAX_TARGETS = 100  # For each sender.
 
 OnFault = Callable[[str, BaseException | str | None], None]
 
@@ -55,11 +55,11 @@ class Outbox:
 
     def drain(self) -> None:
         """Look out once more, send all that waits, and end. It gives up after half a minute."""
-        self._drain_until = time.monotonic() + _DRAIN
+        self._drain_until = time.monotonic() + _DRAIN_TIMEOUT_S
         if self._thread.ident is None:
             self.start()
         self.wake()
-        self._thread.join(_DRAIN)
+        self._thread.join(_DRAIN_TIMEOUT_S)
 
     def stop(self) -> None:
         """A sender that is under way finishes alone, and records what it sent."""
@@ -86,7 +86,7 @@ class Outbox:
                 break
             self._woken.wait(pause)
             if self._drain_until is None:
-                self._stopping.wait(began + _REST - time.monotonic())
+                self._stopping.wait(began + _MIN_INTERVAL_S - time.monotonic())
         if self._state:
             self._state.db.close()
 
@@ -99,25 +99,25 @@ class Outbox:
             self._take_report(state, registry, *self._returned.get())
         if self._monitor is None or self._monitor.registry is not registry:
             self._monitor = Monitor(state, registry)
-        if not 0 < self._monitor.next_look - state.now() < 60_000:
-            self._monitor.look()
+        if not 0 < self._monitor.next_check_at - state.now() < 60_000:
+            self._monitor.check()
         due, next_due = self._due(state, draining)
         if due and not self._stopping.is_set():
             with state.db.write(durable=False):
                 due, next_due = self._due(state, draining)
                 for batch in due:
-                    alerts.hold(state.db, batch.targets, batch.holder, state.now() + HOLD)
+                    alerts.lease(state.db, batch.targets, batch.holder, state.now() + LEASE_MS)
             for batch in due:
                 self._under_way[batch.holder] = batch
                 self._hurried.update(target.id for target in batch.targets if draining)
                 threading.Thread(target=self._attend, args=(batch, self._start_sender(batch)), daemon=True).start()
-        return min(_POLL, (min(next_due, self._monitor.next_look) - state.now()) / 1000)
+        return min(_POLL_INTERVAL_S, (min(next_due, self._monitor.next_check_at) - state.now()) / 1000)
 
     def _due(self, state: State, draining: bool) -> tuple[list[_DeliveryBatch], float]:
         """The errands to start now, and when to look again."""
         now = state.now()
         ready: dict[str, list[Target]] = {channel: [] for channel in Channel}
-        next_due = now + _POLL * 1000
+        next_due = now + _POLL_INTERVAL_S * 1000
         for target in alerts.targets_with_work(state.db, state.host):
             if draining and target.failures and target.id in self._failing:
                 continue  # It is left to the next tick.
@@ -129,9 +129,9 @@ class Outbox:
                 ready[target.channel].append(target)
         busy = Counter(batch.targets[0].channel for batch in self._under_way.values())
         return [
-            _DeliveryBatch(os.urandom(8).hex(), waiting[start : start + _TARGETS])
+            _DeliveryBatch(os.urandom(8).hex(), waiting[start : start + _MAX_TARGETS])
             for channel, waiting in ready.items()
-            for start in range(0, len(waiting), _TARGETS)[: _SENDERS - busy[channel]]
+            for start in range(0, len(waiting), _MAX_TARGETS)[: _MAX_PROCESSES - busy[channel]]
         ], next_due
 
     def _start_sender(self, batch: _DeliveryBatch) -> "subprocess.Popen[str] | OSError":
@@ -165,7 +165,7 @@ class Outbox:
                 source, fault, target_id = json.loads(line)
                 self._on_fault(source, fault)
                 (self._failing.add if fault else self._failing.discard)(target_id)
-        if abandoned := alerts.held_by(state.db, batch.holder):
+        if abandoned := alerts.leased_by(state.db, batch.holder):
             self._failing.update(target.id for target in abandoned)
             with state.db.write(durable=False):
                 for target in abandoned:

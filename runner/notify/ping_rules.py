@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from runner.catalog.environment.masking import masked
 from runner.model.run import FAILURES, Change, Status
 from runner.model.settings import Settings
-from runner.notify.masking import secrets_of
+from runner.notify.alert_masking import secrets_of
 from runner.notify.targets import TERMS, Channel, target
 from runner.store import alerts
 from runner.store.alerts import Alert

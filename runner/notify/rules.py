@@ -8,8 +8,8 @@ from runner.catalog.environment.masking import shown_command
 from runner.model.run import FAILURES, Change, Status
 from runner.model.settings import Settings
 from runner.model.task import TaskSpec
-from runner.notify.incidents import Facts, Incidents, Trouble
-from runner.notify.masking import secrets_of
+from runner.notify.alert_masking import secrets_of
+from runner.notify.incidents import AlertData, IncidentKind, Incidents
 from runner.notify.ping_rules import note_pings
 from runner.notify.targets import TERMS, Channel, mail_to, target
 from runner.store import alerts, runs
@@ -36,11 +36,11 @@ def _note_incidents(db: Database, settings: Settings, changes: Sequence[Change],
     for change in changes:
         task = change.task
         if change.status is Status.SUCCEEDED and task.id in troubled:
-            for kind in (Trouble.FAILED, Trouble.OVERDUE):
+            for kind in (IncidentKind.FAILED, IncidentKind.OVERDUE):
                 incidents.observe(incidents.get(task.id, kind), False, task, partial(_facts, db, change))
         # A retry is there so that nobody need be woken: only the last attempt can alert.
         elif change.streak >= task.spec.alert_after and _is_final_failure(change) and task.id in tasks:
-            incidents.observe(incidents.get(task.id, Trouble.FAILED), True, task, partial(_facts, db, change))
+            incidents.observe(incidents.get(task.id, IncidentKind.FAILED), True, task, partial(_facts, db, change))
             troubled.add(task.id)
     return incidents.save()
 
@@ -49,8 +49,8 @@ def _is_final_failure(change: Change) -> bool:
     return change.status in FAILURES and not change.will_retry
 
 
-def _facts(db: Database, change: Change) -> Facts:
-    facts: Facts = {"at": change.at, "run": change.claim.run, "status": change.status, "duration": change.duration}
+def _facts(db: Database, change: Change) -> AlertData:
+    facts: AlertData = {"at": change.at, "run": change.claim.run, "status": change.status, "duration": change.duration}
     if run := runs.get(db, change.claim.run):
         facts["host"] = run.host  # A lost run is recorded by another.
     if change.status in FAILURES:
@@ -74,7 +74,7 @@ def _note_mail(db: Database, settings: Settings, changes: Sequence[Change], now:
     return stored
 
 
-def mail_facts(spec: TaskSpec, settings: Settings) -> Facts:
+def mail_facts(spec: TaskSpec, settings: Settings) -> AlertData:
     variables = dict(spec.source.variables)
     return {
         "command": shown_command(spec, secrets_of(spec, settings)),

@@ -6,7 +6,7 @@ from typing import Any
 
 Fields = dict[str, Any]  # An alert, as templates get it.
 
-MOST_NAMES = 200
+_MAX_NAMES = 200
 _KINDS = ("failed", "broken", "overdue", "recovered", "fixed", "test")  # Bad news first.
 
 
@@ -31,7 +31,7 @@ class Summary:
     def versions(self) -> Iterator[str]:
         """From the fullest to the shortest. Further errors go first, then names, then the first error's end."""
         for errors in (10, 5, 3, 2):
-            yield self.text(MOST_NAMES, errors, 160)
+            yield self.text(_MAX_NAMES, errors, 160)
         for names in self._name_counts():
             yield self.text(names, 1, 120)
         for length in (90, 60, 40, 20):
@@ -41,7 +41,7 @@ class Summary:
         return (self.text(names, 0, 0) for names in self._name_counts())
 
     def _name_counts(self) -> Iterator[int]:
-        count = min(max(map(len, self._tasks.values())), MOST_NAMES)
+        count = min(max(map(len, self._tasks.values())), _MAX_NAMES)
         while count:
             yield count
             count = count * 9 // 10

@@ -9,10 +9,10 @@ from runner.model.task import TaskSpec
 from runner.model.text import printable
 from runner.store.alerts import Target
 
-HOUR = 3_600_000
-FIRST_RETRY, LONGEST_RETRY = 2000, 300_000
-SENDER_LIFE = 60  # Seconds.
-HOLD = 75_000  # It outlasts a sender, so a target whose hold ran out has none.
+HOUR_MS = 3_600_000
+FIRST_RETRY_MS, MAX_RETRY_MS = 2000, 300_000
+DELIVERY_TIMEOUT_S = 60  # Seconds.
+LEASE_MS = 75_000  # It outlasts a sender, so a target whose hold ran out has none.
 
 
 class Channel(StrEnum):
@@ -32,9 +32,9 @@ class Terms(NamedTuple):
 
 
 TERMS: dict[str, Terms] = {
-    Channel.NOTIFY: Terms("alert", 3000, 10, 120_000, 10_000, 10_000, 7 * 24 * HOUR),
-    Channel.PING: Terms("ping", 0, 20, 12_000, 100, 10, 7 * 24 * HOUR),  # Healthchecks takes five a minute.
-    Channel.MAIL: Terms("mail", 0, 1, 0, 50, 10_000, 7 * 24 * HOUR),
+    Channel.NOTIFY: Terms("alert", 3000, 10, 120_000, 10_000, 10_000, 7 * 24 * HOUR_MS),
+    Channel.PING: Terms("ping", 0, 20, 12_000, 100, 10, 7 * 24 * HOUR_MS),  # Healthchecks takes five a minute.
+    Channel.MAIL: Terms("mail", 0, 1, 0, 50, 10_000, 7 * 24 * HOUR_MS),
 }
 
 
@@ -66,7 +66,7 @@ def due_at(target: Target, now: int, hurry: bool = False) -> int:
         gathered = min((target.last_at or 0) + terms.quiet, (target.first_at or 0) + 10 * terms.quiet)
         times += [gathered, target.retry_at, target.spent_until - (terms.burst - 1) * terms.interval]
     # No wait is longer than this, unless the clock was set back.
-    return max((time for time in times if time <= now + 2 * LONGEST_RETRY), default=now)
+    return max((time for time in times if time <= now + 2 * MAX_RETRY_MS), default=now)
 
 
 def after_sending(target: Target, sent: int, failed: bool, now: int) -> Target:
@@ -75,5 +75,5 @@ def after_sending(target: Target, sent: int, failed: bool, now: int) -> Target:
     if not failed:
         return target._replace(failures=0, retry_at=0, spent_until=spent_until)
     before = 0 if sent else target.failures
-    delay = min(FIRST_RETRY << min(before, 20), LONGEST_RETRY)
+    delay = min(FIRST_RETRY_MS << min(before, 20), MAX_RETRY_MS)
     return target._replace(failures=before + 1, retry_at=now + delay, spent_until=spent_until)

@@ -25,14 +25,20 @@ from runner.store.alerts import Alert
 TEMPLATES = ("title.jinja", "body.jinja")
 
 _BUILT_IN = os.path.join(os.path.dirname(__file__), "default_templates")
-_LONGEST_BODY, _LONGEST_TITLE = 100_000, 200
-_RENDER_SECONDS = 2  # Of the processor's time.
+_MAX_BODY_LENGTH, _MAX_TITLE_LENGTH = 100_000, 200
+_MAX_RENDER_CPU_S = 2  # Of the processor's time.
 _STDERR_LINES = 12
 # The characters of each alert's reason and stderr, in ever shorter versions of a message.
-_DETAIL = ((1200, 1200), (600, 600), (400, 300), (300, 120), (160, 0))
-_ONE_LINE = 300
-_SUBSTITUTE_LENGTHS = (1000, 280)  # For a service that refuses a message though its limit is not known.
-_MOODS = {"failed": "failure", "broken": "failure", "overdue": "warning", "recovered": "success", "fixed": "success"}
+_DETAIL_LENGTHS = ((1200, 1200), (600, 600), (400, 300), (300, 120), (160, 0))
+_MAX_ONE_LINE_LENGTH = 300
+_FALLBACK_BYTES = (1000, 280)  # For a service that refuses a message though its limit is not known.
+_SEVERITIES = {
+    "failed": "failure",
+    "broken": "failure",
+    "overdue": "warning",
+    "recovered": "success",
+    "fixed": "success",
+}
 
 Fits = Callable[[str, str], bool]  # Whether a service takes this title and body.
 
@@ -40,69 +46,71 @@ Fits = Callable[[str, str], bool]  # Whether a service takes this title and body
 class Message(NamedTuple):
     title: str
     body: str
-    mood: str  # Apprise's type of notification.
+    severity: str  # Apprise's type of notification.
     problems: list[Problem]  # With the user's templates.
 
 
 def compose(alerts: Sequence[Alert], settings: Settings, fits: Fits = lambda title, body: True) -> Message:
     """The fullest wording that fits, or else the shortest."""
-    wording = _Wording(alerts, settings)
+    wording = _Renderer(alerts, settings)
     return wording.first_fitting(wording.versions(), fits)
 
 
-def substitutes(refused: Message, alerts: Sequence[Alert], settings: Settings, fits: Fits) -> Iterator[Message]:
+def fallbacks(refused: Message, alerts: Sequence[Alert], settings: Settings, fits: Fits) -> Iterator[Message]:
     """Ever plainer messages: two shorter ones, one without the errors, and one without the tasks."""
 
     def within(length: int) -> Fits:
         return lambda title, body: len(f"{title}\n{body}".encode(errors="replace")) <= length and fits(title, body)
 
-    wording, last = _Wording(alerts, settings), refused
-    for length in _SUBSTITUTE_LENGTHS:
+    wording, last = _Renderer(alerts, settings), refused
+    for length in _FALLBACK_BYTES:
         message = wording.first_fitting(wording.versions(), within(length))
         if len(message.body) < len(last.body):
             yield (last := message)
-    yield wording.first_fitting(wording.without_errors(), within(_SUBSTITUTE_LENGTHS[0]))
+    yield wording.first_fitting(wording.without_errors(), within(_FALLBACK_BYTES[0]))
     notice = (
         f"This service refused the text of {counted(len(alerts), 'alert')}. See {wording.link or 'scriptrunner list'}"
     )
-    yield Message("scriptrunner", notice, refused.mood, [])
+    yield Message("scriptrunner", notice, refused.severity, [])
 
 
-class _Wording:
+class _Renderer:
     """The titles and bodies that can tell of some alerts."""
 
     def __init__(self, alerts: Sequence[Alert], settings: Settings) -> None:
         self._folder = settings.alert_templates
-        self._alerts = [_described(alert, settings) for alert in alerts]
+        self._alerts = [_template_fields(alert, settings) for alert in alerts]
         self._context = {
-            "alerts": [_cut(alert, *_DETAIL[0]) for alert in self._alerts],
+            "alerts": [_cut(alert, *_DETAIL_LENGTHS[0]) for alert in self._alerts],
             "counts": dict(Counter(kind for kind, _ in dict.fromkeys((a.kind, a.facts["task"]) for a in alerts))),
             "project": printable(settings.project),
             "host": printable(settings.host or os.uname().nodename),
             "link": _link(settings),
         }
         self._problems: dict[str, Problem] = {}
-        latest = {_MOODS.get(kind) for kind in {alert.facts["task"]: alert.kind for alert in alerts}.values()}
-        self._mood = next((mood for mood in ("failure", "warning", "success") if mood in latest), "info")
+        latest = {_SEVERITIES.get(kind) for kind in {alert.facts["task"]: alert.kind for alert in alerts}.values()}
+        self._severity = next(
+            (severity for severity in ("failure", "warning", "success") if severity in latest), "info"
+        )
         self.link: str = self._alerts[0]["link"] if len(alerts) == 1 else _link(settings)
 
     def first_fitting(self, versions: Iterator[tuple[str, str]], fits: Fits) -> Message:
         for title, body in versions:
             if fits(title, body):
                 break
-        return Message(title, body, self._mood, list(self._problems.values()))
+        return Message(title, body, self._severity, list(self._problems.values()))
 
     def versions(self) -> Iterator[tuple[str, str]]:
         """Titles and bodies, from the fullest to the shortest."""
         title = self._title(self._folder)
-        for detail in _DETAIL:
+        for detail in _DETAIL_LENGTHS:
             context = self._context | {"alerts": [_cut(alert, *detail) for alert in self._alerts]}
             body = self._rendered(self._folder, "body.jinja", context)
             notes = [f"The built-in template was used, because of {problem}" for problem in self._problems.values()]
             yield title, "\n\n".join([body, *notes])
         for body in Summary(self._alerts, self.link).versions():
             yield title, body
-            if len(body) <= _ONE_LINE:  # In an SMS, say, the title would crowd out the error or the link.
+            if len(body) <= _MAX_ONE_LINE_LENGTH:  # In an SMS, say, the title would crowd out the error or the link.
                 yield "", body.replace("\n", " | ")
 
     def without_errors(self) -> Iterator[tuple[str, str]]:
@@ -110,13 +118,13 @@ class _Wording:
         return ((title, body) for body in Summary(self._alerts, self.link).without_errors())
 
     def _title(self, folder: str) -> str:
-        return printable(" ".join(self._rendered(folder, "title.jinja", self._context).split()))[:_LONGEST_TITLE]
+        return printable(" ".join(self._rendered(folder, "title.jinja", self._context).split()))[:_MAX_TITLE_LENGTH]
 
     def _rendered(self, folder: str, name: str, context: dict[str, Any]) -> str:
         path, text = os.path.join(folder, name), ""
         try:
             if folder and name not in self._problems and os.path.lexists(path):
-                text = _guarded(folder, name, context)
+                text = _render_with_limits(folder, name, context)
         except Exception as error:
             self._problems[name] = _problem(path, error)
         return text or _environment(_BUILT_IN).get_template(name).render(context).strip()
@@ -127,7 +135,7 @@ def sample(kind: str, task: str, settings: Settings, **facts: object) -> Alert:
     return Alert(kind, 0, {"task": task, "host": host, "at": time.time_ns() // 1_000_000} | facts)
 
 
-def _described(alert: Alert, settings: Settings) -> Fields:
+def _template_fields(alert: Alert, settings: Settings) -> Fields:
     """Every field is there for every kind, so that a template which works for one does not fail on another."""
     facts, zone = alert.facts, ZoneInfo(settings.timezone) if settings.timezone else None
     fields: Fields = {"kind": alert.kind, "flapping": facts.get("flapping", False)}
@@ -161,13 +169,13 @@ def _environment(folder: str) -> ImmutableSandboxedEnvironment:
     return ImmutableSandboxedEnvironment(loader=loader, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
 
 
-def _guarded(folder: str, name: str, context: dict[str, Any]) -> str:
+def _render_with_limits(folder: str, name: str, context: dict[str, Any]) -> str:
     """The sandbox keeps a template from reaching out. This keeps it from running on."""
-    deadline = time.thread_time() + _RENDER_SECONDS
+    deadline = time.thread_time() + _MAX_RENDER_CPU_S
 
     def watch(*_: object) -> Any:
         if time.thread_time() > deadline:
-            raise TemplateError(f"it takes more than {_RENDER_SECONDS} seconds")
+            raise TemplateError(f"it takes more than {_MAX_RENDER_CPU_S} seconds")
         return watch
 
     template, text, tracer = _environment(folder).get_template(name), "", sys.gettrace()
@@ -175,11 +183,11 @@ def _guarded(folder: str, name: str, context: dict[str, Any]) -> str:
     try:
         for piece in template.generate(context):
             text += piece
-            if len(text) > _LONGEST_BODY:
+            if len(text) > _MAX_BODY_LENGTH:
                 break
     finally:
         sys.settrace(tracer)
-    return text[:_LONGEST_BODY].strip()
+    return text[:_MAX_BODY_LENGTH].strip()
 
 
 def _problem(path: str, error: Exception) -> Problem:

@@ -8,7 +8,7 @@ from runner.config.files import shown
 from runner.model.listing import Listing
 from runner.model.settings import Settings
 from runner.model.task import Problem, TaskSpec
-from runner.notify.channels.sendable import Undelivered
+from runner.notify.channels.sender import SendError
 from runner.notify.targets import mail_to
 
 _SAMPLE_FACTS: dict[str, dict[str, object]] = {
@@ -64,16 +64,16 @@ def _mail(settings: Settings, specs: list[TaskSpec]) -> Iterator[Problem]:
     try:
         if settings.smtp:
             mail.server(settings.smtp)
-    except Undelivered as error:
+    except SendError as error:
         yield _setting(settings, "smtp", settings.smtp, str(error))
     for file, to, variables in wanted:
         if not (settings.smtp or mail.sendmail()):
-            yield _place(file, to, f"MAILTO is set, but {mail.NO_WAY}")
+            yield _place(file, to, f"MAILTO is set, but {mail._NO_SENDMAIL}")
         for name, value in variables:
             try:
                 if name in ("MAILTO", "MAILFROM") and value.strip():
                     mail.addresses(name, value)
-            except Undelivered as error:
+            except SendError as error:
                 yield _place(file, value, str(error))
 
 

@@ -97,11 +97,11 @@ def targets_with_work(db: Database, host: str) -> list[Target]:
     return list(map(Target._make, rows))
 
 
-def held_by(db: Database, holder: str) -> list[Target]:
+def leased_by(db: Database, holder: str) -> list[Target]:
     return list(map(Target._make, db.all(f"{_TARGETS} WHERE holder = ?", (holder,))))
 
 
-def hold(db: Database, targets: Collection[Target], holder: str, until: int) -> None:
+def lease(db: Database, targets: Collection[Target], holder: str, until: int) -> None:
     db.many(
         "UPDATE alert_targets SET holder = ?, held_until = ? WHERE id = ?",
         [(holder, until, target.id) for target in targets],

@@ -9,7 +9,7 @@ from runner.model.run import Run
 from runner.store import runs
 from runner.store.backends.database import Database, Row
 
-_TASKS_AT_ONCE = 100  # SQLite joins at most 500 queries with UNION.
+_MAX_TASKS_PER_QUERY = 100  # SQLite joins at most 500 queries with UNION.
 
 
 class Mark(NamedTuple):
@@ -30,8 +30,8 @@ class Stretch(NamedTuple):
 
 
 def _for_each(db: Database, tasks: Sequence[int], query: str) -> Iterator[Row]:
-    for first in range(0, len(tasks), _TASKS_AT_ONCE):
-        parts = [query.format(task=f"{task:d}") for task in tasks[first : first + _TASKS_AT_ONCE]]
+    for first in range(0, len(tasks), _MAX_TASKS_PER_QUERY):
+        parts = [query.format(task=f"{task:d}") for task in tasks[first : first + _MAX_TASKS_PER_QUERY]]
         yield from db.all(" UNION ALL ".join(f"SELECT * FROM ({part}) AS part" for part in parts))
 
 

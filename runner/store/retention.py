@@ -6,7 +6,7 @@ from runner.model.settings import Settings
 from runner.store import slots
 from runner.store.backends.database import Database
 
-_DAY = 86_400_000
+_DAY_MS = 86_400_000
 _BATCH_RUNS = 500
 _BATCH_BYTES = 10_000_000
 
@@ -14,7 +14,7 @@ _BATCH_BYTES = 10_000_000
 def prune(db: Database, settings: Settings, now: int) -> Iterator[None]:
     """Yields after each transaction, where the caller may rest or give up."""
     with db.write(durable=False):
-        now = _trusted_time(db, now, max(settings.keep_for // 4, _DAY))
+        now = _trusted_time(db, now, max(settings.keep_for // 4, _DAY_MS))
     cutoff = now - settings.keep_for
     sizes: dict[int, int] = dict(
         db.all("SELECT task, SUM(length(data)) FROM output JOIN runs ON id = run GROUP BY task")
@@ -30,7 +30,7 @@ def prune(db: Database, settings: Settings, now: int) -> Iterator[None]:
         yield
     if db.shared:
         with db.write():
-            _forget_hosts(db, min(cutoff, now - _DAY))
+            _forget_hosts(db, min(cutoff, now - _DAY_MS))
     while db.shrink():
         yield
 
@@ -68,20 +68,20 @@ def _prune_task(db: Database, task: int, cutoff: int, extra_runs: int, extra_byt
             (task, after, _BATCH_RUNS),
         )
         kept = db.all("SELECT last_run, last_success, last_failure FROM tasks WHERE id = ?", (task,))[0]
-        doomed, freed, finished = [], 0, not rows
+        to_delete, freed, finished = [], 0, not rows
         for after, ended_at, size in rows:
             if after in kept:
                 continue
             finished = extra_runs <= 0 and extra_bytes <= 0 and ended_at >= cutoff
             if finished:
                 break
-            doomed.append(after)
+            to_delete.append(after)
             extra_runs, extra_bytes, freed = extra_runs - 1, extra_bytes - size, freed + size
             if freed >= _BATCH_BYTES:
                 break
-        if doomed:
+        if to_delete:
             with db.write(durable=False):
-                slots.drop(db, doomed)
+                slots.drop(db, to_delete)
             yield
 
 

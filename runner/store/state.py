@@ -15,6 +15,7 @@ SQLITE_FILE = "state.db"
 _LOCATION_FILE = "database.json"
 _HOST_FILE = "host"
 HEARTBEAT_FILE = "heartbeat"
+LAUNCHERS_FOLDER = "launchers"
 _DATABASE_FILES = (SQLITE_FILE, f"{SQLITE_FILE}-wal", f"{SQLITE_FILE}-shm")
 
 

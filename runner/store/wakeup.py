@@ -8,12 +8,12 @@ from runner.model.errors import StoreUnavailable
 from runner.store import access
 
 WATCH = "watch"
-_FOLDER = "bells"
+FOLDER = "bells"
 
 
 class WakeupPipe:
     def __init__(self, state: str, name: str) -> None:
-        folder = os.path.join(state, _FOLDER)
+        folder = os.path.join(state, FOLDER)
         os.makedirs(folder, mode=0o700, exist_ok=True)
         self._path = os.path.join(folder, name)
         # Other processes delete a pipe that has no reader, so it gets its real name only once it is open.
@@ -59,7 +59,7 @@ def listening(state: str) -> list[str]:
 
 def _names(state: str) -> list[str]:
     try:
-        return [name for name in os.listdir(os.path.join(state, _FOLDER)) if not name.startswith(".")]
+        return [name for name in os.listdir(os.path.join(state, FOLDER)) if not name.startswith(".")]
     except FileNotFoundError:
         return []
     except OSError as error:
@@ -67,7 +67,7 @@ def _names(state: str) -> list[str]:
 
 
 def _opened(state: str, name: str) -> int | None:
-    path = os.path.join(state, _FOLDER, name)
+    path = os.path.join(state, FOLDER, name)
     try:
         return os.open(path, os.O_WRONLY | os.O_NONBLOCK)
     except OSError as error:

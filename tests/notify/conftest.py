@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.notify.desk import Desk
+from tests.notify.fake_host import FakeHost
 from tests.notify.servers import Mail, Sendmail, Web
 
 
@@ -43,13 +43,13 @@ def mail():
 
 
 @pytest.fixture
-def desk(tmp_path):
-    with closing(Desk(tmp_path / "state")) as made:
+def host(tmp_path):
+    with closing(FakeHost(tmp_path / "state")) as made:
         yield made
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
-def any_desk(request, tmp_path):
+def any_host(request, tmp_path):
     url = request.getfixturevalue("postgres").url if request.param == "postgres" else ""
-    with closing(Desk(tmp_path / "state", url, uuid.uuid4().hex)) as made:
+    with closing(FakeHost(tmp_path / "state", url, uuid.uuid4().hex)) as made:
         yield made

@@ -10,11 +10,11 @@ from urllib.parse import parse_qs, urlsplit
 import psutil
 import pytest
 
-from runner.notify.targets import HOLD, TERMS, Channel, notified
+from runner.notify.targets import LEASE_MS, TERMS, Channel, notified
 from runner.notify.templates import sample
 from runner.store import alerts
 from tests.harness import wait_for
-from tests.notify.desk import Desk
+from tests.notify.fake_host import FakeHost
 
 
 def sender_to(web):
@@ -30,89 +30,89 @@ def sender_to(web):
     return sender
 
 
-def test_tasks_that_fail_together_make_one_message(desk, web):
-    desk.configure(notify=(web.url,))
+def test_tasks_that_fail_together_make_one_message(host, web):
+    host.configure(notify=(web.url,))
     for number in range(50):
-        desk.task(f"t{number}")
-        desk.run(f"t{number}", "failed", message="no database")
-    assert desk.drain() == []
+        host.task(f"t{number}")
+        host.run(f"t{number}", "failed", message="no database")
+    assert host.drain() == []
     (message,) = web.messages
     assert (message["title"], message["type"]) == ("[box] 50 tasks failed", "failure")
     assert "t39 failed: no database\nAnd 10 more. They are about t40, t41, " in message["message"]
 
 
-def test_a_server_that_is_down_loses_nothing_and_repeats_nothing_elsewhere(any_desk, web, other_web):
+def test_a_server_that_is_down_loses_nothing_and_repeats_nothing_elsewhere(any_host, web, other_web):
     web.status = 503
-    any_desk.task("a", notify=(f"json://me:hunter2@{web.address}/secret-path", other_web.url))
-    any_desk.run("a", "failed")
-    (fault,) = any_desk.drain()
+    any_host.task("a", notify=(f"json://me:hunter2@{web.address}/secret-path", other_web.url))
+    any_host.run("a", "failed")
+    (fault,) = any_host.drain()
     assert fault.startswith(f"cannot send to json://{web.address}/***: ") and "503" in fault
-    assert "hunter2" not in str(any_desk.faults) and "secret-path" not in str(any_desk.faults)
+    assert "hunter2" not in str(any_host.faults) and "secret-path" not in str(any_host.faults)
     web.status = 200
-    assert any_desk.drain() == []
-    assert (web.titles, other_web.titles, any_desk.waiting()) == (["a failed"], ["a failed"], [])
+    assert any_host.drain() == []
+    assert (web.titles, other_web.titles, any_host.waiting()) == (["a failed"], ["a failed"], [])
 
 
-def test_a_silent_server_holds_up_no_other_and_a_stop_repeats_nothing(desk, web, other_web):
+def test_a_silent_server_holds_up_no_other_and_a_stop_repeats_nothing(host, web, other_web):
     web.gate.clear()
-    desk.task("a", notify=(web.url, other_web.url))
-    desk.skip(-60_000)
-    desk.run("a", "failed")
-    desk.skip(60_000)
-    outbox = desk.outbox()
+    host.task("a", notify=(web.url, other_web.url))
+    host.skip(-60_000)
+    host.run("a", "failed")
+    host.skip(60_000)
+    outbox = host.outbox()
     outbox.start()
     wait_for(lambda: web.seen and other_web.taken)
     assert "127.0.0.1" not in " ".join(sender_to(web).cmdline())
     outbox.stop()
-    assert desk.drain() == []  # The next runner leaves the target to the sender that has it.
+    assert host.drain() == []  # The next runner leaves the target to the sender that has it.
     web.gate.set()
-    wait_for(lambda: not desk.waiting())
+    wait_for(lambda: not host.waiting())
     assert (len(web.seen), len(other_web.seen)) == (1, 1)
 
 
-def test_a_sender_that_is_killed_loses_nothing(desk, web):
+def test_a_sender_that_is_killed_loses_nothing(host, web):
     web.gate.clear()
-    desk.task("a", ping=f"http://{web.address}/p")
-    desk.run("a", "lost")
-    outbox = desk.outbox()
+    host.task("a", ping=f"http://{web.address}/p")
+    host.run("a", "lost")
+    outbox = host.outbox()
     outbox.start()
     sender_to(web).kill()
-    wait_for(lambda: "it was killed" in str(desk.faults))
+    wait_for(lambda: "it was killed" in str(host.faults))
     outbox.stop()
     web.gate.set()
-    desk.drain()
-    wait_for(lambda: not desk.waiting())
+    host.drain()
+    wait_for(lambda: not host.waiting())
     assert len(web.seen) == 2
 
 
-def test_a_failed_ping_is_tried_again_by_itself(desk, web):
+def test_a_failed_ping_is_tried_again_by_itself(host, web):
     web.status = 500
-    desk.task("a", ping=f"http://{web.address}/p")
-    desk.run("a", "succeeded")
-    outbox = desk.outbox()
+    host.task("a", ping=f"http://{web.address}/p")
+    host.run("a", "succeeded")
+    outbox = host.outbox()
     outbox.start()
-    wait_for(lambda: any(desk.faults.values()))
+    wait_for(lambda: any(host.faults.values()))
     web.status = 200
-    wait_for(lambda: len(web.taken) == 2 and not any(desk.faults.values()))
+    wait_for(lambda: len(web.taken) == 2 and not any(host.faults.values()))
     outbox.stop()
     assert web.paths == ["/p/start", "/p"]
 
 
-def test_what_a_dead_host_held_is_sent_when_its_hold_ends(desk, web):
-    desk.task("a", ping=f"http://{web.address}/p")
-    desk.run("a", "succeeded")
-    with desk.db.write():
-        alerts.hold(desk.db, alerts.targets_with_work(desk.db, ""), "dead", desk.state.now() + HOLD)
-    desk.drain()
+def test_what_a_dead_host_held_is_sent_when_its_hold_ends(host, web):
+    host.task("a", ping=f"http://{web.address}/p")
+    host.run("a", "succeeded")
+    with host.db.write():
+        alerts.lease(host.db, alerts.targets_with_work(host.db, ""), "dead", host.state.now() + LEASE_MS)
+    host.drain()
     assert web.seen == []
-    desk.skip(HOLD)
-    desk.drain()
+    host.skip(LEASE_MS)
+    host.drain()
     assert web.paths == ["/p/start", "/p"]
 
 
 def test_hosts_that_race_send_each_alert_once(postgres, tmp_path, web):
     project = uuid.uuid4().hex
-    hosts = [Desk(tmp_path / name, postgres.url, project) for name in "abc"]
+    hosts = [FakeHost(tmp_path / name, postgres.url, project) for name in "abc"]
     for host in hosts:
         host.task("a", notify=(web.url,), expect_every=1)
     threads = [threading.Thread(target=host.drain) for host in hosts]
@@ -124,30 +124,30 @@ def test_hosts_that_race_send_each_alert_once(postgres, tmp_path, web):
     assert web.titles == ["a is overdue"]
 
 
-def test_alerts_follow_a_corrected_url(desk, web, other_web):
-    desk.task("a", notify=("jsno://typo", other_web.url))
-    desk.run("a", "failed")
-    desk.task("a", notify=(web.url, other_web.url))
-    desk.drain()
-    assert (web.titles, other_web.titles, desk.waiting()) == (["a failed"], ["a failed"], [])
+def test_alerts_follow_a_corrected_url(host, web, other_web):
+    host.task("a", notify=("jsno://typo", other_web.url))
+    host.run("a", "failed")
+    host.task("a", notify=(web.url, other_web.url))
+    host.drain()
+    assert (web.titles, other_web.titles, host.waiting()) == (["a failed"], ["a failed"], [])
 
 
-def test_giving_up_is_reported(desk, web):
+def test_giving_up_is_reported(host, web):
     web.status = 500
-    desk.task("a", ping=f"http://{web.address}/p")
-    desk.skip(-TERMS[Channel.PING].patience - 1)
-    desk.run("a", "succeeded")
-    desk.skip(TERMS[Channel.PING].patience + 1)
-    (fault,) = desk.drain()
+    host.task("a", ping=f"http://{web.address}/p")
+    host.skip(-TERMS[Channel.PING].patience - 1)
+    host.run("a", "succeeded")
+    host.skip(TERMS[Channel.PING].patience + 1)
+    (fault,) = host.drain()
     assert fault.endswith("the server answered 500; gave up on 2 pings after 7d")
-    assert desk.waiting() == []
+    assert host.waiting() == []
 
 
-def test_pings_tell_start_and_result_in_order(desk, web):
-    desk.task("a", ping=f"http://me:p%40ss@{web.address}/é/?create=1", retries=1)
-    desk.run("a", "failed", "succeeded")
-    desk.run("a", "timed_out", attempt=2, message="no way into postgresql://app:hunter2@db/x")
-    assert desk.drain() == []
+def test_pings_tell_start_and_result_in_order(host, web):
+    host.task("a", ping=f"http://me:p%40ss@{web.address}/é/?create=1", retries=1)
+    host.run("a", "failed", "succeeded")
+    host.run("a", "timed_out", attempt=2, message="no way into postgresql://app:hunter2@db/x")
+    assert host.drain() == []
     assert [path.removeprefix("/%C3%A9/") for path in web.paths] == ["start", "log", "start", "", "start", "fail"]
     queries = [parse_qs(urlsplit(request.path).query) for request in web.taken]
     ids = [uuid.UUID(query["rid"][0]) for query in queries if query["create"] == ["1"]]
@@ -156,45 +156,45 @@ def test_pings_tell_start_and_result_in_order(desk, web):
     assert web.taken[0].headers["Authorization"] == f"Basic {base64.b64encode(b'me:p@ss').decode()}"
 
 
-def test_past_its_allowance_a_ping_url_gets_the_latest_result(desk, web):
-    desk.task("a", ping=f"http://{web.address}/p")
+def test_past_its_allowance_a_ping_url_gets_the_latest_result(host, web):
+    host.task("a", ping=f"http://{web.address}/p")
     for last in ("succeeded", "failed"):
-        desk.run("a", *["succeeded"] * 30, last)
-        desk.drain()
+        host.run("a", *["succeeded"] * 30, last)
+        host.drain()
     assert web.paths == ["/p/start", "/p"] * 10 + ["/p/fail"]
 
 
-def test_a_ping_that_the_server_rejects_is_reported_and_dropped(desk, web):
+def test_a_ping_that_the_server_rejects_is_reported_and_dropped(host, web):
     web.status = 404
-    desk.task("a", ping=f"http://{web.address}/secret-key")
-    desk.run("a", "succeeded")
-    assert desk.drain() == [f"cannot send to http://{web.address}/***: the server answered 404; correct @ping"]
-    assert desk.waiting() == []
+    host.task("a", ping=f"http://{web.address}/secret-key")
+    host.run("a", "succeeded")
+    assert host.drain() == [f"cannot send to http://{web.address}/***: the server answered 404; correct @ping"]
+    assert host.waiting() == []
 
 
 @pytest.mark.parametrize(("answer", "left"), [(b"OK (not found)", 0), (b"OK (rate limited)", 1)])
-def test_a_200_that_says_no_is_no_success(desk, web, answer, left):
+def test_a_200_that_says_no_is_no_success(host, web, answer, left):
     web.answer = answer
-    desk.task("a", ping=f"http://{web.address}/p")
-    desk.run("a", "lost")
-    assert (len(desk.drain()), len(desk.waiting())) == (1, left)
+    host.task("a", ping=f"http://{web.address}/p")
+    host.run("a", "lost")
+    assert (len(host.drain()), len(host.waiting())) == (1, left)
 
 
-def test_hundreds_of_ping_urls_are_all_served(desk, web):
-    desk.task("a")
+def test_hundreds_of_ping_urls_are_all_served(host, web):
+    host.task("a")
     for number in range(320):
-        desk.task("a", ping=f"http://{web.address}/{number}")
-        desk.run("a", "lost")
-    assert desk.drain() == []
+        host.task("a", ping=f"http://{web.address}/{number}")
+        host.run("a", "lost")
+    assert host.drain() == []
     assert sorted(web.paths) == sorted(f"/{number}/fail" for number in range(320))
 
 
-def test_in_a_mailed_alert_text_stays_text_and_credentials_are_masked(desk, mail):
+def test_in_a_mailed_alert_text_stays_text_and_credentials_are_masked(host, mail):
     url = f"mailto://{mail.address}?from=runner@example.org&to=ops@example.org&format=html"
     name = "=?utf-8?q?x=0ABcc:_eve@example.org?= <b>{{ 7 * 7 }}"
-    desk.task(name, notify=(url,), env=(("KEY", "sesame"),), secrets=("KEY",))
-    desk.run(name, "failed", message="<img src=x> sesame", stderr=f"https://me:hunter2@host/ {url}\x1b[2J\r\n.\r\n")
-    assert desk.drain() == []
+    host.task(name, notify=(url,), env=(("KEY", "sesame"),), secrets=("KEY",))
+    host.run(name, "failed", message="<img src=x> sesame", stderr=f"https://me:hunter2@host/ {url}\x1b[2J\r\n.\r\n")
+    assert host.drain() == []
     (message,) = mail.messages
     assert (mail.envelopes[0].rcpt_tos, message["Bcc"]) == (["ops@example.org"], None)
     assert message["Subject"] == f"[box] {name.replace('=?', '= ?')} failed"
@@ -203,24 +203,24 @@ def test_in_a_mailed_alert_text_stays_text_and_credentials_are_masked(desk, mail
     assert "| https://***@host/ ***\\x1b[2J" in html
 
 
-def test_a_command_that_knows_no_url_drops_no_alert(desk, web):
+def test_a_command_that_knows_no_url_drops_no_alert(host, web):
     web.status = 500
-    desk.configure(notify=(web.url,))
-    desk.task("a")
-    desk.run("a", "failed")
-    desk.configure(notify=())
-    assert desk.drain()
+    host.configure(notify=(web.url,))
+    host.task("a")
+    host.run("a", "failed")
+    host.configure(notify=())
+    assert host.drain()
     web.status = 200
-    assert (desk.drain(), web.titles) == ([], ["a failed"])
+    assert (host.drain(), web.titles) == ([], ["a failed"])
 
 
-def test_the_log_tells_when_the_oldest_are_dropped(desk, web):
-    desk.configure(notify=(web.url,))
-    keep, (target,) = TERMS[Channel.NOTIFY].keep, notified(None, desk.settings)
-    with desk.db.write():
-        alerts.add(desk.db, target, [sample("failed", "a", desk.settings)] * (keep + 1), desk.state.now(), keep)
-    (fault,) = desk.drain()
+def test_the_log_tells_when_the_oldest_are_dropped(host, web):
+    host.configure(notify=(web.url,))
+    keep, (target,) = TERMS[Channel.NOTIFY].keep, notified(None, host.settings)
+    with host.db.write():
+        alerts.add(host.db, target, [sample("failed", "a", host.settings)] * (keep + 1), host.state.now(), keep)
+    (fault,) = host.drain()
     assert "limit of 10,000 alerts waiting, so each new one drops the oldest" in fault
-    desk.task("b")
-    desk.run("b", "failed")
-    assert desk.drain() == []
+    host.task("b")
+    host.run("b", "failed")
+    assert host.drain() == []

@@ -9,10 +9,10 @@ from runner.launcher.protocol import Ended, Started
 from runner.model.job import Kind
 from runner.model.run import Claim
 from runner.notify.channels import healthchecks
-from runner.notify.channels.sendable import Undelivered
-from runner.notify.delivery import Sender
+from runner.notify.channels.sender import SendError
+from runner.notify.delivery import Delivery
 from runner.notify.rules import note_changes
-from runner.notify.targets import HOUR, due_at
+from runner.notify.targets import HOUR_MS, due_at
 from runner.store import alerts, jobs, slots, tasks
 
 
@@ -31,15 +31,15 @@ class Check:
             elif signal != "log" and run in (None, self.open_start):
                 self.open_start = None
         if not (self.takes and self.answers):
-            raise Undelivered("no answer")
+            raise SendError("no answer")
 
 
 class Runs:
     """Runs of one task with one retry, which start and end in separate transactions."""
 
-    def __init__(self, desk, name):
-        desk.task(name, ping=f"http://127.0.0.1:1/{name}", retries=1)
-        self.desk, self.db, self.state, self.task = desk, desk.db, desk.state, tasks.id_named(desk.db, name)
+    def __init__(self, host, name):
+        host.task(name, ping=f"http://127.0.0.1:1/{name}", retries=1)
+        self.host, self.db, self.state, self.task = host, host.db, host.state, tasks.id_named(host.db, name)
 
     def start(self, attempt=1):
         now = self.state.now()
@@ -58,16 +58,16 @@ class Runs:
             self._record(Ended(run, status, at, at))
 
     def _record(self, event):
-        recorder = Recorder(self.state, self.desk.registry, self.state.now())
+        recorder = Recorder(self.state, self.host.registry, self.state.now())
         recorder.record([event])
-        note_changes(self.db, self.desk.settings, recorder.changes, self.state.now())
+        note_changes(self.db, self.host.settings, recorder.changes, self.state.now())
 
     def send_what_is_due(self):
         now = self.state.now()
         if due := [target for target in alerts.targets_with_work(self.db, "") if due_at(target, now) <= now]:
             with self.db.write(durable=False):
-                alerts.hold(self.db, due, "test", now)
-            Sender(self.state, self.desk.settings, "test").run()
+                alerts.lease(self.db, due, "test", now)
+            Delivery(self.state, self.host.settings, "test").run()
 
 
 @pytest.fixture
@@ -78,10 +78,10 @@ def check(monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_no_start_stays_open_unless_the_task_is_failing(desk, check, seed):
+def test_no_start_stays_open_unless_the_task_is_failing(host, check, seed):
     rng = random.Random(seed)
     for round in range(30):
-        runs, running, retries, failing = Runs(desk, f"t{round}"), {}, 0, False
+        runs, running, retries, failing = Runs(host, f"t{round}"), {}, 0, False
         check.open_start, overlap, eagerness = None, rng.choice([1, 1, 3, 15]), rng.choice([0.03, 0.3, 1])
         statuses = ["succeeded"] * rng.choice([2, 30]) + ["failed", "lost"]
         starts = rng.randrange(1, 30)
@@ -97,12 +97,12 @@ def test_no_start_stays_open_unless_the_task_is_failing(desk, check, seed):
                 failing = status != "succeeded"
             if rng.random() < 0.1:
                 check.takes, check.answers = rng.random() < 0.7, rng.random() < 0.8
-                desk.skip(rng.choice([1000, 1000, 15_000, 2 * HOUR]))
+                host.skip(rng.choice([1000, 1000, 15_000, 2 * HOUR_MS]))
             if rng.random() < eagerness:
                 runs.send_what_is_due()
         check.takes = check.answers = True
-        while desk.waiting():
-            desk.skip(rng.choice([12_000, 300_000]))
+        while host.waiting():
+            host.skip(rng.choice([12_000, 300_000]))
             runs.send_what_is_due()
         assert failing or check.open_start is None, (seed, round, check.signals[-30:])
 
@@ -115,44 +115,44 @@ def test_no_start_stays_open_unless_the_task_is_failing(desk, check, seed):
         ("failed stopped", "start fail start log"),
     ],
 )
-def test_a_run_without_a_result_never_passes_for_a_success(desk, check, statuses, signals):
-    runs = Runs(desk, "a")
+def test_a_run_without_a_result_never_passes_for_a_success(host, check, statuses, signals):
+    runs = Runs(host, "a")
     for status in statuses.split():
         runs.end(runs.start(attempt=2), status)
         runs.send_what_is_due()
     assert check.signals == signals.split()
 
 
-def test_a_result_outlasts_a_long_outage(desk, check):
-    runs = Runs(desk, "a")
+def test_a_result_outlasts_a_long_outage(host, check):
+    runs = Runs(host, "a")
     run = runs.start()
     runs.send_what_is_due()
     runs.end(run, "succeeded")
     for takes in (False, False, True):
         check.takes = takes
-        desk.skip(5 * HOUR)
+        host.skip(5 * HOUR_MS)
         runs.send_what_is_due()
     assert (check.signals, check.open_start) == (["start", "success"], None)
 
 
-def test_a_result_that_the_limit_drops_still_closes_its_start(desk, check):
-    runs = Runs(desk, "a")
+def test_a_result_that_the_limit_drops_still_closes_its_start(host, check):
+    runs = Runs(host, "a")
     started = [runs.start() for _ in range(11)]
     runs.send_what_is_due()
-    desk.skip(HOUR)
+    host.skip(HOUR_MS)
     for run in reversed(started):
         runs.end(run, "succeeded")
     runs.send_what_is_due()
     assert (check.signals.count("success"), check.open_start) == (10, None)
 
 
-def test_a_retrys_start_is_not_lost_behind_a_log(desk, check):
-    runs = Runs(desk, "a")
+def test_a_retrys_start_is_not_lost_behind_a_log(host, check):
+    runs = Runs(host, "a")
     other, first = runs.start(), runs.start()
     runs.send_what_is_due()
     runs.end(first, "failed")
     retry = runs.start(attempt=2)
     runs.end(other, "failed")
-    desk.skip(2 * HOUR)
+    host.skip(2 * HOUR_MS)
     runs.send_what_is_due()
     assert check.open_start == retry

@@ -10,7 +10,7 @@ import pytest
 from runner.model.settings import Settings
 from runner.notify import templates
 from runner.notify.channels import apprise
-from runner.notify.channels.sendable import Rejected
+from runner.notify.channels.sender import PermanentError
 
 SETTINGS = Settings("/tasks", "/state", host="box", web_url="https://example.org/ops")
 DISCORD = f"discord://{'1' * 24}/{'t' * 64}"
@@ -92,33 +92,33 @@ def test_an_alert_reaches_a_webhook_whose_limit_is_unknown(project, web, limit):
     [("forbidden", "failed: casino"), ("casino", "refused the text of 1 alert. See scriptrunner list")],
 )
 @pytest.mark.parametrize("status", [400, 500])
-def test_a_message_that_is_never_taken_holds_up_no_other(desk, web, word, told, status):
+def test_a_message_that_is_never_taken_holds_up_no_other(host, web, word, told, status):
     web.refusal = lambda request: word in request.body and status
-    desk.configure(notify=(web.url,))
+    host.configure(notify=(web.url,))
     for name, error in (("casino", "forbidden"), ("backup", "no route")):
-        desk.task(name)
-        desk.run(name, "failed", message=error)
-        desk.drain()
-    desk.drain()
+        host.task(name)
+        host.run(name, "failed", message=error)
+        host.drain()
+    host.drain()
     first, second = (message["message"] for message in web.messages)
-    assert first.endswith(told) and second.startswith("backup failed: no route") and desk.waiting() == []
+    assert first.endswith(told) and second.startswith("backup failed: no route") and host.waiting() == []
 
 
 @pytest.mark.parametrize("status", [404, 429, 500, 503])
-def test_an_outage_shortens_nothing(desk, web, status):
+def test_an_outage_shortens_nothing(host, web, status):
     web.status = status
-    desk.task("a", notify=(web.url,))
-    desk.run("a", "failed", stderr="the details")
+    host.task("a", notify=(web.url,))
+    host.run("a", "failed", stderr="the details")
     for _ in range(3):
-        desk.drain()
+        host.drain()
     assert len(web.seen) == 3 or status == 500
     web.status = 200
-    desk.drain()
+    host.drain()
     assert ["| the details" in message["message"] for message in web.messages] == [True]
 
 
 def test_a_recipient_that_is_refused_repeats_nothing_for_the_others(web):
     web.refusal = lambda request: "closed" in request.body and 403
-    with pytest.raises(Rejected, match="other recipients took it"):
+    with pytest.raises(PermanentError, match="other recipients took it"):
         apprise.send(f"ntfy://{web.address}/ops/closed?mode=private", templates.compose(failures(1), SETTINGS))
     assert (len(web.seen), len(web.taken)) == (2, 1)

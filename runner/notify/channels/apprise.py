@@ -11,7 +11,7 @@ from apprise.conversion import convert_between
 
 from runner.model.settings import Settings
 from runner.notify import templates
-from runner.notify.channels.sendable import Declined, Letter, Rejected, Undelivered, may_be_about_content
+from runner.notify.channels.sender import ContentRefused, Outgoing, PermanentError, SendError, may_be_about_content
 from runner.notify.templates import Message
 from runner.store.alerts import Alert
 
@@ -21,7 +21,7 @@ _ASSET = apprise.AppriseAsset(app_id="scriptrunner", app_desc="scriptrunner", as
 logging.getLogger("apprise").propagate = False  # What it has to say is masked first.
 
 _CHOOSES_OVERFLOW = re.compile(r"[?&]overflow=", re.IGNORECASE)
-_TITLE_MARKUP = 15  # At most this much is added where Apprise puts the title into the body.
+_TITLE_MARKUP_LENGTH = 15  # At most this much is added where Apprise puts the title into the body.
 # Apprise tells why a request failed only in the words of a warning.
 _HTTP_STATUS = re.compile(r"\berror=(\d{3})\b")
 _NO_CONNECTION = re.compile(r"connection error", re.IGNORECASE)
@@ -41,12 +41,12 @@ def compose(url: str, alerts: Sequence[Alert], settings: Settings) -> Message:
     return templates.compose(alerts, settings, _size_check(url))
 
 
-def letter(url: str, alerts: Sequence[Alert], message: Message, settings: Settings) -> Letter:
-    def substitutes() -> Iterator[partial[None]]:
-        for substitute in templates.substitutes(message, alerts, settings, _size_check(url)):
-            yield partial(send, url, substitute)
+def letter(url: str, alerts: Sequence[Alert], message: Message, settings: Settings) -> Outgoing:
+    def fallbacks() -> Iterator[partial[None]]:
+        for fallback in templates.fallbacks(message, alerts, settings, _size_check(url)):
+            yield partial(send, url, fallback)
 
-    return Letter(alerts, partial(send, url, message), substitutes())
+    return Outgoing(alerts, partial(send, url, message), fallbacks())
 
 
 def _size_check(url: str) -> templates.Fits:
@@ -61,7 +61,7 @@ def _fits(found: Any, title: str, body: str) -> bool:
     markup = found.resolve_format(apprise.NotifyFormat.TEXT)
     shares_room = title and (found.title_maxlen <= 0 or found.overflow_amalgamate_title)
     text = f"{title}\n{body}" if shares_room else body
-    room = found.body_maxlen - found.body_reserved - (_TITLE_MARKUP if shares_room else 0)
+    room = found.body_maxlen - found.body_reserved - (_TITLE_MARKUP_LENGTH if shares_room else 0)
     if 0 < found.body_max_line_count <= text.count("\n"):
         return False
     if found.body_maxlen <= 0:
@@ -81,7 +81,7 @@ def _size(found: Any, text: str) -> int:
 
 def send(url: str, message: Message) -> None:
     if (found := service(url)) is None:
-        raise Undelivered(REFUSAL)
+        raise SendError(REFUSAL)
     warnings: list[str] = []
     reached: list[object] = []
     if len(found) > 1:  # A service calls this for each of a URL's recipients that took the message.
@@ -90,7 +90,7 @@ def send(url: str, message: Message) -> None:
     if not apprise.Apprise(found, asset=_ASSET).notify(
         message.body,
         message.title.replace("=?", "= ?"),  # In a mail's subject, it would start an encoded word.
-        notify_type=message.mood,
+        notify_type=message.severity,
         body_format=apprise.NotifyFormat.TEXT,
         log_callback=lambda entry, _: warnings.append(entry.message),
         log_level=logging.WARNING,
@@ -103,12 +103,12 @@ def _note(found: apprise.NotifyBase, reached: list[object], key: object, per_mes
     type(found).mark_delivered(found, key, per_message)
 
 
-def _failure(cause: str, reached_some: bool) -> Undelivered:
+def _failure(cause: str, reached_some: bool) -> SendError:
     status = int(match[1]) if (match := _HTTP_STATUS.search(cause)) else None
     if _NO_CONNECTION.search(cause) or status in (408, 429) or (status or 0) > 500:
-        return Undelivered(cause)
+        return SendError(cause)
     if reached_some:
-        return Undelivered(cause) if status == 500 else Rejected(f"{cause} Its other recipients took it")
+        return SendError(cause) if status == 500 else PermanentError(f"{cause} Its other recipients took it")
     if status is None or may_be_about_content(status):
-        return Declined(cause, is_certain=status not in (None, 500))
-    return Undelivered(cause)
+        return ContentRefused(cause, is_certain=status not in (None, 500))
+    return SendError(cause)

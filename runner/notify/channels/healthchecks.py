@@ -7,16 +7,16 @@ import urllib.request
 from functools import cache, partial
 from urllib.parse import quote, unquote, urlsplit
 
-from runner.notify.channels.sendable import Declined, Letter, Rejected, Undelivered, may_be_about_content
-from runner.notify.targets import HOUR, TERMS, allowance
+from runner.notify.channels.sender import ContentRefused, Outgoing, PermanentError, SendError, may_be_about_content
+from runner.notify.targets import HOUR_MS, TERMS, allowance
 from runner.store.alerts import Alert, Target
 
-_TIMEOUT = 10
-_STALE_MS = HOUR
+_TIMEOUT_S = 10
+_STALE_MS = HOUR_MS
 _NOT_ESCAPED = "%/:=&?~+!$,;'@()*[]"
 
 
-def letters(target: Target, waiting: list[Alert], now: int) -> list[Letter]:
+def letters(target: Target, waiting: list[Alert], now: int) -> list[Outgoing]:
     """Where they are too many or too old to be sent one by one, the latest result stands for all before it.
 
     A success closes the server's open start only if it has that start's `rid`, or none. So a result that stands for
@@ -36,10 +36,10 @@ def _is_result(ping: Alert) -> bool:
     return ping.facts["signal"] in ("", "fail")
 
 
-def _letter(target: Target, ping: Alert, settles: list[Alert], stands_for_others: bool) -> Letter:
+def _letter(target: Target, ping: Alert, settles: list[Alert], stands_for_others: bool) -> Outgoing:
     run = None if stands_for_others and _is_result(ping) else ping.facts["run"]
     request = partial(send, target.address, ping.facts["signal"], run=run)
-    return Letter(settles, partial(request, ping.facts["text"]), [partial(request, "")])
+    return Outgoing(settles, partial(request, ping.facts["text"]), [partial(request, "")])
 
 
 @cache
@@ -61,20 +61,20 @@ def send(url: str, signal: str, text: str, run: int | None = None) -> None:
         pair = f"{unquote(parts.username or '')}:{unquote(parts.password or '')}"
         request.add_unredirected_header("Authorization", f"Basic {base64.b64encode(pair.encode()).decode()}")
     try:
-        with _opener().open(request, timeout=_TIMEOUT) as response:
+        with _opener().open(request, timeout=_TIMEOUT_S) as response:
             answer = response.read(100)
     except urllib.error.HTTPError as error:
         error.close()
         if text and may_be_about_content(error.code):
-            raise Declined(f"the server answered {error.code}", is_certain=error.code < 500) from None
+            raise ContentRefused(f"the server answered {error.code}", is_certain=error.code < 500) from None
         if error.code >= 500 or error.code in (408, 429):
-            raise Undelivered(f"the server answered {error.code}") from None
-        raise Rejected(f"the server answered {error.code}; correct @ping") from None
+            raise SendError(f"the server answered {error.code}") from None
+        raise PermanentError(f"the server answered {error.code}; correct @ping") from None
     # healthchecks.io gives these with a 200.
     if answer == b"OK (not found)":
-        raise Rejected("the server knows no such check; correct @ping")
+        raise PermanentError("the server knows no such check; correct @ping")
     if answer == b"OK (rate limited)":
-        raise Undelivered("the server is getting too many pings")
+        raise SendError("the server is getting too many pings")
 
 
 def _run_id(run: int) -> str:

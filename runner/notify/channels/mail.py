@@ -20,19 +20,19 @@ from urllib.parse import SplitResult, unquote, urlsplit
 from runner.catalog.environment.masking import masked
 from runner.model.settings import Settings
 from runner.model.text import printable
-from runner.notify.channels.sendable import Declined, Letter, Rejected, Undelivered
-from runner.notify.incidents import Facts
-from runner.notify.masking import secrets_of
+from runner.notify.alert_masking import secrets_of
+from runner.notify.channels.sender import ContentRefused, Outgoing, PermanentError, SendError
+from runner.notify.incidents import AlertData
 from runner.store import output, runs
 from runner.store.alerts import Alert, Target
 from runner.store.backends.database import Database
 
 SENDMAIL_FOLDERS = ("/usr/sbin", "/usr/lib")  # Searched after PATH.
-NO_WAY = "there is no sendmail here to mail the output; install one, or set `smtp` in scriptrunner.toml"
+_NO_SENDMAIL = "there is no sendmail here to mail the output; install one, or set `smtp` in scriptrunner.toml"
 
-_TIMEOUT = 30
+_TIMEOUT_S = 30
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
-_BATCH_BYTES = 10_000_000
+_MAX_BATCH_BYTES = 10_000_000
 _EXCERPT_BYTES = 20_000  # Of each end of an output that the server did not take.
 # It goes into a command line and a header, so it must not pass for an option, a file or a pipe.
 _ADDRESS = re.compile(r"\w[\w.+%='-]*(@[\w.-]+)?", re.ASCII)
@@ -47,7 +47,7 @@ def addresses(name: str, value: str) -> list[str]:
     found = value.replace(",", " ").split()
     if not (found and all(map(_ADDRESS.fullmatch, found))) or (name == "MAILFROM" and len(found) > 1):
         form = "one plain address" if name == "MAILFROM" else "plain addresses with commas between them"
-        raise Undelivered(f"{name} cannot be used; write {form}, such as ops@example.org")
+        raise SendError(f"{name} cannot be used; write {form}, such as ops@example.org")
     return found
 
 
@@ -58,13 +58,13 @@ def server(url: str) -> SplitResult:
             return parts
     except ValueError:
         pass
-    raise Undelivered(
+    raise SendError(
         "the `smtp` setting cannot be read; write smtp://HOST:PORT or smtps://USER:PASSWORD@HOST:PORT, with %-escapes "
         "for special characters"
     )
 
 
-def letters(db: Database, target: Target, waiting: list[Alert], settings: Settings) -> list[Letter]:
+def letters(db: Database, target: Target, waiting: list[Alert], settings: Settings) -> list[Outgoing]:
     made, size = [], 0
     for mail in waiting:
         run = runs.get(db, mail.facts["run"])
@@ -72,18 +72,18 @@ def letters(db: Database, target: Target, waiting: list[Alert], settings: Settin
         body = body or b"The output was removed from the history before it could be mailed.\n"
         facts = mail.facts | {"host": run.host} if run else mail.facts
         made.append(
-            Letter(
+            Outgoing(
                 [mail],
                 partial(send, target.address, facts, body, settings),
-                _substitutes(target.address, facts, body, settings),
+                _fallbacks(target.address, facts, body, settings),
             )
         )
-        if (size := size + len(body)) > _BATCH_BYTES:
+        if (size := size + len(body)) > _MAX_BATCH_BYTES:
             break
     return made
 
 
-def _substitutes(to: str, facts: Facts, body: bytes, settings: Settings) -> Iterator[partial[None]]:
+def _fallbacks(to: str, facts: AlertData, body: bytes, settings: Settings) -> Iterator[partial[None]]:
     note = f"[The mail server refused the whole output. To read it: scriptrunner logs {facts['run']}]\n".encode()
     facts = facts | {"content_type": ""}
     if len(body) > 2 * _EXCERPT_BYTES:
@@ -98,7 +98,7 @@ def _masked(body: bytes, settings: Settings) -> bytes:
     return masked(body.decode(errors="surrogateescape"), secrets_of(None, settings)).encode(errors="surrogateescape")
 
 
-def send(to: str, facts: Facts, body: bytes, settings: Settings) -> None:
+def send(to: str, facts: AlertData, body: bytes, settings: Settings) -> None:
     host = printable(facts.get("host") or settings.host or os.uname().nodename)
     domain = re.sub(r"[^A-Za-z0-9.-]", "-", host)
     user = facts["user"] or _own_user()
@@ -139,7 +139,7 @@ def _own_user() -> str:
 
 def _by_sendmail(author: str, recipients: list[str], message: EmailMessage) -> None:
     if not (program := sendmail()):
-        raise Undelivered(NO_WAY)
+        raise SendError(_NO_SENDMAIL)
     with tempfile.TemporaryFile() as said:
         # Its output goes to a file, since a delivery in the background would hold a pipe open.
         done = subprocess.run(
@@ -147,22 +147,22 @@ def _by_sendmail(author: str, recipients: list[str], message: EmailMessage) -> N
             input=message.as_bytes(),
             stdout=said,
             stderr=said,
-            timeout=_TIMEOUT,
+            timeout=_TIMEOUT_S,
         )
         if done.returncode:
             said.seek(0)
             cause = f"{program} exited with {done.returncode}: {said.read(500).decode(errors='replace')}"
-            raise Declined(cause, is_certain=False)
+            raise ContentRefused(cause, is_certain=False)
 
 
 def _by_smtp(url: SplitResult, domain: str, author: str, recipients: list[str], message: EmailMessage) -> None:
     host = url.hostname or ""
     if url.scheme == "smtps":
         client: smtplib.SMTP = smtplib.SMTP_SSL(
-            host, url.port or 465, domain, timeout=_TIMEOUT, context=ssl.create_default_context()
+            host, url.port or 465, domain, timeout=_TIMEOUT_S, context=ssl.create_default_context()
         )
     else:
-        client = smtplib.SMTP(host, url.port or (587 if url.username else 25), domain, _TIMEOUT)
+        client = smtplib.SMTP(host, url.port or (587 if url.username else 25), domain, _TIMEOUT_S)
     try:
         client.ehlo_or_helo_if_needed()
         if url.scheme == "smtp":
@@ -175,20 +175,18 @@ def _by_smtp(url: SplitResult, domain: str, author: str, recipients: list[str], 
     except smtplib.SMTPResponseException as error:
         # A server that announces its size limit answers 552 before it has seen the mail.
         if error.smtp_code == 552 or (isinstance(error, smtplib.SMTPDataError) and error.smtp_code >= 500):
-            raise Declined(str(error), is_certain=True) from None
+            raise ContentRefused(str(error), is_certain=True) from None
         raise
     finally:
         client.close()
     if refused:
-        raise Rejected(f"the server refused {', '.join(refused)}, and took the mail for the others")
+        raise PermanentError(f"the server refused {', '.join(refused)}, and took the mail for the others")
 
 
 def _start_tls(client: smtplib.SMTP, verify: bool) -> None:
     """A password goes only to a server that has proved its name. Without one, any encryption is better than none."""
     if verify and not client.has_extn("starttls"):
-        raise Undelivered(
-            "the server offers no STARTTLS, so it was not given the password; use smtps:// or its TLS port"
-        )
+        raise SendError("the server offers no STARTTLS, so it was not given the password; use smtps:// or its TLS port")
     if client.has_extn("starttls"):
         context = ssl.create_default_context()
         if not verify:

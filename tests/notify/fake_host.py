@@ -19,7 +19,7 @@ from runner.store.state import State
 NOWHERE = ("json://127.0.0.1:1/never-sent",)  # For tests that only look at what is stored.
 
 
-class Desk:
+class FakeHost:
     def __init__(self, folder, url="", project=""):
         self.state = State(str(folder), url, project)
         self.db = self.state.db
@@ -75,7 +75,7 @@ class Desk:
 
     def news(self):
         """Look out, and take what waits."""
-        Monitor(self.state, self.registry).look()
+        Monitor(self.state, self.registry).check()
         found = self.waiting()
         with self.db.write(durable=False):
             alerts.delete(self.db, [alert.id for alert in found])

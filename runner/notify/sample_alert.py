@@ -8,7 +8,7 @@ from runner.model.settings import Settings
 from runner.model.task import TaskSpec
 from runner.notify import templates
 from runner.notify.channels import apprise, healthchecks, mail
-from runner.notify.channels.sendable import explained, shown
+from runner.notify.channels.sender import explained, shown
 from runner.notify.rules import mail_facts
 from runner.notify.targets import Channel, mail_to, notified, target
 from runner.store.alerts import Target

@@ -7,22 +7,22 @@ from typing import NamedTuple
 from runner.catalog.environment.masking import shown_url
 from runner.model.settings import Settings
 from runner.model.text import printable
-from runner.notify.masking import without_parts_of
+from runner.notify.alert_masking import without_parts_of
 from runner.notify.targets import Channel
 from runner.store.alerts import Alert, Target
 
-TRIES_BEFORE_SUBSTITUTES = 2  # Where the answer does not show that the message is at fault.
+TRIES_BEFORE_FALLBACK = 2  # Where the answer does not show that the message is at fault.
 
 
-class Undelivered(Exception):
+class SendError(Exception):
     """It is worth trying again. The message gives the cause."""
 
 
-class Rejected(Undelivered):
+class PermanentError(SendError):
     """Trying again would not help, or would reach someone twice."""
 
 
-class Declined(Undelivered):
+class ContentRefused(SendError):
     """The server may take other messages, but not this one: it is too large, or a filter dislikes it."""
 
     def __init__(self, cause: str, is_certain: bool) -> None:
@@ -30,22 +30,24 @@ class Declined(Undelivered):
         self.is_certain = is_certain
 
 
-class Letter(NamedTuple):
+class Outgoing(NamedTuple):
     alerts: Sequence[Alert]  # Those that it settles.
     send: Callable[[], None]
-    substitutes: Iterable[Callable[[], None]] = ()  # Each says less. The last has none of a run's own text.
+    fallbacks: Iterable[Callable[[], None]] = ()  # Each says less. The last has none of a run's own text.
 
 
-def deliver(letter: Letter) -> None:
-    """A substitute takes the place of a message that the server will never take, which would hold up later ones."""
+def deliver(letter: Outgoing) -> None:
+    """A fallback takes the place of a message that the server will never take, which would hold up later ones."""
     try:
         letter.send()
-    except Declined as declined:
-        if declined.is_certain or max(alert.refusals for alert in letter.alerts) >= TRIES_BEFORE_SUBSTITUTES:
-            for send in letter.substitutes:
-                with suppress(Declined):
+    except ContentRefused as error:
+        if error.is_certain or max(alert.refusals for alert in letter.alerts) >= TRIES_BEFORE_FALLBACK:
+            for send in letter.fallbacks:
+                with suppress(ContentRefused):
                     send()
-                    raise Rejected(f"it took a shortened message, after refusing the whole one: {declined}") from None
+                    raise PermanentError(
+                        f"it took a shortened message, after refusing the whole one: {error}"
+                    ) from None
         raise
 
 

@@ -9,7 +9,7 @@ import pytest
 from runner.catalog.environment.masking import masked
 from runner.model.settings import Settings
 from runner.notify import templates
-from runner.notify.masking import without_parts_of
+from runner.notify.alert_masking import without_parts_of
 
 SETTINGS = Settings("/tasks", "/state", host="box", timezone="Europe/Paris")
 FAILED = templates.sample(
@@ -44,7 +44,7 @@ def test_a_title_counts_tasks_and_the_mood_follows_the_latest_news():
         ("recovered", "b"),
     ]
     message = templates.compose([templates.sample(*each, SETTINGS) for each in news], replace(SETTINGS, project="shop"))
-    assert (message.title, message.mood) == ("[shop] 2 tasks failed, 2 tasks recovered", "success")
+    assert (message.title, message.severity) == ("[shop] 2 tasks failed, 2 tasks recovered", "success")
 
 
 def test_an_alert_links_to_the_dashboard():
@@ -72,7 +72,7 @@ def test_each_template_is_replaced_on_its_own(tmp_path):
     ],
 )
 def test_a_broken_template_does_not_lose_the_alert(tmp_path, monkeypatch, text, line, cause):
-    monkeypatch.setattr(templates, "_RENDER_SECONDS", 0.1 if "range" in str(text) else 30)
+    monkeypatch.setattr(templates, "_MAX_RENDER_CPU_S", 0.1 if "range" in str(text) else 30)
     message = with_templates(tmp_path, body=text)
     (problem,) = message.problems
     assert (Path(problem.file).name, problem.line) == ("body.jinja", line) and cause in problem.message
