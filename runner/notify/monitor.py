@@ -11,6 +11,7 @@ from runner.model.run import Run
 from runner.model.settings import Settings
 from runner.model.task import Problem, Task, TaskStats
 from runner.notify.incidents import AlertData, IncidentKind, Incidents
+from runner.notify.overdue import overdue_at
 from runner.notify.targets import HOUR_MS
 from runner.store import alerts, hosts, jobs, runs, tasks
 from runner.store.alerts import Incident
@@ -67,7 +68,7 @@ class Monitor:
         if not self._has_checked:
             self._catch_up(incidents)
         for task in self._expected:
-            self._expect(incidents, task, stats_by_id[task.id], now)
+            self._check_overdue(incidents, task, stats_by_id[task.id], now)
         for task in self._broken:
             incidents.observe(incidents.get(task.id, IncidentKind.BROKEN), True, task, partial(_listed, task.problems))
         for file, problems in self._files.items():
@@ -92,19 +93,15 @@ class Monitor:
         job = jobs.get(self._db, run.job or 0)
         return job is not None and job.state != JobState.FAILED and (job.kind != Kind.LOOP or job.attempt > run.attempt)
 
-    def _expect(self, incidents: Incidents, task: Task, stats: TaskStats, now: int) -> None:
-        spec, first, last = task.spec, task.spec.timing.first, task.spec.timing.last
-        is_idle = stats.paused or bool(task.held) or not spec.enabled or (last is not None and now > last)
-        idle = incidents.get(task.id, IncidentKind.IDLE)
-        if is_idle or idle.is_open:
-            incidents.observe(idle, is_idle, task, None)
-            if is_idle:
-                return
-            idle = incidents.get(task.id, IncidentKind.IDLE)
-        deadline = max(stats.succeeded_at or 0, stats.first_seen, first or 0, idle.at) + (spec.expect_every or 0)
+    def _check_overdue(self, incidents: Incidents, task: Task, stats: TaskStats, now: int) -> None:
+        is_idle = overdue_at(task, stats, now) is None
+        incidents.observe(incidents.get(task.id, IncidentKind.IDLE), is_idle, task, None)
+        deadline = overdue_at(task, stats, now, resumed_at=incidents.get(task.id, IncidentKind.IDLE).at)
+        if deadline is None:
+            return
         overdue = incidents.get(task.id, IncidentKind.OVERDUE)
         if now >= deadline:
-            facts = {"expect_every": spec.expect_every, "last_success": stats.succeeded_at}
+            facts = {"expect_every": task.spec.expect_every, "last_success": stats.succeeded_at}
             incidents.observe(overdue, True, task, facts.copy)
             return
         self.next_check_at = min(self.next_check_at, max(deadline, now + 500))
