@@ -4,9 +4,10 @@ __all__ = ["Context", "CursorTask", "Event", "Listener", "PostError", "PostedJob
 
 TYPE_CHECKING = False  # Type checkers take it as true; importing `typing` for it takes milliseconds.
 if TYPE_CHECKING:
+    from runner.model.post import PostedJob, PostError
     from runner.sdk.classes import CursorTask, Listener, Task
     from runner.sdk.context import Context, Event
-    from runner.sdk.posting import PostedJob, PostError, post
+    from runner.sdk.posting import post
     from runner.sdk.tick import tick
 else:
     _MODULES = {

@@ -9,6 +9,7 @@ import click
 from runner.cli import alerts, check, control, jobs, run, setup, status
 from runner.cli.options import place_options
 from runner.model.errors import UserError, WrongUse
+from runner.model.post import PostError
 from runner.model.text import printable
 
 SECTIONS = {
@@ -53,7 +54,7 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # A narrow locale must not turn a listing into a traceback.
     try:
         scriptrunner(prog_name="scriptrunner")
-    except UserError as error:
+    except (UserError, PostError) as error:
         click.echo(f"scriptrunner: {printable(str(error))}", err=True)
         sys.exit(2 if isinstance(error, WrongUse) else 1)
     except OSError as error:

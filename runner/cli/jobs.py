@@ -1,6 +1,5 @@
 """The commands for the queue."""
 
-import os
 import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -10,10 +9,10 @@ import click
 from runner.cli.display import moment, print_json, say, table
 from runner.cli.options import F, flags, json_option, place_options, task_argument
 from runner.model.errors import UserError, WrongUse
+from runner.model.post import PostRequest
 from runner.model.text import counted
 
 if TYPE_CHECKING:
-    from runner.operations.enqueue import Posted
     from runner.operations.project import Project
     from runner.store.queues import Depth
 
@@ -38,19 +37,18 @@ def post(
       scriptrunner post mail --stdin < users.jsonl
     """
     from runner.operations import enqueue
-    from runner.sdk import isolation
-    from runner.sdk.posting import CAPTURE_VARIABLE
+    from runner.operations.opening import open_existing, refreshed
+    from runner.sdk.posting import relay_for
 
     if from_stdin and payload is not None:
         raise WrongUse("give --payload or --stdin, not both")
     payloads = _lines_of_stdin() if from_stdin else [enqueue.checked_payload("null" if payload is None else payload)]
-    if address := os.environ.get(CAPTURE_VARIABLE):
-        posted = [_post_to_sandbox(address, [task, text, delay, name, queue, {}]) for text in list(payloads)]
-        full_name = posted[0].task if posted else task
-    elif isolation.is_accidental(flags()):
-        raise UserError(isolation.REFUSAL)
+    if relay := relay_for(flags()):
+        full_name, posted = relay(PostRequest(task, list(payloads), delay, name, queue, {}))
     else:
-        full_name, posted = enqueue.post_from_command(flags(), task, payloads, delay, name, queue)
+        project = refreshed(open_existing(flags()))
+        found = enqueue.target(project, task)
+        full_name, posted = found.spec.name, enqueue.post(project, found, list(payloads), delay, name, queue)
     if as_json:
         print_json([job._asdict() for job in posted] if from_stdin else posted[0]._asdict())
     elif len(posted) != 1:
@@ -59,18 +57,6 @@ def post(
         say(f"duplicate: {full_name} already took the name {name}, for job {posted[0].id}")
     else:
         say(f"posted job {posted[0].id} to {full_name}")
-
-
-def _post_to_sandbox(address: str, request: list[Any]) -> "Posted":
-    """In a run that a test started, the test's queue takes the job."""
-    from runner.operations.enqueue import Posted
-    from runner.sdk.posting import PostError
-    from runner.sdk.relay import ask
-
-    try:
-        return Posted(*ask(request, address))
-    except PostError as error:
-        raise UserError(str(error)) from None
 
 
 def _lines_of_stdin() -> Iterator[str]:

@@ -6,29 +6,23 @@ import os
 import re
 import threading
 import time
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple, NoReturn
+from collections.abc import Sequence
+from typing import NoReturn
 
 from runner.model.errors import NotFound, UserError, WrongUse
 from runner.model.job import DEFAULT_QUEUE, Kind
+from runner.model.post import PostedJob, PostRequest, PostResult
 from runner.model.task import Task
 from runner.operations import lookup
 from runner.operations.exclusion import discovery
-from runner.operations.opening import RUN_STATE, open_existing, refreshed, take_in_folder
-from runner.operations.project import Flags, Project
+from runner.operations.opening import RUN_STATE, open_existing, take_in_folder
+from runner.operations.project import Project
 from runner.schedule.durations import parse_duration
-from runner.sdk.posting import PostError, goes_through_runner
 from runner.store import jobs
 
 MAX_PAYLOAD_BYTES = 1_000_000
 MAX_PAYLOAD_DEPTH = 200
 MAX_NAME_LENGTH = 200
-
-
-class Posted(NamedTuple):
-    id: int
-    task: str
-    duplicate: bool
 
 
 def _no_constant(name: str) -> NoReturn:
@@ -45,7 +39,7 @@ _decode = json.JSONDecoder(parse_constant=_no_constant, parse_float=_finite).dec
 
 
 def checked_payload(text: str, place: str = "the payload") -> str:
-    """The text as it was written, so that no number loses a digit."""
+    """Validate the JSON. It is returned as written, not encoded again, so that no number loses a digit."""
     text = text.strip()
     try:
         if len(text) > MAX_PAYLOAD_BYTES or len(text.encode()) > MAX_PAYLOAD_BYTES:
@@ -72,7 +66,7 @@ def _depth(value: object) -> int:
 
 
 def target(project: Project, name: str) -> Task:
-    """A script that was saved a moment ago counts, whether or not a runner is up."""
+    """Look up a task. A script that was only just saved is found too, whether or not a runner is up."""
     deadline = time.monotonic() + 0.5
     watched = None
     while True:
@@ -94,7 +88,7 @@ def post(
     delay: str = "",
     name: str | None = None,
     queue: str | None = None,
-) -> list[Posted]:
+) -> list[PostedJob]:
     """Store a job for each checked payload: all of them, durably, or none."""
     state, spec = project.state, task.spec
     if spec.listener:
@@ -112,51 +106,42 @@ def post(
     with state.db.write():
         now = state.now()
         if name is not None and (first := jobs.named(state.db, task.id, name, now)) is not None:
-            return [Posted(first, spec.name, True)]
+            return [PostedJob(first, spec.name, True)]
         job = jobs.new(task.id, Kind.POSTED, now, now + wait, queue=queue or spec.queue or DEFAULT_QUEUE, name=name)
         ids = jobs.add(state.db, [job._replace(payload=payload) for payload in payloads])
         if name is not None:
             jobs.reserve_name(state.db, task.id, name, ids[0], now)
     state.wake()
-    return [Posted(id, spec.name, False) for id in ids]
+    return [PostedJob(id, spec.name, False) for id in ids]
 
 
-def post_from_command(
-    flags: Flags, task: str, payloads: Iterable[str], delay: str, name: str | None, queue: str | None
-) -> tuple[str, list[Posted]]:
-    """Returns the task's full name too, since there may be no payloads."""
-    if goes_through_runner(flags):
-        from runner.sdk import user_relay
-
-        try:
-            full_name, posted = user_relay.post(task, list(payloads), delay, name, queue)
-        except PostError as error:
-            raise UserError(str(error)) from None
-        return full_name, [Posted(*job) for job in posted]
-    project = refreshed(open_existing(flags))
-    found = target(project, task)
-    return found.spec.name, post(project, found, list(payloads), delay, name, queue)
+def post_request(project: Project, request: PostRequest) -> PostResult:
+    """The request's flags are not used: the caller has chosen the project."""
+    task = target(project, request.task)
+    payloads = [checked_payload(payload) for payload in request.payloads]
+    return PostResult(task.spec.name, post(project, task, payloads, request.delay, request.name, request.queue))
 
 
-_open = threading.local()
+class _OpenProjects(threading.local):
+    def __init__(self) -> None:
+        self.by_key: dict[object, Project] = {}
+        self.next_conflict_check = 0.0
 
 
-def post_from_python(
-    task: str, payload: str, delay: str, name: str | None, queue: str | None, flags: dict[str, str | None]
-) -> tuple[int, str, bool]:
-    """It keeps the database open for the next call from the same thread."""
-    places = [
-        os.environ.get(name) for name in (RUN_STATE, "SCRIPTRUNNER_TASKS", "SCRIPTRUNNER_STATE", "XDG_STATE_HOME")
-    ]
-    key = os.getpid(), os.getcwd(), *places, *flags.items()
-    projects: dict[object, Project] = _open.__dict__.setdefault("sites", {})
-    if key not in projects or not projects[key].state.is_intact():
-        projects[key] = open_existing(flags)
-        if RUN_STATE not in os.environ and not projects[key].is_watched:
-            take_in_folder(projects[key])
-    project = projects[key]
-    if time.monotonic() > getattr(_open, "next_rival_check", 0):
+_open = _OpenProjects()
+
+
+def post_from_python(request: PostRequest) -> PostResult:
+    """Keeps the database open for the next call from the same thread."""
+    places = map(os.environ.get, (RUN_STATE, "SCRIPTRUNNER_TASKS", "SCRIPTRUNNER_STATE", "XDG_STATE_HOME"))
+    key = os.getpid(), os.getcwd(), *places, *request.flags.items()
+    project = _open.by_key.get(key)
+    if project is None or not project.state.is_intact():
+        project = _open.by_key[key] = open_existing(request.flags)
+        if RUN_STATE not in os.environ and not project.is_watched:
+            take_in_folder(project)
+    if time.monotonic() > _open.next_conflict_check:
         # A runner may have started on another state since this one was opened.
         discovery.require_no_conflict(project.settings, project.flags)
-        _open.next_rival_check = time.monotonic() + 1
-    return post(project, target(project, task), [checked_payload(payload)], delay, name, queue)[0]
+        _open.next_conflict_check = time.monotonic() + 1
+    return post_request(project, request)

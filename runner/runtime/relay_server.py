@@ -1,10 +1,9 @@
 """Stores the jobs that runs under another `@user` post, since they may open neither the state folder nor the database.
 
 The kernel says which process is calling, and only a descendant of one of this state's launchers is served. So there is
-no secret that could leak. The other end, and the protocol, are in sdk/user_relay.py.
+no secret that could leak. The protocol is in operations/relay.py.
 """
 
-import json
 import os
 import socket
 import sys
@@ -15,8 +14,10 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from runner.engine.launchers import FOLDER as LAUNCHERS
-from runner.model.errors import UserError, WrongUse
+from runner.model.errors import WrongUse
+from runner.model.post import PostRequest, PostResult
 from runner.operations.project import Project
+from runner.operations.relay import Connection
 from runner.store import runner_directory
 
 if TYPE_CHECKING:
@@ -30,13 +31,13 @@ def serving(project: Project) -> Iterator[None]:
     """Only root can start runs as another user, so only root listens."""
     with ExitStack() as stack:
         if os.geteuid() == 0 and sys.platform == "linux":
-            with suppress(OSError):  # The runner goes on without it, and a run that posts is told.
+            with suppress(OSError):  # The runner works without it. A run that posts then gets an error.
                 stack.enter_context(closing(_Server(project)))
         yield
 
 
 class _Server:
-    """It answers one post at a time, as the database would take them anyway."""
+    """Serves one post at a time, since the database takes one writer at a time anyway."""
 
     def __init__(self, project: Project) -> None:
         self._runner_project = project
@@ -64,50 +65,32 @@ class _Server:
     def _serve(self) -> None:
         while not self._closing:
             try:
-                connection, _ = self._listener.accept()
+                client, _ = self._listener.accept()
             except OSError:
-                time.sleep(0 if self._closing else 0.1)  # Out of descriptors, say.
+                time.sleep(0 if self._closing else 0.1)  # Perhaps out of file descriptors.
                 continue
-            with connection, suppress(OSError):
-                connection.settimeout(_READ_TIMEOUT_S)
-                self._answer(connection)
+            client.settimeout(_READ_TIMEOUT_S)
+            with closing(Connection(client)) as connection, suppress(OSError):
+                if self._is_own_run(*connection.peer()):
+                    connection.serve(self._store)
+                else:
+                    connection.send("only a process of one of this runner's runs may post through it")
         if self._project:
             self._project.state.db.close()
 
-    def _answer(self, connection: socket.socket) -> None:
-        from runner.sdk import user_relay
-
-        if not self._is_own_run(*user_relay.peer_of(connection)):
-            user_relay.send(connection, "only a process of one of this runner's runs may post through it")
-            return
-        user_relay.send(connection, user_relay.READY)
-        with connection.makefile("rb") as requests:
-            request = requests.readline(user_relay.MAX_REQUEST_BYTES)
-        reply: object
-        try:
-            reply = self._store(request)
-        except UserError as error:
-            reply = str(error)
-        except Exception as error:
-            reply = f"the runner could not store the job: {error!r}"
-        user_relay.send(connection, reply)
-
-    def _store(self, request: bytes) -> object:
+    def _store(self, request: PostRequest) -> PostResult:
         from runner.operations import enqueue
 
-        match json.loads(request):
-            case [str(task), list(payloads), str(delay), str() | None as name, str() | None as queue]:
-                self._project = self._project or self._runner_project._replace(
-                    state=self._runner_project.state.reopened()
-                )
-                self._project.state.clock_offset = self._runner_project.state.clock_offset
-                found = enqueue.target(self._project, task)
-                checked = [enqueue.checked_payload(payload) for payload in payloads]
-                return found.spec.name, enqueue.post(self._project, found, checked, delay, name, queue)
+        match request:
+            case PostRequest(task=str(), payloads=list(), delay=str(), name=str() | None, queue=str() | None):
+                runner = self._runner_project
+                self._project = self._project or runner._replace(state=runner.state.reopened())
+                self._project.state.clock_offset = runner.state.clock_offset
+                return enqueue.post_request(self._project, request)
         raise WrongUse("the request is not a post; use runner.post or `scriptrunner post`")
 
     def _is_own_run(self, pid: int, uid: int) -> bool:
-        """A launcher adopts its runs' orphans, so they stay its descendants. It may be an earlier runner's."""
+        """Whether it descends from a launcher, even an earlier runner's. A launcher adopts its runs' orphans."""
         import psutil
 
         folder = os.path.realpath(self._runner_project.state.path(LAUNCHERS)) + os.sep
@@ -119,7 +102,7 @@ class _Server:
             if self._launcher in ancestors:
                 return True
             for ancestor in ancestors:
-                # Nobody else can open a file in that folder, whereas a command line can be forged.
+                # A launcher is known by a file that it has open in that private folder: a command line can be forged.
                 with suppress(psutil.Error):
                     if ancestor.uids().real == 0 and any(f.path.startswith(folder) for f in ancestor.open_files()):
                         self._launcher = ancestor

@@ -5,30 +5,19 @@ from __future__ import annotations
 import json
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import timedelta
-from typing import Any, Callable, NamedTuple
+from functools import partial
 
+from runner.model.post import PostedJob, PostError, PostRequest, PostResult
 from runner.sdk import isolation
 
-# While runner.testing has a queue open, this takes the posts of the test's own process...
-capture: Callable[..., tuple[int, str, bool]] | None = None
-# ...and this variable names the socket that takes those of the scripts that it runs.
+# While a runner.testing.Sandbox is open, this takes the posts of the test's own process.
+capture: Callable[[PostRequest], PostResult] | None = None
+# In a run that a Sandbox started, this variable names the socket that takes the run's posts.
 CAPTURE_VARIABLE = "TASK_TEST_QUEUE"
-# In a run under another @user, this says where its runner accepts posts.
-RELAY_VARIABLE = "TASK_RELAY"
 
-_relayed = sys.version_info < (3, 11)
-
-
-class PostedJob(NamedTuple):
-    id: int
-    task: str  # Its full name.
-    duplicate: bool  # The task had already accepted that name, and this is the first job.
-
-
-class PostError(Exception):
-    """The job was refused, or could not be stored. The message says why."""
+_needs_helper = sys.version_info < (3, 11)
 
 
 def post(
@@ -55,7 +44,8 @@ def post(
     except ValueError as error:
         raise PostError(f"delay: {error}") from None
     flags = {"tasks": _absolute(tasks), "state": _absolute(state), "database": database}
-    return PostedJob(*_deliver([task, payload_text(payload), wait, name, queue, flags]))
+    request = PostRequest(task, [payload_text(payload)], wait, name, queue, flags)
+    return (capture or relay_for(flags) or _store)(request).jobs[0]
 
 
 def payload_text(payload: object) -> str:
@@ -80,45 +70,38 @@ def _absolute(path: str | os.PathLike[str] | None) -> str | None:
     return os.path.abspath(os.path.expanduser(path)) if path else None
 
 
-def goes_through_runner(flags: Mapping[str, object]) -> bool:
-    """Whether this is a run that may not open its runner's state, and names no other."""
-    names_a_place = "TASK_STATE_DIR" in os.environ or any(flags.get(name) for name in ("tasks", "state", "database"))
-    return bool(os.environ.get(RELAY_VARIABLE)) and not names_a_place
+def relay_for(flags: Mapping[str, object]) -> Callable[[PostRequest], PostResult] | None:
+    """How to post if this process may not open the state: to its test's sandbox, or through its runner."""
+    if address := os.environ.get(CAPTURE_VARIABLE):
+        from runner.sdk.relay_client import post_to_sandbox
 
-
-def _deliver(request: list[Any]) -> tuple[int, str, bool]:
-    global _relayed
-    if capture:
-        return capture(*request)
-    address = os.environ.get(CAPTURE_VARIABLE)
-    task, payload, delay, name, queue, flags = request
-    if not address and isolation.is_accidental(flags):
+        return partial(post_to_sandbox, address)
+    if isolation.is_accidental(flags):
         raise PostError(isolation.REFUSAL)
-    if not address and goes_through_runner(flags):
-        from runner.sdk import user_relay
+    prefix = os.environ.get("TASK_RELAY")  # Set in a run under another @user.
+    if prefix and not ("TASK_STATE_DIR" in os.environ or any(map(flags.get, ("tasks", "state", "database")))):
+        from runner.sdk.relay_client import post_to_runner
 
-        ((id, task, duplicate),) = user_relay.post(task, [payload], delay, name, queue)[1]
-        return id, task, duplicate
-    if not address and not _relayed:
+        return partial(post_to_runner, prefix)
+    return None
+
+
+def _store(request: PostRequest) -> PostResult:
+    global _needs_helper
+    if not _needs_helper:
+        from runner.model.errors import UserError
+
         try:
-            return store(*request)
-        except ImportError as error:
+            from runner.operations.enqueue import post_from_python
+
+            return post_from_python(request)
+        except ImportError as error:  # Such as a missing database driver, which the runner's own Python has.
             if "TASK_RUNNER_PYTHON" not in os.environ:
                 raise PostError(f"this Python cannot store jobs: {error}") from error
-            _relayed = True
+            _needs_helper = True
+        except UserError as error:
+            raise PostError(str(error)) from None
 
-    from runner.sdk.relay import ask
+    from runner.sdk.relay_client import post_to_helper
 
-    return ask(request, address)
-
-
-def store(*request: Any) -> tuple[int, str, bool]:
-    from runner.model.errors import UserError
-    from runner.operations.enqueue import post_from_python
-
-    try:
-        return post_from_python(*request)
-    except ImportError:
-        raise  # A missing driver is a refusal too, but one that the runner's own Python may get past.
-    except UserError as error:
-        raise PostError(str(error)) from None
+    return post_to_helper(request)

@@ -22,12 +22,13 @@ from runner.engine.dispatcher.admission import Transition, decide_transition
 from runner.launcher.protocol import Ended, Output, Program, Reported, Returned, Start
 from runner.model.errors import UserError
 from runner.model.job import DEFAULT_QUEUE, Kind
+from runner.model.post import PostError, PostRequest, PostResult
 from runner.model.run import FAILURES, Claim, Status, Worker
 from runner.model.task import Task
 from runner.operations import enqueue, lookup
 from runner.operations.project import Project, require_folder
 from runner.schedule.durations import parse_duration
-from runner.sdk import posting as scripts_posting
+from runner.sdk import posting
 from runner.sdk.context import read_cursor, write_cursor
 from runner.store.state import State
 from runner.testing import django_databases
@@ -60,8 +61,8 @@ class Sandbox:
             self._state = State(folder)
             self._thread = threading.current_thread()
             stack.callback(self._state.db.close)
-            stack.callback(setattr, scripts_posting, "capture", scripts_posting.capture)
-            scripts_posting.capture = self._post
+            stack.callback(setattr, posting, "capture", posting.capture)
+            posting.capture = self._post
             self._cleanup = stack.pop_all()
 
     def __enter__(self) -> Self:
@@ -79,7 +80,7 @@ class Sandbox:
         `env` adds variables. The other keywords are attributes of `runner.Context`, such as `iterations=3` or
         `cursor="page 2"`, and for a listener also `event` and `title`.
         """
-        text = None if payload is None else enqueue.checked_payload(scripts_posting.payload_text(payload))
+        text = None if payload is None else enqueue.checked_payload(posting.payload_text(payload))
         with self._lock:
             with self._project() as project:
                 found = self._usable(lookup.task(project, task))
@@ -107,27 +108,26 @@ class Sandbox:
             raise UserError(str(task.problems[0]))
         return self._registry.tasks[task.id]
 
-    def _post(self, *request: Any) -> tuple[int, str, bool]:
+    def _post(self, request: PostRequest) -> PostResult:
         with self._lock:
-            posted = self._accept(*request)
+            posted = self._accept(request)
             if self.queue.immediate:
                 self.queue.run_queued()
             return posted
 
-    def _accept(
-        self, task: str, payload: str, delay: str, name: str | None, queue: str | None, flags: object
-    ) -> tuple[int, str, bool]:
+    def _accept(self, request: PostRequest) -> PostResult:
         try:
             with self._project() as project:
-                found = self._usable(lookup.task(project, task))
-                [posted] = enqueue.post(project, found, [enqueue.checked_payload(payload)], delay, name, queue)
+                task = self._usable(lookup.task(project, request.task))
+                result = enqueue.post_request(project, request)
         except UserError as error:
-            raise scripts_posting.PostError(str(error)) from None
-        if not posted.duplicate:
-            self._payloads[posted.id] = payload
-            queue = queue or found.spec.queue or DEFAULT_QUEUE
-            self.queue.add(Job(posted.id, posted.task, json.loads(payload), name, queue, parse_duration(delay or "0")))
-        return posted
+            raise PostError(str(error)) from None
+        queue, delay = request.queue or task.spec.queue or DEFAULT_QUEUE, parse_duration(request.delay or "0")
+        for posted, payload in zip(result.jobs, request.payloads, strict=True):
+            if not posted.duplicate:
+                self._payloads[posted.id] = payload
+                self.queue.add(Job(posted.id, posted.task, json.loads(payload), request.name, queue, delay))
+        return result
 
     def _run_job(self, job: Job) -> Transition:
         with self._lock:
@@ -149,7 +149,7 @@ class Sandbox:
         given = run_env.run_variables(task, claim, self._workers[task.id], self._cursors.get(claim.job))
         if task.spec.listener:
             given |= {"TASK_EVENT": "end", "TASK_TITLE": ""}
-        given |= _chosen(context, given) | {scripts_posting.CAPTURE_VARIABLE: self._executor.address}
+        given |= _chosen(context, given) | {posting.CAPTURE_VARIABLE: self._executor.address}
         program = self._program(task, env)
         events = self._executor.perform(Start(claim.run, program, claim.worker, given, payload))
         end = next(event for event in events if isinstance(event, Ended | Returned))

@@ -66,10 +66,10 @@ def test_tick_runs_the_jobs_and_counts_failures(state, folder):
 RELAYED = """
     import os, sys, threading, runner
     sys.modules["sqlite3"] = None  # As in a Python that was built without it.
-    from runner.sdk import relay
+    from runner.sdk import relay_client
 
     print(runner.post("mail", "a", name="n").duplicate, runner.post("mail", "b", name="n").duplicate)
-    helper = relay._line.helper
+    helper = relay_client._helper.process
     try:
         runner.post("nobody")
     except runner.PostError as error:
@@ -80,7 +80,7 @@ RELAYED = """
     os.wait()
     threads = [threading.Thread(target=runner.post, args=("mail", "thread")) for _ in range(3)]
     [thread.start() for thread in threads], [thread.join() for thread in threads]
-    print(relay._line.helper is helper)
+    print(relay_client._helper.process is helper)
     helper.kill(), helper.wait()
     runner.post("mail", "again")
     """

@@ -1,0 +1,121 @@
+"""Posts through another process. All three servers speak the protocol of operations/relay.py:
+
+- a test's sandbox (testing/executor.py), for the runs that the test started;
+- the runner (runtime/relay_server.py), for a run under another `@user`;
+- a helper process under the runner's Python, for a Python that cannot open the database itself.
+"""
+
+from __future__ import annotations
+
+import atexit
+import glob
+import json
+import os
+import socket
+import subprocess
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+
+from runner.model.post import PostError, PostRequest, PostResult
+from runner.operations.relay import Connection
+
+_RESTART_WAIT_S = 5  # A run outlives a restart of its runner, so it waits this long for the next one.
+_RUNNER_TIMEOUT_S = 60
+_HELPER_CODE = "import sys; sys.path.append(sys.argv[1]); from runner.operations.relay import run_helper; run_helper()"
+
+
+@contextmanager
+def _expecting_answer(server: str, advice: str = "") -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        cause = error if isinstance(error, OSError) else "it ended"
+        raise PostError(f"{server} gave no answer ({cause}), so the job may be missing{advice}") from None
+
+
+def post_to_sandbox(address: str, request: PostRequest) -> PostResult:
+    with _expecting_answer("the test"), ExitStack() as stack:
+        return _connect(stack, address, timeout=None).post(request)
+
+
+def post_to_runner(prefix: str, request: PostRequest) -> PostResult:
+    """Any live runner on this run's state will do. Each lists its socket in a file whose path starts with `prefix`."""
+    deadline = time.monotonic() + _RESTART_WAIT_S
+    while time.monotonic() < deadline:
+        for path in glob.glob(f"{glob.escape(prefix)}*"):
+            with suppress(OSError, ValueError), ExitStack() as stack:
+                if os.lstat(path).st_uid != 0:  # Anyone can write to that folder, and only root runs other users.
+                    continue
+                with open(path) as entry:
+                    connection = _connect(stack, f"\0{json.load(entry)}", _RUNNER_TIMEOUT_S)
+                _, uid = connection.peer()
+                if uid == 0:
+                    connection.await_ready()  # Until this succeeds nothing was sent, so trying again is safe.
+                    with _expecting_answer("the runner", "; see the runner's log"):
+                        return connection.post(request)
+        time.sleep(0.05)
+    raise PostError(
+        "a run under another @user posts through its runner, and none answers, so nothing was posted; "
+        f"start the runner again, on Linux and with {os.path.dirname(prefix)} writable"
+    )
+
+
+def _connect(stack: ExitStack, address: str, timeout: float | None) -> Connection:
+    client = stack.enter_context(socket.socket(socket.AF_UNIX))
+    client.settimeout(timeout)
+    client.connect(address)
+    return stack.enter_context(closing(Connection(client)))
+
+
+class _Helper:
+    def __init__(self) -> None:
+        if not (python := os.environ.get("TASK_RUNNER_PYTHON")):
+            raise PostError("outside a run, runner.post needs Python 3.11 or later; use `scriptrunner post`")
+        ours, theirs = socket.socketpair()
+        ours.settimeout(None)  # The script may have set a default.
+        self.connection = Connection(ours)
+        package_parent = os.path.realpath(__file__).rsplit(os.sep, 3)[0]
+        # -E and -P: the task's PYTHONPATH and working folder are meant for another interpreter.
+        command = [python, "-E", "-P", "-c", _HELPER_CODE, package_parent]
+        with theirs:
+            null = subprocess.DEVNULL
+            self.process = subprocess.Popen(command, stdin=theirs.fileno(), stdout=null, stderr=null)
+
+
+_helper: _Helper | None = None
+_lock = threading.Lock()
+
+
+def post_to_helper(request: PostRequest) -> PostResult:
+    """The first post starts the helper, and later ones share it."""
+    global _helper
+    with _lock, _expecting_answer("the process that stores jobs"):
+        if _helper and _helper.process.poll() is not None:
+            _stop_helper()
+        _helper = _helper or _Helper()
+        try:
+            return _helper.connection.post(request)
+        except BaseException as error:
+            if not isinstance(error, PostError):  # A late answer must not be taken for that of the next post.
+                _stop_helper()
+            raise
+
+
+@atexit.register
+def _stop_helper() -> None:
+    global _helper
+    helper, _helper = _helper, None
+    if helper:
+        helper.connection.close()
+        helper.process.kill()
+        helper.process.wait()
+
+
+def _forget_after_fork() -> None:
+    global _helper, _lock
+    _helper, _lock = None, threading.Lock()
+
+
+os.register_at_fork(after_in_child=_forget_after_fork)
