@@ -11,18 +11,19 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from runner.engine import registry
-from runner.engine.command.prewarm import Prewarmer
 from runner.engine.command.resolver import Resolver
 from runner.engine.completion import listeners
 from runner.engine.completion.recorder import Recorder
 from runner.engine.dispatcher import admission
 from runner.engine.dispatcher.dispatcher import Claimed, Dispatcher
+from runner.engine.dispatcher.limits import Load
 from runner.engine.dispatcher.prefetch import Habits
 from runner.engine.events import Observer
 from runner.engine.launchers import Launchers
 from runner.engine.leases import Leases
+from runner.engine.prewarm import Prewarmer
 from runner.engine.registry import Difference
-from runner.engine.scheduler.scheduler import LEAD, Scheduler
+from runner.engine.scheduler.scheduler import CLAIM_AHEAD_MS, Scheduler
 from runner.launcher.protocol import Ended, Event, Returned
 from runner.model.errors import UserError
 from runner.model.job import Job, Kind
@@ -172,7 +173,7 @@ class Engine:
         takes = mode.takes if began >= self._claim_again else None
         launcher = self.launchers.own if takes else None
         # A scheduled time must not start twice even after a power cut. All else reaches the disk within a second.
-        durable = self.claimed.clock_jobs_wait or state.now() + 2 * LEAD >= min(
+        durable = self.claimed.clock_jobs_wait or state.now() + 2 * CLAIM_AHEAD_MS >= min(
             self.scheduler.next_clock, self._next_job
         )
 
@@ -185,7 +186,7 @@ class Engine:
             if mode.plans:
                 self.scheduler.plan(current, difference, now, mode.ticking)
             next_job = jobs.release_due(state.db, now) if takes else None
-            claimed, load = Claimed(), admission.Load(recorder.claims.values(), state.host)
+            claimed, load = Claimed(), Load(recorder.claims.values(), state.host)
             if takes and launcher and not launcher.done:
                 down_until = 0 if mode.ticking or self._leases.others_are_up else self.scheduler.awake_since
                 dispatcher = Dispatcher(state, current, self._programs, self._habits, load, launcher.id, now)
@@ -198,7 +199,7 @@ class Engine:
         self._rest_until = 0 if claimed.claims else began + _REST
         self.scheduler.turn_taken(now, mode.plans)
         self._next_turn, self._next_job = began + 1, next_job or math.inf
-        next_clock = self.scheduler.next_clock - LEAD if mode.plans else math.inf
+        next_clock = self.scheduler.next_clock - CLAIM_AHEAD_MS if mode.plans else math.inf
         self._next_due = min(next_clock, self._next_job, claimed.look_again)
         self._act(events, recorder, difference)
 
@@ -209,7 +210,7 @@ class Engine:
             offered = offered or (current.listing, "")
             current = registry.stored(self.state, current.settings, replace(current.listing, entries={}))
         if offered:
-            current, difference = registry.take_in(self.state, current, *offered, now)
+            current, difference = registry.apply_listing(self.state, current, *offered, now)
         if time.monotonic() >= self._next_audit:
             current = self.scheduler.follow_other_hosts(current, now, self.mode.plans)
         return current, difference

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from runner.engine.scheduler.cron_handover import Handover
+from runner.engine.cron_handover import Handover
 from runner.model.job import JobState, Kind
 from runner.model.listing import Listing
 from runner.model.settings import Settings
@@ -60,11 +60,11 @@ class Difference:
 
 def stored(state: State, settings: Settings, listing: Listing | None = None) -> Registry:
     return Registry(
-        settings, tasks.of_host(state.db, state.host), listing, tasks.followers_elsewhere(state.db, state.host)
+        settings, tasks.of_host(state.db, state.host), listing, tasks.dependents_elsewhere(state.db, state.host)
     )
 
 
-def take_in(state: State, old: Registry, listing: Listing, stamp: str, now: int) -> tuple[Registry, Difference]:
+def apply_listing(state: State, old: Registry, listing: Listing, stamp: str, now: int) -> tuple[Registry, Difference]:
     """Store what the listing changes. Call it inside a transaction."""
     db, difference, handover = state.db, Difference(), Handover(now)
     known = {task.spec.name: task for task in old.tasks.values()}

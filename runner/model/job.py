@@ -42,3 +42,6 @@ class Job(NamedTuple):
     error: str | None = None
     cursor: str | None = None
     payload: str | None = None
+
+
+MAX_CATCHUP_JOBS = 1000

@@ -3,8 +3,9 @@
 import time
 from collections.abc import Collection, Sequence
 
-from runner.engine.dispatcher.admission import belongs_on, standstill
+from runner.engine.dispatcher.admission import standstill
 from runner.model.errors import UserError
+from runner.model.host import belongs_on
 from runner.model.job import Kind
 from runner.model.run import Status
 from runner.model.task import Task

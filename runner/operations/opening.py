@@ -132,4 +132,4 @@ def take_in_folder(project: Project, even_another: bool = False) -> None:
 
         listing = Catalog(project.flags).scan()
         with state.db.write():
-            registry.take_in(state, registry.stored(state, settings), listing, stamp, state.now())
+            registry.apply_listing(state, registry.stored(state, settings), listing, stamp, state.now())

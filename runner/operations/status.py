@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from runner.engine.dispatcher.admission import belongs_on, standstill
-from runner.model.host import Host
+from runner.engine.dispatcher.admission import standstill
+from runner.model.host import Host, belongs_on
 from runner.model.job import Job, JobState, Kind
 from runner.model.run import Run
 from runner.model.task import Task, TaskSpec, TaskStats

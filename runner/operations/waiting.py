@@ -6,6 +6,8 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from runner.engine.dispatcher import admission
+from runner.engine.dispatcher.limits import Load
+from runner.model.host import EACH_HOST, belongs_on, scope_of
 from runner.model.job import Job, JobState, Kind
 from runner.model.run import Claim, Status
 from runner.model.task import Task
@@ -67,16 +69,14 @@ def _unseen_obstacle(task: Task) -> str:
 def _obstacle(project: Project, task: Task, job: Job, held: Sequence[Claim]) -> str:
     """Nothing if the engine is about to start or skip the job."""
     db, spec = project.state.db, task.spec
-    eligible = {
-        id for id, name in hosts.having(db, task.id) if job.host in ("", id) and admission.belongs_on(spec, name)
-    }
+    eligible = {id for id, name in hosts.having(db, task.id) if job.host in ("", id) and belongs_on(spec, name)}
     live = [host for host, is_up in status.host_states(project) if is_up and host.id in eligible]
     if not live and not (job.kind == Kind.MANUAL and job.host == project.state.host):  # `run` needs no runner here.
-        where = f" on a host that matches @host {spec.host}" if spec.host not in ("", admission.EACH_HOST) else ""
+        where = f" on a host that matches @host {spec.host}" if spec.host not in ("", EACH_HOST) else ""
         return f"a runner, since none is up{where or ' on a host that has it'}"
 
-    load = admission.Load(held, project.state.host)
-    busy = load.workers(task.id, admission.scope_of(spec, job.host or project.state.host))
+    load = Load(held, project.state.host)
+    busy = load.workers(task.id, scope_of(spec, job.host or project.state.host))
     decision = admission.decide_start(job, spec, busy, _job_ahead(project, job))
     if isinstance(decision, admission.Skip):
         return ""
@@ -93,7 +93,7 @@ def _obstacle(project: Project, task: Task, job: Job, held: Sequence[Claim]) -> 
     if all(is_full_here if host.id == project.state.host else host.free == 0 for host in live) and (
         live or is_full_here
     ):
-        under_way = sum(admission.Load(held, host.id).here for host in live) or load.here
+        under_way = sum(Load(held, host.id).here for host in live) or load.here
         return f"room: {counted(under_way, 'run')} under way, and max_parallel allows no more"
     return ""
 

@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from runner.engine.dispatcher import admission
+from runner.model.host import EACH_HOST
 from runner.model.job import JobState
 from runner.model.run import Run, Status
 from runner.model.task import Task
@@ -102,7 +103,7 @@ class _Explanation:
             return _OBSTACLES.get(obstacle, f"It is {obstacle.rstrip('.')}.")
         coming = f"It is next due at {self._time(view.next_at)}" if view.next_at and view.next_at > self._now else ""
         if not status.has_runner(self._project, spec):
-            where = f" on a host that matches @host {spec.host}" if spec.host not in ("", admission.EACH_HOST) else ""
+            where = f" on a host that matches @host {spec.host}" if spec.host not in ("", EACH_HOST) else ""
             absent = f"runner is up{where}: start `scriptrunner watch`, or call `scriptrunner tick`."
             return f"{coming}, but no {absent}" if coming else f"No {absent}"
         job = view.waiting[0] if view.waiting else None

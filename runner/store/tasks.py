@@ -104,7 +104,7 @@ def shared_with_others(db: Database, host: str) -> set[int]:
     return {id for (id,) in db.all("SELECT DISTINCT task FROM specs WHERE host <> ?", (host,))}
 
 
-def followers_elsewhere(db: Database, host: str) -> list[Task]:
+def dependents_elsewhere(db: Database, host: str) -> list[Task]:
     """The tasks with an @after that other hosts have."""
     sql = f"""SELECT {_TASK} FROM specs WHERE host <> ? AND spec LIKE '%"after":%'"""
     return list({row[0]: _task(row) for row in db.all(sql, (host,))}.values()) if db.shared else []

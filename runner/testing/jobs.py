@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from runner.engine.dispatcher.admission import Step, Transition
+from runner.engine.completion.retries import Step, Transition
 from runner.model.run import FAILURES, Status
 
 MAX_RUNS = 10_000

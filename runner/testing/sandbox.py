@@ -18,7 +18,7 @@ from runner.catalog.environment.variables import runner_environment
 from runner.engine import registry
 from runner.engine.command import run_env
 from runner.engine.command.resolver import Resolver
-from runner.engine.dispatcher.admission import Transition, decide_transition
+from runner.engine.completion.retries import Transition, decide_transition
 from runner.launcher.protocol import Ended, Output, Program, Reported, Returned, Start
 from runner.model.errors import UserError
 from runner.model.job import DEFAULT_QUEUE, Kind
@@ -100,7 +100,7 @@ class Sandbox:
             listing = self._catalog.scan()
             if listing is not self._registry.listing:
                 with state.db.write():
-                    self._registry, _ = registry.take_in(state, self._registry, listing, "", state.now())
+                    self._registry, _ = registry.apply_listing(state, self._registry, listing, "", state.now())
             yield Project(listing.settings, state, {})
 
     def _usable(self, task: Task) -> Task:
@@ -178,7 +178,7 @@ class Sandbox:
         """With the test's variables and databases as they are now."""
         if (inherited := runner_environment()) != self._inherited:
             self._programs, self._inherited = Resolver(self._catalog.settings), inherited
-        self._programs.look_again()
+        self._programs.refresh()
         program = self._programs.resolve(replace(task.spec, user="") if task.spec.user else task.spec)
         program = program._replace(env=program.env | dict(env))
         return program._replace(env=program.env | django_databases.variables(program, str(self._refusal_file)))

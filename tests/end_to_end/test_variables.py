@@ -160,7 +160,7 @@ def test_a_program_follows_what_it_was_resolved_from(project):
     in_folder = replace(spec, name="b", cwd=f"{project.out}/home")
 
     def resolve(spec=spec):
-        programs.look_again()
+        programs.refresh()
         return programs.resolve(spec)
 
     assert resolve() is resolve() and resolve().cwd == "/"

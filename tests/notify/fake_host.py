@@ -42,7 +42,7 @@ class FakeHost:
     def scan(self):
         listing = Listing(self.settings, dict(self.entries), tuple(self.problems))
         with self.db.write(durable=False):
-            self.registry, _ = registry.take_in(self.state, self.registry, listing, "", self.state.now())
+            self.registry, _ = registry.apply_listing(self.state, self.registry, listing, "", self.state.now())
             hosts.renew(self.db, self.state.host, self.state.now(), 1)
 
     def skip(self, ms):

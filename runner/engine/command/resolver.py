@@ -39,7 +39,7 @@ class Resolver:
         self._folders: dict[tuple[str, str], _Folder] = {}
         self._variables: dict[object, dict[str, str]] = {}
 
-    def look_again(self) -> None:
+    def refresh(self) -> None:
         """Between two calls of this, what tasks share (hooks, .venv, variables) is looked up once."""
         self._folders.clear()
         self._variables.clear()

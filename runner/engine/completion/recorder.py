@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 
 from runner.engine.command import run_env
+from runner.engine.completion.retries import Step, Transition, decide_transition
 from runner.engine.dispatcher import admission
-from runner.engine.dispatcher.admission import Step
 from runner.engine.registry import Registry
 from runner.launcher.protocol import OUTPUT_HEAD, OUTPUT_TAIL, Ended, Event, Output, Reported, Started
+from runner.model.host import scope_of
 from runner.model.job import Kind
 from runner.model.run import FAILURES, Change, Claim, SkippedRun, Status
 from runner.model.task import Origin, Source, Task, TaskSpec, TaskStats
@@ -125,7 +126,7 @@ class Recorder:
         self._counted.add(key)
         streak = 0 if status is Status.SKIPPED else self._count(claim, status, at)
 
-        transition = admission.decide_transition(claim, task.spec, status, event.continues, worker.consecutive_errors)
+        transition = decide_transition(claim, task.spec, status, event.continues, worker.consecutive_errors)
         self._follow_up(claim, transition, message, min(at, self._now))
         if status is Status.SUCCEEDED and transition.step is not Step.RESUME:
             self._start_followers(task)
@@ -147,7 +148,7 @@ class Recorder:
         self._stats[claim.task] = new
         return new.streak
 
-    def _follow_up(self, claim: Claim, transition: admission.Transition, message: str, ended_at: int) -> None:
+    def _follow_up(self, claim: Claim, transition: Transition, message: str, ended_at: int) -> None:
         if transition.step is Step.DONE:
             self._done.append(claim.job)
         elif transition.step is Step.GIVE_UP:
@@ -164,7 +165,7 @@ class Recorder:
                 skipped = SkippedRun(follower.id, Kind.AFTER.value, admission.STILL_WAITING, self._now, self._now)
                 runs.record_skip(self._db, skipped, self._state.host, self._now)
                 continue
-            host = admission.scope_of(follower.spec, self._state.host) if follower.id in self._registry.tasks else ""
+            host = scope_of(follower.spec, self._state.host) if follower.id in self._registry.tasks else ""
             jobs.add(self._db, [jobs.new(follower.id, Kind.AFTER, self._now, self._now, host=host)])
 
     def _write(self) -> None:

@@ -1,18 +1,11 @@
 """The engine's decisions, as functions from values to values."""
 
-from collections import Counter
-from collections.abc import Iterable
-from enum import Enum, auto
-from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from runner.model.job import Job, Kind
-from runner.model.run import FAILURES, Claim, Status
+from runner.model.run import Claim
 from runner.model.task import Overlap, Task, TaskSpec
 
-EACH_HOST = "each"
-POSTED_RETRIES = 3
-LONGEST_RETRY_DELAY = 3_600_000
 LONGEST_CHAIN = 64
 MOST_WAITING_FOLLOWERS = 100
 
@@ -20,15 +13,6 @@ PAUSED = "paused"
 RUNNER_DOWN = "runner down"
 INACTIVE = "inactive"
 STILL_WAITING = "overlap: an earlier run was still waiting to start"
-
-
-def belongs_on(spec: TaskSpec, host_name: str) -> bool:
-    return spec.host in ("", EACH_HOST) or fnmatchcase(host_name.lower(), spec.host.lower())
-
-
-def scope_of(spec: TaskSpec, host: str) -> str:
-    """Whose workers and clock the task uses: each host's own, or (empty) those that all hosts share."""
-    return host if spec.host == EACH_HOST else ""
 
 
 def standstill(task: Task, paused: bool, now: int) -> str:
@@ -47,39 +31,6 @@ def standstill(task: Task, paused: bool, now: int) -> str:
     if timing.last is not None and now > timing.last:
         return "past its @until"
     return ""
-
-
-class Load:
-    """What the runs under way take up. The runs of one chain share one worker, and count once."""
-
-    def __init__(self, claims: Iterable[Claim], host: str) -> None:
-        self._host, self._claims = host, list(claims)
-        self._workers: dict[tuple[int, str], dict[int, Claim]] = {}
-        self.locks: dict[str, Claim] = {}
-        self.queues: Counter[str] = Counter()
-        self.here = 0
-        for claim in self._claims:
-            self.add(claim)
-
-    def add(self, claim: Claim) -> None:
-        workers = self._workers.setdefault((claim.task, claim.scope), {})
-        if claim.worker not in workers:
-            workers[claim.worker] = claim
-            self.queues[claim.queue] += 1
-            self.here += claim.host == self._host and claim.kind != Kind.EVENT
-            if claim.lock:
-                self.locks[claim.lock] = claim
-
-    def workers(self, task: int, scope: str) -> dict[int, Claim]:
-        return self._workers.get((task, scope), {})
-
-    def chains(self, task: int, launcher: str, queue: str) -> dict[int, list[int]]:
-        """For each worker that the launcher has busy with this task and queue, its runs, unless one is to stop."""
-        own = [claim for claim in self._claims if claim.task == task and claim.launcher == launcher]
-        found: dict[int, list[int]] = {}
-        for claim in own:
-            found.setdefault(claim.worker, []).append(claim.run)
-        return {} if any(claim.stop or claim.queue != queue for claim in own) else found
 
 
 class Start(NamedTuple):
@@ -129,64 +80,3 @@ def chain_length(duration: float | None, payload_size: int) -> int:
     if duration is None:
         return 1
     return max(1, min(LONGEST_CHAIN, int(25 / max(duration, 0.1)), 500_000 // (payload_size + 1)))
-
-
-class Step(Enum):
-    DONE = auto()
-    GIVE_UP = auto()
-    RETRY = auto()
-    RESUME = auto()  # The same job goes on, with its cursor.
-    NEXT_TURN = auto()  # A loop starts afresh.
-
-
-class Transition(NamedTuple):
-    step: Step
-    delay: int = 0
-    attempt: int = 1
-
-
-_DONE = Transition(Step.DONE)
-
-
-def decide_transition(
-    claim: Claim, spec: TaskSpec, status: str, continues: bool, consecutive_errors: int
-) -> Transition:
-    """What becomes of a job whose run has ended."""
-    posted = claim.kind == Kind.POSTED
-    if status == Status.SUCCEEDED and continues and claim.kind != Kind.EVENT:
-        if not claim.stop:
-            return Transition(Step.RESUME)
-        status = Status.STOPPED
-    if posted:
-        if status == Status.SUCCEEDED:
-            return _DONE
-        if claim.stop:
-            return Transition(Step.GIVE_UP)
-        if status == Status.SKIPPED:
-            return Transition(Step.RESUME, max(spec.retry_delay, 1000), claim.attempt)
-        if status == Status.STOPPED or (status == Status.LOST and claim.started_at is None):
-            return Transition(Step.RESUME, 0, claim.attempt)  # The runner went down, through no fault of the job's.
-        if status == Status.LOST and claim.attempt <= POSTED_RETRIES:
-            return Transition(Step.RETRY, 0, claim.attempt + 1)
-    failed = status in FAILURES
-    if failed and not claim.stop and claim.attempt <= _retries(claim.kind, spec):
-        return Transition(Step.RETRY, retry_delay(spec.retry_delay, claim.attempt), claim.attempt + 1)
-    if claim.kind == Kind.LOOP and spec.is_loop and claim.worker <= spec.workers:
-        rest = spec.sleep_before + (spec.sleep_after_error if failed else spec.sleep_after)
-        # However short its sleeps, a loop that gets nothing done slows down to one try a second.
-        floor = min(1000, retry_delay(10, consecutive_errors)) if failed else 1000 * (status == Status.SKIPPED)
-        return Transition(Step.NEXT_TURN, max(rest, floor))
-    return Transition(Step.GIVE_UP) if posted else _DONE
-
-
-def _retries(kind: str, spec: TaskSpec) -> int:
-    if kind in (Kind.MANUAL, Kind.EVENT):
-        return 0
-    if spec.retries is None:
-        return POSTED_RETRIES if kind == Kind.POSTED else 0
-    return spec.retries
-
-
-def retry_delay(first: int, failed_attempts: int) -> int:
-    """It doubles up to an hour, unless the first is already longer."""
-    return max(first, min(first << min(max(failed_attempts - 1, 0), 32), LONGEST_RETRY_DELAY))

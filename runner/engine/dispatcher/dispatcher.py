@@ -7,15 +7,17 @@ from dataclasses import dataclass, field
 from runner.catalog.scan.open_files import is_incomplete
 from runner.engine.command.resolver import Resolver
 from runner.engine.command.virtualenvs import NotReady
+from runner.engine.cron_handover import Handover
 from runner.engine.dispatcher import admission
-from runner.engine.dispatcher.batch import Order, starts
+from runner.engine.dispatcher.claims import Order, starts
+from runner.engine.dispatcher.limits import Load
 from runner.engine.dispatcher.prefetch import Habits
 from runner.engine.registry import Registry
-from runner.engine.scheduler.catchup import LONGEST_LAG
-from runner.engine.scheduler.cron_handover import Handover
+from runner.engine.scheduler.catchup import MAX_LAG_MS
 from runner.launcher.protocol import Program, Start
 from runner.model.errors import UserError
 from runner.model.file_signature import content_part, signature_of
+from runner.model.host import belongs_on, scope_of
 from runner.model.job import Job, Kind
 from runner.model.run import Claim, SkippedRun
 from runner.model.task import Catchup, Task
@@ -57,7 +59,7 @@ class Dispatcher:
         registry: Registry,
         programs: Resolver,
         habits: Habits,
-        load: admission.Load,
+        load: Load,
         launcher: str,
         now: int,
     ) -> None:
@@ -74,7 +76,7 @@ class Dispatcher:
         ready = jobs.ready_outside_lanes(self._db) + jobs.lane_heads(self._db)
         if not ready:
             return self._result
-        self._programs.look_again()
+        self._programs.refresh()
         self._paused = tasks.paused_among(self._db, {job.task for job in ready})
         self._down_until = down_until
         self._ahead: dict[tuple[int, str], Job] = {}
@@ -100,7 +102,7 @@ class Dispatcher:
         return -1
 
     def _is_ours(self, job: Job, task: Task) -> bool:
-        if job.host not in ("", self._state.host) or not admission.belongs_on(task.spec, self._registry.host_name):
+        if job.host not in ("", self._state.host) or not belongs_on(task.spec, self._registry.host_name):
             return False
         if task.broken and not job.host and self._able_hosts(task):
             return False
@@ -108,13 +110,13 @@ class Dispatcher:
 
     def _able_hosts(self, task: Task) -> int:
         found = hosts.with_room_for(self._db, task.id, self._now - _RESPONSIVE) if self._db.shared else []
-        return sum(id != self._state.host and admission.belongs_on(task.spec, name) for id, name in found)
+        return sum(id != self._state.host and belongs_on(task.spec, name) for id, name in found)
 
     def _obstacle(self, job: Job, task: Task) -> str:
         if job.kind == Kind.MANUAL and not task.broken:
             return BEING_WRITTEN if is_incomplete(task.spec.source.script) else ""
         fresh_time = job.kind == Kind.SCHEDULE and admission.is_occasion(job)
-        if fresh_time and task.spec.catchup is Catchup.SKIP and job.run_at < self._down_until - LONGEST_LAG:
+        if fresh_time and task.spec.catchup is Catchup.SKIP and job.run_at < self._down_until - MAX_LAG_MS:
             return admission.RUNNER_DOWN
         moment = job.run_at if fresh_time and abs(self._now - job.run_at) < 1000 else self._now
         if fresh_time and job.scheduled_for is not None and abs(moment - job.scheduled_for) < 1000:
@@ -124,7 +126,7 @@ class Dispatcher:
         return admission.standstill(task._replace(held=held), task.id in self._paused, moment)
 
     def _consider(self, job: Job, task: Task) -> None:
-        key = task.id, admission.scope_of(task.spec, self._state.host)
+        key = task.id, scope_of(task.spec, self._state.host)
         verdict: admission.Start | admission.Skip | admission.Replace | None
         if obstacle := self._obstacle(job, task):
             verdict = admission.Skip(obstacle) if admission.is_occasion(job) or job.kind == Kind.CATCHUP else None
@@ -193,7 +195,7 @@ class Dispatcher:
             self._take(Order(task, program, number, front[index :: len(workers)], behind))
 
     def _free_workers(self, head: Job, task: Task) -> list[int]:
-        spec, scope = task.spec, admission.scope_of(task.spec, self._state.host)
+        spec, scope = task.spec, scope_of(task.spec, self._state.host)
         busy = self._load.workers(task.id, scope)
         limit = 1 if head.kind == Kind.EVENT else spec.workers
         free = min(limit - len(busy), 1 if spec.lock else limit)
@@ -240,7 +242,7 @@ class Dispatcher:
 
     def _claim(self, run: int, task: Task, worker: int, job: Job) -> Claim:
         host, spec = self._state.host, task.spec
-        place = host, self._launcher, admission.scope_of(spec, host), worker, job.queue, spec.lock
+        place = host, self._launcher, scope_of(spec, host), worker, job.queue, spec.lock
         return Claim(run, task.id, job.id, job.kind, job.attempt, *place, job.scheduled_for)
 
     def _write(self) -> None:

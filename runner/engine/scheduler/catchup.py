@@ -4,13 +4,12 @@ from functools import lru_cache
 from typing import NamedTuple
 from zlib import crc32
 
+from runner.model.job import MAX_CATCHUP_JOBS
 from runner.model.task import Catchup, TaskSpec, Timing
 from runner.schedule.timeline import is_fixed_time, next_time, times_between
 
-MOST_CAUGHT_UP = 1000
-
 # A gap or jump shorter than this is only lateness. After a longer one, the runner counts as having been down.
-LONGEST_LAG = 60_000
+MAX_LAG_MS = 60_000
 
 # As for cron, a step back by more than this corrects a wrong clock, and even fixed times start over.
 _CORRECTION = 3 * 3_600_000
@@ -39,8 +38,8 @@ def plan(timing: Timing, catchup: Catchup, due: int, awake_since: int, horizon: 
         next_at = next_time(timing, next_at)
     if due >= awake_since:
         return Plan(None, (), tuple(on_time), next_at)
-    late = times_between(timing, due - 1, awake_since - 1, MOST_CAUGHT_UP + 1) or [due]
-    wanted = {Catchup.ALL: MOST_CAUGHT_UP, Catchup.ONCE: 0 if on_time else 1, Catchup.SKIP: 0}[catchup]
+    late = times_between(timing, due - 1, awake_since - 1, MAX_CATCHUP_JOBS + 1) or [due]
+    wanted = {Catchup.ALL: MAX_CATCHUP_JOBS, Catchup.ONCE: 0 if on_time else 1, Catchup.SKIP: 0}[catchup]
     dropped = late[: max(len(late) - wanted, 0)]
     missed = Missed(due, dropped[-1], len(dropped) if late[0] == due else None) if dropped else None
     return Plan(missed, tuple(late[len(dropped) :]), tuple(on_time), next_at)
@@ -52,7 +51,7 @@ def starts_over(timing: Timing, through: int, now: int) -> bool:
     It does if waiting would cost it a whole beat. A fixed time of day waits, so as not to run twice.
     """
     step_back = through - now
-    if step_back <= LONGEST_LAG or (is_fixed_time(timing) and step_back <= _CORRECTION):
+    if step_back <= MAX_LAG_MS or (is_fixed_time(timing) and step_back <= _CORRECTION):
         return False
     first = next_time(timing, now)
     second = None if first is None else next_time(timing, first)

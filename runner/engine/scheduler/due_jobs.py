@@ -2,9 +2,10 @@
 
 import os
 
-from runner.engine.dispatcher.admission import PAUSED, RUNNER_DOWN, belongs_on, scope_of
+from runner.engine.dispatcher.admission import PAUSED, RUNNER_DOWN
 from runner.engine.registry import Registry
 from runner.engine.scheduler import catchup
+from runner.model.host import belongs_on, scope_of
 from runner.model.job import Job, JobState, Kind
 from runner.model.run import SkippedRun
 from runner.model.task import Catchup, Task

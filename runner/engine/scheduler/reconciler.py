@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from functools import lru_cache
 
-from runner.engine.dispatcher.admission import RUNNER_DOWN, scope_of
+from runner.engine.dispatcher.admission import RUNNER_DOWN
+from runner.model.host import scope_of
 from runner.model.job import JobState, Kind
 from runner.model.run import SkippedRun
 from runner.model.task import SchedulePosition, Task, Timing
@@ -14,7 +15,7 @@ from runner.store.codec import decode_timing, encode
 from runner.store.state import State
 
 # A task that is back within this time, as in a deploy that deletes and copies, has lost nothing.
-ABSENCE = 60_000
+ABSENCE_GRACE_MS = 60_000
 
 
 class Reconciler:
@@ -92,7 +93,7 @@ class Reconciler:
 
     def forget_absent(self) -> None:
         """Clear up after tasks that have stayed away. History, pauses and posted jobs are kept, in case they return."""
-        absent = tasks.absent_from(self._db, self._host, self._now - ABSENCE)
+        absent = tasks.absent_from(self._db, self._host, self._now - ABSENCE_GRACE_MS)
 
         def is_orphan(task: int, scope: str) -> bool:
             return scope == self._host or (not scope and absent[task])

@@ -4,13 +4,13 @@ import math
 import time
 
 from runner.engine.registry import Difference, Registry
-from runner.engine.scheduler.catchup import LONGEST_LAG
+from runner.engine.scheduler.catchup import MAX_LAG_MS
 from runner.engine.scheduler.due_jobs import DueJobs
-from runner.engine.scheduler.reconciler import ABSENCE, Reconciler
+from runner.engine.scheduler.reconciler import ABSENCE_GRACE_MS, Reconciler
 from runner.store import schedules, tasks
 from runner.store.state import State
 
-LEAD = 50  # A due time is claimed this many ms early, so that the commit does not make it late.
+CLAIM_AHEAD_MS = 50  # A due time is claimed this many ms early, so that the commit does not make it late.
 
 
 class Scheduler:
@@ -31,7 +31,7 @@ class Scheduler:
         skew, self._skew = self._skew, now - time.monotonic() * 1000
         if self._skew < skew - 1000:
             self._clock_went_back, self.awake_since, self._last_turn = True, min(self.awake_since, now), now
-        elif now - self._last_turn > LONGEST_LAG or is_failing:
+        elif now - self._last_turn > MAX_LAG_MS or is_failing:
             # The machine was suspended, its clock was set ahead, or the database was away.
             self.was_away, self.awake_since = True, max(self.awake_since, now - 2000)
         return abs(self._skew - skew) > 1000
@@ -44,9 +44,9 @@ class Scheduler:
         self._arrange(registry, difference, now)
         if first:
             planning.add_boot_jobs()
-        horizon = now if first and ticking else now + LEAD
+        horizon = now if first and ticking else now + CLAIM_AHEAD_MS
         # Between ticks, or in a short outage of the database, even `@catchup skip` loses no more than it must.
-        planning.add_due(self.awake_since, horizon, ticking or (not first and now - self._last_turn <= LONGEST_LAG))
+        planning.add_due(self.awake_since, horizon, ticking or (not first and now - self._last_turn <= MAX_LAG_MS))
         if first and ticking:
             self.loop_turns = planning.add_tick_jobs()
         self.next_clock = schedules.next_after(self._state.db, horizon) or math.inf
@@ -62,7 +62,7 @@ class Scheduler:
             reconciler.arrange(changed, {task.id for task in difference.added + [new for _, new in difference.edited]})
             if db.take_ids("arrangements", 1) == self._arrangements or everything:
                 self._arrangements = db.counter("arrangements")
-        if abs(now - self._forgot_at) > ABSENCE:
+        if abs(now - self._forgot_at) > ABSENCE_GRACE_MS:
             reconciler.forget_absent()
             self._forgot_at = now
 
@@ -76,7 +76,7 @@ class Scheduler:
             shared, reconciler = tasks.shared_with_others(db, self._state.host), Reconciler(self._state, now)
             reconciler.arrange([task for task in registry.tasks.values() if task.id in shared], only_missing=True)
             reconciler.arrange([task for task in registry.tasks.values() if task.id not in shared])
-        elsewhere = tasks.followers_elsewhere(db, self._state.host)
+        elsewhere = tasks.dependents_elsewhere(db, self._state.host)
         return Registry(registry.settings, registry.tasks.values(), registry.listing, elsewhere)
 
     def turn_taken(self, now: int, planned: bool) -> None:

@@ -2,17 +2,9 @@ import random
 
 import pytest
 
-from runner.engine.dispatcher.admission import (
-    Load,
-    Replace,
-    Skip,
-    Start,
-    Step,
-    Transition,
-    decide_start,
-    decide_transition,
-    retry_delay,
-)
+from runner.engine.completion.retries import Step, Transition, decide_transition, retry_delay
+from runner.engine.dispatcher.admission import Replace, Skip, Start, decide_start
+from runner.engine.dispatcher.limits import Load
 from runner.model.job import Job, Kind
 from runner.model.run import Claim
 from runner.model.task import Origin, Overlap, Source, TaskSpec, Timing

@@ -11,6 +11,7 @@ from runner.engine.dispatcher import admission
 from runner.engine.registry import Registry
 from runner.launcher.protocol import Program
 from runner.model.errors import UserError
+from runner.model.host import belongs_on
 from runner.model.task import Task
 from runner.store import schedules, tasks
 from runner.store.state import State
@@ -44,7 +45,7 @@ class Prewarmer:
                 if task.spec.queue is not None and task.spec.source.is_python
             ]
             coming += self._startable(queued, registry, now)[:_KEPT_WARM]
-        programs.look_again()
+        programs.refresh()
         for at, task in coming:
             if len(hints[at]) < registry.settings.max_parallel:
                 with suppress(UserError, NotReady):
@@ -57,7 +58,7 @@ class Prewarmer:
         return [
             (at, task)
             for at, task in coming
-            if admission.belongs_on(task.spec, registry.host_name)
+            if belongs_on(task.spec, registry.host_name)
             and not any(admission.standstill(task, task.id in paused, moment) for moment in (now, at))
         ]
 

@@ -7,8 +7,7 @@ line was still installed when the time came, and ours if it was removed before.
 from functools import cache
 
 from runner.catalog.sources import cron_duplicates, system_cron
-from runner.engine.scheduler.catchup import MOST_CAUGHT_UP
-from runner.model.job import Job, JobState, Kind
+from runner.model.job import MAX_CATCHUP_JOBS, Job, JobState, Kind
 from runner.model.run import SkippedRun
 from runner.model.task import Origin, Task
 from runner.schedule.timeline import next_time, times_between
@@ -43,14 +42,14 @@ class Handover:
             if clock.scope in ("", state.host) and clock.next_at is not None and clock.next_at <= released_at:
                 timing = decode_timing(clock.timing)
                 schedules.save(db, [clock._replace(through=released_at, next_at=next_time(timing, released_at))])
-                missed += [clock.next_at, *times_between(timing, clock.next_at, released_at, MOST_CAUGHT_UP)]
+                missed += [clock.next_at, *times_between(timing, clock.next_at, released_at, MAX_CATCHUP_JOBS)]
         for job in jobs.outside_lanes(db, [task.id]):
             is_waiting = job.state != JobState.RUNNING and job.run is None and job.host in ("", state.host)
             if is_waiting and job.scheduled_for is not None and job.scheduled_for <= released_at:
                 jobs.delete(db, [job.id])
                 missed.append(job.scheduled_for)
         if missed:
-            count = len(missed) if len(missed) <= MOST_CAUGHT_UP else None
+            count = len(missed) if len(missed) <= MAX_CATCHUP_JOBS else None
             skipped = SkippedRun(task.id, Kind.SCHEDULE.value, f"held: {LEFT_TO_CRON}", min(missed), max(missed), count)
             runs.record_skip(db, skipped, state.host, self._now)
 
