@@ -24,6 +24,7 @@ class Record:
     RESTARTING = ":restarting"  # A module of the project hides one that was imported ahead. No hook has run yet.
     EXITING = ":exiting"  # A class task's process is exiting between runs.
     OWN_FILE = ":own-file"  # An input that the process has gone on to write itself.
+    MOVED_FILE = ":moved-file"  # An input that the process has gone on to rename or remove.
     RUN_DONE = ":run-done"  # A class task's run has ended, with this exit code.
     # From a run or a warm parent.
     ERROR = ":error"  # Why the script did not start, or why the parent cannot be forked.

@@ -16,15 +16,22 @@ if TYPE_CHECKING:
 
 _stat, _listdir, _readlink = os.stat, os.listdir, os.readlink
 _WRITING = os.O_WRONLY | os.O_RDWR
-_WRITE_EVENTS = {"os.rename": 2, "os.remove": 1, "os.mkdir": 1, "os.rmdir": 1, "os.truncate": 1, "sqlite3.connect": 1}
+# Audit events, by what they do to the paths in their arguments.
+_WRITE_EVENTS = {"open", "os.mkdir", "os.truncate", "sqlite3.connect"}
+_MOVE_EVENTS = {"os.rename", "os.remove", "os.rmdir"}
+_SPAWN_EVENTS = {"subprocess.Popen", "os.posix_spawn", "os.system"}
+_EVENTS = {*_WRITE_EVENTS, *_MOVE_EVENTS, *_SPAWN_EVENTS, "os.listdir", "os.scandir", "os.chdir"}
+# These call os.stat only to learn what kind of file there is. Other callers may use its size or times.
+_EXISTENCE_TESTS = {"exists", "isfile", "isdir", "is_file", "is_dir", "is_symlink", "samefile", "resolve", "realpath"}
+_SHELL_PUNCTUATION = str.maketrans(dict.fromkeys("=<>;|&()'\"`", " "))
 
 
 class Aspect:
-    """What was learnt from a path, and so what counts as a change to it."""
+    """What set-up code learnt about a path, which decides what counts as a change to it."""
 
     CONTENT = "content"
     EXISTENCE = "existence"
-    IDENTITY = "identity"  # Which folder it leads to.
+    IDENTITY = "identity"  # Which file or folder it leads to.
     LISTING = "listing"
     TARGET = "target"  # Of a symbolic link.
 
@@ -51,7 +58,7 @@ def _digest(text: str) -> str:
 
 
 def report_search_path(channel: Channel) -> None:
-    """Say where imports come from. Installing a package changes the site folder that it goes to."""
+    """Tell the launcher where imports come from. Installing a package changes the site folder that it goes to."""
     channel.say(Record.PROJECT_FILE, *(entry for entry in sys.path if entry.endswith("-packages")))
     user_site = getattr(sys.modules.get("site"), "USER_SITE", None)
     inputs = [(Aspect.IDENTITY, os.path.abspath(path)) for path in (*sys.path, user_site) if isinstance(path, str)]
@@ -59,8 +66,16 @@ def report_search_path(channel: Channel) -> None:
     channel.say(Record.INPUT, *(f"{aspect} {observe(aspect, path)} {path}" for aspect, path in inputs))
 
 
+def has_children() -> bool:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except (ChildProcessError, AttributeError):  # Older Pythons have no waitid on macOS.
+        return False
+    return True
+
+
 class _Probe:
-    """Stands in for a function of `os` that raises no audit event. Unlike a function, it never becomes a method."""
+    """Wraps a function of `os` that raises no audit event. Like a built-in function, it never becomes a method."""
 
     def __init__(self, function: Callable[..., Any], aspect: str, recorder: InputRecorder) -> None:
         self.__wrapped__, self.__name__, self._aspect, self._recorder = function, function.__name__, aspect, recorder
@@ -70,26 +85,38 @@ class _Probe:
 
     def __call__(self, *args: Any, **options: Any) -> Any:
         if self._recorder.is_recording and args and options.get("dir_fd") is None:
-            self._recorder.note(self._aspect, args[0])
+            caller = sys._getframe().f_back
+            callers = {frame.f_code.co_name for frame in (caller, caller and caller.f_back) if frame}
+            is_test = self._aspect == Aspect.CONTENT and callers & _EXISTENCE_TESTS
+            self._recorder.note(Aspect.EXISTENCE if is_test else self._aspect, args[0])
         return self.__wrapped__(*args, **options)
 
 
 class InputRecorder:
-    """Records what is read, listed or looked for until `stop`, but for what the process itself writes."""
+    """Records the paths that are read, listed or looked for until `stop`.
+
+    Of a file that the process itself writes, only the identity counts. One that it renames or removes does not count.
+    """
 
     def __init__(self, channel: Channel) -> None:
         self.is_recording = True
         self._channel = channel
         self._pid = os.getpid()
-        self._seen: dict[tuple[str, str], str] = {}
+        self._seen: dict[tuple[str, str], str] = {}  # By aspect and path, what was observed.
         self._written: set[str] = set()
-        self._reported: set[str] = set()
+        self._moved: set[str] = set()
+        self._maybe_read: set[str] = set()  # Opened for both reading and writing.
+        self._child_arguments: set[str] = set()
+        self._reported_contents: set[str] = set()
+        self._reported_identities: set[str] = set()
         self._searches: set[tuple[str, str]] = set()  # A module's name, and the folder of its package if it has one.
-        aspects = {**dict.fromkeys(("stat", "lstat", "access"), Aspect.EXISTENCE), "readlink": Aspect.TARGET}
+        aspects = dict.fromkeys(("lstat", "access"), Aspect.EXISTENCE)
+        aspects.update(stat=Aspect.CONTENT, readlink=Aspect.TARGET)
         self._probes = {name: _Probe(getattr(os, name), aspect, self) for name, aspect in aspects.items()}
         vars(os).update(self._probes)
         sys.meta_path.insert(0, self)
-        sys.addaudithook(self._on_event)
+        # An audit hook cannot be removed, so the events that we ignore must cost later runs as little as possible.
+        sys.addaudithook(lambda event, args: self._on_event(event, args) if event in _EVENTS else None)
         self._watch_tls()
 
     def find_spec(self, name: str, path: Any = None, target: object = None) -> Any:
@@ -126,25 +153,49 @@ class InputRecorder:
             self._seen[aspect, path] = observe(aspect, path)
 
     def _on_event(self, event: str, args: tuple[Any, ...]) -> None:
-        if event == "open":
-            if args[2] & _WRITING:
-                self._note_write(args[0])
-            elif self.is_recording and not _is_import():
-                self.note(Aspect.CONTENT, args[0])
-        elif event in _WRITE_EVENTS:
-            for name in args[: _WRITE_EVENTS[event]]:
-                self._note_write(name)
-        elif self.is_recording and event in ("os.listdir", "os.scandir") and not _is_import():
+        if event in _MOVE_EVENTS:
+            for name in args[: 2 if event == "os.rename" else 1]:
+                self._note_write(_absolute(name), is_move=True)
+        elif event in _WRITE_EVENTS and (event != "open" or args[2] & _WRITING):
+            if self.is_recording or self._reported_contents:
+                path = _absolute(_database_file(args[0]) if event == "sqlite3.connect" else args[0])
+                self._note_write(path, is_move=False)
+                if self.is_recording and event == "open" and args[2] & (_WRITING | os.O_TRUNC) == os.O_RDWR:
+                    self._maybe_read.add(path)
+        elif not self.is_recording or _is_import():
+            return
+        elif event == "open":
+            self.note(Aspect.CONTENT, args[0])
+        elif event == "os.chdir":
+            self.note(Aspect.IDENTITY, args[0])
+        elif event in _SPAWN_EVENTS:
+            self._note_child(args[:1] if event == "os.system" else args[1], event == "subprocess.Popen" and args[2])
+        else:
             self.note(Aspect.LISTING, "." if args[0] is None else args[0])
 
-    def _note_write(self, name: Any) -> None:
+    def _note_write(self, path: str, *, is_move: bool) -> None:
         if self.is_recording:
-            self._written.add(_absolute(name))
-        elif self._reported and os.getpid() == self._pid:
-            path = _absolute(name)
-            own = self._reported.intersection((path, os.path.dirname(path)))
-            self._reported -= own
-            self._channel.say(Record.OWN_FILE, *own)
+            self._written.add(path)
+            if is_move:
+                self._moved.add(path)
+            else:
+                self.note(Aspect.IDENTITY, path)
+        elif os.getpid() == self._pid:
+            if own := self._reported_contents.intersection((path, os.path.dirname(path))):
+                self._reported_contents -= own
+                self._channel.say(Record.OWN_FILE, *own)
+            if is_move and path in self._reported_identities:
+                self._reported_identities.remove(path)
+                self._channel.say(Record.MOVED_FILE, path)
+
+    def _note_child(self, argv: Any, cwd: Any) -> None:
+        """We cannot see what another process reads, so we take it to read each path in its command line."""
+        arguments = [os.fsdecode(argument) for argument in argv]
+        for word in {".", *arguments, *" ".join(arguments).translate(_SHELL_PUNCTUATION).split()}:
+            path = _absolute(os.path.join(os.fsdecode(cwd or ""), word))
+            if observe(Aspect.EXISTENCE, path):
+                self.note(Aspect.IDENTITY, path)
+                self._child_arguments.add(path)
 
     def stop(self, *, follow_writes: bool) -> None:
         """Report what was recorded. With `follow_writes`, a file is taken off the list if we write it later on."""
@@ -154,19 +205,29 @@ class InputRecorder:
         for name, probe in self._probes.items():
             if getattr(os, name) is probe:
                 setattr(os, name, probe.__wrapped__)
-        changed_folders = set(map(os.path.dirname, self._written))
-        records = []
-        for (aspect, path), seen in list(self._seen.items()):
-            if path in self._written and aspect != Aspect.LISTING:
-                continue
-            if aspect == Aspect.LISTING and (path in changed_folders or path in self._written):
-                seen = observe(aspect, path)
-            if seen or not _is_forbidden(aspect, path):
-                records.append(f"{aspect} {seen} {path}")
-                if follow_writes:
-                    self._reported.add(path)
-        self._channel.say(Record.INPUT, *records)
+        inputs = {key: seen for key, seen in self._inputs().items() if seen or not _is_forbidden(*key)}
+        self._channel.say(Record.INPUT, *(f"{aspect} {seen} {path}" for (aspect, path), seen in inputs.items()))
+        for aspect, path in inputs if follow_writes else ():
+            (self._reported_identities if aspect == Aspect.IDENTITY else self._reported_contents).add(path)
         self._report_searches()
+
+    def _inputs(self) -> dict[tuple[str, str], str]:
+        """What was observed, corrected for the changes that the process and its children have made themselves."""
+        changed_folders = self._written | set(map(os.path.dirname, self._written))
+        inputs = {}
+        for (aspect, path), seen in list(self._seen.items()):
+            if aspect == Aspect.LISTING and path in changed_folders:
+                inputs[aspect, path] = observe(aspect, path)
+            elif path not in self._written:
+                inputs[aspect, path] = seen
+            elif aspect == Aspect.IDENTITY and path not in self._moved and (now := observe(aspect, path)):
+                inputs[aspect, path] = seen or now
+        # A file that is still open, or that a running child was given, may well be written again.
+        still_open = _open_files() if self._maybe_read else set()
+        for path in self._maybe_read | (set() if has_children() else self._child_arguments):
+            if (identity := inputs.get((Aspect.IDENTITY, path))) and identity not in still_open:
+                inputs[Aspect.CONTENT, path] = observe(Aspect.CONTENT, path)
+        return inputs
 
     def _report_searches(self) -> None:
         """A module that appears in a folder may hide one that was imported, or be one that was missed."""
@@ -192,16 +253,28 @@ def _absolute(name: Any) -> str:
     return "" if is_kernels or path == "/proc" or "\0" in path else path
 
 
+def _database_file(name: Any) -> Any:
+    """SQLite also takes a URI, such as `file:/a/b.db?mode=ro`."""
+    return name[5:].removeprefix("//").partition("?")[0] if isinstance(name, str) and name.startswith("file:") else name
+
+
+def _open_files() -> set[str]:
+    try:
+        return {observe(Aspect.IDENTITY, f"/dev/fd/{fd}") for fd in _listdir("/dev/fd")}
+    except OSError:
+        return set()
+
+
 def _is_import() -> bool:
-    """Whether the import system raised the current event. Modules are followed by name, not by their folder's list."""
-    caller = sys._getframe(1).f_back
+    """Whether the import system raised the current event. Modules are tracked by name, not by folder listings."""
+    caller = sys._getframe(2).f_back  # Past _on_event and the audit hook.
     return caller is not None and str(caller.f_globals.get("__name__")).startswith(
         ("importlib", "_frozen", "zipimport")
     )
 
 
 def _is_forbidden(aspect: str, path: str) -> bool:
-    """The launcher may have more rights than we do, and would take the difference for a change."""
+    """Whether we may not see the path. A launcher with more rights would take the difference for a change."""
     try:
         (_listdir if aspect == Aspect.LISTING else _stat)(path)
     except OSError as error:

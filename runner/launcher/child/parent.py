@@ -18,7 +18,7 @@ from . import hooks
 from .channel import CHANNEL, Channel, Record
 from .generators import Generators
 from .held import HeldImports
-from .inputs import InputRecorder, report_search_path
+from .inputs import InputRecorder, has_children, report_search_path
 from .unnamed import unnamed_file
 
 TYPE_CHECKING = False
@@ -99,6 +99,8 @@ def _warm_up(channel: Channel, brief: dict[str, Any], inherited: InheritedState)
     try:
         _load(channel, brief, inherited)
         refusal = _find_hazard(fds)
+        if inherited.generators and inherited.generators.has_varying_seed:
+            refusal = "seeds a random generator from the clock or the process id"
     except BaseException as error:
         refusal = f"raised {type(error).__name__}"  # Not its text, which may hold a secret. Each run shows that.
     if os.getpid() != pid:
@@ -192,11 +194,8 @@ def _find_hazard(given: set[int]) -> str:
         is_log = stat.S_ISREG(mode) and flags & os.O_APPEND and flags & os.O_ACCMODE == os.O_WRONLY
         if not is_log and not stat.S_ISCHR(mode):  # Anything else has a position or a peer that runs would share.
             return f"leaves {'a socket' if stat.S_ISSOCK(mode) else os.readlink(f'/proc/self/fd/{fd}')} open"
-    try:
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    if has_children():
         return "leaves a process running"
-    except ChildProcessError:
-        pass
     if any(_signal.getitimer(which)[0] for which in (_signal.ITIMER_REAL, _signal.ITIMER_VIRTUAL, _signal.ITIMER_PROF)):
         return "leaves a timer set"
     if "gevent.monkey" in sys.modules or "eventlet" in sys.modules:

@@ -261,6 +261,8 @@ class Processes:
             process.sources.add_search(os.fsdecode(text))
         elif kind == Record.OWN_FILE:
             process.sources.forget(os.fsdecode(text))
+        elif kind == Record.MOVED_FILE:
+            process.sources.forget_identity(os.fsdecode(text))
         else:
             process.is_exiting |= kind == Record.EXITING
             process.on_record(kind, text)

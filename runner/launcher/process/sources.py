@@ -30,6 +30,9 @@ class Sources:
         for aspect in (Aspect.CONTENT, Aspect.EXISTENCE, Aspect.LISTING):
             self._inputs.pop((aspect, path), None)
 
+    def forget_identity(self, path: str) -> None:
+        self._inputs.pop((Aspect.IDENTITY, path), None)
+
     def inherit(self, parent: Sources) -> None:
         self.files.update(parent.files)
         self._inputs.update(parent._inputs)

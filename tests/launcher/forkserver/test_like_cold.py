@@ -93,6 +93,28 @@ def test_generators_that_a_preload_made_repeat_only_if_it_seeded_them(rig, seed)
     assert not seed or first[1:] == cold[1:]
 
 
+@pytest.mark.parametrize(
+    "code",
+    [
+        "random.seed(time.time()); draw = random.random",
+        "draw = random.Random(time.time_ns()).random",
+        "draw = random.Random(os.getpid()).random",
+        "draw = random.Random(int(time.time()) ^ os.getpid()).random",
+        "draw = random.Random(time.perf_counter()).random",
+        "draw = random.Random(str(datetime.datetime.now())).random",
+        "import numpy.random as n; draw = n.default_rng(time.time_ns()).random",
+        "import numpy.random as n; n.seed(int(time.time() * 1000) % 2**32); draw = n.rand",
+        "import numpy.random as n; n.seed(os.getpid()); n.rand(); draw = n.rand",
+    ],
+)
+def test_a_preload_that_seeds_from_the_clock_or_the_pid_runs_afresh(rig, code):
+    pytest.importorskip("numpy")
+    rig.write("_preload.py", f"import datetime, os, random, time\n{code}\npid = os.getpid()")
+    program = rig.program("a.py", "from _preload import *\nprint(pid == os.getpid(), draw())")
+    assert [rig.run(program).out.split()[0] for _ in range(2)] == ["True"] * 2
+    assert "seeds a random generator from the clock" in cold_reasons([program], rig.folder)["a.py"]
+
+
 @both_ways
 @pytest.mark.parametrize("through_env", [False, True])
 def test_a_script_has_the_process_name_that_cron_would_give_it(rig, warm, through_env):

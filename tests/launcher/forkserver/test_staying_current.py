@@ -3,10 +3,12 @@
 import os
 import shutil
 import signal
+import sqlite3
 import ssl
 import subprocess
 import sys
 import time
+from contextlib import closing
 
 import psutil
 import pytest
@@ -47,14 +49,32 @@ def value_twice(rig, program):
     return first.out.split()[0]
 
 
+SWAP = "ln -sfn two current"
+DATABASE = "import sqlite3\nc = sqlite3.connect({})\nvalue = c.execute('pragma user_version').fetchone()[0]\nc.close()"
 CHANGES = {
     "read": ("value = open('current/key').read()", "echo -n 2 > one/key"),
-    "read through a link": ("value = pathlib.Path('current/key').read_text()", "ln -sfn two current"),
-    "resolved": ("value = open(os.path.realpath('current') + '/key').read()", "ln -sfn two current"),
+    "read through a link": ("value = pathlib.Path('current/key').read_text()", SWAP),
+    "resolved": ("value = open(os.path.realpath('current') + '/key').read()", SWAP),
     "tested for": ("value = 1 + pathlib.Path('flag').exists()", "touch flag"),
     "not found": ("try: value = open('late').read()\nexcept OSError: value = 1", "echo -n 2 > late"),
     "listed": ("import glob\nvalue = len(glob.glob('one/k*'))", "touch one/key2"),
-    "imported": ("sys.path.append(os.path.realpath('current'))\nfrom app import value", "ln -sfn two current"),
+    "imported": ("sys.path.append(os.path.realpath('current'))\nfrom app import value", SWAP),
+    "entered": ("os.chdir('current')\nvalue = open('key').read()", SWAP),
+    "entered and imported": (
+        "os.chdir('current'); sys.path.insert(0, os.getcwd())\nfrom app import value",
+        SWAP,
+    ),
+    "database": (DATABASE.format("'current/db'"), SWAP),
+    "database by URI": (DATABASE.format("'file:current/db?mode=ro', uri=True"), "mv two/db one/db"),
+    "read by a child": ("import subprocess\nvalue = int(subprocess.check_output(['cat', 'current/key']))", SWAP),
+    "read by a shell": ("value = int((p := os.popen('cat <one/key')).read()); p.close()", "echo -n 2 > one/key"),
+    "child's folder": (
+        "import subprocess\nvalue = int(subprocess.check_output('cat k*', shell=1, cwd='current'))",
+        SWAP,
+    ),
+    "opened for update": ("with open('one/key', 'r+') as f: value = f.read()", "echo -n 2 > one/key"),
+    "size": ("value = os.path.getsize('one/key')", "echo 2 > one/key"),
+    "size by pathlib": ("value = pathlib.Path('one/key').stat().st_size", "echo 2 > one/key"),
     "module missed": ("try: from mine import value\nexcept ImportError: value = 1", "echo value=2 > tasks/mine.py"),
     "submodule missed": (
         "sys.path.append(os.getcwd())\ntry: from one.local import value\nexcept ImportError: value = 1",
@@ -69,6 +89,8 @@ def releases(rig):
         (rig.root / name).mkdir()
         (rig.root / name / "key").write_text(str(number))
         (rig.root / name / "app.py").write_text(f"value = {number}\ndef main(): print(value)")
+        with closing(sqlite3.connect(rig.root / name / "db")) as database:
+            database.execute(f"pragma user_version = {number}")
     (rig.root / "current").symlink_to("one")
     return rig.root / "current"
 
@@ -90,7 +112,7 @@ def test_a_class_or_preload_follows_its_working_folder(rig, releases, loading):
 
 
 def test_a_call_follows_its_working_folder_even_when_forked_ahead(rig, releases):
-    call = {"script": f"{PACKAGE}/sdk/call.py", "stamp": (), "args": ("app:main", "{}", str(rig.tasks))}
+    call = {"script": f"{PACKAGE}/sdk/call.py", "signature": (), "args": ("app:main", "{}", str(rig.tasks))}
     program = rig.program("a.py", "", cwd=str(releases), **call)
     assert [rig.run(program).out for _ in range(3)] == ["1\n"] * 3
     swap(releases, "two")
@@ -123,6 +145,24 @@ def test_a_class_that_saves_its_own_state_keeps_its_process(rig):
     save = "print(os.getpid()); open('new', 'w').write(str(context.run_id)); os.replace('new', 'saved')"
     program = rig.program("a.py", "open('saved').read()\n" + CLASS.format(save) + "os.listdir()", persistent=True)
     assert len({rig.run(program).out for _ in range(4)} - {""}) == 1
+
+
+@pytest.mark.parametrize(
+    ("setup", "work"),
+    [
+        ("log = handlers.RotatingFileHandler('log', backupCount=1)", "log.doRollover()"),
+        ("file = open('saved', 'r+')", "file.write('more'); file.flush()"),
+        ("pathlib.Path('saved').exists()", "os.system('echo more >> saved')"),
+        ("helper = subprocess.Popen(['tail', '-f', 'saved', '-n0', '-s9'], stdout=-3)", "os.system('echo >> saved')"),
+    ],
+)
+def test_a_class_keeps_its_process_when_a_file_that_it_never_read_changes(rig, setup, work):
+    (rig.root / "saved").write_text("0")
+    text = f"import pathlib, subprocess\nfrom logging import handlers\n{setup}\n"
+    program = rig.program("a.py", text + CLASS.format(f"print(os.getpid()); {work}"), persistent=True)
+    (pid,) = {rig.run(program).out for _ in range(4)}
+    for child in psutil.Process(int(pid)).children():
+        child.kill()
 
 
 def test_an_inactive_class_sees_a_change_to_what_its_bootstrap_read(rig):
