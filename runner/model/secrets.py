@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 from _json import encode_basestring, encode_basestring_ascii  # type: ignore[attr-defined,unused-ignore]
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 
 MASK = "***"
 SHORTEST_SECRET = 8  # Shorter values, such as `true` or `null`, would be masked in ordinary words.
@@ -16,19 +16,24 @@ _SHORTEST_DECLARED_LINE = 4
 # The group is the password. Only the last `@` ends it, since people leave one unescaped.
 URL_PASSWORD = r"""://[^\s/:@"]{0,100}:([^\s/"]{1,200})@"""
 
+# In a variable, a URL's password may even hold a slash. A long user name with no password is a token.
+_URL_CREDENTIAL = r"://(?:[^\s/:@]{0,100}:(?!\d+[/?#])(\S{1,200})|([^\s/:@]{16,200}):?)@"
+_ASSIGNED_NAME = r"(?<![\w-])([\w-]{1,100}+)="
+_ASSIGNED_VALUE = r"""'([^'\n]*+)'|"([^"\n]*+)"|([^\s&;'"]*+)"""
+
 _SECRET_NAME = re.compile(
     r"PASSW(?:OR)?D|PASSPHRASE|PASSCODE|SECRET|TOKEN(?!IZ)|CREDENTIAL|WEBHOOK"
     r"|(?<!BY)(?<!COM)(?<!ASK)PASS(?![A-Z])"
     r"|(?:API|ACCESS|PRIVATE|SIGNING|ENCRYPTION|MASTER|LICENSE)[_-]?KEY|(?<!PUBLIC_)KEYS?[_\d]*$"
-    r"|.(?<!OLD)PWD$|(?<![A-Z])(?:PW|AUTH|AUTHORIZATION|SALT|DSN)$"
+    r"|.(?<!OLD)PWD$|(?<![A-Z])(?:PW|PAT|AUTH|AUTHORIZATION|SALT|DSN)$"
 )
-_NAMES_A_PLACE = ("_FILE", "_PATH", "_DIR")
+_PATH_SUFFIXES = ("_FILE", "_PATH", "_DIR")
 _SHELL_SPECIAL = " \t!\"$&'()*,;<>?[\\]^`{|}"
 
 
 def has_secret_name(name: str) -> bool:
     name = name.upper()
-    return not name.endswith(_NAMES_A_PLACE) and bool(_SECRET_NAME.search(name))
+    return not name.endswith(_PATH_SUFFIXES) and bool(_SECRET_NAME.search(name))
 
 
 def secret_texts(variables: Iterable[tuple[str, str]], declared: Collection[str] = ()) -> set[str]:
@@ -39,9 +44,30 @@ def secret_texts(variables: Iterable[tuple[str, str]], declared: Collection[str]
             values |= {value, *_lines(value, _SHORTEST_DECLARED_LINE)}
         elif len(value) >= SHORTEST_SECRET and has_secret_name(name):
             values |= {value, *_lines(value, SHORTEST_SECRET)}
-        for password in re.findall(URL_PASSWORD, value) if "://" in value else ():
+        for password in _embedded_passwords(value):
             values |= {form for form in (password, _percent_decoded(password)) if len(form) >= SHORTEST_SECRET}
     return {spelling for value in values if value.strip() for spelling in _spellings(value)}
+
+
+def assigned_secrets(text: str) -> Iterator[tuple[int, int]]:
+    """The span of each value in NAME=value whose name is secret-like, as in a URL's query or a connection string."""
+    end = 0
+    for name in re.finditer(_ASSIGNED_NAME, text) if "=" in text else ():
+        # PWD is a password in an ODBC string, and a folder in a shell.
+        is_odbc = name[1].upper() == "PWD" and not text.startswith(("/", "'/", '"/'), name.end())
+        is_secret = name.start() >= end and (is_odbc or has_secret_name(name[1].replace("-", "_")))
+        if is_secret and (value := re.compile(_ASSIGNED_VALUE).match(text, name.end())):
+            start, end = value.span(value.lastindex or 0)
+            if end - start >= SHORTEST_SECRET:
+                yield start, end
+
+
+def _embedded_passwords(value: str) -> list[str]:
+    found = [value[start:end] for start, end in assigned_secrets(value)]
+    if "://" in value and "@" in value:
+        # The second pattern's match can reach from one URL into the next, so the first is still needed.
+        found += re.findall(URL_PASSWORD, value) + ["".join(groups) for groups in re.findall(_URL_CREDENTIAL, value)]
+    return found
 
 
 def _lines(value: str, shortest: int) -> list[str]:
