@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from runner.catalog.dependencies import resolve_after
 from runner.catalog.header.comments import WrittenTag
-from runner.catalog.scan.copies import original_of
+from runner.catalog.scan.copies import find_copies
 from runner.catalog.sources.cron_duplicates import prevent_double_runs
 from runner.catalog.sources.toml_tasks import Table, unmatched
 from runner.catalog.spec_builder import ParsedFile
@@ -75,21 +75,18 @@ def assemble(
 
 
 def _without_copies(files: Mapping[str, ParsedFile], folders: Collection[str]) -> Mapping[str, ParsedFile]:
+    """Turns each file that is a copy of another into an ignored one, with a warning."""
     tasks = {path: parsed.entries for path, parsed in files.items() if parsed.entries}
-    # A copy must not come alive while its original is being saved, or is turned off by a name such as bill.sh.off.
-    dormant = {path for path, parsed in files.items() if not parsed.entries and (parsed.unread or not parsed.ignored)}
-    dormant |= {path.rpartition(".")[0] for path, parsed in files.items() if parsed.ignored and path.endswith(_OFF)}
-    originals: dict[str, list[Entry]] = {path: [] for path in dormant} | tasks
-    copies = {}
-    for path, entries in tasks.items():
-        if entries[0].spec.source.origin is Origin.SETTINGS:
-            continue
-        if original := original_of(entries, originals, folders):
-            reason = f"taken for a copy of {shown(original)}; rename it if it is a task, and delete it if not"
-            warning = problem(path, None, reason)
-            ignored_tasks = [replace(entry, problems=(warning,), fatal=True) for entry in entries]
-            copies[path] = ParsedFile(warnings=[warning], ignored=reason, ignored_tasks=ignored_tasks)
-    return {**files, **copies} if copies else files
+    # A copy must not start to run while its original is being saved, or is turned off by a name such as bill.sh.off.
+    inactive = {path for path, parsed in files.items() if not parsed.entries and (parsed.unread or not parsed.ignored)}
+    inactive |= {path.rpartition(".")[0] for path, parsed in files.items() if parsed.ignored and path.endswith(_OFF)}
+    result = dict(files)
+    for path, (original, fix) in find_copies(tasks, inactive, folders).items():
+        reason = f"taken for a copy of {shown(original)}; {fix} if it is a task, and delete it if not"
+        warning = problem(path, None, reason)
+        broken = [replace(entry, problems=(warning,), fatal=True) for entry in tasks[path]]
+        result[path] = ParsedFile(warnings=[warning], ignored=reason, ignored_tasks=broken)
+    return result
 
 
 def _guard_loops(entries: dict[str, Entry], tables: Mapping[str, Table]) -> None:

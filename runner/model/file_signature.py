@@ -22,3 +22,7 @@ def signature_of(path: str) -> Signature:
 def content_part(whole: Signature) -> Signature:
     """Without the ctime, so that a change of owner or mode does not count."""
     return whole[:3]
+
+
+def modified_ns(known: Signature) -> int:
+    return known[2]

@@ -1,16 +1,19 @@
 """Recognises the copies that people, editors, file managers and sync tools leave beside a task.
 
 Some names can only be a copy's (`bill.sh.bak`), and those files are never read. Others may be a real task's
-(`purge_old.sh`), so they count only beside an original, and are reported with a warning.
+(`purge_old.sh`), so they count only beside an original, and are reported with a warning. So is a script of any name
+that has the content and the title of one beside it.
 """
 
 import os
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
-from runner.model.task import Entry, Origin
+from runner.model.file_signature import modified_ns, signature_of
+from runner.model.task import Entry, Origin, TaskSpec
 
 _EXTENSIONS = "sh|bash|zsh|ksh|py|pl|rb|php|js|mjs|cjs|ts|lua|r|ps1|crontab"
 _DATE = r"(?:(?:19|20)\d\d[-._]?[01]\d[-._]?[0-3]\d|\d\d[-.]\d\d[-.]20\d\d)(?:[-_ T.]?\d[\d.:_-]*Z?)?"
@@ -24,6 +27,7 @@ _SPARE = f"{_OLD}|{_AMBIGUOUS}"
 _LEFTOVER = re.compile(
     r"\.(?i:sw[a-p]|rej|(?:file)?part(?:ial)?|crdownload|download|dpkg-\w+|ucf-\w+|rpm\w*|pac(?:new|save)|apk-new)$"
     r"|~$|^#.*#$|___jb_\w+$|[._](?:BACKUP|BASE|LOCAL|REMOTE)[._]\d+\b|^sed(?![a-z]{6})[A-Za-z0-9]{6}$"
+    r"|^@eaDir$|^#recycle$"
 )
 _SURE_COPY = re.compile(
     rf"""(?ix)
@@ -53,6 +57,7 @@ _MARKS = (
     # Anything after the extension, as in bill.sh-alice.
     _Mark(re.compile(rf"(?i)(?<=\.sh|\.py|\.pl|\.rb|\.js)(?![a-z])(?!.*\.(?:{_EXTENSIONS})$).+"), is_strong=True),
     _mark(rf"[-_. ]+(?:{_AMBIGUOUS}|test|final|draft|wip|v\d+)\d*|\.\d+| ?\([^()]*\)", is_strong=False),
+    _mark(r"(?<=[a-z])(?:\d|copy)|[-_. ]+before(?![a-z])[^.]*", is_strong=False),
     # A mark in front, as in old_bill.sh and archive/bill.sh.
     _Mark(re.compile(rf"(?i)^(?:{_SPARE}|backups|archive|{_DATE})(?:[-_. ]+|$)"), is_strong=False),
 )
@@ -65,7 +70,22 @@ def reason_by_name(name: str) -> str:
     return "its name marks it as a copy; rename it if it is a task" if _SURE_COPY.search(name) else ""
 
 
-def original_of(entries: list[Entry], tasks: Mapping[str, list[Entry]], folders: Collection[str]) -> str:
+def find_copies(
+    tasks: Mapping[str, list[Entry]], inactive: Iterable[str], folders: Collection[str]
+) -> dict[str, tuple[str, str]]:
+    """For each file of `tasks` that is a copy: its original, and what would make it a task of its own."""
+    originals: dict[str, list[Entry]] = {path: [] for path in inactive} | dict(tasks)
+    copies = {
+        path: (original, "rename it")
+        for path, entries in tasks.items()
+        if entries[0].spec.source.origin is not Origin.SETTINGS
+        and (original := _original_by_name(entries, originals, folders))
+    }
+    others = {path: entries for path, entries in tasks.items() if path not in copies} if copies else tasks
+    return copies | {path: (original, "change its title") for path, original in _identical_scripts(others).items()}
+
+
+def _original_by_name(entries: list[Entry], tasks: Mapping[str, list[Entry]], folders: Collection[str]) -> str:
     """The file or folder that the file of these entries is a copy of, or nothing. `tasks` has each file's entries."""
     source = entries[0].spec.source
     parts = source.file.removeprefix(source.root).split("/")
@@ -81,6 +101,35 @@ def original_of(entries: list[Entry], tasks: Mapping[str, list[Entry]], folders:
             elif by_name and index < len(parts) - 1 and place in folders:
                 return place
     return ""
+
+
+def _identical_scripts(tasks: Mapping[str, list[Entry]]) -> dict[str, str]:
+    """Maps each copy to its original, among the scripts of one folder that have the same content and written title."""
+    groups: dict[tuple[str, str, str], list[TaskSpec]] = {}
+    for path, entries in tasks.items():
+        folder, _, name = path.rpartition("/")
+        spec = entries[0].spec
+        if spec.title != name and spec.source.origin is Origin.SCRIPT:
+            groups.setdefault((folder, spec.source.fingerprint, spec.title), []).append(spec)
+    copies = {}
+    for group in (group for group in groups.values() if len(group) > 1):
+        original = _likely_original(group)
+        target = signature_of(original.source.file)
+        for spec in group:
+            # A link is made on purpose, and so is a file that [tasks.NAME] gives other settings.
+            is_link = signature_of(spec.source.file) == target
+            if not is_link and replace(spec, name=original.name, source=original.source) == original:
+                copies[spec.source.file] = original.source.file
+    return copies
+
+
+def _likely_original(group: list[TaskSpec]) -> TaskSpec:
+    """The one whose name the others extend, as bill2.sh and bill do bill.sh. Failing that, the oldest."""
+    names = {os.path.basename(spec.name): spec for spec in group}
+    shortest = min(names, key=lambda name: ("." not in name, len(name), name))
+    if all(os.path.splitext(shortest)[0] in name for name in names):
+        return names[shortest]
+    return min(group, key=lambda spec: (modified_ns(spec.source.stamp), spec.name))
 
 
 @lru_cache(maxsize=65_536)

@@ -1,8 +1,11 @@
 """A copy of a task never runs beside it, and a real task is never taken for a copy without a word."""
 
+import os
+
 import pytest
 
 BILL = "#!/bin/sh\n# @task\n# @schedule daily\necho bill\n"
+TITLED = BILL.replace("@task", "@task Billing")
 SUFFIXES = ".20270104 .2027-01-04 .off .new .dist .1 .bak2 .bak.3 -old _bak -20270104 .alice .before-fix 2 .~1~ .copy"
 COPIES = [
     *(f"bill.sh{suffix}" for suffix in SUFFIXES.split()),
@@ -88,3 +91,27 @@ def test_a_copy_stays_ignored_while_its_original_is_turned_off(folder):
     folder.write("bill.sh.off", BILL)
     folder.write("bill copy.sh", BILL)
     assert folder.scan().entries == {}
+
+
+@pytest.mark.parametrize("name", ["bill2.sh", "billcopy.sh", "bill_before_fix.sh", "@eaDir/bill.sh"])
+def test_a_marked_name_with_the_same_content_and_no_title(folder, name):
+    for each in ("bill.sh", name):
+        folder.write(each, BILL)
+    assert list(folder.scan().entries) == ["bill.sh"]
+
+
+@pytest.mark.parametrize("name", ["bill", "bill_jan4.sh", "a.sh"])
+def test_the_same_content_and_title_make_a_copy_of_any_name(folder, name):
+    os.utime(folder.write("bill.sh", TITLED), (1, 1))
+    folder.write(name, TITLED)
+    listing = folder.scan()
+    assert list(listing.entries) == ["bill.sh"]
+    assert "taken for a copy of tasks/bill.sh; change its title" in listing.warnings[0].message
+
+
+def test_the_same_script_may_run_twice_by_a_link_in_another_folder_or_with_other_settings(folder):
+    for name in ("bill.sh", "swiss.sh", "customer/bill.sh"):
+        folder.write(name, TITLED)
+    (folder.path / "linked.sh").symlink_to("bill.sh")
+    folder.write("scriptrunner.toml", '[tasks."swiss.sh"]\nargs = "--country ch"\n')
+    assert (len(folder.scan().entries), folder.scan().warnings) == (4, ())
