@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from runner.model.secrets import has_secret_name
 
 _BARE_REFERENCE = re.compile(r"\$([A-Za-z_]\w*)", re.ASCII)
+_SHELL_OPERATOR = re.compile(r"\$\{([A-Za-z_]\w*+):(?=[^{}]*+\})", re.ASCII)  # Such as ${NAME:?message}.
 
 # python-dotenv has no escape for `$`, but reads this as a variable with no name whose default is a dollar sign.
 _DOLLAR = "${:-$}"
@@ -51,6 +52,12 @@ def expand(key: str, value: str, single_quoted: bool, known: Mapping[str, str]) 
                     f"or write {_DOLLAR} for each $ that is text",
                 )
             before = ""
+        if not single_quoted and (operator := _SHELL_OPERATOR.search(written)):
+            raise ambiguous(
+                operator[1],
+                "holds ${<>:...}, which only a shell expands; write ${<>} or ${<>:-default}; to keep the text as it "
+                "is, put the value in single quotes",
+            )
         for name in () if single_quoted else _BARE_REFERENCE.findall(written):
             if name in known:
                 raise ambiguous(

@@ -17,6 +17,8 @@ _LOST_SCHEDULE = re.compile(
 )
 # After a bullet or an invisible character, with a wide or spaced @, or with its value in brackets.
 _GARBLED = re.compile(r"(?:[-*•]\s*+|[\u200b-\u200f\u2060\ufeff]++)?[@＠] ?(?P<name>[A-Za-z][\w-]*+)(?P<next>[(,\s]|$)")
+# A name and one value, after a bullet or with a dot in the name.
+_GARBLED_UNKNOWN = re.compile(r"(?:[-*•]\s*+|(?=@[\w-]++\.\w))@(?P<name>[A-Za-z][\w.-]*+)(?P<next>[\s:=]++)\S++$")
 _PLAIN_WORDS = ("task", "from", "until", "after", "every", "user", "group", "host")
 _FIELD = r"(?:\*|\d\d?+)(?:[/,-]\d\d?+)*+"
 _CRON_FIELDS = re.compile(rf"(?<![\w*/,-])(?!\*\s){_FIELD}\s++{_FIELD}\s++{_FIELD}\s++\*\s++(?!\d\d)[\w*]")
@@ -51,7 +53,8 @@ def garbled(header: Header) -> Iterator[HeaderError]:
     """The lines that look like an attempt at a tag, and are not read as one."""
     given = {BY_NAME.get(normalize(tag.name)) for tag in header.tags}
     for index, (line, text) in enumerate(header.prose):
-        if not (match := _GARBLED.match(text)):
+        has_one_value = _GARBLED_UNKNOWN.match(text)
+        if not (match := has_one_value or _GARBLED.match(text)):
             continue
         name, is_call = match["name"], match["next"] == "("
         if is_definition("\n".join(text for _, text in header.prose[index + 1 : index + 5])):
@@ -62,7 +65,7 @@ def garbled(header: Header) -> Iterator[HeaderError]:
                 yield HeaderError(
                     line, f"this is not read as a tag; write it like `@{tag.name} {tag.example}`", tag.stops_on_error
                 )
-        elif is_call and not is_documentation(name):
+        elif (is_call or has_one_value) and not is_documentation(name):
             yield HeaderError(line, unknown_tag(name))
 
 

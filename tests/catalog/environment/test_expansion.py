@@ -101,3 +101,13 @@ def test_an_accepted_value_is_python_dotenvs_unless_single_quotes_kept_it(read):
         elif "${:-" not in text:
             assert ours == literal, text
     assert accepted > 500
+
+
+@pytest.mark.parametrize("value", ["${HOST:?need}", "${HOST:+y}", "a${HOST:=y}", "${HOST:0:1}"])
+def test_an_expansion_that_only_a_shell_knows_is_refused_unless_it_is_in_single_quotes(tmp_path, value):
+    path = tmp_path / ".env"
+    path.write_text(f"HOST=db\nX={value}\n")
+    with pytest.raises(UserError, match=r"\.env:2: the value of X holds \$\{HOST:\.\.\.\}, which only a shell expands"):
+        read_env(str(path), {})
+    path.write_text(f"HOST=db\nX='{value}'\n")
+    assert read_env(str(path), {})["X"] == value

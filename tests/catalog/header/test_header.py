@@ -305,3 +305,14 @@ def test_a_tag_in_a_form_that_is_not_read_is_a_problem(folder, line):
 )
 def test_prose_with_an_at_sign_is_no_problem(folder, lines):
     assert folder.tagged("@schedule daily", *lines).problems == ()
+
+
+@pytest.mark.parametrize("line", ["@max.runtime 5m", "- @maxRuntime 5m", "* @max-runtime: 5m"])
+def test_an_unknown_tag_with_a_dot_or_after_a_bullet_is_a_problem(folder, line):
+    [problem] = folder.tagged("@schedule daily", line).problems
+    assert (problem.line, problem.message.startswith("unknown tag @max")) == (3, True)
+
+
+@pytest.mark.parametrize("line", ["- @ops gets the report", "- @author me", "@app.route is not used"])
+def test_a_sentence_that_starts_with_an_at_sign_is_no_problem(folder, line):
+    assert folder.tagged("@schedule daily", line).problems == ()
