@@ -7,10 +7,10 @@ import sys
 import click
 
 from runner.cli import alerts, check, control, jobs, run, setup, status
-from runner.cli.options import place_options
+from runner.cli.display import warn
+from runner.cli.options import add_project_options
 from runner.model.errors import UserError, WrongUse
 from runner.model.post import PostError
-from runner.model.text import printable
 
 SECTIONS = {
     "Run": (run.watch, run.tick, run.run),
@@ -35,7 +35,6 @@ class _Sectioned(click.Group):
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="scriptrunner", message="%(package)s %(version)s")
-@place_options
 def scriptrunner() -> None:
     """Run scripts unattended: on a schedule, in a loop or from a queue.
 
@@ -47,6 +46,9 @@ def scriptrunner() -> None:
     """
 
 
+add_project_options(scriptrunner)
+
+
 def main() -> None:
     if os.name == "nt":
         sys.exit("scriptrunner does not run on Windows; use it on Linux, in WSL, or on macOS")
@@ -55,10 +57,8 @@ def main() -> None:
     try:
         scriptrunner(prog_name="scriptrunner")
     except (UserError, PostError) as error:
-        click.echo(f"scriptrunner: {printable(str(error))}", err=True)
+        warn(f"scriptrunner: {error}")
         sys.exit(2 if isinstance(error, WrongUse) else 1)
     except OSError as error:
-        click.echo(
-            f"scriptrunner: {printable(f'{error.filename}: ' if error.filename else '')}{error.strerror}", err=True
-        )
+        warn(f"scriptrunner: {f'{error.filename}: ' if error.filename else ''}{error.strerror}")
         sys.exit(1)

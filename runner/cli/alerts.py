@@ -2,14 +2,12 @@
 
 import click
 
-from runner.cli.display import say
-from runner.cli.options import flags, place_options, task_argument
-from runner.model.text import printable
+from runner.cli.display import say, warn
+from runner.cli.options import read_project, task_argument
 
 
 @click.command("test-alert")
 @task_argument(required=False)
-@place_options
 def test_alert(task: str | None) -> None:
     """Send a test alert, and say where it went.
 
@@ -23,13 +21,12 @@ def test_alert(task: str | None) -> None:
     """
     from runner.notify.sample_alert import send_tests
     from runner.operations import lookup
-    from runner.operations.opening import open_to_read
 
-    project, failed = open_to_read(flags()), False
+    project, failed = read_project(), False
     for went_well, line in send_tests(None if task is None else lookup.task(project, task).spec, project.settings):
         if went_well:
             say(line)
         else:
-            click.echo(printable(line), err=True)
+            warn(line)
             failed = True
     click.get_current_context().exit(int(failed))

@@ -1,4 +1,4 @@
-"""The commands that try things out without running them."""
+"""The commands that validate a folder or a schedule, and run nothing."""
 
 import sys
 import time
@@ -6,7 +6,7 @@ import time
 import click
 
 from runner.cli.display import moment, print_json, say, table, tinted
-from runner.cli.options import flags, folder_argument, json_option, place_options
+from runner.cli.options import flags, folder_argument, json_option
 from runner.model.errors import UserError, WrongUse
 from runner.model.text import counted, iso, printable
 
@@ -14,7 +14,6 @@ from runner.model.text import counted, iso, printable
 @click.command()
 @folder_argument
 @json_option
-@place_options
 def check(folder: str | None, as_json: bool) -> None:
     """Validate the folder, and run nothing.
 
@@ -70,7 +69,6 @@ def check(folder: str | None, as_json: bool) -> None:
 @click.option("--after", metavar="ISO", help="Start from this moment.  [default: now]")
 @click.option("--count", "-n", metavar="N", type=click.IntRange(1, 100_000), default=5, show_default=True)
 @json_option
-@place_options
 def next_(expression: str, timezone: str | None, after: str | None, count: int, as_json: bool) -> None:
     """Print the coming times of a schedule.
 

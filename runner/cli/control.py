@@ -3,10 +3,10 @@
 import click
 
 from runner.cli.display import say
-from runner.cli.options import flags, group_option, place_options, task_argument
+from runner.cli.options import combined, flags, group_option, read_project, task_argument
 from runner.model.errors import UserError, WrongUse
 
-_all_option = click.option("--all", "everything", is_flag=True, help="Every task.")
+_group_or_all = combined(group_option, click.option("--all", "everything", is_flag=True, help="Every task."))
 
 
 def _set_paused(names: tuple[str, ...], group: str | None, everything: bool, paused: bool) -> None:
@@ -22,9 +22,7 @@ def _set_paused(names: tuple[str, ...], group: str | None, everything: bool, pau
 
 @click.command()
 @task_argument("names", metavar="[TASK]...", nargs=-1)
-@group_option
-@_all_option
-@place_options
+@_group_or_all
 def pause(names: tuple[str, ...], group: str | None, everything: bool) -> None:
     """Keep tasks from starting, across restarts too.
 
@@ -40,9 +38,7 @@ def pause(names: tuple[str, ...], group: str | None, everything: bool) -> None:
 
 @click.command()
 @task_argument("names", metavar="[TASK]...", nargs=-1)
-@group_option
-@_all_option
-@place_options
+@_group_or_all
 def resume(names: tuple[str, ...], group: str | None, everything: bool) -> None:
     """Let paused tasks start again.
 
@@ -55,9 +51,7 @@ def resume(names: tuple[str, ...], group: str | None, everything: bool) -> None:
 
 @click.command()
 @task_argument("target", metavar="TASK|RUN", required=False)
-@group_option
-@_all_option
-@place_options
+@_group_or_all
 def stop(target: str | None, group: str | None, everything: bool) -> None:
     """End a run, or all of a task's runs, with every process in them.
 
@@ -69,15 +63,12 @@ def stop(target: str | None, group: str | None, everything: bool) -> None:
       scriptrunner stop 812
     """
     from runner.operations import control, lookup
-    from runner.operations.opening import open_to_read
 
     if (target is not None) + (group is not None) + everything != 1:
         raise WrongUse("name a task or a run, or give --group NAME, or give --all")
-    project = open_to_read(flags())
+    project = read_project()
     if target is None:
-        asked = control.ask_to_stop(
-            project, None if everything else {task.id for task in lookup.in_group(project, group)}
-        )
+        asked = control.ask_to_stop(project, lookup.task_ids(project, None, group))
     elif isinstance(found := lookup.run_or_task(project, target), int):
         asked = control.ask_to_stop(project, [found])
     elif not (asked := control.ask_to_stop(project, run=found.id)):

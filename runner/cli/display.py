@@ -29,8 +29,12 @@ def say(*lines: str) -> None:
         click.echo(printable(line))
 
 
+def warn(line: str) -> None:
+    click.echo(printable(line), err=True)
+
+
 def tinted(text: str) -> str:
-    """In the colour of the status that it starts with."""
+    """Colour the text by the status word that it starts with."""
     colour = _COLOURS.get(text.partition(" ")[0].rstrip(":"))
     return click.style(text, fg=colour) if colour and _is_coloured() else text
 
@@ -48,7 +52,7 @@ def _width(text: str) -> int:
 def table(
     headings: Sequence[str], rows: Iterable[Sequence[object]], tint: Sequence[str] = (), fit: bool = False
 ) -> str:
-    """One line a row, without the empty columns. With `fit`, the last column is cut to a terminal's width."""
+    """Empty columns are left out, and those in `tint` are coloured. `fit` cuts the last one to a terminal's width."""
     cells = [[printable("" if cell is None else str(cell)) for cell in row] for row in rows]
     columns = [index for index in range(len(headings)) if any(row[index] for row in cells)]
     widths = {index: min(48, max(_width(row[index]) for row in [headings, *cells])) for index in columns[:-1]}
@@ -71,7 +75,7 @@ def table(
 
 
 def moment(at: int | None) -> str:
-    """By this machine's clock."""
+    """In this machine's time zone."""
     return "" if at is None else time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at // 1000))
 
 

@@ -1,13 +1,13 @@
 """The commands for the queue."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from runner.cli.display import moment, print_json, say, table
-from runner.cli.options import F, flags, json_option, place_options, task_argument
+from runner.cli.options import combined, flags, json_option, read_project, task_argument
 from runner.model.errors import UserError, WrongUse
 from runner.model.post import PostRequest
 from runner.model.text import counted
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 @click.option("--name", metavar="KEY", help="The task accepts this name once in 7 days.")
 @click.option("--queue", metavar="QUEUE", help="In place of the task's own queue.")
 @json_option
-@place_options
 def post(
     task: str, payload: str | None, from_stdin: bool, delay: str, name: str | None, queue: str | None, as_json: bool
 ) -> None:
@@ -71,15 +70,13 @@ def _lines_of_stdin() -> Iterator[str]:
                 raise UserError(f"{error}. Nothing was posted.") from None
 
 
-def _filters(command: F) -> F:
-    states = click.Choice(["ready", "delayed", "running", "failed"])
-    for option in (
-        click.option("--status", type=states, help="Only jobs in this state."),
-        click.option("--queue", metavar="QUEUE", help="Only jobs on this queue."),
-        click.option("--task", metavar="TASK", help="Only this task's jobs."),
-    ):
-        command = option(command)
-    return command
+_filters = combined(
+    click.option("--task", metavar="TASK", help="Only this task's jobs."),
+    click.option("--queue", metavar="QUEUE", help="Only jobs on this queue."),
+    click.option(
+        "--status", type=click.Choice(["ready", "delayed", "running", "failed"]), help="Only jobs in this state."
+    ),
+)
 
 
 def _lanes(project: "Project", task: str | None, queue: str | None, state: str | None) -> "list[Depth]":
@@ -90,13 +87,12 @@ def _lanes(project: "Project", task: str | None, queue: str | None, state: str |
 
 class _ListByDefault(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        asks_for_more = any(arg in self.commands or arg in ("-h", "--help") for arg in args[:1])
-        has_action = any(arg in self.commands and args[i - 1] != "--task" for i, arg in enumerate(args))
-        return super().parse_args(ctx, args if asks_for_more or has_action else ["list", *args])
+        asks_for_help = args[:1] in (["-h"], ["--help"])
+        has_action = any(arg in self.commands and (i == 0 or args[i - 1] != "--task") for i, arg in enumerate(args))
+        return super().parse_args(ctx, args if asks_for_help or has_action else ["list", *args])
 
 
 @click.group(cls=_ListByDefault, no_args_is_help=False)
-@place_options
 def jobs() -> None:
     """List, inspect, retry and cancel posted jobs.
 
@@ -114,34 +110,22 @@ def jobs() -> None:
 @_filters
 @click.option("--limit", "-n", metavar="N", type=click.IntRange(1, 10**9), help="[default: 50; with --json, all]")
 @json_option
-@place_options
 def list_(
     named: str | None, task: str | None, queue: str | None, status: str | None, limit: int | None, as_json: bool
 ) -> None:
     """List jobs, failed ones first. This is what `jobs` alone does."""
     from runner.operations import documents, jobs
-    from runner.operations.opening import open_to_read
 
-    project = open_to_read(flags())
+    project = read_project()
     lanes = _lanes(project, named or task, queue, status)
     found = jobs.listed(project, lanes, limit or (10**9 if as_json else 50))
     if as_json:
         print_json([documents.job(view) for view in found])
         return
-    rows = [
-        (
-            job.id,
-            name,
-            job.queue,
-            job.state,
-            job.attempt,
-            moment(job.run_at),
-            job.name,
-            _cut(waits or job.error),
-            _cut(job.payload),
-        )
-        for job, name, waits in found
-    ]
+    rows = []
+    for view in found:
+        job, due, note = view.job, moment(view.job.run_at), _cut(view.waits_for or view.job.error)
+        rows.append((job.id, view.task, job.queue, job.state, job.attempt, due, job.name, note, _cut(job.payload)))
     headings = ("JOB", "TASK", "QUEUE", "STATE", "ATTEMPT", "DUE", "NAME", "NOTE", "PAYLOAD")
     if rows:
         click.echo(table(headings, rows, tint=("STATE",), fit=True))
@@ -156,30 +140,24 @@ def _cut(text: str | None) -> str | None:
 @jobs.command()
 @click.argument("job", type=int)
 @json_option
-@place_options
 def show(job: int, as_json: bool) -> None:
     """Show one job, with its whole payload and its last error."""
     from runner.operations import documents, jobs
-    from runner.operations.opening import open_to_read
 
-    view = jobs.one(open_to_read(flags()), job)
+    view = jobs.one(read_project(), job)
     document = documents.job(view)
     if as_json:
         print_json(document)
     else:
         rows = document | {"payload": view.job.payload, "run_at": moment(view.job.run_at)}
-        click.echo(table(("", ""), [row for row in rows.items() if row[1] is not None]))
+        click.echo(table(("", ""), [(key, value) for key, value in rows.items() if value is not None]))
 
 
-def _action(command: Callable[..., None]) -> click.Command:
-    for decorator in (
-        place_options,
-        click.option("--all", "everything", is_flag=True, help="Every job that it applies to."),
-        _filters,
-        click.argument("ids", metavar="[JOB]...", nargs=-1, type=int),
-    ):
-        command = decorator(command)
-    return jobs.command()(command)
+_selection = combined(
+    click.argument("ids", metavar="[JOB]...", nargs=-1, type=int),
+    _filters,
+    click.option("--all", "everything", is_flag=True, help="Every job that it applies to."),
+)
 
 
 def _chosen(
@@ -193,7 +171,8 @@ def _chosen(
     return project, [] if ids else _lanes(project, filters["task"], filters["queue"], filters["status"] or state)
 
 
-@_action
+@jobs.command()
+@_selection
 def retry(ids: tuple[int, ...], everything: bool, **filters: Any) -> None:
     """Queue failed jobs again, or start delayed ones now."""
     from runner.operations import control, jobs
@@ -203,7 +182,8 @@ def retry(ids: tuple[int, ...], everything: bool, **filters: Any) -> None:
     say(control.retry_message(project, jobs.retry(project, ids, lanes), ids, lanes))
 
 
-@_action
+@jobs.command()
+@_selection
 def cancel(ids: tuple[int, ...], everything: bool, **filters: Any) -> None:
     """Take jobs off the queue. Those that are running are stopped."""
     from runner.operations import jobs

@@ -2,15 +2,19 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from functools import reduce
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from runner.model.errors import UserError, WrongUse
 
+if TYPE_CHECKING:
+    from runner.operations.project import Project
+
 F = TypeVar("F", bound=Callable[..., Any])
 
-_PLACES = (
+_PROJECT_OPTIONS = (
     ("--tasks", "DIR", "The task folder.  [default: $SCRIPTRUNNER_TASKS, else ./tasks]"),
     ("--state", "DIR", "The state folder.  [default: under $XDG_STATE_HOME/scriptrunner]"),
     ("--database", "URL", "A PostgreSQL database that hosts share."),
@@ -29,11 +33,19 @@ def setting(*names: str, **details: Any) -> Callable[[F], F]:
     return click.option(*names, default=None, expose_value=False, callback=_remember, **details)
 
 
-def place_options(command: F) -> F:
-    for name, metavar, text in reversed(_PLACES):
+def combined(*decorators: Callable[[F], F]) -> Callable[[F], F]:
+    """One decorator that stands for these, written from top to bottom."""
+    return lambda command: reduce(lambda result, decorate: decorate(result), reversed(decorators), command)
+
+
+def add_project_options(command: click.Command) -> None:
+    """Add the options that choose the project, after the command's own. Subcommands get them too."""
+    for name, metavar, text in _PROJECT_OPTIONS:
         kind = click.Path(file_okay=False, readable=False) if metavar == "DIR" else None
-        command = setting(name, metavar=metavar, type=kind, help=text)(command)
-    return command
+        setting(name, metavar=metavar, type=kind, help=text)(command)
+    for subcommand in getattr(command, "commands", {}).values():
+        if subcommand.name != "completion":
+            add_project_options(subcommand)
 
 
 def flags(folder: str | None = None) -> dict[str, object]:
@@ -43,13 +55,17 @@ def flags(folder: str | None = None) -> dict[str, object]:
     return given
 
 
-def _complete_task(ctx: click.Context, _param: click.Parameter, typed: str) -> list[str]:
+def read_project() -> "Project":
     from runner.operations.opening import open_to_read
-    from runner.store import tasks
 
-    with suppress(UserError):
-        known = tasks.names(open_to_read(ctx.meta.get("flags", {})).state.db)
-        return sorted(name for _, name, title in known if title is not None and name.startswith(typed))
+    return open_to_read(flags())
+
+
+def _complete_task(ctx: click.Context, _param: click.Parameter, typed: str) -> list[str]:
+    from runner.operations.lookup import present_names
+
+    with suppress(UserError), ctx.scope(cleanup=False):
+        return sorted(name for name in present_names(read_project()) if name.startswith(typed))
     return []
 
 

@@ -8,26 +8,31 @@ from typing import TYPE_CHECKING
 
 import click
 
-from runner.cli.options import F, duration, flags, folder_argument, place_options, setting, task_argument
+from runner.cli.display import warn
+from runner.cli.options import (
+    combined,
+    duration,
+    flags,
+    folder_argument,
+    setting,
+    task_argument,
+)
 from runner.model.errors import UserError, WrongUse
-from runner.model.text import counted, outcome, printable
+from runner.model.text import counted, outcome
 
 if TYPE_CHECKING:
     from runner.operations.project import Project
 
-_OPENING_ROWS = 50
+_MAX_STARTUP_ROWS = 50
 
 
-def _runner_options(command: F) -> F:
-    for option in (
-        setting("--log-format", type=click.Choice(["text", "json"]), help="The form of the runner's own log."),
-        setting("--log-file", metavar="FILE", help="Also write that log here."),
-        setting("--log-level", metavar="LEVEL", help="debug, info, warning or error.  [default: info]"),
-        setting("--passthrough", is_flag=True, help="Show runs and their output, also when not on a terminal."),
-        setting("--max-parallel", metavar="N", type=int, help="The most runs at once.  [default: 256]"),
-    ):
-        command = option(command)
-    return command
+_runner_options = combined(
+    setting("--max-parallel", metavar="N", type=int, help="The most runs at once.  [default: 256]"),
+    setting("--passthrough", is_flag=True, help="Show runs and their output, also when not on a terminal."),
+    setting("--log-level", metavar="LEVEL", help="debug, info, warning or error.  [default: info]"),
+    setting("--log-file", metavar="FILE", help="Also write that log here."),
+    setting("--log-format", type=click.Choice(["text", "json"]), help="The form of the runner's own log."),
+)
 
 
 @contextmanager
@@ -58,7 +63,6 @@ def _fatal_error_logged(given: dict[str, object]) -> Iterator[None]:
 @folder_argument
 @setting("--web", metavar="[HOST:]PORT", help="Serve the dashboard and the API; on loopback unless a host is given.")
 @_runner_options
-@place_options
 def watch(folder: str | None) -> None:
     """Run the folder's tasks until stopped.
 
@@ -72,22 +76,21 @@ def watch(folder: str | None) -> None:
     from runner.runtime import watch
 
     with _fatal_error_logged(given := flags(folder)):
-        watch.watch(given, _opening)
+        watch.watch(given, _startup_table)
 
 
-def _opening(project: "Project") -> str:
+def _startup_table(project: "Project") -> str:
     from runner.cli import tables
-    from runner.operations import status
+    from runner.operations import lookup, status
     from runner.store import tasks
 
-    named = sorted((name, id) for id, name, title in tasks.names(project.state.db) if title is not None)
+    named = sorted(lookup.present_names(project).items())
     if not named:
         return "No tasks yet. Drop in a script with @task in its header, or try `scriptrunner new hello`."
-    found = tasks.anywhere(project.state.db, project.state.host, [id for _, id in named[:_OPENING_ROWS]])
-    text = tables.of_tasks(
-        status.views(project, sorted(found.values(), key=lambda task: task.spec.name)), project.state.now()
-    )
-    more = len(named) - _OPENING_ROWS
+    found = tasks.anywhere(project.state.db, project.state.host, [id for _, id in named[:_MAX_STARTUP_ROWS]])
+    views = status.views(project, sorted(found.values(), key=lambda task: task.spec.name))
+    text = tables.of_tasks(views, project.state.now())
+    more = len(named) - _MAX_STARTUP_ROWS
     return text + (f"\n... and {counted(more, 'more task')}; see `scriptrunner list`" if more > 0 else "")
 
 
@@ -95,11 +98,10 @@ def _opening(project: "Project") -> str:
 @folder_argument
 @click.option("--for", "length", metavar="DURATION", callback=duration, help="Go on starting runs for this long.")
 @_runner_options
-@place_options
 def tick(folder: str | None, length: int | None) -> None:
     """Run what came due since the last tick, wait for it, and exit.
 
-    Each loop gets a turn. It exits with 1 if a run failed, and is safe to call while an earlier tick is still running.
+    Each loop runs once. It exits with 1 if a run failed, and is safe to call while an earlier tick is still running.
 
     \b
     Example, as a crontab line:
@@ -114,7 +116,6 @@ def tick(folder: str | None, length: int | None) -> None:
 @click.command()
 @task_argument()
 @click.option("--payload", metavar="JSON", help="Give it this payload, as a queued job would have.")
-@place_options
 def run(task: str, payload: str | None) -> None:
     """Run a task now, show its output, and exit with its code.
 
@@ -130,10 +131,10 @@ def run(task: str, payload: str | None) -> None:
 
     opened = opening.open_or_create(flags())
     if not opened.is_watched:
-        opening.take_in_folder(opened, even_another=True)
+        opening.sync_folder(opened, replace_folder=True)
     found = enqueue.target(opening.refreshed(opened), task)
     for problem in () if found.broken else found.problems:
-        click.echo(printable(f"scriptrunner: using its last good settings: {problem}"), err=True)
+        warn(f"scriptrunner: using its last good settings: {problem}")
 
     streams = set()
 
@@ -145,13 +146,13 @@ def run(task: str, payload: str | None) -> None:
                 data = data[os.write(chunk.stream or 2, data) :]
 
     def explain_wait(awaited: str) -> None:
-        click.echo(printable(f"scriptrunner: {found.spec.name} waits for {awaited}"), err=True)
+        warn(f"scriptrunner: {found.spec.name} waits for {awaited}")
 
     checked = None if payload is None else enqueue.checked_payload(payload)
     result = run_now.ManualRun(opened, found, checked).follow(show, explain_wait)
     if result.status == Status.SUCCEEDED:
         return
-    # A script that fails in the usual way has said so itself.
+    # A script that wrote to stderr and exited with an error code has explained its failure already.
     if result.status != Status.FAILED or not result.exit_code or 2 not in streams:
-        click.echo(printable(f"scriptrunner: run {result.id} {outcome(result.status, '', result.reason)}"), err=True)
+        warn(f"scriptrunner: run {result.id} {outcome(result.status, '', result.reason)}")
     sys.exit(result.exit_code or (128 + result.signal if result.signal else 1))

@@ -5,7 +5,7 @@ import os
 import click
 
 from runner.cli.display import say
-from runner.cli.options import flags, folder_argument, place_options, setting
+from runner.cli.options import flags, folder_argument, setting
 from runner.model.errors import UserError, WrongUse
 
 
@@ -20,7 +20,6 @@ def _render(template: str, **values: object) -> str:
 @click.command()
 @click.argument("name")
 @click.option("--schedule", metavar="EXPR", default="every 1m", show_default=True, help="When it runs.")
-@place_options
 def new(name: str, schedule: str) -> None:
     """Write a commented starter script.
 
@@ -67,7 +66,6 @@ def new(name: str, schedule: str) -> None:
     help="Write the variables that may hold secrets to this private file, for the unit to read.",
 )
 @setting("--web", metavar="[HOST:]PORT", help="Have it serve the dashboard.")
-@place_options
 def service(folder: str | None, for_user: bool | None, secrets_file: str | None) -> None:
     """Print a systemd unit whose restart spares running jobs.
 
@@ -102,7 +100,6 @@ def completion(shell: str) -> None:
 
 
 @click.command("copy-state")
-@place_options
 def copy_state() -> None:
     """Copy the SQLite state into PostgreSQL, whole.
 

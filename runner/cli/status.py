@@ -1,17 +1,14 @@
 """The commands that show tasks, runs and hosts."""
 
-import shutil
 import sys
 import time
-from collections import Counter
-from contextlib import suppress
 
 import click
 
-from runner.cli.display import moment, print_json, say, table, tinted
-from runner.cli.options import flags, group_option, json_option, place_options, task_argument
+from runner.cli.display import moment, print_json, say, table, tinted, warn
+from runner.cli.options import group_option, json_option, read_project, task_argument
 from runner.model.errors import UserError, WrongUse
-from runner.model.text import counted, printable
+from runner.model.text import printable
 
 _STATUSES = ("running", "succeeded", "failed", "timed_out", "stopped", "skipped", "lost")
 
@@ -20,7 +17,6 @@ _STATUSES = ("running", "succeeded", "failed", "timed_out", "stopped", "skipped"
 @group_option
 @click.option("--watch", "live", is_flag=True, help="Keep the table up to date, until Ctrl-C.")
 @json_option
-@place_options
 def list_(group: str | None, live: bool, as_json: bool) -> None:
     """Show each task's state, last result and next time.
 
@@ -31,35 +27,19 @@ def list_(group: str | None, live: bool, as_json: bool) -> None:
     """
     from runner.cli import tables
     from runner.operations import documents, lookup, status
-    from runner.operations.opening import open_to_read, refreshed
 
     if live and (as_json or not sys.stdout.isatty()):
         raise WrongUse("--watch draws on a terminal; leave it out in a pipe, and with --json")
-    project = open_to_read(flags())
+    project = read_project()
+    if live:
+        from runner.cli import live_list
 
-    def views() -> list[status.TaskView]:
-        return status.views(project, lookup.in_group(project, group))
-
+        live_list.show(project, group)
+        return
+    found = status.views(project, lookup.in_group(project, group))
     if as_json:
-        print_json([documents.task(view) for view in views()])
-    elif live:
-        click.echo("\x1b[?1049h\x1b[?25l\x1b[?7l", nl=False)
-        try:
-            with suppress(KeyboardInterrupt):
-                while True:
-                    refreshed(project)
-                    # What is running or failing comes first, in case not all of it fits.
-                    every = sorted(views(), key=lambda view: not (view.running or view.stats.streak))
-                    fitting = sorted(
-                        every[: shutil.get_terminal_size().lines - 3], key=lambda view: view.task.spec.name
-                    )
-                    footer = f"{len(fitting)} of {counted(len(every), 'task')}; Ctrl-C leaves"
-                    lines = [*tables.of_tasks(fitting, project.state.now()).splitlines(), "", footer]
-                    click.echo("\x1b[H" + "\x1b[K\n".join(lines) + "\x1b[J", nl=False)
-                    time.sleep(0.5)
-        finally:
-            click.echo("\x1b[?7h\x1b[?25h\x1b[?1049l", nl=False)
-    elif found := views():
+        print_json([documents.task(view) for view in found])
+    elif found:
         click.echo(tables.of_tasks(found, project.state.now()))
         for problem in dict.fromkeys(problem for view in found for problem in view.task.problems):
             click.echo(f"{tinted('problem:')} {printable(str(problem))}")
@@ -72,7 +52,6 @@ def list_(group: str | None, live: bool, as_json: bool) -> None:
 @click.command()
 @task_argument()
 @json_option
-@place_options
 def show(task: str, as_json: bool) -> None:
     """Show all of a task's settings, and how it stands.
 
@@ -80,12 +59,11 @@ def show(task: str, as_json: bool) -> None:
     Example:
       scriptrunner show cleanup
     """
-    from runner.operations import details, lookup, status
-    from runner.operations.opening import open_to_read
+    from runner.operations import documents, lookup, status
 
-    project = open_to_read(flags())
+    project = read_project()
     found = lookup.task(project, task)
-    document = details.details(project, status.views(project, [found])[0])
+    document = documents.task_details(project, status.views(project, [found])[0])
     if as_json:
         print_json(document)
         return
@@ -97,14 +75,13 @@ def show(task: str, as_json: bool) -> None:
     for worker in document["workers"]:
         last_error = f"; last error: {worker['last_error']}" if worker["last_error"] else ""
         rows.append((worker["id"], f"{worker['iterations']:,} succeeded, {worker['errors']:,} failed{last_error}"))
-    click.echo(table(("", ""), [row for row in rows if row[1]]))
+    click.echo(table(("", ""), [(label, value) for label, value in rows if value]))
     say("", *document["why"])
 
 
 @click.command()
 @task_argument()
 @json_option
-@place_options
 def why(task: str, as_json: bool) -> None:
     """Say why a task did or did not run.
 
@@ -113,9 +90,8 @@ def why(task: str, as_json: bool) -> None:
       scriptrunner why db/backup
     """
     from runner.operations import lookup, why
-    from runner.operations.opening import open_to_read
 
-    project = open_to_read(flags())
+    project = read_project()
     found = lookup.task(project, task)
     sentences = why.why(project, found)
     if as_json:
@@ -130,7 +106,6 @@ def why(task: str, as_json: bool) -> None:
 @click.option("--status", type=click.Choice(_STATUSES), help="Only runs with this status.")
 @group_option
 @json_option
-@place_options
 def runs(task: str | None, limit: int, status: str | None, group: str | None, as_json: bool) -> None:
     """Show the history of runs, newest first.
 
@@ -140,16 +115,12 @@ def runs(task: str | None, limit: int, status: str | None, group: str | None, as
       scriptrunner runs cleanup --limit 5 --json
     """
     from runner.operations import documents, lookup
-    from runner.operations.opening import open_to_read
     from runner.store.runs import latest
 
     if task and group:
         raise WrongUse("name a task or a --group, not both")
-    project = open_to_read(flags())
-    ids = (
-        [lookup.task_id(project, task)] if task else [t.id for t in lookup.in_group(project, group)] if group else None
-    )
-    found = latest(project.state.db, limit, ids, status)
+    project = read_project()
+    found = latest(project.state.db, limit, lookup.task_ids(project, task or None, group or None), status)
     if as_json:
         print_json([documents.run(run) for run in found])
     else:
@@ -161,7 +132,6 @@ def runs(task: str | None, limit: int, status: str | None, group: str | None, as
 @click.command()
 @task_argument("target", metavar="TASK|RUN")
 @click.option("--follow", "-f", is_flag=True, help="Keep printing until the run ends.")
-@place_options
 def logs(target: str, follow: bool) -> None:
     """Print a run's output; for a task, its latest run's.
 
@@ -171,9 +141,9 @@ def logs(target: str, follow: bool) -> None:
       scriptrunner logs 812
     """
     from runner.operations import logs, lookup
-    from runner.operations.opening import open_to_read, refreshed
+    from runner.operations.opening import refreshed
 
-    project = open_to_read(flags())
+    project = read_project()
     found = lookup.run_or_task(project, target)
     tail = logs.Tail(project, logs.latest_run(project, found) if isinstance(found, int) else found)
     while True:
@@ -184,14 +154,11 @@ def logs(target: str, follow: bool) -> None:
         time.sleep(0.05)
         refreshed(project)
     if tail.run.reason and not tail.offset:
-        click.echo(
-            printable(f"scriptrunner: run {tail.run.id} wrote nothing; {tail.run.status}: {tail.run.reason}"), err=True
-        )
+        warn(f"scriptrunner: run {tail.run.id} wrote nothing; {tail.run.status}: {tail.run.reason}")
 
 
 @click.command()
 @json_option
-@place_options
 def hosts(as_json: bool) -> None:
     """Show the hosts that share the database, and which are alive.
 
@@ -199,25 +166,20 @@ def hosts(as_json: bool) -> None:
     Example:
       scriptrunner hosts --database postgresql://db/jobs --project shop
     """
-    from runner.operations import documents, status
-    from runner.operations.opening import open_to_read
-    from runner.store import slots
+    from runner.operations import documents
+    from runner.operations.hosts import host_loads
 
-    project = open_to_read(flags())
-    running = Counter(claim.host for claim in slots.every(project.state.db) if claim.started_at is not None)
-    found = status.host_states(project)
+    loads = host_loads(read_project())
     if as_json:
-        print_json([documents.host(host, alive, running[host.id]) for host, alive in found])
+        print_json([documents.host(load) for load in loads])
     else:
         rows = [
-            (h.name, "up" if alive else "down", running[h.id], moment(h.seen_at or None), h.folder)
-            for h, alive in found
+            (h.name, "up" if alive else "down", runs, moment(h.seen_at or None), h.folder) for h, alive, runs in loads
         ]
         click.echo(table(("HOST", "STATE", "RUNNING", "LAST SEEN", "FOLDER"), rows, tint=("STATE",)))
 
 
 @click.command()
-@place_options
 def login() -> None:
     """Print the dashboard's login link.
 
@@ -228,9 +190,8 @@ def login() -> None:
       xdg-open "$(scriptrunner login)"
     """
     from runner.operations.exclusion import watch_lock
-    from runner.operations.opening import open_to_read
 
-    project = open_to_read(flags())
+    project = read_project()
     if not project.is_watched:
         raise UserError(f"no runner is up on {project.settings.tasks}; start one with `scriptrunner watch --web PORT`")
     if not (link := watch_lock.published(project.state.folder).login_link):

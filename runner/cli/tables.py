@@ -37,14 +37,12 @@ def _when(view: TaskView) -> str:
 
 
 def of_runs(runs: Sequence[Run], now: int, with_host: bool) -> str:
-    rows = [
-        (
-            *(run.id, run.task, run.status, moment(run.started_at or run.scheduled_for)),
-            "" if run.started_at is None else span((run.ended_at or now) - run.started_at),
-            *(run.attempt if run.attempt > 1 else "", run.host if with_host else "", _note(run)),
-        )
-        for run in runs
-    ]
+    rows = []
+    for run in runs:
+        started = moment(run.started_at or run.scheduled_for)
+        took = "" if run.started_at is None else span((run.ended_at or now) - run.started_at)
+        attempt, host = run.attempt if run.attempt > 1 else "", run.host if with_host else ""
+        rows.append((run.id, run.task, run.status, started, took, attempt, host, _note(run)))
     return table(("RUN", "TASK", "STATUS", "STARTED", "TOOK", "ATTEMPT", "HOST", "NOTE"), rows, ("STATUS",), fit=True)
 
 

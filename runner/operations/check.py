@@ -20,7 +20,7 @@ from runner.model.task import Entry, Problem
 from runner.notify import validation
 from runner.operations.project import Flags, require_folder
 from runner.store import output, runs, tasks
-from runner.store.state import State
+from runner.store.state import LAUNCHERS_FOLDER, State
 
 
 class Report(NamedTuple):
@@ -28,7 +28,7 @@ class Report(NamedTuple):
     problems: list[Problem]
     warnings: list[Problem]
     ignored: list[Ignored]
-    cold: dict[str, str]  # By task name, why it does not get a whole warm start.
+    cold: dict[str, str]  # By task name, why it starts cold or only partly warm.
 
 
 def check(flags: Flags) -> Report:
@@ -59,9 +59,9 @@ def check(flags: Flags) -> Report:
     problems += _failing_hooks(listing, hooks)
     problems += validation.problems(listing)
     scripts = {program.script for program in own if program.interpreter == (sys.executable,)}
-    cold = cold_reasons(programs, os.path.join(listing.settings.state, "launchers"))
-    cautions = [*listing.warnings, *_syntax_errors(scripts)]
-    return Report(good, list(dict.fromkeys(problems)), cautions, list(listing.ignored), cold)
+    cold = cold_reasons(programs, os.path.join(listing.settings.state, LAUNCHERS_FOLDER))
+    all_warnings = [*listing.warnings, *_syntax_errors(scripts)]
+    return Report(good, list(dict.fromkeys(problems)), all_warnings, list(listing.ignored), cold)
 
 
 def _require_on_path(program: Program) -> None:
@@ -73,7 +73,7 @@ def _require_on_path(program: Program) -> None:
     for hook in filter(None, program.hooks):
         with suppress(OSError), open(hook, "rb") as file:
             text = file.read()
-            if b"PATH" in text or b"activate" in text:
+            if b"PATH" in text or b"activate" in text:  # The hook may put it on PATH.
                 return
     raise UserError(f"its interpreter {words[0]} is not on PATH; install it, or change the shebang or @interpreter")
 
@@ -87,11 +87,11 @@ def _syntax_errors(paths: set[str]) -> Iterator[Problem]:
         except SyntaxError as error:
             yield Problem(shown(path), error.lineno, f"Python cannot read it: {error.msg}; correct that line")
         except (OSError, ValueError, RecursionError, MemoryError):
-            continue  # Its run will say more than can be said here.
+            continue  # The run itself will give a better error.
 
 
 def _failing_hooks(listing: Listing, hooks: set[str]) -> Iterator[Problem]:
-    """Only a run can show that a hook raises, so this goes by the latest runs since the hook was edited."""
+    """Hooks that failed in a task's latest run, and were not edited since. `check` itself runs no hook."""
     settings = listing.settings
     if not (hooks and State.exists(settings.state)):
         return

@@ -3,15 +3,18 @@
 import json
 from typing import Any
 
-from runner.catalog.environment.masking import shown_command
-from runner.model.host import Host
+from runner.catalog.environment.masking import masked, shown_command, task_secrets
 from runner.model.run import Run, Worker
 from runner.model.task import Problem, TaskSpec
 from runner.model.text import iso
+from runner.operations.hosts import HostLoad
 from runner.operations.jobs import JobView
+from runner.operations.project import Project
 from runner.operations.status import TaskView, trigger_in_words
 
 Document = dict[str, Any]
+
+_FREE_TEXT_TAGS = ("args", "env", "interpreter")  # Their values may contain secrets.
 
 
 def _time(moment: int | None) -> str | None:
@@ -55,6 +58,25 @@ def task(view: TaskView) -> Document:
         "next_at": _time(view.next_at),
         "problems": [problem(found) for found in view.task.problems],
     }
+
+
+def task_details(project: Project, view: TaskView) -> Document:
+    """The task's document, with its settings (secrets masked), its workers and why it did or did not run."""
+    from runner.catalog.describe import describe
+    from runner.engine.command.run_env import worker_id
+    from runner.operations import why
+    from runner.store import workers
+
+    found = view.task
+    secrets = task_secrets(found.spec, project.settings)
+    settings: dict[str, str] = {}
+    for tag, value in describe(found.spec) if found.good else []:
+        value = masked(value, secrets) if tag in _FREE_TEXT_TAGS else value
+        settings[tag] = f"{settings[tag]}\n{value}" if tag in settings else value
+    counters = [worker(worker_id(*key), w) for key, w in workers.of_task(project.state.db, found.id).items()]
+    document = task(view)
+    document["command"] = shown_command(found.spec, secrets) or document["command"]
+    return document | {"settings": settings, "workers": counters, "why": why.why(project, found)}
 
 
 def run(found: Run) -> Document:
@@ -108,11 +130,6 @@ def worker(id: str, found: Worker) -> Document:
     }
 
 
-def host(found: Host, alive: bool, running: int) -> Document:
-    return {
-        "id": found.id,
-        "name": found.name,
-        "alive": alive,
-        "seen_at": _time(found.seen_at or None),
-        "running": running,
-    }
+def host(load: HostLoad) -> Document:
+    found, seen_at = load.host, _time(load.host.seen_at or None)
+    return {"id": found.id, "name": found.name, "alive": load.alive, "seen_at": seen_at, "running": load.running}

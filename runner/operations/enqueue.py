@@ -15,7 +15,7 @@ from runner.model.post import PostedJob, PostRequest, PostResult
 from runner.model.task import Task
 from runner.operations import lookup
 from runner.operations.exclusion import discovery
-from runner.operations.opening import RUN_STATE, open_existing, take_in_folder
+from runner.operations.opening import RUN_STATE, open_existing, sync_folder
 from runner.operations.project import Project
 from runner.schedule.durations import parse_duration
 from runner.store import jobs
@@ -78,7 +78,7 @@ def target(project: Project, name: str) -> Task:
         if watched := project.is_watched:
             time.sleep(0.05)
         else:
-            take_in_folder(project)
+            sync_folder(project)
 
 
 def post(
@@ -139,7 +139,7 @@ def post_from_python(request: PostRequest) -> PostResult:
     if project is None or not project.state.is_intact():
         project = _open.by_key[key] = open_existing(request.flags)
         if RUN_STATE not in os.environ and not project.is_watched:
-            take_in_folder(project)
+            sync_folder(project)
     if time.monotonic() > _open.next_conflict_check:
         # A runner may have started on another state since this one was opened.
         discovery.require_no_conflict(project.settings, project.flags)

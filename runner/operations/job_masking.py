@@ -21,7 +21,7 @@ class JobMask:
     def __init__(self, secrets: Iterable[str], declared: Collection[str] = ()) -> None:
         self._secrets = list(secrets)
         self._is_secret = lru_cache(10_000)(lambda name: name in declared or has_secret_name(name.replace("-", "_")))
-        # Without these, and without a secret key, a text has nothing to mask. Most jobs are like that.
+        # A quick test that most jobs pass: a text with none of these and no secret key has nothing to mask.
         self._signs = re.compile("|".join(map(re.escape, ["\\", "://", "=", *self._secrets])))
 
     def job(self, job: Job) -> Job:

@@ -20,7 +20,7 @@ class Tail:
         self._db, self.run, self.offset = project.state.db, run, offset
 
     def read(self) -> list[Chunk]:
-        """What is new. Once `ended` is true after a call, there is no more."""
+        """The output since the last call. If `ended` is true afterwards, no more will come."""
         self.run = runs.get(self._db, self.run.id) or self.run._replace(status=Status.SKIPPED.value)
         chunks = output.read(self._db, self.run.id, self.offset)
         self.offset = output.end_of(chunks, self.offset)

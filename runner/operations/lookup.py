@@ -1,6 +1,7 @@
-"""From what a user typed to the task or run that they mean."""
+"""Finds the task, group or run that a user named."""
 
 import os
+from typing import NamedTuple
 
 from runner.model.errors import NotFound, WrongUse
 from runner.model.run import Run
@@ -10,28 +11,33 @@ from runner.operations.project import Project
 from runner.store import runs, tasks
 
 
+class _Names(NamedTuple):
+    id: int
+    name: str
+    title: str | None  # None if the task was deleted.
+
+
 def task_id(project: Project, text: str) -> int:
     """By name, by name without its extension, by title, or by path. A task that was deleted is found too."""
     db, text = project.state.db, printable(text)
     if (found := tasks.id_named(db, text)) is not None:
         return found
-    known = tasks.names(db)
-    present = [row for row in known if row[2] is not None]
+    known = [_Names(*row) for row in tasks.names(db)]
+    present = [task for task in known if task.title is not None]
     path = os.path.relpath(os.path.abspath(text or "."), project.settings.tasks or "/")
-    for rows in (present, known):
+    for candidates in (present, known):
         for matches in (
-            [row for row in rows if row[1] == text],
-            [row for row in rows if os.path.splitext(row[1])[0] == text],
-            [row for row in rows if row[2] == text],
-            [row for row in rows if row[2] and row[2].casefold() == text.casefold()],
-            [row for row in rows if row[1] == path],
+            [task for task in candidates if task.name == text],
+            [task for task in candidates if os.path.splitext(task.name)[0] == text],
+            [task for task in candidates if task.title == text],
+            [task for task in candidates if task.title and task.title.casefold() == text.casefold()],
+            [task for task in candidates if task.name == path],
         ):
-            if len({row[0] for row in matches}) > 1:
-                raise WrongUse(
-                    f"{text} could be {' or '.join(sorted({row[1] for row in matches}))}; give the full name"
-                )
+            if len({task.id for task in matches}) > 1:
+                names = " or ".join(sorted({task.name for task in matches}))
+                raise WrongUse(f"{text} could be {names}; give the full name")
             if matches:
-                return matches[0][0]
+                return matches[0].id
     raise NotFound(f"there is no task {text}; {_file_hint(project, text) or _suggestion(text, present)}")
 
 
@@ -41,13 +47,13 @@ def _file_hint(project: Project, name: str) -> str:
     return f"`scriptrunner check` says why the file {found} is not one" if found else ""
 
 
-def _suggestion(text: str, present: list[tuple[int, str, str | None]]) -> str:
+def _suggestion(text: str, present: list[_Names]) -> str:
     from difflib import get_close_matches
 
     spellings = {
-        spelling.casefold(): name
-        for _, name, title in present
-        for spelling in (title or name, os.path.splitext(os.path.basename(name))[0], name)
+        spelling.casefold(): task.name
+        for task in present
+        for spelling in (task.title or task.name, os.path.splitext(os.path.basename(task.name))[0], task.name)
     }
     close = get_close_matches(text.casefold()[:200], spellings, n=1, cutoff=0.7)
     return f"did you mean {spellings[close[0]]}?" if close else "`scriptrunner list` shows those that there are"
@@ -62,13 +68,10 @@ def task(project: Project, text: str) -> Task:
     return found
 
 
-def is_number(text: str) -> bool:
-    return text.isascii() and text.isdigit() and len(text) < 18
-
-
 def run_or_task(project: Project, text: str) -> Run | int:
-    """A number is a run, unless a task has exactly that name."""
-    if not is_number(text) or tasks.id_named(project.state.db, text) is not None:
+    """The run, or else the task's id. A number means a run, unless a task has exactly that name."""
+    is_number = text.isascii() and text.isdigit() and len(text) < 18
+    if not is_number or tasks.id_named(project.state.db, text) is not None:
         return task_id(project, text)
     return run(project, int(text))
 
@@ -80,8 +83,21 @@ def run(project: Project, id: int) -> Run:
     return found
 
 
+def task_ids(project: Project, name: str | None, group: str | None) -> list[int] | None:
+    """The named task, or else the group's tasks. With neither it is None, which means all, even deleted ones."""
+    if name is not None:
+        return [task_id(project, name)]
+    return None if group is None else [task.id for task in in_group(project, group)]
+
+
+def present_names(project: Project) -> dict[str, int]:
+    """The id of each task that has not been deleted, by name, without decoding any spec."""
+    known = map(_Names._make, tasks.names(project.state.db))
+    return {task.name: task.id for task in known if task.title is not None}
+
+
 def in_group(project: Project, group: str | None) -> list[Task]:
-    """The tasks of a group and its subgroups, or all of them, by name."""
+    """The tasks of a group and its subgroups, or all tasks if it is None, sorted by name."""
     every = sorted(tasks.anywhere(project.state.db, project.state.host).values(), key=lambda task: task.spec.name)
     if group is None:
         return every

@@ -1,4 +1,4 @@
-"""Finds the state that a command is about, and brings it up to date where no runner is doing so."""
+"""Opens the project that a command is about, and updates its state if no runner is doing so."""
 
 import atexit
 import os
@@ -11,14 +11,14 @@ from runner.model.settings import Settings
 from runner.operations.exclusion import discovery, ownership
 from runner.operations.project import Flags, Project, require_folder
 from runner.store import access, hosts, wakeup
-from runner.store.state import State
+from runner.store.state import LAUNCHERS_FOLDER, State
 
 # Inside a run, this names its runner's state folder.
 RUN_STATE = "TASK_STATE_DIR"
 
 
 def open_existing(flags: Flags) -> Project:
-    """For a command that leaves something for a runner, which must not end up where no runner looks."""
+    """For commands such as `post` and `pause`, whose change would be lost in a state that no runner uses."""
     flags, settings = _located(flags)
     if settings.state_given or settings.database or State.exists(settings.state):
         project = _opened(flags, settings)
@@ -34,7 +34,7 @@ def open_existing(flags: Flags) -> Project:
 
 
 def open_to_read(flags: Flags) -> Project:
-    """With no state yet, the folder's tasks are shown from a state that is thrown away."""
+    """If there is no state yet, a temporary one is used, so that the folder's tasks can still be shown."""
     flags, settings = _located(flags)
     if not (settings.database or State.exists(settings.state)):
         import shutil
@@ -64,7 +64,7 @@ def _located(flags: Flags) -> tuple[Flags, Settings]:
     try:
         settings = load_settings(flags)
     except UnusableFile:
-        # A runner goes on with its last good settings, and must stay within reach.
+        # A live runner keeps its last good settings, and commands must still be able to control it.
         if state := _watched_state(flags):
             return {**flags, "tasks": None, "state": state}, Settings("", state, state_given=True)
         raise
@@ -100,10 +100,10 @@ def _opened(flags: Flags, settings: Settings) -> Project:
 
 
 def refreshed(project: Project) -> Project:
-    """Take in the folder's changes, and the outcomes of runs that outlived their runner."""
+    """If no runner is up, store the folder's changes and the outcomes of runs that outlived their runner."""
     if not wakeup.listening(project.state.folder) and ownership.other_owner(project.settings) is None:
-        take_in_folder(project)
-        folder = project.state.path("launchers")
+        sync_folder(project)
+        folder = project.state.path(LAUNCHERS_FOLDER)
         access.require(folder, os.R_OK | os.X_OK)
         if access.status(folder) and any(entry.is_dir() for entry in os.scandir(folder)):
             from runner.operations.recover import collect
@@ -112,19 +112,22 @@ def refreshed(project: Project) -> Project:
     return project
 
 
-def take_in_folder(project: Project, even_another: bool = False) -> None:
-    """Store the folder's tasks, if they have changed. Their schedules start only when a runner sees them."""
+def sync_folder(project: Project, replace_folder: bool = False) -> None:
+    """Store the folder's tasks, if they have changed. Their schedules start only when a runner sees them.
+
+    With `replace_folder`, this happens even if the state was last used with another task folder.
+    """
     from runner.catalog.digest import folder_digest
 
     state, settings = project.state, project.settings
     known = hosts.every(state.db)
     host = next((host for host in known if host.id == state.host), None)
     # Looking at a cluster from a workstation does not make the workstation one of its hosts.
-    is_ours = (even_another or host.folder == settings.tasks) if host else not known
+    is_ours = (replace_folder or host.folder == settings.tasks) if host else not known
     if not (is_ours and os.path.isdir(settings.tasks)):
         return
     if ownership.other_owner(settings) is not None:
-        return  # Root would store that user's scripts as refused, since it trusts only its own.
+        return  # Root trusts only its own scripts, so it would store that user's tasks as refused.
     stamp = folder_digest(settings)
     if not host or host.stamp != stamp:
         from runner.catalog.catalog import Catalog

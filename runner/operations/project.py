@@ -10,7 +10,7 @@ from runner.model.errors import UserError
 from runner.model.settings import Settings
 from runner.operations.exclusion import discovery, ownership
 from runner.store import access, wakeup
-from runner.store.state import State
+from runner.store.state import LAUNCHERS_FOLDER, State
 
 Flags = Mapping[str, object]
 
@@ -26,14 +26,14 @@ class Project(NamedTuple):
 
 
 def settings_for_runner(flags: Flags) -> Settings:
-    """For `watch` and `tick`. It refuses before anything is made."""
+    """Load the settings for `watch` or `tick`, and check that a runner may start, before any file is created."""
     settings = load_settings(flags)
     require_folder(settings)
     discovery.require_no_conflict(settings, flags, starting_runner=True)
-    # An empty folder that was named, such as a container's volume, becomes the state of whoever runs on it first.
+    # An empty folder given with --state, such as a container's volume, belongs to the first user who runs on it.
     if State.exists(settings.state) or not settings.state_given:
         ownership.require_own(settings, "a runner")
-    for name in ("", "bells", "launchers"):
+    for name in ("", wakeup.FOLDER, LAUNCHERS_FOLDER):
         access.require(os.path.join(settings.state, name), os.R_OK | os.W_OK | os.X_OK)
     return settings
 

@@ -5,15 +5,21 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
 _MAX_BUFFERED_BYTES = 20_000_000
 
 
+class _Write(NamedTuple):
+    fd: int
+    data: bytes
+
+
 class AsyncWriter:
     def __init__(self, format_note: Callable[[str], str]) -> None:
-        """`format_note` makes a line of the note that says how much was left out."""
+        """`format_note` turns the notice about dropped output into a log line."""
         self._format_note = format_note
-        self._waiting: deque[tuple[int, bytes]] = deque()
+        self._waiting: deque[_Write] = deque()
         self._changed = threading.Condition()
         self._size = self._dropped = 0
         self._closed = False
@@ -29,7 +35,7 @@ class AsyncWriter:
             if self._dropped:
                 note = self._format_note(f"{self._dropped:,} bytes were not shown, since nothing read them")
                 data = f"{note}\n".encode() + data
-            self._waiting.append((fd, data))
+            self._waiting.append(_Write(fd, data))
             self._size, self._dropped = self._size + len(data), 0
             self._changed.notify()
 
@@ -45,9 +51,9 @@ class AsyncWriter:
                 self._changed.wait_for(lambda: self._waiting or self._closed)
                 if not self._waiting:
                     return
-                fd, parts = self._waiting[0][0], []
-                while self._waiting and self._waiting[0][0] == fd:
-                    parts.append(self._waiting.popleft()[1])
+                fd, parts = self._waiting[0].fd, []
+                while self._waiting and self._waiting[0].fd == fd:
+                    parts.append(self._waiting.popleft().data)
             data = memoryview(b"".join(parts))
             size = len(data)
             with suppress(OSError):

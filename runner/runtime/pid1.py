@@ -12,7 +12,7 @@ _FORWARDED = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
 def split_off_init() -> None:
     """Returns in a child. This process stays behind only to reap orphans and pass on signals.
 
-    Reaping in the runner itself would take exit codes from under the code that waits for them.
+    If the runner itself reaped every child, its own waitpid() calls would lose their exit codes.
     """
     watched = {*_FORWARDED, signal.SIGCHLD}
     signal.pthread_sigmask(signal.SIG_BLOCK, watched)
@@ -22,13 +22,16 @@ def split_off_init() -> None:
         return
     while True:
         received = signal.sigwaitinfo(watched)
-        # The terminal's own signals, which have a positive code, reach the runner by themselves.
+        # Signals from the terminal, which have a positive code, already go to the whole process group.
         if received.si_signo in _FORWARDED and received.si_code <= 0:
             os.kill(runner, received.si_signo)
         with suppress(ChildProcessError):
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if ended[0] == runner:
-                    code = os.waitstatus_to_exitcode(ended[1])
+            while True:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+                if not pid:
+                    break
+                if pid == runner:
+                    code = os.waitstatus_to_exitcode(status)
                     os._exit(code if code >= 0 else 128 - code)
 
 

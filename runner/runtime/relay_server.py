@@ -13,12 +13,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import TYPE_CHECKING
 
-from runner.engine.launchers import FOLDER as LAUNCHERS
 from runner.model.errors import WrongUse
 from runner.model.post import PostRequest, PostResult
 from runner.operations.project import Project
 from runner.operations.relay import Connection
 from runner.store import runner_directory
+from runner.store.state import LAUNCHERS_FOLDER
 
 if TYPE_CHECKING:
     import psutil
@@ -93,7 +93,7 @@ class _Server:
         """Whether it descends from a launcher, even an earlier runner's. A launcher adopts its runs' orphans."""
         import psutil
 
-        folder = os.path.realpath(self._runner_project.state.path(LAUNCHERS)) + os.sep
+        folder = os.path.realpath(self._runner_project.state.path(LAUNCHERS_FOLDER)) + os.sep
         with suppress(psutil.Error):
             caller = psutil.Process(pid)
             if not pid or caller.uids().effective != uid:

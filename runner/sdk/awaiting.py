@@ -25,7 +25,7 @@ def event_loop() -> AbstractEventLoop:
 
 
 def awaited(result: Any) -> Any:
-    """What a call returned, awaited if need be."""
+    """A call's result, awaited if it is awaitable."""
     if isinstance(result, (GeneratorType, AsyncGeneratorType)):
         raise TypeError(f"{result.__qualname__}() has a `yield`, so none of it ran; use `return`")
     if not hasattr(result, "__await__"):
@@ -37,7 +37,7 @@ def awaited(result: Any) -> Any:
         return event_loop().run_until_complete(future)
     except SystemExit as request:
         if future.done():
-            future.exception()  # Or asyncio would log it as never retrieved.
+            future.exception()  # Otherwise asyncio logs it as never retrieved.
             raise
         future.cancel()  # It came from elsewhere in the loop, such as a handler given to add_signal_handler.
         raise InterruptedError("sys.exit() was called from outside the run, before the run was done") from request

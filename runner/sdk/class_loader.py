@@ -34,7 +34,7 @@ def build(namespace: dict[str, Any], provided: Mapping[str, object]) -> Serve:
         if result is not None:
             awaited(result)
 
-    def tell(variables: Mapping[str, str], payload: str | None) -> None:
+    def notify(variables: Mapping[str, str], payload: str | None) -> None:
         kind = variables.get("TASK_EVENT", "")
         if kind not in _HANDLERS:
             raise ClassError(f"{type(instance).__name__} is a listener, which only events start; it needs @listener")
@@ -43,7 +43,7 @@ def build(namespace: dict[str, Any], provided: Mapping[str, object]) -> Serve:
         event = Event(context.name, context, error, variables.get("TASK_TITLE", ""))
         awaited(getattr(instance, _HANDLERS[kind])(event))
 
-    perform = invoke if isinstance(instance, Task) else tell
+    perform = invoke if isinstance(instance, Task) else notify
     file: PayloadFile | None = None
 
     def serve(variables: Mapping[str, str], payload: str | None) -> None:
@@ -62,7 +62,7 @@ def build(namespace: dict[str, Any], provided: Mapping[str, object]) -> Serve:
 
 def _choose(namespace: dict[str, Any]) -> type:
     """The script's own class. Imported ones, and those that only serve as a base, do not count."""
-    # type() and not isinstance(), which would wake a lazy object such as Django's settings.
+    # type() and not isinstance(), which would evaluate a lazy object such as Django's settings.
     classes = {
         value for value in namespace.values() if issubclass(type(value), type) and issubclass(value, PersistentBase)
     }
@@ -74,14 +74,14 @@ def _choose(namespace: dict[str, Any]) -> type:
         names = " and ".join(cls.__name__ for cls in leaves)
         raise ClassError(f"the script defines {names}, but can run only one; give each a script of its own")
     cls: type = leaves[0]
-    if not _written_methods(cls):
+    if not _overridden_methods(cls):
         wanted = "run_batch(self, cursor)" if issubclass(cls, CursorTask) else "invoke(self, context)"
         wanted = " or ".join(_HANDLERS.values()) if issubclass(cls, Listener) else wanted
         raise ClassError(f"{cls.__name__} has nothing to call; define {wanted}")
     return cls
 
 
-def _written_methods(cls: type) -> list[Any]:
+def _overridden_methods(cls: type) -> list[Any]:
     base = next((base for base in (CursorTask, Task, Listener) if issubclass(cls, base)), PersistentBase)
     return [
         getattr(cls, name) for name in _METHODS if hasattr(base, name) and getattr(cls, name) != getattr(base, name)
@@ -90,7 +90,7 @@ def _written_methods(cls: type) -> list[Any]:
 
 def _construct(cls: Any, provided: Mapping[str, object]) -> Any:
     if sys.version_info < (3, 10) and "asyncio" in sys.modules:
-        event_loop()  # There, a lock or queue that the constructor makes is tied to the loop that is current then.
+        event_loop()  # Before 3.10, an asyncio lock or queue binds to the current loop when it is created.
     wanted = _annotated(cls)
     given = {name: provided[name] for name in wanted if name in provided}
     fields = getattr(cls, "__dataclass_fields__", {})

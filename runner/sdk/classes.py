@@ -16,12 +16,12 @@ if TYPE_CHECKING:
 
 
 class PersistentBase:
-    """Built once for each worker. A script that defines one and ends without building any has failed."""
+    """Built once in each persistent worker. A script fails if it defines a subclass and exits without building one."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if cls.__module__ == "__mp_main__":
-            # multiprocessing is loading the script in a new interpreter. Its work comes under the task's module name.
+            # multiprocessing is loading the script in a new interpreter. Pickles name the task's module, so alias it.
             module = sys.modules["__mp_main__"]
             stem = os.path.basename(module.__file__ or "")[:-3]
             sys.modules["_task_" + "".join(c if c.isalnum() else "_" for c in stem)] = module
@@ -64,7 +64,7 @@ class Task(PersistentBase):
 class CursorTask(Task):
     """Long work in batches. It carries on from its last cursor after a failure, a restart or its time slice."""
 
-    context: Context  # That of the current run.
+    context: Context  # The current run's context.
 
     def run_batch(self, cursor: Any) -> object:
         """Do one batch, and return the next cursor, or None at the end. A job's first cursor is None."""
@@ -84,7 +84,7 @@ class CursorTask(Task):
 
 
 class Listener(PersistentBase):
-    """Is told of other tasks' runs. Define any of the methods; they may be `async def`."""
+    """Receives events about other tasks' runs. Define any of the methods; they may be `async def`."""
 
     def on_execution_start(self, event: Event) -> object:
         """A run started."""

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from datetime import datetime
     from typing import Any
 
-MAX_CURSOR_BYTES = 4000  # Bytes, as it is stored.
+MAX_CURSOR_BYTES = 4000  # In its stored form.
 _JSON_MARK = "json:"
 _UNREAD = object()
 
@@ -98,7 +98,7 @@ class Context:
 
     @property
     def payload_file(self) -> str | None:
-        os.environ.get("TASK_PAYLOAD_FILE")  # In a class task, this has the file written. See payload_file.py.
+        os.environ.get("TASK_PAYLOAD_FILE")  # In a class task, reading it writes the file. See payload_file.py.
         return self._variables.get("TASK_PAYLOAD_FILE") or None
 
     @property
@@ -135,7 +135,7 @@ class Context:
 
 
 class Event:
-    """What a listener is told. After a run, `context` already counts that run."""
+    """What a listener receives. If the run has ended, the counters in `context` include it."""
 
     __slots__ = ("context", "error", "task", "title")
 
@@ -150,7 +150,7 @@ class Event:
 
 
 def append_report(context: Context, line: str) -> None:
-    """Outside a run there is nobody to tell."""
+    """Does nothing outside a run, where there is no report file."""
     if context.report:
         with open(context.report, "ab", buffering=0) as file:
             data = f"{line}\n".encode()

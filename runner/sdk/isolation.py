@@ -16,5 +16,5 @@ REFUSAL = (
 
 
 def is_accidental(flags: Mapping[str, object]) -> bool:
-    """Whether a post comes from a test that names no state. Variables do not count: they may be the real ones."""
+    """Whether a post comes from a test that names no state. Variables do not count: they may name the real state."""
     return bool(os.environ.get(IN_TEST_VARIABLE)) and not flags.get("state")

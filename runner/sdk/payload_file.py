@@ -14,7 +14,7 @@ _NEW_PROCESS = frozenset(("subprocess.Popen", "os.system", "os.fork", "os.forkpt
 
 
 class PayloadFile:
-    """Reading the variable asks for the file, and so does starting a process, which inherits the variable."""
+    """Writes the file when the variable is read, or when a child process, which inherits the variable, starts."""
 
     def __init__(self) -> None:
         self._pending: tuple[str, str] | None = None
@@ -47,7 +47,7 @@ class PayloadFile:
         if not (owed := self._pending):
             return
         path, payload = owed
-        if not os.path.exists(path):  # The launcher writes it for another user, who cannot create files there.
+        if not os.path.exists(path):  # Under another @user the launcher has written it, as that user cannot.
             temporary = f"{path}.{os.urandom(4).hex()}"  # Another thread must not read half of it.
             with open(os.open(temporary, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
                 file.write(payload.encode(errors="backslashreplace"))

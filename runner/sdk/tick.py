@@ -17,7 +17,7 @@ def tick(
     state: str | os.PathLike[str] | None = None,
     database: str | None = None,
 ) -> int:
-    """Run what came due since the last tick, give each loop a turn, wait, and return the number of failed runs.
+    """Run what came due since the last tick, run each loop once, wait, and return the number of failed runs.
 
     `duration` is the command's `--for`: seconds, a timedelta or text such as "55s".
     """

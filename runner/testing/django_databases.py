@@ -15,8 +15,8 @@ from runner.launcher.protocol import Program
 from runner.model.errors import UserError
 
 _STARTUP = os.path.join(os.path.dirname(__file__), "startup")
-_HANDED_OVER = ("ENGINE", "NAME", "USER", "PASSWORD", "HOST", "PORT")
-# Stands in DJANGO_SETTINGS_MODULE until the startup module has run. A Python that skips it then finds no settings.
+_CONNECTION_KEYS = ("ENGINE", "NAME", "USER", "PASSWORD", "HOST", "PORT")
+# The value of DJANGO_SETTINGS_MODULE until the startup module has run, so a Python that skips it finds no settings.
 _PLACEHOLDER = "under_test_a_run_must_keep_the_PYTHONPATH_that_it_was_given"
 
 # A shell assignment, outside a comment, that does not include the variable's old value.
@@ -40,11 +40,11 @@ def variables(program: Program, refusal_file: str) -> dict[str, str]:
     _require_pythonpath_kept(program)
     env, databases, refusals = program.env, {}, {}
     for connection in connections.all():
-        if obstacle := _obstacle(connection, connections):
-            refusals[connection.alias] = obstacle
+        if reason := _why_not_shared(connection, connections):
+            refusals[connection.alias] = reason
         else:
             databases[connection.alias] = _settings(connection)
-    orders = {
+    config = {
         "databases": databases,
         "refusals": refusals,
         "refusal_file": refusal_file,
@@ -52,7 +52,7 @@ def variables(program: Program, refusal_file: str) -> dict[str, str]:
         "settings_module": env.get("DJANGO_SETTINGS_MODULE", ""),
     }
     return {
-        "TASK_TEST_DJANGO": json.dumps(orders),
+        "TASK_TEST_DJANGO": json.dumps(config),
         "DJANGO_SETTINGS_MODULE": _PLACEHOLDER,
         "PYTHONPATH": os.pathsep.join(filter(None, (_STARTUP, env.get("PYTHONPATH")))),
     }
@@ -74,7 +74,7 @@ def _require_pythonpath_kept(program: Program) -> None:
             )
 
 
-def _obstacle(connection: Any, connections: Any) -> str:
+def _why_not_shared(connection: Any, connections: Any) -> str:
     """Why a run cannot share the database, with the fix. Empty if it can."""
     owner = connections[connection.settings_dict["TEST"].get("MIRROR") or connection.alias]
     if connection.vendor == "sqlite" and connection.is_in_memory_db():
@@ -113,10 +113,10 @@ def _is_allowed(connection: Any) -> bool:
 
 
 def _settings(connection: Any) -> dict[str, Any]:
-    settings = {key: str(connection.settings_dict.get(key) or "") for key in _HANDED_OVER}
+    settings = {key: str(connection.settings_dict.get(key) or "") for key in _CONNECTION_KEYS}
     if connection.vendor == "sqlite":
         settings["NAME"] = os.path.abspath(settings["NAME"])
-    # Options can name a server too. Those that are objects cannot be handed over.
+    # Options can name a server too. Only those that JSON can hold are passed on.
     options = connection.settings_dict["OPTIONS"]
     return settings | {"OPTIONS": {name: value for name, value in options.items() if _is_json(value)}}
 

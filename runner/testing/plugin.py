@@ -14,7 +14,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
-    """From before the first conftest.py is imported, a post that no sandbox takes is refused."""
+    """Refuse posts outside a sandbox, starting before the first conftest.py is imported."""
     environment = pytest.MonkeyPatch()
     environment.setenv(IN_TEST_VARIABLE, "1")
     early_config.add_cleanup(environment.undo)

@@ -91,7 +91,7 @@ class Sandbox:
 
     @contextmanager
     def _project(self) -> Iterator[Project]:
-        """The state, with the folder as it is now."""
+        """The sandbox's project, after a fresh scan of the task folder."""
         with ExitStack() as stack:
             state = self._state
             if threading.current_thread() is not self._thread:
@@ -175,7 +175,7 @@ class Sandbox:
         )
 
     def _program(self, task: Task, env: Mapping[str, str]) -> Program:
-        """With the test's variables and databases as they are now."""
+        """How to start the task, with the test's current variables and databases."""
         if (inherited := runner_environment()) != self._inherited:
             self._programs, self._inherited = Resolver(self._catalog.settings), inherited
         self._programs.refresh()

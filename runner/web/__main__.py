@@ -1,4 +1,4 @@
-"""The dashboard's process. Its orders come on stdin, out of sight of `ps`, and it ends when that closes."""
+"""The dashboard's process. It reads its settings from stdin, where `ps` cannot see them, and ends when that closes."""
 
 import gc
 import os
@@ -10,7 +10,7 @@ import threading
 
 from runner.web.server_process import READY
 
-_NICENESS = 5  # No more, since the engine waits while this process writes.
+_NICENESS = 5  # Not higher, since the engine waits while this process writes to the database.
 
 
 def _end_with_runner() -> None:
@@ -39,7 +39,7 @@ def main() -> None:
         timeout_graceful_shutdown=1,
     )
     gc.freeze()
-    sys.setswitchinterval(0.0005)  # So that a flood of requests cannot draw out a write.
+    sys.setswitchinterval(0.0005)  # So that a flood of requests cannot prolong a database write.
     listener = socket.socket(fileno=fd)
     print(READY, flush=True)
     uvicorn.Server(config).run([listener])

@@ -5,6 +5,7 @@ import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
 from starlette.applications import Starlette
@@ -28,6 +29,7 @@ from runner.web.params import Params
 from runner.web.server_process import FAULT
 
 T = TypeVar("T")
+Handler = Callable[[Project, Params], Response]
 Endpoint = Callable[[Request], Awaitable[Response]]
 
 _PAGES = {
@@ -51,11 +53,11 @@ _READS = {
     "/api/hosts": queries.hosts,
     "/metrics": metrics.exposition,
 }
-_CHANGES = {
+_CHANGES: dict[str, Handler] = {
     "/api/run": actions.run,
     "/api/stop": actions.stop,
-    "/api/pause": actions.pause,
-    "/api/resume": actions.resume,
+    "/api/pause": partial(actions.set_paused, paused=True),
+    "/api/resume": partial(actions.set_paused, paused=False),
     "/api/jobs": actions.post,
     "/api/jobs/retry": actions.retry,
     "/api/jobs/cancel": actions.cancel,
@@ -65,9 +67,9 @@ _FOLLOW_INTERVAL_S = 0.2
 
 
 class DbExecutor:
-    """The one thread that uses the store. A client holds it only while its answer is worked out.
+    """The one thread that uses the store. A request occupies it only while its response is computed.
 
-    With more, a write would wait for the interpreter's lock at every row, while the engine waits for the write.
+    With more threads, a write would wait for the GIL at every row, while the engine waits for that write.
     """
 
     def __init__(self, settings: Settings) -> None:
@@ -75,7 +77,7 @@ class DbExecutor:
         self._project: Project | None = None
 
     async def read(self, work: Callable[[Project], T]) -> T:
-        async with self._readers:  # They line up here, so that Stop never waits behind more than one.
+        async with self._readers:  # Reads queue here, so that a change such as Stop waits for at most one.
             return await self.change(work)
 
     async def change(self, work: Callable[[Project], T]) -> T:
@@ -83,7 +85,7 @@ class DbExecutor:
 
     def _opened(self) -> Project:
         self._project = project = self._project or Project(self._settings, State(self._settings.state), {})
-        with suppress(StoreUnavailable):  # This also sheds a connection that a restart of the database has broken.
+        with suppress(StoreUnavailable):  # This also drops a connection that a database restart has broken.
             project.state.clock_offset = project.state.db.clock_offset()
         return project
 
@@ -95,19 +97,13 @@ def _query_params(request: Request) -> Params:
 def application(settings: Settings, token: str) -> ASGIApp:
     base, executor = base_path(settings), DbExecutor(settings)
 
-    def page(build: Callable[[Project, Params], views.Page]) -> Endpoint:
-        async def endpoint(request: Request) -> Response:
-            return await executor.read(lambda project: views.respond(project, base, build, _query_params(request)))
-
-        return endpoint
-
-    def read(answer: Callable[[Project, Params], Response]) -> Endpoint:
+    def read(answer: Handler) -> Endpoint:
         async def endpoint(request: Request) -> Response:
             return await executor.read(lambda project: answer(project, _query_params(request)))
 
         return endpoint
 
-    def change(act: Callable[[Project, Params], Response]) -> Endpoint:
+    def change(act: Handler) -> Endpoint:
         async def endpoint(request: Request) -> Response:
             if request.query_params:
                 raise WrongUse("a POST takes its fields as a JSON body, not in the query")
@@ -132,8 +128,8 @@ def application(settings: Settings, token: str) -> ASGIApp:
         return Response(first.data, headers=first.headers, media_type="text/plain")
 
     async def healthz(request: Request) -> Response:
-        is_well = health.engine_is_healthy(settings)
-        return JSONResponse({"ok": is_well}, 200 if is_well else 503)
+        is_healthy = health.engine_is_healthy(settings)
+        return JSONResponse({"ok": is_healthy}, 200 if is_healthy else 503)
 
     async def static(request: Request) -> Response:
         return rendering.static(request.path_params["name"])
@@ -156,7 +152,10 @@ def application(settings: Settings, token: str) -> ASGIApp:
     app = Starlette(
         routes=[
             *(Route(path, change(act), methods=["POST"]) for path, act in _CHANGES.items()),
-            *(Route(path, page(build), middleware=gzip) for path, build in _PAGES.items()),
+            *(
+                Route(path, read(partial(views.respond, base, build)), middleware=gzip)
+                for path, build in _PAGES.items()
+            ),
             *(Route(path, read(answer), middleware=gzip) for path, answer in _READS.items()),
             Route("/api/runs/{id}/output", output),
             Route("/healthz", healthz),
@@ -164,5 +163,5 @@ def application(settings: Settings, token: str) -> ASGIApp:
         ],
         exception_handlers=dict.fromkeys((UserError, HTTPException, Exception), refuse),
     )
-    app.router.redirect_slashes = False  # Its redirects know nothing of a proxy.
+    app.router.redirect_slashes = False  # Its redirects would lose a proxy's path prefix.
     return AuthMiddleware(app, settings, token)

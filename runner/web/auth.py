@@ -1,4 +1,4 @@
-"""Decides who gets in. Every request passes through here, so that no route can forget to ask."""
+"""Authentication and security headers. This middleware wraps every route, so that none can be left open."""
 
 import hmac
 from ipaddress import ip_address
@@ -44,15 +44,14 @@ class AuthMiddleware:
     def __init__(self, app: ASGIApp, settings: Settings, token: str) -> None:
         self._app, self._token, self._base = app, token, base_path(settings)
         public, bound = urlsplit(settings.web_url.lower()), address.host_and_port(settings)[0].lower()
-        self._public_origin = f"{public.scheme}://{public.netloc}".removesuffix(
-            ":443" if public.scheme == "https" else ":80"
-        )
+        default_port = ":443" if public.scheme == "https" else ":80"
+        self._public_origin = f"{public.scheme}://{public.netloc}".removesuffix(default_port)
         self._public_name = public.hostname
         self._local = bound in ("localhost", "::1") or bound.startswith("127.")
         self._names = {"localhost", bound, public.hostname}
         if not self._local:
             self._names |= {gethostname().lower(), settings.host.lower()}
-        # The cookie does not give the token away. Its name is its own, since all ports of a host share their cookies.
+        # The cookie does not reveal the token. Its name is unique, since all ports of a host share their cookies.
         self._session = hmac.new(token.encode(), b"session", "sha256").hexdigest()
         self._cookie = f"scriptrunner-{hmac.new(token.encode(), b'name', 'sha256').hexdigest()[:8]}"
 
@@ -64,7 +63,7 @@ class AuthMiddleware:
                     headers.setdefault(name, value)
             await send(message)
 
-        # A proxy may pass its path on, or strip it.
+        # A proxy may keep the base path in the request, or strip it.
         if f"{scope['path']}/".startswith(f"{unquote(self._base)}/"):
             scope["path"] = scope["path"].removeprefix(unquote(self._base)) or "/"
         request = Request(scope, receive)
@@ -96,7 +95,7 @@ class AuthMiddleware:
         return self._app
 
     def _check_host(self, request: Request, has_token: bool) -> None:
-        """Another site can point its own name at this address, but it cannot do that with an address or the token."""
+        """Prevents DNS rebinding. That needs a host name, and lacks the token, so IP addresses and tokens may pass."""
         name = _name_in(request.headers.get("host", ""))
         try:
             known = ip_address(name).is_loopback or not self._local

@@ -6,11 +6,11 @@ import time
 from runner.model.settings import Settings
 from runner.store.state import HEARTBEAT_FILE
 
-_MAX_HEARTBEAT_AGE_S = 10  # Seconds. The engine touches the file once a second, while its turns reach the database.
+_MAX_AGE_S = 10  # The engine touches the file once a second, as long as it can use the database.
 
 
 def engine_is_healthy(settings: Settings) -> bool:
     try:
-        return abs(time.time() - os.stat(os.path.join(settings.state, HEARTBEAT_FILE)).st_mtime) < _MAX_HEARTBEAT_AGE_S
+        return abs(time.time() - os.stat(os.path.join(settings.state, HEARTBEAT_FILE)).st_mtime) < _MAX_AGE_S
     except OSError:
         return False

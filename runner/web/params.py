@@ -57,7 +57,7 @@ class Params:
         return cls(fields, text)
 
     def only(self, *names: str) -> None:
-        """A mistyped field must not pass for one that was left out: that could widen a change."""
+        """Refuse unknown fields. A mistyped filter would otherwise be ignored, and the change would apply to more."""
         for name in self.fields.keys() - names:
             raise WrongUse(f"there is no field {printable(name[:50])} here; use {', '.join(names) or 'none'}")
 

@@ -24,7 +24,7 @@ _TYPES = {"app.css": "text/css", "app.js": "text/javascript", "output.js": "text
 _STATIC = {name: (files("runner.web") / "static" / name).read_bytes() for name in _TYPES}
 _VERSION = hashlib.sha256(b"".join(_STATIC.values())).hexdigest()[:10]
 
-# A page for someone who has not logged in carries the styles within it, since they may fetch nothing.
+# Pages shown before login have their styles inline, since static files need a login. This hash allows that style.
 STYLE_HASH = f"sha256-{base64.b64encode(hashlib.sha256(_STATIC['app.css']).digest()).decode()}"
 
 _SECOND, _MINUTE, _HOUR, _DAY = 1000, 60_000, 3_600_000, 86_400_000
@@ -36,7 +36,7 @@ def _rough(ms: int) -> str:
 
 
 def _prose(text: str) -> Markup:
-    """One of the product's messages, with what it puts in backticks as code."""
+    """Escape a message, and show its `backticked` parts as code."""
     return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
@@ -46,13 +46,9 @@ class Clock(NamedTuple):
 
     def relative(self, moment: int) -> str:
         ahead = moment - self.now
-        return (
-            "just now"
-            if -_SECOND < ahead <= 0
-            else f"in {_rough(ahead + 999)}"
-            if ahead > 0
-            else f"{_rough(-ahead)} ago"
-        )
+        if ahead > 0:
+            return f"in {_rough(ahead + 999)}"
+        return "just now" if ahead > -_SECOND else f"{_rough(-ahead)} ago"
 
     def since(self, moment: int) -> str:
         return _rough(max(self.now - moment, 0))

@@ -19,7 +19,7 @@ READY, FAULT = "ready", "fault: "
 
 
 class Dashboard:
-    """The runner holds the port, so that clients only wait while a server that crashed is replaced."""
+    """The runner owns the listening socket, so while a crashed server is replaced, clients wait and are not refused."""
 
     def __init__(self, settings: Settings, on_fault: Callable[[str, BaseException | str | None], None]) -> None:
         self._settings, self._on_fault = settings, on_fault
@@ -56,11 +56,11 @@ class Dashboard:
             self._stopping.wait(pause)
 
     def _serve(self) -> str:
-        """Run one server to its end, and say what that was."""
+        """Run one server until it ends, and describe how it ended."""
         with self._lock:
             if self._stopping.is_set():
                 return ""
-            # A group of its own spares it Ctrl-C. A session of its own would undo its niceness, by Linux's autogroups.
+            # Its own process group keeps Ctrl-C from it. Its own session would cancel its niceness (Linux autogroups).
             self._server = server = subprocess.Popen(
                 [sys.executable, "-P", "-m", "runner.web"],
                 stdin=subprocess.PIPE,

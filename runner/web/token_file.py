@@ -10,7 +10,7 @@ _MIN_TOKEN_LENGTH = 20
 
 
 def load_token(state: str) -> str:
-    """It is made once, so that bookmarks and Prometheus outlast a restart."""
+    """Created on first use and then kept, so that bookmarks and Prometheus still work after a restart."""
     path = os.path.join(state, TOKEN_FILE)
     try:
         with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b") as file:

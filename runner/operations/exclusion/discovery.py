@@ -25,7 +25,7 @@ class LiveRunner(NamedTuple):
 
 
 class Registration:
-    """Lists this process as a runner of its task folder, unless another runner with another state is."""
+    """Lists this process as a runner of its task folder. Refuses if a runner with another state is listed."""
 
     def __init__(self, settings: Settings, flags: Mapping[str, object], warn: Callable[[str], None]) -> None:
         self._settings, self._warn = settings, warn
@@ -34,7 +34,7 @@ class Registration:
         self._has_warned = False
         self.refresh()
         try:
-            # Only now, so that of two runners that start together at least one sees the other.
+            # Checked after listing, so that of two runners that start together at least one sees the other.
             for other in require_no_conflict(settings, flags, starting_runner=True):
                 warn(f"{_describe(other, settings)}; tasks may run twice until one of the two is stopped")
         except UserError:
@@ -73,14 +73,14 @@ def runners_of(tasks: str) -> list[LiveRunner]:
     found, real = [], os.path.realpath(tasks)
     for uid, content in runner_directory.live_entries(runner_directory.RUNNERS):
         if runner := _parsed(uid, content):
-            with suppress(OSError, ValueError):  # Its path may be out of this user's reach, or no path at all.
+            with suppress(OSError, ValueError):  # Its path may be unreadable for this user, or invalid.
                 if tasks == runner.tasks or real in runner.releases or os.path.samefile(tasks, runner.tasks):
                     found.append(runner)
     return found
 
 
 def _parsed(uid: int, content: object) -> LiveRunner | None:
-    """Anyone may have written it."""
+    """Any user may have written the entry, so its types are checked."""
     match content:
         case {
             "pid": int(pid),
@@ -100,8 +100,8 @@ def require_no_conflict(
 ) -> list[LiveRunner]:
     """Refuse if the task folder has a live runner on another state, unless this state was chosen on purpose.
 
-    Any user can claim to be a runner. So root's own runner gives way only to root's, or to that of the task folder's
-    owner, who decides what runs anyway. The other others are returned.
+    Any user can claim to be a runner. So a runner that root starts is refused only because of root's own, or that of
+    the task folder's owner, who decides what runs anyway. Conflicting runners that do not refuse it are returned.
     """
     if _chosen("state", flags):
         return []
@@ -132,7 +132,7 @@ def _chosen(setting: str, flags: Mapping[str, object]) -> bool:
 
 
 def _has_own_runner(settings: Settings) -> bool:
-    """Then the other one is the second state, such as a scratch one."""
+    """If so, it is the other runner that uses a second state, perhaps a scratch one."""
     with suppress(UserError):
         return wakeup.WATCH in wakeup.listening(settings.state)
     return False

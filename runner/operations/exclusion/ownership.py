@@ -1,6 +1,6 @@
 """Keeps root from making files in another user's state, which that user's runner could then not open.
 
-Root may read and steer such a state: that changes only the database, and SQLite gives the files that it makes as root
+Root may read and control such a state: that changes only the database, and SQLite gives the files that it makes as root
 to the database's owner. An engine makes many more, so root may not run one there.
 """
 
@@ -13,7 +13,7 @@ from runner.store.state import State
 
 
 def other_owner(settings: Settings) -> int | None:
-    """If this process is root's and the state is another user's, or would be, that user."""
+    """The uid of the user who owns the state, or would own a new one, if that is not root and this process is."""
     if os.geteuid() != 0:
         return None
     owner = State.owner(settings.state)

@@ -16,7 +16,7 @@ _INFO_FILE = "watch.json"
 
 
 class WatchInfo(NamedTuple):
-    """What a command cannot work out from the settings, since it may have come from the runner's flags."""
+    """Values that may have come from the runner's flags, so that a command cannot get them from the settings."""
 
     login_link: str = ""
     max_parallel: int = 0
@@ -33,7 +33,7 @@ def held(state: str, folder: str) -> Iterator[None]:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            time.sleep(0.05)  # It may not have signed yet.
+            time.sleep(0.05)  # The holder may not have written its description yet.
             holder = os.read(lock, 4096).decode(errors="replace") or "another runner"
             raise UserError(f"{state} is in use by {holder}; stop that one, or give this one its own --state") from None
         with suppress(OSError):
@@ -53,7 +53,7 @@ def publish(state: str, info: WatchInfo) -> None:
 
 
 def published(state: str) -> WatchInfo:
-    """It holds only while that `watch` is up."""
+    """Valid only while that `watch` is up."""
     try:
         with open(os.path.join(state, _INFO_FILE)) as file:
             return WatchInfo(**json.load(file))

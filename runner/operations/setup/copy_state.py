@@ -21,7 +21,7 @@ def copy_state(flags: Flags) -> dict[str, int]:
     if not settings.database:
         raise WrongUse("name the database to copy into, with --database and --project")
     discovery.require_no_conflict(settings, flags)
-    # A project's name also names its state folder, and the name may have come only with the database.
+    # The default state folder depends on the project's name, which the SQLite runner may not have had.
     folders = [settings.state, load_settings({**flags, "project": "", "database": ""}).state]
     folder = next((folder for folder in folders if access.status(os.path.join(folder, SQLITE_FILE))), None)
     if folder is None:

@@ -16,10 +16,10 @@ from runner.model.settings import Settings
 from runner.operations.project import Flags, require_folder
 
 # Besides the settings, these decide the runner's time zone, programs, modules and packages.
-_CARRIED = re.compile(r"TZ|PATH|PYTHONPATH|UV_\w+")
-_OF_POSTGRESQL = re.compile(r"PG[A-Z_]+")
+_COPIED_VARIABLES = re.compile(r"TZ|PATH|PYTHONPATH|UV_\w+")
+_POSTGRESQL_VARIABLES = re.compile(r"PG[A-Z_]+")
 
-# Alert and mail URLs hold their tokens in too many ways to tell which of them hold none.
+# Alert and mail URLs can hold a token almost anywhere, so they always count as secret.
 _ALWAYS_SECRET = ("SCRIPTRUNNER_NOTIFY", "SCRIPTRUNNER_SMTP")
 _SECRET_VALUE = re.compile(r"://.*[@?]")
 
@@ -75,7 +75,7 @@ def _variables(flags: Flags, settings: Settings) -> dict[str, str]:
     found = variables_in_effect(flags) | locale_of(os.environ)
     found.pop("SCRIPTRUNNER_STATE", None)  # It is on the command line.
     for name, text in os.environ.items():
-        if _CARRIED.fullmatch(name) or (settings.database and _OF_POSTGRESQL.fullmatch(name)):
+        if _COPIED_VARIABLES.fullmatch(name) or (settings.database and _POSTGRESQL_VARIABLES.fullmatch(name)):
             found[name] = text
     for name in {"PATH", "PYTHONPATH"} & found.keys():  # A unit starts in another working folder.
         found[name] = os.pathsep.join(dict.fromkeys(absolute(part) for part in found[name].split(os.pathsep) if part))
@@ -101,7 +101,7 @@ def _quoted(text: str, what: str) -> str:
 
 
 def _write_private(path: str, variables: dict[str, str]) -> None:
-    """A new file is made, so that neither an old mode nor an old reader's descriptor exposes it."""
+    """Always creates a new file: an old one may have a looser mode, or be open in another process."""
     escaped = {name: re.sub(r'[\\"$`]', r"\\\g<0>", text) for name, text in variables.items()}
     content = _FILE_HEADER + "".join(f'{name}="{text}"\n' for name, text in escaped.items())
     try:

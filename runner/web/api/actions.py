@@ -1,4 +1,4 @@
-"""What the JSON API changes. The pages' buttons post to the same routes, and show the answer's `message`."""
+"""The JSON API's POST routes. The pages' buttons post to the same routes, and show the answer's `message`."""
 
 from starlette.responses import Response
 
@@ -15,7 +15,7 @@ from runner.store.queues import Depth
 from runner.web.api.queries import answer, chosen_lanes
 from runner.web.params import Params, members
 
-MAX_JOBS_PER_REQUEST = 1000  # At once. They are stored in one transaction, for which the engine waits.
+MAX_JOBS_PER_REQUEST = 1000  # They are stored in one transaction, and the engine waits for it.
 
 
 def _one_of(params: Params, *names: str) -> str:
@@ -39,7 +39,7 @@ def _payload(text: str, place: str = "the payload") -> str:
 
 
 def run(project: Project, params: Params) -> Response:
-    """A task that is named starts even if it is paused. In a group, what is kept from starting stays so."""
+    """A named task starts even if it is paused. In a group, paused, held and disabled tasks are left out."""
     params.only("task", "group", "payload")
     by, written = _one_of(params, "task", "group"), params.as_written("payload")
     chosen, payload = _tasks(project, params, by), written and _payload(written)
@@ -63,7 +63,7 @@ def run(project: Project, params: Params) -> Response:
 
 
 def _outcome_message(outcome: Outcome, verdicts: list[tuple[str, Verdict]]) -> str:
-    """Of the jobs with this outcome. The pages capitalise a message, so it never begins with a task's name."""
+    """Describes the jobs with this outcome. It never starts with a task's name, since the pages capitalise it."""
     alike = [(name, verdict.reason) for name, verdict in verdicts if verdict.outcome is outcome]
     if not alike:
         return ""
@@ -83,28 +83,17 @@ def stop(project: Project, params: Params) -> Response:
         found = lookup.run(project, params.number("run") or 0)
         if not (asked := control.ask_to_stop(project, run=found.id)):
             raise UserError(f"run {found.id} is not running: its status is {found.status}")
-    elif by == "task":  # A script that was deleted may still be running.
-        asked = control.ask_to_stop(project, {lookup.task_id(project, params.required("task"))})
-    elif by == "all":
-        asked = control.ask_to_stop(project, None)
     else:
-        asked = control.ask_to_stop(project, {task.id for task in _tasks(project, params, by)})
+        name, group = (params.required(field) if field == by else None for field in ("task", "group"))
+        asked = control.ask_to_stop(project, lookup.task_ids(project, name, group))
     return answer({"runs": asked, "message": control.stopping_message(project, asked)}, 202)
 
 
-def _set_paused(project: Project, params: Params, paused: bool) -> Response:
+def set_paused(project: Project, params: Params, paused: bool) -> Response:
     params.only("task", "group", "all")
     chosen = _tasks(project, params, _one_of(params, "task", "group", "all"))
     message = control.set_paused(project, chosen, paused, max_names=1)
     return answer({"tasks": [task.spec.name for task in chosen], "message": message})
-
-
-def pause(project: Project, params: Params) -> Response:
-    return _set_paused(project, params, True)
-
-
-def resume(project: Project, params: Params) -> Response:
-    return _set_paused(project, params, False)
 
 
 def post(project: Project, params: Params) -> Response:

@@ -9,12 +9,12 @@ from starlette.responses import Response
 
 from runner.model.job import JobState
 from runner.operations import jobs, lookup, status
+from runner.operations.hosts import host_loads
 from runner.operations.project import Project
 from runner.operations.status import TaskView
 from runner.store import tasks
 from runner.store.jobs import lane_heads
 from runner.web import health
-from runner.web.api import queries
 from runner.web.params import Params
 
 
@@ -22,7 +22,7 @@ def _seconds(end: int | None, start: int | None = 0) -> float | None:
     return None if end is None or start is None else max(end - start, 0) / 1000
 
 
-# Each takes a task and the time. A task for which it gives None has no sample.
+# Each gauge's help text, and a function of a task and the time. A task for which that returns None has no sample.
 TASK_GAUGES: dict[str, tuple[str, Callable[[TaskView, int], float | None]]] = {
     "last_success_timestamp_seconds": (
         "When its last success ended; 0 if there was none.",
@@ -54,7 +54,7 @@ TASK_GAUGES: dict[str, tuple[str, Callable[[TaskView, int], float | None]]] = {
 }
 
 
-class _Reading(Collector):
+class _Collector(Collector):
     def __init__(self, project: Project) -> None:
         self._project, self._now = project, project.state.now()
 
@@ -92,7 +92,7 @@ class _Reading(Collector):
         wait = GaugeMetricFamily(
             "scriptrunner_queue_wait_seconds", "How long the oldest ready job has waited.", labels=("task", "queue")
         )
-        for task, queue in sorted({key[:2] for key in counts}):
+        for task, queue in sorted({(task, queue) for task, queue, _ in counts}):
             for state in JobState:
                 depth.add_metric((known[task].name, queue, state.value), counts.get((task, queue, state), 0))
             wait.add_metric((known[task].name, queue), _seconds(self._now, heads.get((task, queue))) or 0)
@@ -101,11 +101,11 @@ class _Reading(Collector):
     def _hosts(self) -> Iterator[Metric]:
         up = GaugeMetricFamily("scriptrunner_host_up", "1 if a runner is up on the host.", labels=("host", "id"))
         running = GaugeMetricFamily("scriptrunner_host_running", "The host's runs under way.", labels=("host", "id"))
-        for host, alive, count in queries.host_loads(self._project):
+        for host, alive, count in host_loads(self._project):
             up.add_metric((host.name, host.id), alive)
             running.add_metric((host.name, host.id), count)
         yield from (up, running)
 
 
 def exposition(project: Project, params: Params) -> Response:
-    return Response(generate_latest(_Reading(project)), media_type="text/plain; version=0.0.4")
+    return Response(generate_latest(_Collector(project)), media_type="text/plain; version=0.0.4")

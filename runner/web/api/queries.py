@@ -1,18 +1,17 @@
-"""What the JSON API tells. The documents are those of the commands' --json."""
+"""The JSON API's GET routes. The documents are those of the commands' --json."""
 
 import json
-from collections import Counter
 from typing import NamedTuple
 
 from starlette.responses import Response
 
 from runner.model.errors import WrongUse
-from runner.model.host import Host
 from runner.model.job import JobState
 from runner.model.run import Run, Status
-from runner.operations import details, documents, jobs, logs, lookup, status
+from runner.operations import documents, jobs, logs, lookup, status
+from runner.operations.hosts import host_loads
 from runner.operations.project import Project
-from runner.store import history, slots
+from runner.store import history
 from runner.store import runs as stored_runs
 from runner.store import tasks as stored_tasks
 from runner.store.queues import Depth
@@ -29,15 +28,19 @@ def _json(text: str, status: int = 200) -> Response:
     return Response(f"{text}\n", status, media_type="application/json")
 
 
+def _limit(params: Params) -> int:
+    return params.number("limit", most=_MAX_LIMIT) or _DEFAULT_LIMIT
+
+
 def tasks(project: Project, params: Params) -> Response:
     params.only("group")
-    return answer(
-        [documents.task(view) for view in status.views(project, lookup.in_group(project, params.text("group")))]
-    )
+    views = status.views(project, lookup.in_group(project, params.text("group")))
+    return answer([documents.task(view) for view in views])
 
 
 def task(project: Project, params: Params) -> Response:
-    return answer(details.details(project, status.views(project, [lookup.task(project, params.required("task"))])[0]))
+    (view,) = status.views(project, [lookup.task(project, params.required("task"))])
+    return answer(documents.task_details(project, view))
 
 
 def chosen_runs(project: Project, params: Params, limit: int) -> list[Run]:
@@ -45,9 +48,7 @@ def chosen_runs(project: Project, params: Params, limit: int) -> list[Run]:
     status, before = params.choice("status", Status), params.number("before")
     if name and group:
         raise WrongUse("give task or group, not both")
-    ids = (
-        [lookup.task_id(project, name)] if name else [t.id for t in lookup.in_group(project, group)] if group else None
-    )
+    ids = lookup.task_ids(project, name, group)
     if job is None:
         return stored_runs.latest(project.state.db, limit, ids, status, before)
     if not (name and ids) or status or before:
@@ -57,12 +58,7 @@ def chosen_runs(project: Project, params: Params, limit: int) -> list[Run]:
 
 def runs(project: Project, params: Params) -> Response:
     params.only("task", "group", "job", "status", "before", "limit")
-    return answer(
-        [
-            documents.run(run)
-            for run in chosen_runs(project, params, params.number("limit", most=_MAX_LIMIT) or _DEFAULT_LIMIT)
-        ]
-    )
+    return answer([documents.run(run) for run in chosen_runs(project, params, _limit(params))])
 
 
 def run(project: Project, params: Params) -> Response:
@@ -116,9 +112,7 @@ def _job(view: jobs.JobView) -> str:
 
 def job_list(project: Project, params: Params) -> Response:
     params.only("task", "queue", "status", "limit")
-    found = jobs.listed(
-        project, chosen_lanes(project, params), params.number("limit", most=_MAX_LIMIT) or _DEFAULT_LIMIT
-    )
+    found = jobs.listed(project, chosen_lanes(project, params), _limit(params))
     return _json(f"[{', '.join(map(_job, found))}]")
 
 
@@ -133,10 +127,5 @@ def queues(project: Project, params: Params) -> Response:
     return answer([lane._asdict() | {"task": known[lane.task].name} for lane in lanes])
 
 
-def host_loads(project: Project) -> list[tuple[Host, bool, int]]:
-    running = Counter(claim.host for claim in slots.every(project.state.db) if claim.started_at is not None)
-    return [(host, alive, running[host.id]) for host, alive in status.host_states(project)]
-
-
 def hosts(project: Project, params: Params) -> Response:
-    return answer([documents.host(*load) for load in host_loads(project)])
+    return answer([documents.host(load) for load in host_loads(project)])

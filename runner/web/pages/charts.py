@@ -16,15 +16,21 @@ from runner.store.history import Mark, Stretch
 
 DAY = 86_400_000
 _STEP_MS = 600_000  # Runs closer together than this are one bar.
-_MAX_TIMELINE_RUNS = 100_000  # Read for one timeline.
+_MAX_TIMELINE_RUNS = 100_000  # Shared evenly between the tasks on a page.
 _AXIS_TOPS_MS = [size * unit for unit in (1, 10, 100) for size in (2, 4, 6, 10)] + [
     *(size * unit for unit in (1000, 60_000) for size in (2, 4, 6, 10, 20, 30, 40, 60)),
     *(hours * 3_600_000 for hours in (2, 4, 6, 12, 24, 48)),
 ]
 
 
+class Bar(NamedTuple):
+    mark: Mark
+    duration: int
+    height: float
+
+
 class Plot(NamedTuple):
-    bars: list[tuple[Mark, int, float]]  # Each run, its duration and its height.
+    bars: list[Bar]
     top: int
     median: int | None  # Of the successes.
 
@@ -38,15 +44,15 @@ def plot(marks: Iterable[Mark], now: int) -> Plot:
     longest = max((duration for _, duration in took), default=0)
     top = next((size for size in _AXIS_TOPS_MS if size >= longest), longest)
     good = [duration for mark, duration in took if mark.status == Status.SUCCEEDED]
-    bars = [(mark, duration, max(100 * duration / top, 2)) for mark, duration in took]
+    bars = [Bar(mark, duration, max(100 * duration / top, 2)) for mark, duration in took]
     return Plot(bars, top, median_low(good) if good else None)
 
 
-def strip(marks: Sequence[Mark], now: int) -> list[tuple[Mark, int, int]]:
-    """Each run, its duration, and its height from 0 to 4."""
+def strip(marks: Sequence[Mark], now: int) -> list[Bar]:
+    """The overview's small chart of recent runs. Heights go from 0 to 4."""
     took = [_took(mark, now) for mark in marks]
     longest = max([1, *took])
-    return [(mark, duration, round(4 * duration / longest)) for mark, duration in zip(marks, took, strict=True)]
+    return [Bar(mark, duration, round(4 * duration / longest)) for mark, duration in zip(marks, took, strict=True)]
 
 
 class Timeline:
@@ -62,7 +68,7 @@ class Timeline:
         return round(min(max(50 + 50 * (moment - self._now) / DAY, 0), 100), 2)
 
     def hours(self, zone: tzinfo) -> Iterator[tuple[float, datetime]]:
-        """Every sixth hour by the clock."""
+        """The position of each 00:00, 06:00, 12:00 and 18:00 in the zone."""
         quarter = 900_000
         for moment in range((self._now - DAY) // quarter * quarter + quarter, self._now + DAY, quarter):
             when = datetime.fromtimestamp(moment // 1000, zone)
@@ -93,7 +99,7 @@ class Timeline:
 
 @lru_cache(maxsize=512)
 def _due(timing: Timing, step: int) -> tuple[int, ...]:
-    """The first time in each step of a day, from this step on."""
+    """The first due time within each step, for a day from this step on."""
     times, after = [], step * _STEP_MS
     while (time := next_time(timing, after - 1)) is not None and time <= (step + 1) * _STEP_MS + DAY:
         times.append(time)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from runner.catalog.environment.masking import shown_command
+from runner.notify.overdue import overdue_at, resume_times
 from runner.operations import lookup, status
 from runner.operations.project import Project
 from runner.operations.status import TaskView
@@ -17,15 +18,14 @@ _LATE_AFTER_MS = 5000
 
 class Row(NamedTuple):
     view: TaskView
-    flags: tuple[str, ...]  # Those of FILTERS that hold, in that order.
+    flags: tuple[str, ...]  # The FILTERS that match it, in that order.
     overdue: bool  # No success came within its @expectEvery.
 
     @classmethod
-    def of(cls, view: TaskView, now: int) -> "Row":
-        stats, expected = view.stats, view.task.spec.expect_every
-        resting = stats.paused or view.state in ("held", "disabled", "expired")
-        since = max(stats.succeeded_at or stats.first_seen, view.task.spec.timing.first or 0)
-        overdue = bool(expected and not resting and now - since > expected)
+    def of(cls, view: TaskView, now: int, resumed_at: int = 0) -> "Row":
+        stats = view.stats
+        deadline = overdue_at(view.task, stats, now, resumed_at)
+        overdue = deadline is not None and now >= deadline
         late = overdue or now - (view.due_since or now) > _LATE_AFTER_MS
         holding = stats.streak, view.task.problems, late, view.running, stats.paused
         return cls(view, tuple([flag for flag, holds in zip(FILTERS, holding, strict=True) if holds]), overdue)
@@ -36,7 +36,7 @@ class Row(NamedTuple):
 
     @property
     def look(self) -> str:
-        """The one word that its icon shows."""
+        """The status that its icon shows."""
         view = self.view
         if view.state in ("running", "broken"):
             return view.state
@@ -79,12 +79,10 @@ def _rank(row: Row) -> tuple[int, str]:
 
 
 def task_list(project: Project, params: Params, size: int) -> TaskList:
-    now, show, words = (
-        project.state.now(),
-        params.choice("show", FILTERS),
-        (params.text("q") or "").casefold().split()[:20],
-    )
-    every = [Row.of(view, now) for view in status.views(project, lookup.in_group(project, params.text("group")))]
+    now, resumed = project.state.now(), resume_times(project.state.db)
+    show, words = params.choice("show", FILTERS), (params.text("q") or "").casefold().split()[:20]
+    views = status.views(project, lookup.in_group(project, params.text("group")))
+    every = [Row.of(view, now, resumed.get(view.task.id, 0)) for view in views]
     matching = [row for row in every if _matches(row, words)] if words else every
     counts = Counter([flag for row in matching for flag in row.flags])
     counts["all"] = len(matching)
@@ -97,7 +95,7 @@ def task_list(project: Project, params: Params, size: int) -> TaskList:
         sections.setdefault(group, Section(group, [], [])).rows.append(row)
     for row in every:
         group = row.view.task.spec.group
-        while group:  # A group's buttons reach its subgroups, as --group does.
+        while group:  # A group's buttons act on its subgroups too, as --group does.
             if group in sections:
                 sections[group].members.append(row)
             group = group.rpartition("/")[0]

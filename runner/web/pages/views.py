@@ -10,7 +10,9 @@ from starlette.responses import Response
 
 from runner.model.errors import NotFound
 from runner.model.job import JobState
-from runner.operations import details, jobs, logs, lookup
+from runner.notify.overdue import resume_times
+from runner.operations import documents, jobs, logs, lookup
+from runner.operations.hosts import host_loads
 from runner.operations.project import Project
 from runner.operations.status import host_states, views
 from runner.schedule.machine_zone import machine_zone
@@ -31,7 +33,7 @@ class Page(NamedTuple):
     values: dict[str, Any]
 
 
-def respond(project: Project, base: str, build: Callable[[Project, Params], Page], params: Params) -> Response:
+def respond(base: str, build: Callable[[Project, Params], Page], project: Project, params: Params) -> Response:
     template, values = build(project, params)
     settings, known = project.settings, host_states(project)
     return rendering.page(
@@ -78,8 +80,9 @@ def task(project: Project, params: Params) -> Page:
     return Page(
         "task",
         {
-            "row": Row.of(view, now),
-            "details": details.details(project, view),
+            "row": Row.of(view, now, resume_times(db).get(id, 0)),
+            "details": documents.task_details(project, view),
+            "has_jobs": any(lane.state != JobState.RUNNING for lane in jobs.lanes(project, id)),
             "coming": coming,
             "latest": latest,
             "plot": charts.plot(history.recent(db, [id], _PLOT_RUNS)[id], now),
@@ -120,16 +123,14 @@ def queue(project: Project, params: Params) -> Page:
     for depth in every:
         totals[depth.state] += depth.jobs
         lanes.setdefault((depth.task, depth.queue), Counter())[depth.state] = depth.jobs
-    fullest = sorted(lanes.items(), key=lambda lane: (-lane[1][JobState.FAILED], -lane[1].total(), lane[0]))[
-        :_MAX_QUEUE_ROWS
-    ]
-    known = tasks.stats_by_id(project.state.db, {task for (task, _), _ in fullest})
+    fullest = sorted(lanes, key=lambda key: (-lanes[key][JobState.FAILED], -lanes[key].total(), key))[:_MAX_QUEUE_ROWS]
+    known = tasks.stats_by_id(project.state.db, {task for task, _ in fullest})
     limit = params.number("limit", most=1000) or _PAGE_ROWS
     return Page(
         "queue",
         {
             "totals": totals,
-            "lanes": [(known[task].name, name, counts) for (task, name), counts in fullest],
+            "lanes": [(known[task].name, name, lanes[task, name]) for task, name in fullest],
             "lane_count": len(lanes),
             "jobs": jobs.listed(project, [depth for depth in every if status in (None, depth.state)], limit),
             "matching": totals[status] if status else totals.total(),
@@ -144,4 +145,4 @@ def job(project: Project, params: Params) -> Page:
 
 
 def hosts(project: Project, params: Params) -> Page:
-    return Page("hosts", {"loads": queries.host_loads(project), "here": project.state.host})
+    return Page("hosts", {"loads": host_loads(project), "here": project.state.host})

@@ -1,11 +1,11 @@
-// Keeps a page up to date, posts its buttons to the API, and handles the keys. The server draws everything.
+// Keeps a page up to date, posts its buttons to the API, and handles the keys. The server renders all HTML.
 "use strict";
 
 const main = document.getElementById("main");
 const search = document.querySelector("[role=search] input");
 const offline = document.getElementById("offline");
 const toast = document.getElementById("toast");
-const PAUSE = 2000;
+const REFRESH_INTERVAL_MS = 2000;
 
 // Changes only what differs, so that focus, scrolling and live output stay as they are.
 function morph(old, fresh) {
@@ -16,15 +16,15 @@ function morph(old, fresh) {
   for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
 
   const kind = (node) => `${node.nodeName}#${node.id ?? ""}`;
-  const spare = new Map();
-  for (const node of old.childNodes) spare.get(kind(node))?.push(node) ?? spare.set(kind(node), [node]);
+  const unmatched = new Map();
+  for (const node of old.childNodes) unmatched.get(kind(node))?.push(node) ?? unmatched.set(kind(node), [node]);
   const wanted = [...fresh.childNodes].map((node) => {
-    const match = spare.get(kind(node))?.shift();
+    const match = unmatched.get(kind(node))?.shift();
     if (match) morph(match, node);
     return match ?? node;
   });
-  for (const nodes of spare.values()) for (const node of nodes) node.remove();
-  // Moving an element would reset its scrolling, so the text between elements makes way for it.
+  for (const nodes of unmatched.values()) for (const node of nodes) node.remove();
+  // Moving an element would reset its scrolling, so the text nodes before it are moved instead.
   let next = old.firstChild;
   for (const node of wanted) {
     while (node.nodeType === Node.ELEMENT_NODE && next?.nodeType === Node.TEXT_NODE) {
@@ -44,8 +44,8 @@ function show(page) {
   morph(document.getElementById("tabs"), page.getElementById("tabs"));
   morph(main, page.getElementById("main"));
   if (row && document.activeElement !== focused) {
-    const heir = focused.isConnected ? focused : document.getElementById(row)?.querySelector("[data-row]");
-    heir?.focus({ preventScroll: true });
+    const successor = focused.isConnected ? focused : document.getElementById(row)?.querySelector("[data-row]");
+    successor?.focus({ preventScroll: true });
   }
   followOutputs();
 }
@@ -55,30 +55,30 @@ let latest = 0;
 
 async function refresh(forced = false) {
   clearTimeout(timer);
-  const turn = ++latest;
+  const request = ++latest;
   const began = performance.now();
   const selection = getSelection();
   const isCopying = !selection.isCollapsed && main.contains(selection.anchorNode);
   if (forced || !(document.hidden || isCopying)) {
-    let trouble = "";
+    let problem = "";
     try {
       const response = await fetch(location.href, { signal: AbortSignal.timeout(20000) });
       const page = new DOMParser().parseFromString(await response.text(), "text/html");
-      if (turn !== latest) return;
+      if (request !== latest) return;
       const then = main.querySelector("[data-then]")?.dataset.then;
       if (response.status === 401) return location.reload();
       if (response.status === 404 && then) return location.replace(then);
       if (response.ok || document.getElementById("refusal")) show(page);
-      else trouble = page.getElementById("refusal").textContent;
+      else problem = page.getElementById("refusal").textContent;
     } catch {
-      trouble = "The runner does not answer";
+      problem = "The runner does not answer";
     }
-    if (turn !== latest) return;
-    offline.textContent = trouble && `${trouble}. This page may be out of date; it keeps trying.`;
-    offline.hidden = !trouble;
+    if (request !== latest) return;
+    offline.textContent = problem && `${problem}. This page may be out of date; it keeps trying.`;
+    offline.hidden = !problem;
   }
-  // A page that is slow to make is asked for less often.
-  timer = setTimeout(refresh, Math.max(PAUSE, Math.min(5 * (performance.now() - began), 15000)));
+  // A page that is slow to render is refreshed less often.
+  timer = setTimeout(refresh, Math.max(REFRESH_INTERVAL_MS, Math.min(5 * (performance.now() - began), 15000)));
 }
 
 let toastTimer;
@@ -114,7 +114,7 @@ document.addEventListener("click", async (event) => {
   setTimeout(refresh, 400); // By then the engine has acted on it.
 });
 
-// "Run again" leads from the old run's page to the new one's.
+// After "Run again" on a run's page (the one with #facts), go to the new run's page.
 async function openNewRun(job) {
   for (let tries = 0; tries < 20 && document.getElementById("facts"); tries++) {
     const query = new URLSearchParams({ task: job.task, job: job.id });
@@ -154,5 +154,5 @@ document.addEventListener("keydown", (event) => {
 });
 
 document.addEventListener("visibilitychange", () => document.hidden || refresh());
-timer = setTimeout(refresh, PAUSE);
+timer = setTimeout(refresh, REFRESH_INTERVAL_MS);
 followOutputs();

@@ -1,9 +1,9 @@
-// Shows a run's output as it comes, with its colours. It only ever makes text nodes of it.
+// Shows a run's output as it comes, with its colours. The output goes into text nodes only, never into HTML.
 "use strict";
 
-const TAIL_BYTES = 250_000; // Bytes asked for at a time; an earlier part is left to the download.
+const TAIL_BYTES = 250_000; // Anything earlier is available only as a download.
 const COMPACT_TAIL_BYTES = 20_000;
-const MAX_KEPT_CHARS = 1_000_000; // Characters.
+const MAX_KEPT_CHARS = 1_000_000;
 
 // A colour or other control sequence, a title or link, any other escape, a line's end, or another control character.
 const CONTROL = /\x1b\[([0-?]*)[ -/]*([@-~])|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)?|\x1b[ -/]*[0-~]|[\x00-\x08\x0a-\x1f\x7f]/g;
@@ -48,17 +48,17 @@ class Screen {
     this.element = element;
     this.decoder = new TextDecoder();
     this.style = {};
-    this.held = ""; // The start of a sequence whose end has not come yet.
+    this.pending = ""; // The start of a sequence whose end has not come yet.
     this.returned = false; // After a carriage return, the next text replaces the line.
     this.kept = 0;
     this.line = element.appendChild(document.createElement("span"));
   }
 
   write(bytes, last) {
-    const text = this.held + this.decoder.decode(bytes, { stream: !last });
+    const text = this.pending + this.decoder.decode(bytes, { stream: !last });
     const end = last ? -1 : text.search(UNFINISHED);
     const whole = end < 0 ? text : text.slice(0, end);
-    this.held = text.slice(whole.length);
+    this.pending = text.slice(whole.length);
     const done = document.createElement("span");
     let at = 0;
     for (const match of whole.matchAll(CONTROL)) {
