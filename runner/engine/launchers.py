@@ -3,11 +3,9 @@
 import os
 import time
 from collections.abc import Iterable
-from contextlib import suppress
 
 from runner.launcher.client import LauncherClient
 from runner.launcher.protocol import Ended, Event, Returned
-from runner.launcher.snapshot import snapshot
 from runner.model.run import Claim, Status
 from runner.store import slots
 from runner.store.state import State
@@ -19,8 +17,7 @@ class Launchers:
     def __init__(self, state: State) -> None:
         self._state = state
         self._folder = state.path(FOLDER)
-        with suppress(OSError):  # Now, before an upgrade can change the code. Starting a launcher tries again.
-            snapshot(self._folder)
+        LauncherClient.pin_code(self._folder)
         self._links: dict[str, LauncherClient] = {}
         self._own: LauncherClient | None = None
         self.runs: dict[int, Claim] = {}  # Each run whose end has yet to be recorded.

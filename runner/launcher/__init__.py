@@ -1,1 +1,1 @@
-"""Owns processes: spawn, fork, capture, time out, kill, reap. It uses the standard library alone."""
+"""Starts, watches and ends the processes of runs, using only the standard library. See docs/launcher.md."""

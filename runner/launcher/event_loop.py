@@ -13,17 +13,20 @@ NEVER = float("inf")
 _REALTIME_COARSE = 5
 
 
-def wall() -> int:
+def now_ms() -> int:
     return time.time_ns() // 1_000_000
 
 
-def slowest_wall() -> int:
+def coarse_now_ms() -> int:
     """Linux's coarse clock, which lags by up to a tick. C's time() reads it, and so does Python's time.strftime()."""
-    return time.clock_gettime_ns(_REALTIME_COARSE) // 1_000_000 if sys.platform == "linux" else wall()
+    return time.clock_gettime_ns(_REALTIME_COARSE) // 1_000_000 if sys.platform == "linux" else now_ms()
 
 
 class EventLoop:
-    """There are no timers: whoever has a deadline lowers `wake`, and is swept once that has come."""
+    """Keeps only the earliest deadline, `wake`. When it comes, the launcher calls every part's `sweep`.
+
+    Each `sweep` acts on its deadlines that have come, and registers the others again through `is_due`.
+    """
 
     def __init__(self) -> None:
         if sys.platform == "linux":
@@ -61,8 +64,8 @@ class EventLoop:
         self.wake_by(deadline)
         return False
 
-    def turn(self, patient: bool) -> None:
-        wait = min(max(self.wake - time.monotonic(), 0), 3600) if patient else 0
+    def poll(self, *, block: bool) -> None:
+        wait = min(max(self.wake - time.monotonic(), 0), 3600) if block else 0
         if sys.platform == "linux":
             # epoll rounds up to a millisecond, and the kernel adds a thousandth: stop short, and let select finish.
             if 0 < wait < 0.002:

@@ -1,13 +1,17 @@
-"""Knowing whether files have changed."""
+"""Tells whether any of a set of files has changed."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 
-from runner.model.file_signature import signature_of
+from runner.model.file_signature import Signature, signature_of
+
+_CTIME = 3  # Its index in a signature.
 
 
-class Signatures(dict[str, tuple[int, ...]]):
+class Signatures(dict[str, Signature]):
+    """By path, the signature that each file had when it was added."""
+
     @classmethod
     def of(cls, paths: Iterable[str]) -> Signatures:
         return cls({path: signature_of(path) for path in paths})
@@ -17,7 +21,7 @@ class Signatures(dict[str, tuple[int, ...]]):
         for path in paths:
             if path and path not in self:
                 found = signature_of(path)
-                self[path] = (0,) if found and found[3] > since_ns else found
+                self[path] = (0,) if found and found[_CTIME] > since_ns else found
 
     def is_current(self) -> bool:
         return all(signature_of(path) == found for path, found in self.items())

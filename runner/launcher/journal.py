@@ -1,7 +1,7 @@
 """Events on their way to the engine. Each is on disk before it is sent, and stays there until it is acknowledged.
 
-The journal is a row of numbered files of frames: (number, events) as sent, (NOTES, beginnings) and (SETTLED, number).
-It is not synced. It has to outlive the launcher, not the machine: after a reboot its silence proves nothing.
+The journal is a series of numbered files, called segments, of codec.JournalRecord. It is not synced to disk, since it
+only has to outlive the launcher: after a reboot, recovery does not rely on a record being absent.
 """
 
 from __future__ import annotations
@@ -11,93 +11,83 @@ import os
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple
 
-from runner.launcher.wire import ENDED, OUTPUT, frame
+from runner.launcher import codec
+from runner.launcher.codec import JournalRecord, StartNote
+from runner.launcher.protocol import FINAL_EVENTS, Ended, Event, Output, Returned
 
-NOTES, SETTLED = 0, -1
-WINDOW = 8_000_000  # The most that is sent and not acknowledged. The rest waits on disk.
-_SEGMENT = 1_000_000
-_MOST_UNWRITTEN = 32_000_000  # While the disk is full, output past this is cut.
-
-
-class Beginning(NamedTuple):
-    """A run that may have started. Its process, once known, is the one with this pid that was born by `seen`."""
-
-    run: int
-    at: int
-    pid: int
-    seen: float
-    marker: str
+MAX_IN_FLIGHT_BYTES = 8_000_000  # Sent and not acknowledged. The rest waits on disk.
+_SEGMENT_BYTES = 1_000_000
+_MAX_UNWRITTEN_BYTES = 32_000_000  # While the disk is full, output past this is cut.
 
 
-class _Batch:
+class _Frame:
+    """An encoded codec.EventFrame, and where it is on disk."""
+
     __slots__ = ("data", "finished", "number", "offset", "segment", "size")
 
-    def __init__(self, number: int, events: list[tuple[Any, ...]]) -> None:
+    def __init__(self, number: int, events: list[Event]) -> None:
         self.number = number
-        self.data = frame((number, events))  # Dropped once it is on disk, unless it is about to be sent.
+        self.data = codec.encode_events(number, events)  # Dropped once it is on disk, unless it is about to be sent.
         self.size = len(self.data)
-        self.finished = [event[1] for event in events if event[0] >= ENDED]
+        self.finished = [event.run for event in events if isinstance(event, FINAL_EVENTS)]
         self.segment = self.offset = 0
 
 
 class Journal:
     def __init__(self, folder: str) -> None:
         self._folder = folder
-        self.events: list[tuple[Any, ...]] = []
-        self._begun: dict[int, tuple[Any, ...]] = {}
-        self._notes: list[tuple[Any, ...]] = []
-        self._sent: deque[_Batch] = deque()
-        self.unsent: deque[_Batch] = deque()
-        self.unwritten: deque[_Batch] = deque()
-        self.backlog = self._in_flight = self._number = 0
-        self._oldest = self._segment = 1
-        self._size = 0
+        self.events: list[Event] = []  # Those since the last `commit`.
+        self._running: dict[int, StartNote] = {}
+        self._new_notes: list[StartNote] = []
+        self._sent: deque[_Frame] = deque()
+        self.unsent: deque[_Frame] = deque()
+        self.unwritten: deque[_Frame] = deque()
+        self.backlog = 0  # Bytes that are not acknowledged, whether sent or not.
+        self._in_flight = self._last_number = self._size = 0
+        self._oldest_segment = self._segment = 1
         self._fd = os.open(segment_path(folder, 1), os.O_WRONLY)
 
-    def begin(self, run: int, at: int, pid: int, seen: float, marker: str) -> None:
-        self._begun[run] = note = (run, at, pid, seen, marker)
-        self._notes.append(note)
+    def note_start(self, note: StartNote) -> None:
+        self._running[note.run] = note
+        self._new_notes.append(note)
 
-    def finish(self, event: tuple[Any, ...]) -> None:
-        self._begun.pop(event[1], None)
+    def finish(self, event: Ended | Returned) -> None:
+        self._running.pop(event.run, None)
         self.events.append(event)
 
     def finished(self) -> set[int]:
-        """The runs whose last event is not acknowledged yet."""
+        """The runs whose final event is not acknowledged yet."""
         self.commit()
-        return {run for batch in (*self._sent, *self.unsent) for run in batch.finished}
+        return {run for frame in (*self._sent, *self.unsent) for run in frame.finished}
 
     def commit(self) -> OSError | None:
         """Write what is new. Events that cannot be written are still sent, and written later."""
+        if self.unwritten and self.backlog > _MAX_UNWRITTEN_BYTES:
+            self.events = [event for event in self.events if not isinstance(event, Output)]
         if self.events:
-            if self.unwritten and self.backlog > _MOST_UNWRITTEN:
-                self.events = [event for event in self.events if event[0] != OUTPUT]
-            if self.events:
-                self._number += 1
-                batch = _Batch(self._number, self.events)
-                self.events = []
-                self.backlog += batch.size
-                self.unsent.append(batch)
-                self.unwritten.append(batch)
-        if not (self.unwritten or self._notes):
+            self._last_number += 1
+            frame, self.events = _Frame(self._last_number, self.events), []
+            self.backlog += frame.size
+            self.unsent.append(frame)
+            self.unwritten.append(frame)
+        if not (self.unwritten or self._new_notes):
             return None
-        if self._size > _SEGMENT:
+        if self._size > _SEGMENT_BYTES:
             self._rotate()
         try:
-            # A frame at a time, so that a full disk is found out without copying all that waits.
+            # One frame at a time, so that a full disk is noticed without copying all that waits.
             while self.unwritten:
-                batch = self.unwritten[0]
-                batch.offset, batch.segment = self._append(batch.data), self._segment
+                frame = self.unwritten[0]
+                frame.offset, frame.segment = self._append(frame.data), self._segment
                 self.unwritten.popleft()
-                if self.backlog > WINDOW:
-                    batch.data = b""
-            if self._notes:
-                self._append(frame((NOTES, self._notes)))
-                self._notes = []
+                if self.backlog > MAX_IN_FLIGHT_BYTES:
+                    frame.data = b""
+            if self._new_notes:
+                self._append(codec.encode_notes(self._new_notes))
+                self._new_notes = []
         except OSError as error:
-            self._notes = [note for note in self._notes if note[0] in self._begun]
+            self._new_notes = [note for note in self._new_notes if note.run in self._running]
             return error
         return None
 
@@ -113,9 +103,10 @@ class Journal:
         return start
 
     def _rotate(self) -> None:
+        """A new segment repeats the notes of the running runs, so that older segments can be deleted."""
         path = segment_path(self._folder, self._segment + 1)
-        notes = frame((NOTES, list(self._begun.values())))
-        with suppress(OSError):  # Then the present file goes on.
+        notes = codec.encode_notes(self._running.values())
+        with suppress(OSError):  # The current segment then stays in use.
             with open(path, "wb") as file:
                 file.write(notes)
             fd = os.open(path, os.O_WRONLY)
@@ -125,19 +116,17 @@ class Journal:
     def take(self) -> bytes:
         """The frames to send now."""
         parts = []
-        while self.unsent and self._in_flight < WINDOW:
-            batch = self.unsent[0]
-            try:
-                parts.append(batch.data or self._load(batch))
-            except OSError:
-                break
-            self._sent.append(self.unsent.popleft())
-            self._in_flight += batch.size
+        with suppress(OSError):
+            while self.unsent and self._in_flight < MAX_IN_FLIGHT_BYTES:
+                frame = self.unsent[0]
+                parts.append(frame.data or self._load(frame))
+                self._sent.append(self.unsent.popleft())
+                self._in_flight += frame.size
         return b"".join(parts)
 
-    def _load(self, batch: _Batch) -> bytes:
-        with open(segment_path(self._folder, batch.segment), "rb") as file:
-            return os.pread(file.fileno(), batch.size, batch.offset)
+    def _load(self, frame: _Frame) -> bytes:
+        with open(segment_path(self._folder, frame.segment), "rb") as file:
+            return os.pread(file.fileno(), frame.size, frame.offset)
 
     def rewind(self) -> None:
         """The engine is gone: the next one gets all that it did not acknowledge."""
@@ -145,7 +134,7 @@ class Journal:
         self._sent.clear()
         self._in_flight = 0
 
-    def settle(self, number: int) -> None:
+    def acknowledge(self, number: int) -> None:
         while self._sent and self._sent[0].number <= number:
             size = self._sent.popleft().size
             self.backlog -= size
@@ -153,27 +142,29 @@ class Journal:
         while self.unwritten and self.unwritten[0].number <= number:
             self.unwritten.popleft()
         with suppress(OSError):
-            self._append(frame((SETTLED, number)))
+            self._append(codec.encode_acknowledged(number))
         waiting = self._sent or self.unsent
-        while self._oldest < ((waiting[0].segment if waiting else 0) or self._segment):
+        oldest_needed = (waiting[0].segment if waiting else 0) or self._segment
+        while self._oldest_segment < oldest_needed:
             with suppress(OSError):
-                os.unlink(segment_path(self._folder, self._oldest))
-            self._oldest += 1
+                os.unlink(segment_path(self._folder, self._oldest_segment))
+            self._oldest_segment += 1
 
 
 def segment_path(folder: str, number: int) -> str:
     return f"{folder}/journal.{number}"
 
 
-def read_journal(folder: str) -> Iterator[tuple[int, Any]]:
-    """Every whole frame that a dead launcher left."""
-    numbers = [int(name[8:]) for name in os.listdir(folder) if name.startswith("journal.") and name[8:].isdigit()]
-    for number in sorted(numbers):
+def read_journal(folder: str) -> Iterator[JournalRecord]:
+    """Every whole record that a dead launcher left."""
+    names = os.listdir(folder) if os.path.isdir(folder) else []
+    suffixes = [name.removeprefix("journal.") for name in names if name.startswith("journal.")]
+    for number in sorted(map(int, filter(str.isdigit, suffixes))):
         with open(segment_path(folder, number), "rb") as file:
-            left = os.fstat(file.fileno()).st_size
-            while 0 < (size := int.from_bytes(file.read(4), "little")) <= left:
+            file_size = os.fstat(file.fileno()).st_size
+            while 0 < (size := int.from_bytes(file.read(4), "little")) <= file_size:
                 try:
-                    kind, content = marshal.loads(file.read(size))
+                    record = codec.decode_record(*marshal.loads(file.read(size)))
                 except (EOFError, ValueError, TypeError):
                     break
-                yield kind, content
+                yield record

@@ -1,4 +1,4 @@
-"""The processes of class tasks and listeners: one for each worker, which serves its runs in turn."""
+"""The processes of class tasks and listeners. Each worker keeps one, which serves its runs one after another."""
 
 from __future__ import annotations
 
@@ -10,23 +10,23 @@ from functools import partial
 
 from runner.launcher.event_loop import NEVER, EventLoop
 from runner.launcher.process.command import Command
-from runner.launcher.process.kill_tree import GRACE
+from runner.launcher.process.kill_tree import TERM_GRACE_S
 from runner.launcher.process.registry import Process, Processes
-from runner.launcher.run.execution import Run
+from runner.launcher.run.execution import Run, WorkerKey
 
-_RECHECK = 0.02  # Within a chain, how often the imported files are looked at.
-_MOST_FAILURES = 2  # In a row. Then the process is replaced, in case its state is at fault, such as a dead connection.
+_RECHECK_S = 0.02  # Within a batch, how often the files that the process has loaded are checked for changes.
+_MAX_FAILURES = 2  # In a row. Then the process is replaced, in case its state is at fault, such as a dead connection.
 
 
 class WorkerSlot:
     def __init__(self) -> None:
         self.process: Process | None = None
         self.command: Command | None = None
-        self.run: Run | None = None  # The one whose turn it is.
+        self.run: Run | None = None  # The one that is using the slot.
         self.waiting: deque[Run] = deque()
         self.retired = False
-        self.kill_at = NEVER  # Set while its process is leaving.
-        self.checked = 0.0
+        self.kill_at = NEVER  # Set once its process has been asked to exit.
+        self.checked_at = 0.0
         self.failures = 0
 
 
@@ -35,68 +35,68 @@ class PersistentWorkers:
         self._loop = loop
         self._processes = processes
         self._ready = ready
-        self.slots: dict[tuple[str, int], WorkerSlot] = {}
+        self.slots: dict[WorkerKey, WorkerSlot] = {}
 
-    def admit(self, run: Run, now: float, *, chained: bool) -> WorkerSlot | None:
-        """The run's seat, with its process if that is still good. None: the run is made ready again in its turn."""
-        slot = self.slots.get(run.slot) or self.slots.setdefault(run.slot, WorkerSlot())
+    def acquire(self, run: Run, now: float) -> WorkerSlot | None:
+        """The run's slot, with its process if that is up to date. None: the run is made ready again once it is free."""
+        slot = self.slots.get(run.worker) or self.slots.setdefault(run.worker, WorkerSlot())
         if slot.run in (None, run) and slot.process and slot.kill_at == NEVER:
             stale = slot.command is not run.command or slot.process.is_exiting
-            if not chained or now > slot.checked + _RECHECK:
-                slot.checked, stale = now, stale or not slot.process.sources.is_current()
+            if not run.follows or now > slot.checked_at + _RECHECK_S:
+                slot.checked_at, stale = now, stale or not slot.process.sources.is_current()
             if stale:
-                self._dismiss(slot, now)
-        # The old process goes first, since it may hold a port or a lock that the new one needs.
+                self._stop_process(slot, now)
+        # The old process must exit first, since it may hold a port or a lock that the new one needs.
         if slot.run not in (None, run) or slot.kill_at != NEVER:
             slot.waiting.append(run)
             return None
         slot.run = run
         return slot
 
-    def occupy(self, run: Run) -> None:
-        slot = self.slots[run.slot]
+    def keep_process(self, run: Run) -> None:
+        slot = self.slots[run.worker]
         if slot.process is not run.process and run.process:
             slot.process, slot.command = run.process, run.command
             run.process.sources.files.add(run.program.hooks, run.process.born_ns)
 
-    def leave(self, run: Run, now: float, status: str) -> None:
-        slot = self.slots.get(run.slot)
+    def release(self, run: Run, now: float, status: str) -> None:
+        slot = self.slots.get(run.worker)
         if not slot or slot.run is not run:
             return
         slot.run = None
         if not slot.process or slot.process.code is not None:
-            self._vacate(run.slot)
+            self._remove(run.worker)
             return
-        slot.process.on_exit = partial(self._vacate, run.slot)
+        slot.process.on_exit = partial(self._remove, run.worker)
         slot.failures = 0 if status == "succeeded" else slot.failures + (status == "failed")
-        if slot.retired or slot.failures >= _MOST_FAILURES or slot.process.is_exiting or not slot.process.channel:
-            self._dismiss(slot, now)
-        self._call_waiting(slot)
+        if slot.retired or slot.failures >= _MAX_FAILURES or slot.process.is_exiting or not slot.process.channel:
+            self._stop_process(slot, now)
+        self._wake_waiting(slot)
 
-    def _call_waiting(self, slot: WorkerSlot) -> None:
+    def _wake_waiting(self, slot: WorkerSlot) -> None:
         self._ready.extend(slot.waiting)
         slot.waiting.clear()
 
-    def _vacate(self, key: tuple[str, int]) -> None:
-        self._call_waiting(self.slots.pop(key))
+    def _remove(self, key: WorkerKey) -> None:
+        self._wake_waiting(self.slots.pop(key))
 
-    def _dismiss(self, slot: WorkerSlot, now: float) -> None:
+    def _stop_process(self, slot: WorkerSlot, now: float) -> None:
         if slot.process and slot.kill_at == NEVER:
             self._processes.close_channel(slot.process)
-            slot.kill_at = now + GRACE
+            slot.kill_at = now + TERM_GRACE_S
             self._loop.wake_by(slot.kill_at)
 
-    def dismiss_idle(self, now: float) -> None:
+    def stop_idle(self, now: float) -> None:
         for slot in self.slots.values():
             if not slot.run:
-                self._dismiss(slot, now)
+                self._stop_process(slot, now)
 
     def retire(self, task: str | None, now: float) -> None:
-        for (name, _), slot in self.slots.items():
-            if task in (None, name):
+        for key, slot in self.slots.items():
+            if task in (None, key.task):
                 slot.retired = True
                 if not slot.run:
-                    self._dismiss(slot, now)
+                    self._stop_process(slot, now)
 
     def sweep(self, now: float) -> None:
         for key, slot in list(self.slots.items()):
@@ -104,4 +104,4 @@ class PersistentWorkers:
                 with suppress(OSError):
                     os.killpg(slot.process.pid, _signal.SIGKILL)
                 slot.process.release()
-                self._vacate(key)
+                self._remove(key)

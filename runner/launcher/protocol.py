@@ -1,8 +1,15 @@
-"""What the engine asks of a launcher, and what it hears back. Times are this machine's UTC milliseconds."""
+"""What the engine asks of a launcher, and the events that it gets back. Times are this machine's UTC milliseconds.
+
+Fields are sent in their order here, so reordering them breaks the adoption of an older launcher. See codec.py.
+"""
 
 from __future__ import annotations
 
 from typing import NamedTuple, Union
+
+# Of a run's output, this many bytes from the start and from the end are kept.
+OUTPUT_HEAD = 5_000_000
+OUTPUT_TAIL = 5_000_000
 
 
 class Hooks(NamedTuple):
@@ -13,6 +20,12 @@ class Hooks(NamedTuple):
     bootstrap_py: str = ""
 
 
+class Account(NamedTuple):
+    uid: int
+    gid: int
+    groups: tuple[int, ...]
+
+
 class Program(NamedTuple):
     """How a task's process starts. The engine passes the same object for as long as nothing in it changes."""
 
@@ -21,19 +34,19 @@ class Program(NamedTuple):
     script: str  # Absolute. Empty for a command, which is ("/bin/sh", "-c") as interpreter and its text in `args`.
     args: tuple[str, ...]
     cwd: str
-    env: dict[str, str]  # The whole environment, less the run's own variables.
+    env: dict[str, str]  # The whole environment, except for the variables of each run.
     python: str  # Runs the Python hooks of a script in another language.
     signature: tuple[int, ...] = ()  # The script's inode, size and mtime_ns. A run is returned if they have changed.
     hooks: Hooks = Hooks()
     stdin: str = ""
-    user: str = ""
+    account: Account | None = None  # The user to run as. None: the launcher's own.
     secrets: tuple[str, ...] = ()  # Names of variables to mask, besides those whose names look secret.
     timeout: int | None = None
     memory_limit: int | None = None
     nice: int | None = None
     warm: bool = True
     preload: tuple[str, ...] = ()
-    persistent: bool = False  # One process for each worker serves many runs.
+    persistent: bool = False  # Each worker keeps one process, which serves many runs.
     root: str = ""  # The task folder. Python scripts can import from it, after everything else on sys.path.
 
 
@@ -41,12 +54,10 @@ class Start(NamedTuple):
     run: int
     program: Program
     worker: int
-    variables: dict[str, str]  # The TASK_* variables, but for TASK_REPORT and TASK_PAYLOAD_FILE.
+    variables: dict[str, str]  # The TASK_* variables, except TASK_REPORT and TASK_PAYLOAD_FILE.
     payload: str | None = None  # JSON.
     not_before: int = 0  # At most a second ahead: the claim is made early, so that the start is on time.
-    # Start when that run has succeeded, with its TASK_LAST_EXECUTION_*. This run is returned if that one ends in any
-    # other way, is returned, or has been running for 50 ms.
-    follows: int = 0
+    follows: int = 0  # The previous run of its batch, which must succeed before this one starts. See batches.py.
 
 
 class Started(NamedTuple):
@@ -91,6 +102,4 @@ class Returned(NamedTuple):
 
 
 Event = Union[Started, Output, Reported, Ended, Returned]
-
-OUTPUT_HEAD = 5_000_000
-OUTPUT_TAIL = 5_000_000
+FINAL_EVENTS = (Ended, Returned)  # Each run gets exactly one of these.

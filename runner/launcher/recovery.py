@@ -1,4 +1,4 @@
-"""What a dead launcher left behind: outcomes to take in, and runs to end and account for."""
+"""Reads the events that a dead launcher left in its journal, and ends the runs that it left behind."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
-from typing import Any
 
-from runner.launcher.event_loop import wall
-from runner.launcher.journal import NOTES, SETTLED, Beginning, read_journal, segment_path
-from runner.launcher.process.kill_tree import Table, Termination
+from runner.launcher.codec import Acknowledge, EventFrame, StartNote, encode_acknowledged
+from runner.launcher.event_loop import now_ms
+from runner.launcher.journal import read_journal, segment_path
+from runner.launcher.process.kill_tree import ProcessTable, Termination
+from runner.launcher.protocol import Ended, Event, Reported, Returned
 from runner.launcher.run.report_file import Report
-from runner.launcher.wire import ENDED, REPORTED, RETURNED, frame
 
 
 @cache
@@ -36,53 +36,53 @@ def _crash(folder: str) -> str:
 
 
 class Recovery:
-    """Reading may raise OSError; what has not been handed over by then is still there for another try."""
+    """Any method may raise OSError. Calling it again goes on from where it stopped."""
 
     def __init__(self, folder: str, boot: str, received: int) -> None:
+        """`received` is the number of the last frame that came over the socket."""
         self._folder = folder
         self._same_boot = bool(boot) and boot == boot_id() and os.path.isdir(folder)
-        self._begun: dict[int, Beginning] = {}
+        self._notes: dict[int, StartNote] = {}
         self._terminations: dict[int, Termination] = {}
         self._received = received
         self.crash = _crash(folder)
-        for kind, content in self._read():
-            if kind == NOTES:
-                self._begun.update((note[0], Beginning(*note)) for note in content)
-            elif kind == SETTLED:
-                self._received = max(self._received, content)
+        for record in read_journal(folder):
+            if isinstance(record, list):
+                self._notes.update((note.run, note) for note in record)
+            elif isinstance(record, Acknowledge):
+                self._received = max(self._received, record.number)
 
-    def _read(self) -> Iterator[tuple[int, Any]]:
-        return read_journal(self._folder) if os.path.isdir(self._folder) else iter(())
+    def replay(self) -> Iterator[list[Event]]:
+        for record in read_journal(self._folder):
+            if isinstance(record, EventFrame) and record.number > self._received:
+                self._received = record.number
+                yield record.events
 
-    def replay(self) -> Iterator[list[tuple[Any, ...]]]:
-        for number, events in self._read():
-            if number > self._received:
-                self._received = number
-                yield events
-
-    def settle(self) -> None:
-        """What was replayed is committed, so the next engine goes on from there."""
+    def acknowledge(self) -> None:
+        """All that was replayed is committed, so the next engine goes on from there."""
         with suppress(OSError), open(segment_path(self._folder, 0), "wb") as file:
-            file.write(frame((SETTLED, self._received)))
+            file.write(encode_acknowledged(self._received))
 
-    def account_for(self, runs: set[int]) -> list[tuple[Any, ...]]:
-        """The last events of those runs, without an outcome on disk, whose processes are gone."""
-        events: list[tuple[Any, ...]] = []
-        table = Table() if self._same_boot and not runs.isdisjoint(self._begun) else None
+    def end_runs(self, runs: set[int]) -> list[Event]:
+        """End these runs, which have no outcome in the journal. Returns the events of those that are now over."""
+        events: list[Event] = []
+        table = ProcessTable() if self._same_boot and not runs.isdisjoint(self._notes) else None
         for run in sorted(runs):
-            begun = self._begun.get(run)
-            if self._same_boot and not begun:
-                events.append((RETURNED, run, ""))
-                continue
-            if begun and table:
-                if run not in self._terminations:
-                    self._terminations[run] = Termination(begun.pid, begun.seen, {begun.marker}, watched=False)
-                if not self._terminations[run].advance(table):
-                    continue
-            if begun and (report := Report(begun.marker)).read(last=False):
-                events.append((REPORTED, run, report.progress, report.cursor))
-            message = "its launcher was killed" if self._same_boot else "the machine restarted"
-            message = f"its launcher died of an internal error: {self.crash}" if self.crash else message
-            now = wall()
-            events.append((ENDED, run, "lost", min(begun.at, now) if begun else now, now, None, None, message))
+            note = self._notes.get(run)
+            if not note:
+                events.append(Returned(run) if self._same_boot else self._lost(run, now_ms()))
+            elif not table or self._terminate(note, table):
+                if (report := Report(note.report_path)).read(last=False):
+                    events.append(Reported(run, report.progress, report.cursor))
+                events.append(self._lost(run, note.at))
         return events
+
+    def _terminate(self, note: StartNote, table: ProcessTable) -> bool:
+        termination = Termination(note.pid, note.seen, {note.report_path}, is_alive=False)
+        return self._terminations.setdefault(note.run, termination).advance(table)
+
+    def _lost(self, run: int, started_at: int) -> Ended:
+        message = "its launcher was killed" if self._same_boot else "the machine restarted"
+        message = f"its launcher died of an internal error: {self.crash}" if self.crash else message
+        now = now_ms()
+        return Ended(run, "lost", min(started_at, now), now, message=message)

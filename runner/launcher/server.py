@@ -8,20 +8,20 @@ import gc
 import os
 import time
 from contextlib import suppress
-from typing import Any
 
-from runner.launcher import wire
+from runner.launcher import codec
 from runner.launcher.child.native import become_subreaper
 from runner.launcher.event_loop import NEVER, EventLoop
 from runner.launcher.process.files import remove_folder, remove_public
 from runner.launcher.process.spawn import Spawner
-from runner.launcher.protocol import Hooks, Program
-from runner.launcher.run.execution import Run
+from runner.launcher.protocol import Program, Returned
 from runner.launcher.supervisor import Supervisor
 from runner.launcher.wire import Wire
 
-_HOLD = 0.02  # How long a Started may wait for its Ended.
-_HOLD_FRAMES = 24  # In a chain, so many outcomes travel together.
+# Events that free no worker are sent together, after this long or once this many frames are waiting.
+_SEND_DELAY_S = 0.02
+_MAX_WAITING_FRAMES = 24
+_EXIT_TIMEOUT_S = 0.5  # How long idle processes get to exit before the launcher does.
 
 
 class Launcher:
@@ -37,13 +37,13 @@ class Launcher:
         self._closed = False
         self._send_at = NEVER
         self._engine: Wire | None = None
-        self._old_engine: Wire | None = None  # It waits for our hang-up, to learn whether we have left.
+        self._old_engine: Wire | None = None  # Kept open while we are about to exit. See LauncherClient.close.
         self._attach(engine)
         reader, writer = os.pipe()
         for fd in (reader, writer):
             os.set_blocking(fd, False)
         _signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
-        # Whoever stops the service signals the runs too, and somebody has to record how they ended.
+        # A service manager signals the runs too. The launcher stays, to record how they ended.
         for number in (_signal.SIGCHLD, _signal.SIGTERM, _signal.SIGHUP, _signal.SIGINT):
             _signal.signal(number, lambda *_: None)
         _signal.pthread_sigmask(_signal.SIG_SETMASK, ())
@@ -59,7 +59,7 @@ class Launcher:
         self._loop.watch(fd, self._on_engine)
         self._supervisor.urgent = True
 
-    def _on_knock(self, fd: int) -> None:
+    def _on_connect(self, fd: int) -> None:
         with suppress(OSError):
             self._attach(self._listener._accept()[0])  # type: ignore[attr-defined]
             self._loop.forget(fd)
@@ -70,41 +70,37 @@ class Launcher:
         is_open = engine.pull()
         for requests in engine.frames():
             for request in requests:
-                self._obey(*request)
+                self._handle(codec.decode_request(request))
         if not is_open:
             self._loop.forget(fd)
             self._engine, self._old_engine = None, engine
             self._programs.clear()
             self._journal.rewind()
             self._supervisor.wind_down()
-            self._loop.watch(self._listener.fileno(), self._on_knock)
+            self._loop.watch(self._listener.fileno(), self._on_connect)
 
-    def _obey(self, kind: int, *fields: Any) -> None:
+    def _handle(self, request: codec.Request) -> None:
         supervisor = self._supervisor
-        if kind == wire.LAUNCH:
-            id, task, worker, variables, payload, not_before, follows = fields
-            supervisor.submit(
-                Run(supervisor, id, self._programs[task], worker, variables, payload), not_before, follows
-            )
-        elif kind == wire.ACKNOWLEDGE:
-            self._journal.settle(fields[0])
-        elif kind == wire.DEFINE:
-            program = Program(*fields)
+        if isinstance(request, codec.Launch):
+            supervisor.submit(request, self._programs[request.task])
+        elif isinstance(request, codec.Acknowledge):
+            self._journal.acknowledge(request.number)
+        elif isinstance(request, Program):
             # Most tasks have the same environment, and need not each keep a copy.
-            env = next((p.env for p in list(self._programs.values())[-4:] if p.env == program.env), program.env)
-            self._programs[program.task] = program._replace(hooks=Hooks(*program.hooks), env=env)
-        elif kind == wire.PREPARE:
-            supervisor.prepare([self._programs[task] for task in fields[0]], fields[1])
-        elif kind == wire.STOP:
-            supervisor.stop(*fields)
-        elif kind == wire.RETIRE:
-            self._programs.pop(fields[0], None)
-            supervisor.retire(fields[0])
-        elif kind == wire.EXPECT:
-            for id in sorted(set(fields[0]) - supervisor.runs.keys() - self._journal.finished()):
-                self._journal.finish((wire.RETURNED, id, ""))
+            env = next((p.env for p in list(self._programs.values())[-4:] if p.env == request.env), request.env)
+            self._programs[request.task] = request._replace(env=env)
+        elif isinstance(request, codec.Prepare):
+            supervisor.prepare([self._programs[task] for task in request.tasks], request.at)
+        elif isinstance(request, codec.Stop):
+            supervisor.stop(request.run, request.reason)
+        elif isinstance(request, codec.Retire):
+            self._programs.pop(request.task, None)
+            supervisor.retire(request.task)
+        elif isinstance(request, codec.Expect):
+            for run in sorted(set(request.runs) - supervisor.runs.keys() - self._journal.finished()):
+                self._journal.finish(Returned(run))
             supervisor.urgent = True
-        elif kind == wire.CLOSE:
+        elif isinstance(request, codec.Close):
             self._closed = True
 
     def serve(self) -> None:
@@ -113,7 +109,7 @@ class Launcher:
             if self._old_engine and (self._engine or self._has_work()):
                 self._old_engine.socket.close()
                 self._old_engine = None
-            loop.turn(patient=not supervisor.ready)
+            loop.poll(block=not supervisor.ready)
             now = time.monotonic()
             if now >= loop.wake:
                 supervisor.sweep(now)
@@ -121,32 +117,32 @@ class Launcher:
                 supervisor.start_ready()
             journal.commit()
             if self._engine and journal.unsent:
-                self._send_at = min(self._send_at, now + _HOLD)
-                if supervisor.urgent or len(journal.unsent) >= _HOLD_FRAMES or loop.is_due(self._send_at, now):
+                self._send_at = min(self._send_at, now + _SEND_DELAY_S)
+                if supervisor.urgent or len(journal.unsent) >= _MAX_WAITING_FRAMES or loop.is_due(self._send_at, now):
                     if data := journal.take():
                         loop.send(self._engine, data)
                     self._send_at = NEVER
             supervisor.urgent = False
-        self._leave()
+        self._shut_down()
 
     def _has_work(self) -> bool:
         return bool(self._supervisor.runs or self._supervisor.late_output or self._must_keep_outcomes())
 
     def _must_keep_outcomes(self) -> bool:
-        """While the disk is full, they exist only here."""
+        """While the disk is full, outcomes exist only in memory. Writing them is tried again each second."""
         self._loop.wake_by(time.monotonic() + 1)
         return bool(self._journal.unwritten) and os.path.isdir(self._folder)
 
-    def _leave(self) -> None:
+    def _shut_down(self) -> None:
         self._loop.forget(self._listener.fileno())
         self._listener.close()
-        deadline = time.monotonic() + 0.5
+        deadline = time.monotonic() + _EXIT_TIMEOUT_S
         while self._supervisor.processes.living and not self._loop.is_due(deadline, time.monotonic()):
-            self._loop.turn(patient=True)
+            self._loop.poll(block=True)
             self._loop.wake = NEVER
         self._supervisor.pool.kill_all()
         remove_public(self._folder)
-        # After a crash the store may name runs that never reached us. The folder stays, to show that they did not.
+        # A crashed engine may have claimed runs that never reached us. The journal stays, to show that.
         if self._closed and not self._journal.backlog:
             remove_folder(self._folder)
 

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from runner.launcher.child.channel import CHANNEL, Record
 
 SHELLS = {"sh", "bash", "dash", "ash", "zsh", "ksh", "mksh", "busybox", "csh", "tcsh"}
+_MAX_CHECKSUM_BYTES = 2_000_000  # Past this, as in a script with an archive appended, only the size is compared.
 
 
 def quote(word: str) -> str:
@@ -31,10 +32,8 @@ class ScriptFile:
             raise
 
     def _checksum(self) -> tuple[int, int]:
-        size = checksum = 0
-        while data := os.pread(self._fd, 1 << 16, size):
-            size, checksum = size + len(data), crc32(data, checksum)
-        return size, checksum
+        size = os.fstat(self._fd).st_size
+        return size, crc32(os.pread(self._fd, min(size, _MAX_CHECKSUM_BYTES), 0))
 
     def was_overwritten(self) -> bool:
         try:
@@ -58,9 +57,9 @@ def after_hook(
     failure = _record(Record.ERROR, '"$0 ended with status $status, so the script did not start"')
     lines = [
         f"trap {quote(f'{{ status=$?; set +ex; }} 2>/dev/null; {report}; {failure}')} EXIT",
-        *(_NOTE_HOW_IT_ENDS if shell == "/bin/bash" else ()),
+        *(_TRACK_FAILURES if shell == "/bin/bash" else ()),
         f". {quote(hook)}",
-        "{ set -- $?; set +ex; } 2>/dev/null",
+        f"{{ set -- $?; set +ex{'ET' * shell.endswith('bash')}; }} 2>/dev/null",
         f'[ "$1" = 0 ] || {{ {_ended_in_a_condition(shell)}; }} || exit "$1"',
         report,
         *(() if keep_channel else (_record(Record.HOOKS_DONE, "''"), f"exec {CHANNEL}>&-")),
@@ -71,19 +70,31 @@ def after_hook(
     return [shell, "-c", "; ".join(lines), hook]
 
 
+_HAS_FAILING_RETURN = 'PATH=/usr/bin:/bin grep -Eqs "^[^#]*return +[1-9$]"'
 # bash runs its ERR trap for each command that would stop `set -e`, which `[ -f x ] && . x` does not. The trap leaves a
-# word in `$_`, and the word is still there when the hook returns only if that command was its last.
-_NOTE_HOW_IT_ENDS = (
-    "trap '{ : scriptrunner-failed; } 2>/dev/null' ERR",
-    "trap '{ [[ ${BASH_SOURCE-} ]] || { _last_word=$_; set +e; }; } 2>/dev/null' RETURN",
+# marker in `$_`, which is still there when a file or function returns only if that command was its last.
+# A call of a file or function that ends in a false condition also runs the ERR trap. The RETURN trap runs just before,
+# and names that call in `_excused`, so that it leaves no marker.
+_ON_ERR = (
+    '[[ $BASH_COMMAND = "${_excused-}" ]] '
+    f'&& ! {{ [[ -f $_ ]] && {_HAS_FAILING_RETURN} -- "$_"; }} || : scriptrunner-failed'
+)
+_ON_RETURN = (
+    "_last_status=$? _last_word=$_ _excused=; [[ ${BASH_SOURCE-} ]] || set +e; "
+    '[[ $_last_status != 1 || $_last_word = scriptrunner-failed || $BASH_COMMAND = "return "* ]] '
+    "|| _excused=$BASH_COMMAND"
+)
+_TRACK_FAILURES = (
+    f"trap {quote(f'{{ {_ON_ERR}; }} 2>/dev/null')} ERR",
+    f"trap {quote(f'{{ {_ON_RETURN}; }} 2>/dev/null')} RETURN",
+    '[[ $(<"$0") = *trap* ]] || set -ET',  # Functions inherit the traps, unless that would change the hook's own.
 )
 
 
 def _ended_in_a_condition(shell: str) -> str:
     """A test that the hook's status came from no failed command, no `return 1` and no syntax error."""
     return (
-        '[ "${_last_word-}" != scriptrunner-failed ] '
-        '&& ! PATH=/usr/bin:/bin grep -Eq "^[^#]*return +[1-9$]" "$0" '
+        f'[ "${{_last_word-}}" != scriptrunner-failed ] && ! {_HAS_FAILING_RETURN} "$0" '
         f'&& {shell} {"-O extglob " * shell.endswith("bash")}-n "$0" 2>/dev/null'
     )
 

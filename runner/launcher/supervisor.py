@@ -1,100 +1,100 @@
-"""The runs that a launcher has been given: when each starts, in which process, and what follows its end."""
+"""Decides when each run starts, and in which process."""
 
 from __future__ import annotations
 
 import os
 import time
 from collections import deque
-from functools import partial
-from typing import Any
+from functools import cache, partial
 
-from runner.launcher.event_loop import NEVER, EventLoop, slowest_wall, wall
+from runner.launcher.batches import Batches
+from runner.launcher.codec import Launch
+from runner.launcher.event_loop import NEVER, EventLoop, coarse_now_ms, now_ms
 from runner.launcher.forkserver.pool import Pool
 from runner.launcher.journal import Journal
 from runner.launcher.persistent_workers import PersistentWorkers
 from runner.launcher.process.command import Command
 from runner.launcher.process.files import RunFiles
-from runner.launcher.process.kill_tree import Table
+from runner.launcher.process.kill_tree import ProcessTable
+from runner.launcher.process.mounts import MountProbe
 from runner.launcher.process.registry import Process, Processes
 from runner.launcher.process.spawn import CannotStart, Spawner
-from runner.launcher.protocol import Program
-from runner.launcher.run.execution import Run, timeout_message
+from runner.launcher.protocol import Ended, Program, Returned
+from runner.launcher.run.execution import Run, RunServices
 from runner.launcher.run.late_output import LateOutput
-from runner.launcher.wire import ENDED, RETURNED
+from runner.launcher.run.outcome import timeout_message
 
-_CHAIN_PATIENCE = 0.05
-_LONGEST_TICK = 0.05  # A clock that lags by more than this was set back.
-_RUSH = 8  # With more runs than this ready at once, warm ones put off their exit until the others have started.
-_START_COST = 0.0004
-_SLICE = 0.02  # How long runs are started in a row, before pipes and exits have their turn.
+_MAX_CLOCK_LAG_S = 0.05  # A coarse clock that lags by more than this was set back.
+_START_SLICE_S = 0.02  # How long runs are started in a row, before pipes and exits are attended to.
+_MOUNT_RETRY_S = 0.05
 
 
 class Supervisor:
     def __init__(self, folder: str, spawner: Spawner, loop: EventLoop) -> None:
-        self.loop = loop
+        self._loop = loop
+        files = RunFiles(folder)
         self.journal = Journal(folder)
-        self.files = RunFiles(folder)
-        self.processes = Processes(spawner, loop, self.files)
+        self.processes = Processes(spawner, loop, files)
         self.pool = Pool(loop, self.processes, os.path.dirname(folder))
-        self.runs: dict[int, Run] = {}
-        self.ready: deque[Run] = deque()
+        self.runs: dict[int, Run] = {}  # All that have no final event yet.
+        self.ready: deque[Run] = deque()  # Those to start now.
+        self._delayed: dict[Run, float] = {}  # Those to start later, with the time on the monotonic clock.
+        self._active: dict[int, Run] = {}  # Those that are running, or waiting for a process.
         self.late_output = LateOutput(loop)
         self.persistent_workers = PersistentWorkers(loop, self.processes, self.ready)
-        self.urgent = False  # The engine may be waiting for one of the events.
-        self._active: dict[int, Run] = {}  # Those that have begun: running, or waiting for a process.
-        self._timed: dict[int, tuple[float, int, Run]] = {}
+        self.urgent = False  # The engine may be waiting for one of the unsent events.
+        self._batches = Batches(loop, self.runs, self.ready, self._give_back)
         self._commands: dict[str, Command] = {}
-        self._successes: dict[tuple[str, int], tuple[Any, ...]] = {}  # Each worker's last, for a follower that is late.
-        self._table: Table | None = None
-        self.rush_ends = 0.0
-        self._second = (0, "")
+        self._slice_began = 0.0
+        self._mounts = MountProbe()
+        self._services = RunServices(
+            loop=loop,
+            journal=self.journal,
+            files=files,
+            processes=self.processes,
+            late_output=self.late_output,
+            on_end=self._finish,
+            on_process_lost=self._start_again,
+            on_bootstrap_effect=self.pool.note_bootstrap_effect,
+        )
 
-    def submit(self, run: Run, not_before: int, follows: int) -> None:
-        if run.id in self.runs:
+    def submit(self, request: Launch, program: Program) -> None:
+        if request.run in self.runs:
             return
-        self.runs[run.id] = run
-        if leader := self.runs.get(follows):
-            if leader.follower:
-                self.give_back(run)
-            else:
-                leader.follower = run
-                self.loop.wake_by(leader.begun + _CHAIN_PATIENCE)
-        elif follows:
-            success = self._successes.get(run.slot)
-            if success and success[1] == follows:
-                self._follow(run, success)
-            else:
-                self.give_back(run)
-        elif not_before and not_before > slowest_wall():
-            self._timed[run.id] = (time.monotonic() + min(not_before / 1000 - time.time(), 2), not_before, run)
-            self.loop.wake_by(self._timed[run.id][0])
-            self.prepare([run.program], not_before)
+        run = self.runs[request.run] = Run(self._services, request, program)
+        if run.follows:
+            self._batches.add(run)
+        elif run.not_before and run.not_before > coarse_now_ms():
+            self._delay(run, min(run.not_before / 1000 - time.time(), 2))
+            self.prepare([program], run.not_before)
         else:
             self.ready.append(run)
 
     def prepare(self, programs: list[Program], at: int) -> None:
+        """Have a process forked and waiting for each program by that time."""
         commands = []
-        seated = {task for task, _ in self.persistent_workers.slots}
+        have_workers = {key.task for key in self.persistent_workers.slots}
         for program in programs:
+            if program.task in have_workers or self._hung_folder(program, time.monotonic()):
+                continue
             try:
                 command = self._command(program)
-            except (CannotStart, OSError, ValueError):  # The run will say so.
+            except (CannotStart, OSError, ValueError):  # The run itself will report it.
                 continue
-            if command.matches_header and program.task not in seated:
+            if command.matches_header:
                 commands.append(command)
-        due = time.monotonic() + max(at / 1000 - time.time(), 0)
-        self.pool.prepare(commands, due)
+        self.pool.prepare(commands, time.monotonic() + max(at / 1000 - time.time(), 0))
 
     def stop(self, id: int, reason: str) -> None:
         if run := self.runs.get(id):
             if run.process:
-                run.end("stopped", reason)
+                run.terminate("stopped", reason)
             else:
-                self.give_back(run)
+                self._give_back(run)
 
     def retire(self, task: str) -> None:
         self.persistent_workers.retire(task, time.monotonic())
-        self._successes = {slot: event for slot, event in self._successes.items() if slot[0] != task}
+        self._batches.forget(task)
         if command := self._commands.pop(task, None):
             self.pool.drop_spares(command)
 
@@ -102,9 +102,84 @@ class Supervisor:
         """The engine is gone. What has started goes on to its end, and nothing else starts."""
         for run in list(self.runs.values()):
             if not run.process:
-                self.give_back(run)
+                self._give_back(run)
         self.persistent_workers.retire(None, time.monotonic())
         self.pool.retire_all()
+
+    def start_ready(self) -> None:
+        self._slice_began = time.monotonic()  # The pool checks a forkserver's files once for all runs of a slice.
+        while self.ready and (now := time.monotonic()) < self._slice_began + _START_SLICE_S:
+            self._start(self.ready.popleft(), now)
+
+    def _start(self, run: Run, now: float, process: Process | None = None) -> None:
+        if self.runs.get(run.id) is not run:
+            return
+        run.begun = min(run.begun, now)
+        self._active[run.id] = run
+        self._batches.return_rest_if_slow(run, now)
+        try:
+            if process:
+                self._start_in(run, process)
+            else:
+                self._find_process(run, now)
+        except CannotStart as error:
+            self._fail(run, "failed", str(error), error.code)
+        except ValueError as error:
+            self._fail(run, "failed", f"cannot start: {error}; check its arguments and variables", 126)
+        except OSError as error:
+            self.pool.free_resources()
+            if isinstance(error, BlockingIOError):
+                self.persistent_workers.stop_idle(now)
+            self._give_back(run, f"cannot start a run for now: {_shortage(error)}")
+
+    def _find_process(self, run: Run, now: float) -> None:
+        """Its worker's persistent process, or else a forkserver's child, or else a cold start."""
+        program = run.program
+        if program.timeout:
+            self._loop.wake_by(run.begun + program.timeout / 1000)
+        if self._hung_folder(program, now):
+            self._delay(run, _MOUNT_RETRY_S)
+            return
+        command = run.command = self._command(program)
+        if not command.matches_header:
+            self._give_back(run)
+            return
+        process = None
+        if program.persistent:
+            if not (slot := self.persistent_workers.acquire(run, now)):
+                return
+            process = slot.process
+        if process or not self.pool.acquire(command, partial(self._on_forked, run, command), self._slice_began):
+            self._start_in(run, process)
+
+    def _on_forked(self, run: Run, command: Command, process: Process | None) -> None:
+        if process and self.runs.get(run.id) is run and command.is_current():
+            self._start(run, time.monotonic(), process)
+        else:
+            self.ready.append(run)
+        if process and run.process is not process:
+            self.processes.close_channel(process)
+
+    def _start_in(self, run: Run, process: Process | None) -> None:
+        run.start(process)
+        if run.program.persistent:
+            self.persistent_workers.keep_process(run)
+
+    def _start_again(self, run: Run) -> None:
+        if run.program.persistent:
+            self.persistent_workers.release(run, time.monotonic(), "")
+        self.ready.appendleft(run)
+
+    def _delay(self, run: Run, seconds: float) -> None:
+        self._delayed[run] = time.monotonic() + seconds
+        self._loop.wake_by(self._delayed[run])
+
+    def _hung_folder(self, program: Program, now: float) -> str:
+        """The working folder or the script's, if it does not respond; otherwise empty."""
+        for folder in (program.cwd, program.script.rpartition("/")[0]):
+            if folder and not self._mounts.responds(folder, now):
+                return folder
+        return ""
 
     def _command(self, program: Program) -> Command:
         command = self._commands.get(program.task)
@@ -114,141 +189,57 @@ class Supervisor:
             command = self._commands[program.task] = Command(program)
         return command
 
-    def start_ready(self) -> None:
-        until = time.monotonic() + _SLICE
-        if len(self.ready) > _RUSH:
-            self.rush_ends = time.monotonic() + len(self.ready) * _START_COST
-        while self.ready and (now := time.monotonic()) < until:
-            self._begin(self.ready.popleft(), now)
-
-    def _forked(self, run: Run, command: Command, process: Process | None) -> None:
-        if process and self.runs.get(run.id) is run and command.is_current():
-            self._begin(run, time.monotonic(), process)
-        else:
-            self.ready.append(run)
-        if process and run.process is not process:
-            self.processes.close_channel(process)
-
-    def _begin(self, run: Run, now: float, process: Process | None = None) -> None:
-        if self.runs.get(run.id) is not run:
-            return
-        program = run.program
-        run.begun = min(run.begun, now)
-        self._active[run.id] = run
-        if run.follower:
-            self.loop.wake_by(run.begun + _CHAIN_PATIENCE)
-        try:
-            if not process:
-                command = run.command = self._command(program)
-                if not command.matches_header:
-                    self.give_back(run)
-                    return
-                if program.timeout:
-                    self.loop.wake_by(run.begun + program.timeout / 1000)
-                if program.persistent:
-                    if not (slot := self.persistent_workers.admit(run, now, chained=run.chained)):
-                        return
-                    process = slot.process
-                if not process and self.pool.acquire(command, partial(self._forked, run, command), now):
-                    return
-            run.start(process)
-            if program.persistent:
-                self.persistent_workers.occupy(run)
-        except CannotStart as error:
-            self._fail(run, "failed", str(error), error.code)
-        except ValueError as error:
-            self._fail(run, "failed", f"cannot start: {error}; check its arguments and variables", 126)
-        except OSError as error:
-            self.pool.free_resources()
-            if isinstance(error, BlockingIOError):
-                self.persistent_workers.dismiss_idle(now)
-            self.give_back(run, f"cannot start a run for now: {_shortage(error)}")
-
     def _fail(self, run: Run, status: str, message: str, code: int | None) -> None:
+        """End a run that never got a process."""
         line = " ".join(message.replace("\0", " ").encode(errors="replace").decode().split())[:1000]
-        waited = int(max(time.monotonic() - run.begun, 0) * 1000)
-        self.finish(run, (ENDED, run.id, status, wall() - waited, wall(), code, None, line, "", False))
+        now, waited = now_ms(), int(max(time.monotonic() - run.begun, 0) * 1000)
+        self._finish(run, Ended(run.id, status, now - waited, now, exit_code=code, message=line))
 
-    def start_again(self, run: Run) -> None:
-        if run.program.persistent:
-            self.persistent_workers.leave(run, time.monotonic(), "")
-        self.ready.appendleft(run)
-
-    def give_back(self, run: Run, reason: str = "") -> None:
+    def _give_back(self, run: Run, reason: str = "") -> None:
         if self.runs.get(run.id) is run:
-            self.finish(run, (RETURNED, run.id, reason))
+            self._finish(run, Returned(run.id, reason))
 
-    def finish(self, run: Run, event: tuple[Any, ...]) -> None:
-        self._close(run, event)
-        follower = run.follower
-        if event[0] == ENDED and event[2] == "succeeded":
-            self._successes[run.slot] = event
-            if follower and follower.id in self.runs:
-                self._follow(follower, event)
-                return
-        self.urgent = True
-        self._break_chain(run)
-        if not run.process and hasattr(run, "command"):
-            self.pool.replace_if_stuck(run.command)
-
-    def _close(self, run: Run, event: tuple[Any, ...]) -> None:
+    def _finish(self, run: Run, event: Ended | Returned) -> None:
         del self.runs[run.id]
         self._active.pop(run.id, None)
-        self._timed.pop(run.id, None)
+        self._delayed.pop(run, None)
         self.journal.finish(event)
         run.clean_up()
         if run.program.persistent:
-            self.persistent_workers.leave(run, time.monotonic(), event[2] if event[0] == ENDED else "")
-
-    def _break_chain(self, run: Run) -> None:
-        follower, run.follower = run.follower, None
-        while follower and follower.id in self.runs:
-            self._close(follower, (RETURNED, follower.id, ""))
+            self.persistent_workers.release(run, time.monotonic(), event.status if isinstance(event, Ended) else "")
+        if not self._batches.advance(run, event):
             self.urgent = True
-            follower = follower.follower
-
-    def _follow(self, run: Run, success: tuple[Any, ...]) -> None:
-        started_at, ended_at = success[3:5]
-        second, ms = divmod(started_at, 1000)
-        if second != self._second[0]:
-            self._second = second, time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))
-        run.variables["TASK_LAST_EXECUTION_DATE"] = f"{self._second[1]}.{ms:03}+00:00"
-        run.variables["TASK_LAST_EXECUTION_TIME"] = str(ended_at - started_at)
-        run.chained = True
-        self.ready.append(run)
-
-    def table(self) -> Table | None:
-        """The processes as they are in this sweep; None if there is no descriptor to read them with."""
-        try:
-            self._table = self._table or Table()
-        except OSError:
-            return None
-        return self._table
+        if not run.process and hasattr(run, "command"):
+            self.pool.replace_if_stuck(run.command)
 
     def sweep(self, now: float) -> None:
-        self.loop.wake = NEVER
-        slowest = slowest_wall()
-        for at, not_before, run in list(self._timed.values()):
-            if not self.loop.is_due(at, now):
+        """Act on every deadline that has come."""
+        self._loop.wake = NEVER
+        coarse_now = coarse_now_ms()
+        for run, at in list(self._delayed.items()):
+            if not self._loop.is_due(at, now):
                 continue
-            if slowest < not_before and now < at + _LONGEST_TICK:
-                self.loop.wake_by(now + 0.0002)  # Or a script that is due at midnight could read yesterday's date.
+            if coarse_now < run.not_before and now < at + _MAX_CLOCK_LAG_S:
+                self._loop.wake_by(now + 0.0002)  # Or a script that is due at midnight could read yesterday's date.
             else:
-                del self._timed[run.id]
+                del self._delayed[run]
                 self.ready.append(run)
+        table = cache(ProcessTable)  # Read only if a run is being terminated, and then once for all.
         for run in list(self._active.values()):
-            if run.follower and self.loop.is_due(run.begun + _CHAIN_PATIENCE, now):
-                self._break_chain(run)
+            self._batches.return_rest_if_slow(run, now)
             if run.process:
-                run.sweep(now)
-            elif run.program.timeout and self.loop.is_due(run.begun + run.program.timeout / 1000, now):
-                hook = run.program.hooks.preload_py
-                cause = f"while {hook} was still loading" if hook else "before its process was ready"
-                self._fail(run, "timed_out", f"{timeout_message(run.program)}, {cause}", None)
-        self._table = None
+                run.sweep(now, table)
+            elif run.program.timeout and self._loop.is_due(run.begun + run.program.timeout / 1000, now):
+                self._fail(run, "timed_out", f"{timeout_message(run.program)}, {self._why_waiting(run, now)}", None)
         self.late_output.sweep(now)
         self.persistent_workers.sweep(now)
         self.pool.sweep(now)
+
+    def _why_waiting(self, run: Run, now: float) -> str:
+        if folder := self._hung_folder(run.program, now):
+            return f"while {folder} did not respond; check its mount"
+        hook = run.program.hooks.preload_py
+        return f"while {hook} was still loading" if hook else "before its process was ready"
 
 
 def _shortage(error: OSError) -> str:

@@ -1,4 +1,4 @@
-"""How the engine, the launcher and its processes talk: length-prefixed frames on sockets that never block."""
+"""Length-prefixed frames on non-blocking sockets, between the engine, the launcher and its processes."""
 
 from __future__ import annotations
 
@@ -7,13 +7,7 @@ import marshal
 from collections.abc import Iterator
 from typing import Any
 
-VERSION = "1"  # Of the frames and of a launcher's files. An engine leaves a launcher of another version alone.
-
-# To the launcher: a frame is a list of tuples, each led by one of these.
-DEFINE, LAUNCH, PREPARE, STOP, RETIRE, EXPECT, ACKNOWLEDGE, CLOSE = range(8)
-# From it: a frame is (number, events), each event led by one of these and followed by its message's fields.
-STARTED, OUTPUT, REPORTED, ENDED, RETURNED = range(5)
-_QUIETLY = getattr(_socket, "MSG_NOSIGNAL", 0)
+_NO_SIGPIPE = getattr(_socket, "MSG_NOSIGNAL", 0)
 
 
 def frame(value: Any) -> bytes:
@@ -34,10 +28,10 @@ class Wire:
     def push(self) -> bool:
         """Send what the socket takes. False if some is left."""
         try:
-            del self.outgoing[: self.socket.send(self.outgoing, _QUIETLY)]
+            del self.outgoing[: self.socket.send(self.outgoing, _NO_SIGPIPE)]
         except BlockingIOError:
             pass
-        except OSError:  # The other end is gone, which reading will tell.
+        except OSError:  # The other end is gone. The next `pull` reports that.
             self.outgoing.clear()
         return not self.outgoing
 
@@ -60,7 +54,7 @@ class Wire:
             yield value
 
     def records(self) -> list[bytearray]:
-        """What a run's process has said. Its records end in NUL, so that a shell can write them too."""
+        """The whole records received from a run's process. They end in NUL, so that a shell can write them too."""
         *whole, self.incoming = self.incoming.split(b"\0")
         return whole
 

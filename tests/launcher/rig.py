@@ -4,7 +4,6 @@ import itertools
 import os
 import re
 import select
-import signal
 import subprocess
 import sys
 import textwrap
@@ -16,10 +15,11 @@ import psutil
 
 from runner.launcher.client import LauncherClient
 from runner.launcher.forkserver.diagnostics import cold_reasons
-from runner.launcher.protocol import Ended, Hooks, Output, Program, Returned, Start, Started
+from runner.launcher.protocol import Account, Ended, Hooks, Output, Program, Returned, Start, Started
 from tests.harness import wait_for
 
 ENV = {"PATH": f"{os.path.dirname(sys.executable)}:/usr/bin:/bin", "LANG": "C.UTF-8", "HOME": "/tmp"}
+NOBODY = Account(65534, 65534, (65534,))
 
 
 @dataclass
@@ -145,12 +145,6 @@ def without_addresses(text):
     return re.sub(rb"0x[0-9a-f]+", b"0x", text)
 
 
-def default_signals():
-    """A shell starts a background job with these ignored, and its children would inherit that."""
-    for number in (signal.SIGINT, signal.SIGQUIT):
-        signal.signal(number, signal.SIG_DFL)
-
-
 def compare(rig, program):
     """Assert that the program does the same by hand, cold, and twice warm. Returns what it printed."""
     work = rig.root / "work"
@@ -164,9 +158,7 @@ def compare(rig, program):
         return found
 
     argv = [*program.interpreter, "-u", program.script, *program.args]
-    plain = subprocess.run(
-        argv, cwd=work, env=program.env, stdin=subprocess.DEVNULL, capture_output=True, preexec_fn=default_signals
-    )
+    plain = subprocess.run(argv, cwd=work, env=program.env, stdin=subprocess.DEVNULL, capture_output=True)
     expected = (plain.stdout, without_addresses(plain.stderr), plain.returncode, effects())
     for way in (program._replace(warm=False), program, program):
         result = rig.run(way)

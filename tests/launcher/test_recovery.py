@@ -16,7 +16,7 @@ from runner.launcher.client import LauncherClient
 from runner.launcher.process import kill_tree
 from runner.launcher.protocol import Ended, Returned
 from tests.harness import is_alive, wait_for
-from tests.launcher.rig import Rig
+from tests.launcher.rig import NOBODY, Rig
 
 WAITING = "echo before; until [ -e go ]; do sleep 0.01; done; echo after; exit 3"
 
@@ -143,7 +143,7 @@ def test_a_kill_at_any_moment_leaves_a_true_account(rig, seed):
         launcher.kill()
     if seed % 3 != 1:  # As when the engine is killed: its descriptors close, and it says nothing.
         rig.link._wire.socket.close()
-        os.close(rig.link._hold)
+        os.close(rig.link._lock)
         rig.adopt(runs)
     results = [rig.wait(run) for run in runs]
     ran = [int(run) for run in (rig.root / "ran").read_text().split() if int(run) not in warmed]
@@ -187,7 +187,7 @@ def test_when_it_cannot_write_runs_are_returned_and_outcomes_still_arrive(rig):
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 def test_without_processes_runs_are_returned(rig):
-    program = rig.command("echo up; exec sleep 99", user="nobody", cwd="/")
+    program = rig.command("echo up; exec sleep 99", account=NOBODY, cwd="/")
     for _ in range(2):
         rig.printed(rig.start(program))
     rig.launcher.rlimit(resource.RLIMIT_NPROC, (1, resource.getrlimit(resource.RLIMIT_NPROC)[1]))
@@ -223,8 +223,8 @@ def test_without_proc_a_run_is_still_found_and_ended(monkeypatch):
     shell = subprocess.Popen(["sh", "-c", "setsid sleep 99 & echo $!; wait"], start_new_session=True, stdout=-1)
     with shell:
         child = int(shell.stdout.readline())
-        termination = kill_tree.Termination(shell.pid, kill_tree.clock(), set(), watched=False)
-        wait_for(lambda: termination.advance(kill_tree.Table()))
+        termination = kill_tree.Termination(shell.pid, kill_tree.clock(), set(), is_alive=False)
+        wait_for(lambda: termination.advance(kill_tree.ProcessTable()))
     assert not is_alive(child)
 
 
@@ -244,8 +244,8 @@ def test_the_calls_for_other_systems_do_the_same_work(tmp_path, monkeypatch):
 
 def test_a_pid_that_was_given_to_another_process_is_left_alone():
     with subprocess.Popen(["sleep", "99"], start_new_session=True) as stranger:
-        assert kill_tree.Termination(stranger.pid, kill_tree.clock() - 60, set(), watched=False).advance(
-            kill_tree.Table()
+        assert kill_tree.Termination(stranger.pid, kill_tree.clock() - 60, set(), is_alive=False).advance(
+            kill_tree.ProcessTable()
         )
         assert stranger.poll() is None
         stranger.kill()

@@ -90,6 +90,16 @@ def test_a_scripts_own_guard_sees_our_run(rig, shell, guard, hook):
     assert rig.wait(run).status == "succeeded"
 
 
+SOURCED = {
+    "condition.sh": "[ -f x ] && . x",
+    "outer.sh": ". ./condition.sh",
+    "false.sh": "false",
+    "return.sh": "cd /missing || return 1",
+    "function.sh": "f() { cd /missing || return 1; }",
+    "syntax.sh": "if then",
+}
+
+
 @pytest.mark.parametrize(
     ("ending", "status"),
     [
@@ -99,6 +109,19 @@ def test_a_scripts_own_guard_sees_our_run(rig, shell, guard, hook):
         ("for f in a b; do [ -r $f ] && . $f; done", "succeeded"),
         ("if true; then grep -q a missing 2>/dev/null && echo; fi", "succeeded"),
         ("[ -f x ] || return", "succeeded"),
+        (". ./condition.sh", "succeeded"),
+        (". ./outer.sh", "succeeded"),
+        ("f() { [ -f x ] && . x; }; f", "succeeded"),
+        ("f() { . ./condition.sh; }; set -u; f a", "succeeded"),
+        ("trap 'exit 1' ERR; f() { false; true; }; f", "succeeded"),
+        (". ./false.sh", "failed"),
+        (". ./return.sh", "failed"),
+        (". ./syntax.sh", "failed"),
+        (". ./condition.sh; false", "failed"),
+        ("f() { false; }; f", "failed"),
+        (". ./function.sh; f", "failed"),
+        ("f() { [ -f x ] && . x; }; if f; then :; fi; false", "failed"),
+        ("set -e; . ./condition.sh; true", "failed"),
         ("false", "failed"),
         (". ./missing", "failed"),
         ("cd /missing || return 1", "failed"),
@@ -108,6 +131,8 @@ def test_a_scripts_own_guard_sees_our_run(rig, shell, guard, hook):
     ],
 )
 def test_a_bootstrap_may_end_in_a_false_condition(rig, ending, status):
+    for name, text in SOURCED.items():
+        (rig.root / name).write_text(text + "\n")
     rig.write("_bootstrap.sh", f"export V=set\n{ending}\n")
     result = rig.run(rig.program("a.sh", "echo $V"))
     assert (result.status, result.out) == (status, "set\n" * (status == "succeeded"))

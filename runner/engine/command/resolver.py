@@ -12,7 +12,7 @@ from runner.catalog import hooks
 from runner.catalog.environment.accounts import account_for
 from runner.catalog.environment.variables import CRON_ORIGINS, environment_key, run_environment, runner_environment
 from runner.engine.command.virtualenvs import Virtualenvs
-from runner.launcher.protocol import Hooks, Program
+from runner.launcher.protocol import Account, Hooks, Program
 from runner.model.errors import UserError
 from runner.model.settings import Settings
 from runner.model.task import Origin, TaskSpec
@@ -115,7 +115,7 @@ def _program(spec: TaskSpec, found: hooks.Hooks, python: str, env: dict[str, str
         signature=source.stamp if source.script else (),
         hooks=Hooks(found.bootstrap_sh, found.preload_py, found.bootstrap_py),
         stdin=source.stdin,
-        user=_other_user(spec),
+        account=_other_user(spec),
         secrets=spec.secrets,
         timeout=spec.timeout,
         memory_limit=spec.memory_limit,
@@ -127,9 +127,11 @@ def _program(spec: TaskSpec, found: hooks.Hooks, python: str, env: dict[str, str
     )
 
 
-def _other_user(spec: TaskSpec) -> str:
+def _other_user(spec: TaskSpec) -> Account | None:
     """The task's user, unless that is the runner's own."""
-    return spec.user if spec.user and account_for(spec.user).pw_uid != os.geteuid() else ""
+    if not spec.user or (user := account_for(spec.user)).pw_uid == os.geteuid():
+        return None
+    return Account(user.pw_uid, user.pw_gid, tuple(os.getgrouplist(user.pw_name, user.pw_gid)))
 
 
 def _leaves_python_open(shebang: tuple[str, ...]) -> bool:

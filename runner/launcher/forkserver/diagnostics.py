@@ -15,7 +15,7 @@ def cold_reasons(programs: Sequence[Program], folder: str) -> dict[str, str]:
     reasons = {}
     for program in programs:
         try:
-            command = Command(program._replace(user=""))
+            command = Command(program)
             if (command.is_python or program.script.endswith(".py")) and (reason := _reason(command, folder)):
                 reasons[program.task] = reason
         except CannotStart:

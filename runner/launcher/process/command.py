@@ -11,7 +11,7 @@ from functools import cached_property
 from runner.launcher.child.channel import LONGEST_TITLE
 from runner.launcher.file_signature import Signatures
 from runner.launcher.forkserver.preload_policy import leading_imports
-from runner.launcher.process.spawn import CannotStart, Setting, find_account, find_program, may_execute
+from runner.launcher.process.spawn import CannotStart, Setting, find_program, may_execute
 from runner.launcher.protocol import Program
 from runner.launcher.shell import SHELLS
 from runner.model.file_signature import signature_of
@@ -40,7 +40,7 @@ class Command:
         self.stamps = self._stamps()
         self._real_script = os.path.realpath(program.script) if program.script else ""
         self._scanned = Signatures()
-        self.setting = Setting(program.cwd, find_account(program.user), program.nice, program.memory_limit)
+        self.setting = Setting(program.cwd, program.account, program.nice, program.memory_limit)
         self.interpreter = words = without_env(program.interpreter)
         name = os.path.basename(words[0]) if words else ""
         self.is_python = bool(

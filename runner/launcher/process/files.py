@@ -1,29 +1,24 @@
-"""The files that runs are given: payload, report, and a way to import `runner`."""
+"""A launcher's files: each run's payload and report, a copy of `runner` to import, and locks."""
 
 from __future__ import annotations
 
+import fcntl
 import os
 from contextlib import suppress
 
-from runner.launcher.process.spawn import Account
+from runner.launcher.protocol import Account
 
 PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
-INSTALLED_LINK = ".installed"  # In a snapshot: it leads to the installation that was copied.
-
-
-def installed_package() -> str:
-    try:
-        return os.readlink(f"{os.path.dirname(PACKAGE)}/{INSTALLED_LINK}")
-    except OSError:
-        return os.path.realpath(PACKAGE)
+INSTALLED_LINK = ".installed"  # In a snapshot, a symlink to the installation that was copied.
 
 
 class RunFiles:
-    """Our own runs use the launcher's folder. Another user can read neither that nor, perhaps, our installation."""
+    """Runs keep their files in the launcher's folder. Other users cannot read that, and get a folder in /tmp."""
 
     def __init__(self, folder: str) -> None:
         self._folder = folder
-        self.installed = installed_package()
+        link = f"{os.path.dirname(PACKAGE)}/{INSTALLED_LINK}"
+        self.installed = os.readlink(link) if os.path.islink(link) else os.path.realpath(PACKAGE)
         self._public = ""
         self._copied: list[str] = []
 
@@ -38,7 +33,9 @@ class RunFiles:
             public = f"/tmp/scriptrunner-{os.urandom(8).hex()}"
             os.symlink(public, f"{self._folder}/public")
             os.mkdir(public, 0o700)
-            self._copied = _copy_package(public)
+            os.mkdir(f"{public}/lib")
+            os.chmod(f"{public}/lib", 0o755)
+            self._copied = copy_package(f"{public}/lib", bytecode=False)
             os.chmod(public, 0o711)
             self._public = public
         return self._public
@@ -51,22 +48,48 @@ class RunFiles:
             return False
 
 
-def _copy_package(public: str) -> list[str]:
+def copy_package(parent: str, *, bytecode: bool) -> list[str]:
+    """Copy this package to `parent`/runner, readable by all. Returns the new files."""
     copied = []
-    folders = [f"{public}/lib"]
-    os.mkdir(folders[0])
     for source, subfolders, names in os.walk(PACKAGE):
-        subfolders[:] = [name for name in subfolders if name != "__pycache__"]
-        folders.append(f"{public}/lib/runner{source[len(PACKAGE) :]}")
-        os.mkdir(folders[-1])
+        os.mkdir(target := f"{parent}/runner{source[len(PACKAGE) :]}")
+        os.chmod(target, 0o755)
+        is_cache = source.endswith("__pycache__")
+        if not bytecode and "__pycache__" in subfolders:
+            subfolders.remove("__pycache__")
         for name in names:
-            copied.append(f"{folders[-1]}/{name}")
-            with open(f"{source}/{name}", "rb") as original, open(copied[-1], "xb") as copy:
-                copy.write(original.read())
-                os.fchmod(copy.fileno(), 0o644)
-    for folder in folders:
-        os.chmod(folder, 0o755)
+            if name.endswith(".pyc") or not is_cache:  # Skips bytecode that is still being written.
+                copied.append(f"{target}/{name}")
+                (_link_or_copy if is_cache else _copy)(f"{source}/{name}", copied[-1])
     return copied
+
+
+def _link_or_copy(source: str, target: str) -> None:
+    """For bytecode, which Python replaces and never rewrites in place. A link is much quicker than a copy."""
+    try:
+        os.link(source, target)
+    except OSError:
+        _copy(source, target)
+
+
+def _copy(source: str, target: str) -> None:
+    with open(source, "rb", buffering=0) as original, open(target, "xb") as copy:
+        copy.write(original.read())
+        copy.flush()
+        found = os.fstat(original.fileno())
+        os.fchmod(copy.fileno(), 0o644)
+        os.utime(copy.fileno(), ns=(found.st_atime_ns, found.st_mtime_ns))  # Keeps its bytecode valid.
+
+
+def lock(path: str, how: int = fcntl.LOCK_EX | fcntl.LOCK_NB) -> int:
+    """The descriptor that holds the lock. By default, raises BlockingIOError if another process has it."""
+    fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(fd, how)
+    except OSError:
+        os.close(fd)
+        raise
+    return fd
 
 
 def create(path: str, data: bytes, account: Account | None) -> None:
@@ -86,7 +109,7 @@ def remove_public(folder: str) -> None:
         public = os.readlink(f"{folder}/public")
         os.unlink(f"{folder}/public")
         if os.lstat(public).st_uid == os.geteuid():
-            _remove_tree(public)
+            remove_tree(public)
 
 
 def remove_folder(folder: str) -> None:
@@ -96,12 +119,12 @@ def remove_folder(folder: str) -> None:
     with suppress(OSError):
         os.rename(folder, f"{parent}/.gone-{name}")
         folder = f"{parent}/.gone-{name}"
-    _remove_tree(folder)
+    remove_tree(folder)
 
 
-def _remove_tree(path: str) -> None:
+def remove_tree(path: str) -> None:
     """As shutil.rmtree, whose imports would add a quarter to the launcher's memory."""
     with suppress(OSError):
         for entry in list(os.scandir(path)):
-            (_remove_tree if entry.is_dir(follow_symlinks=False) else discard)(entry.path)
+            (remove_tree if entry.is_dir(follow_symlinks=False) else discard)(entry.path)
         os.rmdir(path)

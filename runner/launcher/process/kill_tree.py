@@ -9,26 +9,26 @@ import time
 from contextlib import suppress
 from typing import NamedTuple
 
-GRACE = 5.0
-_PATIENCE = 5.0  # After KILL. A process in uninterruptible sleep must not hold its run open for ever.
-_MOST_RELISTINGS = 200
+TERM_GRACE_S = 5.0  # From TERM to KILL.
+_KILL_TIMEOUT_S = 5.0  # A process in uninterruptible sleep must not hold its run open for ever.
+_MAX_RELISTINGS = 200
 HAS_PROC = sys.platform == "linux"
 
 
 def clock() -> float:
-    """The clock on which processes' births are given."""
+    """The clock that a process's start time is measured on."""
     if sys.platform == "linux" and HAS_PROC:
         return time.clock_gettime(time.CLOCK_BOOTTIME)
     return time.time()
 
 
-class Entry(NamedTuple):
+class ProcessInfo(NamedTuple):
     parent: int
     session: int
-    born: float  # Never later than the truth.
+    born: float  # Its start time, rounded down.
 
 
-class Table:
+class ProcessTable:
     """The living processes, at one moment."""
 
     def __init__(self) -> None:
@@ -44,7 +44,7 @@ class Table:
 
 
 def _read_marks(pid: int) -> set[str]:
-    """What ties an orphan to its run: its TASK_REPORT, and the pipes that it writes to."""
+    """The marks that tie an orphan to its run: its TASK_REPORT, and the pipes that it writes to."""
     found = set()
     with suppress(OSError):
         for fd in (1, 2):
@@ -58,7 +58,7 @@ def _pids() -> set[int]:
     return set(map(int, filter(str.isdigit, os.listdir("/proc")))) if HAS_PROC else set()
 
 
-def _from_proc(pids: set[int]) -> dict[int, Entry]:
+def _from_proc(pids: set[int]) -> dict[int, ProcessInfo]:
     entries = {}
     ticks = os.sysconf("SC_CLK_TCK")
     for pid in pids:
@@ -66,11 +66,11 @@ def _from_proc(pids: set[int]) -> dict[int, Entry]:
             fields = file.read().rpartition(b")")[2].split()
             # A zombie with threads is alive: only its first thread has ended.
             if fields and (fields[0] not in b"ZX" or int(fields[17]) > 1):
-                entries[pid] = Entry(int(fields[1]), int(fields[3]), int(fields[19]) / ticks)
+                entries[pid] = ProcessInfo(int(fields[1]), int(fields[3]), int(fields[19]) / ticks)
     return entries
 
 
-def _from_ps() -> dict[int, Entry]:
+def _from_ps() -> dict[int, ProcessInfo]:
     entries = {}
     now = time.time()
     with os.popen("/bin/ps -A -o pid= -o ppid= -o stat= -o etime=") as listing:
@@ -79,33 +79,34 @@ def _from_ps() -> dict[int, Entry]:
             seconds = sum(int(part) * unit for part, unit in zip(parts, (1, 60, 3600, 86400)))
             with suppress(OSError):
                 if not state.startswith("Z"):
-                    entries[int(pid)] = Entry(int(parent), os.getsid(int(pid)), now - seconds - 1)
+                    entries[int(pid)] = ProcessInfo(int(parent), os.getsid(int(pid)), now - seconds - 1)
     return entries
 
 
 class Termination:
     """TERM to each process of a run, and KILL to those that are left five seconds later."""
 
-    def __init__(self, pid: int, seen: float, marks: set[str], *, watched: bool) -> None:
-        """`watched`: the run was known to be alive just now, so a session with its number is its own."""
+    def __init__(self, pid: int, seen: float, marks: set[str], *, is_alive: bool) -> None:
+        """`is_alive`: the pid is known to be the run's right now, so a session with that number is the run's too."""
         self._known = {pid: seen}  # A pid names the same process only if that was born by the time it was seen.
-        self._sessions = {pid} if watched else set()
+        self._sessions = {pid} if is_alive else set()
         self._leader = pid
         self._marks = marks
-        self._warned = False
-        self.kill_at = time.monotonic() + GRACE
+        self._earliest_birth = 0.0  # Older processes cannot have inherited the marks, so theirs are not read.
+        self._term_sent = False
+        self.kill_at = time.monotonic() + TERM_GRACE_S
 
-    def advance(self, table: Table) -> bool:
+    def advance(self, table: ProcessTable) -> bool:
         """Send the signals that are due. True when nothing is left to wait for."""
         members = self._members(table)
         late = time.monotonic() - self.kill_at
         # TERM goes out once: what a script starts in order to clean up is left to do its work.
-        signals = [_signal.SIGKILL] if late >= 0 else [] if self._warned else [_signal.SIGTERM, _signal.SIGCONT]
-        self._warned = True
+        signals = [_signal.SIGKILL] if late >= 0 else [] if self._term_sent else [_signal.SIGTERM, _signal.SIGCONT]
+        self._term_sent = True
         if late >= 0 and self._leader in self._sessions:
             self.kill_group()  # No fork escapes a signal to a whole group.
         for number in signals:
-            # By group where the leader is ours, which also reaches a child forked since the table was read.
+            # A group that a member leads is signalled whole, which reaches a child forked since the table was read.
             groups = {pid for pid in members if table.entries[pid].session == pid}
             for pid in sorted(members, key=lambda pid: pid not in groups):
                 with suppress(OSError):
@@ -116,7 +117,7 @@ class Termination:
         found_more = self._follow_forks(table.listed, kill=late >= 0)
         if not found_more:  # The number of an empty session can be reused.
             self._sessions &= {entry.session for entry in table.entries.values()}
-        return not (members or found_more) or self.is_hopeless
+        return not (members or found_more) or self.has_timed_out
 
     def _follow_forks(self, listed: set[int], *, kill: bool) -> bool:
         """Look at each process that was born since the table was read. True if one may be the run's.
@@ -125,7 +126,7 @@ class Termination:
         in the next listing, so only a listing without a new pid proves that there is no such process.
         """
         seen, found = set(listed), False
-        for _ in range(_MOST_RELISTINGS):
+        for _ in range(_MAX_RELISTINGS):
             try:
                 newborn = _pids() - seen
             except OSError:
@@ -140,27 +141,29 @@ class Termination:
                         if not kill:
                             return True
                         found = True
-                        # Its group holds a child that it has forked meanwhile.
+                        # By group where that is safe, to reach a child that it has forked meanwhile.
                         os.kill(-group if session in self._sessions or session == pid else pid, _signal.SIGKILL)
         return True
 
     @property
-    def is_hopeless(self) -> bool:
-        return time.monotonic() > self.kill_at + _PATIENCE
+    def has_timed_out(self) -> bool:
+        return time.monotonic() > self.kill_at + _KILL_TIMEOUT_S
 
     def kill_group(self) -> None:
         """Only while the leader, or its session, is known to be alive: after that, the number may be reused."""
         with suppress(OSError):
             os.killpg(self._leader, _signal.SIGKILL)
 
-    def _members(self, table: Table) -> set[int]:
-        entries = table.entries
-        spared = os.getsid(0)
-        others = {pid: entry for pid, entry in entries.items() if entry.session != spared}
+    def _members(self, table: ProcessTable) -> set[int]:
+        own_session = os.getsid(0)
+        others = {pid: entry for pid, entry in table.entries.items() if entry.session != own_session}
         members = {pid for pid, seen in self._known.items() if pid in others and others[pid].born <= seen}
-        members.update(pid for pid in others if not self._marks.isdisjoint(table.marks(pid)))
+        if self._leader in members:
+            self._earliest_birth = others[self._leader].born
+        younger = (pid for pid, entry in others.items() if entry.born >= self._earliest_birth)
+        members.update(pid for pid in younger if not self._marks.isdisjoint(table.marks(pid)))
         while True:
-            # Not the session of each member: `at`, for one, runs a job with our marks in a session of its own daemon.
+            # A session counts only if a member leads it: `at` runs a job that has our marks in its daemon's session.
             self._sessions |= {others[pid].session for pid in members} & {self._leader, *members}
             found = {pid for pid, entry in others.items() if entry.parent in members or entry.session in self._sessions}
             if found <= members:

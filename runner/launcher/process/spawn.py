@@ -6,14 +6,18 @@ import _signal  # type: ignore[import-not-found]
 import errno
 import fcntl
 import os
-import pwd
 import resource
+import select
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from runner.launcher.protocol import Account
+
 _SIGNALS = tuple(_signal.valid_signals() - {_signal.SIGKILL, _signal.SIGSTOP})
-SHORTAGES = {errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.EDQUOT, errno.ETOOMANYREFS}
+_SHORTAGES = {errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.EDQUOT, errno.ETOOMANYREFS}
+_WANTED_FILE_LIMIT = 10_000
+_EXEC_TIMEOUT_MS = 2000  # The longest that the launcher waits to learn whether a forked child reached exec.
 
 
 class CannotStart(Exception):
@@ -24,12 +28,6 @@ class CannotStart(Exception):
         self.code = code
 
 
-class Account(NamedTuple):
-    uid: int
-    gid: int
-    groups: tuple[int, ...]
-
-
 class Setting(NamedTuple):
     """What a process starts in, besides its environment."""
 
@@ -37,20 +35,6 @@ class Setting(NamedTuple):
     account: Account | None = None  # None: our own.
     nice: int | None = None
     memory_limit: int | None = None
-
-
-def find_account(user: str) -> Account | None:
-    if not user:
-        return None
-    try:
-        found = pwd.getpwuid(int(user)) if user.isdecimal() else pwd.getpwnam(user)
-    except (KeyError, ValueError, OverflowError):
-        raise CannotStart(f"there is no user {user} on this machine; create it, or correct @user") from None
-    if found.pw_uid == os.geteuid():
-        return None
-    if os.geteuid() != 0:
-        raise CannotStart(f"only root can run a task as {user}; start scriptrunner as root or as {user}")
-    return Account(found.pw_uid, found.pw_gid, tuple(os.getgrouplist(found.pw_name, found.pw_gid)))
 
 
 def find_program(name: str, env: Mapping[str, str], cwd: str) -> str:
@@ -74,17 +58,18 @@ def may_execute(path: str, setting: Setting) -> bool:
 
 
 class Spawner:
-    """Make it before opening anything else: it needs low descriptors."""
+    """Create it before opening other files, because it reserves low descriptor numbers."""
 
     def __init__(self) -> None:
         self.null = os.open(os.devnull, os.O_RDONLY)
-        # A child's descriptors pass through slots, which lie above all their targets and below any limit on files.
+        # A child's descriptors are copied to these slots, and from there to their targets. The slots lie above every
+        # target, so that no copy overwrites another, and below any limit on open files.
         self._slots = [fcntl.fcntl(self.null, fcntl.F_DUPFD_CLOEXEC, 10) for _ in range(6)]
-        # We need three descriptors for each process. The runs get the limit that we were given.
+        # The launcher raises its own limit, as it holds three descriptors for each process. Runs get the original.
         self._given = self._raised = soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        if 0 <= soft < 10_000:
+        if 0 <= soft < _WANTED_FILE_LIMIT:
             with suppress(ValueError, OSError):
-                wanted = (min(hard, 10_000) if hard >= 0 else 10_000, hard)
+                wanted = (min(hard, _WANTED_FILE_LIMIT) if hard >= 0 else _WANTED_FILE_LIMIT, hard)
                 resource.setrlimit(resource.RLIMIT_NOFILE, wanted)
                 self._raised = wanted
 
@@ -100,9 +85,9 @@ class Spawner:
                     return self._posix_spawn(path, argv, env, setting.cwd, moves)
             return self._fork(path, argv, env, setting, moves)
         except (OSError, ValueError) as error:
-            if isinstance(error, OSError) and error.errno in SHORTAGES:
+            if isinstance(error, OSError) and error.errno in _SHORTAGES:
                 raise
-            raise _refusal(path, error) from None
+            raise _explain(path, error) from None
         finally:
             for slot, _ in moves:
                 os.dup2(self.null, slot, inheritable=False)
@@ -127,22 +112,24 @@ class Spawner:
         self, path: str, argv: Sequence[str], env: Mapping[str, str], setting: Setting, moves: list[tuple[int, int]]
     ) -> int:
         reader, writer = os.pipe()
-        with open(reader, "rb") as failures:
+        with open(reader, "rb", buffering=0) as failures:
             try:
                 pid = os.fork()
                 if pid == 0:
-                    self._become(path, argv, env, setting, moves, writer)
+                    os.close(reader)
+                    self._exec_in_child(path, argv, env, setting, moves, writer)
             finally:
                 os.close(writer)
-            failure = failures.read()
+            poller = select.poll()
+            poller.register(reader, select.POLLIN)
+            # A child that fails after the timeout is an ordinary failed run, with the cause on its stderr.
+            failure = failures.read(1 << 16) if poller.poll(_EXEC_TIMEOUT_MS) else b""
         if not failure:
             return pid
-        os.waitpid(pid, 0)
-        if failure[0] in SHORTAGES:
-            raise OSError(failure[0], os.strerror(failure[0]))
-        raise CannotStart(os.fsdecode(failure[1:]), failure[0])
+        code, message = failure[0], os.fsdecode(failure[1:])  # The child is reaped on SIGCHLD, like any other.
+        raise OSError(code, os.strerror(code)) if code in _SHORTAGES else CannotStart(message, code)
 
-    def _become(
+    def _exec_in_child(
         self,
         path: str,
         argv: Sequence[str],
@@ -174,9 +161,13 @@ class Spawner:
                 resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
             os.execve(path, list(argv), env)
         except BaseException as error:
-            refusal = error if isinstance(error, CannotStart) else _refusal(path, error)
-            code = error.errno if isinstance(error, OSError) and error.errno in SHORTAGES else refusal.code
-            os.write(failures, bytes([code or 0]) + os.fsencode(str(refusal)))
+            failure = error if isinstance(error, CannotStart) else _explain(path, error)
+            code = error.errno if isinstance(error, OSError) and error.errno in _SHORTAGES else failure.code
+            _signal.signal(_signal.SIGPIPE, _signal.SIG_IGN)
+            try:
+                os.write(failures, bytes([code or 0]) + os.fsencode(str(failure)))
+            except BrokenPipeError:  # The launcher has stopped waiting.
+                os.write(2, os.fsencode(f"{failure}\n"))
         finally:
             os._exit(126)
 
@@ -188,7 +179,7 @@ def _attempt(what: str, call: Callable[..., object], *args: object) -> None:
         raise CannotStart(f"{what}: {error.strerror}") from None
 
 
-def _refusal(path: str, error: BaseException) -> CannotStart:
+def _explain(path: str, error: BaseException) -> CannotStart:
     if not isinstance(error, OSError):
         return CannotStart(f"cannot start {path}: {error}; check its arguments and variables")
     if error.errno == errno.ENOENT:

@@ -43,7 +43,7 @@ def last_line(stderr: bytes) -> bytes:
 
 
 def relative_path_hint(program: Program, message: str, stderr: bytes) -> str:
-    """If the run missed a file by a relative path that would have been found from the script's folder."""
+    """Advice for a run that missed a file which lies beside the script; empty for any other run."""
     if not program.script:
         return ""
     folder = os.path.dirname(program.script)

@@ -11,7 +11,7 @@ from runner.launcher.run.output import Capture
 
 
 class LateOutput:
-    """Goes on capturing until the pipes are closed. Were nobody reading, the writer would die of SIGPIPE."""
+    """Goes on capturing until the pipes are closed. Without a reader, the writer would die of SIGPIPE."""
 
     def __init__(self, loop: EventLoop) -> None:
         self._loop = loop

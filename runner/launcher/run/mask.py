@@ -13,7 +13,7 @@ Variables = frozenset[tuple[str, str]]
 
 _MASK = MASK.encode()
 _URL_PASSWORD = re.compile(URL_PASSWORD.encode())
-_LONGEST_CREDENTIALS = 310
+_MAX_CREDENTIALS_BYTES = 310
 _UNFINISHED_URL = re.compile(rb'://[^\s/"]*\Z|:/?\Z')
 
 
@@ -49,7 +49,7 @@ class Mask:
         return sorted(spans)
 
     def _first_unfinished(self, data: bytes, start: int) -> int:
-        url = _UNFINISHED_URL.search(data, max(start, len(data) - _LONGEST_CREDENTIALS))
+        url = _UNFINISHED_URL.search(data, max(start, len(data) - _MAX_CREDENTIALS_BYTES))
         first = url.start() if url else len(data)
         for secret in self._secrets:
             at = data.find(secret[:1], max(start, len(data) - len(secret) + 1), first)

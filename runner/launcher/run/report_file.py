@@ -5,21 +5,19 @@ from __future__ import annotations
 import os
 from contextlib import suppress
 
-_LONGEST_LINE = 100_000  # A cursor has to fit into the next run's environment.
-_MOST_AT_ONCE = 4_000_000
+_MAX_CURSOR_BYTES = 100_000  # A cursor has to fit into the next run's environment.
+_MAX_READ_BYTES = 4_000_000  # Of more new text than this, only the end is read.
 
 
 class Report:
     progress: float | None = None
     cursor: str | None = None
     continues = False
-    error = (
-        b""  # A Python script's exception. Its channel is closed by then, so it comes on a line that starts with NUL.
-    )
-    fault = ""
+    error = b""  # A Python script's exception. It comes through this file because the channel is closed by then.
+    problem = ""  # Why the file's content fails the run.
     exists = False
     _offset = 0
-    _skipping = False
+    _starts_mid_line = False
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -41,25 +39,25 @@ class Report:
     def _read(self, fd: int, last: bool) -> None:
         size = os.fstat(fd).st_size
         if size < 4096 or size < self._offset:  # It may have been written afresh, with `>` in place of `>>`.
-            self._offset, self._skipping = 0, False
-        if size - self._offset > _MOST_AT_ONCE:
-            self._offset, self._skipping = size - _MOST_AT_ONCE, True
+            self._offset, self._starts_mid_line = 0, False
+        if size - self._offset > _MAX_READ_BYTES:
+            self._offset, self._starts_mid_line = size - _MAX_READ_BYTES, True
         data = os.pread(fd, size - self._offset, self._offset)
         *lines, rest = (data + b"\n" if last else data).split(b"\n")
         self._offset += len(data) - len(rest)
-        if lines and self._skipping:
+        if lines and self._starts_mid_line:
             del lines[0]
-            self._skipping = False
+            self._starts_mid_line = False
         for line in lines:
-            self._take(line.removesuffix(b"\r"))
+            self._parse(line.removesuffix(b"\r"))
 
-    def _take(self, line: bytes) -> None:
+    def _parse(self, line: bytes) -> None:
         key, equals, value = line.partition(b"=")
         key = key.strip().lower()
         if key == b"cursor" and equals:
-            if len(value) > _LONGEST_LINE or b"\0" in value:
-                self.fault = (
-                    f"the cursor in TASK_REPORT has a NUL or is over {_LONGEST_LINE:,} bytes; save a shorter one"
+            if len(value) > _MAX_CURSOR_BYTES or b"\0" in value:
+                self.problem = (
+                    f"the cursor in TASK_REPORT has a NUL or is over {_MAX_CURSOR_BYTES:,} bytes; save a shorter one"
                 )
             else:
                 self.cursor = value.decode(errors="replace")

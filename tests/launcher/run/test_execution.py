@@ -9,10 +9,12 @@ import time
 
 import pytest
 
+from runner.catalog.environment.accounts import account_for
 from runner.launcher.process.files import PACKAGE
 from runner.launcher.protocol import Ended, Output, Reported, Returned, Started
+from runner.model.errors import UserError
 from tests.harness import is_alive, wait_for
-from tests.launcher.rig import ENV
+from tests.launcher.rig import ENV, NOBODY
 
 both_ways = pytest.mark.parametrize("warm", [True, False], ids=["warm", "cold"])
 
@@ -52,7 +54,6 @@ def test_what_cannot_start_fails_with_the_cause(rig, fields):
         ({"cwd": "/no/such/folder"}, 126, "cannot enter the working folder /no/such/folder"),
         ({"env": {**ENV, "A": "\0"}}, 126, "null byte"),
         ({"env": {**ENV, "A": "a" * 3_000_000}}, 126, "shorten"),
-        ({"user": "no-such-user"}, 126, "there is no user no-such-user"),
     ]:
         result = rig.run(program._replace(**change))
         assert (result.status, result.exit_code) == ("failed", code)
@@ -212,7 +213,7 @@ def test_a_run_as_another_user_has_only_its_rights_and_owns_its_files(rig, warm,
         print("cursor=7", file=open(os.environ["TASK_REPORT"], "a"))
         print(runner.Task.__name__, os.path.dirname(os.environ["TASK_REPORT"]), file=open("/dev/stderr", "w"))
     """
-    program = rig.program("a.py", text, warm=warm, user="nobody", cwd="/", interpreter=("/usr/bin/python3",))
+    program = rig.program("a.py", text, warm=warm, account=NOBODY, cwd="/", interpreter=("/usr/bin/python3",))
     result = rig.run(program, payload="[1]")
     assert result.out == f"{(65534,) * 3} {(65534,) * 3} [65534] [1]\n"
     assert result.events[-2].cursor == "7"
@@ -227,11 +228,9 @@ def test_a_run_as_another_user_has_only_its_rights_and_owns_its_files(rig, warm,
 
 
 def test_without_root_another_user_is_refused(monkeypatch):
-    from runner.launcher.process.spawn import CannotStart, find_account
-
     monkeypatch.setattr(os, "geteuid", lambda: 12345)
-    with pytest.raises(CannotStart, match="only root can run a task as root"):
-        find_account("root")
+    with pytest.raises(UserError, match="only root can run it as root"):
+        account_for("root")
 
 
 def test_a_wrapper_named_python_is_called_for_each_run_with_the_script(rig):

@@ -1,6 +1,6 @@
 import random
 
-from runner.launcher.journal import WINDOW
+from runner.launcher.journal import MAX_IN_FLIGHT_BYTES
 from runner.launcher.protocol import OUTPUT_HEAD, OUTPUT_TAIL, Output
 from runner.launcher.run.mask import Mask
 
@@ -27,7 +27,7 @@ def test_what_is_unacknowledged_is_bounded_and_nothing_is_lost(rig):
     runs = [rig.start(rig.command(f"head -c 4000000 /dev/zero; touch done{n}")) for n in range(8)]
     rig.until(lambda: len(list(rig.root.glob("done*"))) == 8)
     rig.until(lambda: not rig.pump(0.2))
-    assert sum(len(rig.so_far(run).out) for run in runs) < 2 * WINDOW
+    assert sum(len(rig.so_far(run).out) for run in runs) < 2 * MAX_IN_FLIGHT_BYTES
     rig.acknowledging = True
     assert [len(rig.wait(run).out) for run in runs] == [4_000_000] * 8
     rig.until(lambda: len(list(rig.root.glob("launchers/*/journal.*"))) == 1)
