@@ -6,7 +6,7 @@ import os
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Callable, Mapping
     from datetime import datetime
     from typing import Any
 
@@ -15,10 +15,54 @@ _JSON_MARK = "json:"
 _UNREAD = object()
 
 
+def _variable(name: str, parse: Callable[[str], object] = str, default: object = None) -> Any:
+    """A read-only attribute that parses one variable. An empty variable counts as unset."""
+
+    def read(context: Context) -> object:
+        text = context._variables.get(name)
+        return parse(text) if text else default
+
+    return property(read)
+
+
+def _from_iso(text: str) -> datetime:
+    from datetime import datetime
+
+    return datetime.fromisoformat(text.replace("Z", "+00:00"))
+
+
+def _from_json(text: str) -> Any:
+    import json
+
+    return json.loads(text)
+
+
 class Context:
     """A run's TASK_* variables, each read when it is asked for. `Context()` is that of the current process."""
 
     __slots__ = ("_json", "_payload", "_variables")
+
+    id: str = _variable("TASK_ID", default="")  # Names the worker, and is the same for all its runs.
+    name: str = _variable("TASK_NAME", default="")
+    run_id: int | None = _variable("TASK_RUN_ID", int)
+    attempt: int = _variable("TASK_ATTEMPT", int, 1)  # Counts from 1.
+    scheduled_for: datetime | None = _variable("TASK_SCHEDULED_FOR", _from_iso)
+    time_slice: int | None = _variable("TASK_TIME_SLICE", int)  # Milliseconds that a cursor task works at a time.
+    report: str | None = _variable("TASK_REPORT")  # The file that progress and cursors are appended to.
+
+    # The worker's successes, its failures, and its failures since the last success.
+    iterations: int = _variable("TASK_ITERATIONS", int, 0)
+    errors: int = _variable("TASK_ERRORS", int, 0)
+    consecutive_errors: int = _variable("TASK_CONSECUTIVE_ERRORS", int, 0)
+
+    # When the last success started, and how many milliseconds it took.
+    last_execution_date: datetime | None = _variable("TASK_LAST_EXECUTION_DATE", _from_iso)
+    last_execution_time: int | None = _variable("TASK_LAST_EXECUTION_TIME", int)
+
+    # The last failure, which a later success does not clear: as one line, and as a dict with its message, exit_code,
+    # signal, at, run_id and stderr_tail.
+    last_error: str | None = _variable("TASK_LAST_ERROR")
+    last_error_json: dict[str, Any] | None = _variable("TASK_LAST_ERROR_JSON", _from_json)
 
     def __init__(self, variables: Mapping[str, str] | None = None, payload: str | None = None) -> None:
         self._variables = os.environ if variables is None else variables
@@ -27,74 +71,6 @@ class Context:
 
     def __repr__(self) -> str:
         return f"<Context of {self.name or 'no task'}, run {self.run_id}, attempt {self.attempt}>"
-
-    @property
-    def id(self) -> str:
-        """Names the worker, and is the same for all its runs."""
-        return self._variables.get("TASK_ID", "")
-
-    @property
-    def name(self) -> str:
-        return self._variables.get("TASK_NAME", "")
-
-    @property
-    def run_id(self) -> int | None:
-        return self._number("TASK_RUN_ID")
-
-    @property
-    def attempt(self) -> int:
-        """Counts from 1."""
-        return self._number("TASK_ATTEMPT") or 1
-
-    @property
-    def scheduled_for(self) -> datetime | None:
-        return self._moment("TASK_SCHEDULED_FOR")
-
-    @property
-    def iterations(self) -> int:
-        """The worker's successful runs so far."""
-        return self._number("TASK_ITERATIONS") or 0
-
-    @property
-    def errors(self) -> int:
-        """The worker's failed runs so far."""
-        return self._number("TASK_ERRORS") or 0
-
-    @property
-    def consecutive_errors(self) -> int:
-        """The worker's failures since its last success."""
-        return self._number("TASK_CONSECUTIVE_ERRORS") or 0
-
-    @property
-    def last_execution_time(self) -> int | None:
-        """How many milliseconds the last success took."""
-        return self._number("TASK_LAST_EXECUTION_TIME")
-
-    @property
-    def last_execution_date(self) -> datetime | None:
-        """When the last success started."""
-        return self._moment("TASK_LAST_EXECUTION_DATE")
-
-    @property
-    def last_error(self) -> str | None:
-        """The last failure in one line. A later success does not clear it."""
-        return self._variables.get("TASK_LAST_ERROR") or None
-
-    @property
-    def last_error_json(self) -> dict[str, Any] | None:
-        """The last failure's message, exit_code, signal, at, run_id and stderr_tail."""
-        text = self._variables.get("TASK_LAST_ERROR_JSON")
-        return _from_json(text) if text else None
-
-    @property
-    def time_slice(self) -> int | None:
-        """How many milliseconds a cursor task works before it yields its place."""
-        return self._number("TASK_TIME_SLICE")
-
-    @property
-    def report(self) -> str | None:
-        """The file that progress and cursors are appended to."""
-        return self._variables.get("TASK_REPORT") or None
 
     @property
     def payload_file(self) -> str | None:
@@ -122,16 +98,6 @@ class Context:
         if number != number:
             raise ValueError("progress is NaN; pass a number from 0 to 100")
         append_report(self, f"progress={min(max(number, 0), 100):.2f}".rstrip("0").rstrip("."))
-
-    def _number(self, name: str) -> int | None:
-        text = self._variables.get(name)
-        return int(text) if text else None
-
-    def _moment(self, name: str) -> datetime | None:
-        from datetime import datetime
-
-        text = self._variables.get(name)
-        return datetime.fromisoformat(text.replace("Z", "+00:00")) if text else None
 
 
 class Event:
@@ -180,9 +146,3 @@ def _marked(cursor: object) -> str:
         return _JSON_MARK + json.dumps(cursor, allow_nan=False)
     except (TypeError, ValueError) as error:
         raise ValueError(f"the cursor cannot be saved ({error}); return text, a number, a list or a dict") from None
-
-
-def _from_json(text: str) -> Any:
-    import json
-
-    return json.loads(text)
