@@ -73,6 +73,13 @@ def test_pause_resume_and_retry_say_what_they_do_not_bring_about(web):
     assert web.project.cli("resume", "off").stdout == "resumed off.sh; off.sh will not start by itself (disabled)\n"
 
 
+def test_a_tasks_page_links_to_its_queue_only_while_it_has_jobs(web):
+    web.add("linked.sh", "@queue")
+    assert "Its queue" not in web.get("/task", name="linked.sh")
+    web.post("jobs", 201, task="linked.sh", delay="1h")
+    assert "Its queue" in web.get("/task", name="linked.sh")
+
+
 def test_run_now_shows_that_a_run_waits_or_is_skipped(web, page):
     for name in "ab":
         web.add(f"shown/{name}.sh", "@schedule manual @lock shown", LONG)
