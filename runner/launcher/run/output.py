@@ -7,7 +7,7 @@ from collections import deque
 from runner.launcher.journal import MAX_IN_FLIGHT_BYTES, Journal
 from runner.launcher.protocol import OUTPUT_HEAD, OUTPUT_TAIL, Output
 from runner.launcher.run.error_line import without_old_frames
-from runner.launcher.run.mask import Mask
+from runner.launcher.run.mask import MAX_NAME_BYTES, Mask
 
 _SEND_DELAY_S = 0.02  # Output waits this long for more, to be sent in one event.
 _CHUNK_BYTES = 1 << 18
@@ -24,6 +24,7 @@ class Capture:
         self._unmasked: list[tuple[int, bytes]] = []
         self._unmasked_size = 0
         self._withheld = {1: b"", 2: b""}  # By stream, the last bytes, if they may be the start of a secret.
+        self._last_shown = {1: b"", 2: b""}
         self._pending: deque[tuple[int, bytearray]] = deque()
         self._size = 0  # Of the pending output.
         self._end = 0  # The offset after it.
@@ -36,7 +37,9 @@ class Capture:
                 self._unmasked.append((stream, data))
                 self._unmasked_size += len(data)
             return
-        data, self._withheld[stream] = self._mask.apply(self._withheld[stream] + data, last=last)
+        before = self._last_shown[stream]
+        data, self._withheld[stream] = self._mask.apply(self._withheld[stream] + data, last=last, before=before)
+        self._last_shown[stream] = (before + data[-MAX_NAME_BYTES:])[-MAX_NAME_BYTES:]
         if stream == 2:
             self.stderr = without_old_frames(self.stderr + data)[-_STDERR_TAIL_BYTES:]
         if 0 < (room := OUTPUT_HEAD - self._end) <= len(data):

@@ -1,5 +1,7 @@
+import itertools
 import json
 import random
+import re
 import shlex
 import subprocess
 from urllib.parse import quote, quote_plus
@@ -91,3 +93,28 @@ def test_a_secret_is_masked_before_the_error_is_cut(rig):
     text = "import os\nraise ValueError('x' * 980 + os.environ['API_TOKEN'])"
     result = rig.run(rig.program("a.py", text, env={"API_TOKEN": "abcdefgh" * 10}))
     assert result.message.endswith("x***")
+
+
+def test_an_assigned_secret_is_masked_wherever_writes_end():
+    text = (
+        "++ DB_PASSWORD=SECRET-one\n++ API_TOKEN='SECRET two' x\n"
+        'host=db password="SECRET;3" api_key=SECRET-four&a=b\n'
+        "key=reports/2026 sort_key=created_at TOKEN=short TOKEN_FILE=/run/token BYPASS=everything APP_KEY=SECRET-five"
+    )
+    expected = re.sub(r"SECRET.(one|two|3|four|five)", "***", text).encode()
+    rng = random.Random(3)
+    for _ in range(500):
+        mask, shown, held = Mask([b"SECRET-on!", b"'SEC!"]), b"", b""
+        cuts = [0, *sorted(rng.sample(range(len(text)), rng.randint(0, len(text)))), len(text)]
+        for start, end in itertools.pairwise(cuts):
+            safe, held = mask.apply(held + text[start:end].encode(), last=False, before=shown[-100:])
+            shown += safe
+        assert shown + mask.apply(held, last=True, before=shown[-100:])[0] == expected
+
+
+def test_a_file_of_variables_that_a_script_sources_is_masked(rig):
+    (rig.root / "app.env").write_text("DB_PASSWORD=of-the-application\n")
+    result = rig.run(
+        rig.program("a.sh", "printf DB_PASS; sleep 0.05; echo WORD=in-two-writes; set -x; . app.env; false")
+    )
+    assert (result.out, result.err) == ("DB_PASSWORD=***\n", "+ . app.env\n++ DB_PASSWORD=***\n+ false\n")
