@@ -16,7 +16,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any
 
 # Written by runner.testing.django_databases.
-_ORDERS = json.loads(os.environ.get("TASK_TEST_DJANGO", "null"))
+_CONFIG = json.loads(os.environ.get("TASK_TEST_DJANGO", "null"))
 
 
 def _use_test_databases(utils: Any) -> None:
@@ -25,7 +25,7 @@ def _use_test_databases(utils: Any) -> None:
     def configure_settings(handler: Any, *args: Any) -> Any:
         databases = configure(handler, *args)
         for alias, settings in databases.items():
-            settings.update(_ORDERS["databases"].get(alias, {}))
+            settings.update(_CONFIG["databases"].get(alias, {}))
         return databases
 
     utils.ConnectionHandler.configure_settings = configure_settings
@@ -36,12 +36,12 @@ def _refuse_other_databases(base: Any) -> None:
 
     def checked_connect(connection: Any) -> Any:
         alias = connection.alias
-        allowed = _ORDERS["databases"].get(alias)
+        allowed = _CONFIG["databases"].get(alias)
         if allowed and str(connection.settings_dict["NAME"]) == allowed["NAME"]:
             return connect(connection)
-        cause = _ORDERS["refusals"].get(alias, "the test has no such database; add it to the test's settings")
+        cause = _CONFIG["refusals"].get(alias, "the test has no such database; add it to the test's settings")
         refusal = f"cannot use the Django database {alias!r}: {cause}"
-        with open(_ORDERS["refusal_file"], "w", encoding="utf-8") as file:  # The script may swallow the exception.
+        with open(_CONFIG["refusal_file"], "w", encoding="utf-8") as file:  # The script may swallow the exception.
             file.write(refusal)
         raise RuntimeError(refusal)
 
@@ -71,10 +71,10 @@ class _PatchingFinder:
 
 
 def _restore_settings_variable() -> None:
-    if os.environ.get("DJANGO_SETTINGS_MODULE") == _ORDERS["placeholder"]:
+    if os.environ.get("DJANGO_SETTINGS_MODULE") == _CONFIG["placeholder"]:
         del os.environ["DJANGO_SETTINGS_MODULE"]
-        if _ORDERS["settings_module"]:
-            os.environ["DJANGO_SETTINGS_MODULE"] = _ORDERS["settings_module"]
+        if _CONFIG["settings_module"]:
+            os.environ["DJANGO_SETTINGS_MODULE"] = _CONFIG["settings_module"]
 
 
 def _import_hidden_sitecustomize() -> None:
@@ -89,7 +89,7 @@ def _import_hidden_sitecustomize() -> None:
 
 
 if __name__ == "sitecustomize":
-    if _ORDERS:
+    if _CONFIG:
         sys.meta_path.insert(0, _PatchingFinder())
         _restore_settings_variable()
     _import_hidden_sitecustomize()
