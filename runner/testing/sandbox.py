@@ -141,7 +141,9 @@ class Sandbox:
 
     def _claim(self, task: Task, kind: Kind) -> Claim:
         run = next(self._run_ids)
-        return Claim(run, task.id, -run, kind, 1, "", "", "", 1, "", "", None)
+        unused: dict[str, Any] = dict.fromkeys(("host", "launcher", "scope", "queue", "lock"), "")
+        # The job id is negative, so that it is never that of a posted job.
+        return Claim(run=run, task=task.id, job=-run, kind=kind, attempt=1, worker=1, scheduled_for=None, **unused)
 
     def _perform(
         self, task: Task, claim: Claim, payload: str | None, context: dict[str, Any], env: Mapping[str, str]
