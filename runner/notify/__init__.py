@@ -1,5 +1,5 @@
 """Alerts, pings and mail.
 
-`alerts` and `lookout` decide what is worth telling, and store it. The `courier` starts a short-lived `sender` for what
-is due, so that neither a slow server nor the libraries that sending takes weigh on the runner.
+`rules` and `monitor` decide what to report, and store it. `outbox` starts a short-lived `delivery` process for what is
+due, so that the runner neither waits for a slow server nor loads the sending libraries. `channels` do the sending.
 """

@@ -1,4 +1,4 @@
-"""Finds the troubles that no run reported: overdue tasks, broken headers and files, and failures not yet told."""
+"""Finds the incidents that no run reports: overdue tasks, broken headers and files, and failures without an alert."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -10,14 +10,16 @@ from runner.model.listing import Listing
 from runner.model.run import Run
 from runner.model.settings import Settings
 from runner.model.task import Problem, Task, TaskStats
-from runner.notify.incidents import AlertData, IncidentKind, Incidents
+from runner.notify import targets
+from runner.notify.channels.table import Topic
+from runner.notify.incidents import IncidentKind, Incidents
 from runner.notify.overdue import overdue_at
-from runner.notify.targets import HOUR_MS
-from runner.store import alerts, hosts, jobs, runs, tasks
-from runner.store.alerts import Incident
+from runner.store import hosts, jobs, runs, tasks
+from runner.store.alerts import AlertData, Incident
 from runner.store.state import State
 
 _CHECK_INTERVAL_MS = 10_000
+_HOST_TIMEOUT_MS = 3_600_000  # The problems of a host that has been silent for longer no longer count.
 
 
 class Registry(Protocol):
@@ -32,54 +34,60 @@ class Registry(Protocol):
 
 
 class Monitor:
-    """For one roster."""
+    """Watches the tasks of one registry. A new registry needs a new monitor."""
 
     def __init__(self, state: State, registry: Registry) -> None:
         self.registry, self._state, self._db = registry, state, state.db
         self.next_check_at = 0
         self._has_checked = False
-        self._tasks = {id: task for id, task in registry.tasks.items() if task.spec.notify or registry.settings.notify}
+        has_targets = partial(targets.exist, Topic.INCIDENTS, settings=registry.settings)
+        self._project_has_targets = has_targets(None)
+        self._tasks = {id: task for id, task in registry.tasks.items() if has_targets(task.spec)}
         self._expected = [task for task in self._tasks.values() if task.good and task.spec.expect_every]
         self._broken = [task for task in self._tasks.values() if task.problems]
         self._files: dict[str, list[Problem]] = defaultdict(list)
-        for problem in registry.listing.problems if registry.listing and registry.settings.notify else ():
-            self._files[_key(problem)].append(problem)
+        for problem in registry.listing.problems if registry.listing and self._project_has_targets else ():
+            self._files[_file_key(problem)].append(problem)
 
     def check(self) -> None:
-        """It takes its turn at writing only when there is something to write, and then looks again."""
+        """Reads without the write lock. Only if something has changed does it take the lock, read again and save."""
         self.next_check_at = self._state.now() + _CHECK_INTERVAL_MS
-        if (self._tasks or self.registry.settings.notify) and self._survey().changed:
+        if (self._tasks or self._project_has_targets) and self._observe_all().changed:
             with self._db.write():
-                self._survey().save()
+                self._observe_all().save()
         self._has_checked = True
 
-    def _survey(self) -> Incidents:
+    def _observe_all(self) -> Incidents:
         now = self._state.now()
         incidents = Incidents(self._db, self.registry.settings, now)
-        lasting = [incident for incident in incidents.known.values() if incident.is_open]
+        still_open = [incident for incident in incidents.known.values() if incident.is_open]
         failed = [
-            incident for incident in lasting if incident.kind == IncidentKind.FAILED and incident.task in self._tasks
+            incident for incident in still_open if incident.kind == IncidentKind.FAILED and incident.task in self._tasks
         ]
         stats_by_id = tasks.stats_by_id(self._db, [task.id for task in self._expected] + [each.task for each in failed])
         for incident in failed:
-            # The success that ended it was kept quiet, since the task was flapping.
+            # A success does not close a flapping incident at once, so it is closed here.
             if not (stats := stats_by_id[incident.task]).streak:
-                incidents.observe(incident, False, self._tasks[incident.task], partial(_success, stats))
+                incidents.observe(incident, False, self._tasks[incident.task], partial(_success_facts, stats))
         if not self._has_checked:
-            self._catch_up(incidents)
+            self._find_unreported_failures(incidents)
         for task in self._expected:
             self._check_overdue(incidents, task, stats_by_id[task.id], now)
         for task in self._broken:
-            incidents.observe(incidents.get(task.id, IncidentKind.BROKEN), True, task, partial(_listed, task.problems))
+            incidents.observe(
+                incidents.get(task.id, IncidentKind.BROKEN), True, task, partial(_problem_facts, task.problems)
+            )
         for file, problems in self._files.items():
-            incidents.observe(incidents.get(0, IncidentKind.BROKEN, file), True, None, partial(_listed, problems))
-        for incident in lasting:
+            incidents.observe(
+                incidents.get(0, IncidentKind.BROKEN, file), True, None, partial(_problem_facts, problems)
+            )
+        for incident in still_open:
             if incident.kind == IncidentKind.BROKEN:
-                self._see_if_fixed(incidents, incident, now)
+                self._check_fixed(incidents, incident, now)
         return incidents
 
-    def _catch_up(self, incidents: Incidents) -> None:
-        """While no runner was up, a command that knew of no `notify` may have recorded a failure."""
+    def _find_unreported_failures(self, incidents: Incidents) -> None:
+        """While no runner was up, a command without the `notify` setting may have recorded a failure."""
         for stats in tasks.stats_by_id(self._db).values():
             task = self._tasks.get(stats.id)
             if not task or stats.streak < task.spec.alert_after:
@@ -87,7 +95,7 @@ class Monitor:
             incident = incidents.get(task.id, IncidentKind.FAILED)
             run = None if incident.is_open else runs.get(self._db, stats.last_failure or 0)
             if run and not self._will_retry(run):
-                incidents.observe(incident, True, task, partial(_failure, run, stats))
+                incidents.observe(incident, True, task, partial(_failure_facts, run, stats))
 
     def _will_retry(self, run: Run) -> bool:
         job = jobs.get(self._db, run.job or 0)
@@ -106,37 +114,39 @@ class Monitor:
             return
         self.next_check_at = min(self.next_check_at, max(deadline, now + 500))
         if overdue.is_open and (stats.succeeded_at or 0) >= overdue.at:
-            incidents.observe(overdue, False, task, partial(_success, stats))
+            incidents.observe(overdue, False, task, partial(_success_facts, stats))
 
-    def _see_if_fixed(self, incidents: Incidents, incident: Incident, now: int) -> None:
+    def _check_fixed(self, incidents: Incidents, incident: Incident, now: int) -> None:
         """In a rolling deploy, it is fixed once no host has it broken."""
         db, host = self._db, self._state.host
         if not incident.task:
             if self.registry.listing and incident.file not in self._files:
-                others = [other for other in hosts.every(db) if other.id != host and other.seen_at >= now - HOUR_MS]
-                if all(_key(problem) != incident.file for other in others for problem in other.problems):
+                others = [
+                    other for other in hosts.every(db) if other.id != host and other.seen_at >= now - _HOST_TIMEOUT_MS
+                ]
+                if all(_file_key(problem) != incident.file for other in others for problem in other.problems):
                     incidents.observe(incident, False, None, dict)
         elif task := self._tasks.get(incident.task):
-            if not (task.problems or alerts.is_broken_elsewhere(db, task.id, host, now - HOUR_MS)):
+            if not (task.problems or hosts.is_broken_elsewhere(db, task.id, host, now - _HOST_TIMEOUT_MS)):
                 incidents.observe(incident, False, task, dict)
         elif not hosts.having(db, incident.task):
             incidents.observe(incident, False, None, None)
 
 
-def _key(problem: Problem) -> str:
-    return problem.file[-500:]  # PostgreSQL indexes only so much.
+def _file_key(problem: Problem) -> str:
+    return problem.file[-500:]  # PostgreSQL limits the length of an indexed value.
 
 
-def _success(stats: TaskStats) -> AlertData:
+def _success_facts(stats: TaskStats) -> AlertData:
     return {"run": stats.last_success, "status": "succeeded"}
 
 
-def _failure(run: Run, stats: TaskStats) -> AlertData:
+def _failure_facts(run: Run, stats: TaskStats) -> AlertData:
     facts: AlertData = {"run": run.id, "status": run.status, "host": run.host, "exit_code": run.exit_code}
     if run.ended_at:
         facts |= {"at": run.ended_at, "duration": max(run.ended_at - (run.started_at or run.ended_at), 0)}
     return facts | {"reason": run.reason or "", "failures": stats.streak}
 
 
-def _listed(problems: Iterable[Problem]) -> AlertData:
+def _problem_facts(problems: Iterable[Problem]) -> AlertData:
     return {"reason": "\n".join(map(str, list(problems)[:5]))}

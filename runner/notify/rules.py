@@ -1,47 +1,47 @@
-"""Decides which changes are worth telling someone, and stores those alerts."""
+"""Decides which changes of runs are reported, and stores those alerts. There is one rule for each topic."""
 
 import json
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import partial
 
-from runner.catalog.environment.masking import shown_command
+from runner.catalog.environment.masking import masked, shown_command
 from runner.model.run import FAILURES, Change, Status
 from runner.model.settings import Settings
 from runner.model.task import TaskSpec
+from runner.notify import targets
 from runner.notify.alert_masking import secrets_of
-from runner.notify.incidents import AlertData, IncidentKind, Incidents
-from runner.notify.ping_rules import note_pings
-from runner.notify.targets import TERMS, Channel, mail_to, target
-from runner.store import alerts, runs
-from runner.store.alerts import Alert
+from runner.notify.channels.table import CHANNELS, Topic
+from runner.notify.incidents import IncidentKind, Incidents
+from runner.store import output, runs
+from runner.store.alerts import Alert, AlertData, Target
 from runner.store.backends.database import Database
+
+_PING_KINDS = {"start": "start", "log": "log", "": "result", "fail": "result"}  # `max_waiting` applies to each kind.
 
 
 def note_changes(db: Database, settings: Settings, changes: Sequence[Change], now: int) -> bool:
     """Call it in the transaction that records the changes. True if there is something to send."""
     specs = {change.task.id: change.task.spec for change in changes}
     stored = False
-    if notifying := {id for id, spec in specs.items() if spec.notify or settings.notify}:
-        stored |= _note_incidents(db, settings, changes, notifying, now)
-    if any(spec.ping for spec in specs.values()):
-        stored |= note_pings(db, settings, changes, now)
-    if any(map(mail_to, specs.values())):
-        stored |= _note_mail(db, settings, changes, now)
+    for topic, rule in _RULES.items():
+        if tasks := {id for id, spec in specs.items() if targets.exist(topic, spec, settings)}:
+            stored |= rule(db, settings, [change for change in changes if change.task.id in tasks], now)
     return stored
 
 
-def _note_incidents(db: Database, settings: Settings, changes: Sequence[Change], tasks: set[int], now: int) -> bool:
-    incidents = Incidents(db, settings, now, tasks)
-    troubled = {incident.task for incident in incidents.known.values() if incident.is_open}
+def _note_incidents(db: Database, settings: Settings, changes: Sequence[Change], now: int) -> bool:
+    incidents = Incidents(db, settings, now, {change.task.id for change in changes})
+    with_incident = {incident.task for incident in incidents.known.values() if incident.is_open}
     for change in changes:
         task = change.task
-        if change.status is Status.SUCCEEDED and task.id in troubled:
+        if change.status is Status.SUCCEEDED and task.id in with_incident:
             for kind in (IncidentKind.FAILED, IncidentKind.OVERDUE):
                 incidents.observe(incidents.get(task.id, kind), False, task, partial(_facts, db, change))
-        # A retry is there so that nobody need be woken: only the last attempt can alert.
-        elif change.streak >= task.spec.alert_after and _is_final_failure(change) and task.id in tasks:
+        # Only a job's last attempt can alert, since a retry may still succeed.
+        elif change.streak >= task.spec.alert_after and _is_final_failure(change):
             incidents.observe(incidents.get(task.id, IncidentKind.FAILED), True, task, partial(_facts, db, change))
-            troubled.add(task.id)
+            with_incident.add(task.id)
     return incidents.save()
 
 
@@ -52,24 +52,55 @@ def _is_final_failure(change: Change) -> bool:
 def _facts(db: Database, change: Change) -> AlertData:
     facts: AlertData = {"at": change.at, "run": change.claim.run, "status": change.status, "duration": change.duration}
     if run := runs.get(db, change.claim.run):
-        facts["host"] = run.host  # A lost run is recorded by another.
+        facts["host"] = run.host  # Not always this host: a lost run is recorded by another one.
     if change.status in FAILURES:
         stderr = json.loads(change.worker.last_error_json or "{}").get("stderr_tail") or ""
         facts |= {"reason": change.reason, "exit_code": change.exit_code, "failures": change.streak, "stderr": stderr}
     return facts
 
 
-def _note_mail(db: Database, settings: Settings, changes: Sequence[Change], now: int) -> bool:
+def _note_pings(db: Database, settings: Settings, changes: Sequence[Change], now: int) -> bool:
+    """Builds only the newest pings, since the store would drop the others at once."""
+    specs = {change.task.id: change.task.spec for change in changes}
+    targets_of = {id: targets.find(Topic.RUNS, spec, settings) for id, spec in specs.items()}
+    newest: dict[Target, list[Alert]] = defaultdict(list)
+    counts: Counter[tuple[str, str]] = Counter()
+    for change in reversed(changes):
+        for target in () if change.status is Status.SKIPPED else targets_of[change.task.id]:
+            kind = _PING_KINDS[signal := _ping_signal(change)]
+            counts[target.id, kind] += 1
+            if counts[target.id, kind] <= CHANNELS[target.channel].max_waiting:
+                facts = {"run": change.claim.run, "signal": signal, "text": _ping_text(change, settings)}
+                newest[target].append(Alert(kind, change.task.id, facts))
+    for target, pings in newest.items():
+        targets.enqueue(db, target, pings[::-1], now)
+    return bool(newest)
+
+
+def _ping_signal(change: Change) -> str:
+    """What is appended to the URL. A run without a result is only logged: a success ping would hide undone work."""
+    if _is_final_failure(change):
+        return "fail"
+    return {Status.RUNNING: "start", Status.SUCCEEDED: ""}.get(change.status, "log")
+
+
+def _ping_text(change: Change, settings: Settings) -> str:
+    if change.status in (Status.RUNNING, Status.SUCCEEDED):
+        return ""
+    reason = masked(change.reason, secrets_of(change.task.spec, settings))
+    return f"run {change.claim.run} {change.status.replace('_', ' ')}: {reason}"
+
+
+def _note_output(db: Database, settings: Settings, changes: Sequence[Change], now: int) -> bool:
     stored = False
     for change in changes:
         spec, claim = change.task.spec, change.claim
         if spec.source.mails_only_failures and change.status not in FAILURES:
             continue
-        if change.status is not Status.RUNNING and (to := mail_to(spec)) and alerts.has_output(db, claim.run):
-            # An address such as `root` means something else on each host.
-            mailbox = target(Channel.MAIL, to, "" if settings.smtp else claim.host)
+        if change.status is not Status.RUNNING and output.exists(db, claim.run):
             mail = Alert("mail", change.task.id, mail_facts(spec, settings) | {"run": claim.run})
-            alerts.add(db, mailbox, [mail], now, TERMS[Channel.MAIL].keep)
+            for target in targets.find(Topic.OUTPUT, spec, settings, claim.host):
+                targets.enqueue(db, target, [mail], now)
             stored = True
     return stored
 
@@ -82,3 +113,6 @@ def mail_facts(spec: TaskSpec, settings: Settings) -> AlertData:
         "from": variables.get("MAILFROM", "").strip(),
         "content_type": variables.get("CONTENT_TYPE", "").strip(),
     }
+
+
+_RULES = {Topic.INCIDENTS: _note_incidents, Topic.RUNS: _note_pings, Topic.OUTPUT: _note_output}

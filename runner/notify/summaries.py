@@ -1,4 +1,4 @@
-"""Words alerts in little space: which tasks, their errors, and the link."""
+"""Summarises alerts for services with a small size limit: the tasks, their errors and a link."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -53,6 +53,6 @@ class Summary:
             more = f" and {len(tasks) - names:,} more" if len(tasks) > names else ""
             lines.append(f"{kind}: {', '.join(shortened(task, name_length) for task in tasks[:names])}{more}")
         for error, task in list(self._errors.items())[:errors]:
-            whose = "" if self._is_one_task else f"{shortened(task, name_length)}: "
-            lines.append(whose + shortened(error, error_length))
+            prefix = "" if self._is_one_task else f"{shortened(task, name_length)}: "
+            lines.append(prefix + shortened(error, error_length))
         return "\n".join(filter(None, [*lines, self._link]))

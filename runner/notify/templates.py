@@ -1,4 +1,4 @@
-"""Words alerts as one message, with the user's templates or the built-in ones."""
+"""Renders alerts as one message, with the user's templates or the built-in ones."""
 
 import os
 import sys
@@ -26,9 +26,9 @@ TEMPLATES = ("title.jinja", "body.jinja")
 
 _BUILT_IN = os.path.join(os.path.dirname(__file__), "default_templates")
 _MAX_BODY_LENGTH, _MAX_TITLE_LENGTH = 100_000, 200
-_MAX_RENDER_CPU_S = 2  # Of the processor's time.
+_MAX_RENDER_CPU_S = 2
 _STDERR_LINES = 12
-# The characters of each alert's reason and stderr, in ever shorter versions of a message.
+# The lengths to which each alert's reason and stderr are cut, in ever shorter versions of a message.
 _DETAIL_LENGTHS = ((1200, 1200), (600, 600), (400, 300), (300, 120), (160, 0))
 _MAX_ONE_LINE_LENGTH = 300
 _FALLBACK_BYTES = (1000, 280)  # For a service that refuses a message though its limit is not known.
@@ -47,35 +47,35 @@ class Message(NamedTuple):
     title: str
     body: str
     severity: str  # Apprise's type of notification.
-    problems: list[Problem]  # With the user's templates.
+    problems: list[Problem]  # Errors in the user's templates.
 
 
 def compose(alerts: Sequence[Alert], settings: Settings, fits: Fits = lambda title, body: True) -> Message:
-    """The fullest wording that fits, or else the shortest."""
-    wording = _Renderer(alerts, settings)
-    return wording.first_fitting(wording.versions(), fits)
+    """The fullest version that fits, or else the shortest."""
+    renderer = _Renderer(alerts, settings)
+    return renderer.first_fitting(renderer.versions(), fits)
 
 
 def fallbacks(refused: Message, alerts: Sequence[Alert], settings: Settings, fits: Fits) -> Iterator[Message]:
-    """Ever plainer messages: two shorter ones, one without the errors, and one without the tasks."""
+    """Messages to try after a refusal: two shorter ones, one without the errors, and one without the tasks."""
 
     def within(length: int) -> Fits:
         return lambda title, body: len(f"{title}\n{body}".encode(errors="replace")) <= length and fits(title, body)
 
-    wording, last = _Renderer(alerts, settings), refused
+    renderer, last = _Renderer(alerts, settings), refused
     for length in _FALLBACK_BYTES:
-        message = wording.first_fitting(wording.versions(), within(length))
+        message = renderer.first_fitting(renderer.versions(), within(length))
         if len(message.body) < len(last.body):
             yield (last := message)
-    yield wording.first_fitting(wording.without_errors(), within(_FALLBACK_BYTES[0]))
+    yield renderer.first_fitting(renderer.without_errors(), within(_FALLBACK_BYTES[0]))
     notice = (
-        f"This service refused the text of {counted(len(alerts), 'alert')}. See {wording.link or 'scriptrunner list'}"
+        f"This service refused the text of {counted(len(alerts), 'alert')}. See {renderer.link or 'scriptrunner list'}"
     )
     yield Message("scriptrunner", notice, refused.severity, [])
 
 
 class _Renderer:
-    """The titles and bodies that can tell of some alerts."""
+    """Renders the same alerts at several lengths."""
 
     def __init__(self, alerts: Sequence[Alert], settings: Settings) -> None:
         self._folder = settings.alert_templates
@@ -159,7 +159,7 @@ def _link(settings: Settings, run: int | None = None) -> str:
 
 
 def _cut(alert: Fields, reason: int, stderr: int) -> Fields:
-    """An error starts with what matters, and stderr ends with it."""
+    """Keeps the start of the reason and the end of stderr, which say the most."""
     return alert | {"reason": shortened(alert["reason"], reason), "stderr": alert["stderr"][-stderr:] if stderr else ""}
 
 
@@ -170,7 +170,7 @@ def _environment(folder: str) -> ImmutableSandboxedEnvironment:
 
 
 def _render_with_limits(folder: str, name: str, context: dict[str, Any]) -> str:
-    """The sandbox keeps a template from reaching out. This keeps it from running on."""
+    """Limits a user's template in CPU time and length, which Jinja's sandbox does not do."""
     deadline = time.thread_time() + _MAX_RENDER_CPU_S
 
     def watch(*_: object) -> Any:
@@ -191,8 +191,10 @@ def _render_with_limits(folder: str, name: str, context: dict[str, Any]) -> str:
 
 
 def _problem(path: str, error: Exception) -> Problem:
-    places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
-    path, line = next((p for p in reversed(places) if p[0].startswith(os.path.dirname(path) + os.sep)), (path, None))
+    folder, line = os.path.dirname(path) + os.sep, None
+    for frame in traceback.extract_tb(error.__traceback__):
+        if frame.filename.startswith(folder):
+            path, line = frame.filename, frame.lineno
     if isinstance(error, TemplateSyntaxError):
         path, line = error.filename or path, error.lineno
     cause = getattr(error, "message", None) or f"{type(error).__name__}: {error}"

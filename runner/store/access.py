@@ -7,7 +7,7 @@ from runner.model.errors import StoreUnavailable
 
 
 class StateDenied(StoreUnavailable):
-    """This user may not use the state. Unlike a full disk or a locked database, waiting will not mend that."""
+    """This user may not use the state. Unlike a full disk or a locked database, this does not pass with time."""
 
 
 def user_name(uid: int) -> str:
@@ -41,7 +41,7 @@ def nearest_visible(path: str) -> str:
 
 
 def status(path: str) -> os.stat_result | None:
-    """None only if nothing is there. `os.path.exists` also says so of what this user cannot reach."""
+    """None only if nothing is there. `os.path.exists` would also return False for a path that is denied."""
     try:
         return os.stat(path)
     except FileNotFoundError:
@@ -51,6 +51,7 @@ def status(path: str) -> os.stat_result | None:
 
 
 def require(path: str, mode: int) -> None:
-    """If the path exists, this user must have that access. It opens nothing, which would drop SQLite's locks."""
+    """Raise if the path exists and is denied to this user. It opens no file: closing it would drop SQLite's locks."""
+    # Asked twice, since another process may create the file between the calls.
     if not os.access(path, mode, effective_ids=True) and status(path) and not os.access(path, mode, effective_ids=True):
         raise explained(PermissionError(0, "Permission denied"), path)

@@ -1,4 +1,4 @@
-"""Alerts that wait to be sent, the targets that they wait for, and the incidents that they tell of."""
+"""Alerts that wait to be sent, the targets that they wait for, and the incidents that they report."""
 
 import json
 from collections.abc import Collection, Sequence
@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 
 from runner.store.backends.database import Database, id_list
 
+AlertData = dict[str, Any]  # Stored as JSON.
+
 
 class Target(NamedTuple):
-    """Where alerts go. One sender at a time holds it, which keeps its alerts in order and sends each once."""
+    """Where alerts go. One process at a time leases it, so that its alerts are sent in order, and once."""
 
     id: str
     channel: str
@@ -18,24 +20,24 @@ class Target(NamedTuple):
     last_at: int | None = None
     failures: int = 0  # In a row.
     retry_at: int = 0
-    spent_until: int = 0  # When all that it was sent would have gone out at its steady rate.
-    holder: str = ""
+    spent_until: int = 0  # For the rate limit: the time at which a full burst is allowed again.
+    holder: str = ""  # Who has the lease.
     held_until: int = 0
 
 
 class Alert(NamedTuple):
-    """One thing to tell one target: news of a task, a ping or a mail."""
+    """One item that waits for one target: a change in an incident, a ping or a mail."""
 
     kind: str
     task: int  # 0: it is about no task.
-    facts: dict[str, Any]
+    facts: AlertData
     id: int = 0
     created_at: int = 0
     refusals: int = 0  # How often sending it has failed.
 
 
 class Incident(NamedTuple):
-    """The latest trouble of one kind, with a task or else (as task 0) with a file."""
+    """The latest incident of one kind for a task, or for a file if `task` is 0."""
 
     task: int
     kind: str
@@ -43,6 +45,10 @@ class Incident(NamedTuple):
     is_open: bool = False
     at: int = 0  # When it was last seen, or if it is over, when it ended.
     relapses: int = 0
+
+    @property
+    def key(self) -> tuple[int, str, str]:
+        return self.task, self.kind, self.file
 
 
 _TARGETS = f"SELECT {', '.join(Target._fields)} FROM alert_targets"
@@ -74,7 +80,7 @@ def waiting_for(db: Database, target: str, limit: int) -> list[Alert]:
     rows = db.all(
         f"SELECT {', '.join(Alert._fields)} FROM alerts WHERE target = ? ORDER BY id LIMIT ?", (target, limit)
     )
-    return [Alert(kind, task, json.loads(facts), *rest) for kind, task, facts, *rest in rows]
+    return [Alert(kind, task, json.loads(facts), id, at, refusals) for kind, task, facts, id, at, refusals in rows]
 
 
 def delete(db: Database, ids: Collection[int]) -> None:
@@ -109,7 +115,7 @@ def lease(db: Database, targets: Collection[Target], holder: str, until: int) ->
 
 
 def release(db: Database, target: Target) -> None:
-    """Save how its sending went, unless it has another holder by now."""
+    """End the lease and save the retry and rate state, unless someone else has the lease by now."""
     db.all(
         """UPDATE alert_targets SET holder = '', held_until = 0, failures = ?, retry_at = ?, spent_until = ?,
         first_at = (SELECT MIN(created_at) FROM alerts WHERE target = ?) WHERE id = ? AND holder = ?""",
@@ -133,17 +139,3 @@ def save_incidents(db: Database, changed: Collection[Incident]) -> None:
         SET is_open = excluded.is_open, at = excluded.at, relapses = excluded.relapses""",
         [(task, kind, file, int(is_open), at, relapses) for task, kind, file, is_open, at, relapses in changed],
     )
-
-
-def is_broken_elsewhere(db: Database, task: int, host: str, seen_since: int) -> bool:
-    return bool(
-        db.all(
-            """SELECT 1 FROM specs JOIN hosts ON hosts.id = specs.host
-            WHERE task = ? AND host <> ? AND specs.problems <> '[]' AND seen_at >= ?""",
-            (task, host, seen_since),
-        )
-    )
-
-
-def has_output(db: Database, run: int) -> bool:
-    return bool(db.all("SELECT 1 FROM output WHERE run = ? LIMIT 1", (run,)))

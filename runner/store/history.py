@@ -13,6 +13,8 @@ _MAX_TASKS_PER_QUERY = 100  # SQLite joins at most 500 queries with UNION.
 
 
 class Mark(NamedTuple):
+    """The little that a chart needs of a run."""
+
     run: int
     status: str
     started_at: int | None
@@ -40,15 +42,15 @@ def recent(db: Database, tasks: Sequence[int], count: int) -> dict[int, list[Mar
     query = f"""SELECT task, id, status, started_at, ended_at FROM runs WHERE task = {{task}}
         AND (status <> 'running' OR started_at IS NOT NULL) ORDER BY id DESC LIMIT {count:d}"""
     found = defaultdict(list)
-    for row in sorted(_for_each(db, tasks, query)):
-        found[row[0]].append(Mark._make(row[1:]))
+    for task, run, status, started_at, ended_at in sorted(_for_each(db, tasks, query)):
+        found[task].append(Mark(run, status, started_at, ended_at))
     return found
 
 
 def stretches(db: Database, tasks: Sequence[int], since: int, step: int, most: int) -> dict[int, list[Stretch]]:
-    """What has ended since then, from each task's latest `most` runs, oldest first.
+    """The runs that ended after `since`, among each task's latest `most`, grouped by `step` and oldest first.
 
-    The last run before that moment is among them, since it may have lasted into it.
+    The last run that started before `since` is included, since it may have ended after it.
     """
     query = f"""SELECT task, MIN(began), status, MAX(ended), COUNT(*), MAX(id) FROM (
             SELECT task, id, status, COALESCE(started_at, scheduled_for, ended_at) AS began,
@@ -57,13 +59,13 @@ def stretches(db: Database, tasks: Sequence[int], since: int, step: int, most: i
             ORDER BY id DESC LIMIT {most:d}) AS latest
         GROUP BY task, status, began / {step:d}"""
     found = defaultdict(list)
-    for task, start, status, *rest in sorted(_for_each(db, tasks, query)):
-        found[task].append(Stretch(status, start, *rest))
+    for task, start, status, end, count, last_run in sorted(_for_each(db, tasks, query)):
+        found[task].append(Stretch(status, start, end, count, last_run))
     return found
 
 
 def _first_since(db: Database, moment: int) -> int:
-    """Ids are given out in the order of time, which saves an index on it."""
+    """The first run id from that time on. Ids rise with time, so a binary search needs no index on `started_at`."""
 
     def is_late_enough(id: int) -> bool:
         at = db.value("SELECT started_at FROM runs WHERE id >= ? AND started_at IS NOT NULL ORDER BY id LIMIT 1", (id,))

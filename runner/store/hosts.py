@@ -1,6 +1,7 @@
 """The hosts that share a database."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from runner.model.host import Host
 from runner.model.task import Problem
@@ -8,22 +9,28 @@ from runner.store.backends.database import Database
 from runner.store.codec import decode_problems, encode_problems
 
 
+class HostName(NamedTuple):
+    id: str
+    name: str
+
+
 def every(db: Database) -> list[Host]:
-    rows = db.all(
-        "SELECT id, name, folder, stamp, boot, seen_at, free, expired_at, problems FROM hosts ORDER BY name, id"
-    )
-    return [Host._make((*row[:-1], decode_problems(row[-1]))) for row in rows]
+    sql = "SELECT id, name, folder, stamp, boot, seen_at, free, expired_at, problems FROM hosts ORDER BY name, id"
+    return [
+        Host(id, name, folder, signature, boot, seen_at, free, expired_at, decode_problems(problems))
+        for id, name, folder, signature, boot, seen_at, free, expired_at, problems in db.all(sql)
+    ]
 
 
 def get(db: Database, host: str) -> Host | None:
     return next((found for found in every(db) if found.id == host), None)
 
 
-def describe(db: Database, host: str, name: str, folder: str, stamp: str, problems: Iterable[Problem]) -> None:
+def describe(db: Database, host: str, name: str, folder: str, signature: str, problems: Iterable[Problem]) -> None:
     db.all(
         """INSERT INTO hosts (id, name, folder, stamp, problems) VALUES (?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
         SET name = excluded.name, folder = excluded.folder, stamp = excluded.stamp, problems = excluded.problems""",
-        (host, name, folder, stamp, encode_problems(problems)),
+        (host, name, folder, signature, encode_problems(problems)),
     )
 
 
@@ -43,15 +50,21 @@ def set_boot(db: Database, host: str, boot: str) -> None:
     db.all("UPDATE hosts SET boot = ? WHERE id = ?", (boot, host))
 
 
-def with_room_for(db: Database, task: int, seen_since: int) -> list[tuple[str, str]]:
-    """The id and name of each live host that has the task and could start it."""
-    return db.all(
-        """SELECT hosts.id, hosts.name FROM specs JOIN hosts ON hosts.id = specs.host
-        WHERE task = ? AND broken = 0 AND held = '' AND seen_at >= ? AND free > 0""",
-        (task, seen_since),
-    )
+def with_room_for(db: Database, task: int, seen_since: int) -> list[HostName]:
+    """The live hosts that have the task and could start it."""
+    return _with_spec(db, "task = ? AND broken = 0 AND held = '' AND seen_at >= ? AND free > 0", (task, seen_since))
 
 
-def having(db: Database, task: int) -> list[tuple[str, str]]:
-    """The id and name of each host that has the task, alive or not."""
-    return db.all("SELECT hosts.id, hosts.name FROM specs JOIN hosts ON hosts.id = specs.host WHERE task = ?", (task,))
+def having(db: Database, task: int) -> list[HostName]:
+    """The hosts that have the task, alive or not."""
+    return _with_spec(db, "task = ?", (task,))
+
+
+def is_broken_elsewhere(db: Database, task: int, host: str, seen_since: int) -> bool:
+    where = "task = ? AND host <> ? AND specs.problems <> '[]' AND seen_at >= ?"
+    return bool(_with_spec(db, where, (task, host, seen_since)))
+
+
+def _with_spec(db: Database, where: str, params: Sequence[object]) -> list[HostName]:
+    rows = db.all(f"SELECT hosts.id, hosts.name FROM specs JOIN hosts ON hosts.id = specs.host WHERE {where}", params)
+    return list(map(HostName._make, rows))

@@ -7,7 +7,7 @@ from runner.store.backends.database import Database
 
 
 def append(db: Database, chunks: Sequence[tuple[int, int, int, bytes]]) -> None:
-    """Each chunk is run, offset, stream and data. One that is replayed, perhaps grown, takes its own place."""
+    """Each chunk is run, offset, stream and data. A replayed chunk replaces the stored one if it is longer."""
     db.many(
         """INSERT INTO output VALUES (?, ?, ?, ?) ON CONFLICT (run, position) DO UPDATE
         SET data = excluded.data WHERE length(excluded.data) > length(output.data)""",
@@ -18,6 +18,10 @@ def append(db: Database, chunks: Sequence[tuple[int, int, int, bytes]]) -> None:
 def cut(db: Database, run: int, start: int, end: int) -> None:
     """Drop the chunks that begin in this range."""
     db.all("DELETE FROM output WHERE run = ? AND position >= ? AND position < ?", (run, start, end))
+
+
+def exists(db: Database, run: int) -> bool:
+    return bool(db.all("SELECT 1 FROM output WHERE run = ? LIMIT 1", (run,)))
 
 
 def read(db: Database, run: int, offset: int = 0) -> list[Chunk]:

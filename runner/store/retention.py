@@ -1,4 +1,4 @@
-"""Forgets old history. It reads outside transactions and deletes in small ones, so that runs are not held up."""
+"""Deletes old history. It reads outside transactions and deletes in small ones, so that runs are not held up."""
 
 from collections.abc import Iterator
 
@@ -12,7 +12,7 @@ _BATCH_BYTES = 10_000_000
 
 
 def prune(db: Database, settings: Settings, now: int) -> Iterator[None]:
-    """Yields after each transaction, where the caller may rest or give up."""
+    """Yields after each transaction, where the caller may pause or stop."""
     with db.write(durable=False):
         now = _trusted_time(db, now, max(settings.keep_for // 4, _DAY_MS))
     cutoff = now - settings.keep_for
@@ -36,7 +36,10 @@ def prune(db: Database, settings: Settings, now: int) -> Iterator[None]:
 
 
 def _trusted_time(db: Database, now: int, span: int) -> int:
-    """A clock that jumps ahead must not wipe the history: after a gap of over `span`, age stands still as long."""
+    """The time to measure ages from. If the clock jumps ahead by over `span`, the old time is used for `span` more.
+
+    So a wrong clock does not wipe the history.
+    """
     last = db.counter("pruned_at")
     db.set_counter("pruned_at", now)
     if last and now - last > span:
@@ -86,7 +89,7 @@ def _prune_task(db: Database, task: int, cutoff: int, extra_runs: int, extra_byt
 
 
 def _forget_hosts(db: Database, cutoff: int) -> None:
-    """A host that is long gone stops vouching for tasks. Its name stays, for its runs."""
+    """Delete the tasks and jobs of hosts that are long gone. Their rows in `hosts` stay, since runs refer to them."""
     gone = "SELECT id FROM hosts WHERE seen_at > 0 AND seen_at < ?"
     if not db.all(f"SELECT 1 FROM specs WHERE host IN ({gone}) LIMIT 1", (cutoff,)):
         return

@@ -25,7 +25,7 @@ _own_paths: set[str] = set()
 
 
 def relay_prefix(state: str) -> str:
-    """How the entries begin that say where this state's runners accept posts. It does not reveal the state folder."""
+    """The prefix of the entries that say where this state's runners accept posts. A hash hides the folder's name."""
     return f"{_RELAYS}{hashlib.sha256(os.fsencode(os.path.realpath(state))).hexdigest()[:16]}-"
 
 
@@ -33,7 +33,7 @@ class Entry:
     def __init__(self, prefix: str, content: object) -> None:
         """Raises OSError if the folder is missing or full."""
         for kind in (RUNNERS, _RELAYS):
-            list(live_entries(kind))  # Clears away what this user's killed runners left.
+            list(live_entries(kind))  # Reading deletes the entries of this user's killed runners.
         self._path = prefix + os.urandom(8).hex()
         _own_paths.add(self._path)
         self._fd = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)

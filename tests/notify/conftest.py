@@ -1,6 +1,6 @@
 import os
 import uuid
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
 
@@ -24,22 +24,16 @@ def project(project, sendmail):
     return project
 
 
-@pytest.fixture
-def web():
-    with closing(Web()) as server:
-        yield server
+def closing_fixture(make):
+    @pytest.fixture
+    def fixture():
+        with closing(make()) as made:
+            yield made
+
+    return fixture
 
 
-@pytest.fixture
-def other_web():
-    with closing(Web()) as server:
-        yield server
-
-
-@pytest.fixture
-def mail():
-    with closing(Mail()) as server:
-        yield server
+web, other_web, mail = closing_fixture(Web), closing_fixture(Web), closing_fixture(Mail)
 
 
 @pytest.fixture
@@ -48,8 +42,18 @@ def host(tmp_path):
         yield made
 
 
+@pytest.fixture
+def cluster(postgres, tmp_path):
+    """Call it for each further host of one project on PostgreSQL."""
+    project = uuid.uuid4().hex
+    with ExitStack() as stack:
+        yield lambda: stack.enter_context(closing(FakeHost(tmp_path / uuid.uuid4().hex, postgres.url, project)))
+
+
 @pytest.fixture(params=["sqlite", "postgres"])
 def any_host(request, tmp_path):
-    url = request.getfixturevalue("postgres").url if request.param == "postgres" else ""
-    with closing(FakeHost(tmp_path / "state", url, uuid.uuid4().hex)) as made:
-        yield made
+    if request.param == "postgres":
+        yield request.getfixturevalue("cluster")()
+    else:
+        with closing(FakeHost(tmp_path / "state")) as made:
+            yield made

@@ -10,9 +10,11 @@ from runner.model.listing import Listing
 from runner.model.run import Claim
 from runner.model.settings import Settings
 from runner.model.task import Entry, Origin, Source, TaskSpec
+from runner.notify.delivery import Delivery
 from runner.notify.monitor import Monitor
 from runner.notify.outbox import Outbox
 from runner.notify.rules import note_changes
+from runner.notify.targets import due_at
 from runner.store import alerts, hosts, jobs, slots, tasks
 from runner.store.state import State
 
@@ -50,20 +52,39 @@ class FakeHost:
 
     def run(self, name, *statuses, message="exit 1", stderr="", output=b"", attempt=1):
         """One run for each status, in one transaction. True if something was stored."""
-        task, now = tasks.id_named(self.db, name), self.state.now()
-        at = now - self.state.clock_offset
+        at, events = self.machine_time(), []
         with self.db.write(durable=False):
-            events = []
-            for run, status in enumerate(statuses, self.db.take_ids("runs", len(statuses))):
-                (job,) = jobs.add(self.db, [jobs.new(task, Kind.SCHEDULE, now, now)])
-                claim = Claim(run, task, job, Kind.SCHEDULE.value, attempt, self.state.host, "", "", 1, "", "", None)
-                slots.add(self.db, [claim])
+            for status in statuses:
+                run = self.claim(name, attempt)
                 events += [Output(run, 0, 1, output)] if output else []
-                said = {} if status == "succeeded" else {"message": message, "stderr_tail": stderr}
-                events.append(Ended(run, status, at, at, **said))
-            recorder = Recorder(self.state, self.registry, now)
-            recorder.record(events)
-            return note_changes(self.db, self.settings, recorder.changes, now)
+                error = {} if status == "succeeded" else {"message": message, "stderr_tail": stderr}
+                events.append(Ended(run, status, at, at, **error))
+            return self.record(events)
+
+    def machine_time(self):
+        return self.state.now() - self.state.clock_offset
+
+    def claim(self, name, attempt=1, own_worker=False):
+        """Call it in a transaction. Returns the new run's id."""
+        task, now, run = tasks.id_named(self.db, name), self.state.now(), self.db.take_ids("runs", 1)
+        (job,) = jobs.add(self.db, [jobs.new(task, Kind.SCHEDULE, now, now)])
+        worker = run if own_worker else 1
+        slots.add(self.db, [Claim(run, task, job, "schedule", attempt, self.state.host, "", "", worker, "", "", None)])
+        return run
+
+    def record(self, events):
+        """Call it in a transaction."""
+        recorder = Recorder(self.state, self.registry, now := self.state.now())
+        recorder.record(events)
+        return note_changes(self.db, self.settings, recorder.changes, now)
+
+    def send_what_is_due(self):
+        """In this process, so that a test's patches apply."""
+        now = self.state.now()
+        if due := [target for target in alerts.targets_with_work(self.db, "") if due_at(target, now) <= now]:
+            with self.db.write(durable=False):
+                alerts.lease(self.db, due, "test", now)
+            Delivery(self.state, self.settings, "test").run()
 
     def pause(self, name, paused=True):
         with self.db.write():
@@ -74,7 +95,7 @@ class FakeHost:
         return [alert for target in targets for alert in alerts.waiting_for(self.db, target.id, 10**6)]
 
     def news(self):
-        """Look out, and take what waits."""
+        """Run the monitor, and take the waiting alerts."""
         Monitor(self.state, self.registry).check()
         found = self.waiting()
         with self.db.write(durable=False):
@@ -85,6 +106,6 @@ class FakeHost:
         return Outbox(self.state, lambda: self.registry, self.faults.__setitem__)
 
     def drain(self):
-        """Returns the faults that stand."""
+        """Returns the faults that were not cleared."""
         self.outbox().drain()
         return [str(fault) for fault in self.faults.values() if fault]

@@ -4,17 +4,16 @@ import base64
 import os
 import threading
 import uuid
-from contextlib import closing
 from urllib.parse import parse_qs, urlsplit
 
 import psutil
 import pytest
 
-from runner.notify.targets import LEASE_MS, TERMS, Channel, notified
+from runner.notify.channels.table import CHANNELS, Topic
+from runner.notify.targets import GIVE_UP_AFTER_MS, LEASE_MS, find
 from runner.notify.templates import sample
 from runner.store import alerts
 from tests.harness import wait_for
-from tests.notify.fake_host import FakeHost
 
 
 def sender_to(web):
@@ -98,7 +97,7 @@ def test_a_failed_ping_is_tried_again_by_itself(host, web):
     assert web.paths == ["/p/start", "/p"]
 
 
-def test_what_a_dead_host_held_is_sent_when_its_hold_ends(host, web):
+def test_what_a_dead_host_held_is_sent_when_its_lease_ends(host, web):
     host.task("a", ping=f"http://{web.address}/p")
     host.run("a", "succeeded")
     with host.db.write():
@@ -110,17 +109,15 @@ def test_what_a_dead_host_held_is_sent_when_its_hold_ends(host, web):
     assert web.paths == ["/p/start", "/p"]
 
 
-def test_hosts_that_race_send_each_alert_once(postgres, tmp_path, web):
-    project = uuid.uuid4().hex
-    hosts = [FakeHost(tmp_path / name, postgres.url, project) for name in "abc"]
+def test_hosts_that_race_send_each_alert_once(cluster, web):
+    hosts = [cluster() for _ in range(3)]
     for host in hosts:
         host.task("a", notify=(web.url,), expect_every=1)
     threads = [threading.Thread(target=host.drain) for host in hosts]
     for thread in threads:
         thread.start()
-    for host, thread in zip(hosts, threads, strict=True):
-        with closing(host):
-            thread.join()
+    for thread in threads:
+        thread.join()
     assert web.titles == ["a is overdue"]
 
 
@@ -135,9 +132,9 @@ def test_alerts_follow_a_corrected_url(host, web, other_web):
 def test_giving_up_is_reported(host, web):
     web.status = 500
     host.task("a", ping=f"http://{web.address}/p")
-    host.skip(-TERMS[Channel.PING].patience - 1)
+    host.skip(-GIVE_UP_AFTER_MS - 1)
     host.run("a", "succeeded")
-    host.skip(TERMS[Channel.PING].patience + 1)
+    host.skip(GIVE_UP_AFTER_MS + 1)
     (fault,) = host.drain()
     assert fault.endswith("the server answered 500; gave up on 2 pings after 7d")
     assert host.waiting() == []
@@ -216,7 +213,7 @@ def test_a_command_that_knows_no_url_drops_no_alert(host, web):
 
 def test_the_log_tells_when_the_oldest_are_dropped(host, web):
     host.configure(notify=(web.url,))
-    keep, (target,) = TERMS[Channel.NOTIFY].keep, notified(None, host.settings)
+    keep, (target,) = CHANNELS["notify"].max_waiting, find(Topic.INCIDENTS, None, host.settings)
     with host.db.write():
         alerts.add(host.db, target, [sample("failed", "a", host.settings)] * (keep + 1), host.state.now(), keep)
     (fault,) = host.drain()

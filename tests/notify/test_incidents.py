@@ -1,8 +1,5 @@
 """What is worth an alert."""
 
-import uuid
-from contextlib import closing
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -10,7 +7,7 @@ from hypothesis import strategies as st
 from runner.model.task import Problem
 from runner.notify.incidents import RELAPSE_WINDOW_MS, advance
 from runner.store.alerts import Incident
-from tests.notify.fake_host import NOWHERE, FakeHost
+from tests.notify.fake_host import NOWHERE
 
 HOUR_MS = 3_600_000
 TYPO = [Problem("a.sh", 3, "unknown tag @shedule")]
@@ -122,24 +119,20 @@ def test_a_broken_task_that_is_deleted_is_not_called_fixed(host):
     assert host.news() == ["a broken"]
 
 
-def test_hosts_in_a_rolling_deploy_tell_of_a_broken_file_once(postgres, tmp_path):
-    project = uuid.uuid4().hex
-    with (
-        closing(FakeHost(tmp_path / "1", postgres.url, project)) as one,
-        closing(FakeHost(tmp_path / "2", postgres.url, project)) as two,
-    ):
+def test_hosts_in_a_rolling_deploy_tell_of_a_broken_file_once(cluster):
+    one, two = cluster(), cluster()
 
-        def deploy(host, broken):
-            host.problems = [Problem("crontab", 2, "cron cannot read this line")] * broken
-            host.task("a", TYPO * broken)
-            return one.news() + two.news() + one.news()
+    def deploy(host, broken):
+        host.problems = [Problem("crontab", 2, "cron cannot read this line")] * broken
+        host.task("a", TYPO * broken)
+        return one.news() + two.news() + one.news()
 
-        for host in (one, two):
-            host.configure(notify=NOWHERE)
-            assert deploy(host, False) == []
-        assert deploy(one, True) == ["a broken", "crontab broken"]
-        assert deploy(two, True) + deploy(one, False) == []
-        assert sorted(deploy(two, False)) == ["a fixed", "crontab fixed"]
+    for host in (one, two):
+        host.configure(notify=NOWHERE)
+        assert deploy(host, False) == []
+    assert deploy(one, True) == ["a broken", "crontab broken"]
+    assert deploy(two, True) + deploy(one, False) == []
+    assert sorted(deploy(two, False)) == ["a fixed", "crontab fixed"]
 
 
 def test_a_fast_task_cannot_pile_up_pings(host):

@@ -4,16 +4,11 @@ import random
 
 import pytest
 
-from runner.engine.completion.recorder import Recorder
 from runner.launcher.protocol import Ended, Started
-from runner.model.job import Kind
-from runner.model.run import Claim
 from runner.notify.channels import healthchecks
 from runner.notify.channels.sender import SendError
-from runner.notify.delivery import Delivery
-from runner.notify.rules import note_changes
-from runner.notify.targets import HOUR_MS, due_at
-from runner.store import alerts, jobs, slots, tasks
+
+HOUR_MS = 3_600_000
 
 
 class Check:
@@ -39,35 +34,18 @@ class Runs:
 
     def __init__(self, host, name):
         host.task(name, ping=f"http://127.0.0.1:1/{name}", retries=1)
-        self.host, self.db, self.state, self.task = host, host.db, host.state, tasks.id_named(host.db, name)
+        self.host, self.name = host, name
 
     def start(self, attempt=1):
-        now = self.state.now()
-        with self.db.write(durable=False):
-            run = self.db.take_ids("runs", 1)
-            (job,) = jobs.add(self.db, [jobs.new(self.task, Kind.SCHEDULE, now, now)])
-            slots.add(
-                self.db, [Claim(run, self.task, job, "schedule", attempt, self.state.host, "", "", run, "", "", None)]
-            )
-            self._record(Started(run, now - self.state.clock_offset))
+        with self.host.db.write(durable=False):
+            run = self.host.claim(self.name, attempt, own_worker=True)
+            self.host.record([Started(run, self.host.machine_time())])
         return run
 
     def end(self, run, status):
-        at = self.state.now() - self.state.clock_offset
-        with self.db.write(durable=False):
-            self._record(Ended(run, status, at, at))
-
-    def _record(self, event):
-        recorder = Recorder(self.state, self.host.registry, self.state.now())
-        recorder.record([event])
-        note_changes(self.db, self.host.settings, recorder.changes, self.state.now())
-
-    def send_what_is_due(self):
-        now = self.state.now()
-        if due := [target for target in alerts.targets_with_work(self.db, "") if due_at(target, now) <= now]:
-            with self.db.write(durable=False):
-                alerts.lease(self.db, due, "test", now)
-            Delivery(self.state, self.host.settings, "test").run()
+        at = self.host.machine_time()
+        with self.host.db.write(durable=False):
+            self.host.record([Ended(run, status, at, at)])
 
 
 @pytest.fixture
@@ -99,11 +77,11 @@ def test_no_start_stays_open_unless_the_task_is_failing(host, check, seed):
                 check.takes, check.answers = rng.random() < 0.7, rng.random() < 0.8
                 host.skip(rng.choice([1000, 1000, 15_000, 2 * HOUR_MS]))
             if rng.random() < eagerness:
-                runs.send_what_is_due()
+                host.send_what_is_due()
         check.takes = check.answers = True
         while host.waiting():
             host.skip(rng.choice([12_000, 300_000]))
-            runs.send_what_is_due()
+            host.send_what_is_due()
         assert failing or check.open_start is None, (seed, round, check.signals[-30:])
 
 
@@ -119,40 +97,40 @@ def test_a_run_without_a_result_never_passes_for_a_success(host, check, statuses
     runs = Runs(host, "a")
     for status in statuses.split():
         runs.end(runs.start(attempt=2), status)
-        runs.send_what_is_due()
+        host.send_what_is_due()
     assert check.signals == signals.split()
 
 
 def test_a_result_outlasts_a_long_outage(host, check):
     runs = Runs(host, "a")
     run = runs.start()
-    runs.send_what_is_due()
+    host.send_what_is_due()
     runs.end(run, "succeeded")
     for takes in (False, False, True):
         check.takes = takes
         host.skip(5 * HOUR_MS)
-        runs.send_what_is_due()
+        host.send_what_is_due()
     assert (check.signals, check.open_start) == (["start", "success"], None)
 
 
 def test_a_result_that_the_limit_drops_still_closes_its_start(host, check):
     runs = Runs(host, "a")
     started = [runs.start() for _ in range(11)]
-    runs.send_what_is_due()
+    host.send_what_is_due()
     host.skip(HOUR_MS)
     for run in reversed(started):
         runs.end(run, "succeeded")
-    runs.send_what_is_due()
+    host.send_what_is_due()
     assert (check.signals.count("success"), check.open_start) == (10, None)
 
 
 def test_a_retrys_start_is_not_lost_behind_a_log(host, check):
     runs = Runs(host, "a")
     other, first = runs.start(), runs.start()
-    runs.send_what_is_due()
+    host.send_what_is_due()
     runs.end(first, "failed")
     retry = runs.start(attempt=2)
     runs.end(other, "failed")
     host.skip(2 * HOUR_MS)
-    runs.send_what_is_due()
+    host.send_what_is_due()
     assert check.open_start == retry

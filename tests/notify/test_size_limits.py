@@ -19,6 +19,10 @@ SMS = f"twilio://AC{'a' * 32}:{'b' * 32}@15550000001/15550000002"
 TELEGRAM = "tgram://123456789:abcdefg_hijklmnop/100"
 
 
+def compose(url, alerts, settings):
+    return templates.compose(alerts, settings, apprise.size_check(url))
+
+
 def failures(count, filler="x"):
     reason, stderr = f"disk full {filler * 900}", f"{filler * 150}\n" * 20
     return [
@@ -39,7 +43,7 @@ def failures(count, filler="x"):
 def test_a_service_gets_one_message_with_the_tasks_the_error_and_the_link(web, monkeypatch, url, limit, text_of, count):
     monkeypatch.setattr(type(apprise.service(url)), "notify_url", f"http://{web.address}/api")
     web.answer = b'{"status": 1}'
-    apprise.send(url, apprise.compose(url, failures(count), SETTINGS))
+    apprise.send(url, compose(url, failures(count), SETTINGS))
     (text,) = [text_of(request.body) for request in web.seen]
     assert len(text) <= limit
     assert [n for n in range(count) if f"job{n:03}.sh" not in text] == []
@@ -51,7 +55,7 @@ def test_apprise_never_has_to_cut_a_message(monkeypatch):
     urls = [DISCORD, f"{DISCORD}?format=markdown", PUSHOVER, f"{PUSHOVER}?format=html", SMS, TELEGRAM]
     for url in [*urls, f"{TELEGRAM}?format=markdown", "ntfy://127.0.0.1/ops"] * 8:
         alerts = failures(rng.choice([1, 2, 3, 4, 40, 41, 500]), rng.choice("x<_.я😀 "))
-        message, found, pieces = apprise.compose(url, alerts, SETTINGS), apprise.service(url), []
+        message, found, pieces = compose(url, alerts, SETTINGS), apprise.service(url), []
         monkeypatch.setattr(found, "send", lambda body, pieces=pieces, **_: pieces.append(body) or True)
         found.overflow_mode = "split"
         assert found.notify(message.body, message.title, body_format="text")
@@ -62,14 +66,14 @@ def test_apprise_never_has_to_cut_a_message(monkeypatch):
 def test_a_users_template_is_kept_while_it_can_fit(tmp_path):
     settings = replace(SETTINGS, alert_templates=str(tmp_path))
     (tmp_path / "body.jinja").write_text("{{ alerts[0].reason }} {{ alerts[0].stderr }} See the runbook.")
-    assert apprise.compose(PUSHOVER, failures(1), settings).body.endswith("See the runbook.")
+    assert compose(PUSHOVER, failures(1), settings).body.endswith("See the runbook.")
     (tmp_path / "body.jinja").write_text("{{ 'x' * 5000 }}")
-    assert apprise.compose(PUSHOVER, failures(1), settings).body.startswith("failed: job000.sh\ndisk full")
+    assert compose(PUSHOVER, failures(1), settings).body.startswith("failed: job000.sh\ndisk full")
 
 
 def test_a_url_that_chooses_its_overflow_gets_the_whole_message():
     whole = templates.compose(failures(3), SETTINGS)
-    assert apprise.compose(f"{DISCORD}?overflow=split", failures(3), SETTINGS).body[-500:] == whole.body[-500:]
+    assert compose(f"{DISCORD}?overflow=split", failures(3), SETTINGS).body[-500:] == whole.body[-500:]
 
 
 @pytest.mark.parametrize("limit", [2000, 500])

@@ -1,9 +1,9 @@
 """When a target is due."""
 
-from runner.notify.targets import Channel, after_sending, due_at, target
+from runner.notify.targets import after_sending, due_at, target
 
 NOW = 10**12
-HOOK = target(Channel.NOTIFY, "json://example.org")._replace(first_at=NOW, last_at=NOW)
+HOOK = target("notify", "json://example.org")._replace(first_at=NOW, last_at=NOW)
 
 
 def test_alerts_gather_until_it_is_quiet_but_not_for_ever():

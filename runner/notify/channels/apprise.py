@@ -1,4 +1,4 @@
-"""Sends alerts to an Apprise URL, as one message of a size that its service takes."""
+"""Sends alerts to an Apprise URL, as one message that fits the service's size limit."""
 
 import logging
 import re
@@ -9,22 +9,66 @@ from typing import Any
 import apprise
 from apprise.conversion import convert_between
 
+from runner.catalog.environment.masking import shown_url
 from runner.model.settings import Settings
+from runner.model.task import TaskSpec
 from runner.notify import templates
-from runner.notify.channels.sender import ContentRefused, Outgoing, PermanentError, SendError, may_be_about_content
+from runner.notify.channels.sender import (
+    TRIES_BEFORE_FALLBACK,
+    ContentRefused,
+    Mistake,
+    Outgoing,
+    PermanentError,
+    Sender,
+    SendError,
+    may_be_about_content,
+)
 from runner.notify.templates import Message
 from runner.store.alerts import Alert
+from runner.store.backends.database import Database
 
-REFUSAL = "Apprise does not accept this URL; compare it with Apprise's page for that service"
-
+_BAD_URL = "Apprise does not accept this URL; compare it with Apprise's page for that service"
+_MAX_BATCH = 10_000
 _ASSET = apprise.AppriseAsset(app_id="scriptrunner", app_desc="scriptrunner", async_mode=False)
-logging.getLogger("apprise").propagate = False  # What it has to say is masked first.
+logging.getLogger(
+    "apprise"
+).propagate = False  # Its messages may quote a URL, so they are masked before they are logged.
 
 _CHOOSES_OVERFLOW = re.compile(r"[?&]overflow=", re.IGNORECASE)
-_TITLE_MARKUP_LENGTH = 15  # At most this much is added where Apprise puts the title into the body.
-# Apprise tells why a request failed only in the words of a warning.
+_TITLE_MARKUP_LENGTH = 15  # The most that Apprise adds when it puts the title into the body.
+# Apprise gives the cause of a failed request only in the text of a warning.
 _HTTP_STATUS = re.compile(r"\berror=(\d{3})\b")
 _NO_CONNECTION = re.compile(r"connection error", re.IGNORECASE)
+
+
+class AppriseSender(Sender):
+    def prepare(self, db: Database, waiting: list[Alert], now: int) -> list[Outgoing]:
+        """One message for all. Alerts that keep failing get their own, so that only they may be shortened."""
+        waiting = waiting[:_MAX_BATCH]
+        most = max(alert.refusals for alert in waiting)
+        others = [alert for alert in waiting if alert.refusals < most]
+        if most < TRIES_BEFORE_FALLBACK or not others:
+            return [self._outgoing(waiting)]
+        return [self._outgoing([alert for alert in waiting if alert.refusals == most]), self._outgoing(others)]
+
+    def _outgoing(self, alerts: list[Alert]) -> Outgoing:
+        url, fits = self.target.address, size_check(self.target.address)
+        message = templates.compose(alerts, self.settings, fits)
+        self.faults["alert template"] = f"{message.problems[0]}; the built-in one is used" if message.problems else None
+        fallbacks = templates.fallbacks(message, alerts, self.settings, fits)
+        return Outgoing(alerts, partial(send, url, message), (partial(send, url, each) for each in fallbacks))
+
+    def send_test(self, alert: Alert) -> None:
+        self._outgoing([alert]).send()
+
+    @staticmethod
+    def check(settings: Settings, specs: Sequence[TaskSpec]) -> Iterator[Mistake]:
+        urls = {*settings.notify, *(url for spec in specs for url in spec.notify)}
+        bad = {url: f"{shown_url(url)}: {_BAD_URL}" for url in urls if service(url) is None}
+        yield from (Mistake(bad[url], url, setting="notify") for url in settings.notify if url in bad)
+        yield from (
+            Mistake(bad[url], url, file=spec.source.file) for spec in specs for url in spec.notify if url in bad
+        )
 
 
 def service(url: str) -> apprise.NotifyBase | None:
@@ -37,19 +81,7 @@ def service(url: str) -> apprise.NotifyBase | None:
     return found
 
 
-def compose(url: str, alerts: Sequence[Alert], settings: Settings) -> Message:
-    return templates.compose(alerts, settings, _size_check(url))
-
-
-def letter(url: str, alerts: Sequence[Alert], message: Message, settings: Settings) -> Outgoing:
-    def fallbacks() -> Iterator[partial[None]]:
-        for fallback in templates.fallbacks(message, alerts, settings, _size_check(url)):
-            yield partial(send, url, fallback)
-
-    return Outgoing(alerts, partial(send, url, message), fallbacks())
-
-
-def _size_check(url: str) -> templates.Fits:
+def size_check(url: str) -> templates.Fits:
     found = service(url)
     if found is None or _CHOOSES_OVERFLOW.search(url):
         return lambda title, body: True
@@ -74,18 +106,23 @@ def _fits(found: Any, title: str, body: str) -> bool:
 
 def _size(found: Any, text: str) -> int:
     """Services that count characters often count an emoji as two."""
-    return (
-        len(text.encode(errors="replace")) if found.maxlen_in_bytes else len(text.encode("utf-16-le", "replace")) // 2
-    )
+    if found.maxlen_in_bytes:
+        return len(text.encode(errors="replace"))
+    return len(text.encode("utf-16-le", "replace")) // 2
 
 
 def send(url: str, message: Message) -> None:
     if (found := service(url)) is None:
-        raise SendError(REFUSAL)
+        raise SendError(_BAD_URL)
     warnings: list[str] = []
     reached: list[object] = []
+
+    def mark_delivered(key: object, per_message: bool = False) -> None:
+        reached.append(key)
+        type(found).mark_delivered(found, key, per_message)
+
     if len(found) > 1:  # A service calls this for each of a URL's recipients that took the message.
-        found.mark_delivered = lambda key, per_message=False: _note(found, reached, key, per_message)  # type: ignore[method-assign]
+        found.mark_delivered = mark_delivered  # type: ignore[method-assign]
     # Declared as text, it is escaped for services that take HTML or Markdown.
     if not apprise.Apprise(found, asset=_ASSET).notify(
         message.body,
@@ -96,11 +133,6 @@ def send(url: str, message: Message) -> None:
         log_level=logging.WARNING,
     ):
         raise _failure(warnings[0] if warnings else "the service did not take it", bool(reached))
-
-
-def _note(found: apprise.NotifyBase, reached: list[object], key: object, per_message: bool) -> None:
-    reached.append(key)
-    type(found).mark_delivered(found, key, per_message)
 
 
 def _failure(cause: str, reached_some: bool) -> SendError:

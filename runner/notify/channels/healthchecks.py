@@ -7,44 +7,53 @@ import urllib.request
 from functools import cache, partial
 from urllib.parse import quote, unquote, urlsplit
 
-from runner.notify.channels.sender import ContentRefused, Outgoing, PermanentError, SendError, may_be_about_content
-from runner.notify.targets import HOUR_MS, TERMS, allowance
-from runner.store.alerts import Alert, Target
+from runner.notify.channels.sender import (
+    ContentRefused,
+    Outgoing,
+    PermanentError,
+    Sender,
+    SendError,
+    may_be_about_content,
+)
+from runner.notify.channels.table import CHANNELS
+from runner.store.alerts import Alert
+from runner.store.backends.database import Database
 
 _TIMEOUT_S = 10
-_STALE_MS = HOUR_MS
+_STALE_MS = 3_600_000
 _NOT_ESCAPED = "%/:=&?~+!$,;'@()*[]"
 
+_opener = cache(urllib.request.build_opener)
 
-def letters(target: Target, waiting: list[Alert], now: int) -> list[Outgoing]:
-    """Where they are too many or too old to be sent one by one, the latest result stands for all before it.
 
-    A success closes the server's open start only if it has that start's `rid`, or none. So a result that stands for
-    others has none.
-    """
-    _opener()
-    if len(waiting) > allowance(target, now) or waiting[0].created_at < now - _STALE_MS:
-        latest = max(waiting, key=lambda ping: (_is_result(ping), ping.facts["signal"] == "start", ping.id))
-        return [_letter(target, latest, [ping for ping in waiting if ping.id <= latest.id], stands_for_others=True)]
-    results = [ping for ping in waiting if _is_result(ping)]
-    # At the limit, results before the oldest may have been dropped.
-    oldest = results[0] if len(results) >= TERMS[target.channel].keep else None
-    return [_letter(target, ping, [ping], stands_for_others=ping is oldest) for ping in waiting]
+class PingSender(Sender):
+    warns_of_backlog = False  # Dropping old pings loses nothing, since the latest result replaces them.
+
+    def prepare(self, db: Database, waiting: list[Alert], now: int) -> list[Outgoing]:
+        """If the pings are too many or too old to be sent one by one, the latest result replaces all before it."""
+        _opener()  # It is slow to build, so do that once, before the threads need it.
+        channel = CHANNELS[self.target.channel]
+        allowed = channel.burst + min(now - self.target.spent_until, 0) // channel.interval_ms
+        if len(waiting) > allowed or waiting[0].created_at < now - _STALE_MS:
+            latest = max(waiting, key=lambda ping: (_is_result(ping), ping.facts["signal"] == "start", ping.id))
+            return [self._outgoing(latest, [ping for ping in waiting if ping.id <= latest.id], replaces_others=True)]
+        results = [ping for ping in waiting if _is_result(ping)]
+        # At the limit, results before the oldest may have been dropped.
+        oldest = results[0] if len(results) >= channel.max_waiting else None
+        return [self._outgoing(ping, [ping], replaces_others=ping is oldest) for ping in waiting]
+
+    def _outgoing(self, ping: Alert, covered: list[Alert], replaces_others: bool) -> Outgoing:
+        # A result closes the server's open start only if it has that start's `rid`, or none.
+        run = None if replaces_others and _is_result(ping) else ping.facts["run"]
+        request = partial(send, self.target.address, ping.facts["signal"], run=run)
+        return Outgoing(covered, partial(request, ping.facts["text"]), [partial(request, "")])
+
+    def send_test(self, alert: Alert) -> None:
+        send(self.target.address, "log", "This is a test.")
 
 
 def _is_result(ping: Alert) -> bool:
     return ping.facts["signal"] in ("", "fail")
-
-
-def _letter(target: Target, ping: Alert, settles: list[Alert], stands_for_others: bool) -> Outgoing:
-    run = None if stands_for_others and _is_result(ping) else ping.facts["run"]
-    request = partial(send, target.address, ping.facts["signal"], run=run)
-    return Outgoing(settles, partial(request, ping.facts["text"]), [partial(request, "")])
-
-
-@cache
-def _opener() -> urllib.request.OpenerDirector:
-    return urllib.request.build_opener()
 
 
 def send(url: str, signal: str, text: str, run: int | None = None) -> None:
@@ -70,7 +79,7 @@ def send(url: str, signal: str, text: str, run: int | None = None) -> None:
         if error.code >= 500 or error.code in (408, 429):
             raise SendError(f"the server answered {error.code}") from None
         raise PermanentError(f"the server answered {error.code}; correct @ping") from None
-    # healthchecks.io gives these with a 200.
+    # healthchecks.io reports these two errors with status 200.
     if answer == b"OK (not found)":
         raise PermanentError("the server knows no such check; correct @ping")
     if answer == b"OK (rate limited)":

@@ -8,7 +8,7 @@ import smtplib
 import ssl
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from email import policy
 from email.header import Header
@@ -19,12 +19,13 @@ from urllib.parse import SplitResult, unquote, urlsplit
 
 from runner.catalog.environment.masking import masked
 from runner.model.settings import Settings
+from runner.model.task import TaskSpec
 from runner.model.text import printable
 from runner.notify.alert_masking import secrets_of
-from runner.notify.channels.sender import ContentRefused, Outgoing, PermanentError, SendError
-from runner.notify.incidents import AlertData
+from runner.notify.channels.sender import ContentRefused, Mistake, Outgoing, PermanentError, Sender, SendError
+from runner.notify.channels.table import mailto
 from runner.store import output, runs
-from runner.store.alerts import Alert, Target
+from runner.store.alerts import Alert, AlertData
 from runner.store.backends.database import Database
 
 SENDMAIL_FOLDERS = ("/usr/sbin", "/usr/lib")  # Searched after PATH.
@@ -32,11 +33,54 @@ _NO_SENDMAIL = "there is no sendmail here to mail the output; install one, or se
 
 _TIMEOUT_S = 30
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
-_MAX_BATCH_BYTES = 10_000_000
-_EXCERPT_BYTES = 20_000  # Of each end of an output that the server did not take.
-# It goes into a command line and a header, so it must not pass for an option, a file or a pipe.
+_MAX_BATCH, _MAX_BATCH_BYTES = 50, 10_000_000
+_EXCERPT_BYTES = 20_000  # If the server refuses an output, this much of each end is sent.
+# An address goes into sendmail's arguments and a header, so it must not look like an option, a file or a pipe.
 _ADDRESS = re.compile(r"\w[\w.+%='-]*(@[\w.-]+)?", re.ASCII)
 _POLICY = policy.default.clone(cte_type="7bit", refold_source="none")
+
+
+class MailSender(Sender):
+    def prepare(self, db: Database, waiting: list[Alert], now: int) -> list[Outgoing]:
+        messages, size = [], 0
+        # Mails need no order, so one that keeps failing goes last.
+        for mail in sorted(waiting, key=lambda mail: mail.refusals)[:_MAX_BATCH]:
+            run = runs.get(db, mail.facts["run"])
+            body = b"".join(chunk.data for chunk in output.read(db, mail.facts["run"]))
+            body = body or b"The output was removed from the history before it could be mailed.\n"
+            args = self.target.address, mail.facts | {"host": run.host} if run else mail.facts, body, self.settings
+            messages.append(Outgoing([mail], partial(send, *args), _fallbacks(*args)))
+            if (size := size + len(body)) > _MAX_BATCH_BYTES:
+                break
+        return messages
+
+    def send_test(self, alert: Alert) -> None:
+        body = f"This is a test. The output of {alert.facts['task']} will arrive here.\n".encode()
+        send(self.target.address, alert.facts, body, self.settings)
+
+    @staticmethod
+    def check(settings: Settings, specs: Sequence[TaskSpec]) -> Iterator[Mistake]:
+        try:
+            if settings.smtp:
+                server(settings.smtp)
+        except SendError as error:
+            yield Mistake(str(error), settings.smtp, setting="smtp")
+        uses = [(spec.source.file, to, spec.source.variables) for spec in specs for to in mailto(spec, settings)]
+        for file, to, variables in dict.fromkeys(uses):
+            if not (settings.smtp or sendmail()):
+                yield Mistake(f"MAILTO is set, but {_NO_SENDMAIL}", to, file=file)
+            for name, value in variables:
+                try:
+                    if name in ("MAILTO", "MAILFROM") and value.strip():
+                        addresses(name, value)
+                except SendError as error:
+                    yield Mistake(str(error), value, file=file)
+
+    def shown_address(self) -> str:
+        return self.target.address
+
+    def secret_url(self) -> str:
+        return self.settings.smtp
 
 
 def sendmail() -> str | None:
@@ -64,25 +108,6 @@ def server(url: str) -> SplitResult:
     )
 
 
-def letters(db: Database, target: Target, waiting: list[Alert], settings: Settings) -> list[Outgoing]:
-    made, size = [], 0
-    for mail in waiting:
-        run = runs.get(db, mail.facts["run"])
-        body = b"".join(chunk.data for chunk in output.read(db, mail.facts["run"]))
-        body = body or b"The output was removed from the history before it could be mailed.\n"
-        facts = mail.facts | {"host": run.host} if run else mail.facts
-        made.append(
-            Outgoing(
-                [mail],
-                partial(send, target.address, facts, body, settings),
-                _fallbacks(target.address, facts, body, settings),
-            )
-        )
-        if (size := size + len(body)) > _MAX_BATCH_BYTES:
-            break
-    return made
-
-
 def _fallbacks(to: str, facts: AlertData, body: bytes, settings: Settings) -> Iterator[partial[None]]:
     note = f"[The mail server refused the whole output. To read it: scriptrunner logs {facts['run']}]\n".encode()
     facts = facts | {"content_type": ""}
@@ -94,7 +119,7 @@ def _fallbacks(to: str, facts: AlertData, body: bytes, settings: Settings) -> It
 
 
 def _masked(body: bytes, settings: Settings) -> bytes:
-    """The launcher has masked the task's own secrets."""
+    """Masks the runner's secrets. The launcher has already masked the task's own."""
     return masked(body.decode(errors="surrogateescape"), secrets_of(None, settings)).encode(errors="surrogateescape")
 
 
@@ -140,18 +165,18 @@ def _own_user() -> str:
 def _by_sendmail(author: str, recipients: list[str], message: EmailMessage) -> None:
     if not (program := sendmail()):
         raise SendError(_NO_SENDMAIL)
-    with tempfile.TemporaryFile() as said:
+    with tempfile.TemporaryFile() as log:
         # Its output goes to a file, since a delivery in the background would hold a pipe open.
         done = subprocess.run(
             [program, "-FCronDaemon", "-i", *(("-f", author) if author else ()), *recipients],
             input=message.as_bytes(),
-            stdout=said,
-            stderr=said,
+            stdout=log,
+            stderr=log,
             timeout=_TIMEOUT_S,
         )
         if done.returncode:
-            said.seek(0)
-            cause = f"{program} exited with {done.returncode}: {said.read(500).decode(errors='replace')}"
+            log.seek(0)
+            cause = f"{program} exited with {done.returncode}: {log.read(500).decode(errors='replace')}"
             raise ContentRefused(cause, is_certain=False)
 
 
@@ -184,7 +209,7 @@ def _by_smtp(url: SplitResult, domain: str, author: str, recipients: list[str], 
 
 
 def _start_tls(client: smtplib.SMTP, verify: bool) -> None:
-    """A password goes only to a server that has proved its name. Without one, any encryption is better than none."""
+    """With `verify`, a valid certificate is required. Otherwise any encryption that the server offers is used."""
     if verify and not client.has_extn("starttls"):
         raise SendError("the server offers no STARTTLS, so it was not given the password; use smtps:// or its TLS port")
     if client.has_extn("starttls"):

@@ -1,29 +1,32 @@
-"""What the ways of sending have in common."""
+"""What a channel's module implements, and the errors that it raises."""
 
+import pkgutil
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from runner.catalog.environment.masking import shown_url
 from runner.model.settings import Settings
+from runner.model.task import TaskSpec
 from runner.model.text import printable
 from runner.notify.alert_masking import without_parts_of
-from runner.notify.targets import Channel
+from runner.notify.channels.table import CHANNELS
 from runner.store.alerts import Alert, Target
+from runner.store.backends.database import Database
 
-TRIES_BEFORE_FALLBACK = 2  # Where the answer does not show that the message is at fault.
+TRIES_BEFORE_FALLBACK = 2  # Applies when the server's answer does not show that the content is at fault.
 
 
 class SendError(Exception):
-    """It is worth trying again. The message gives the cause."""
+    """The message is tried again later, as it is after any other exception."""
 
 
 class PermanentError(SendError):
-    """Trying again would not help, or would reach someone twice."""
+    """The message is dropped: trying again would not help, or would reach someone twice."""
 
 
 class ContentRefused(SendError):
-    """The server may take other messages, but not this one: it is too large, or a filter dislikes it."""
+    """The server may take other messages, but this one is too large or was filtered. Its fallbacks are tried."""
 
     def __init__(self, cause: str, is_certain: bool) -> None:
         super().__init__(cause)
@@ -31,37 +34,63 @@ class ContentRefused(SendError):
 
 
 class Outgoing(NamedTuple):
-    alerts: Sequence[Alert]  # Those that it settles.
+    """A message that is ready to send. Its functions run in another thread, so they must not use the database."""
+
+    alerts: Sequence[Alert]  # These are deleted once it is sent.
     send: Callable[[], None]
-    fallbacks: Iterable[Callable[[], None]] = ()  # Each says less. The last has none of a run's own text.
+    fallbacks: Iterable[Callable[[], None]] = ()  # Ever shorter versions. The last has none of a run's own text.
 
 
-def deliver(letter: Outgoing) -> None:
-    """A fallback takes the place of a message that the server will never take, which would hold up later ones."""
-    try:
-        letter.send()
-    except ContentRefused as error:
-        if error.is_certain or max(alert.refusals for alert in letter.alerts) >= TRIES_BEFORE_FALLBACK:
-            for send in letter.fallbacks:
-                with suppress(ContentRefused):
-                    send()
-                    raise PermanentError(
-                        f"it took a shortened message, after refusing the whole one: {error}"
-                    ) from None
-        raise
+class Mistake(NamedTuple):
+    """A mistake in a setting or a task's file. It is reported at the first line that contains `text`."""
+
+    message: str
+    text: str
+    setting: str = ""
+    file: str = ""
+
+
+class Sender(ABC):
+    """Sends to one address of a channel."""
+
+    warns_of_backlog = True  # Whether the log tells when `max_waiting` is reached.
+
+    def __init__(self, target: Target, settings: Settings) -> None:
+        self.target, self.settings = target, settings
+        self.faults: dict[str, str | None] = {}  # What `prepare` has for the runner's log, by source. None clears one.
+
+    @abstractmethod
+    def prepare(self, db: Database, waiting: list[Alert], now: int) -> list[Outgoing]:
+        """Turn the waiting alerts, which come oldest first, into messages. Alerts that are left out go on waiting."""
+
+    @abstractmethod
+    def send_test(self, alert: Alert) -> None:
+        """Send a message for `scriptrunner test-alert`."""
+
+    @staticmethod
+    def check(settings: Settings, specs: Sequence[TaskSpec]) -> Iterable[Mistake]:
+        """What `scriptrunner check` reports about this channel. It must send nothing."""
+        return ()
+
+    def shown_address(self) -> str:
+        return shown_url(self.target.address)
+
+    def secret_url(self) -> str:
+        """The URL whose parts are masked in error messages."""
+        return self.target.address
+
+    def explain(self, error: Exception) -> str:
+        cause = str(getattr(error, "reason", error)) or type(error).__name__
+        if url := self.secret_url():
+            cause = without_parts_of(url, cause)
+        return f"cannot send to {self.shown_address()}: {printable(' '.join(cause.split())[:300])}"
+
+
+def sender_class(channel: str) -> type[Sender]:
+    """Import the channel's module, and with it its libraries."""
+    return cast(type[Sender], pkgutil.resolve_name(f"{__package__}.{CHANNELS[channel].sender}"))
 
 
 def may_be_about_content(status: int) -> bool:
     """The other HTTP errors are about the URL, the rate of requests or the server's health."""
     return 400 <= status <= 500 and status not in (401, 404, 405, 408, 410, 429)
-
-
-def shown(target: Target) -> str:
-    return target.address if target.channel == Channel.MAIL else shown_url(target.address)
-
-
-def explained(error: Exception, target: Target, settings: Settings) -> str:
-    cause = str(getattr(error, "reason", error)) or type(error).__name__
-    if url := settings.smtp if target.channel == Channel.MAIL else target.address:
-        cause = without_parts_of(url, cause)
-    return f"cannot send to {shown(target)}: {printable(' '.join(cause.split())[:300])}"
