@@ -1,7 +1,6 @@
 """A new database has exactly the tables of its format. The files beside this one were made by the release itself."""
 
 import sqlite3
-import uuid
 from contextlib import closing
 from pathlib import Path
 
@@ -9,9 +8,7 @@ import pytest
 
 from runner.model.errors import StoreUnavailable
 from runner.store.backends import transfer
-from runner.store.backends.sqlite import SQLite
 from runner.store.migrations.schema import LATEST_FORMAT
-from runner.store.state import State
 
 PINNED = Path(__file__).with_name(f"format-{LATEST_FORMAT}.sql")
 COUNTERS = {
@@ -41,33 +38,34 @@ def postgres_definitions(db):
     return [line for (line,) in columns + constraints + indexes]
 
 
-def test_a_new_sqlite_database_has_the_released_tables(tmp_path):
-    with closing(sqlite3.connect(":memory:")) as released, closing(State(str(tmp_path)).db) as db:
+def test_a_new_sqlite_database_has_the_released_tables(new_state):
+    db = new_state("sqlite").db
+    with closing(sqlite3.connect(":memory:")) as released:
         released.executescript(PINNED.read_text())
         assert sqlite_definitions(db.all) == sqlite_definitions(released.execute)
-        assert dict(db.all("SELECT * FROM counters")) == COUNTERS
+    assert dict(db.all("SELECT * FROM counters")) == COUNTERS
 
 
-def test_a_new_postgres_database_has_the_released_tables(postgres, tmp_path):
-    with closing(State(str(tmp_path), postgres.url, uuid.uuid4().hex).db) as db:
-        assert postgres_definitions(db) == PINNED.with_suffix(".postgres.txt").read_text().splitlines()
-        assert dict(db.all("SELECT * FROM counters")) == COUNTERS
+def test_a_new_postgres_database_has_the_released_tables(new_state):
+    db = new_state("postgres").db
+    assert postgres_definitions(db) == PINNED.with_suffix(".postgres.txt").read_text().splitlines()
+    assert dict(db.all("SELECT * FROM counters")) == COUNTERS
 
 
-def test_a_migration_runs_as_written_and_is_undone_if_it_fails(tmp_path):
-    script = "-- A comment;\nCREATE TABLE notes (text);\nINSERT INTO notes VALUES ('TEXT;\n');\n"
-    with closing(SQLite(str(tmp_path / "db"))) as db:
-        with pytest.raises(StoreUnavailable, match="syntax error"), db.write():
-            db.run_migration(script + "NONSENSE")
-        assert not db.has_table("notes")
-        with db.write():
-            db.run_migration(script)
-        assert db.all("SELECT * FROM notes") == [("TEXT;\n",)]
+@pytest.mark.parametrize("backend", ["sqlite", "postgres"])
+def test_a_migration_runs_as_written_and_is_undone_if_it_fails(new_state, backend):
+    db = new_state(backend).db
+    script = "-- A comment;\nCREATE TABLE notes (note TEXT);\nINSERT INTO notes VALUES ('INTEGER;\n? %');\n"
+    with pytest.raises(StoreUnavailable, match="missing"), db.write():
+        db.run_migration(script + "DROP TABLE missing")
+    assert not db.has_table("notes")
+    with db.write():
+        db.run_migration(script)
+    assert db.all("SELECT * FROM notes") == [("INTEGER;\n? %",)]
 
 
-def test_a_copy_leaves_out_the_tables_of_other_tools(postgres, tmp_path):
-    source, target = State(str(tmp_path / "a")).db, State(str(tmp_path / "b"), postgres.url, uuid.uuid4().hex).db
-    with closing(source), closing(target):
-        source.all("CREATE TABLE backup_position (id)")
-        source.all("ANALYZE")
-        assert len(transfer.copy(source, target)) == 13
+def test_a_copy_leaves_out_the_tables_of_other_tools(new_state):
+    source = new_state("sqlite").db
+    source.all("CREATE TABLE backup_position (id)")
+    source.all("ANALYZE")
+    assert len(transfer.copy(source, new_state("postgres").db)) == 13

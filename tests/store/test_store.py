@@ -1,6 +1,5 @@
 """One suite for both databases."""
 
-import os
 import random
 import threading
 from contextlib import closing
@@ -21,19 +20,13 @@ from runner.store.state import State
 DAY = 86_400_000
 
 
-def new_project(postgres, folder):
-    return State(str(folder), postgres.url, f"test-{os.urandom(4).hex()}")
-
-
 @pytest.fixture(params=["sqlite", "postgres"])
-def state(request, tmp_path):
-    on_sqlite = request.param == "sqlite"
-    made = State(str(tmp_path / "s")) if on_sqlite else new_project(request.getfixturevalue("postgres"), tmp_path / "s")
-    with closing(made.db):
-        with made.db.write():
-            hosts.describe(made.db, made.host, "one", "/tasks", "", ())
-            tasks.add(made.db, ["a", "b"], 0, False)
-        yield made
+def state(request, new_state):
+    made = new_state(request.param)
+    with made.db.write():
+        hosts.describe(made.db, made.host, "one", "/tasks", "", ())
+        tasks.add(made.db, ["a", "b"], 0, False)
+    return made
 
 
 @pytest.fixture
@@ -196,8 +189,8 @@ def test_projects_in_one_database_do_not_meet(postgres, tmp_path):
     assert (len(tasks.names(one)), tasks.names(two)) == (1, [])
 
 
-def test_a_frozen_writer_is_evicted(postgres, tmp_path):
-    frozen = new_project(postgres, tmp_path)
+def test_a_frozen_writer_is_evicted(new_state):
+    frozen = new_state("postgres")
     other = frozen.reopened().db
     with pytest.raises(StoreUnavailable), frozen.db.write():
         tasks.add(frozen.db, ["from the frozen one"], 0, False)
@@ -206,8 +199,8 @@ def test_a_frozen_writer_is_evicted(postgres, tmp_path):
     assert [name for _, name, _ in tasks.names(other)] == ["from the other"]
 
 
-def test_a_copy_has_every_row_and_never_overwrites(postgres, tmp_path):
-    source, target = State(str(tmp_path / "a")).db, new_project(postgres, tmp_path / "b").db
+def test_a_copy_has_every_row_and_never_overwrites(new_state):
+    source, target = new_state("sqlite").db, new_state("postgres").db
     with source.write():
         tasks.add(source, ["a"], 0, True)
         jobs.add(source, [jobs.new(1, Kind.POSTED, 0, 0, queue="q", payload='{"é": 1}')] * 250)
