@@ -20,15 +20,8 @@ from runner.model.errors import StoreUnavailable
 from runner.model.settings import Settings
 from runner.model.text import counted
 from runner.notify import targets
-from runner.notify.channels.sender import (
-    TRIES_BEFORE_FALLBACK,
-    ContentRefused,
-    Outgoing,
-    PermanentError,
-    Sender,
-    SendError,
-    sender_class,
-)
+from runner.notify.channels.errors import TRIES_BEFORE_FALLBACK, ContentRefused, PermanentError, SendError
+from runner.notify.channels.sender import Outgoing, Sender, sender_class
 from runner.notify.channels.table import CHANNELS
 from runner.notify.targets import DELIVERY_TIMEOUT_S, GIVE_UP_AFTER_MS, LEASE_MS
 from runner.schedule.durations import format_duration

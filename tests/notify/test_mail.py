@@ -10,7 +10,7 @@ import pytest
 
 from runner.model.task import MAIL_ONLY_FAILURES
 from runner.notify.channels import mail as mailing
-from runner.notify.channels.sender import SendError
+from runner.notify.channels.errors import SendError
 from tests.notify.servers import Mail
 
 

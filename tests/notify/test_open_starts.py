@@ -6,7 +6,7 @@ import pytest
 
 from runner.launcher.protocol import Ended, Started
 from runner.notify.channels import healthchecks
-from runner.notify.channels.sender import SendError
+from runner.notify.channels.errors import SendError
 
 HOUR_MS = 3_600_000
 

@@ -10,7 +10,7 @@ import pytest
 from runner.model.settings import Settings
 from runner.notify import templates
 from runner.notify.channels import apprise
-from runner.notify.channels.sender import PermanentError
+from runner.notify.channels.errors import PermanentError
 
 SETTINGS = Settings("/tasks", "/state", host="box", web_url="https://example.org/ops")
 DISCORD = f"discord://{'1' * 24}/{'t' * 64}"

@@ -13,16 +13,14 @@ from runner.catalog.environment.masking import shown_url
 from runner.model.settings import Settings
 from runner.model.task import TaskSpec
 from runner.notify import templates
-from runner.notify.channels.sender import (
+from runner.notify.channels.errors import (
     TRIES_BEFORE_FALLBACK,
     ContentRefused,
-    Mistake,
-    Outgoing,
     PermanentError,
-    Sender,
     SendError,
     may_be_about_content,
 )
+from runner.notify.channels.sender import Mistake, Outgoing, Sender
 from runner.notify.templates import Message
 from runner.store.alerts import Alert
 from runner.store.backends.database import Database

@@ -7,14 +7,8 @@ import urllib.request
 from functools import cache, partial
 from urllib.parse import quote, unquote, urlsplit
 
-from runner.notify.channels.sender import (
-    ContentRefused,
-    Outgoing,
-    PermanentError,
-    Sender,
-    SendError,
-    may_be_about_content,
-)
+from runner.notify.channels.errors import ContentRefused, PermanentError, SendError, may_be_about_content
+from runner.notify.channels.sender import Outgoing, Sender
 from runner.notify.channels.table import CHANNELS
 from runner.store.alerts import Alert
 from runner.store.backends.database import Database

@@ -22,7 +22,8 @@ from runner.model.settings import Settings
 from runner.model.task import TaskSpec
 from runner.model.text import printable
 from runner.notify.alert_masking import secrets_of
-from runner.notify.channels.sender import ContentRefused, Mistake, Outgoing, PermanentError, Sender, SendError
+from runner.notify.channels.errors import ContentRefused, PermanentError, SendError
+from runner.notify.channels.sender import Mistake, Outgoing, Sender
 from runner.notify.channels.table import mailto
 from runner.store import output, runs
 from runner.store.alerts import Alert, AlertData

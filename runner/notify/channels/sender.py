@@ -1,4 +1,4 @@
-"""What a channel's module implements, and the errors that it raises."""
+"""What a channel's module implements."""
 
 import pkgutil
 from abc import ABC, abstractmethod
@@ -13,24 +13,6 @@ from runner.notify.alert_masking import without_parts_of
 from runner.notify.channels.table import CHANNELS
 from runner.store.alerts import Alert, Target
 from runner.store.backends.database import Database
-
-TRIES_BEFORE_FALLBACK = 2  # Applies when the server's answer does not show that the content is at fault.
-
-
-class SendError(Exception):
-    """The message is tried again later, as it is after any other exception."""
-
-
-class PermanentError(SendError):
-    """The message is dropped: trying again would not help, or would reach someone twice."""
-
-
-class ContentRefused(SendError):
-    """The server may take other messages, but this one is too large or was filtered. Its fallbacks are tried."""
-
-    def __init__(self, cause: str, is_certain: bool) -> None:
-        super().__init__(cause)
-        self.is_certain = is_certain
 
 
 class Outgoing(NamedTuple):
@@ -89,8 +71,3 @@ class Sender(ABC):
 def sender_class(channel: str) -> type[Sender]:
     """Import the channel's module, and with it its libraries."""
     return cast(type[Sender], pkgutil.resolve_name(f"{__package__}.{CHANNELS[channel].sender}"))
-
-
-def may_be_about_content(status: int) -> bool:
-    """The other HTTP errors are about the URL, the rate of requests or the server's health."""
-    return 400 <= status <= 500 and status not in (401, 404, 405, 408, 410, 429)
