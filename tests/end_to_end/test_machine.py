@@ -8,6 +8,9 @@ from contextlib import closing
 import psutil
 import pytest
 
+from runner.model.errors import StoreUnavailable
+from runner.store.backends.sqlite import SQLite
+
 TICKER = "@sleepAfter 50ms @sleepAfterError 50ms"
 COUNT = 'echo "$TASK_ITERATIONS" >> "$OUT/ran"; seq 2000'
 
@@ -32,13 +35,30 @@ def small_disk(project):
     subprocess.run(["umount", "--lazy", disk], check=True)
 
 
+def fill(disk):
+    with pytest.raises(OSError, match="No space left"):
+        (disk / "filler").write_bytes(bytes(70_000_000))
+
+
+def test_a_checkpoint_fails_for_as_long_as_the_disk_is_full(small_disk):
+    """Commits may still fit into the write-ahead log. They must not make the runner log "works again" each second."""
+    with closing(SQLite(str(small_disk / "a.db"))) as db:
+        db.all("CREATE TABLE a (data)")
+        db.all("INSERT INTO a VALUES (zeroblob(100000))")
+        fill(small_disk)
+        for _ in range(2):
+            with pytest.raises(StoreUnavailable, match="free some space"):
+                db.sync()
+        (small_disk / "filler").unlink()
+        db.sync()
+
+
 def test_a_full_disk_is_named_once_and_nothing_is_lost(project, small_disk):
     project.shell("a.sh", TICKER, COUNT)
     project.shell("job.sh", "@queue")
     runner = project.watch()
     project.await_lines("ran", 2)
-    with pytest.raises(OSError, match="No space left"):
-        (small_disk / "filler").write_bytes(bytes(70_000_000))
+    fill(small_disk)
     runner.logged(" error ")
     assert "space" in runner.log
     # More than the 8 MB that SQLite may have set aside in its write-ahead log.

@@ -112,8 +112,8 @@ class SQLite(Database):
 
     def sync(self) -> None:
         if self._connection and self._connection.total_changes != self._synced_changes:
-            self._synced_changes = self._connection.total_changes
             self.all("PRAGMA wal_checkpoint(PASSIVE)")
+            self._synced_changes = self._connection.total_changes
 
     def shrink(self) -> bool:
         free = self.value("PRAGMA freelist_count")
