@@ -112,14 +112,12 @@ def _send_or_fall_back(message: Outgoing) -> None:
     """A message that the server will never take would hold up all later ones, so a shorter version replaces it."""
     try:
         message.send()
-    except ContentRefused as error:
-        if error.is_certain or max(alert.refusals for alert in message.alerts) >= TRIES_BEFORE_FALLBACK:
+    except ContentRefused as why:
+        if why.is_certain or max(alert.refusals for alert in message.alerts) >= TRIES_BEFORE_FALLBACK:
             for send in message.fallbacks:
                 with suppress(ContentRefused):
                     send()
-                    raise PermanentError(
-                        f"it took a shortened message, after refusing the whole one: {error}"
-                    ) from None
+                    raise PermanentError(f"it took a shortened message, after refusing the whole one: {why}") from None
         raise
 
 

@@ -26,13 +26,6 @@ class IncidentKind(StrEnum):
     IDLE = "idle"  # The task is paused, held, disabled or expired. It gives no alert; @expectEvery counts from its end.
 
 
-_CLOSING_ALERTS: dict[str, str] = {
-    IncidentKind.FAILED: "recovered",
-    IncidentKind.OVERDUE: "recovered",
-    IncidentKind.BROKEN: "fixed",
-}
-
-
 def advance(incident: Incident, is_present: bool, now: int) -> Incident:
     is_recent = abs(now - incident.at) < RELAPSE_WINDOW_MS and incident.kind != IncidentKind.IDLE
     if is_present and not incident.is_open:
@@ -59,21 +52,23 @@ class Incidents:
     def get(self, task: int, kind: IncidentKind, file: str = "") -> Incident:
         return self.known.get((task, kind, file)) or Incident(task, kind.value, file)
 
-    def observe(
-        self, old: Incident, is_present: bool, task: Task | None, facts: Callable[[], AlertData] | None
-    ) -> None:
-        """Record whether the incident's cause is present. `facts` gives the alert's data, or is None for no alert."""
-        new = advance(old, is_present, self._now)
-        if new != old:
+    def update(self, old: Incident, is_present: bool) -> Incident:
+        """Record whether the incident's cause is present, without an alert."""
+        if (new := advance(old, is_present, self._now)) != old:
             self.known[new.key] = new
             self.changed.add(new.key)
-        if new.is_open == old.is_open or facts is None:
+        return new
+
+    def observe(self, kind: IncidentKind, about: Task | str, is_present: bool, facts: Callable[[], AlertData]) -> None:
+        """Update the incident of a task or a file. If that opens or closes it, make an alert with these facts."""
+        spec = None if isinstance(about, str) else about.spec
+        old = self.get(0, kind, about) if isinstance(about, str) else self.get(about.id, kind)
+        if (new := self.update(old, is_present)).is_open == old.is_open:
             return
-        kind = new.kind if new.is_open else _CLOSING_ALERTS[new.kind]
-        if self._last_kind.get((new.task, new.file)) == kind:
+        alert_kind = new.kind if new.is_open else "fixed" if kind is IncidentKind.BROKEN else "recovered"
+        if self._last_kind.get((new.task, new.file)) == alert_kind:
             return  # One success ends both a failure and being overdue.
-        self._last_kind[new.task, new.file] = kind
-        spec = task.spec if task else None
+        self._last_kind[new.task, new.file] = alert_kind
         data: AlertData = {
             "task": spec.name if spec else new.file,
             "title": spec.title if spec else "",
@@ -87,11 +82,11 @@ class Incidents:
         audience = targets.find(Topic.INCIDENTS, spec, self._settings)
         data["audience"] = [target.id for target in audience]
         for target in audience:
-            self._alerts[target].append(Alert(kind, new.task, data))
+            self._alerts[target].append(Alert(alert_kind, new.task, data))
 
     def save(self) -> bool:
         """True if any alert was stored."""
         alerts.save_incidents(self._db, [self.known[key] for key in self.changed])
-        for target, new in self._alerts.items():
-            targets.enqueue(self._db, target, new, self._now)
+        for target, made in self._alerts.items():
+            targets.enqueue(self._db, target, made, self._now)
         return bool(self._alerts)

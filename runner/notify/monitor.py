@@ -61,76 +61,63 @@ class Monitor:
         now = self._state.now()
         incidents = Incidents(self._db, self.registry.settings, now)
         still_open = [incident for incident in incidents.known.values() if incident.is_open]
-        failed = [
-            incident for incident in still_open if incident.kind == IncidentKind.FAILED and incident.task in self._tasks
-        ]
-        stats_by_id = tasks.stats_by_id(self._db, [task.id for task in self._expected] + [each.task for each in failed])
-        for incident in failed:
+        failed = [each.task for each in still_open if each.kind == IncidentKind.FAILED and each.task in self._tasks]
+        stats_by_id = tasks.stats_by_id(self._db, [task.id for task in self._expected] + failed)
+        for id in failed:
             # A success does not close a flapping incident at once, so it is closed here.
-            if not (stats := stats_by_id[incident.task]).streak:
-                incidents.observe(incident, False, self._tasks[incident.task], partial(_success_facts, stats))
+            if not (stats := stats_by_id[id]).streak:
+                incidents.observe(IncidentKind.FAILED, self._tasks[id], False, partial(_success_facts, stats))
         if not self._has_checked:
-            self._find_unreported_failures(incidents)
+            self._find_unreported_failures(incidents, reported=set(failed))
         for task in self._expected:
             self._check_overdue(incidents, task, stats_by_id[task.id], now)
         for task in self._broken:
-            incidents.observe(
-                incidents.get(task.id, IncidentKind.BROKEN), True, task, partial(_problem_facts, task.problems)
-            )
+            incidents.observe(IncidentKind.BROKEN, task, True, partial(_problem_facts, task.problems))
         for file, problems in self._files.items():
-            incidents.observe(
-                incidents.get(0, IncidentKind.BROKEN, file), True, None, partial(_problem_facts, problems)
-            )
+            incidents.observe(IncidentKind.BROKEN, file, True, partial(_problem_facts, problems))
         for incident in still_open:
             if incident.kind == IncidentKind.BROKEN:
                 self._check_fixed(incidents, incident, now)
         return incidents
 
-    def _find_unreported_failures(self, incidents: Incidents) -> None:
+    def _find_unreported_failures(self, incidents: Incidents, reported: set[int]) -> None:
         """While no runner was up, a command without the `notify` setting may have recorded a failure."""
         for stats in tasks.stats_by_id(self._db).values():
             task = self._tasks.get(stats.id)
-            if not task or stats.streak < task.spec.alert_after:
-                continue
-            incident = incidents.get(task.id, IncidentKind.FAILED)
-            run = None if incident.is_open else runs.get(self._db, stats.last_failure or 0)
-            if run and not self._will_retry(run):
-                incidents.observe(incident, True, task, partial(_failure_facts, run, stats))
+            if task and stats.streak >= task.spec.alert_after and task.id not in reported:
+                run = runs.get(self._db, stats.last_failure or 0)
+                if run and not self._will_retry(run):
+                    incidents.observe(IncidentKind.FAILED, task, True, partial(_failure_facts, run, stats))
 
     def _will_retry(self, run: Run) -> bool:
         job = jobs.get(self._db, run.job or 0)
         return job is not None and job.state != JobState.FAILED and (job.kind != Kind.LOOP or job.attempt > run.attempt)
 
     def _check_overdue(self, incidents: Incidents, task: Task, stats: TaskStats, now: int) -> None:
-        is_idle = overdue_at(task, stats, now) is None
-        incidents.observe(incidents.get(task.id, IncidentKind.IDLE), is_idle, task, None)
-        deadline = overdue_at(task, stats, now, resumed_at=incidents.get(task.id, IncidentKind.IDLE).at)
-        if deadline is None:
+        idle = incidents.update(incidents.get(task.id, IncidentKind.IDLE), overdue_at(task, stats, now) is None)
+        if (deadline := overdue_at(task, stats, now, resumed_at=idle.at)) is None:
             return
-        overdue = incidents.get(task.id, IncidentKind.OVERDUE)
         if now >= deadline:
             facts = {"expect_every": task.spec.expect_every, "last_success": stats.succeeded_at}
-            incidents.observe(overdue, True, task, facts.copy)
+            incidents.observe(IncidentKind.OVERDUE, task, True, facts.copy)
             return
         self.next_check_at = min(self.next_check_at, max(deadline, now + 500))
-        if overdue.is_open and (stats.succeeded_at or 0) >= overdue.at:
-            incidents.observe(overdue, False, task, partial(_success_facts, stats))
+        if (stats.succeeded_at or 0) >= incidents.get(task.id, IncidentKind.OVERDUE).at:
+            incidents.observe(IncidentKind.OVERDUE, task, False, partial(_success_facts, stats))
 
     def _check_fixed(self, incidents: Incidents, incident: Incident, now: int) -> None:
         """In a rolling deploy, it is fixed once no host has it broken."""
-        db, host = self._db, self._state.host
+        db, host, seen_since = self._db, self._state.host, now - _HOST_TIMEOUT_MS
         if not incident.task:
             if self.registry.listing and incident.file not in self._files:
-                others = [
-                    other for other in hosts.every(db) if other.id != host and other.seen_at >= now - _HOST_TIMEOUT_MS
-                ]
+                others = [other for other in hosts.every(db) if other.id != host and other.seen_at >= seen_since]
                 if all(_file_key(problem) != incident.file for other in others for problem in other.problems):
-                    incidents.observe(incident, False, None, dict)
+                    incidents.observe(IncidentKind.BROKEN, incident.file, False, dict)
         elif task := self._tasks.get(incident.task):
-            if not (task.problems or hosts.is_broken_elsewhere(db, task.id, host, now - _HOST_TIMEOUT_MS)):
-                incidents.observe(incident, False, task, dict)
+            if not (task.problems or hosts.is_broken_elsewhere(db, task.id, host, seen_since)):
+                incidents.observe(IncidentKind.BROKEN, task, False, dict)
         elif not hosts.having(db, incident.task):
-            incidents.observe(incident, False, None, None)
+            incidents.update(incident, False)  # The task was deleted, not fixed, so there is no alert.
 
 
 def _file_key(problem: Problem) -> str:

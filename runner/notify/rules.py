@@ -37,10 +37,10 @@ def _note_incidents(db: Database, settings: Settings, changes: Sequence[Change],
         task = change.task
         if change.status is Status.SUCCEEDED and task.id in with_incident:
             for kind in (IncidentKind.FAILED, IncidentKind.OVERDUE):
-                incidents.observe(incidents.get(task.id, kind), False, task, partial(_facts, db, change))
+                incidents.observe(kind, task, False, partial(_facts, db, change))
         # Only a job's last attempt can alert, since a retry may still succeed.
         elif change.streak >= task.spec.alert_after and _is_final_failure(change):
-            incidents.observe(incidents.get(task.id, IncidentKind.FAILED), True, task, partial(_facts, db, change))
+            incidents.observe(IncidentKind.FAILED, task, True, partial(_facts, db, change))
             with_incident.add(task.id)
     return incidents.save()
 

@@ -32,13 +32,7 @@ _STDERR_LINES = 12
 _DETAIL_LENGTHS = ((1200, 1200), (600, 600), (400, 300), (300, 120), (160, 0))
 _MAX_ONE_LINE_LENGTH = 300
 _FALLBACK_BYTES = (1000, 280)  # For a service that refuses a message though its limit is not known.
-_SEVERITIES = {
-    "failed": "failure",
-    "broken": "failure",
-    "overdue": "warning",
-    "recovered": "success",
-    "fixed": "success",
-}
+_SEVERITIES = {"failure": {"failed", "broken"}, "warning": {"overdue"}, "success": {"recovered", "fixed"}}
 
 Fits = Callable[[str, str], bool]  # Whether a service takes this title and body.
 
@@ -68,9 +62,8 @@ def fallbacks(refused: Message, alerts: Sequence[Alert], settings: Settings, fit
         if len(message.body) < len(last.body):
             yield (last := message)
     yield renderer.first_fitting(renderer.without_errors(), within(_FALLBACK_BYTES[0]))
-    notice = (
-        f"This service refused the text of {counted(len(alerts), 'alert')}. See {renderer.link or 'scriptrunner list'}"
-    )
+    link = renderer.link or "scriptrunner list"
+    notice = f"This service refused the text of {counted(len(alerts), 'alert')}. See {link}"
     yield Message("scriptrunner", notice, refused.severity, [])
 
 
@@ -88,10 +81,8 @@ class _Renderer:
             "link": _link(settings),
         }
         self._problems: dict[str, Problem] = {}
-        latest = {_SEVERITIES.get(kind) for kind in {alert.facts["task"]: alert.kind for alert in alerts}.values()}
-        self._severity = next(
-            (severity for severity in ("failure", "warning", "success") if severity in latest), "info"
-        )
+        latest = set({alert.facts["task"]: alert.kind for alert in alerts}.values())  # Each task's latest kind.
+        self._severity = next((severity for severity, kinds in _SEVERITIES.items() if kinds & latest), "info")
         self.link: str = self._alerts[0]["link"] if len(alerts) == 1 else _link(settings)
 
     def first_fitting(self, versions: Iterator[tuple[str, str]], fits: Fits) -> Message:
@@ -147,10 +138,8 @@ def _template_fields(alert: Alert, settings: Settings) -> Fields:
     for name in ("duration", "expect_every"):
         fields[name] = "" if facts.get(name) is None else format_duration(facts[name])
     for name in ("at", "last_success"):
-        moment = facts.get(name)
-        fields[name] = (
-            f"{datetime.fromtimestamp(moment // 1000).astimezone(zone):%Y-%m-%d %H:%M:%S %Z}" if moment else ""
-        )
+        moment = facts.get(name) and datetime.fromtimestamp(facts[name] // 1000).astimezone(zone)
+        fields[name] = f"{moment:%Y-%m-%d %H:%M:%S %Z}" if moment else ""
     return fields | {"link": _link(settings, fields["run"])}
 
 
