@@ -8,11 +8,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from runner.catalog.environment.problems import with_env_problems
+from runner.catalog.parsed_file import Defaults, ParsedFile
 from runner.catalog.scan.open_files import is_being_written, is_open_for_writing
-from runner.catalog.scan.walk import Folder, FoundPath, PathKind, look_at, roots, walk
+from runner.catalog.scan.walk import VIRTUALENV_MARKERS, Folder, FoundPath, PathKind, look_at, roots, walk
 from runner.catalog.sources.readers import read_file
 from runner.catalog.sources.toml_tasks import Table, build_tasks, read_tables
-from runner.catalog.spec_builder import Defaults, ParsedFile
 from runner.catalog.validation import assemble
 from runner.config.files import UnusableFile, absolute, problem, shown, status_of
 from runner.config.permissions import distrust_reason, path_distrust_reason
@@ -28,13 +28,13 @@ IsBeingWritten = Callable[[str, os.stat_result], bool]
 
 SETTINGS_WAIT_S = 2
 
-_READ_AGAIN: Signature = (-1,)  # It equals no file's, so the file is read again.
-_FIXED_SETTINGS = ("project", "state", "state_given", "database", "host")
+_READ_AGAIN: Signature = (-1,)  # No file has this signature, so the next scan reads the file again.
+_RESTART_SETTINGS = ("project", "state", "state_given", "database", "host")
 
 
 class _File(NamedTuple):
-    version: Signature
-    circumstances: tuple[object, ...]
+    seen: Signature
+    context: tuple[object, ...]  # All else that the parsing depended on.
     link: bool
     parsed: ParsedFile
 
@@ -51,12 +51,12 @@ class Catalog:
         self._env_files: dict[str, Signature] = {}
         self._settings_problems: list[Problem] = []
         self._settings_warnings: list[Problem] = []
-        self._complete = False
+        self._complete = False  # Whether the last scan finished. If not, the next one looks at everything.
         self.folders: dict[str, Folder] = {}
         self.listing: Listing | None = None
         _await_closing(self._settings_path)
         try:
-            self._settings_signature = _version(status_of(self._settings_path))
+            self._settings_signature = _reliable_signature(status_of(self._settings_path))
             file = SettingsFile(task_folder(flags))
         except OSError as error:
             raise UserError(f"{shown(self._settings_path)}: cannot be read for now ({error.strerror})") from None
@@ -75,10 +75,10 @@ class Catalog:
             except OSError as error:
                 # Lack of descriptors, say, must not look as if the tasks were deleted.
                 self._complete = False
-                trouble = problem(self.settings.tasks, None, f"cannot be searched for now ({error.strerror})")
+                failure = problem(self.settings.tasks, None, f"cannot be searched for now ({error.strerror})")
                 if not self.listing:
-                    raise UserError(str(trouble)) from None
-                listing = replace(self.listing, problems=tuple(dict.fromkeys((*self.listing.problems, trouble))))
+                    raise UserError(str(failure)) from None
+                listing = replace(self.listing, problems=tuple(dict.fromkeys((*self.listing.problems, failure))))
             if listing != self.listing or not self.listing:
                 self.listing = listing
             return self.listing
@@ -87,18 +87,16 @@ class Catalog:
         """The files that the tasks come from, and the folders, each as it was last seen."""
         with self._lock:
             files = {
-                path: file.version
-                for path, file in self._files.items()
-                if file.parsed.unread or not file.parsed.ignored
+                path: file.seen for path, file in self._files.items() if file.parsed.unread or not file.parsed.ignored
             }
-            return files | {path: folder.version for path, folder in self.folders.items()} | self._outside()
+            return files | {path: folder.seen for path, folder in self.folders.items()} | self._input_files()
 
     def unwatchable_files(self) -> dict[str, Signature]:
-        """Those that can change without an event in any searched folder."""
+        """The files that can change without causing an event in any searched folder."""
         with self._lock:
-            return {path: file.version for path, file in self._files.items() if file.link} | self._outside()
+            return {path: file.seen for path, file in self._files.items() if file.link} | self._input_files()
 
-    def _outside(self) -> dict[str, Signature]:
+    def _input_files(self) -> dict[str, Signature]:
         everything = [self._parsed_tables, *(file.parsed for file in self._files.values())]
         inputs = (parsed.inputs for parsed in everything if parsed.inputs)
         return self._env_files | {path: seen for paths in inputs for path, seen in paths.items()}
@@ -107,7 +105,7 @@ class Catalog:
         was_complete, self._complete = self._complete, False
         settings_changed = self._reload_settings(busy)
         if (zone := self.settings.timezone or machine_zone()) != self._defaults.timezone:
-            self._defaults, settings_changed = replace(self._defaults, timezone=zone), True
+            self._defaults, settings_changed = self._defaults._replace(timezone=zone), True
         if paths is None or settings_changed or not was_complete or not self._scan_files(paths, busy):
             self._scan_all(busy)
         tables = self._parsed_tables
@@ -140,12 +138,12 @@ class Catalog:
                 reason = (above.distrust if above else "") or _distrust_reason(item)
                 identity = (item.status.st_dev, item.status.st_ino)
                 folders[item.path] = Folder(item.root, identity, signature(item.status), reason, item.link)
-            elif file := self._read(item, folders, busy):
-                files[item.path] = file
+            else:
+                files[item.path] = self._read(item, folders, busy)
         self._files, self.folders = files, folders
 
     def _scan_files(self, paths: Iterable[str], busy: IsBeingWritten) -> bool:
-        """False if a folder is among them, which takes a whole scan."""
+        """Reads these paths again. Returns False if a folder has changed, which needs a full scan."""
         dependent = [path for path, file in self._files.items() if file.parsed.inputs and _stale(file.parsed, busy)]
         for path in {*map(absolute, paths), *dependent}:
             parent, name = os.path.split(path)
@@ -156,37 +154,37 @@ class Catalog:
                     return False
                 continue
             item = look_at(self.folders[parent].root, parent, name)
-            if (item and item.kind is PathKind.FOLDER) or name in ("pyvenv.cfg", "conda-meta"):
+            if (item and item.kind is PathKind.FOLDER) or name in VIRTUALENV_MARKERS:
                 return False
-            if item and (file := self._read(item, self.folders, busy)):
-                self._files[path] = file
+            if item:
+                self._files[path] = self._read(item, self.folders, busy)
             else:
                 self._files.pop(path, None)
         return True
 
     def _is_new(self, folder: str) -> bool:
-        """Whether it lies in a searched folder, and yet was neither searched nor ignored."""
+        """Whether the folder has appeared below a searched one since the last full scan."""
         while folder != "/" and folder not in self._files:
             folder = os.path.dirname(folder)
             if folder in self.folders:
                 return True
         return False
 
-    def _read(self, item: FoundPath, folders: dict[str, Folder], busy: IsBeingWritten) -> _File | None:
+    def _read(self, item: FoundPath, folders: dict[str, Folder], busy: IsBeingWritten) -> _File:
         folder = folders.get(item.path.rpartition("/")[0])
         reason = (folder.distrust if folder else "") or _distrust_reason(item)
-        circumstances = (item.root, item.kind, item.reason, reason, self._defaults)
+        context = (item.root, item.kind, item.reason, reason, self._defaults)
         old = self._files.get(item.path)
-        version = signature(item.status)
-        if old and (old.version, old.circumstances, old.link) == (version, circumstances, item.link):
+        seen = signature(item.status)
+        if old and (old.seen, old.context, old.link) == (seen, context, item.link):
             if not (old.parsed.inputs and _stale(old.parsed, busy)):
                 return old
         elif item.status and item.kind is not PathKind.IGNORED and busy(item.path, item.status):
-            return old or _File(_READ_AGAIN, circumstances, item.link, self._unread(item))
-        return _File(_version(item.status), circumstances, item.link, read_file(item, self._defaults, reason))
+            return old or _File(_READ_AGAIN, context, item.link, self._unread(item))
+        return _File(_reliable_signature(item.status), context, item.link, read_file(item, self._defaults, reason))
 
     def _unread(self, item: FoundPath) -> ParsedFile:
-        """Only the first scan reports it. Later, every copy into the folder would."""
+        """Only the first scan warns of a file being written. Otherwise every `cp` into the folder would."""
         if self.listing:
             return ParsedFile()
         reason = "is still being written, so it is not read yet"
@@ -200,22 +198,22 @@ class Catalog:
             return False
         if (status and busy(self._settings_path, status)) or not os.path.isdir(self.settings.tasks):
             return False
-        version = _version(status)
+        seen = _reliable_signature(status)
         try:
             file = SettingsFile(self.settings.tasks)
             settings = merge(self._flags, file)
         except UserError as error:
-            fault = error.problem if isinstance(error, UnusableFile) else problem(self._settings_path, None, str(error))
-            self._settings_problems, self._settings_signature = [fault], version
+            cause = error.problem if isinstance(error, UnusableFile) else problem(self._settings_path, None, str(error))
+            self._settings_problems, self._settings_signature = [cause], seen
             return False
-        fixed = {name: getattr(self.settings, name) for name in _FIXED_SETTINGS}
-        self.settings, self._settings_signature = replace(settings, **fixed), version
+        fixed = {name: getattr(self.settings, name) for name in _RESTART_SETTINGS}
+        self.settings, self._settings_signature = replace(settings, **fixed), seen
         message = "a change of project, state, database or host takes effect when the runner is restarted"
         self._settings_warnings = [problem(file.path, None, message)] if self.settings != settings else []
         self._settings_problems = []
         self._tables = read_tables(file, settings.env)
         if (defaults := self._derive_defaults()) != self._defaults:
-            self._defaults = defaults
+            self._defaults = defaults  # An equal object is kept, since each file's context compares faster by identity.
         return True
 
     def _derive_defaults(self) -> Defaults:
@@ -224,7 +222,7 @@ class Catalog:
 
 
 def _await_closing(path: str) -> None:
-    """Any task may take its schedule from the settings file, so none can be read without the whole of it."""
+    """Any task may take its schedule from the settings file, so no task is read until that file is complete."""
     deadline = time.monotonic() + SETTINGS_WAIT_S
     while is_open_for_writing(path):
         if time.monotonic() > deadline:
@@ -232,19 +230,17 @@ def _await_closing(path: str) -> None:
         time.sleep(0.05)
 
 
-def _version(status: os.stat_result | None) -> Signature:
-    """A file that changed within the clock's last tick may change again and keep its times."""
+def _reliable_signature(status: os.stat_result | None) -> Signature:
+    """A file changed within the file system's timestamp resolution could change again and keep its signature."""
     if not status:
         return ()
-    tick = 20_000_000 if status.st_ctime_ns % 1_000_000_000 else 2_000_000_000
-    return _READ_AGAIN if 0 <= time.time_ns() - status.st_ctime_ns < tick else signature(status)
+    resolution_ns = 20_000_000 if status.st_ctime_ns % 1_000_000_000 else 2_000_000_000
+    return _READ_AGAIN if 0 <= time.time_ns() - status.st_ctime_ns < resolution_ns else signature(status)
 
 
 def _stale(parsed: ParsedFile, busy: IsBeingWritten) -> bool:
-    statuses = ((path, status_of(path), version) for path, version in parsed.inputs.items())
-    return any(
-        signature(status) != version and not (status and busy(path, status)) for path, status, version in statuses
-    )
+    statuses = ((path, status_of(path), seen) for path, seen in parsed.inputs.items())
+    return any(signature(status) != seen and not (status and busy(path, status)) for path, status, seen in statuses)
 
 
 def _distrust_reason(item: FoundPath) -> str:

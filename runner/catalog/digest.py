@@ -1,4 +1,4 @@
-"""A quick digest of the task folders, by which a command knows whether the stored tasks are stale."""
+"""A quick digest of the task folders, which tells a command whether the stored tasks are stale."""
 
 import hashlib
 import os
@@ -17,11 +17,12 @@ def folder_digest(settings: Settings) -> str:
     facts.append(sorted(os.environ))  # A .env is valid or not according to which variables are set.
     has_cron = False
     try:
-        for _, path, kind, status, reason, _ in walk(settings):
+        for item in walk(settings):
+            path, kind, status = item.path, item.kind, item.status
             if kind is PathKind.FOLDER and status:
                 facts.append((path, status.st_mode, status.st_uid))
             elif kind is not PathKind.IGNORED:
-                facts.append((path, reason, signature(status)))
+                facts.append((path, item.reason, signature(status)))
                 has_cron = has_cron or kind in (PathKind.CRONTAB, PathKind.SYSTEM_CRONTAB, PathKind.RUN_PARTS_SCRIPT)
             elif (name := os.path.basename(path))[0] == "_" and name != "__pycache__":
                 facts.append((path, signature(status)))  # It may be a base class, or the script of a [tasks.NAME].

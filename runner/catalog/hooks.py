@@ -7,22 +7,23 @@ from typing import NamedTuple
 from runner.config.files import UnusableFile, inside
 from runner.config.permissions import path_distrust_reason
 
-HOOK_NAMES = (".env", "_bootstrap.sh", "_preload.py", "_bootstrap.py")
+_SCRIPT_HOOKS = ("_bootstrap.sh", "_preload.py", "_bootstrap.py")
+HOOK_NAMES = (".env", *_SCRIPT_HOOKS)
 
 
 class Hooks(NamedTuple):
-    env: str = ""
     bootstrap_sh: str = ""
     preload_py: str = ""
     bootstrap_py: str = ""
 
 
 def nearest(root: str, folder: str) -> Hooks:
-    """Each hook that is nearest, from `folder` up to `root`. A folder outside `root` gets the hooks of `root`."""
-    return Hooks(*(nearest_named(root, folder, name) for name in HOOK_NAMES))
+    """The nearest hook of each kind. For .env, see environment/variables.py."""
+    return Hooks(*(nearest_named(root, folder, name) for name in _SCRIPT_HOOKS))
 
 
 def nearest_named(root: str, folder: str, name: str) -> str:
+    """Searches from `folder` up to `root`. A folder outside `root` gets the hooks of `root`."""
     folders = [folder if inside(folder, root) else root]
     while len(folders[-1]) > len(root):
         folders.append(os.path.dirname(folders[-1]))

@@ -4,27 +4,19 @@ import os
 import pwd
 import re
 import time
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable
 from typing import Any
 
+from runner.catalog.header import tags
 from runner.catalog.header.comments import Header, HeaderError, WrittenTag
-from runner.catalog.header.misplaced_tags import garbled, lost_schedule, unknown_tag
-from runner.catalog.header.tags import (
-    BY_NAME,
-    LOOP_FIELDS,
-    TRIGGER_FIELDS,
-    Tag,
-    is_documentation,
-    normalize,
-    suggest_tag,
-    variable_name,
-)
+from runner.catalog.header.misplaced_tags import malformed_tags, unknown_tag, unread_schedules
+from runner.catalog.header.tags import BY_NAME, DECLARING_TAGS, LOOP_FIELDS, TRIGGER_FIELDS, Tag
+from runner.catalog.parsed_file import Defaults, ParsedFile
 from runner.config import values
-from runner.config.files import NOT_UTF8, absolute, problem, status_of
-from runner.model.file_signature import Signature, signature
-from runner.model.task import Entry, Origin, Problem, Source, TaskSpec, Timing
+from runner.config.files import NOT_UTF8, absolute, current_signature, problem
+from runner.model.task import CRON_ORIGINS, Entry, Origin, Problem, Source, TaskSpec, Timing
 from runner.model.trigger import Trigger
+from runner.schedule.expressions import ASAP, MANUAL, REBOOT
 from runner.schedule.timeline import next_time
 from runner.schedule.wallclock import parse_moment
 
@@ -35,63 +27,33 @@ _CONTROL = re.compile(r"[\0-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _SECOND_TAG = re.compile(r"(?<!\S)@([\w-]+)")
 
 
-@dataclass(frozen=True, slots=True)
-class Defaults:
-    """All that a task takes from outside its own file."""
-
-    timezone: str
-    cwd: str
-    overrides: Mapping[str, list[WrittenTag]]  # From each [tasks.NAME] that names a task of the folder.
-
-
-@dataclass(slots=True)
-class ParsedFile:
-    """What one file holds."""
-
-    entries: list[Entry] = field(default_factory=list)
-    problems: list[Problem] = field(default_factory=list)
-    warnings: list[Problem] = field(default_factory=list)
-    ignored: str = ""  # The reason.
-    ignored_tasks: list[Entry] = field(default_factory=list)  # See Listing.ignored_tasks.
-    unread: bool = False  # It is still being written.
-    inputs: dict[str, Signature] = field(default_factory=dict)  # Other files that these findings rest on.
-    after_tags: dict[str, WrittenTag] = field(
-        default_factory=dict
-    )  # Each task's @after, for the place of its problems.
-
-
 class SpecBuilder:
-    """One task on its way to an Entry. `base` is the folder that its relative paths start from."""
+    """Builds one task's Entry. `base` is the folder that its relative paths start from."""
 
     def __init__(self, name: str, source: Source, base: str, parsed: ParsedFile, **preset: Any) -> None:
         self.name, self.source, self.base, self.parsed = name, source, base, parsed
-        self.preset = preset  # The defaults of its kind of task.
-        self.given: dict[str, Any] = {}
-        self.written: dict[str, WrittenTag] = {}
+        group, _, title = name.rpartition("/")
+        self.preset = {"title": title, "group": group, **preset}  # By field: defaults for this kind of task.
+        self.given: dict[str, Any] = {}  # By field: the values of the tags.
+        self.written: dict[str, WrittenTag] = {}  # By field: the first tag that set it.
         self.unknown: list[WrittenTag] = []
         self.problems: list[Problem] = []
         self.fatal = False
 
-    def fail(self, fault: HeaderError, file: str = "") -> None:
-        self.problems.append(problem(file or self.source.file, fault.line, fault.message))
-        self.fatal |= fault.fatal
-
     def finish(self, header: Header, defaults: Defaults) -> None:
-        """Adds the entry to the findings."""
-        for fault in header.errors:
-            self.fail(fault)
-        tags = header.tags
+        """Adds the entry to the parsed file."""
+        self._add_errors(header.errors)
+        written = header.tags
         if overrides := defaults.overrides.get(self.name):
-            replaced = {BY_NAME.get(normalize(tag.name)) for tag in overrides} - {None, BY_NAME["env"]}
-            tags = [tag for tag in tags if BY_NAME.get(normalize(tag.name)) not in replaced] + overrides
-        self._take(tags)
+            replaced = {tag.known for tag in overrides} - {None, BY_NAME["env"]}
+            written = [tag for tag in written if tag.known not in replaced] + overrides
+        self._apply(written)
         spec = self._spec(defaults)
         self._report_unknown(header)
-        if spec.is_loop and not self.problems:
-            self._guard_loop(header)
+        if spec.is_loop and not self.problems and self.given.keys().isdisjoint(LOOP_FIELDS):
+            self._add_errors(unread_schedules(header))  # A mistake must never turn a nightly job into a loop.
         if self.source.origin is Origin.SCRIPT and not self.problems:
-            for fault in garbled(header):
-                self.fail(fault)
+            self._add_errors(malformed_tags(header))
         self._check(spec)
         if spec.after:
             self.parsed.after_tags[self.name] = self.written["after"]
@@ -100,22 +62,22 @@ class SpecBuilder:
         fatal = bool(self.problems) and (self.fatal or not spec.enabled or ended)
         self.parsed.entries.append(Entry(spec, tuple(self.problems), fatal))
 
-    def _take(self, tags: list[WrittenTag]) -> None:
-        if len(tags) > MAX_TAGS:
-            self.fail(HeaderError(tags[MAX_TAGS].line, f"a task may have {MAX_TAGS} tags; remove some"))
-        for written in tags[:MAX_TAGS]:
-            if tag := BY_NAME.get(normalize(written.name)):
+    def _apply(self, given: list[WrittenTag]) -> None:
+        if len(given) > MAX_TAGS:
+            self._reject(given[MAX_TAGS], f"a task may have {MAX_TAGS} tags; remove some")
+        for written in given[:MAX_TAGS]:
+            if tag := written.known:
                 try:
                     self._set(tag, written, self._parse(tag, written))
                 except ValueError as error:
                     self._reject(written, _explain(tag, written, str(error)), tag.stops_on_error)
-            elif tag := suggest_tag(written.name):
-                guess = _spelled(written._replace(name=_key(tag) if written.table else tag.name))
+            elif tag := tags.suggest_tag(written.name):
+                guess = _spelled(written._replace(name=_toml_key(tag) if written.table else tag.name))
                 kind = "key" if written.table else "tag"
                 self._reject(written, f"unknown {kind} {_spelled(written)}; did you mean {guess}?", tag.stops_on_error)
             elif written.table:
                 self._reject(written, f"unknown key {written.name}; the keys are the tags' names, such as retry_delay")
-            elif not is_documentation(written.name):
+            elif not tags.is_documentation(written.name):
                 self.unknown.append(written)
 
     def _parse(self, tag: Tag, written: WrittenTag) -> Any:
@@ -123,9 +85,9 @@ class SpecBuilder:
         if isinstance(value, str):
             return self._parse_text(tag, written, value.strip())
         if isinstance(value, dict) and tag.field == "env":
-            return tuple((variable_name(name), _clean(text)) for name, text in value.items())
+            return tuple((tags.variable_name(name), _checked_text(text)) for name, text in value.items())
         if isinstance(value, list) and tag.field in ("args", "interpreter"):
-            return tuple(map(_clean, value))
+            return tuple(map(_checked_text, value))
         if isinstance(value, dict) or not tag.many:
             raise ValueError(f"it takes no {'mapping' if isinstance(value, dict) else 'list'}; give one value")
         if not value and tag.field in ("schedules", "after"):
@@ -133,17 +95,17 @@ class SpecBuilder:
         return tuple(part for text in value for part in self._parse_text(tag, written, text.strip()))
 
     def _parse_text(self, tag: Tag, written: WrittenTag, text: str) -> Any:
-        if not _clean(text):
+        if not _checked_text(text):
             if tag.bare is None:
                 raise ValueError("it needs a value")
             text = tag.bare
-        name = normalize(written.name)
-        if name in ("task", "listener") and text.lower() == "false":
+        name = written.key
+        if name in DECLARING_TAGS and text.lower() == "false":
             self.fatal = True
             raise ValueError("it takes a title; to turn this off, set enabled to false")
         if "@" in text and not written.table and tag.field not in ("description", "args", "env"):
             for other in _SECOND_TAG.findall(text):
-                if second := BY_NAME.get(normalize(other)) or (name == "task" and suggest_tag(other)):
+                if second := BY_NAME.get(tags.normalize(other)) or (name == "task" and tags.suggest_tag(other)):
                     self.fatal |= second.stops_on_error
                     raise ValueError(f"@{other} is on the same line; give each tag a line of its own")
         if name.startswith("howlong"):
@@ -200,42 +162,36 @@ class SpecBuilder:
             return None
 
     def _report_unknown(self, header: Header) -> None:
-        """Files that come from cron must run unchanged, so in them an unknown tag is a remark."""
+        """Files that come from cron must run unchanged, so an unknown tag in them is at most a warning."""
         for written in self.unknown:
             message = unknown_tag(written.name)
-            if self.source.origin not in (Origin.CRONTAB, Origin.RUN_PARTS):
+            if self.source.origin not in CRON_ORIGINS:
                 self._reject(written, message)
             elif header.declares_task:
                 self._warn(written, message)
 
-    def _guard_loop(self, header: Header) -> None:
-        """A mistake must never turn a nightly job into a loop."""
-        if self.given.keys().isdisjoint(LOOP_FIELDS):
-            for fault in lost_schedule(header):
-                self.fail(fault)
-
     def _check(self, spec: TaskSpec) -> None:
         timing = spec.timing
         if spec.listener:
-            for written in self._among(name for name in TRIGGER_FIELDS if name != "listener"):
+            for written in self._tags_for(name for name in TRIGGER_FIELDS if name != "listener"):
                 self._reject(written, f"a listener is started by events; remove {_spelled(written)}")
         elif spec.allow or spec.deny:
-            for written in self._among(("allow", "deny")):
+            for written in self._tags_for(("allow", "deny")):
                 self._reject(written, f"{_spelled(written)} is for listeners; write @listener in place of @task")
         if timing.first is not None and timing.last is not None and timing.first > timing.last:
-            self._reject(self.written["last"], "@until is before @from; correct one of them", True)
+            self._reject(self.written["last"], "@until is before @from; correct one of them", fatal=True)
         if spec.user:
             self._check_user(spec.user)
         if self.problems:
             return
         if not spec.is_loop:
-            for written in self._among(LOOP_FIELDS):
+            for written in self._tags_for(LOOP_FIELDS):
                 self._warn(written, f"{_spelled(written)} is for loops, and has no effect here; remove it")
         now = int(time.time() * 1000)
         if timing.last is not None and timing.last < now:
             self._warn(self.written["last"], "@until has passed, so the task no longer starts")
         elif timing.last is not None or (timing.schedules and timing.schedules[0].startswith("once")):
-            by_clock = any(text not in ("manual", "@reboot", "asap") for text in timing.schedules)
+            by_clock = any(text not in (MANUAL, REBOOT, ASAP) for text in timing.schedules)
             if by_clock and next_time(timing, now) is None:
                 self._warn(self.written.get("last") or self.written["schedules"], "its schedule has no time left")
 
@@ -244,23 +200,30 @@ class SpecBuilder:
         try:
             account = pwd.getpwnam(user)
         except (KeyError, ValueError):
-            self.parsed.inputs[USERS_FILE] = signature(status_of(USERS_FILE))
-            self._reject(written, f"there is no user {user} on this host; create the user, or correct the name", True)
+            self.parsed.inputs[USERS_FILE] = current_signature(USERS_FILE)
+            self._reject(
+                written, f"there is no user {user} on this host; create the user, or correct the name", fatal=True
+            )
         else:
             if os.geteuid() not in (0, account.pw_uid):
                 self._warn(written, f"only root can run this as {user}; its runs fail unless the runner is root")
 
-    def _among(self, fields: Iterable[str]) -> list[WrittenTag]:
+    def _tags_for(self, fields: Iterable[str]) -> list[WrittenTag]:
         return [self.written[name] for name in fields if name in self.written]
 
     def _reject(self, written: WrittenTag, message: str, fatal: bool = False) -> None:
-        self.fail(HeaderError(written.line, message, fatal), written.table)
+        self._add_errors([HeaderError(written.line, message, fatal)], written.table)
+
+    def _add_errors(self, errors: Iterable[HeaderError], file: str = "") -> None:
+        for error in errors:
+            self.problems.append(problem(file or self.source.file, error.line, error.message))
+            self.fatal |= error.fatal
 
     def _warn(self, written: WrittenTag, message: str) -> None:
-        self.parsed.warnings.append(problem(written.table or self.source.file, written.line, message))
+        self.parsed.warn(written.table or self.source.file, written.line, message)
 
 
-def _clean(text: str) -> str:
+def _checked_text(text: str) -> str:
     if "\ufffd" in text:
         raise ValueError(f"the value {NOT_UTF8}")
     if not text.isprintable() and _CONTROL.search(text):
@@ -272,7 +235,7 @@ def _explain(tag: Tag, written: WrittenTag, cause: str) -> str:
     if cause.startswith("schedule "):
         return cause
     has_fix = ";" in cause or ": write" in cause
-    example = f"{_key(tag)} = {values.unquote(tag.example)!r}" if written.table else f"@{tag.name} {tag.example}"
+    example = f"{_toml_key(tag)} = {values.unquote(tag.example)!r}" if written.table else f"@{tag.name} {tag.example}"
     return f"{_spelled(written)}: {cause}" + ("" if has_fix else f"; for example, {example}")
 
 
@@ -280,5 +243,5 @@ def _spelled(written: WrittenTag) -> str:
     return written.name if written.table else f"@{written.name}"
 
 
-def _key(tag: Tag) -> str:
+def _toml_key(tag: Tag) -> str:
     return re.sub("[A-Z]", lambda capital: "_" + capital[0].lower(), tag.name)

@@ -1,4 +1,4 @@
-"""Puts the findings of all files together, and checks what no file can check alone."""
+"""Puts the parsed files together into a Listing, and makes the checks that span several files."""
 
 import os
 from collections.abc import Collection, Mapping
@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from runner.catalog.dependencies import resolve_after
 from runner.catalog.header.comments import WrittenTag
+from runner.catalog.parsed_file import ParsedFile
 from runner.catalog.scan.copies import find_copies
 from runner.catalog.sources.cron_duplicates import prevent_double_runs
-from runner.catalog.sources.toml_tasks import Table, unmatched
-from runner.catalog.spec_builder import ParsedFile
+from runner.catalog.sources.toml_tasks import Table, explain_unmatched
 from runner.config.files import problem, shown
 from runner.config.values import close_match
 from runner.model.listing import Ignored, Listing
@@ -42,9 +42,9 @@ def assemble(
         for entry in parsed.entries:
             name = entry.spec.name
             if name in entries:
-                rival, entry = sorted((entries[name], entry), key=lambda entry: _rank(entry, settings), reverse=True)
+                loser, entry = sorted((entries[name], entry), key=lambda entry: _rank(entry, settings), reverse=True)
                 message = f"the name {name} is taken by {shown(entry.spec.source.file)}; rename one of the two"
-                problems.append(problem(rival.spec.source.file, rival.spec.source.line, message))
+                problems.append(problem(loser.spec.source.file, loser.spec.source.line, message))
             entries[name] = entry
             if entry.spec.after:
                 after_tags[name] = files[entry.spec.source.file].after_tags[name]
@@ -55,8 +55,8 @@ def assemble(
         return Listing(settings, before.entries if before else {}, (problem(settings.tasks, None, message),))
     for name, table in tables.items():
         if table.is_override and name not in entries and not table.errors:
-            problems.append(problem(table.file, table.line, unmatched(name, table)))
-    _guard_loops(entries, tables)
+            problems.append(problem(table.file, table.line, explain_unmatched(name, table)))
+    _prevent_accidental_loops(entries, tables)
     if after_tags:
         resolve_after(entries, after_tags)
     others = [name for name, entry in entries.items() if entry.spec.source.origin is not Origin.SCRIPT]
@@ -65,7 +65,7 @@ def assemble(
     in_use = {entries[name].spec.source.script for name in others}
     return Listing(
         settings,
-        _reusing(entries, before.entries if before else {}),
+        _reuse_unchanged(entries, before.entries if before else {}),
         tuple(sorted(problems, key=_place)),
         tuple(sorted(warnings, key=_place)),
         tuple(Ignored(shown(path), files[path].ignored) for path in sorted(ignored) if path not in in_use),
@@ -89,18 +89,18 @@ def _without_copies(files: Mapping[str, ParsedFile], folders: Collection[str]) -
     return result
 
 
-def _guard_loops(entries: dict[str, Entry], tables: Mapping[str, Table]) -> None:
+def _prevent_accidental_loops(entries: dict[str, Entry], tables: Mapping[str, Table]) -> None:
     """A script whose schedule stands in a table that is broken or misnamed must not run as a loop."""
-    lost = [name for name, table in tables.items() if table.is_override and (table.errors or name not in entries)]
-    loops = {name: _stem(name) for name, entry in entries.items() if entry.spec.is_loop} if lost else {}
+    unusable = [name for name, table in tables.items() if table.is_override and (table.errors or name not in entries)]
+    loops = {name: _stem(name) for name, entry in entries.items() if entry.spec.is_loop} if unusable else {}
     stems = set(loops.values())
-    meant: dict[str, str] = {}
-    for name in lost[:100]:
+    table_by_stem: dict[str, str] = {}
+    for name in unusable[:100]:
         if name in loops or name not in entries:
             stem = _stem(name)
-            meant[stem if stem in stems or len(stems) > 1000 else close_match(stem, stems)] = name
+            table_by_stem[stem if stem in stems or len(stems) > 1000 else close_match(stem, stems)] = name
     for name, stem in loops.items():
-        if (wanted := meant.get(stem)) and (wanted == name or wanted not in entries):
+        if (wanted := table_by_stem.get(stem)) and (wanted == name or wanted not in entries):
             entry, table = entries[name], tables[wanted]
             message = f'{name} would run as a loop without this table; correct it, and name it [tasks."{name}"]'
             entries[name] = replace(entry, problems=(*entry.problems, problem(table.file, table.line, message)))
@@ -111,13 +111,13 @@ def _stem(name: str) -> str:
 
 
 def _rank(entry: Entry, settings: Settings) -> tuple[int, bool, str]:
-    """Of two tasks with one name, that of the first folder stays, and a file before a table."""
+    """Of two tasks with one name, the lower rank wins: the earlier task folder, then a file over a table."""
     source = entry.spec.source
     return (settings.tasks, *settings.include).index(source.root), source.origin is Origin.SETTINGS, source.file
 
 
-def _reusing(entries: dict[str, Entry], before: Mapping[str, Entry]) -> dict[str, Entry]:
-    """By name, with the old object for each entry that is unchanged."""
+def _reuse_unchanged(entries: dict[str, Entry], before: Mapping[str, Entry]) -> dict[str, Entry]:
+    """Sorts by name, and keeps the old object of each unchanged entry, so that callers can compare by identity."""
     result = {}
     for name in sorted(entries):
         entry, old = entries[name], before.get(name)

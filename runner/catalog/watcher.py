@@ -1,4 +1,4 @@
-"""Keeps the catalog up to date. Events are only hints of where to look, and rescans find what sends none."""
+"""Keeps the catalog up to date. File events say where to look, and periodic rescans find changes that sent none."""
 
 import os
 import threading
@@ -11,16 +11,16 @@ from runner.catalog.catalog import Catalog
 from runner.catalog.scan.fs_events import FolderEvents
 from runner.catalog.scan.open_files import is_open_for_writing
 from runner.catalog.scan.walk import roots
-from runner.config.files import status_of
-from runner.model.file_signature import Signature, signature
+from runner.config.files import current_signature, status_of
+from runner.model.file_signature import Signature
 from runner.model.listing import Listing
 
-DEBOUNCE_S = 0.04  # A file is read once it was left alone for this many seconds,
-OPEN_FILE_TIMEOUT_S = 60.0  # and closed. Where only events tell that it is open, it counts as closed after this long.
-SYMLINK_POLL_S = 0.1  # Between looks at symlinks, whose swaps send no event.
+DEBOUNCE_S = 0.04  # A file is read once it is closed and has had no event for this long.
+OPEN_FILE_TIMEOUT_S = 60.0  # A file that only events show to be open counts as closed this long after its last write.
+SYMLINK_POLL_S = 0.1  # Symlinks are polled, since swapping one's target sends no event.
 MAX_SYMLINKS_PER_POLL = 12
-FALLBACK_POLL_S = 1.0  # Between looks at the tasks' files while there are no events.
-MISSING_FOLDER_GRACE_S = 5.0  # How long a task folder may be missing before its tasks are.
+FALLBACK_POLL_S = 1.0  # How often the tasks' files are polled while file events are unavailable.
+MISSING_FOLDER_GRACE_S = 5.0  # A task folder may be missing for this long, as in a deploy, and keep its tasks.
 
 
 class Watcher:
@@ -31,12 +31,12 @@ class Watcher:
         self._wake = threading.Event()
         self._lock = threading.Lock()
         self._stopping = False
-        self._pending: dict[str | None, float] = {}  # The last event of each path. None stands for all.
-        self._open: dict[str, float] = {}  # The last write to each file that was not closed since.
-        self._deferred: set[str] = set()
+        self._pending: dict[str | None, float] = {}  # When each path last had an event. None means all paths.
+        self._open: dict[str, float] = {}  # When each file that is still open was last written.
+        self._deferred: set[str] = set()  # Paths to scan again at the next poll.
         self._published: Listing | None = None
         self._missing_since: float | None = None
-        self._polled_at = self._tasks_at = self._all_at = time.monotonic()
+        self._polled_at = self._tasks_scanned_at = self._all_scanned_at = time.monotonic()
         self._note_symlinks()
 
     def start(self) -> None:
@@ -85,22 +85,20 @@ class Watcher:
     def _poll(self) -> None:
         now, settings = time.monotonic(), self._catalog.settings
         paths = self._take_debounced(now) if self._pending else set()
-        rescan = False
+        rescan, waited = False, now - self._tasks_scanned_at
         if now - self._polled_at >= SYMLINK_POLL_S * 0.9:
             self._polled_at = now
             paths.update(self._deferred, self._poll_links())
-        if now - self._all_at >= settings.rescan_others / 1000:
+        if now - self._all_scanned_at >= settings.rescan_others / 1000:
             paths.add(None)
-        elif now - self._tasks_at >= min(
-            settings.rescan_tasks / 1000, FALLBACK_POLL_S if self._events.problem else 1e9
-        ):
-            self._tasks_at, rescan = now, True  # Even with no file changed, cron may have let go of a line.
+        elif waited >= settings.rescan_tasks / 1000 or (self._events.problem and waited >= FALLBACK_POLL_S):
+            self._tasks_scanned_at, rescan = now, True  # Even if no file changed, a line may have left cron.
             paths.update(_changed(self._catalog.task_files().items()))
         if (paths or rescan) and not self._in_grace(now):
             self._scan(paths, now)
 
     def _take_debounced(self, now: float) -> set[str | None]:
-        """A burst of events is taken whole if it is short, so that a rename or a checkout makes one listing."""
+        """The paths whose events have stopped. A short burst is taken whole, so that a rename makes one listing."""
         with self._lock:
             times = list(self._pending.values())
             if now - max(times) < DEBOUNCE_S and now - min(times) < DEBOUNCE_S * 2:
@@ -111,7 +109,7 @@ class Watcher:
         return {path for path in paths if not (path and self._is_open(path))}  # Closing it sends another event.
 
     def _poll_links(self) -> Iterable[str | None]:
-        """Looks at the task folders and a few of the symlinks. A deploy swaps many, so one change checks all."""
+        """Checks the task folders and the next few symlinks. If one has changed, it checks all: a deploy swaps many."""
         folders = [*self._roots, *islice(self._linked_folders, self._folders_at_once)]
         if any(_identity(path) != identity for path, identity in folders):
             return [None]
@@ -121,6 +119,7 @@ class Watcher:
         return _changed(self._catalog.unwatchable_files().items())
 
     def _in_grace(self, now: float) -> bool:
+        """Whether a task folder went missing so recently that it may come back."""
         if all(map(os.path.isdir, self._present)):
             self._missing_since = None
             return False
@@ -133,7 +132,7 @@ class Watcher:
     def _scan(self, paths: set[str | None], now: float) -> None:
         self._deferred = set()
         if None in paths:
-            self._all_at = self._tasks_at = now
+            self._all_scanned_at = self._tasks_scanned_at = now
         listing = self._catalog.scan(None if None in paths else filter(None, paths), self._is_busy)
         if self._in_grace(now):
             return
@@ -176,4 +175,4 @@ def _identity(folder: str) -> tuple[int, int] | None:
 
 
 def _changed(files: Iterable[tuple[str, Signature]]) -> list[str]:
-    return [path for path, version in files if signature(status_of(path)) != version]
+    return [path for path, seen in files if current_signature(path) != seen]

@@ -1,1 +1,1 @@
-"""Settings, and what reading any of a user's files takes: text, values and permissions."""
+"""Settings, and the basics of reading users' files: text, values and permissions."""

@@ -1,14 +1,15 @@
-"""Naming, comparing and reading users' files."""
+"""Reads users' files, and writes their paths as users know them."""
 
 import errno
 import os
 import stat
 
 from runner.model.errors import UserError
+from runner.model.file_signature import Signature, signature
 from runner.model.task import Problem
 from runner.model.text import printable
 
-# These say something of the machine's present state, and nothing of the file.
+# Errors caused by the machine's present state, and not by the file.
 TRANSIENT_ERRORS = frozenset({errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EIO, errno.ESTALE})
 NOT_UTF8 = "is not UTF-8 text; save the file as UTF-8"
 
@@ -43,7 +44,7 @@ def absolute(path: str, base: str = "") -> str:
     path = os.path.expanduser(path)
     if not os.path.isabs(path):
         if not base:
-            # The shell's `../x` starts from the real folder, which a symlink may have put elsewhere.
+            # The kernel resolves `../x` from the real working folder, not from the symlink that led to it.
             base = os.path.realpath(working_folder()) if path.startswith("..") else working_folder()
         path = os.path.join(base, path)
     return os.path.normpath(path)
@@ -60,12 +61,18 @@ def shown(path: str) -> str:
 
 
 def status_of(path: str) -> os.stat_result | None:
+    """None if the file is missing or out of reach."""
     try:
         return os.stat(path)
     except OSError as error:
         if error.errno in TRANSIENT_ERRORS:
             raise
         return None
+
+
+def current_signature(path: str) -> Signature:
+    """Unlike `signature_of`, it raises a transient error, so that the file does not seem deleted."""
+    return signature(status_of(path))
 
 
 def read_start(path: str, limit: int) -> tuple[bytes, os.stat_result]:
@@ -97,5 +104,5 @@ def read_text(path: str, megabytes: int) -> str:
 
 
 def unix_lines(text: str) -> str:
-    """Beside other line ends, a lone CR is part of its line, as in a crontab's `tr -d '^M'`."""
+    """A lone CR ends a line only if the text has no LF. Otherwise it is data, as in a crontab's `tr -d '^M'`."""
     return text.replace("\r\n", "\n") if "\n" in text else text.replace("\r", "\n")

@@ -1,4 +1,4 @@
-"""As root, we refuse what other users can write: it would let them run anything as root."""
+"""A runner that is root refuses files that other users can write, since they could then run anything as root."""
 
 import os
 import stat
@@ -12,7 +12,7 @@ def distrust_reason(path: str, status: os.stat_result) -> str:
         return ""
     if status.st_uid != 0:
         cause, fix = f"belongs to user {status.st_uid}", f"run as that user, or `chown -h root {shown(path)}`"
-    elif status.st_mode & 0o022 and not stat.S_ISLNK(status.st_mode) and not _guarded(path, status):
+    elif status.st_mode & 0o022 and not stat.S_ISLNK(status.st_mode) and not _is_protected(path, status):
         cause, fix = "can be written by other users", f"run `chmod go-w {shown(path)}`"
     else:
         return ""
@@ -23,22 +23,29 @@ def path_distrust_reason(root: str, path: str) -> str:
     """The same for a file, the folders from the task folder down to it, and wherever its symlinks lead."""
     if os.geteuid() != 0:
         return ""
-    real_root = os.path.realpath(root)
-    steps = [root]
-    for step in (path, os.path.realpath(path)):
-        while not inside(root, step) and not inside(real_root, step):
-            steps.append(step)
-            step = os.path.dirname(step)
-    for step in dict.fromkeys(steps):
-        status = status_of(step)
-        if status and (
-            reason := distrust_reason(step, status) or (step != root and distrust_reason(step, os.lstat(step)))
-        ):
-            return reason
+    steps = _steps_up(path, root)
+    if not inside(path, root) or any(map(os.path.islink, steps)):  # Otherwise realpath, which is slow, adds no step.
+        real_root = os.path.realpath(root)
+        steps = [step for start in (path, os.path.realpath(path)) for step in _steps_up(start, root)]
+        steps = [step for step in steps if not inside(real_root, step)]
+    for step in dict.fromkeys([root, *steps]):
+        if status := status_of(step):
+            reason = distrust_reason(step, status) or (step != root and distrust_reason(step, os.lstat(step)))
+            if reason:
+                return reason
     return ""
 
 
-def _guarded(path: str, status: os.stat_result) -> bool:
+def _steps_up(path: str, root: str) -> list[str]:
+    """The path and the folders above it, as far as they do not contain `root`."""
+    steps = []
+    while not inside(root, path):
+        steps.append(path)
+        path = os.path.dirname(path)
+    return steps
+
+
+def _is_protected(path: str, status: os.stat_result) -> bool:
     """A sticky folder protects root's files. Kubernetes mounts a ConfigMap with mode 777, but read-only."""
     if not stat.S_ISDIR(status.st_mode):
         return False

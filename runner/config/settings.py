@@ -77,7 +77,7 @@ SETTINGS = {
 
 
 def load_settings(flags: Mapping[str, object]) -> Settings:
-    """A flag beats the file, and the file beats the variables. It creates nothing."""
+    """Flags override the file, and the file overrides the variables. No file or folder is created."""
     try:
         return merge(flags, SettingsFile(task_folder(flags)))
     except OSError as error:
@@ -124,21 +124,17 @@ def variables_in_effect(flags: Mapping[str, object]) -> dict[str, str]:
     return {variable: text for variable, text in found.items() if text}
 
 
-def state_home() -> str:
-    home = os.environ.get("XDG_STATE_HOME", "")
-    return os.path.join(home if os.path.isabs(home) else os.path.expanduser("~/.local/state"), "scriptrunner")
-
-
 def _derive_state(tasks: str, project: str) -> str:
     readable = "-".join(re.findall(r"[A-Za-z0-9]+", tasks))[-60:].lstrip("-") or "root"
     name = project or f"{readable}-{hashlib.sha256(os.fsencode(tasks)).hexdigest()[:10]}"
-    return absolute(os.path.join(state_home(), name))
+    home = os.environ.get("XDG_STATE_HOME", "")
+    return absolute(os.path.join(home if os.path.isabs(home) else "~/.local/state", "scriptrunner", name))
 
 
 def _choose_overlay(flags: Mapping[str, object], file: SettingsFile) -> str:
     overlays = file.data.get("env", {})
     if not isinstance(overlays, dict) or not all(isinstance(table, dict) for table in overlays.values()):
-        raise file.refuse(("env",), "env holds only [env.NAME] tables, which --env chooses; put variables in .env")
+        raise file.error_at(("env",), "env holds only [env.NAME] tables, which --env chooses; put variables in .env")
     for name, table in overlays.items():
         dict(_from_table(file, ("env", name), table))  # A mistake must show before the overlay is deployed.
     env = str(flags.get("env") or os.environ.get("SCRIPTRUNNER_ENV", ""))
@@ -176,19 +172,19 @@ def _from_table(file: SettingsFile, keys: Keys, table: dict[str, Any]) -> Iterat
         name, place = key.lower().replace("-", "_"), (*keys, key)
         if key == "tasks":
             if not isinstance(value, dict):
-                raise file.refuse(place, "tasks holds only tables; start each task with [tasks.NAME]")
+                raise file.error_at(place, "tasks holds only tables; start each task with [tasks.NAME]")
         elif name in seen:
-            raise file.refuse(place, f"{name} is set twice; keep one")
+            raise file.error_at(place, f"{name} is set twice; keep one")
         elif name in SETTINGS:
             seen.add(name)
             try:
                 yield name, _parse(name, value, os.path.dirname(file.path))
             except ValueError as error:
-                raise file.refuse(place, f"{key}: {error}; for example, {name} = {SETTINGS[name].example}") from None
+                raise file.error_at(place, f"{key}: {error}; for example, {name} = {SETTINGS[name].example}") from None
         elif key != "env" or keys:
             guess = values.close_match(name, [*SETTINGS, "tasks", *([] if keys else ["env"])])
             fix = f"did you mean {guess}?" if guess else f"the settings are {', '.join(SETTINGS)}"
-            raise file.refuse(place, f"unknown setting {key}; {fix}")
+            raise file.error_at(place, f"unknown setting {key}; {fix}")
 
 
 def _parse(name: str, value: object, base: str = "") -> Any:

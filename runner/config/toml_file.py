@@ -34,12 +34,12 @@ class SettingsFile:
         return [((), self.data)] + ([(("env", env), overlay)] if overlay else [])
 
     def line(self, keys: Keys) -> int | None:
-        """The line of the key, or of the nearest table round it."""
+        """The line of the key, or of the nearest table that contains it."""
         while keys and keys not in self._lines:
             keys = keys[:-1]
         return self._lines.get(keys)
 
-    def refuse(self, keys: Keys, message: str) -> UnusableFile:
+    def error_at(self, keys: Keys, message: str) -> UnusableFile:
         return UnusableFile(self.path, self.line(keys), message)
 
     def _parse(self) -> dict[str, Any]:

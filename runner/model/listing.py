@@ -20,6 +20,6 @@ class Listing:
     problems: tuple[Problem, ...] = ()  # Those that belong to no entry.
     warnings: tuple[Problem, ...] = ()
     ignored: tuple[Ignored, ...] = ()
-    # By name, ignored files that look like tasks, each as a broken entry. It counts where that task was running.
+    # Ignored files that look like tasks, as broken entries by name. A task that was running shows as broken, not gone.
     ignored_tasks: Mapping[str, Entry] = field(default_factory=dict)
-    unread: frozenset[str] = frozenset()  # Files that are still being written. What was known of their tasks holds.
+    unread: frozenset[str] = frozenset()  # Files that are still being written. Their tasks stay as they were.

@@ -1,4 +1,4 @@
-"""The runner's settings, after flags, scriptrunner.toml and SCRIPTRUNNER_* variables were merged."""
+"""The runner's settings, merged from flags, scriptrunner.toml and SCRIPTRUNNER_* variables. Durations are in ms."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 class Settings:
     tasks: str  # The absolute task folder. No path here has its symlinks resolved.
     state: str  # The absolute state folder.
-    state_given: bool = False  # It was named, not derived.
+    state_given: bool = False  # The user named the state folder.
     project: str = ""
     database: str = ""  # A postgresql:// URL. Empty: SQLite in the state folder.
     env: str = ""  # The chosen [env.NAME] overlay.

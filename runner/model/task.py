@@ -22,6 +22,9 @@ class Origin(StrEnum):
     SETTINGS = "settings"
 
 
+CRON_ORIGINS = (Origin.CRONTAB, Origin.RUN_PARTS)
+
+
 class Overlap(StrEnum):
     SKIP = "skip"
     QUEUE = "queue"
@@ -47,23 +50,23 @@ class Problem:
 
 @dataclass(frozen=True, slots=True)
 class Source:
-    """What a task runs: the facts that hold even while its tags are broken. One of script, command and call is set."""
+    """What a task runs. It is valid even if the task's tags are broken. One of script, command and call is set."""
 
     origin: Origin
     root: str  # The absolute task folder that it was found in. No path here has its symlinks resolved.
     file: str  # The absolute file that defines it.
     line: int | None = None
     script: str = ""  # Absolute.
-    command: str = ""  # For the shell; `@python` is still in it, and a crontab's `%` is already dealt with.
+    command: str = ""  # For the shell; `@python` is still in it, and a crontab's `%` is already split off.
     call: str = ""
     kwargs: str = ""  # JSON, for `call`.
     stdin: str = ""
     variables: Pairs = ()  # Those that its crontab sets above its line.
     shebang: tuple[str, ...] = ()  # The interpreter and at most one argument, as the kernel splits them.
-    resident: bool = False  # It defines a subclass of runner.Task or runner.Listener.
+    resident: bool = False  # It runs as a persistent worker: it subclasses runner.Task or runner.Listener.
     inline_dependencies: str = ""  # The text of its PEP 723 block.
-    fingerprint: str = ""  # Of a script's content or a crontab line's title, by which a rename is known.
-    stamp: tuple[int, ...] = ()  # The script's inode, size and mtime_ns when it was read.
+    fingerprint: str = ""  # A hash of a script's content or a crontab line's title, to recognise a rename.
+    stamp: tuple[int, ...] = ()  # The content_part of the script's signature when it was read.
 
     @property
     def is_python(self) -> bool:
@@ -90,7 +93,7 @@ class Timing:
 
 @dataclass(frozen=True, slots=True)
 class TaskSpec:
-    """A task's settings, with every default filled in."""
+    """A task's settings, with every default filled in. Durations and times are in milliseconds."""
 
     name: str
     source: Source
@@ -152,14 +155,14 @@ class Entry:
 
 
 class Task(NamedTuple):
-    """A task as one host has it."""
+    """A task as one host has stored it."""
 
     id: int
     spec: TaskSpec
     problems: tuple[Problem, ...] = ()
     good: bool = True  # The spec holds valid settings: the current ones, or the last good ones.
     broken: bool = False  # Its problems keep it from running at all.
-    held: str = ""
+    held: str = ""  # See Entry.held.
 
 
 class TaskStats(NamedTuple):
@@ -179,7 +182,7 @@ class TaskStats(NamedTuple):
 
 
 class SchedulePosition(NamedTuple):
-    """A task's position in its schedules: every time up to `through` has been dealt with."""
+    """A task's position in its schedules: every time up to `through` has been queued or skipped."""
 
     task: int
     scope: str  # The host's id under `@host each`, otherwise empty.

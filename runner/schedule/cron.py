@@ -1,4 +1,4 @@
-"""Cron expressions. cronsim finds the matching wall times; which moments those are is decided here."""
+"""Cron expressions. cronsim finds the matching wall-clock times, and this module handles clock changes."""
 
 import re
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
 
-from runner.schedule.wallclock import END_OF_TIME, change_between, readings
+from runner.schedule.wallclock import END_OF_TIME, change_between, epoch_seconds
 
 WEEKDAYS = ("sunday", "monday", "tuesday", "wednesday", "thursday", "friday", "saturday")
 _MONTHS = (
@@ -17,7 +17,7 @@ _MONTHS = (
     *("july", "august", "september", "october", "november", "december"),
 )
 _SECOND = timedelta(seconds=1)
-_HORIZON = 50 * 366 * 86_400  # Seconds. The rarest date, 29 February on one weekday, can be 40 years away.
+_SEARCH_LIMIT_S = 50 * 366 * 86_400  # The rarest date, 29 February on one weekday, can be 40 years away.
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,7 +93,7 @@ _FIELDS = (
 
 
 def index_of_name(text: str, names: tuple[str, ...]) -> int | None:
-    """The place of a name that may be cut short, down to three letters."""
+    """The index of a name, which may be abbreviated to three letters or more."""
     return next((index for index, name in enumerate(names) if len(text) >= 3 and name.startswith(text)), None)
 
 
@@ -114,21 +114,21 @@ def read_cron(text: str) -> str:
 
 
 def as_debian_reads(text: str) -> str:
-    """Five fields without what Debian's cron passes over: a range that runs backwards, and stray marks at the end."""
+    """Removes from five fields what Debian's cron ignores: backward ranges, and junk at the end of a field."""
     if len(fields := text.split()) != 5:
         return text
     return " ".join(field.as_debian_reads(part) for field, part in zip(_FIELDS[1:], fields, strict=True))
 
 
 def matched_by(cron: str) -> tuple[object, ...]:
-    """It is equal for two spellings of the same times."""
+    """A value that is equal for any two spellings of the same times."""
     sim = CronSim(cron, datetime(2000, 1, 1))
     weekdays = {0 if day == 7 else day for day in sim.weekdays}
     fields: list[Iterable[object]] = [sim.seconds, sim.minutes, sim.hours, sim.days, sim.months, weekdays]
     return (*(frozenset(field) for field in fields), sim.day_and)
 
 
-def names_a_time(cron: str) -> bool:
+def has_fixed_time(cron: str) -> bool:
     """Debian's test for a fixed-time job: neither minute nor hour starts with `*`."""
     _, minute, hour, _ = cron.split(" ", 3)
     return minute[0] != "*" and hour[0] != "*"
@@ -137,7 +137,7 @@ def names_a_time(cron: str) -> bool:
 @lru_cache(maxsize=4096)
 def next_second(cron: str, zone: ZoneInfo, after: int) -> int | None:
     """The first matching epoch second after this one."""
-    search = _next_fixed if names_a_time(cron) else _next_wildcard
+    search = _next_fixed if has_fixed_time(cron) else _next_wildcard
     try:
         return search(cron, zone, after) if after < END_OF_TIME // 1000 else None
     except (StopIteration, OverflowError):
@@ -148,7 +148,7 @@ def _next_fixed(cron: str, zone: ZoneInfo, after: int) -> int:
     """Each wall time counts once: on its first pass, or at the change if the clock jumps over it."""
     walls = CronSim(cron, _wall(after, zone))
     while True:
-        first, second = readings(next(walls), zone)
+        first, second = epoch_seconds(next(walls), zone)
         if first > second:
             return change_between(second, first, zone)
         if first > after:
@@ -158,10 +158,10 @@ def _next_fixed(cron: str, zone: ZoneInfo, after: int) -> int:
 def _next_wildcard(cron: str, zone: ZoneInfo, after: int) -> int | None:
     """Every moment at which the clock matches counts: twice in a repeated hour, never in a skipped one."""
     start = after + 1
-    while start < after + _HORIZON:
+    while start < after + _SEARCH_LIMIT_S:
         wall = _wall(start, zone)
-        first, second = readings(next(CronSim(cron, wall - _SECOND)), zone)
-        again = readings(wall, zone)[1]
+        first, second = epoch_seconds(next(CronSim(cron, wall - _SECOND)), zone)
+        again = epoch_seconds(wall, zone)[1]
         if again > start and first >= (change := change_between(start, again, zone)):
             start = change  # The clock goes back before that match, and may show an earlier one again.
         elif first > second:

@@ -3,8 +3,8 @@
 import re
 import reprlib
 
-_DAY = 86_400_000
-_LONGEST = 36_525 * _DAY
+_DAY_MS = 86_400_000
+_MAX_DURATION_MS = 36_525 * _DAY_MS
 _UNITS = {
     name: size
     for size, names in {
@@ -12,8 +12,8 @@ _UNITS = {
         1000: "s sec secs second seconds",
         60_000: "m min mins minute minutes",
         3_600_000: "h hr hrs hour hours",
-        _DAY: "d day days",
-        7 * _DAY: "w wk wks week weeks",
+        _DAY_MS: "d day days",
+        7 * _DAY_MS: "w wk wks week weeks",
     }.items()
     for name in names.split()
 }
@@ -36,7 +36,7 @@ def parse_duration(text: str, bare_ms: bool = False) -> int:
         if unit not in _UNITS:
             raise ValueError(f"{shown} has the unknown unit {unit!r}: use ms, s, m, h, d or w")
         total += float(number) * _UNITS[unit]
-    if total > _LONGEST:
+    if total > _MAX_DURATION_MS:
         raise ValueError(f"{shown} is too long: write at most 100 years (36525d)")
     return max(1, round(total)) if total else 0
 
@@ -57,5 +57,5 @@ def span(ms: int) -> str:
     """A duration in its two largest units, for reading at a glance."""
     if 1000 <= ms < 10_000:
         return f"{ms // 100 / 10:g}s"
-    unit = 3_600_000 if ms >= _DAY else 60_000 if ms >= 3_600_000 else 1000 if ms >= 1000 else 1
+    unit = 3_600_000 if ms >= _DAY_MS else 60_000 if ms >= 3_600_000 else 1000 if ms >= 1000 else 1
     return format_duration(ms - ms % unit) if ms > 0 else "0ms"

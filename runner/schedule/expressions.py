@@ -1,4 +1,4 @@
-"""Every way to write a schedule, read into one `Schedule`."""
+"""Parses every form of schedule into a `Schedule`."""
 
 import re
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ MANUAL = "manual"
 ASAP = "asap"
 DEBIAN_TIMES = {"hourly": "17 * * * *", "daily": "25 6 * * *", "weekly": "47 6 * * 7", "monthly": "52 6 1 * *"}
 
-_LONGEST = 1000
+_MAX_LENGTH = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,7 +22,7 @@ class Schedule:
     """At most one of crons, interval and moment is set. With none, the clock never starts the task."""
 
     text: str  # Normalised: it parses to this same schedule.
-    words: str = ""  # Empty for a cron expression, whose reading is worked out when it is asked for.
+    words: str = ""  # Its description in English. Empty for a cron expression; see cron_in_words.
     crons: tuple[str, ...] = ()
     alternate_weeks: bool = False
     interval: int = 0
@@ -56,8 +56,8 @@ _EVERY = {"hour": "hourly", "day": "daily", "week": "weekly", "fortnight": "fort
 def parse(text: str) -> Schedule:
     """Raises ValueError, with the cause and the fix."""
     try:
-        if len(text) > _LONGEST:
-            raise ValueError(f"it is over {_LONGEST} characters long; split it into several schedules")
+        if len(text) > _MAX_LENGTH:
+            raise ValueError(f"it is over {_MAX_LENGTH} characters long; split it into several schedules")
         return _read(" ".join(text.lower().split()))
     except ValueError as error:
         shown = text if len(text) <= 60 else text[:60] + "..."
@@ -117,7 +117,7 @@ def _periodic(period: str, rest: str) -> Schedule:
 
 
 def _days(period: str, on: str | None) -> tuple[str, str, tuple[str, ...]]:
-    """The normalised `on`, its reading, and the date fields of the cron expressions that it stands for."""
+    """The normalised `on`, its description, and the date fields of the cron expressions that it stands for."""
     if period == "daily":
         if on is not None:
             raise ValueError("daily takes no `on`; write `weekly on monday`, or cron such as `0 3 * * mon-fri`")

@@ -14,6 +14,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from runner.model.errors import UserError
+from runner.model.file_signature import Signature, signature_of
 from runner.schedule.zones import exact_zone, parse_zone
 
 LOCALTIME = "/etc/localtime"
@@ -28,18 +29,14 @@ def machine_zone() -> str:
     return _find(*zone_settings())
 
 
-def zone_settings() -> tuple[str | None, tuple[int, ...]]:
-    """All that the machine's zone depends on: TZ, and the version of the zone file."""
+def zone_settings() -> tuple[str | None, Signature]:
+    """All that the machine's zone depends on: TZ, and the signature of the zone file."""
     variable = os.environ.get("TZ")
-    try:
-        status = os.stat(_zone_file(variable))
-    except OSError:
-        return variable, ()
-    return variable, (status.st_ino, status.st_ctime_ns)
+    return variable, signature_of(_zone_file(variable))
 
 
 def unknown_tz() -> str:
-    """The value of TZ if it is no zone at all. The C library then uses UTC without a word."""
+    """The value of TZ if it is no zone at all. The C library then uses UTC silently."""
     variable = os.environ.get("TZ", "")
     if not variable.removeprefix(":") or os.path.isfile(_zone_file(variable)):
         return ""
@@ -47,9 +44,9 @@ def unknown_tz() -> str:
 
 
 @lru_cache(maxsize=1)
-def _find(variable: str | None, version: tuple[int, ...]) -> str:
+def _find(variable: str | None, file_signature: Signature) -> str:
     written = (variable or "").removeprefix(":")
-    if "/" in written and not version and exact_zone(written):
+    if "/" in written and not file_signature and exact_zone(written):
         return written  # A slim image has no zone files, but the tzdata package has.
     if hasattr(time, "tzset"):
         time.tzset()
@@ -67,7 +64,7 @@ def _zone_file(variable: str | None) -> str:
 
 
 def _candidates(written: str, file: Path) -> Iterator[str]:
-    """The most telling keys come first, and the slow search last."""
+    """The likeliest keys come first, and the slow search last."""
     if not written.startswith(("/", "posix/", "right/")) and written != "localtime":
         yield written
     with suppress(OSError):

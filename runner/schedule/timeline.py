@@ -5,7 +5,7 @@ from functools import lru_cache
 from zoneinfo import ZoneInfo
 
 from runner.model.task import Timing
-from runner.schedule.cron import cron_in_words, names_a_time, next_second
+from runner.schedule.cron import cron_in_words, has_fixed_time, next_second
 from runner.schedule.expressions import Schedule, parse
 from runner.schedule.wallclock import END_OF_TIME, to_ms
 from runner.schedule.zones import parse_zone
@@ -43,7 +43,7 @@ def times_between(timing: Timing, after: int, until: int, limit: int) -> list[in
     first = next_time(timing, after) if limit > 0 and after < until else None
     if first is None or first > until:
         return []
-    # Halving, later half first, makes the cost follow `limit` and not the number of times in the span.
+    # Bisect, later half first, so that the cost depends on `limit` and not on the number of times in the span.
     middle = (first + until) // 2
     times = times_between(timing, middle, until, limit)
     times = times_between(timing, first, middle, limit - len(times)) + times
@@ -52,12 +52,12 @@ def times_between(timing: Timing, after: int, until: int, limit: int) -> list[in
 
 def is_fixed_time(timing: Timing) -> bool:
     """Whether some schedule names a time of day, unlike wildcard and `every` schedules."""
-    return any(schedule.moment or any(map(names_a_time, schedule.crons)) for schedule in map(parse, timing.schedules))
+    return any(schedule.moment or any(map(has_fixed_time, schedule.crons)) for schedule in map(parse, timing.schedules))
 
 
 @lru_cache(maxsize=16_384)
 def in_words(timing: Timing) -> str:
-    """A reading such as `at 03:00 every day`, in the task's own zone, which it does not name. Empty for no schedule."""
+    """A description such as `at 03:00 every day`, in the task's zone but without its name. Empty for no schedule."""
     schedules = map(parse, timing.schedules)
     words = "; also ".join(schedule.words or cron_in_words(schedule.crons[0]) for schedule in schedules)
     for word, moment in (("from", timing.first), ("until", timing.last)):

@@ -1,4 +1,4 @@
-"""Moments: from what a clock on the wall shows to a point in time."""
+"""Converts wall-clock times to points in time, across clock changes."""
 
 import re
 from bisect import bisect_left
@@ -45,16 +45,16 @@ def read_moment(text: str) -> tuple[datetime, bool]:
 
 
 def to_ms(moment: datetime, zone: ZoneInfo) -> int:
-    """When the clock first shows this time or, having jumped over it, a later one. An offset overrides the zone."""
+    """Epoch ms. A repeated time counts on its first pass, a skipped one at the jump. An offset overrides the zone."""
     if moment.tzinfo is None:
-        first, second = readings(moment, zone)
+        first, second = epoch_seconds(moment, zone)
         if first > second:
             return change_between(second, first, zone) * 1000
         moment = moment.replace(tzinfo=zone)
     return min((moment - _EPOCH) // timedelta(milliseconds=1), END_OF_TIME)
 
 
-def readings(wall: datetime, zone: ZoneInfo) -> tuple[int, int]:
+def epoch_seconds(wall: datetime, zone: ZoneInfo) -> tuple[int, int]:
     """A wall time in epoch seconds, by the offsets before and after a clock change.
 
     They are equal for an ordinary time, ascending for a repeated one, and descending for a skipped one.

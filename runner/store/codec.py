@@ -14,37 +14,38 @@ _DEFAULTS[TaskSpec]["triggers"] = MISSING  # Always written, since a missing key
 _TRIGGERS = {trigger.value: trigger for trigger in Trigger}
 
 
-def _changed(value: Any) -> dict[str, Any]:
-    return {name: held for name, default in _DEFAULTS[type(value)].items() if (held := getattr(value, name)) != default}
+def _non_defaults(value: Any) -> dict[str, Any]:
+    defaults = _DEFAULTS[type(value)]
+    return {name: given for name, default in defaults.items() if (given := getattr(value, name)) != default}
 
 
-def _frozen(value: list[Any]) -> tuple[Any, ...]:
-    return tuple([_frozen(item) if type(item) is list else item for item in value])
+def _as_tuple(value: list[Any]) -> tuple[Any, ...]:
+    return tuple([_as_tuple(item) if type(item) is list else item for item in value])
 
 
-def _built(kind: Any, values: dict[str, Any]) -> Any:
+def _from_dict(kind: Any, values: dict[str, Any]) -> Any:
     # In a rolling deploy, a newer host may have written fields that this one does not know.
     known = _DEFAULTS[kind]
-    return kind(**{name: _frozen(v) if type(v) is list else v for name, v in values.items() if name in known})
+    return kind(**{name: _as_tuple(v) if type(v) is list else v for name, v in values.items() if name in known})
 
 
-encode = json.JSONEncoder(default=_changed, separators=(",", ":")).encode
+encode = json.JSONEncoder(default=_non_defaults, separators=(",", ":")).encode
 
 
-@lru_cache(maxsize=16)  # A program that posts asks for the same few again and again.
+@lru_cache(maxsize=16)  # A program that posts jobs decodes the same few specs for each job.
 def decode_spec(text: str) -> TaskSpec:
     values = json.loads(text)
     names = values["triggers"] if "triggers" in values else _implied_triggers(values)
     values["triggers"] = [_TRIGGERS[name] for name in names if name in _TRIGGERS]  # A newer host may know more.
     values["source"]["origin"] = Origin(values["source"]["origin"])
-    values["source"] = _built(Source, values["source"])
+    values["source"] = _from_dict(Source, values["source"])
     if "timing" in values:
-        values["timing"] = _built(Timing, values["timing"])
+        values["timing"] = _from_dict(Timing, values["timing"])
     if "overlap" in values:
         values["overlap"] = Overlap(values["overlap"])
     if "catchup" in values:
         values["catchup"] = Catchup(values["catchup"])
-    spec: TaskSpec = _built(TaskSpec, values)
+    spec: TaskSpec = _from_dict(TaskSpec, values)
     return spec
 
 
@@ -61,7 +62,7 @@ def _implied_triggers(values: dict[str, Any]) -> list[Trigger]:
 
 @lru_cache(maxsize=1024)
 def decode_timing(text: str) -> Timing:
-    timing: Timing = _built(Timing, json.loads(text))
+    timing: Timing = _from_dict(Timing, json.loads(text))
     return timing
 
 

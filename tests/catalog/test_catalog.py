@@ -9,7 +9,7 @@ import pytest
 from runner.catalog import catalog as folder_module
 from runner.catalog.digest import folder_digest
 from runner.catalog.environment.dotenv_file import read_env
-from runner.catalog.hooks import nearest
+from runner.catalog.hooks import nearest, nearest_named
 from runner.model.errors import UserError
 
 TASK = "# @task\n"
@@ -117,8 +117,9 @@ def test_the_nearest_hook_of_each_kind_applies(folder):
     for name in [".env", "_bootstrap.py", "db/_bootstrap.py", "db/.env/pyvenv.cfg", "../_preload.py", "db/x/a.sh"]:
         folder.write(name, "")
     root = str(folder.path)
-    assert nearest(root, f"{root}/db/x") == (f"{root}/.env", "", "", f"{root}/db/_bootstrap.py")
-    assert nearest(root, "/usr/bin") == (f"{root}/.env", "", "", f"{root}/_bootstrap.py")
+    assert nearest(root, f"{root}/db/x") == ("", "", f"{root}/db/_bootstrap.py")
+    assert nearest(root, "/usr/bin") == ("", "", f"{root}/_bootstrap.py")
+    assert {nearest_named(root, start, ".env") for start in (f"{root}/db/x", "/usr/bin")} == {f"{root}/.env"}
     (folder.path / "_preload.py").symlink_to("gone")
     with pytest.raises(UserError, match="_preload.py: cannot be read"):
         nearest(root, root)
@@ -159,7 +160,7 @@ def test_root_refuses_such_hooks_settings_crontabs_and_link_targets(folder):
     folder.write("scriptrunner.toml", '[tasks.a]\nscript = "../open/real.sh"\n')
     assert [entry.fatal for entry in folder.scan().entries.values()] == [True] * 3
     env = folder.write(".env", "A=1", 0o666)
-    for call in (lambda: nearest(str(folder.path), str(folder.path)), lambda: read_env(str(env))):
+    for call in (lambda: nearest_named(str(folder.path), str(folder.path), ".env"), lambda: read_env(str(env))):
         with pytest.raises(UserError, match="chmod go-w tasks/.env"):
             call()
     folder.write("scriptrunner.toml", "", 0o646)

@@ -25,13 +25,13 @@ def account_for(user: str) -> pwd.struct_passwd:
 
 
 def can_read(account: pwd.struct_passwd, path: str) -> bool:
-    """For root to ask. The file is opened as that user, so groups, ACLs and the folders on the way all count."""
+    """Needs root. The file is opened as that user, so groups, ACLs and the folders on the way all count."""
     groups = tuple(os.getgrouplist(account.pw_name, account.pw_gid))
     return _opens(account.pw_uid, account.pw_gid, groups, path, tuple(_steps(path, {}).values()))
 
 
 @lru_cache(maxsize=256)
-def _opens(uid: int, gid: int, groups: tuple[int, ...], path: str, _version: tuple[Signature, ...]) -> bool:
+def _opens(uid: int, gid: int, groups: tuple[int, ...], path: str, _cache_key: tuple[Signature, ...]) -> bool:
     import subprocess
 
     command = ["/bin/sh", "-c", ': < "$0"', path]

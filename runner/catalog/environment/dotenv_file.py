@@ -31,14 +31,14 @@ def read_env(path: str, environment: Mapping[str, str] | None = None) -> dict[st
         raise UnusableFile(path, None, reason)
     variables: dict[str, str] = {}
     known = ChainMap(variables, dict(environment or {}))
-    room = _MAX_MEGABYTES << 20
+    bytes_left = _MAX_MEGABYTES << 20
     for line, name, value, single_quoted in _parse(path, read_text(path, _MAX_MEGABYTES)):
         if environment is not None and "$" in value:
             try:
                 parts = expand(name, value, single_quoted, known)
             except ValueError as error:
                 raise UnusableFile(path, line, str(error)) from None
-            if (room := room - sum(map(len, parts))) < 0:
+            if (bytes_left := bytes_left - sum(map(len, parts))) < 0:
                 raise UnusableFile(path, line, f"its values expand to more than {_MAX_MEGABYTES} MB; shorten them")
             value = "".join(parts)
         variables[name] = value

@@ -4,17 +4,16 @@ import re
 from collections.abc import Callable, Iterable
 
 from runner.catalog.environment.variables import known_variables
-from runner.model.secrets import MASK as MASK
-from runner.model.secrets import has_secret_name, secret_texts
+from runner.model.secrets import MASK, has_secret_name, secret_texts
 from runner.model.settings import Settings
 from runner.model.task import TaskSpec
 
 _CREDENTIALS = re.compile(r"://(?:[^/:@\s]{0,100}:(?!\d+/)\S{1,200}|[^/\s]+)@")
-# One word of a shell, unless it refers to a variable or a command. A quote that ends a longer text is not part of it.
+# One shell word, unless it starts with $ or `. It stops before the closing quote of a string that contains it.
 _VALUE = re.compile(r"""(?!"?[$`])(?:"[^"]*+"|'[^']*+'|(?:\\.|[^\s"'\\;&|()<>])++)""")
-# What stands before a value that may be a password. Where that is a name, the name decides.
+# Prefixes of values that may be passwords. If a prefix has a `name` group, only a secret-like name counts.
 _ASSIGNMENT = re.compile(r"(?<![\w-])(?P<name>[\w-]++)=")
-_LEAD_INS = [_ASSIGNMENT] + [
+_PREFIXES = [_ASSIGNMENT] + [
     re.compile(pattern)
     for pattern in (
         r"(?<!\S)--(?!no-)(?P<name>[\w-]++)\s++(?!-)",
@@ -65,7 +64,7 @@ def shown_words(text: str, spec: TaskSpec, secrets: Iterable[str] = ()) -> str:
     # A command line is short and written by hand, so a short password is unlikely to match it by chance.
     names = {name for name, value in written if len(value) > 3 and is_secret(name, spec)}
     text = masked(text, [*secrets, *secret_texts(written, names)])
-    for pattern in _LEAD_INS:
+    for pattern in _PREFIXES:
         text = _without_values(text, pattern, lambda name: is_secret(name, spec))
     return _URL_PATH.sub(lambda match: match[1] + _TOKEN.sub(MASK, match[2]), text)
 
@@ -75,11 +74,11 @@ def without_named_values(text: str, is_secret_name: Callable[[str], bool]) -> st
     return _without_values(text, _ASSIGNMENT, is_secret_name) if "=" in text else text
 
 
-def _without_values(text: str, lead_in: re.Pattern[str], is_secret_name: Callable[[str], bool]) -> str:
+def _without_values(text: str, prefix: re.Pattern[str], is_secret_name: Callable[[str], bool]) -> str:
     parts, done = [], 0
-    for lead in lead_in.finditer(text):
-        name = lead.groupdict().get("name")
-        if lead.end() >= done and (not name or is_secret_name(name)) and (value := _VALUE.match(text, lead.end())):
-            parts += [text[done : lead.end()], MASK]
+    for found in prefix.finditer(text):
+        name = found.groupdict().get("name")
+        if found.end() >= done and (not name or is_secret_name(name)) and (value := _VALUE.match(text, found.end())):
+            parts += [text[done : found.end()], MASK]
             done = value.end()
     return "".join(parts) + text[done:]

@@ -6,9 +6,9 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from runner.catalog.environment.variables import environment_key, run_environment, runner_environment
-from runner.config.files import UnusableFile, status_of
+from runner.config.files import UnusableFile, current_signature
 from runner.model.errors import UserError
-from runner.model.file_signature import Signature, signature
+from runner.model.file_signature import Signature
 from runner.model.listing import Listing
 from runner.model.settings import Settings
 from runner.model.task import Problem, TaskSpec
@@ -27,7 +27,7 @@ def with_env_problems(listing: Listing) -> tuple[Listing, dict[str, Signature]]:
         if entry.problems or (spec.host not in ("", "each") and not fnmatchcase(host, spec.host.lower())):
             continue
         if (key := environment_key(spec)) not in found:
-            files |= {path: signature(status_of(path)) for path in spec.env_files if path not in files}
+            files |= {path: current_signature(path) for path in spec.env_files if path not in files}
             # A file that is missing now may be mounted by the time of the run, which fails if it is not.
             is_complete = all(files[path] for path in spec.env_files)
             found[key] = _problem(spec, settings, inherited) if is_complete else None
@@ -42,5 +42,5 @@ def _problem(spec: TaskSpec, settings: Settings, inherited: dict[str, str]) -> P
     except UnusableFile as error:
         return error.problem
     except UserError:
-        pass  # Its user is at fault, which `check` and its runs report.
+        pass  # Its @user cannot be used, which `check` and its runs report.
     return None

@@ -6,16 +6,14 @@ import sys
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
 
-from runner.catalog import hooks
 from runner.catalog.environment.accounts import account_for, can_read
 from runner.catalog.environment.dotenv_file import read_env
 from runner.catalog.environment.machine_locale import locale_of, machine_locale
+from runner.catalog.hooks import nearest_named
 from runner.config.files import UnusableFile
 from runner.model.errors import UserError
 from runner.model.settings import Settings
-from runner.model.task import CRON_PATH, Origin, TaskSpec
-
-CRON_ORIGINS = (Origin.CRONTAB, Origin.RUN_PARTS)
+from runner.model.task import CRON_ORIGINS, CRON_PATH, Origin, TaskSpec
 
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/sbin:/bin:/usr/sbin:/usr/bin"
 
@@ -92,7 +90,7 @@ def _base(
 
 def _nearest_dotenv(spec: TaskSpec) -> str:
     source = spec.source
-    return hooks.nearest_named(source.root, os.path.dirname(source.script or source.file), ".env")
+    return nearest_named(source.root, os.path.dirname(source.script or source.file), ".env")
 
 
 def _require_access(spec: TaskSpec, account: pwd.struct_passwd, dotenv: str) -> None:

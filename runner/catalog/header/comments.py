@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from runner.catalog.header.tags import BY_NAME, normalize
+from runner.catalog.header.tags import BY_NAME, DECLARING_TAGS, Tag, normalize
 from runner.config.values import unquote
 
 MAX_HEADER_BYTES = 64 * 1024
 
-Line = tuple[int, str]  # A number, and the text without its comment marks.
+Line = tuple[int, str]  # The line's number, and its text without its comment marks.
 
 _COMMENT = re.compile(r"#+|//+!?|--|;+")
 _BLOCK = re.compile(r"""(/\*+!?(?!/))|(<!---?)|[rRuU]?(\"\"\"|'''|"|')""")
@@ -28,25 +28,36 @@ class WrittenTag(NamedTuple):
     name: str
     value: str | list[str] | dict[str, str]
     line: int | None
-    table: str = ""  # The settings file, if it is a key there.
+    table: str = ""  # The path of scriptrunner.toml, if the tag is a key in one of its tables.
+
+    @property
+    def key(self) -> str:
+        return normalize(self.name)
+
+    @property
+    def known(self) -> Tag | None:
+        return BY_NAME.get(normalize(self.name))
 
 
 class HeaderError(NamedTuple):
     line: int | None
     message: str
-    fatal: bool = False
+    fatal: bool = False  # It stops the task, which would otherwise go on with its last good settings.
 
 
 @dataclass(slots=True)
 class Header:
     tags: list[WrittenTag] = field(default_factory=list)
-    prose: list[Line] = field(default_factory=list)
+    prose: list[Line] = field(default_factory=list)  # The lines that are not tags.
     errors: list[HeaderError] = field(default_factory=list)
     end: int = 0  # The offset of the first line of code.
 
     @property
     def declares_task(self) -> bool:
-        return any(normalize(tag.name) in ("task", "listener") for tag in self.tags)
+        return any(tag.key in DECLARING_TAGS for tag in self.tags)
+
+    def add_error(self, line: int | None, message: str, fatal: bool = False) -> None:
+        self.errors.append(HeaderError(line, message, fatal))
 
 
 def read_header(text: str, *, shell: bool = False) -> Header:
@@ -55,9 +66,7 @@ def read_header(text: str, *, shell: bool = False) -> Header:
     header = read_tags(lines)
     header.end = end
     if end > MAX_HEADER_BYTES:
-        header.errors.append(
-            HeaderError(1, f"the header is longer than the limit of {MAX_HEADER_BYTES // 1024} KB; shorten it")
-        )
+        header.add_error(1, f"the header is longer than the limit of {MAX_HEADER_BYTES // 1024} KB; shorten it")
     return header
 
 
@@ -81,7 +90,7 @@ def is_definition(lines: str) -> bool:
 
 
 def _only_mentioned(lines: list[Line], index: int, value: str) -> bool:
-    """`@task` or `@cache` as a decorator in an example, or in a sentence that happened to wrap before it."""
+    """Whether the `@word` on this line is a decorator in an example, or continues the sentence above."""
     if not value:
         return is_definition("\n".join(text for _, text in lines[index + 1 : index + 5]))
     before = lines[index - 1][1].strip() if index and value[0].islower() else ""
@@ -89,6 +98,7 @@ def _only_mentioned(lines: list[Line], index: int, value: str) -> bool:
 
 
 def _value(name: str, text: str) -> str:
+    """The value without its quotes and without a trailing `# comment`."""
     is_prose = name in ("task", "listener", "description") and text[:1] not in "\"'“#"
     if "#" in text and not is_prose:
         for comment in re.finditer(r"(?<!\S)#(?!\S)", text):
@@ -100,6 +110,7 @@ def _value(name: str, text: str) -> str:
 
 
 def _comment_lines(text: str, shell: bool) -> tuple[list[Line], int]:
+    """The header's lines, and the offset at which the code starts."""
     lines: list[Line] = []
     closer = ""
     docstring_allowed = not shell
@@ -127,7 +138,7 @@ def _comment_lines(text: str, shell: bool) -> tuple[list[Line], int]:
                 return lines, start
         elif closer == "*/" and (stars := _STARS.match(line)):
             line = line[stars.end() :]
-        # `*/5` in a schedule does not end the comment for us, so that the schedule is never cut in silence.
+        # `*/5` is not taken for the end of the comment, since that would cut a schedule short.
         content, closed, rest = line.rpartition(closer) if closer == "*/" else line.partition(closer)
         if not closed or (closer == "*/" and rest[:1].isdigit()):
             lines.append((number, line[:MAX_HEADER_BYTES]))
@@ -150,15 +161,16 @@ def _numbered(text: str) -> Iterator[tuple[int, int, str]]:
         start = end + 1
 
 
-def _marks_frontmatter(key: WrittenTag) -> bool:
-    """Plain comments stand between rulers too, with lines such as `Args: none`."""
-    name = normalize(key.name)
-    return name in ("task", "listener", "schedule", "enabled") or (key.name[0].islower() and name != "description")
+def _marks_frontmatter(tag: WrittenTag) -> bool:
+    """Whether the key shows a block to be YAML. Plain comments such as `Args: none` stand between rulers too."""
+    return tag.key in (*DECLARING_TAGS, "schedule", "enabled") or (tag.name[0].islower() and tag.key != "description")
 
 
 def _take_frontmatter(lines: list[Line], header: Header) -> list[Line]:
     """Reads each block between `---` lines that has a tag as a key, and returns the other lines."""
     rulers = [index for index, (_, text) in enumerate(lines) if text.strip() == "---"]
+    if not rulers:
+        return lines
     taken: set[int] = set()
     for first, last in zip(rulers, [*rulers[1:], len(lines)], strict=False):
         block = [line for line in lines[first + 1 : last] if not _TAG.match(line[1].strip())]
@@ -166,15 +178,14 @@ def _take_frontmatter(lines: list[Line], header: Header) -> list[Line]:
         known = [WrittenTag(name, "", number) for key, (name, number) in keys.items() if key in BY_NAME]
         if lines[first][0] in taken or not any(map(_marks_frontmatter, known)):
             continue
-        from runner.catalog.header.yaml import InvalidBlock, read_block
+        from runner.catalog.header.yaml import InvalidBlock, read_block  # PyYAML is slow to import.
 
         taken.update(number for number, _ in [*block, *lines[last : last + 1]])
         try:
             if last == len(lines):
                 raise InvalidBlock(lines[first][0], "this block has no end; close it with a --- line")
-            header.tags += (WrittenTag(*tag) for tag in read_block(block))
+            header.tags += (WrittenTag(name, value, line) for name, value, line in read_block(block))
         except InvalidBlock as error:
-            header.tags += (tag for tag in known if normalize(tag.name) in ("task", "listener"))
-            stops_on_error = any(BY_NAME[normalize(tag.name)].stops_on_error for tag in known)
-            header.errors.append(HeaderError(error.line, error.message, stops_on_error))
-    return [line for line in lines if line[0] not in taken] if taken else lines
+            header.tags += (tag for tag in known if tag.key in DECLARING_TAGS)
+            header.add_error(error.line, error.message, any(BY_NAME[tag.key].stops_on_error for tag in known))
+    return [line for line in lines if line[0] not in taken]

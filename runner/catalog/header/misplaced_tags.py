@@ -1,4 +1,4 @@
-"""Finds tags that their author meant, but that stand where they are not read."""
+"""Finds attempts at tags that are not read as tags, because of their place or their form."""
 
 import ast
 import re
@@ -11,14 +11,16 @@ from runner.catalog.python_syntax import parse_python
 
 _MENTION = re.compile(r"""@([A-Za-z][\w-]*+)(?=[\s:="“]|$)""")
 _AFTER_COMMENT_MARK = re.compile(r"(?:^\s*(?://+|--|;+|/?\*+|<!---?)|(?:^|\s)#+)\s*$")
-_STARTS = "(?:schedule|cron|frequency|every|after|queue)"
-_LOST_SCHEDULE = re.compile(
-    rf"(?i)[^\w@`]*+(?:@\s*+{_STARTS}\b|(?:schedule|cron|frequency)\s*+(?:[:=]|[\d*@]|(?:hourly|daily|weekly|every)\b))"
+_TRIGGER_WORDS = "(?:schedule|cron|frequency|every|after|queue)"
+_UNREAD_SCHEDULE = re.compile(
+    rf"(?i)[^\w@`]*+(?:@\s*+{_TRIGGER_WORDS}\b|(?:schedule|cron|frequency)\s*+(?:[:=]|[\d*@]|(?:hourly|daily|weekly|every)\b))"
 )
 # After a bullet or an invisible character, with a wide or spaced @, or with its value in brackets.
-_GARBLED = re.compile(r"(?:[-*•]\s*+|[\u200b-\u200f\u2060\ufeff]++)?[@＠] ?(?P<name>[A-Za-z][\w-]*+)(?P<next>[(,\s]|$)")
+_MALFORMED = re.compile(
+    r"(?:[-*•]\s*+|[\u200b-\u200f\u2060\ufeff]++)?[@＠] ?(?P<name>[A-Za-z][\w-]*+)(?P<next>[(,\s]|$)"
+)
 # A name and one value, after a bullet or with a dot in the name.
-_GARBLED_UNKNOWN = re.compile(r"(?:[-*•]\s*+|(?=@[\w-]++\.\w))@(?P<name>[A-Za-z][\w.-]*+)(?P<next>[\s:=]++)\S++$")
+_MALFORMED_UNKNOWN = re.compile(r"(?:[-*•]\s*+|(?=@[\w-]++\.\w))@(?P<name>[A-Za-z][\w.-]*+)(?P<next>[\s:=]++)\S++$")
 _PLAIN_WORDS = ("task", "from", "until", "after", "every", "user", "group", "host")
 _FIELD = r"(?:\*|\d\d?+)(?:[/,-]\d\d?+)*+"
 _CRON_FIELDS = re.compile(rf"(?<![\w*/,-])(?!\*\s){_FIELD}\s++{_FIELD}\s++{_FIELD}\s++\*\s++(?!\d\d)[\w*]")
@@ -33,11 +35,11 @@ def below_header(text: str, header: Header, *, python: bool) -> list[WrittenTag]
     return [tag for tag in found if tag.line not in data][:10]
 
 
-def lost_schedule(header: Header) -> Iterator[HeaderError]:
+def unread_schedules(header: Header) -> Iterator[HeaderError]:
     """For a task that would be a loop: the lines that look like an attempt at a schedule."""
-    titles = [(tag.line, str(tag.value)) for tag in header.tags if normalize(tag.name) == "task"]
+    titles = [(tag.line, str(tag.value)) for tag in header.tags if tag.key == "task"]
     for line, text in [*header.prose, *titles]:
-        if _LOST_SCHEDULE.match(text) or _CRON_FIELDS.search(text):
+        if _UNREAD_SCHEDULE.match(text) or _CRON_FIELDS.search(text):
             yield HeaderError(
                 line,
                 "this is not read as a schedule, so the task would run as a loop; write it as `@schedule 0 3 * * *` "
@@ -49,12 +51,12 @@ def unknown_tag(name: str) -> str:
     return f"unknown tag @{name}, which has no effect; correct it, or remove its @ if it is a remark"
 
 
-def garbled(header: Header) -> Iterator[HeaderError]:
+def malformed_tags(header: Header) -> Iterator[HeaderError]:
     """The lines that look like an attempt at a tag, and are not read as one."""
-    given = {BY_NAME.get(normalize(tag.name)) for tag in header.tags}
+    given = {tag.known for tag in header.tags}
     for index, (line, text) in enumerate(header.prose):
-        has_one_value = _GARBLED_UNKNOWN.match(text)
-        if not (match := has_one_value or _GARBLED.match(text)):
+        has_one_value = _MALFORMED_UNKNOWN.match(text)
+        if not (match := has_one_value or _MALFORMED.match(text)):
             continue
         name, is_call = match["name"], match["next"] == "("
         if is_definition("\n".join(text for _, text in header.prose[index + 1 : index + 5])):
@@ -62,9 +64,8 @@ def garbled(header: Header) -> Iterator[HeaderError]:
         if tag := BY_NAME.get(normalize(name)):
             may_be_prose = tag in given or (name.lower() in _PLAIN_WORDS and not is_call)
             if not may_be_prose:
-                yield HeaderError(
-                    line, f"this is not read as a tag; write it like `@{tag.name} {tag.example}`", tag.stops_on_error
-                )
+                message = f"this is not read as a tag; write it like `@{tag.name} {tag.example}`"
+                yield HeaderError(line, message, tag.stops_on_error)
         elif (is_call or has_one_value) and not is_documentation(name):
             yield HeaderError(line, unknown_tag(name))
 
@@ -79,7 +80,7 @@ def _mentions(text: str, start: int, python: bool) -> Iterator[WrittenTag]:
             documents_code = name == "description" and "*" in before
             is_tag = not documents_code and (bool(value.strip()) or not is_definition(following))
         else:  # In a misplaced docstring, or without its comment mark.
-            alone = len(before.strip(" \t\"'")) < 2 and re.fullmatch(f"{_STARTS}|task|enabled", name)
+            alone = len(before.strip(" \t\"'")) < 2 and re.fullmatch(f"{_TRIGGER_WORDS}|task|enabled", name)
             # In Perl and Ruby, `@queue` is a variable.
             timed = name in ("schedule", "cron", "every", "frequency") and re.match(r"""[\s:]+["']?[\w*@]""", value)
             is_tag = bool(alone and (python or timed)) and not is_definition(following)

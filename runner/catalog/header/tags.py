@@ -1,4 +1,4 @@
-"""The one table of tags. Headers, crontab comments and [tasks.NAME] are all read through it, and so is `show`."""
+"""The table of tags. Headers, crontab comments, [tasks.NAME] and `show` all use it."""
 
 import os
 import re
@@ -23,14 +23,14 @@ def _plain(value: object) -> str:
 class Tag(NamedTuple):
     name: str
     trigger: Trigger | None  # It has no default, so that each new tag must say whether it starts runs.
-    field: str  # Of TaskSpec or Timing.
+    field: str  # The field of TaskSpec or Timing that it sets.
     parse: Callable[[str], Any]
     example: str
     show: Callable[[Any], str] = _plain
     aliases: tuple[str, ...] = ()
     many: bool = False  # It may repeat, and `parse` gives a tuple.
     bare: str | None = None  # What it means without a value. None: it needs one.
-    stops_on_error: bool = False  # A fault in it stops the task, last good settings or not.
+    stops_on_error: bool = False  # An error in it stops the task, even one that has last good settings.
 
 
 @lru_cache(maxsize=4096)
@@ -48,7 +48,7 @@ def _title(text: str) -> str:
     return "" if text.lower() == "true" else _one_line(text)
 
 
-def _limit(text: str) -> int | None:
+def _duration_or_none(text: str) -> int | None:
     return None if text.lower() in ("none", "never", "off") else values.duration(text) or None
 
 
@@ -114,7 +114,7 @@ TAGS = (
     _duration_option("sleepAfterError", "sleep_after_error", "5m", "howLongToSleepAfterTheCallWhenError"),
     _duration_option("stopWait", "stop_wait", "30s", "howLongToWaitForTaskOnStop"),
     Tag("forceStop", OPTION, "force_stop", _force_stop, "true", bare="true"),
-    Tag("timeout", OPTION, "timeout", _limit, "10m", _show_duration),
+    Tag("timeout", OPTION, "timeout", _duration_or_none, "10m", _show_duration),
     Tag("overlap", OPTION, "overlap", lambda text: Overlap(values.choice(*Overlap)(text)), "queue"),
     Tag("catchup", OPTION, "catchup", lambda text: Catchup(values.choice(*Catchup)(text)), "all"),
     Tag("retries", OPTION, "retries", values.whole_number(0, 10_000), "3"),
@@ -139,13 +139,14 @@ TAGS = (
     Tag("enabled", OPTION, "enabled", values.boolean, "false", bare="true", stops_on_error=True),
     Tag("notify", OPTION, "notify", values.urls, "ntfys://ntfy.example.org/ops", shown_url, many=True),
     Tag("alertAfter", OPTION, "alert_after", values.whole_number(1, 1_000_000), "3"),
-    Tag("expectEvery", OPTION, "expect_every", _limit, "25h", _show_duration),
+    Tag("expectEvery", OPTION, "expect_every", _duration_or_none, "25h", _show_duration),
     Tag("ping", OPTION, "ping", values.http_url, "https://example.org/ping/1", shown_url),
     Tag("listener", Trigger.LISTENER, "listener", _title, '"Audit"', bare=""),
     Tag("allow", OPTION, "allow", values.comma_list, "db/*, Backup*", many=True),
     Tag("deny", OPTION, "deny", values.comma_list, "heartbeat*", many=True),
 )
 TRIGGER_FIELDS = {tag.field: tag.trigger for tag in TAGS if tag.trigger}
+DECLARING_TAGS = ("task", "listener")  # A script needs one of these to be a task.
 LOOP_FIELDS = ("sleep_before", "sleep_after", "sleep_after_error")
 TIMING_FIELDS = ("schedules", "timezone", "first", "last")
 
@@ -158,6 +159,7 @@ def normalize(name: str) -> str:
 
 BY_NAME = {normalize(name): tag for tag in TAGS for name in (tag.name, *tag.aliases)}
 
+# Tags of documentation tools, which are not reported as unknown.
 _DOCUMENTATION = re.compile(
     "author|brief|bug|category|changelog|class|code|contact|copyright|created|date|deprecated|desc|details|email|"
     "endcode|examples?|exception|file|fileoverview|filename|flow|format|function|history|ingroup|internal|"
@@ -169,7 +171,7 @@ _DOCUMENTATION = re.compile(
     "global|homepage|ignore|import|inheritdoc|keywords?|mainpage|noargs|noflow|option|par|post|pre|preserve|property|"
     "purpose|ref|revision|sa|section|short|stderr|stdin|stdout|synopsis|tsexpecterror|tsignore|tutorial|yields?"
 )
-# Words that people reach for, which are not spelled like the tag that they mean.
+# For each tag, other words that people try for it.
 _SYNONYMS = {
     "enabled": "disable disabled pause paused inactive active",
     "schedule": "hourly daily nightly midnight weekly monthly yearly annually reboot interval at when once manual",

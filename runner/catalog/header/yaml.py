@@ -49,10 +49,9 @@ def _spaced(line: str) -> str:
 
 
 class _TextHandler(YAMLHandler):
-    """Reads events, not objects, so that it knows lines, sees repeated keys and never expands an alias."""
+    """Works on the parser's events, in order to know line numbers, see repeated keys and never expand an alias."""
 
-    def split(self, text: str) -> tuple[str, str]:
-        return text[3:-3], ""
+    FM_BOUNDARY = re.compile("^---$", re.MULTILINE)  # The default also takes `----`, and the blank lines after it.
 
     def load(self, fm: str, **kwargs: object) -> dict[str, object]:
         events = yaml.parse(fm, Loader=_LOADER)

@@ -22,17 +22,17 @@ _COPY = "copy|kopie|kopia|kopi|kopio|kopya|copie|copia|cópia|копия|коп�
 _OLD = "bak|bk|bkp|bck|bkup|old|orig|original|prev|previous|copy"
 # These also name real work, as in db-backup.sh, lights-off.sh and clean-tmp.sh.
 _AMBIGUOUS = "backup|new|saved?|off|disabled?|inactive|unused|te?mp"
-_SPARE = f"{_OLD}|{_AMBIGUOUS}"
+_COPY_WORDS = f"{_OLD}|{_AMBIGUOUS}"
 
 _LEFTOVER = re.compile(
     r"\.(?i:sw[a-p]|rej|(?:file)?part(?:ial)?|crdownload|download|dpkg-\w+|ucf-\w+|rpm\w*|pac(?:new|save)|apk-new)$"
     r"|~$|^#.*#$|___jb_\w+$|[._](?:BACKUP|BASE|LOCAL|REMOTE)[._]\d+\b|^sed(?![a-z]{6})[A-Za-z0-9]{6}$"
     r"|^@eaDir$|^#recycle$"
 )
-_SURE_COPY = re.compile(
+_CERTAIN_COPY = re.compile(
     rf"""(?ix)
-    \.(?:{_SPARE}|dist|sample|example|template)(?:[-_.]?\d[\d._-]*)?$                   # bill.off, db.bak2
-    | \.(?:{_EXTENSIONS})(?:[-_.\ ]+\d[\d.:_T-]*|[-_.\ ]*(?:{_SPARE})(?![a-z]).*)$      # bill.sh-old, run.pl.1
+    \.(?:{_COPY_WORDS}|dist|sample|example|template)(?:[-_.]?\d[\d._-]*)?$                   # bill.off, db.bak2
+    | \.(?:{_EXTENSIONS})(?:[-_.\ ]+\d[\d.:_T-]*|[-_.\ ]*(?:{_COPY_WORDS})(?![a-z]).*)$      # bill.sh-old, run.pl.1
     | \.(?:sh|py|crontab)\.(?!(?:.*\.)?(?:{_EXTENSIONS})$)                              # bill.sh.anything
     | \.(?:bak|old|orig)\d*\.(?:{_EXTENSIONS})$                                         # bill.bak.sh
     | (?:\(\d{{1,3}}\)|\((?:\w+\ )?(?:{_COPY})(?:\ \d+)?\)|\ [-–—]\ (?:{_COPY})|のコピー)(?:\ ?\d+)?(?:\.\w+)?$
@@ -52,14 +52,16 @@ def _mark(words: str, *, is_strong: bool) -> _Mark:
 
 _MARKS = (
     _mark(rf"(?:[-_. ]+(?:(?:{_OLD}|{_COPY})(?:[-_. ]?\d+)?|{_DATE})){{1,3}}", is_strong=True),
-    _mark(rf"[-_. ]+(?:{_AMBIGUOUS})[-_. ]?{_DATE}|\.(?:{_AMBIGUOUS})\d*| ?\((?:{_SPARE}|{_DATE})\)", is_strong=True),
+    _mark(
+        rf"[-_. ]+(?:{_AMBIGUOUS})[-_. ]?{_DATE}|\.(?:{_AMBIGUOUS})\d*| ?\((?:{_COPY_WORDS}|{_DATE})\)", is_strong=True
+    ),
     _mark(r" \d\d?|-(?:DESKTOP|LAPTOP)-\w+(?:-\d+)?", is_strong=True),  # From Finder and iCloud; from OneDrive.
     # Anything after the extension, as in bill.sh-alice.
     _Mark(re.compile(rf"(?i)(?<=\.sh|\.py|\.pl|\.rb|\.js)(?![a-z])(?!.*\.(?:{_EXTENSIONS})$).+"), is_strong=True),
     _mark(rf"[-_. ]+(?:{_AMBIGUOUS}|test|final|draft|wip|v\d+)\d*|\.\d+| ?\([^()]*\)", is_strong=False),
     _mark(r"(?<=[a-z])(?:\d|copy)|[-_. ]+before(?![a-z])[^.]*", is_strong=False),
     # A mark in front, as in old_bill.sh and archive/bill.sh.
-    _Mark(re.compile(rf"(?i)^(?:{_SPARE}|backups|archive|{_DATE})(?:[-_. ]+|$)"), is_strong=False),
+    _Mark(re.compile(rf"(?i)^(?:{_COPY_WORDS}|backups|archive|{_DATE})(?:[-_. ]+|$)"), is_strong=False),
 )
 
 
@@ -67,7 +69,7 @@ def reason_by_name(name: str) -> str:
     """Why a file or folder of this name is never read, or nothing."""
     if _LEFTOVER.search(name):
         return "a leftover of an editor, a download, a merge or a package manager"
-    return "its name marks it as a copy; rename it if it is a task" if _SURE_COPY.search(name) else ""
+    return "its name marks it as a copy; rename it if it is a task" if _CERTAIN_COPY.search(name) else ""
 
 
 def find_copies(
@@ -86,7 +88,7 @@ def find_copies(
 
 
 def _original_by_name(entries: list[Entry], tasks: Mapping[str, list[Entry]], folders: Collection[str]) -> str:
-    """The file or folder that the file of these entries is a copy of, or nothing. `tasks` has each file's entries."""
+    """The file or folder whose name, with a mark added, gives that of the entries' file. Empty if there is none."""
     source = entries[0].spec.source
     parts = source.file.removeprefix(source.root).split("/")
     for index, part in enumerate(parts):
@@ -134,11 +136,12 @@ def _likely_original(group: list[TaskSpec]) -> TaskSpec:
 
 @lru_cache(maxsize=65_536)
 def _without_marks(name: str) -> tuple[tuple[str, bool], ...]:
+    """For each mark in the name: the name without it, and whether the mark is strong."""
     return tuple((mark.pattern.sub("", name, 1), mark.is_strong) for mark in _MARKS if mark.pattern.search(name))
 
 
 def _titles(entries: list[Entry]) -> Iterator[str]:
-    """Those that were written out, as opposed to the default."""
+    """The titles that were written in a tag, as opposed to the default ones."""
     for entry in entries:
         spec, source = entry.spec, entry.spec.source
         if source.fingerprint if source.origin is Origin.CRONTAB else spec.title != os.path.basename(source.file):

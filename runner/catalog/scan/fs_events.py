@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from typing import NamedTuple
 
 from watchdog import events
 from watchdog.observers import Observer
@@ -14,13 +15,14 @@ from runner.catalog.scan.walk import Folder
 from runner.config.files import problem
 from runner.model.task import Problem
 
-# A watch costs a thread, but a recursive one also covers .git and virtual environments. So a few folders get one each.
+# Up to this many folders get a watch each, which costs a thread. More get a recursive one, which also covers .git
+# and virtual environments.
 MAX_SINGLE_WATCHES = 24
 
 # A path, or None if events were lost; and whether the file is now open for writing, if the event tells.
 OnEvent = Callable[[str | None, bool | None], None]
 
-_TELLS_OF_CLOSING = sys.platform == "linux"
+_HAS_CLOSE_EVENTS = sys.platform == "linux"
 _WANTED: list[type[events.FileSystemEvent]] = [
     events.FileCreatedEvent,
     events.FileModifiedEvent,
@@ -42,6 +44,12 @@ if sys.platform == "linux":
     InotifyMoveEventGrouper.delay = 0.01
 
 
+class _WatchKey(NamedTuple):
+    path: str
+    identity: tuple[int, int]
+    recursive: bool
+
+
 class _Handler(events.FileSystemEventHandler):
     def __init__(self, folder: str, on_event: OnEvent) -> None:
         self.folder, self.real, self.on_event = folder, os.path.realpath(folder), on_event
@@ -57,10 +65,12 @@ class _Handler(events.FileSystemEventHandler):
         if isinstance(event, events.FileAttribEvent):
             is_open = None
         elif isinstance(event, events.FileModifiedEvent):
-            is_open = _TELLS_OF_CLOSING
+            is_open = _HAS_CLOSE_EVENTS
         elif isinstance(event, events.FileCreatedEvent):
-            with suppress(OSError):  # Only an empty file was surely not moved or linked here.
-                is_open = _TELLS_OF_CLOSING and os.lstat(source).st_size == 0
+            with suppress(
+                OSError
+            ):  # A new file that is not empty may have been moved or linked here, and so be closed.
+                is_open = _HAS_CLOSE_EVENTS and os.lstat(source).st_size == 0
         for path in filter(None, (source, os.fsdecode(event.dest_path))):
             self.on_event(self.folder + path.removeprefix(self.real), is_open)
 
@@ -69,30 +79,30 @@ class FolderEvents:
     def __init__(self, on_event: OnEvent) -> None:
         self._on_event = on_event
         self._observer: BaseObserver | None = None
-        self._watches: dict[tuple[str, tuple[int, int], bool], tuple[ObservedWatch, _Handler]] = {}
+        self._watches: dict[_WatchKey, tuple[ObservedWatch, _Handler]] = {}
         self.problem: Problem | None = None  # Why some folder sends no events.
 
     def watch(self, folders: Mapping[str, Folder]) -> bool:
         """Watches these folders from now on. True if one of them was not watched before."""
         recursive = len(folders) > MAX_SINGLE_WATCHES
         wanted = {
-            (path, folder.identity, recursive)
+            _WatchKey(path, folder.identity, recursive)
             for path, folder in folders.items()
             if not recursive or folder.link or path == folder.root
         }
         for key, (watch, handler) in list(self._watches.items()):
-            if self._observer and (key not in wanted or handler.deleted or handler.real != os.path.realpath(key[0])):
+            if self._observer and (key not in wanted or handler.deleted or handler.real != os.path.realpath(key.path)):
                 del self._watches[key]
                 with suppress(KeyError, OSError):
                     self._observer.unschedule(watch)
         count, self.problem = len(self._watches), None
         for key in sorted(wanted - self._watches.keys()):
             try:
-                self._watches[key] = self._watch(key[0], recursive)
+                self._watches[key] = self._add_watch(key.path, recursive)
             except (FileNotFoundError, NotADirectoryError):
                 continue
             except (OSError, RuntimeError) as error:
-                self.problem = self.problem or problem(key[0], None, _explain(error))
+                self.problem = self.problem or problem(key.path, None, _explain(error))
         return len(self._watches) > count
 
     def close(self) -> None:
@@ -101,7 +111,7 @@ class FolderEvents:
             observer.stop()
             observer.join()
 
-    def _watch(self, folder: str, recursive: bool) -> tuple[ObservedWatch, _Handler]:
+    def _add_watch(self, folder: str, recursive: bool) -> tuple[ObservedWatch, _Handler]:
         if not self._observer:
             observer = Observer()
             observer.start()

@@ -7,7 +7,7 @@ import sys
 import time
 from functools import lru_cache
 
-from runner.config.files import status_of
+from runner.config.files import current_signature
 from runner.model.file_signature import Signature, signature
 
 QUIET_S = 1.0  # Where the system cannot tell, a file that was left alone for this long counts as complete.
@@ -15,7 +15,7 @@ QUIET_S = 1.0  # Where the system cannot tell, a file that was left alone for th
 # These refuse a lease whenever the server has not granted one, whether or not anyone writes.
 _NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb")
 
-_closed: dict[str, Signature] = {}
+_closed: dict[str, Signature] = {}  # Each file's signature when it was last seen closed.
 
 
 def is_open_for_writing(path: str) -> bool | None:
@@ -50,19 +50,19 @@ def is_being_written(path: str, status: os.stat_result) -> bool:
     if not 0 <= (age := time.time() - status.st_ctime) < QUIET_S:
         return False
     time.sleep(QUIET_S - age)
-    return signature(status_of(path)) != signature(status)
+    return current_signature(path) != signature(status)
 
 
 def is_incomplete(path: str) -> bool:
     """Whether the file is open for writing, and its present content was never seen closed."""
     if not path:
         return False
-    version = signature(status_of(path))
-    if _closed.get(path) == version:
+    seen = current_signature(path)
+    if _closed.get(path) == seen:
         return False
     if is_open_for_writing(path):
         return True
-    _closed[path] = version
+    _closed[path] = seen
     return False
 
 

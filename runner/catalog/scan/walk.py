@@ -1,4 +1,4 @@
-"""Which files of the task folders are looked at, and as what. It goes by names and stats, and opens no file."""
+"""Which files of the task folders are looked at, and as what. It uses only names and stat, and opens no file."""
 
 import os
 import re
@@ -18,12 +18,13 @@ from runner.model.settings import Settings
 MAX_DEPTH = 32
 MAX_FILES = 200_000
 RUN_PARTS_FOLDERS = ("cron.hourly", "cron.daily", "cron.weekly", "cron.monthly")
+VIRTUALENV_MARKERS = ("pyvenv.cfg", "conda-meta")
 RUN_PARTS_NAME = re.compile(r"[A-Za-z0-9_-]+")
 
 
 class PathKind(Enum):
     FOLDER = auto()
-    SCRIPT = auto()  # If its content agrees.
+    SCRIPT = auto()  # Any other file. Its content decides whether it is a script.
     CRONTAB = auto()
     SYSTEM_CRONTAB = auto()
     RUN_PARTS_SCRIPT = auto()  # An executable in cron.daily or a sibling.
@@ -44,8 +45,8 @@ class FoundPath(NamedTuple):
 
 class Folder(NamedTuple):
     root: str
-    identity: tuple[int, int]
-    version: Signature
+    identity: tuple[int, int]  # Device and inode.
+    seen: Signature
     distrust: str  # Why root must not trust what is in it.
     link: bool
 
@@ -55,13 +56,13 @@ def roots(settings: Settings) -> list[str]:
 
 
 def walk(settings: Settings) -> Iterator[FoundPath]:
-    """Every item, a folder before its content. A folder is searched once, under its real name if it has one here."""
+    """Yields each folder before its content. One that symlinks also lead to is searched once, by its real path."""
     searched: set[tuple[int, int]] = set()
     count = 0
     for root in roots(settings):
         waiting = deque([FoundPath(root, root, PathKind.FOLDER, status_of(root))])
         while waiting:
-            folder, names = _open(waiting.popleft(), searched, settings.recursive)
+            folder, names = _list_folder(waiting.popleft(), searched, settings.recursive)
             if folder.kind is PathKind.IGNORED and folder.path == root:
                 continue
             yield folder
@@ -90,9 +91,8 @@ def look_at(root: str, folder: str, name: str) -> FoundPath | None:
             raise
         if isinstance(error, FileNotFoundError | NotADirectoryError):
             return None
-        return FoundPath(
-            root, path, PathKind.BROKEN, reason=f"cannot be read ({error.strerror}); check its folder's mode"
-        )
+        reason = f"cannot be read ({error.strerror}); check its folder's mode"
+        return FoundPath(root, path, PathKind.BROKEN, reason=reason)
     if link := bool(status and stat.S_ISLNK(status.st_mode)):
         status = status_of(path)
     kind, reason = _classify(folder, name, status.st_mode if status else 0)
@@ -120,27 +120,23 @@ def _classify(folder: str, name: str, mode: int) -> tuple[PathKind, str]:
     parent = folder[folder.rfind("/") + 1 :]
     if parent == "cron.d" or parent in RUN_PARTS_FOLDERS:
         if not RUN_PARTS_NAME.fullmatch(name):
-            return (
-                PathKind.IGNORED,
-                f"in {parent}, as under cron, a name may hold only letters, digits, _ and -; rename it",
-            )
+            rule = "a name may hold only letters, digits, _ and -"
+            return PathKind.IGNORED, f"in {parent}, as under cron, {rule}; rename it"
         if parent == "cron.d":
             return PathKind.SYSTEM_CRONTAB, ""
-        return (
-            (PathKind.RUN_PARTS_SCRIPT, "")
-            if mode & 0o111
-            else (PathKind.IGNORED, f"in {parent} it must be executable; use chmod +x")
-        )
+        if not mode & 0o111:
+            return PathKind.IGNORED, f"in {parent} it must be executable; use chmod +x"
+        return PathKind.RUN_PARTS_SCRIPT, ""
     if lower == "crontab" or lower.endswith(".crontab"):
         return PathKind.CRONTAB, ""
     return PathKind.SETTINGS if name == FILE_NAME else PathKind.SCRIPT, ""
 
 
-def _open(folder: FoundPath, searched: set[tuple[int, int]], recursive: bool) -> tuple[FoundPath, list[str]]:
+def _list_folder(folder: FoundPath, searched: set[tuple[int, int]], recursive: bool) -> tuple[FoundPath, list[str]]:
     def refuse(kind: PathKind, reason: str) -> tuple[FoundPath, list[str]]:
         return folder._replace(kind=kind, reason=reason), []
 
-    root, path, _, status, _, link = folder
+    root, path, status = folder.root, folder.path, folder.status
     if not status:
         return refuse(PathKind.BROKEN, "there is no such task folder; create it, or name another")
     if not stat.S_ISDIR(status.st_mode):
@@ -149,7 +145,7 @@ def _open(folder: FoundPath, searched: set[tuple[int, int]], recursive: bool) ->
         return refuse(PathKind.IGNORED, "the recursive setting is off")
     if (status.st_dev, status.st_ino) in searched:
         return refuse(PathKind.IGNORED, "a symlink to a folder that is already searched")
-    if link and inside(os.path.realpath(root), os.path.realpath(path)):
+    if folder.link and inside(os.path.realpath(root), os.path.realpath(path)):
         return refuse(PathKind.IGNORED, "a symlink to a folder that holds the task folder")
     if path.count("/") - root.count("/") > MAX_DEPTH:
         return refuse(PathKind.BROKEN, f"is nested deeper than the limit of {MAX_DEPTH} folders; move it up")
@@ -160,7 +156,7 @@ def _open(folder: FoundPath, searched: set[tuple[int, int]], recursive: bool) ->
             raise
         kind = PathKind.IGNORED if path.endswith("/lost+found") else PathKind.BROKEN
         return refuse(kind, f"cannot be searched ({error.strerror}); check its owner and mode")
-    if path != root and ("pyvenv.cfg" in names or "conda-meta" in names):
+    if path != root and any(marker in names for marker in VIRTUALENV_MARKERS):
         return refuse(PathKind.IGNORED, "a virtual environment")
     searched.add((status.st_dev, status.st_ino))
     return folder, names

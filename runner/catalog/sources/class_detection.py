@@ -5,17 +5,23 @@ import os
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from typing import NamedTuple
 
 from runner.catalog.python_syntax import MAX_PARSED_BYTES, parse_python
-from runner.config.files import UnusableFile, read_start, status_of
-from runner.model.file_signature import Signature, signature
+from runner.config.files import UnusableFile, current_signature, read_start
+from runner.model.file_signature import Signature
 
 _BASES = ("Task", "CursorTask", "Listener")
 _SUBCLASS = re.compile(r"class[ \t]+\w++[ \t]*+[(\[](?!(?:\w*Exception|\w+Error|object|)\))")
 _IMPORT = re.compile(r"^[ \t]*(?:from[ \t]+(\w+)|import[ \t]+([\w., \t]+))", re.MULTILINE)
 
-# What each name of a module stands for: an import's dotted name, or a class's bases. `*` holds the star imports.
-Names = dict[str, list[tuple[str, bool]]]
+
+class _Binding(NamedTuple):
+    target: str  # A dotted name.
+    is_base: bool = False  # True: the name is a class with this base. False: it is an import of the target.
+
+
+Names = dict[str, list[_Binding]]  # A module's top-level names. `*` holds its star imports.
 
 
 def seems_to_define_task_class(text: str) -> bool:
@@ -25,7 +31,7 @@ def seems_to_define_task_class(text: str) -> bool:
 
 
 def defines_task_class(text: str, folders: list[str], inputs: dict[str, Signature]) -> bool:
-    """The script's own modules are looked for in `folders`. Each file that the answer rests on joins `inputs`."""
+    """The script's own modules are looked for in `folders`. Each one that is read is added to `inputs`."""
     if not _SUBCLASS.search(text):
         return False
     modules = _Modules(folders, inputs)
@@ -35,7 +41,7 @@ def defines_task_class(text: str, folders: list[str], inputs: dict[str, Signatur
     if not (tree := parse_python(text)):
         return seems_to_define_task_class(text)
     names = _names(tree, "")
-    classes = [name for name, meanings in names.items() if any(is_base for _, is_base in meanings)]
+    classes = [name for name, bindings in names.items() if any(binding.is_base for binding in bindings)]
     return any(modules.leads_to_base("", names, name, 0) for name in classes)
 
 
@@ -54,10 +60,10 @@ class _Modules:
             return False
         self._asked.add((module, dotted))
         first, dot, rest = dotted.partition(".")
-        meanings = names.get(first) or [(f"{star}.{first}", False) for star, _ in names.get("*", [])]
+        bindings = names.get(first) or [_Binding(f"{star.target}.{first}") for star in names.get("*", [])]
         return any(
             self.leads_to_base(module, names, target, depth + 1) if is_base else self._find(target + dot + rest, depth)
-            for target, is_base in meanings
+            for target, is_base in bindings
         )
 
     def _find(self, dotted: str, depth: int) -> bool:
@@ -68,15 +74,15 @@ class _Modules:
             for folder in self._folders:
                 stem = os.path.join(folder, *parts[:length])
                 for path, package in ((f"{stem}/__init__.py", parts[:length]), (f"{stem}.py", parts[: length - 1])):
-                    if version := signature(status_of(path)):
-                        self._inputs[path] = version
-                        names = _names_of_file(path, version, ".".join(package))
+                    if seen := current_signature(path):
+                        self._inputs[path] = seen
+                        names = _names_of_file(path, seen, ".".join(package))
                         return self.leads_to_base(path, names, ".".join(parts[length:]), depth + 1)
         return False
 
 
 @lru_cache(maxsize=256)
-def _names_of_file(path: str, version: Signature, package: str) -> Names:
+def _names_of_file(path: str, seen: Signature, package: str) -> Names:
     try:
         tree = parse_python(read_start(path, MAX_PARSED_BYTES + 1)[0])
     except UnusableFile:
@@ -90,16 +96,16 @@ def _names(tree: ast.Module, package: str) -> Names:
         if isinstance(node, ast.Import):
             for alias in node.names:
                 top = alias.name.partition(".")[0]
-                names.setdefault(alias.asname or top, []).append((alias.name if alias.asname else top, False))
+                names.setdefault(alias.asname or top, []).append(_Binding(alias.name if alias.asname else top))
         elif isinstance(node, ast.ImportFrom):
             above = package.split(".")[: package.count(".") + 2 - node.level] if node.level else []
             module = ".".join(filter(None, [*above, node.module]))
             for alias in node.names:
                 target = module if alias.name == "*" else f"{module}.{alias.name}".lstrip(".")
-                names.setdefault(alias.asname or alias.name, []).append((target, False))
+                names.setdefault(alias.asname or alias.name, []).append(_Binding(target))
         elif isinstance(node, ast.ClassDef):
             bases = [_dotted(base) for base in node.bases]
-            names.setdefault(node.name, []).extend((base, True) for base in bases or [""])
+            names.setdefault(node.name, []).extend(_Binding(base, is_base=True) for base in bases or [""])
     return names
 
 

@@ -12,21 +12,18 @@ from runner.config.files import problem
 from runner.config.values import with_tilde
 from runner.model.task import Entry, Origin, Problem, TaskSpec
 from runner.schedule.cron import as_debian_reads, matched_by
-from runner.schedule.expressions import parse
+from runner.schedule.expressions import MANUAL, parse
 
 _WORD = re.compile(r"""[^\s;&|()<>"'`]+""")
 
 
 def prevent_double_runs(entries: dict[str, Entry], names: list[str], folders: Collection[str]) -> list[Problem]:
-    """Holds or refuses those of the named entries that something else runs too. Returns the warnings."""
+    """Checks the named entries against cron and the other tasks, replaces those affected, and returns warnings."""
     warnings: list[Problem] = []
     scripts = _Scripts(entries)
     cron_is_running = cache(system_cron.cron_is_running)
-    jobs = (
-        system_cron.installed_jobs()
-        if any(entries[name].spec.source.origin is Origin.CRONTAB for name in names)
-        else {}
-    )
+    has_crontab = any(entries[name].spec.source.origin is Origin.CRONTAB for name in names)
+    jobs = system_cron.installed_jobs() if has_crontab else {}
     for name in names:
         entry = entries[name]
         source = entry.spec.source
@@ -52,17 +49,17 @@ def find_in_cron(spec: TaskSpec, jobs: system_cron.Jobs, *, at_any_time: bool) -
     source = spec.source
     if source.origin is Origin.RUN_PARTS:
         return system_cron.installed_part(source.script)
-    if source.origin is not Origin.CRONTAB or not (twins := jobs.get(system_cron.same_command(source.command))):
+    if source.origin is not Origin.CRONTAB or not (matches := jobs.get(system_cron.normalize_command(source.command))):
         return ""
-    ours = set(map(_meaning, spec.timing.schedules))
-    return next((place for times, place in twins if at_any_time or _meaning(times) in ours), "")
+    ours = set(map(_canonical_times, spec.timing.schedules))
+    return next((place for times, place in matches if at_any_time or _canonical_times(times) in ours), "")
 
 
 def hold_reason(place: str) -> str:
     return f"cron still runs it, from {place}; remove it there, and it starts here"
 
 
-def _meaning(times: str) -> object:
+def _canonical_times(times: str) -> object:
     """The same for `@daily`, `0 0 * * *` and `00 00 * * *`."""
     try:
         schedule = parse(as_debian_reads(times))
@@ -86,7 +83,7 @@ class _Scripts:
         self._by_file: dict[str, list[TaskSpec]] = {}
         for entry in entries.values():
             spec = entry.spec
-            by_itself = spec.is_loop or spec.after or set(spec.timing.schedules) - {"manual"}
+            by_itself = spec.is_loop or spec.after or set(spec.timing.schedules) - {MANUAL}
             if spec.source.script == spec.source.file and spec.enabled and by_itself and not entry.fatal:
                 self._by_file.setdefault(spec.source.script.rpartition("/")[2], []).append(spec)
 

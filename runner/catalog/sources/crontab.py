@@ -9,9 +9,10 @@ from collections import Counter
 from typing import Any
 
 from runner.catalog.header.comments import MAX_HEADER_BYTES, Header, HeaderError, Line, WrittenTag, read_tags
-from runner.catalog.header.tags import BY_NAME, normalize, suggest_tag
+from runner.catalog.header.tags import BY_NAME, suggest_tag
+from runner.catalog.parsed_file import Defaults, ParsedFile, TaskFile
 from runner.catalog.sources.crontab_lines import Comment, Job, Variable, split_input, split_lines
-from runner.catalog.spec_builder import Defaults, ParsedFile, SpecBuilder
+from runner.catalog.spec_builder import SpecBuilder
 from runner.config import values
 from runner.config.files import NOT_UTF8, UnusableFile, absolute, problem, read_text
 from runner.model.task import CRON_PATH, MAIL_ONLY_FAILURES, Catchup, Origin, Overlap, Pairs, Source
@@ -26,21 +27,33 @@ MAX_COMMAND_BYTES = 32 * 1024
 MAX_RANDOM_DELAY_MIN = 24 * 60  # Minutes, as in cronie.
 _MACROS = ("@reboot", "@yearly", "@annually", "@monthly", "@weekly", "@daily", "@midnight", "@hourly")
 _PLAIN_WORD = re.compile(r"[a-z_-]+|[\w/-]+\.[a-z]{1,4}")
-_GUARDS = ("cd", "test", "[", "[[", "command", "if", "fi", "sleep", "export", "source", ".", "set", "umask", "perl")
-
-
-def read_crontab(root: str, path: str, name: str, defaults: Defaults, distrust: str, *, system: bool) -> ParsedFile:
-    return _Crontab(root, path, name, defaults, distrust, system).read()
+# Commands that only prepare or guard a line's real work.
+_PREAMBLE_COMMANDS = (
+    "cd",
+    "test",
+    "[",
+    "[[",
+    "command",
+    "if",
+    "fi",
+    "sleep",
+    "export",
+    "source",
+    ".",
+    "set",
+    "umask",
+    "perl",
+)
 
 
 def slug(command: str) -> str:
-    """A few words for what a command runs: its program, plain words and paths. Anything else may be a password."""
+    """A short name made of the command's program, plain words and paths. Other words may be passwords."""
     command = re.sub(r"""\$\([^()]*\)|`[^`]*`|(?<==)(?:"[^"]*"|'[^']*')""", "", command)
     steps = [step.split() for step in re.split(r"&&|\|\||;", re.sub(r"[(){}\"']", "", command))]
     steps = [step[1:] if step[0] in ("then", "else", "do") else step for step in steps if step]
     words: list[str] = []
     after_option = False
-    for word in next((step for step in steps if step and step[0] not in _GUARDS), steps[0] if steps else []):
+    for word in next((step for step in steps if step and step[0] not in _PREAMBLE_COMMANDS), steps[0] if steps else []):
         if re.match(r"\d?[<>|&#]", word):
             break
         after_option = after_option or word.startswith("-")
@@ -53,14 +66,15 @@ def slug(command: str) -> str:
     return "-".join(words[:4])[:40].strip("-") or "job"
 
 
-class _Crontab:
-    def __init__(self, root: str, path: str, name: str, defaults: Defaults, distrust: str, system: bool) -> None:
-        self.root, self.path, self.name = root, path, name
-        self.defaults, self.distrust, self.system = defaults, distrust, system
+class CrontabReader:
+    """`system` selects the format of cron.d, where each line names a user."""
+
+    def __init__(self, file: TaskFile, defaults: Defaults, *, system: bool) -> None:
+        self.file, self.path, self.defaults, self.system = file, file.path, defaults, system
         self.parsed = ParsedFile()
         self.variables: dict[str, str] = {}
-        self.pairs: Pairs = ()
-        self.bad_variables: dict[str, HeaderError] = {}  # The lines below one would not run as meant.
+        self.pairs: Pairs = ()  # The variables as one tuple, which the jobs share until the next is set.
+        self.bad_variables: dict[str, HeaderError] = {}  # Each of these breaks the jobs below it.
         self.zone = defaults.timezone
         self.jitter = 0
         self.repeats: Counter[str] = Counter()
@@ -82,17 +96,16 @@ class _Crontab:
                 form = "five time fields, a user and a command" if self.system else "five time fields and a command"
                 fix = "remove `export`" if line.startswith("export ") else f"write {form}, NAME=value or a # comment"
                 self._report(number, f"cron cannot read this line; {fix}")
-            for tag in [tag for tag in header.tags if normalize(tag.name) in BY_NAME][:1] if not header.errors else []:
+            for tag in [tag for tag in header.tags if tag.known][:1] if not header.errors else []:
                 message = f"@{tag.name} applies to no line; put the tags right above their line, with no gap"
-                self.parsed.warnings.append(problem(self.path, tag.line, message))
+                self.parsed.warn(self.path, tag.line, message)
         return self.parsed
 
     def _report(self, number: int, message: str) -> None:
         self.parsed.problems.append(problem(self.path, number, message))
         if len(self.parsed.problems) > 100:
-            raise UnusableFile(
-                self.path, self.parsed.problems[0].line, "over 100 lines are not crontab lines; rename it"
-            )
+            first_line = self.parsed.problems[0].line
+            raise UnusableFile(self.path, first_line, "over 100 lines are not crontab lines; rename it")
 
     def _set(self, number: int, variable: Variable) -> None:
         name, value = variable
@@ -108,19 +121,18 @@ class _Crontab:
             self.bad_variables[name] = HeaderError(number, f"{name}: {error}")
         self.variables[name] = value
         if len(self.variables) > MAX_VARIABLES:
-            raise UnusableFile(
-                self.path, number, f"sets more than the limit of {MAX_VARIABLES} variables; split the file"
-            )
+            message = f"sets more than the limit of {MAX_VARIABLES} variables; split the file"
+            raise UnusableFile(self.path, number, message)
         self.pairs = ()
         if name == "RANDOM_DELAY":
             is_valid = bool(re.fullmatch("[0-9]{0,9}", value)) and int(value or 0) <= MAX_RANDOM_DELAY_MIN
             self.jitter = int(value or 0) * 60_000 if is_valid else 0
             if not is_valid:
                 message = f"RANDOM_DELAY has no effect; write a number of minutes up to {MAX_RANDOM_DELAY_MIN}"
-                self.parsed.warnings.append(problem(self.path, number, message))
+                self.parsed.warn(self.path, number, message)
         if name == "PATH" and re.search(r"\$|(?:^|:)~", value):
             message = "as under cron, $ and ~ are not expanded in PATH; write the folders out"
-            self.parsed.warnings.append(problem(self.path, number, message))
+            self.parsed.warn(self.path, number, message)
 
     def _add_job(self, number: int, job: Job, header: Header) -> None:
         if len(self.parsed.entries) == MAX_JOBS:
@@ -128,13 +140,13 @@ class _Crontab:
         command, stdin = split_input(job.text[: MAX_COMMAND_BYTES + 1])
         title = slug(command[:1000])
         digest = hashlib.sha256(f"{job.user} {' '.join(job.text.split())}".encode()).hexdigest()[:6]
-        name = f"{self.name}/{title}-{digest}"
+        name = f"{self.file.name}/{title}-{digest}"
         self.repeats[name] += 1
         name += f"-{self.repeats[name]}" if self.repeats[name] > 1 else ""
         self.pairs = self.pairs or tuple(self.variables.items())
         source = Source(
             Origin.CRONTAB,
-            self.root,
+            self.file.root,
             self.path,
             number,
             command=command,
@@ -146,40 +158,40 @@ class _Crontab:
         preset |= {"timezone": self.zone, "jitter": self.jitter}
         if home := self.variables.get("HOME"):
             preset["cwd"] = absolute(home, "/")
-        group = self.name.rpartition("/")[0]
-        builder = SpecBuilder(name, source, os.path.dirname(self.path), self.parsed, title=title, group=group, **preset)
-        if fault := self._fault(job, command):
-            header.errors.append(HeaderError(number, fault, True))
+        preset |= {"title": title, "group": os.path.dirname(self.file.name)}
+        builder = SpecBuilder(name, source, os.path.dirname(self.path), self.parsed, **preset)
+        if error := self._fatal_error(job, command):
+            header.add_error(number, error, fatal=True)
         else:
             builder.preset["user"] = job.user
             self._add_times(number, job, header)
-        if self.distrust:
-            header.errors.append(HeaderError(None, self.distrust, True))
+        if self.file.distrust:
+            header.add_error(None, self.file.distrust, fatal=True)
         header.errors += list(self.bad_variables.values())[:1]
         builder.finish(header, self.defaults)
         if stdin and re.search(r"""\+["']?$""", command):
             message = "as under cron, % ends the command and starts its input; write \\% for a percent sign"
-            self.parsed.warnings.append(problem(self.path, number, message))
+            self.parsed.warn(self.path, number, message)
 
     def _fingerprint(self, header: Header) -> str:
-        """A line that has a title is known by it, whatever its command becomes."""
-        title = next((str(tag.value).split() for tag in header.tags if normalize(tag.name) == "task"), None)
-        return hashlib.blake2b(ascii((self.name, title)).encode(), digest_size=16).hexdigest() if title else ""
+        """A line with a title is identified by that, so that it keeps its history when its command is edited."""
+        title = next((str(tag.value).split() for tag in header.tags if tag.key == "task"), None)
+        return hashlib.blake2b(ascii((self.file.name, title)).encode(), digest_size=16).hexdigest() if title else ""
 
     def _add_times(self, number: int, job: Job, header: Header) -> None:
         try:
-            if re.search("[=:]", job.times):  # The command has moved up, and may hold a password.
+            if re.search("[=:]", job.times):  # Part of the command was read as times, and may hold a password.
                 raise ValueError("the line has too few time fields; write five before the command")
             times = as_debian_reads(job.times)
             header.tags.insert(0, WrittenTag("schedule", parse(times).text, number))
         except ValueError as error:
-            header.errors.append(HeaderError(number, str(error)))
+            header.add_error(number, str(error))
             return
         if times != job.times:
             message = f"as under cron, {values.quote(job.times)} runs as {values.quote(times)}; write what is meant"
-            self.parsed.warnings.append(problem(self.path, number, message))
+            self.parsed.warn(self.path, number, message)
 
-    def _fault(self, job: Job, command: str) -> str:
+    def _fatal_error(self, job: Job, command: str) -> str:
         first, *rest = (job.user + " " + command).split(None, 1) or [""]
         if "\ufffd" in job.user + job.text:
             return f"the line {NOT_UTF8}"
@@ -203,7 +215,7 @@ class _Crontab:
 
     def _is_user(self, word: str) -> bool:
         """Some users share their name with a program, as mail and sync do."""
-        if not re.fullmatch(r"[a-z_][\w-]*", word) or word in _GUARDS or word == "echo":
+        if not re.fullmatch(r"[a-z_][\w-]*", word) or word in _PREAMBLE_COMMANDS or word == "echo":
             return False
         try:
             pwd.getpwnam(word)
@@ -213,14 +225,14 @@ class _Crontab:
 
 
 def _tags_above(comments: list[Line]) -> Header:
-    """A job that was commented out takes the tags above it along, and `# @daily job` is such a job."""
+    """Tags above a commented-out job, such as `# @daily job`, belong to that job and are left out."""
     job = re.compile(rf"\s*+-?(?:(?:[\d*][\d*/,-]*+\s++){{3}}\S++\s++\S++|{'|'.join(_MACROS)})(?!\S)")
     start = max((index + 1 for index, (_, text) in enumerate(comments) if job.match(text)), default=0)
     header = read_tags(comments[start:])
-    # Nor may a remark such as `# @every 2 hours` give the line a second schedule, or `# @nightly` stop it.
-    header.tags = [tag for tag in header.tags if normalize(tag.name) == "schedule" or not _means_schedule(tag.name)]
+    # A remark such as `# @every 2 hours` must not add a schedule, and `# @nightly` must not stop the job.
+    header.tags = [tag for tag in header.tags if tag.key == "schedule" or not _means_schedule(tag)]
     return header
 
 
-def _means_schedule(name: str) -> bool:
-    return (BY_NAME.get(normalize(name)) or suggest_tag(name)) is BY_NAME["schedule"]
+def _means_schedule(tag: WrittenTag) -> bool:
+    return (tag.known or suggest_tag(tag.name)) is BY_NAME["schedule"]

@@ -27,7 +27,7 @@ class Job(NamedTuple):
 
 
 def split_lines(text: str, *, system: bool) -> Iterator[tuple[int, Comment | Variable | Job | str]]:
-    """Each line with its number. One that is blank, or none of the three kinds, comes as its text."""
+    """Each line with its number. A blank or invalid line is given as plain text."""
     for number, whole in enumerate(text.split("\n"), 1):
         line = whole.strip()
         if line.startswith("#"):

@@ -3,24 +3,24 @@
 import os
 
 from runner.catalog.environment.dotenv_file import read_env
+from runner.catalog.parsed_file import Defaults, ParsedFile, TaskFile
 from runner.catalog.scan.walk import FoundPath, PathKind
-from runner.catalog.sources.crontab import read_crontab
+from runner.catalog.sources.crontab import CrontabReader
 from runner.catalog.sources.script import Script, read_run_parts_script, read_script
-from runner.catalog.spec_builder import Defaults, ParsedFile
 from runner.config.files import UnusableFile, problem
 
 
 def read_file(item: FoundPath, defaults: Defaults, distrust: str) -> ParsedFile:
-    """`distrust` says why root must not trust the file."""
-    root, path, kind = item.root, item.path, item.kind
-    name = path[len(root) :].lstrip("/")
+    path, kind = item.path, item.kind
+    name = path[len(item.root) :].lstrip("/")
+    file = TaskFile(item.root, path, name, distrust)
     try:
         if kind is PathKind.SCRIPT:
-            parsed = read_script(root, path, name, defaults, distrust)
+            parsed = read_script(file, defaults)
         elif kind is PathKind.RUN_PARTS_SCRIPT:
-            parsed = read_run_parts_script(root, path, name, defaults, distrust)
+            parsed = read_run_parts_script(file, defaults)
         elif kind in (PathKind.CRONTAB, PathKind.SYSTEM_CRONTAB):
-            parsed = read_crontab(root, path, name, defaults, distrust, system=kind is PathKind.SYSTEM_CRONTAB)
+            parsed = CrontabReader(file, defaults, system=kind is PathKind.SYSTEM_CRONTAB).read()
         elif kind is PathKind.HOOK:
             parsed = _check_hook(path, distrust)
         elif kind is PathKind.BROKEN:
@@ -40,5 +40,5 @@ def _check_hook(path: str, distrust: str) -> ParsedFile:
     if os.path.basename(path) == ".env":
         read_env(path)
         return ParsedFile(ignored="variables for the tasks")
-    errors = Script(path).errors()
-    return ParsedFile(problems=[problem(path, fault.line, fault.message) for fault in errors], ignored="a shared hook")
+    message = Script(path).encoding_error()
+    return ParsedFile(problems=[problem(path, 1, message)] if message else [], ignored="a shared hook")

@@ -7,21 +7,22 @@ from codecs import BOM_UTF8
 from dataclasses import replace
 from importlib.util import decode_source
 
-from runner.catalog.header.comments import MAX_HEADER_BYTES, Header, HeaderError, read_header
+from runner.catalog.header.comments import MAX_HEADER_BYTES, Header, read_header
 from runner.catalog.header.misplaced_tags import below_header
-from runner.catalog.header.tags import BY_NAME, LOOP_FIELDS, normalize, suggest_tag
+from runner.catalog.header.tags import BY_NAME, DECLARING_TAGS, LOOP_FIELDS, suggest_tag
+from runner.catalog.parsed_file import Defaults, ParsedFile, TaskFile
 from runner.catalog.sources.class_detection import defines_task_class, seems_to_define_task_class
-from runner.catalog.spec_builder import Defaults, ParsedFile, SpecBuilder
+from runner.catalog.spec_builder import SpecBuilder
 from runner.config.files import UnusableFile, problem, read_start, unix_lines
 from runner.model.file_signature import content_part, signature
 from runner.model.task import Entry, Origin, Source, TaskSpec, is_python
 from runner.schedule.expressions import DEBIAN_TIMES
 
-MAX_SCRIPT_BYTES = 4 << 20  # Of a script. The rest may be a payload, and is not looked at.
+MAX_SCRIPT_BYTES = 4 << 20  # The rest may be an appended archive, and is not read.
 
 _SHELL = re.compile(r"(?:^|[/ ])(?:ba|da|a|k|mk|z)?sh(?: |$)")
 _DEPENDENCIES = re.compile(r"(?m)^# /// script\n((?:#(?! ///(?: script)?$)(?: .*)?\n)*+)# ///$")
-_OPENING = re.compile(r"(?m)^# /// script\n(?!# ///$)")
+_DEPENDENCIES_START = re.compile(r"(?m)^# /// script\n(?!# ///$)")
 _NOT_A_SCRIPT = "not a script: it is no .py or .sh file, and has no #! line"
 
 
@@ -63,24 +64,23 @@ class Script:
             stamp=content_part(signature(status)),
         )
 
-    def errors(self) -> list[HeaderError]:
-        """Why it cannot run as it was saved."""
+    def encoding_error(self) -> str:
+        """Why it cannot run as it was saved. Empty if it can."""
         if "\0" in "".join(self.shebang) or "\ufffd" in "".join(self.shebang):
-            return [HeaderError(1, "the #! line is not UTF-8 text; type it again", True)]
+            return "the #! line is not UTF-8 text; type it again"
         if not self.shell:
-            return []
+            return ""
         if self.data.startswith(BOM_UTF8):
-            return [HeaderError(1, "a shell cannot read the byte order mark (BOM); save it as UTF-8 without BOM", True)]
-        # A here-document may hold a few of them on purpose.
+            return "a shell cannot read the byte order mark (BOM); save it as UTF-8 without BOM"
+        # A here-document may hold a few CRs on purpose.
         returns = self.data.count(b"\r", 0, MAX_HEADER_BYTES)
         if returns and (re.match(rb"[^\n]*\r", self.data) or returns * 2 > self.data.count(b"\n", 0, MAX_HEADER_BYTES)):
-            return [
-                HeaderError(1, "a shell cannot run Windows line ends (CRLF); save it with LF, or use dos2unix", True)
-            ]
-        return []
+            return "a shell cannot run Windows line ends (CRLF); save it with LF, or use dos2unix"
+        return ""
 
 
-def read_script(root: str, path: str, name: str, defaults: Defaults, distrust: str) -> ParsedFile:
+def read_script(file: TaskFile, defaults: Defaults) -> ParsedFile:
+    path = file.path
     by_extension = path[-3:].lower() in (".py", ".sh")
     try:
         if not by_extension and (reason := _not_a_script(path)):
@@ -91,67 +91,54 @@ def read_script(root: str, path: str, name: str, defaults: Defaults, distrust: s
     if script.binary:
         return ParsedFile(problems=[problem(path, None, "is binary or UTF-16; save it as UTF-8 text")])
     header = read_header(script.text, shell=script.shell)
-    if not (by_extension or script.shebang or any(normalize(tag.name) == "interpreter" for tag in header.tags)):
+    if not (by_extension or script.shebang or any(tag.key == "interpreter" for tag in header.tags)):
         return ParsedFile(ignored=_NOT_A_SCRIPT + ("; add one, or an @interpreter" if header.declares_task else ""))
     undeclared = None if header.declares_task else _undeclared(script, header)
-    if undeclared and not undeclared.warnings and not any(normalize(tag.name) in BY_NAME for tag in header.tags):
+    if undeclared and not undeclared.warnings and not any(tag.known for tag in header.tags):
         return undeclared
     parsed = ParsedFile()
-    group, _, title = name.rpartition("/")
-    source = script.source(Origin.SCRIPT, root, parsed)
+    source = script.source(Origin.SCRIPT, file.root, parsed)
     if not undeclared:
-        builder = SpecBuilder(name, source, path.rpartition("/")[0], parsed, title=title, group=group)
-        _finish(builder, script, header, defaults, distrust)
+        _add_file_errors(header, script, source, file.distrust)
+        SpecBuilder(file.name, source, path.rpartition("/")[0], parsed).finish(header, defaults)
         return parsed
     line = next((tag.line for tag in header.tags), None)
     errors = undeclared.warnings or [problem(path, line, "its header has tags but no @task; add that, or remove them")]
-    entry = Entry(
-        TaskSpec(name, source, title, group=group),
-        tuple(errors),
-        fatal=True,
-    )
-    if any(_says_when(tag.name) for tag in header.tags):
+    group, _, title = file.name.rpartition("/")
+    entry = Entry(TaskSpec(file.name, source, title, group=group), tuple(errors), fatal=True)
+    # Unlike `@user` or `@timeout`, tags that say when to run are unlikely to be some other tool's documentation.
+    if any(tag.known and (tag.known.trigger or tag.known.field in LOOP_FIELDS) for tag in header.tags):
         return ParsedFile(entries=[entry])
     return replace(undeclared, ignored_tasks=[entry])
 
 
-def _says_when(name: str) -> bool:
-    """Unlike `@user` or `@timeout`, these tags are unlikely to be some other tool's documentation."""
-    tag = BY_NAME.get(normalize(name))
-    return tag is not None and (tag.trigger is not None or tag.field in LOOP_FIELDS)
-
-
-def read_run_parts_script(root: str, path: str, name: str, defaults: Defaults, distrust: str) -> ParsedFile:
+def read_run_parts_script(file: TaskFile, defaults: Defaults) -> ParsedFile:
     """An executable of cron.daily or a sibling. It needs no header, and may be a compiled program."""
-    script, parsed = Script(path), ParsedFile()
+    script, parsed = Script(file.path), ParsedFile()
     if not script.shebang and not script.binary:
         script.shebang, script.shell = ("/bin/sh",), True
-    folder, title = os.path.split(path)
+    folder = os.path.dirname(file.path)
     period = folder.rpartition(".")[2]
-    group = name.rpartition("/")[0]
-    preset = {"cwd": "/", "lock": group or f"cron.{period}", "schedules": (DEBIAN_TIMES[period],)}
-    source = script.source(Origin.RUN_PARTS, root, parsed)
-    builder = SpecBuilder(name, source, folder, parsed, title=title, group=group, **preset)
-    _finish(builder, script, read_header(script.text, shell=script.shell), defaults, distrust)
+    preset = {"cwd": "/", "lock": os.path.dirname(file.name) or f"cron.{period}", "schedules": (DEBIAN_TIMES[period],)}
+    header, source = read_header(script.text, shell=script.shell), script.source(Origin.RUN_PARTS, file.root, parsed)
+    _add_file_errors(header, script, source, file.distrust)
+    SpecBuilder(file.name, source, folder, parsed, **preset).finish(header, defaults)
     return parsed
 
 
-def _finish(builder: SpecBuilder, script: Script, header: Header, defaults: Defaults, distrust: str) -> None:
-    header.errors += script.errors()
-    if (
-        script.python
-        and not builder.source.inline_dependencies
-        and (start := _OPENING.search(script.text, 0, header.end))
-    ):
+def _add_file_errors(header: Header, script: Script, source: Source, distrust: str) -> None:
+    if message := script.encoding_error():
+        header.add_error(1, message, fatal=True)
+    may_be_unclosed = script.python and not source.inline_dependencies
+    if may_be_unclosed and (start := _DEPENDENCIES_START.search(script.text, 0, header.end)):
         message = "its `# /// script` block is not closed; end it with `# ///`, and start each line in it with `# `"
-        header.errors.append(HeaderError(script.text.count("\n", 0, start.start()) + 1, message, False))
+        header.add_error(script.text.count("\n", 0, start.start()) + 1, message)
     if distrust:
-        header.errors.append(HeaderError(None, distrust, True))
-    if builder.source.origin is Origin.SCRIPT or header.declares_task:
+        header.add_error(None, distrust, fatal=True)
+    if source.origin is Origin.SCRIPT or header.declares_task:
         for tag in below_header(script.text, header, python=script.python):
             message = f"@{tag.name} is below the header, where it is not read; move it above the first line of code"
-            header.errors.append(HeaderError(tag.line, message, BY_NAME[normalize(tag.name)].stops_on_error))
-    builder.finish(header, defaults)
+            header.add_error(tag.line, message, BY_NAME[tag.key].stops_on_error)
 
 
 def _not_a_script(path: str) -> str:
@@ -164,16 +151,12 @@ def _not_a_script(path: str) -> str:
 
 
 def _undeclared(script: Script, header: Header) -> ParsedFile | None:
-    """What to say of a script without @task. Nothing, if it was surely meant to be a task: then it is a broken one."""
-    known = [
-        tag
-        for tag in header.tags
-        if normalize(tag.name) in BY_NAME and normalize(tag.name) not in ("description", "group")
-    ]
+    """Says why a script without @task is ignored. None if it was surely meant as a task, and so is a broken one."""
+    known = [tag for tag in header.tags if tag.known and tag.key not in ("description", "group")]
     misspelt = [tag for tag in header.tags if suggest_tag(tag.name) in (BY_NAME["task"], BY_NAME["listener"])]
     mentioned = re.search("@(?i:task|listener)", script.text)
     below = below_header(script.text, header, python=script.python) if mentioned else []
-    misplaced = [tag for tag in below if normalize(tag.name) in ("task", "listener")]
+    misplaced = [tag for tag in below if tag.key in DECLARING_TAGS]
     if (misspelt and known) or (misplaced and (known or len(below) > len(misplaced))):
         return None
     if misplaced and header.end > MAX_HEADER_BYTES:
@@ -181,17 +164,13 @@ def _undeclared(script: Script, header: Header) -> ParsedFile | None:
     if misspelt:
         tag, reason = misspelt[0], f"no @task in its header; is @{misspelt[0].name} meant as that?"
     elif misplaced:
-        tag, reason = (
-            misplaced[0],
-            f"its @{misplaced[0].name} is below the header; move it above the first line of code",
-        )
+        tag = misplaced[0]
+        reason = f"its @{tag.name} is below the header; move it above the first line of code"
     elif known:
         fix = "add that, or remove the tags if it is no task"
         tag, reason = known[0], f"its header has @{known[0].name} but no @task; {fix}"
-    elif script.python and seems_to_define_task_class(script.text):
-        return ParsedFile(
-            ignored="no @task in its header, which a subclass of runner.Task or runner.Listener needs too"
-        )
     else:
-        return ParsedFile(ignored="no @task in its header")
+        is_class = script.python and seems_to_define_task_class(script.text)
+        hint = ", which a subclass of runner.Task or runner.Listener needs too" if is_class else ""
+        return ParsedFile(ignored="no @task in its header" + hint)
     return ParsedFile(ignored=reason, warnings=[problem(script.path, tag.line, reason)])

@@ -8,8 +8,8 @@ from functools import lru_cache
 
 from runner.catalog.scan.walk import RUN_PARTS_FOLDERS, RUN_PARTS_NAME
 from runner.catalog.sources.crontab_lines import Job, split_input, split_lines
-from runner.config.files import UnusableFile, read_text, status_of
-from runner.model.file_signature import Signature, signature
+from runner.config.files import UnusableFile, current_signature, read_text, status_of
+from runner.model.file_signature import Signature
 
 ETC = "/etc"
 SPOOLS = ("/var/spool/cron/crontabs", "/var/spool/cron", "/var/at/tabs")  # Debian and BusyBox; cronie; macOS.
@@ -17,8 +17,8 @@ DAEMONS = ("cron", "crond")
 
 _DAEMON_PATH = "/usr/sbin:/sbin"
 
-# What cronie passes over in /etc/cron.d. Debian's cron passes over every name with a dot.
-_NO_CRONTAB = re.compile(r"^[.#]|(?:~|\.rpm(?:save|orig|new))$")
+# The names that cronie skips in /etc/cron.d. Debian's cron skips every name with a dot.
+_SKIPPED_BY_CRONIE = re.compile(r"^[.#]|(?:~|\.rpm(?:save|orig|new))$")
 
 # For each command, the times and the place of each line that has it.
 Jobs = dict[str, list[tuple[str, str]]]
@@ -26,11 +26,11 @@ Jobs = dict[str, list[tuple[str, str]]]
 
 def cron_signature() -> tuple[Signature, ...]:
     """It changes when an installed crontab does, and when cron starts."""
-    return tuple(signature(status_of(path)) for path in (*_paths(), "/run/crond.pid", "/run/cron.pid"))
+    return tuple(current_signature(path) for path in (*_paths(), "/run/crond.pid", "/run/cron.pid"))
 
 
 def last_change(part: str = "") -> int:
-    """When an installed crontab, or the twin of this run-parts script, was last edited or removed, in epoch ms."""
+    """When an installed crontab, or the run-parts script's namesake in /etc, was edited or removed. Epoch ms."""
     paths = [_in_etc(part), os.path.dirname(_in_etc(part))] if part else _paths()
     return max((status.st_ctime_ns // 1_000_000 for status in map(status_of, paths) if status), default=0)
 
@@ -47,14 +47,8 @@ def _in_etc(part: str) -> str:
 def cron_is_running() -> bool:
     import psutil
 
-    processes = psutil.process_iter(["name"])
-    for process in (process for process in processes if process.info["name"] in DAEMONS):
-        try:
-            if process.status() != psutil.STATUS_ZOMBIE:
-                return True
-        except psutil.Error:
-            continue
-    return False
+    found = (process.info for process in psutil.process_iter(["name", "status"]))
+    return any(info["name"] in DAEMONS and info["status"] != psutil.STATUS_ZOMBIE for info in found)
 
 
 def installed_jobs() -> Jobs:
@@ -63,21 +57,21 @@ def installed_jobs() -> Jobs:
 
 def installed_part(path: str) -> str:
     """The script in /etc that has the same name as this one of cron.daily or a sibling, or nothing."""
-    twin = _in_etc(path)
-    return twin if os.path.isfile(twin) and os.stat(twin).st_mode & 0o111 else ""
+    namesake = _in_etc(path)
+    return namesake if os.path.isfile(namesake) and os.stat(namesake).st_mode & 0o111 else ""
 
 
-def same_command(command: str) -> str:
+def normalize_command(command: str) -> str:
     return " ".join(command.split())
 
 
-@lru_cache(maxsize=1)  # Each `crontab -l` leaves a line in the system's log.
-def _read_jobs(version: tuple[Signature, ...]) -> Jobs:
+@lru_cache(maxsize=1)  # Cached by signature, since each `crontab -l` leaves a line in the system's log.
+def _read_jobs(seen: tuple[Signature, ...]) -> Jobs:
     jobs: Jobs = {}
     for place, text, system in _crontabs():
         for _, line in split_lines(text, system=system):
             if isinstance(line, Job):
-                jobs.setdefault(same_command(split_input(line.text)[0]), []).append((line.times, place))
+                jobs.setdefault(normalize_command(split_input(line.text)[0]), []).append((line.times, place))
     return jobs
 
 
@@ -113,4 +107,4 @@ def _cron_reads(name: str) -> bool:
     if RUN_PARTS_NAME.fullmatch(name):
         return True
     is_debians = os.path.exists(f"{ETC}/default/cron") and not shutil.which("crond", path=_DAEMON_PATH)
-    return not (is_debians or _NO_CRONTAB.search(name))
+    return not (is_debians or _SKIPPED_BY_CRONIE.search(name))

@@ -5,17 +5,17 @@ import os
 import re
 import shlex
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from runner.catalog.header.comments import Header, HeaderError, WrittenTag
 from runner.catalog.header.tags import BY_NAME, normalize
+from runner.catalog.parsed_file import Defaults, ParsedFile
 from runner.catalog.sources.script import Script
-from runner.catalog.spec_builder import Defaults, ParsedFile, SpecBuilder
-from runner.config.files import UnusableFile, absolute, problem, shown, status_of
+from runner.catalog.spec_builder import SpecBuilder
+from runner.config.files import UnusableFile, absolute, current_signature, problem, shown
 from runner.config.permissions import path_distrust_reason
 from runner.config.toml_file import SettingsFile, as_text
 from runner.config.values import close_match
-from runner.model.file_signature import signature
 from runner.model.task import Origin, Source
 
 _PROGRAM_KEYS = ("command", "script", "call")
@@ -23,12 +23,18 @@ _NAME = re.compile(r"\w[\w.:@+-]*(?:[ /]\w[\w.:@+-]*)*")
 _CALL = re.compile(r"[^\W\d]\w*(?:\.[^\W\d]\w*)*:[^\W\d]\w*(?:\.[^\W\d]\w*)*")
 
 
+class _Key(NamedTuple):
+    spelling: str
+    value: Any
+    line: int | None
+
+
 class Table:
     """One [tasks.NAME], with the chosen overlay on top."""
 
     def __init__(self, file: str, line: int | None) -> None:
         self.file, self.line = file, line
-        self.keys: dict[str, tuple[str, Any, int | None]] = {}  # Each as it is spelled, with its value and line.
+        self.keys: dict[str, _Key] = {}  # By the tag's own name, whichever alias was written.
         self.errors: list[HeaderError] = []
 
     @property
@@ -36,19 +42,19 @@ class Table:
         """Without a command, script or call, it changes the tags of a task that the folder has."""
         return self.keys.keys().isdisjoint(_PROGRAM_KEYS)
 
-    def overlay(self, keys: list[tuple[str, Any, int | None]]) -> None:
-        layer: dict[str, tuple[str, Any, int | None]] = {}
+    def overlay(self, keys: list[_Key]) -> None:
+        layer: dict[str, _Key] = {}
         for key, value, line in keys:
             name = "task" if normalize(key) == "title" else normalize(key)
             name = BY_NAME[name].name if name in BY_NAME else name
             if name in layer:
-                self.errors.append(HeaderError(line, f"{key} and {layer[name][0]} mean the same; keep one"))
-            below = self.keys.get(name, ("", None))[1]
+                self.errors.append(HeaderError(line, f"{key} and {layer[name].spelling} mean the same; keep one"))
+            below = self.keys[name].value if name in self.keys else None
             both_tables = isinstance(value, dict) and isinstance(below, dict)
-            if fault := _shape_error(name, key, value):
-                self.errors.append(HeaderError(line, fault, name in ("enabled", "until", "user")))
+            if error := _shape_error(name, key, value):
+                self.errors.append(HeaderError(line, error, name in BY_NAME and BY_NAME[name].stops_on_error))
             else:
-                layer[name] = (key, below | value if both_tables else value, line)
+                layer[name] = _Key(key, below | value if both_tables else value, line)
         if not layer.keys().isdisjoint(_PROGRAM_KEYS):
             self.keys = {name: key for name, key in self.keys.items() if name not in _PROGRAM_KEYS}
         self.keys |= layer
@@ -68,11 +74,10 @@ def read_tables(file: SettingsFile, env: str) -> dict[str, Table]:
             place = (*keys, "tasks", name)
             table = tables.setdefault(name, Table(file.path, file.line(place)))
             if isinstance(given, dict):
-                table.overlay([(key, value, file.line((*place, key))) for key, value in given.items()])
+                table.overlay([_Key(key, value, file.line((*place, key))) for key, value in given.items()])
             else:
-                table.errors.append(
-                    HeaderError(table.line, f"tasks.{name} is no table; start one task with [tasks.NAME]")
-                )
+                message = f"tasks.{name} is no table; start one task with [tasks.NAME]"
+                table.errors.append(HeaderError(table.line, message))
     return tables
 
 
@@ -80,12 +85,9 @@ def build_tasks(tables: dict[str, Table], defaults: Defaults) -> ParsedFile:
     parsed = ParsedFile()
     for name, table in tables.items():
         if table.is_override:
-            stray = (
-                [HeaderError(table.keys["kwargs"][2], "kwargs goes with call; add that")]
-                if "kwargs" in table.keys
-                else []
-            )
-            parsed.problems += (problem(table.file, fault.line, fault.message) for fault in table.errors + stray)
+            parsed.problems += (problem(table.file, error.line, error.message) for error in table.errors)
+            if kwargs := table.keys.get("kwargs"):
+                parsed.problems.append(problem(table.file, kwargs.line, "kwargs goes with call; add that"))
             continue
         if len(name) > 200 or not _NAME.fullmatch(name):
             message = "a task's name may hold letters, digits, dots, dashes and slashes; rename it"
@@ -94,22 +96,20 @@ def build_tasks(tables: dict[str, Table], defaults: Defaults) -> ParsedFile:
         root = os.path.dirname(table.file)
         header = Header(table.tags(), errors=list(table.errors))
         source = _source(table, Source(Origin.SETTINGS, root, table.file, table.line), header, parsed)
-        group, _, title = name.rpartition("/")
-        SpecBuilder(name, source, root, parsed, title=title, group=group).finish(header, defaults)
+        SpecBuilder(name, source, root, parsed).finish(header, defaults)
     return parsed
 
 
-def unmatched(name: str, table: Table) -> str:
+def explain_unmatched(name: str, table: Table) -> str:
     """What is wrong with an override that names no task."""
-    guess = next(
-        (f"; is {key} meant as {word}?" for key in table.keys if (word := close_match(key, _PROGRAM_KEYS))), ""
-    )
-    return f"[tasks.{name}] has no command, script or call, and names no task of the folder{guess or '; add one'}"
+    guesses = (f"is {key} meant as {word}?" for key in table.keys if (word := close_match(key, _PROGRAM_KEYS)))
+    fix = next(guesses, "add one")
+    return f"[tasks.{name}] has no command, script or call, and names no task of the folder; {fix}"
 
 
 def _source(table: Table, source: Source, header: Header, parsed: ParsedFile) -> Source:
     kinds = [kind for kind in _PROGRAM_KEYS if kind in table.keys]
-    _, value, line = table.keys[kinds[-1]]
+    value, line = table.keys[kinds[-1]].value, table.keys[kinds[-1]].line
     try:
         if len(kinds) > 1:
             raise ValueError(f"a task has one of command, script and call; remove {' or '.join(kinds)}")
@@ -125,24 +125,25 @@ def _source(table: Table, source: Source, header: Header, parsed: ParsedFile) ->
             return _script(source, absolute(value, source.root), line, header, parsed)
         if not _CALL.fullmatch(value):
             raise ValueError('call names a module and what to call in it; write call = "pkg.mod:Class.method"')
-        _, kwargs, line = table.keys.get("kwargs", ("", {}, line))
+        given = table.keys.get("kwargs", _Key("kwargs", {}, line))
+        kwargs, line = given.value, given.line
         if not isinstance(kwargs, dict):
             raise ValueError("kwargs takes a table; write kwargs = { days = 7 }")
         return replace(source, call=value, kwargs=json.dumps(kwargs, default=as_text) if kwargs else "")
     except (ValueError, RecursionError) as error:
-        header.errors.append(HeaderError(line, str(error), True))
+        header.add_error(line, str(error), fatal=True)
         return source
 
 
 def _script(source: Source, path: str, line: int | None, header: Header, parsed: ParsedFile) -> Source:
-    parsed.inputs[path] = signature(status_of(path))
+    parsed.inputs[path] = current_signature(path)
     try:
         script = Script(path)
     except UnusableFile as error:
-        header.errors.append(HeaderError(line, f"script {shown(path)} {error.problem.message}", True))
+        header.add_error(line, f"script {shown(path)} {error.problem.message}", fatal=True)
         return replace(source, script=path)
-    reasons = [fault.message for fault in script.errors()] + [path_distrust_reason(source.root, path)]
-    header.errors += (HeaderError(line, f"script {shown(path)}: {reason}", True) for reason in reasons if reason)
+    for reason in filter(None, (script.encoding_error(), path_distrust_reason(source.root, path))):
+        header.add_error(line, f"script {shown(path)}: {reason}", fatal=True)
     return script.source(Origin.SETTINGS, source.root, parsed, source.file, source.line)
 
 

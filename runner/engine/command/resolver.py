@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 from runner.catalog import hooks
 from runner.catalog.environment.accounts import account_for
-from runner.catalog.environment.variables import CRON_ORIGINS, environment_key, run_environment, runner_environment
+from runner.catalog.environment.variables import environment_key, run_environment, runner_environment
 from runner.engine.command.virtualenvs import Virtualenvs
 from runner.launcher.protocol import Account, Hooks, Program
 from runner.model.errors import UserError
 from runner.model.settings import Settings
-from runner.model.task import Origin, TaskSpec
+from runner.model.task import CRON_ORIGINS, Origin, TaskSpec
 from runner.store.runner_directory import relay_prefix
 
 _CALL_SCRIPT = os.path.join(os.path.dirname(os.path.dirname(os.path.dirname(__file__))), "sdk", "call.py")
