@@ -3,28 +3,31 @@
 import os
 from collections.abc import Mapping
 from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
 
 from runner.catalog.header.comments import WrittenTag
 from runner.config.files import problem
 from runner.config.values import close_match, quote
 from runner.model.task import Entry
 
+Graph = dict[str, list[str]]  # For each task, the tasks that it leads to.
+
 
 def resolve_after(entries: dict[str, Entry], tags: Mapping[str, WrittenTag]) -> None:
-    """Replaces each entry that `tags` names."""
-    short: dict[str, list[str]] = {}
-    titles: dict[str, list[str]] = {}
+    """`tags` has each task's @after. Its entry is replaced by one with full names, or with problems."""
+    by_stem: dict[str, list[str]] = {}
+    by_title: dict[str, list[str]] = {}
     if any(wanted not in entries for name in tags for wanted in entries[name].spec.after):
         for name, entry in entries.items():
-            short.setdefault(os.path.splitext(name)[0], []).append(name)
-            titles.setdefault(entry.spec.title.casefold(), []).append(name)
+            by_stem.setdefault(os.path.splitext(name)[0], []).append(name)
+            by_title.setdefault(entry.spec.title.casefold(), []).append(name)
     errors: dict[str, list[str]] = {}
-    graph: dict[str, list[str]] = {name: [] for name in tags}
+    graph: Graph = {name: [] for name in tags}
     for name in tags:
         for wanted in entries[name].spec.after:
             beside = os.path.normpath(os.path.join(os.path.dirname(name), wanted))
             found = [path for path in (wanted, beside) if path in entries][:1]
-            found = found or short.get(wanted) or short.get(beside) or titles.get(wanted.casefold(), [])
+            found = found or by_stem.get(wanted) or by_stem.get(beside) or by_title.get(wanted.casefold(), [])
             if len(found) == 1 and not entries[found[0]].spec.listener:
                 graph[name] += found
             else:
@@ -51,30 +54,32 @@ def _unresolved(wanted: str, found: list[str], entries: Mapping[str, Entry], sug
     return f"@after {quote(wanted)} names no task; " + (f"did you mean {guess}?" if guess else "give a task's name")
 
 
-def _cycles(graph: dict[str, list[str]]) -> list[list[str]]:
-    """The strongly connected parts that hold a cycle, by Kosaraju's two passes; without recursion, for long chains."""
-    finished: list[str] = []
-    seen: set[str] = set()
-    stack = [(name, False) for name in graph]
-    while stack:
-        name, done = stack.pop()
-        if done:
-            finished.append(name)
-        elif name not in seen:
-            seen.add(name)
-            stack += [(name, True), *((other, False) for other in graph[name] if other in graph)]
-    followers: dict[str, list[str]] = {}
-    for name, others in graph.items():
-        for other in others:
-            followers.setdefault(other, []).append(name)
-    cycles = []
-    for start in reversed(finished):
-        part = [start] if start in seen else []
-        seen.discard(start)
-        for name in part:
-            fresh = seen.intersection(followers.get(name, ()))
-            seen -= fresh
-            part += fresh
-        if len(part) > 1 or (part and start in graph[start]):
-            cycles.append(part)
+def _cycles(graph: Graph) -> list[set[str]]:
+    """The groups of tasks that depend on each other."""
+    dependents: Graph = {}
+    for name, dependencies in graph.items():
+        for dependency in dependencies:
+            dependents.setdefault(dependency, []).append(name)
+    # graphlib reports one cycle for each search. So that many stay cheap, a search covers what one task leads to.
+    cycles, waiting = [], [set(graph)]
+    for unchecked in waiting:
+        for start in list(unchecked):
+            if not (part := _reachable(start, graph, unchecked)):
+                continue
+            unchecked -= part
+            try:
+                TopologicalSorter({name: part.intersection(graph[name]) for name in part}).prepare()
+            except CycleError as error:
+                member = error.args[1][0]
+                cycles.append(_reachable(member, dependents, _reachable(member, graph, part)))
+                waiting.append(part - cycles[-1])
     return cycles
+
+
+def _reachable(start: str, graph: Graph, within: set[str]) -> set[str]:
+    found, waiting = set(), [start]
+    while waiting:
+        if (name := waiting.pop()) in within and name not in found:
+            found.add(name)
+            waiting += graph.get(name, ())
+    return found

@@ -59,7 +59,8 @@ def matching(pattern: str, what: str) -> Callable[[str], str]:
     return parse
 
 
-label = matching(r"\w[\w.:/-]{0,99}", "a name of letters, digits, dots and dashes")
+LABEL = r"\w[\w.:/-]{0,99}"  # The name of a queue, a lock or a host.
+label = matching(LABEL, "a name of letters, digits, dots and dashes")
 http_url = matching(r"https?://\S+", "an http(s) URL")
 
 

@@ -9,6 +9,7 @@ import time
 from collections.abc import Sequence
 from typing import NoReturn
 
+from runner.config.values import LABEL
 from runner.model.errors import NotFound, UserError, WrongUse
 from runner.model.job import DEFAULT_QUEUE, Kind
 from runner.model.post import PostedJob, PostRequest, PostResult
@@ -93,7 +94,7 @@ def post(
     state, spec = project.state, task.spec
     if spec.listener:
         raise UserError(f"{spec.name} is a listener, and takes no jobs; post to a task")
-    if queue is not None and not re.fullmatch(r"\w[\w.:/-]{0,99}", queue):
+    if queue is not None and not re.fullmatch(LABEL, queue):
         raise WrongUse("a queue's name is up to 100 letters, digits, dots and dashes")
     if name is not None and not (0 < len(name) <= MAX_NAME_LENGTH and name.isprintable()):
         raise WrongUse(f"a job's name is 1 to {MAX_NAME_LENGTH} printable characters")

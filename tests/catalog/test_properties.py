@@ -85,3 +85,11 @@ def test_cycles_are_the_tasks_that_reach_themselves():
         for _ in graph:
             reach = {name: others.union(*(reach.get(other, ()) for other in others)) for name, others in reach.items()}
         assert sorted(name for cycle in _cycles(graph) for name in cycle) == [n for n in graph if n in reach[n]]
+
+
+def test_cycles_in_very_long_chains():
+    count = 5000
+    ring = {str(n): [str((n + 1) % count)] for n in range(count)}
+    assert (_cycles(ring), _cycles(ring | {"0": []})) == ([set(ring)], [])
+    pairs = {str(n): [str(n ^ 1), str(n + 2)] for n in range(count)}
+    assert sorted(map(len, _cycles(pairs))) == [2] * (count // 2)
