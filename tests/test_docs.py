@@ -33,15 +33,36 @@ def test_the_readmes_script_runs(project):
     assert project.cli("run", "cleanup").stdout == "successful runs so far: 0\n"
 
 
+@pytest.mark.parametrize(
+    ("page", "language", "shown"),
+    [("docs/tasks.md", "sh", "backing up, at log level debug\n"), ("docs/schedules.md", "python", "good morning\n")],
+)
+def test_a_pages_opening_script_runs(project, page, language, shown):
+    project.write(f"a.{'py' if language == 'python' else 'sh'}", blocks(page, language)[0])
+    assert project.cli("run", "a").stdout == shown
+
+
+@pytest.mark.parametrize("page", ["docs/environment.md", "docs/secrets.md"])
+def test_a_pages_opening_env_file_is_read_and_its_password_is_masked(project, page):
+    project.write(".env", blocks(page, "sh")[0])
+    project.shell("a.sh", "@schedule manual", 'echo "$DB_PASSWORD"')
+    assert project.cli("run", "a").stdout == "***\n"
+
+
+def test_the_readme_links_to_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
 def test_every_command_is_in_the_reference():
-    table = (ROOT / "docs/commands.md").read_text().partition("```")[0]
+    table = (ROOT / "docs/commands.md").read_text().partition("## All commands")[2].partition("\n## ")[0]
     assert sorted(re.findall(r"^\| `([\w-]+)", table, re.MULTILINE)) == sorted(scriptrunner.commands)
 
 
 def test_every_variable_is_in_the_reference(project):
     project.shell("a.sh", "@schedule manual", "env")
     given = set(re.findall(r"^TASK_\w+", project.cli("run", "a").stdout, re.MULTILINE))
-    assert set(re.findall(r"TASK_[A-Z_]+", (ROOT / "docs/runs.md").read_text())) == given
+    assert set(re.findall(r"TASK_[A-Z_]+", (ROOT / "docs/environment.md").read_text())) == given
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
