@@ -14,7 +14,7 @@ from runner.launcher.process.kill_tree import TERM_GRACE_S
 from runner.launcher.process.registry import Process, Processes
 from runner.launcher.run.execution import Run, WorkerKey
 
-_RECHECK_S = 0.02  # Within a batch, how often the files that the process has loaded are checked for changes.
+_RECHECK_S = 0.02  # Within a batch, how often the script and the files that it has loaded are checked for changes.
 _MAX_FAILURES = 2  # In a row. Then the process is replaced, in case its state is at fault, such as a dead connection.
 
 
@@ -36,6 +36,13 @@ class PersistentWorkers:
         self._processes = processes
         self._ready = ready
         self.slots: dict[WorkerKey, WorkerSlot] = {}
+
+    def recently_checked(self, run: Run, now: float) -> Command | None:
+        """The command of the run's process, if the run is in a batch and no check of its files is due yet."""
+        slot = self.slots.get(run.worker)
+        if run.follows and slot and slot.command and slot.command.program is run.program:
+            return slot.command if now <= slot.checked_at + _RECHECK_S else None
+        return None
 
     def acquire(self, run: Run, now: float) -> WorkerSlot | None:
         """The run's slot, with its process if that is up to date. None: the run is made ready again once it is free."""

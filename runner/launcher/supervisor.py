@@ -137,10 +137,11 @@ class Supervisor:
         program = run.program
         if program.timeout:
             self._loop.wake_by(run.begun + program.timeout / 1000)
-        if self._hung_folder(program, now):
+        command = self.persistent_workers.recently_checked(run, now)
+        if not command and self._hung_folder(program, now):
             self._delay(run, _MOUNT_RETRY_S)
             return
-        command = run.command = self._command(program)
+        command = run.command = command or self._command(program)
         if not command.matches_header:
             self._give_back(run)
             return
