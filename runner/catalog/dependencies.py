@@ -56,6 +56,9 @@ def _unresolved(wanted: str, found: list[str], entries: Mapping[str, Entry], sug
 
 def _cycles(graph: Graph) -> list[set[str]]:
     """The groups of tasks that depend on each other."""
+    from random import Random
+
+    shuffled = Random().sample
     dependents: Graph = {}
     for name, dependencies in graph.items():
         for dependency in dependencies:
@@ -63,7 +66,8 @@ def _cycles(graph: Graph) -> list[set[str]]:
     # graphlib reports one cycle for each search. So that many stay cheap, a search covers what one task leads to.
     cycles, waiting = [], [set(graph)]
     for unchecked in waiting:
-        for start in list(unchecked):
+        # In a fixed order, one task that leads to many cycles could come first each time, at quadratic cost.
+        for start in shuffled(list(unchecked), len(unchecked)):
             if not (part := _reachable(start, graph, unchecked)):
                 continue
             unchecked -= part

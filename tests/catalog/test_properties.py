@@ -93,3 +93,4 @@ def test_cycles_in_very_long_chains():
     assert (_cycles(ring), _cycles(ring | {"0": []})) == ([set(ring)], [])
     pairs = {str(n): [str(n ^ 1), str(n + 2)] for n in range(count)}
     assert sorted(map(len, _cycles(pairs))) == [2] * (count // 2)
+    assert len(_cycles({"hub": list(ring)} | {name: [name] for name in ring})) == count
