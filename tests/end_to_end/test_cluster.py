@@ -237,7 +237,7 @@ def test_a_script_that_a_new_host_has_under_a_new_name_is_the_same_task(cluster)
     assert [(task["name"], task["paused"]) for task in b.json("list")] == [("new.sh", True)]
 
 
-def test_a_follower_runs_where_it_is_and_a_run_posts_to_its_own_database(cluster):
+def test_a_dependent_runs_where_it_is_and_a_run_posts_to_its_own_database(cluster):
     a, b = hosts = cluster(2)
     for host in hosts:
         host.shell("first.sh", "@schedule manual", "scriptrunner post second")

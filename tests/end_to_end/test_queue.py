@@ -75,13 +75,13 @@ def test_nothing_of_a_refused_bulk_post_is_stored(queue, line, reason):
 
 
 def test_a_job_that_used_up_its_retries_stays_to_inspect_and_retry(queue):
-    queue.shell("a.sh", "@queue @retryDelay 10ms", 'test -e "$OUT/mended" || { echo broken >&2; exit 1; }')
+    queue.shell("a.sh", "@queue @retryDelay 10ms", 'test -e "$OUT/fixed" || { echo broken >&2; exit 1; }')
     queue.watch()
     queue.cli("post", "a", "--payload", "[7]")
     (job,) = queue.until(lambda: queue.json("jobs", "--status", "failed"))
     assert [run["attempt"] for run in queue.runs()] == [1, 2, 3, 4]
     assert queue.json("jobs", "show", job["id"])["payload"] == [7] and "broken" in job["error"]
-    (queue.out / "mended").touch()
+    (queue.out / "fixed").touch()
     queue.cli("jobs", "retry", "--task", "a")
     queue.await_runs("a", "succeeded")
 
