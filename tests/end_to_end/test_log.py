@@ -57,7 +57,7 @@ def test_every_json_line_has_a_time(project):
 def test_the_note_on_dropped_output_is_json_too(capfd, monkeypatch):
     log = Log(Settings("", "", log_format="json"))
     with monkeypatch.context() as patch:
-        patch.setattr(async_writer, "_MOST_WAITING", -1)
+        patch.setattr(async_writer, "_MAX_BUFFERED_BYTES", -1)
         log.announce("dropped")
     log.announce("kept")
     log.close()
