@@ -201,9 +201,8 @@ class SpecBuilder:
             account = pwd.getpwnam(user)
         except (KeyError, ValueError):
             self.parsed.inputs[USERS_FILE] = current_signature(USERS_FILE)
-            self._reject(
-                written, f"there is no user {user} on this host; create the user, or correct the name", fatal=True
-            )
+            message = f"there is no user {user} on this host; create the user, or correct the name"
+            self._reject(written, message, fatal=True)
         else:
             if os.geteuid() not in (0, account.pw_uid):
                 self._warn(written, f"only root can run this as {user}; its runs fail unless the runner is root")
