@@ -18,7 +18,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, NoReturn
 
-    from .parent import InheritedState
+    from .forkserver import InheritedState
 
 INTERRUPTED = -2
 _HERE = os.path.dirname(__file__) + "/"

@@ -9,7 +9,7 @@ import sys
 from . import hooks
 from .channel import CHANNEL, Channel, Record
 from .ending import describe, is_from_signal_handler, leave, note_error, restore_signals, show
-from .held import HeldImports
+from .held_imports import HeldImports
 from .inputs import InputRecorder, report_search_path
 from .native import find_native
 
@@ -17,8 +17,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, NoReturn
 
+    from .forkserver import InheritedState
     from .native import Native
-    from .parent import InheritedState
 
 
 def main(modules_before: set[str], safe_path: bool) -> NoReturn:
@@ -29,7 +29,7 @@ def main(modules_before: set[str], safe_path: bool) -> NoReturn:
     is_parent = "imports" in brief
     native = find_native() if is_parent or brief["script"] else None
     if is_parent:
-        from .parent import serve
+        from .forkserver import serve
     for name in set(sys.modules) - modules_before - set(sys.builtin_module_names) - {"os", "os.path"}:
         del sys.modules[name]
     os.set_inheritable(CHANNEL, False)

@@ -56,7 +56,7 @@ class Imports(NamedTuple):
     """What a parent has imported."""
 
     loaded: frozenset[str]
-    held: frozenset[str]  # Until a bootstrap has run. See child/held.py.
+    held: frozenset[str]  # Until a bootstrap has run. See child/held_imports.py.
 
 
 class Parent:

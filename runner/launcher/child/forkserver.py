@@ -17,7 +17,7 @@ import time
 from . import hooks
 from .channel import CHANNEL, Channel, Record
 from .generators import Generators
-from .held import HeldImports
+from .held_imports import HeldImports
 from .inputs import InputRecorder, has_children, report_search_path
 from .unnamed import unnamed_file
 
