@@ -1,17 +1,56 @@
-"""The private socket to the launcher. Frames come in; records go out, each `KIND=TEXT` and a NUL."""
+"""A process's private socket to the launcher, and the messages on it.
+
+The launcher sends frames: the `Instructions`, and then the variables and payload of each run. The process sends
+records, each `KIND=TEXT` and a NUL, which a shell can write too.
+"""
 
 from __future__ import annotations
 
 import marshal
 import os
+import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Sequence
     from typing import Any
 
+    from typing_extensions import dataclass_transform
+
+    @dataclass_transform(kw_only_default=True)
+    class _Fields: ...
+else:
+    _Fields = type(sys.implementation)  # SimpleNamespace. Importing dataclasses would take longer than a warm run.
+
 CHANNEL = 7  # A shell can name only 0 to 9, and scripts favour 3, 4 and 9.
-LONGEST_TITLE = 2000
-LONGEST_MARKER = 1000
+MAX_TITLE_BYTES = 2000  # A forkserver reserves this much for each child's command line,
+MAX_MARKER_BYTES = 1000  # and this much for its TASK_REPORT variable.
+
+
+class Instructions(_Fields):
+    """What a new Python process is to load and run."""
+
+    is_forkserver: bool
+    is_persistent: bool
+    script: str  # Empty for a script in another language: then the hooks run, and `argv` is executed.
+    args: Sequence[str]
+    argv: Sequence[str]  # The whole command line.
+    process_name: str  # Empty to keep Python's own.
+    exec_variables: dict[str, str]  # Added for a script in another language.
+    drop_lc_ctype: bool  # The run was given no LC_CTYPE, so the one that Python sets for itself is not passed on.
+    entry_command: Sequence[str]  # Starts a new interpreter in entry.py.
+    lib: str  # The folder that `runner` is imported from.
+    installed: str  # The package that `lib` holds a copy of.
+    root: str
+    folders: Sequence[str]  # These go first on sys.path,
+    last_folders: Sequence[str]  # and these last.
+    preload_py: str
+    preload: Sequence[str]
+    bootstrap_py: str
+    has_hooks: bool
+    imports: Sequence[str]  # Modules to import before the run is due.
+    held_imports: Sequence[str]  # The same, but hidden until the bootstrap has run.
+    bootstrap_imports: Sequence[str]  # The modules that the bootstrap imports first.
 
 
 class Record:
@@ -22,16 +61,16 @@ class Record:
     SKIPPED = ":skipped"  # The bootstrap's active() returned false.
     BOOTSTRAP_EFFECT = ":bootstrap-effect"  # How the bootstrap affects later imports; empty if it does not.
     RESTARTING = ":restarting"  # A module of the project hides one that was imported ahead. No hook has run yet.
-    EXITING = ":exiting"  # A class task's process is exiting between runs.
+    EXITING = ":exiting"  # A persistent worker is exiting between runs.
     OWN_FILE = ":own-file"  # An input that the process has gone on to write itself.
     MOVED_FILE = ":moved-file"  # An input that the process has gone on to rename or remove.
     RUN_DONE = ":run-done"  # A class task's run has ended, with this exit code.
-    # From a run or a warm parent.
-    ERROR = ":error"  # Why the script did not start, or why the parent cannot be forked.
-    PROJECT_FILE = ":project-file"  # One that was loaded.
+    # From a run or a forkserver.
+    ERROR = ":error"  # Why the script did not start, or why the forkserver cannot be forked.
+    PROJECT_FILE = ":project-file"  # A file of the user's that was loaded.
     INPUT = ":input"  # An aspect of a path, what was observed, and the path. See inputs.py.
     MODULE_SEARCH = ":module-search"  # The names that imports looked for in a folder, and the folder.
-    # From a warm parent.
+    # From a forkserver.
     INSTALLED_FILE = ":installed-file"
     IMPORT_NAME = ":import-name"  # A top-level name that an import looked for.
     IMPORT_FOLDER = ":import-folder"
@@ -47,7 +86,7 @@ class Channel:
         self._data = b""
 
     def receive(self) -> Any:
-        """The next frame; None once the launcher has hung up."""
+        """The next frame; None once the launcher has closed the channel."""
         data = self._data
         while len(data) < (end := 4 + int.from_bytes(data[:4], "little")):
             try:
@@ -60,12 +99,12 @@ class Channel:
         self._data = data[end:]
         return marshal.loads(data[4:end])
 
-    def say(self, kind: str, *texts: str) -> None:
+    def send(self, kind: str, *texts: str) -> None:
         data = b"".join([encode(f"{kind}={text}").replace(b"\0", b" ") + b"\0" for text in texts])
         try:
             while data:
                 data = data[os.write(self.fd, data) :]
-        except OSError:  # The launcher is gone, and whoever finds that out ends the run.
+        except OSError:  # The launcher is gone. The engine that notices this ends the run.
             pass
 
 

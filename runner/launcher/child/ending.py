@@ -1,4 +1,4 @@
-"""How a Python run ends: as the interpreter would end it, but without taking apart what a warm parent loaded."""
+"""Ends a Python run as the interpreter would, but skips the slow teardown of what the forkserver loaded."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def describe(error: BaseException) -> str:
     return f"{name}: {text[:20_000]}" if text else name
 
 
-def show(error: BaseException) -> int:
+def print_exception(error: BaseException) -> int:
     """Print what the interpreter would, without our own frames, and return the exit code."""
     if isinstance(error, SystemExit):
         if error.code is None or isinstance(error.code, int):
@@ -55,7 +55,7 @@ def show(error: BaseException) -> int:
     try:
         sys.excepthook(type(error), error, trace)
     except SystemExit as request:
-        return show(request)
+        return print_exception(request)
     except BaseException as second:
         second.__context__ = None
         second.__traceback__ = second.__traceback__ and second.__traceback__.tb_next
@@ -67,7 +67,7 @@ def show(error: BaseException) -> int:
 
 
 def is_from_signal_handler(error: BaseException) -> bool:
-    """A handler is known by its code, or else by the frame that it interrupted, which is one of its arguments."""
+    """We recognise a handler's frame by its code, or by its having the interrupted frame as an argument."""
     handlers = [_signal.getsignal(number) for number in _signal.valid_signals()]
     codes = [getattr(getattr(handler, "func", handler), "__code__", None) for handler in handlers]
     trace = error.__traceback__
@@ -79,11 +79,11 @@ def is_from_signal_handler(error: BaseException) -> bool:
     return False
 
 
-def note_error(report: str, text: str) -> None:
+def report_error(report: str, text: str) -> None:
     try:
         with open(os.open(report, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "wb") as file:
             file.write(b"\n\0error=" + encode(text).replace(b"\n", b"\0") + b"\n")
-    except OSError:  # Then the last line of stderr stands in for it.
+    except OSError:  # Then the launcher uses the last line of stderr.
         pass
 
 
@@ -91,12 +91,12 @@ def _is_ours(file: str) -> bool:
     return file.startswith(_HERE) or file.endswith("/runner/sdk/class_loader.py")
 
 
-def leave(code: int, inherited: InheritedState | None) -> NoReturn:
+def exit_process(code: int, inherited: InheritedState | None) -> NoReturn:
     if inherited and code != INTERRUPTED:
         try:
             if _end_quickly(inherited):
                 os._exit(code)
-        except Exception:  # The real shutdown meets it again, and knows what to say.
+        except Exception:  # The interpreter's own shutdown gets the same error, and reports it.
             pass
     if inherited:
         gc.unfreeze()
@@ -107,7 +107,7 @@ def leave(code: int, inherited: InheritedState | None) -> NoReturn:
 
 
 def _end_quickly(inherited: InheritedState) -> bool:
-    """False if only a full shutdown can do the rest."""
+    """Do the steps of a shutdown that the run can notice. False if only the interpreter's own can do the rest."""
     modules = sys.modules
     if _thread._count():
         return False
@@ -117,8 +117,8 @@ def _end_quickly(inherited: InheritedState) -> bool:
     if _thread._count() or not _flush(inherited):
         return False
     if (wait := inherited.rush_ends - time.monotonic()) > 0:
-        time.sleep(min(wait, 0.1))  # Ending costs more than starting, and runs that are due with this one come first.
-    gc.collect()  # As the interpreter does here. It also lines objects up so that owners are finalised first.
+        time.sleep(min(wait, 0.1))  # Exiting takes CPU time, so runs that are due with this one start first.
+    gc.collect()  # As the interpreter does here. It also orders objects so that owners are finalised first.
     for name in ("last_type", "last_value", "last_traceback", "last_exc"):
         vars(sys).pop(name, None)
     sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
@@ -130,8 +130,10 @@ def _end_quickly(inherited: InheritedState) -> bool:
     else:
         return False
     kept = [(name, _weakref.ref(modules[name])) for name in reversed(added) if type(modules[name]) is type(sys)]
-    # In the interpreter's shutdown, a finaliser can import nothing. Hiding the shared modules costs a page for each.
-    shared = dict(modules) if _any_needs_finalising(gc.get_objects()) else {}
+    # Finalisers can import nothing during a real shutdown, so the forkserver's modules are hidden from them too. That
+    # copies a memory page for each module, so it is done only if there are finalisers. Frozen objects are not listed.
+    has_finalisers = _any_needs_finalising(gc.get_objects())
+    shared = dict(modules) if has_finalisers else {}
     for name, _ in kept:
         shared.pop(name, None)
     finders, vars(sys)["meta_path"] = sys.meta_path, None
@@ -140,7 +142,7 @@ def _end_quickly(inherited: InheritedState) -> bool:
     gc.collect()
     sys.meta_path = finders
     modules.update(shared)
-    if not _any_needs_finalising(gc.get_objects()) and _flush(inherited):  # It lists nothing that was frozen.
+    if not (has_finalisers and _any_needs_finalising(gc.get_objects())) and _flush(inherited):
         inherited.native.fflush(None)
         return True
     modules.update({name: module for name, reference in kept if (module := reference())})
@@ -161,13 +163,7 @@ def _any_needs_finalising(objects: list[Any]) -> bool:
     kinds = {kind for kind in set(map(type, objects)) if hasattr(kind, "__del__") or kind.__module__ == "sqlite3"}
     for item in objects if kinds else ():
         if type(item) in kinds:
-            spent = item.gi_frame is None if type(item) is _GENERATOR else isinstance(item, io.IOBase) and item.closed
-            if not spent:
+            done = item.gi_frame is None if type(item) is _GENERATOR else isinstance(item, io.IOBase) and item.closed
+            if not done:
                 return True
     return False
-
-
-def restore_signals() -> None:
-    """Before exec: Python ignores these, and the next program would inherit that."""
-    for number in (_signal.SIGPIPE, _signal.SIGXFSZ):
-        _signal.signal(number, _signal.SIG_DFL)

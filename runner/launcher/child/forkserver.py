@@ -1,4 +1,4 @@
-"""A warm parent: it loads what its children share, makes sure that it is safe to fork, and forks on request."""
+"""The forkserver process: it loads what its children share, checks that it is safe to fork, and forks on request."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ import stat
 import sys
 import time
 
-from . import hooks
+from . import hooks, imports
 from .channel import CHANNEL, Channel, Record
 from .generators import Generators
 from .held_imports import HeldImports
@@ -25,13 +25,14 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from .channel import Instructions
     from .native import Native
 
-_TARGETS = (0, 1, 2, CHANNEL)
+_CHILD_FDS = (0, 1, 2, CHANNEL)
 
 
 class InheritedState:
-    """What a child needs to know of its parent, to behave as if it had done the loading itself."""
+    """What a child needs to know about its forkserver, to behave as if it had done the loading itself."""
 
     def __init__(self, native: Native) -> None:
         self.native = native
@@ -45,7 +46,7 @@ class InheritedState:
         self.held: HeldImports | None = None
 
     def refresh(self) -> None:
-        """In the child: draw again what was drawn at import."""
+        """In a new child: replace the random state and ids that must differ from process to process."""
         modules = sys.modules
         if self.generators:
             self.generators.reseed()
@@ -55,7 +56,7 @@ class InheritedState:
             modules["multiprocessing.process"].current_process().authkey = os.urandom(32)
         if "numpy.random" in modules:
             generator = modules["numpy.random"].mtrand._rand._bit_generator
-            if generator._seed_seq is not None:  # Or it was seeded on purpose.
+            if generator._seed_seq is not None:  # None after a fixed seed.
                 modules["numpy.random"].seed()
 
     def begin(self, report: str, rush_ends: float) -> None:
@@ -69,35 +70,37 @@ class InheritedState:
                 data = data[os.write(stream, data) :]
 
 
-def serve(channel: Channel, brief: dict[str, Any], native: Native | None) -> InheritedState:
+def serve(channel: Channel, instructions: Instructions, native: Native | None) -> InheritedState:
     """Returns only in a child, whose descriptors are then its own."""
     if not native:
-        channel.say(Record.ERROR, "this Python has no ctypes, or /proc is missing")
+        channel.send(Record.ERROR, "this Python has no ctypes, or /proc is missing")
         os._exit(0)
-    # With no path in it, which a script's own `pgrep -f` might take for another copy of the script.
-    native.set_title(["(scriptrunner's warm parent)", *brief["imports"], *brief["held"]])
+    # The title has no path in it, since a script's own `pgrep -f` might take that for another copy of the script.
+    native.set_title(["(scriptrunner's forkserver)", *instructions.imports, *instructions.held_imports])
     native.reserve_marker()
     inherited = InheritedState(native)
-    _warm_up(channel, brief, inherited)
+    _warm_up(channel, instructions, inherited)
     inherited.ballast = _fill_holes()
-    channel.say(Record.READY, "")
+    channel.send(Record.READY, "")
     if not _fork_on_request(channel):
-        _clean_up(inherited.finalizers)
+        _shut_down(inherited.finalizers)
     inherited.refresh()
     return inherited
 
 
-def _warm_up(channel: Channel, brief: dict[str, Any], inherited: InheritedState) -> None:
-    """A function of its own, so that no child has to free its variables: each page that a child writes to is copied."""
+def _warm_up(channel: Channel, instructions: Instructions, inherited: InheritedState) -> None:
+    """Its variables are freed before any fork. A child that freed them would have to copy their memory pages."""
     before, fds, pid = set(sys.modules), _descriptors(), os.getpid()
     sites = [entry for entry in sys.path if entry.endswith("-packages")]
     standard = os.path.dirname(os.__file__)
-    channel.say(
+    channel.send(
         Record.IMPORT_FOLDER, *(entry for entry in sys.path if entry not in sites and not entry.startswith(standard))
     )
-    what = brief["preload_py"] or "importing " + ", ".join([*brief["preload"], *brief["imports"], *brief["held"]])
+    what = instructions.preload_py or "importing " + ", ".join(
+        [*instructions.preload, *instructions.imports, *instructions.held_imports]
+    )
     try:
-        _load(channel, brief, inherited)
+        _load(channel, instructions, inherited)
         refusal = _find_hazard(fds)
         if inherited.generators and inherited.generators.has_varying_seed:
             refusal = "seeds a random generator from the clock or the process id"
@@ -106,12 +109,12 @@ def _warm_up(channel: Channel, brief: dict[str, Any], inherited: InheritedState)
     if os.getpid() != pid:
         os._exit(0)
     report_search_path(channel)
-    project, installed = hooks.loaded_files(set(sys.modules) - before)
-    channel.say(Record.PROJECT_FILE, *project)
+    project, installed = imports.loaded_files(set(sys.modules) - before)
+    channel.send(Record.PROJECT_FILE, *project)
     if refusal:
-        channel.say(Record.ERROR, f"{what} {refusal}, so it is done afresh for each run")
-        _clean_up(_disown_finalizers())
-    channel.say(Record.INSTALLED_FILE, *installed)
+        channel.send(Record.ERROR, f"{what} {refusal}, so it is done afresh for each run")
+        _shut_down(_disown_finalizers())
+    channel.send(Record.INSTALLED_FILE, *installed)
     inherited.finalizers = _disown_finalizers()
     gc.collect()
     inherited.files = [item for item in gc.get_objects() if type(item) in (_io.TextIOWrapper, _io.BufferedWriter)]
@@ -137,21 +140,21 @@ def _fill_holes() -> list[bytes]:
     return ballast
 
 
-def _load(channel: Channel, brief: dict[str, Any], inherited: InheritedState) -> None:
-    """What the loading prints is kept, for each run to show as it would cold."""
+def _load(channel: Channel, instructions: Instructions, inherited: InheritedState) -> None:
+    """Whatever the loading prints is saved, and each run prints it, as a cold run would."""
     copies = {stream: (os.dup(stream), unnamed_file(b"")) for stream in (1, 2)}
     for stream, (_, memory) in copies.items():
         os.dup2(memory, stream)
-    custom = brief["preload_py"] or brief["preload"]
+    custom = instructions.preload_py or instructions.preload
     try:
         if custom:
-            _preload(channel, brief, inherited)
-        sought = hooks.import_early(brief["imports"])
-        if brief["held"]:
-            inherited.held = HeldImports(brief["held"])
+            _preload(channel, instructions, inherited)
+        sought = imports.import_ahead(instructions.imports)
+        if instructions.held_imports:
+            inherited.held = HeldImports(instructions.held_imports)
             sought |= inherited.held.sought
         if not custom:
-            channel.say(Record.IMPORT_NAME, *sought)
+            channel.send(Record.IMPORT_NAME, *sought)
         for file in (sys.stdout, sys.stderr):
             file.flush()
         inherited.native.fflush(None)
@@ -170,12 +173,12 @@ class RedirectedOutput(Exception):
     """The preloading moved stdout or stderr, which a child gets anew."""
 
 
-def _preload(channel: Channel, brief: dict[str, Any], inherited: InheritedState) -> None:
+def _preload(channel: Channel, instructions: Instructions, inherited: InheritedState) -> None:
     inherited.generators = generators = Generators()
     inputs = InputRecorder(channel)
     try:
         with generators:
-            hooks.preload(brief)
+            hooks.preload(instructions)
     finally:
         inputs.stop(follow_writes=False)
     generators.find_numpy()
@@ -186,6 +189,7 @@ def _descriptors() -> set[int]:
 
 
 def _find_hazard(given: set[int]) -> str:
+    """Why the process is not safe to fork; empty if it is."""
     gc.collect()
     if _thread._count():
         return "leaves a thread running"
@@ -229,25 +233,25 @@ def _disown_finalizers() -> list[Any]:
     return finalizers
 
 
-def _clean_up(finalizers: list[Any]) -> None:
+def _shut_down(finalizers: list[Any]) -> None:
     try:
         for finalizer in reversed(finalizers):
             finalizer()
     finally:
-        os.killpg(0, _signal.SIGKILL)  # With whatever the preloading started.
+        os.killpg(0, _signal.SIGKILL)  # Ends this process, and any that the preloading started.
 
 
 def _fork_on_request(channel: Channel) -> bool:
-    """True in a child; False in the parent, once the launcher has hung up."""
-    line = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, CHANNEL)
-    line.setblocking(True)  # The preloading may have set a default timeout.
+    """True in a child; False in the forkserver, once the launcher has closed the channel."""
+    socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, CHANNEL)
+    socket.setblocking(True)  # The preloading may have set a default timeout.
     reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     handler = _signal.signal(_signal.SIGCHLD, lambda *_: None)
     _signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
     poller = select.poll()
     for fd in (CHANNEL, reader):
         poller.register(fd, select.POLLIN)
-    room = _socket.CMSG_SPACE(4 * len(_TARGETS))
+    room = _socket.CMSG_SPACE(4 * len(_CHILD_FDS))
     while True:
         ready = dict(poller.poll())
         if reader in ready:
@@ -256,41 +260,41 @@ def _fork_on_request(channel: Channel) -> bool:
         if CHANNEL not in ready:
             continue
         try:
-            request, extras, _, _ = line.recvmsg(1, room)
+            request, extras, _, _ = socket.recvmsg(1, room)
         except OSError:
             return False
         if not request:
             return False
         fds = memoryview(extras[0][2]).cast("i").tolist() if extras else []
         try:
-            pid = os.fork() if len(fds) == len(_TARGETS) else -1
+            pid = os.fork() if len(fds) == len(_CHILD_FDS) else -1
         except OSError:
             pid = -1
         if pid == 0:
             os.setsid()
-            line.detach()
+            socket.detach()
             _signal.set_wakeup_fd(-1)
             _signal.signal(_signal.SIGCHLD, handler)
-            for fd, target in zip(fds, _TARGETS):
+            for fd, target in zip(fds, _CHILD_FDS):
                 os.dup2(fd, target, target != CHANNEL)
             fds += (reader, writer)
         for fd in fds:
             os.close(fd)
         if pid == 0:
             return True
-        channel.say(Record.FORKED, str(max(pid, 0)))
+        channel.send(Record.FORKED, str(max(pid, 0)))
 
 
 def _report_exits(channel: Channel) -> None:
     try:
-        # Told first and reaped after: if we are killed in between, the launcher inherits the child and its status.
+        # Report first, then reap: if we are killed in between, the launcher inherits the child and its status.
         while found := os.waitid(os.P_ALL, 0, os.WEXITED | os.WSTOPPED | os.WNOHANG | os.WNOWAIT):
             if found.si_code == os.CLD_STOPPED:
-                channel.say(Record.STOPPED, str(found.si_pid))
+                channel.send(Record.STOPPED, str(found.si_pid))
                 os.waitid(os.P_PID, found.si_pid, os.WSTOPPED | os.WNOHANG)
                 continue
             code = found.si_status if found.si_code == os.CLD_EXITED else -found.si_status
-            channel.say(Record.EXITED, f"{found.si_pid} {code}")
+            channel.send(Record.EXITED, f"{found.si_pid} {code}")
             os.waitpid(found.si_pid, 0)
     except OSError:
         pass

@@ -1,24 +1,24 @@
-"""A script's imports, made before its bootstrap has run and held back until that is seen to leave them alone.
+"""A script's imports, made ahead of time but hidden from sys.modules while its bootstrap runs.
 
-If it does not, they are dropped and the script imports them anew. So only modules that can be imported twice in one
-process are held.
+If the bootstrap turns out to affect imports, the modules are dropped and the script imports them again. So only
+modules that can be imported twice in one process are held.
 """
 
 from __future__ import annotations
 
 import sys
 
-from . import hooks
+from .imports import import_ahead, machinery
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
     from typing import Any
 
-_machinery: Any = sys.modules["_frozen_importlib_external"]
-# Native code is loaded once for each process. That of the standard library and of these keeps nothing that matters...
+# Native code is loaded only once in a process. That is harmless for these packages, and for the standard library
+# except for the modules in _STATEFUL, which keep references to the classes of their Python halves.
 _STATELESS = ("charset_normalizer", "markupsafe")
-_STATEFUL = ("_asyncio", "_ctypes")  # ...but for these, which keep classes of the Python modules that go with them.
+_STATEFUL = ("_asyncio", "_ctypes")
 
 
 class _CannotBeHeld(BaseException):
@@ -29,8 +29,8 @@ class _NativeGuard:
     def find_spec(self, name: str, path: Any = None, target: object = None) -> None:
         if name in _STATEFUL:
             raise _CannotBeHeld
-        spec = _machinery.PathFinder.find_spec(name, path)
-        if spec and isinstance(spec.loader, _machinery.ExtensionFileLoader) and "/lib-dynload/" not in spec.origin:
+        spec = machinery.PathFinder.find_spec(name, path)
+        if spec and isinstance(spec.loader, machinery.ExtensionFileLoader) and "/lib-dynload/" not in spec.origin:
             is_shared_part = name.endswith("__mypyc") and "charset_normalizer" in sys.modules
             if not name.startswith(_STATELESS) and not is_shared_part:
                 raise _CannotBeHeld
@@ -47,7 +47,7 @@ class HeldImports:
         for module in modules:
             before = set(sys.modules)
             try:
-                self.sought |= hooks.import_early([module])
+                self.sought |= import_ahead([module])
             except _CannotBeHeld:
                 _unload(_modules_since(before))
                 break
@@ -65,15 +65,18 @@ class HeldImports:
         if name in self._modules:
             self._wanted = self._wanted or name
 
-    def settle(self, disturbance: str) -> str:
-        """After the bootstrap: give the modules to the script, or drop them and return why."""
+    def release(self, effect: str) -> str:
+        """After the bootstrap: give the modules to the script; or, if it had an effect on imports, drop them.
+
+        Returns that effect.
+        """
         if self in sys.meta_path:
             sys.meta_path.remove(self)
-        if not disturbance and self._wanted:
-            disturbance = f"imports {self._wanted} after other code; move that import up"
-        if disturbance:
+        if not effect and self._wanted:
+            effect = f"imports {self._wanted} after other code; move that import up"
+        if effect:
             self._reset_loggers()
-            return disturbance
+            return effect
         modules = sys.modules
         own = _modules_since(self._others)
         modules.update(self._modules)
@@ -84,7 +87,7 @@ class HeldImports:
         return ""
 
     def _reset_loggers(self) -> None:
-        """Cold, they would be made only now: enabled, and of the class that the bootstrap chose."""
+        """In a cold run, the held modules' loggers would be new: enabled, and of the class that the bootstrap chose."""
         loggers = _loggers()
         for name in self._loggers & loggers.keys():
             logging = sys.modules["logging"]

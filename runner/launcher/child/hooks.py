@@ -1,17 +1,19 @@
-"""Running _preload.py and _bootstrap.py, and the import machinery that every Python run gets."""
+"""Running _preload.py and _bootstrap.py, and finding out whether a bootstrap affects the imports after it."""
 
 from __future__ import annotations
 
 import os
 import sys
-import time
+
+from .imports import compile_file, extend_path, machinery, modules_in, new_module
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Sequence
+    from collections.abc import Iterable
     from typing import Any
 
-_machinery: Any = sys.modules["_frozen_importlib_external"]  # What importlib.machinery exports, without importing it.
+    from .channel import Instructions
+
 # Variables that the standard library or a fork-safe package reads as it is imported, in Python or in C.
 _READ_ON_IMPORT = (
     *("PYTHON", "_PYTHON", "LC_", "LD_", "SSL_", "OPENSSL_", "SSLKEYLOGFILE", "SETUPTOOLS_", "XDG_", "BOTO_"),
@@ -19,102 +21,11 @@ _READ_ON_IMPORT = (
     *("PSYCOPG_", "PSUTIL_", "SQLALCHEMY_", "DISABLE_SQLALCHEMY", "CHARSET_NORMALIZER", "SOURCE_DATE_EPOCH"),
 )
 _ALSO_READ = {"TZ", "TZDIR", "LANG", "LANGUAGE", "HOME", "TERM", "COLUMNS", "LINES", "NO_COLOR", "FORCE_COLOR"}
-_stat = os.stat  # Not the stand-in that records a preload's inputs.
-_STANDARD = (os.path.dirname(os.__file__) + "/", os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + "/")
 _PATCHERS = {"gevent", "eventlet", "ddtrace", "truststore", "newrelic"}
 
 
 def is_read_on_import(name: str) -> bool:
     return name in _ALSO_READ or name.startswith(_READ_ON_IMPORT)
-
-
-class RunnerFinder:
-    """Provides `runner` from the launcher's snapshot, unless the script has another module of that name."""
-
-    def __init__(self, lib: str, installed: str) -> None:
-        self._lib = lib
-        self._installed = installed  # The package that the snapshot was taken of. An upgrade may be changing it.
-
-    def find_spec(self, name: str, path: object = None, target: object = None) -> Any:
-        if name != "runner":
-            return None
-        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
-        other = next(filter(None, (f.find_spec(name, None) for f in later if hasattr(f, "find_spec"))), None)
-        places = list(other.submodule_search_locations or ()) if other else []
-        if other and self._installed not in map(os.path.realpath, places):
-            return other
-        if self._lib not in sys.path:  # For multiprocessing, which hands sys.path to the interpreters that it starts.
-            homes = [os.path.dirname(place) for place in places]
-            sys.path.insert(next((n for n, entry in enumerate(sys.path) if entry in homes), len(sys.path)), self._lib)
-        # The link is gone with the launcher, which a daemon may outlive.
-        return _machinery.PathFinder.find_spec(name, [os.path.realpath(self._lib)])
-
-
-class ImportRecorder:
-    """Notes the top-level names that imports look for, found or not."""
-
-    def __init__(self) -> None:
-        self.names: set[str] = set()
-
-    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        self.names.add(name.partition(".")[0])
-
-
-def find_on_path(name: str) -> Any:
-    return _machinery.PathFinder.find_spec(name)
-
-
-def prepare_imports(lib: str, installed: str) -> None:
-    sys.meta_path.insert(sys.meta_path.index(_machinery.PathFinder), RunnerFinder(lib, installed))
-    loader = _machinery.SourceFileLoader
-    cache = loader._cache_bytecode
-
-    def cache_if_settled(self: object, source: str, *rest: object) -> None:
-        # A .pyc is trusted by size and whole seconds, so it would hide a second edit within the same second.
-        try:
-            if abs(time.time() - _stat(source).st_mtime) > 2:
-                cache(self, source, *rest)
-        except OSError:
-            pass
-
-    loader._cache_bytecode = cache_if_settled
-
-
-def import_early(modules: Iterable[str]) -> set[str]:
-    """Import what the script is about to, and return the names looked for. A failure is left for it to meet."""
-    recorder = ImportRecorder()
-    sys.meta_path.insert(0, recorder)
-    try:
-        for module in modules:
-            try:  # noqa: SIM105
-                __import__(module)
-            except Exception:
-                pass
-    finally:
-        sys.meta_path.remove(recorder)
-    return recorder.names - set(sys.builtin_module_names)
-
-
-def extend_path(first: Sequence[str], last: Sequence[str]) -> None:
-    sys.path[:] = [*first, *(entry for entry in sys.path if entry not in first)]
-    sys.path += [folder for folder in last if folder not in sys.path]
-
-
-def compile_file(path: str) -> Any:
-    with open(path, "rb") as file:
-        return compile(file.read(), path, "exec", dont_inherit=True)
-
-
-def new_module(name: str, path: str) -> Any:
-    module = sys.modules[name] = type(sys)(name)
-    vars(module).update(__file__=path, __cached__=None, __builtins__=sys.modules["builtins"])
-    module.__loader__ = _machinery.SourceFileLoader(name, path)
-    return module
-
-
-def task_module_name(script: str) -> str:
-    """A class task is not run as `__main__`. sdk/classes.py gives the same name in a pool's processes."""
-    return "_task_" + "".join(c if c.isalnum() else "_" for c in os.path.basename(script)[:-3])
 
 
 def run_hook(path: str, code: Any = None) -> dict[str, Any]:
@@ -123,37 +34,19 @@ def run_hook(path: str, code: Any = None) -> dict[str, Any]:
     return namespace
 
 
-def preload(brief: dict[str, Any]) -> None:
+def preload(instructions: Instructions) -> None:
     """The hook does not see the script's folder, since scripts in other folders share its result."""
-    if hook := brief["preload_py"]:
-        extend_path((), [os.path.dirname(hook), *filter(None, [brief["root"]])])
+    if hook := instructions.preload_py:
+        extend_path((), [os.path.dirname(hook), *filter(None, [instructions.root])])
         run_hook(hook)
-    if brief["preload"]:
-        extend_path(brief["folders"], brief["last_folders"])
-        for module in brief["preload"]:
+    if instructions.preload:
+        extend_path(instructions.folders, instructions.last_folders)
+        for module in instructions.preload:
             __import__(module)
 
 
-def is_installed(path: str) -> bool:
-    return path.startswith(_STANDARD) or "/site-packages/" in path or "/dist-packages/" in path
-
-
-def loaded_files(names: Iterable[str]) -> tuple[list[str], list[str]]:
-    """The files of these modules: the project's, and the installed ones."""
-    project: list[str] = []
-    installed: list[str] = []
-    for name in names:
-        try:
-            path = object.__getattribute__(sys.modules[name], "__dict__").get("__file__")  # Wakes no lazy module.
-        except (AttributeError, KeyError):
-            continue
-        if isinstance(path, str):
-            (installed if is_installed(path) else project).append(path)
-    return project, installed
-
-
-class Surroundings:
-    """What imports depend on, as it was before the bootstrap."""
+class ImportConditions:
+    """A snapshot of what imports depend on, taken before the bootstrap runs."""
 
     def __init__(self, modules: Iterable[str]) -> None:
         """`modules` are those that the bootstrap imports first, and so could patch."""
@@ -164,7 +57,7 @@ class Surroundings:
         self._logging = _logging_state()
         self._patchers = {name for name in _PATCHERS if name in sys.modules}
 
-    def disturbance(self) -> str:
+    def describe_change(self) -> str:
         """How the script's imports might now go differently; empty if they would not."""
         for key, _ in self._environ.items() ^ os.environ._data.items():  # type: ignore[attr-defined]
             if is_read_on_import(name := os.fsdecode(key)):
@@ -193,7 +86,7 @@ class Surroundings:
         if os.path.isfile(folder):
             return "an archive"
         for name in modules_in(folder):
-            spec = _machinery.PathFinder.find_spec(name, self._path)
+            spec = machinery.PathFinder.find_spec(name, self._path)
             if spec and spec.origin and not os.path.realpath(spec.origin).startswith(os.path.realpath(folder) + "/"):
                 return name
         return ""
@@ -206,17 +99,3 @@ def _logging_state() -> tuple[object, int]:
     kind = logging.getLoggerClass()
     disabled = sum(getattr(logger, "disabled", False) for logger in logging.root.manager.loggerDict.values())
     return None if kind is logging.Logger else kind, disabled
-
-
-def modules_in(folder: str, among: set[str] | None = None) -> list[str]:
-    try:
-        entries = os.listdir(folder or ".")
-    except OSError:
-        return []
-    found = []
-    for entry in entries:
-        name = entry.partition(".")[0]
-        wanted = name if among is None else name in among
-        if wanted and (entry.endswith((".py", ".pyc", ".so")) or os.path.exists(f"{folder}/{entry}/__init__.py")):
-            found.append(name)
-    return found

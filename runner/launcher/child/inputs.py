@@ -6,8 +6,8 @@ import os
 import stat
 import sys
 
-from . import hooks
 from .channel import Channel, Record
+from .imports import is_installed, machinery
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -59,11 +59,11 @@ def _digest(text: str) -> str:
 
 def report_search_path(channel: Channel) -> None:
     """Tell the launcher where imports come from. Installing a package changes the site folder that it goes to."""
-    channel.say(Record.PROJECT_FILE, *(entry for entry in sys.path if entry.endswith("-packages")))
+    channel.send(Record.PROJECT_FILE, *(entry for entry in sys.path if entry.endswith("-packages")))
     user_site = getattr(sys.modules.get("site"), "USER_SITE", None)
     inputs = [(Aspect.IDENTITY, os.path.abspath(path)) for path in (*sys.path, user_site) if isinstance(path, str)]
     inputs.append((Aspect.CONTENT, f"{sys.prefix}/pyvenv.cfg"))
-    channel.say(Record.INPUT, *(f"{aspect} {observe(aspect, path)} {path}" for aspect, path in inputs))
+    channel.send(Record.INPUT, *(f"{aspect} {observe(aspect, path)} {path}" for aspect, path in inputs))
 
 
 def has_children() -> bool:
@@ -121,7 +121,7 @@ class InputRecorder:
 
     def find_spec(self, name: str, path: Any = None, target: object = None) -> Any:
         self._searches.update((name, folder) for folder in path or [""])
-        if name != "ssl" or not (spec := hooks.find_on_path(name)):
+        if name != "ssl" or not (spec := machinery.PathFinder.find_spec(name)):
             return None
 
         def exec_module(module: Any) -> None:
@@ -148,7 +148,7 @@ class InputRecorder:
 
     def note(self, aspect: str, name: Any) -> None:
         path = _absolute(name)
-        if path and (aspect, path) not in self._seen and not hooks.is_installed(path):
+        if path and (aspect, path) not in self._seen and not is_installed(path):
             self._seen[aspect, path] = ""  # First, since observing raises events too.
             self._seen[aspect, path] = observe(aspect, path)
 
@@ -183,10 +183,10 @@ class InputRecorder:
         elif os.getpid() == self._pid:
             if own := self._reported_contents.intersection((path, os.path.dirname(path))):
                 self._reported_contents -= own
-                self._channel.say(Record.OWN_FILE, *own)
+                self._channel.send(Record.OWN_FILE, *own)
             if is_move and path in self._reported_identities:
                 self._reported_identities.remove(path)
-                self._channel.say(Record.MOVED_FILE, path)
+                self._channel.send(Record.MOVED_FILE, path)
 
     def _note_child(self, argv: Any, cwd: Any) -> None:
         """We cannot see what another process reads, so we take it to read each path in its command line."""
@@ -206,7 +206,7 @@ class InputRecorder:
             if getattr(os, name) is probe:
                 setattr(os, name, probe.__wrapped__)
         inputs = {key: seen for key, seen in self._inputs().items() if seen or not _is_forbidden(*key)}
-        self._channel.say(Record.INPUT, *(f"{aspect} {seen} {path}" for (aspect, path), seen in inputs.items()))
+        self._channel.send(Record.INPUT, *(f"{aspect} {seen} {path}" for (aspect, path), seen in inputs.items()))
         for aspect, path in inputs if follow_writes else ():
             (self._reported_identities if aspect == Aspect.IDENTITY else self._reported_contents).add(path)
         self._report_searches()
@@ -237,8 +237,8 @@ class InputRecorder:
                 for folder in [package] if package else sys.path:
                     names.setdefault(folder, set()).add(name.rpartition(".")[2])
         for folder, sought in names.items():
-            if (path := _absolute(folder)) and not hooks.is_installed(f"{path}/"):
-                self._channel.say(Record.MODULE_SEARCH, f"{','.join(sought)} {path}")
+            if (path := _absolute(folder)) and not is_installed(f"{path}/"):
+                self._channel.send(Record.MODULE_SEARCH, f"{','.join(sought)} {path}")
 
 
 def _absolute(name: Any) -> str:

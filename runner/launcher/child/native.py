@@ -7,6 +7,7 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
     from typing import Any
 
 _PR_SET_NAME = 15
@@ -25,7 +26,7 @@ class Native:
         function = type("Function", (c.CFuncPtr,), {"_flags_": c.FUNCFLAG_CDECL, "_restype_": integer})
         names = "fflush", "prctl", "putenv"
         self.fflush, self.prctl, self._putenv = (function(c.dlsym(c.dlopen(None), name)) for name in names)
-        self._lent: dict[bytes, tuple[bytes, bytes]] = {}
+        self._entries: dict[bytes, tuple[bytes, bytes]] = {}
         with open("/proc/self/stat", "rb") as file:
             self._bounds = [int(field) for field in file.read().rpartition(b")")[2].split()[45:49]]
         if len(self._bounds) < 4 or not all(self._bounds):
@@ -36,17 +37,17 @@ class Native:
     def _memory(self, start: int, end: int) -> memoryview:
         return memoryview((self._char * (end - start)).from_address(start)).cast("B")
 
-    def set_title(self, argv: list[str]) -> None:
+    def set_title(self, argv: Iterable[str]) -> None:
         """What `ps` shows."""
         room = len(self._title)
         self._title[:] = b"\0".join(map(os.fsencode, argv))[: room - 1].ljust(room, b"\0")
 
     def set_name(self, name: str) -> None:
-        """What `pgrep -x` and `pidof -x` go by. The kernel keeps 15 bytes of it."""
+        """The name that `pgrep -x` and `pidof -x` match. The kernel keeps 15 bytes of it."""
         self.prctl(_PR_SET_NAME, os.fsencode(name), None, None, None)
 
     def reserve_marker(self) -> None:
-        """Take over the memory of the TASK_REPORT that we were started with."""
+        """Find the memory of the blank TASK_REPORT that the forkserver was started with, for `set_marker`."""
         start = b"TASK_REPORT="
         size = len(os.environ.pop("TASK_REPORT"))
         memory = self._memory(*self._bounds[2:])
@@ -54,24 +55,24 @@ class Native:
         self._marker = memory[at : at + size]
 
     def set_marker(self, report: str) -> None:
-        """What /proc/PID/environ shows, by which a run's orphans are known."""
+        """Set the TASK_REPORT that /proc/PID/environ shows, by which the launcher finds a run's orphans."""
         room = len(self._marker)
         self._marker[:] = os.fsencode(report)[:room].ljust(room, b"\0")
 
     def set_variable(self, name: str, value: str) -> None:
-        """As `os.environ[name] = value`, whose setenv keeps every value that it was ever given.
+        """Like `os.environ[name] = value`, but without its leak: setenv keeps every value that it was ever given.
 
-        putenv only borrows the text. The one before is kept too, since another thread may be reading it.
+        putenv uses our bytes without copying them. The previous value is kept too: another thread may be reading it.
         """
         key, data = name.encode(), os.fsencode(value)
         entry = key + b"=" + data
         self._putenv(entry)
-        self._lent[key] = entry, self._lent.get(key, (b"", b""))[0]
+        self._entries[key] = entry, self._entries.get(key, (b"", b""))[0]
         os.environb._data[key] = data  # type: ignore[attr-defined]
 
-    def reclaim_variables(self) -> None:
-        """Before the interpreter frees what was lent."""
-        for key in self._lent.keys() & os.environb.keys():
+    def copy_variables(self) -> None:
+        """Give the C library its own copies, before the interpreter's shutdown frees ours."""
+        for key in self._entries.keys() & os.environb.keys():
             os.putenv(key, os.environb[key])
 
 

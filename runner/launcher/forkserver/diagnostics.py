@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from runner.launcher.forkserver.notes import read_note, under
+from runner.launcher.forkserver.notes import read_note, subject_under
+from runner.launcher.forkserver.preload_policy import scan
 from runner.launcher.process.command import Command
 from runner.launcher.process.spawn import CannotStart
 from runner.launcher.protocol import Program
@@ -27,10 +28,8 @@ def _reason(command: Command, folder: str) -> str:
     program = command.program
     if command.why_cold:
         return f"starts cold: {command.why_cold}"
-    refused = under(command.find_python(), program.hooks.preload_py or program.script)
+    refused = subject_under(command.find_python(), program.hooks.preload_py or program.script)
     for subject in filter(None, (refused, program.script, program.hooks.bootstrap_py)):
         if note := read_note(folder, subject):
             return note
-    if program.hooks.preload_py:
-        return ""
-    return command.not_preloaded
+    return "" if program.hooks.preload_py else scan(command).shortfall

@@ -1,4 +1,4 @@
-"""What only running could tell about a warm start, left for `check`. A note holds until its files change."""
+"""Notes for `check` on what the launcher has learnt about warm starts. A note is valid until its files change."""
 
 from __future__ import annotations
 
@@ -15,12 +15,12 @@ def _path(folder: str, subject: str) -> str:
     return f"{folder}/.notes/{crc32(os.fsencode(subject)):08x}"
 
 
-def under(python: tuple[str, ...], path: str) -> str:
-    """The subject of a note that holds for the file only under that interpreter."""
+def subject_under(python: tuple[str, ...], path: str) -> str:
+    """The subject of a note that is about the file only under that interpreter."""
     return f"{python[0]} {path}"
 
 
-def write_note(folder: str, subject: str, reason: str, stamps: Signatures) -> None:
+def write_note(folder: str, subject: str, reason: str, signatures: Signatures) -> None:
     """An empty reason withdraws the note."""
     path = _path(folder, subject)
     if not reason:
@@ -29,13 +29,13 @@ def write_note(folder: str, subject: str, reason: str, stamps: Signatures) -> No
     with suppress(OSError):
         os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
         with open(path, "wb") as file:
-            marshal.dump((subject, reason, dict(stamps)), file, 4)
+            marshal.dump((subject, reason, dict(signatures)), file, 4)
 
 
 def read_note(folder: str, subject: str) -> str:
     try:
         with open(_path(folder, subject), "rb") as file:
-            about, reason, stamps = marshal.load(file)
+            about, reason, signatures = marshal.load(file)
     except (OSError, EOFError, ValueError, TypeError):
         return ""
-    return str(reason) if about == subject and Signatures(stamps).is_current() else ""
+    return str(reason) if about == subject and Signatures(signatures).is_current() else ""

@@ -5,42 +5,61 @@ from __future__ import annotations
 import _ast
 import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 from runner.launcher.file_signature import Signatures
-from runner.model.file_signature import signature_of
+from runner.launcher.process.command import Command
+from runner.launcher.process.local_modules import is_package, local_modules
 
-# A module joins this list with a case in tests/launcher/test_fork_safe.py, which compares warm and cold runs.
+# A module joins this list with a case in test_fork_safe.py, which compares warm and cold runs.
 FORK_SAFE = frozenset(
     "boto3 botocore bs4 certifi click dateutil dotenv httpx jinja2 numpy pandas psutil psycopg requests "  # noqa: SIM905
     "sqlalchemy urllib3 yaml".split()
 )
-# These act as they are imported, or take hold of the terminal or the display.
+# These act as they are imported, or take over the terminal or the display.
 _UNSAFE = frozenset(
     "__main__ __hello__ __phello__ antigravity curses idlelib pdb readline rlcompleter site test this tkinter "  # noqa: SIM905
     "turtle turtledemo".split()
 )
 # From these, `from a import b` usually names a module.
-_OF_MODULES = frozenset(
+_PACKAGES_OF_MODULES = frozenset(
     "concurrent dateutil email email.mime http importlib logging urllib xml xml.dom xml.etree".split()  # noqa: SIM905
 )
 _STANDARD: frozenset[str] = getattr(sys, "stdlib_module_names", frozenset())
-_LARGEST = 500_000
-_DEEPEST = 8
-_listings: dict[str, tuple[tuple[int, ...], frozenset[str]]] = {}
+_MAX_SOURCE_BYTES = 500_000
+_MAX_OWN_MODULES = 8  # How many of the project's modules are looked into for one command.
+
+
+class Scan(NamedTuple):
+    """The modules that a command's files import first, and that can be imported ahead."""
+
+    bootstrap_imports: tuple[str, ...]
+    script_imports: tuple[str, ...]
+    shortfall: str  # Why some of the script's imports are left to each run; empty if none that matter are.
+    own_modules: Signatures  # The project's modules that were looked into.
+
+
+def scan(command: Command) -> Scan:
+    """This parses the user's code, which can be slow or crash the parser. The launcher leaves it to scanner.py."""
+    read = Signatures()
+    (bootstrap_imports, _), (script_imports, shortfall) = (
+        _leading_imports(path, command.folders, command.last_folders, read)
+        for path in (command.program.hooks.bootstrap_py, command.program.script if command.is_python else "")
+    )
+    return Scan(bootstrap_imports, script_imports, shortfall, read)
 
 
 def is_standard(module: str) -> bool:
     return module.partition(".")[0] in _STANDARD
 
 
-def leading_imports(
+def _leading_imports(
     path: str, folders: Sequence[str], last: Sequence[str], read: Signatures
 ) -> tuple[tuple[str, ...], str]:
     """The safe modules that the file imports before it does anything else; and why the list ends early, if it does.
 
-    `folders` stand first on sys.path, and `last` after the installed packages.
+    `folders` come first on sys.path, and `last` after the installed packages.
     The first of the project's own modules is looked into in the same way, and added to `read`.
     """
     found: dict[str, None] = {}
@@ -57,10 +76,10 @@ def leading_imports(
             cause = "other code runs first"
         elif own:
             cause = f"{top} is the project's own"
-            source = f"{own}/__init__.py" if _is_package(own) else f"{own}.py"
-            if source not in read and len(read) < _DEEPEST:
+            source = f"{own}/__init__.py" if is_package(own) else f"{own}.py"
+            if source not in read and len(read) < _MAX_OWN_MODULES:
                 read.add([source])
-                found.update(dict.fromkeys(leading_imports(source, folders, last, read)[0]))
+                found.update(dict.fromkeys(_leading_imports(source, folders, last, read)[0]))
         elif top in _UNSAFE or module.endswith("__main__") or not (top in _STANDARD or top in FORK_SAFE):
             cause = f"{top} is not known to be fork-safe"
         else:
@@ -78,7 +97,7 @@ def leading_imports(
 def _parse(path: str) -> list[Any]:
     try:
         with open(path, "rb") as file:
-            tree: Any = compile(file.read(_LARGEST), path, "exec", _ast.PyCF_ONLY_AST, dont_inherit=True)
+            tree: Any = compile(file.read(_MAX_SOURCE_BYTES), path, "exec", _ast.PyCF_ONLY_AST, dont_inherit=True)
     except (OSError, SyntaxError, ValueError, RecursionError, MemoryError):
         return []
     return list(tree.body)
@@ -91,11 +110,11 @@ def _modules(body: list[Any]) -> Iterator[tuple[str, int]]:
             yield from ((alias.name, node.lineno) for alias in node.names)
         elif isinstance(node, _ast.ImportFrom) and node.module and not node.level:
             yield node.module, node.lineno
-            if node.module in _OF_MODULES:
+            if node.module in _PACKAGES_OF_MODULES:
                 yield from ((f"{node.module}.{a.name}", node.lineno) for a in node.names if a.name.islower())
         elif isinstance(node, _ast.Try) and len(node.body) == 1:
             yield from _modules(node.body)
-            yield "", node.lineno  # What comes next depends on how that went.
+            yield "", node.lineno  # Later imports may depend on whether that one failed.
         elif not _is_inert(node):
             yield "", node.lineno
 
@@ -103,31 +122,3 @@ def _modules(body: list[Any]) -> Iterator[tuple[str, int]]:
 def _is_inert(node: Any) -> bool:
     names_only = isinstance(node, _ast.Assign) and all(isinstance(target, _ast.Name) for target in node.targets)
     return (names_only or isinstance(node, _ast.Expr)) and isinstance(node.value, _ast.Constant)
-
-
-def local_modules(folders: Iterable[str], names: frozenset[str] | set[str]) -> list[str]:
-    """Those of the names that an import would find in these folders."""
-    found = []
-    for folder in folders:
-        now = signature_of(folder)
-        if folder not in _listings or _listings[folder][0] != now:
-            if len(_listings) > 1000:
-                _listings.clear()
-            _listings[folder] = now, _list(folder)
-        listed = _listings[folder][1]
-        found += [name for name in names & listed if f"{name}/" not in listed or _is_package(f"{folder}/{name}")]
-    return sorted(found)
-
-
-def _list(folder: str) -> frozenset[str]:
-    try:
-        entries = os.listdir(folder)
-    except OSError:
-        return frozenset()
-    modules = {entry.partition(".")[0] for entry in entries if entry.endswith((".py", ".pyc", ".so"))}
-    perhaps = {entry for entry in entries if "." not in entry} - modules
-    return frozenset({*modules, *perhaps, *(f"{entry}/" for entry in perhaps)})
-
-
-def _is_package(folder: str) -> bool:
-    return os.path.exists(f"{folder}/__init__.py")

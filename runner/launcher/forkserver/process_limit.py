@@ -10,7 +10,7 @@ from contextlib import suppress
 def process_limit() -> float:
     limits = [float("inf")]
     soft = resource.getrlimit(resource.RLIMIT_NPROC)[0]
-    if soft >= 0 and os.geteuid() != 0:  # It does not hold for root.
+    if soft >= 0 and os.geteuid() != 0:  # It does not apply to root.
         limits.append(soft)
     for folder in _control_groups():
         with suppress(OSError, ValueError), open(f"{folder}/pids.max") as file:

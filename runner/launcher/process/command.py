@@ -8,13 +8,11 @@ import sys
 from collections.abc import Sequence
 from functools import cached_property
 
-from runner.launcher.child.channel import LONGEST_TITLE
-from runner.launcher.file_signature import Signatures
-from runner.launcher.forkserver.preload_policy import leading_imports
+from runner.launcher.child.channel import MAX_TITLE_BYTES
 from runner.launcher.process.spawn import CannotStart, Setting, find_program, may_execute
 from runner.launcher.protocol import Program
 from runner.launcher.shell import SHELLS
-from runner.model.file_signature import signature_of
+from runner.model.file_signature import Signature, content_part, signature_of
 
 _PYTHON = re.compile(r"(python|pypy)(3(\.(9|\d\d)t?)?)?")
 _FLAGS = re.compile(r"(-[bBdEIOPqRsSuv]*([WX]\0?[^\0]+)?\0)*")
@@ -32,14 +30,14 @@ def without_env(interpreter: Sequence[str]) -> tuple[str, ...]:
 
 
 class Command:
-    """A Program, as long as its script and hooks stay as they are. Making one may raise CannotStart."""
+    """How to start a Program. It is valid until the script or its bootstrap changes. May raise CannotStart."""
 
     def __init__(self, program: Program) -> None:
         self.program = program
         hooks = program.hooks
-        self.stamps = self._stamps()
+        self._script_folder = os.path.dirname(program.script)
+        self._script_signature, self.bootstrap_signature, _ = self._signatures = self._read_signatures()
         self._real_script = os.path.realpath(program.script) if program.script else ""
-        self._scanned = Signatures()
         self.setting = Setting(program.cwd, program.account, program.nice, program.memory_limit)
         self.interpreter = words = without_env(program.interpreter)
         name = os.path.basename(words[0]) if words else ""
@@ -57,24 +55,20 @@ class Command:
         # The interpreter that runs our code inside the run's process; empty if none is needed.
         self.python = words if self.is_python else (program.python,) if hooks.bootstrap_py else ()
         self.preload = program.preload if self.is_python else ()
-        # What the pool remembers of it.
-        self.last_start = -1.0
-        self.cold_starts = 0  # Owed to runs whose fork failed.
-        self.is_shadowed = False
 
-    def _stamps(self) -> tuple[tuple[int, ...], ...]:
-        script = self.program.script
-        # Two releases may share a script by a hard link. Then only its folder shows that a symlink was swapped.
-        folder = signature_of(os.path.dirname(script))[:1] if script else ()
-        return *(signature_of(path) if path else () for path in (script, self.program.hooks.bootstrap_py)), folder
+    def _read_signatures(self) -> tuple[Signature, Signature, Signature]:
+        script, bootstrap = self.program.script, self.program.hooks.bootstrap_py
+        # Two releases may share a script by a hard link. Then only its folder's inode shows that a symlink was swapped.
+        folder = signature_of(self._script_folder)[:1] if script else ()
+        return signature_of(script) if script else (), signature_of(bootstrap) if bootstrap else (), folder
 
     def is_current(self) -> bool:
-        return self.stamps == self._stamps() and (not self._scanned or self._scanned.is_current())
+        return self._signatures == self._read_signatures()
 
     @property
     def matches_header(self) -> bool:
         """Whether the script is still the one whose header the engine read."""
-        return not self.program.signature or self.stamps[0][:3] == tuple(self.program.signature)
+        return not self.program.signature or content_part(self._script_signature) == tuple(self.program.signature)
 
     @property
     def has_hooks(self) -> bool:
@@ -99,12 +93,12 @@ class Command:
 
     @cached_property
     def folders(self) -> tuple[str, ...]:
-        """What stands before the interpreter's own sys.path."""
+        """The folders that go first on sys.path."""
         return (os.path.dirname(self._real_script),) if self.is_python and not self._is_isolated else ()
 
     @cached_property
     def last_folders(self) -> tuple[str, ...]:
-        """What stands after it, where a task that is named like a module hides nothing."""
+        """The folders that go last on sys.path, so that a task that is named like a module does not hide it."""
         hooks = self.program.hooks
         root = "" if self._is_isolated else self.program.root
         return tuple(dict.fromkeys(filter(None, [*map(os.path.dirname, (hooks.bootstrap_py, hooks.preload_py)), root])))
@@ -114,24 +108,6 @@ class Command:
         """The name that the kernel would give a Python script's process under cron, if that is not Python's own."""
         is_named = self.is_python and self.is_executed_directly and self.interpreter == tuple(self.program.interpreter)
         return os.path.basename(self.program.script) if is_named else ""
-
-    @cached_property
-    def _scans(self) -> list[tuple[tuple[str, ...], str]]:
-        paths = [self.program.hooks.bootstrap_py, self.program.script if self.is_python else ""]
-        places = self.folders, self.last_folders
-        return [leading_imports(path, *places, self._scanned) if path else ((), "") for path in paths]
-
-    @property
-    def hook_imports(self) -> tuple[str, ...]:
-        return self._scans[0][0]
-
-    @property
-    def script_imports(self) -> tuple[str, ...]:
-        return self._scans[1][0]
-
-    @property
-    def not_preloaded(self) -> str:
-        return self._scans[1][1]
 
     @cached_property
     def environment(self) -> frozenset[tuple[str, str]]:
@@ -148,18 +124,18 @@ class Command:
             return f"`{' '.join(program.interpreter) or program.script}` is not a plain call of Python 3.9 or later"
         if program.hooks.bootstrap_sh:
             return f"{program.hooks.bootstrap_sh} may change anything before Python starts; use .env or _bootstrap.py"
-        if len(os.fsencode(" ".join(self.argv))) > LONGEST_TITLE:
-            return f"its command line is longer than {LONGEST_TITLE} bytes"
+        if len(os.fsencode(" ".join(self.argv))) > MAX_TITLE_BYTES:
+            return f"its command line is longer than {MAX_TITLE_BYTES} bytes"
         return ""
 
 
 def _can_host(python: str, program: Program) -> bool:
-    """Whether our code can run in it: it is no old Python, and no wrapper script, which might do anything."""
+    """Whether child/ can run in it. That rules out an old Python, and a wrapper script, which might do anything."""
     try:
         path = os.path.realpath(find_program(python, program.env, program.cwd))
         with open(path, "rb") as file:
-            is_wrapper = file.read(2) == b"#!" and "/shims/" not in path  # Those of pyenv and its like only exec.
-    except (OSError, ValueError, CannotStart):  # _bootstrap.sh may yet put it on the PATH.
+            is_wrapper = file.read(2) == b"#!" and "/shims/" not in path  # pyenv's shims only exec Python.
+    except (OSError, ValueError, CannotStart):  # _bootstrap.sh may still put it on the PATH.
         return True
     return not is_wrapper and not re.search(r"python(2|3\.[0-8])(\D|$)", os.path.basename(path))
 

@@ -9,23 +9,24 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
 from runner.launcher import shell
-from runner.launcher.child.channel import CHANNEL, Record
+from runner.launcher.child.channel import CHANNEL, Instructions, Record
 from runner.launcher.child.unnamed import unnamed_file
 from runner.launcher.event_loop import EventLoop
 from runner.launcher.process.command import Command
 from runner.launcher.process.files import PACKAGE, RunFiles
 from runner.launcher.process.kill_tree import clock
-from runner.launcher.process.sources import Sources
+from runner.launcher.process.sources import RECORD_KINDS, Sources
 from runner.launcher.process.spawn import Setting, Spawner
 from runner.launcher.wire import Wire, frame, socket_pair
 
-_PIPE = 1 << 16
+_READ_BYTES = 1 << 16
+_MAX_DRAIN_READS = 17  # Enough to empty a pipe of the largest size, 1 MiB, and see its end.
+_MAX_EARLY_CHUNKS = 1000
 # Loads child/ as a package of its own, which leaves the name `runner` free for the script.
 # The working folder, which -c puts on sys.path, comes off it before anything is imported.
-_STUB = (
+_ENTRY_CODE = (
     "import sys;safe=bool(sys.path[0]);sys.path[:1-safe]=[{folder!a}];before=set(sys.modules);"
     "__import__('child.entry').entry.main(before,safe)"
 )
@@ -36,11 +37,11 @@ def _ignore(*_: object) -> None:
 
 
 class Process:
-    """Whoever has the use of it sets the callbacks."""
+    """A child of the launcher or of a forkserver. The run or forkserver that is using it sets the callbacks."""
 
     def __init__(self) -> None:
         self.pid = 0
-        self.seen = 0.0
+        self.seen = 0.0  # When its pid was noted. A process that was born later has only reused the pid.
         self.born_ns = time.time_ns()
         self.code: int | None = None  # Negative: the signal that ended it.
         self.pipes: dict[int, int] = {}
@@ -50,9 +51,9 @@ class Process:
         self.sources = Sources()
         self.payload_path = ""  # The same for all its runs, since a child of it may outlive one.
         self.is_exiting = False  # It is exiting between runs, and takes no more.
-        self.left_unread = False  # It hung up, or ended, without reading all that it was told.
-        self.inbox: int | None = None  # Its own end of the channel, kept to see what it has not read.
-        self.early_output: list[tuple[int, bytes]] = []
+        self.left_unread = False  # It ended, or its channel closed, before it had read all that was sent.
+        self.far_end: int | None = None  # A copy of its end of the channel, which shows whether anything is unread.
+        self.early_output: list[tuple[int, bytes]] = []  # What it wrote before it had a run.
         self.release()
 
     def release(self) -> None:
@@ -62,25 +63,25 @@ class Process:
         self.on_stop: Callable[[], None] = self.kill  # A suspended process is of no use, unless a run has begun in it.
 
     def has_unread(self) -> bool:
-        if self.inbox is None:
+        if self.far_end is None:
             return self.left_unread
         poller = select.poll()
-        poller.register(self.inbox, select.POLLIN)
+        poller.register(self.far_end, select.POLLIN)
         return bool(poller.poll(0))
 
-    def close_inbox(self) -> None:
-        if self.inbox is not None:
+    def close_far_end(self) -> None:
+        if self.far_end is not None:
             self.left_unread = self.has_unread()
-            os.close(self.inbox)
-            self.inbox = None
+            os.close(self.far_end)
+            self.far_end = None
 
     def kill(self) -> None:
         if self.pid and self.code is None:
             with suppress(OSError):
                 os.kill(self.pid, _signal.SIGKILL)
 
-    def keep_early(self, stream: int, data: bytes) -> None:
-        if data and len(self.early_output) < 1000:
+    def keep_early_output(self, stream: int, data: bytes) -> None:
+        if data and len(self.early_output) < _MAX_EARLY_CHUNKS:
             self.early_output.append((stream, data))
 
 
@@ -98,9 +99,9 @@ class Processes:
         start: Callable[[Process, dict[int, int]], None],
         *,
         channel: bool,
-        takes_orders: bool,
+        awaits_runs: bool,
     ) -> Process:
-        """Make a process's descriptors, and have `start` hand them on. One that `takes_orders` waits for its runs."""
+        """Make a process's pipes and channel. `start` passes the far ends on, keyed by the numbers they will have."""
         process = Process()
         theirs: dict[int, int] = {}
         ours: dict[int, int] = {}
@@ -114,8 +115,8 @@ class Processes:
             if channel:
                 ours[CHANNEL], theirs[CHANNEL] = socket_pair()
             start(process, theirs)
-            if channel and takes_orders:
-                process.inbox = theirs.pop(CHANNEL)
+            if channel and awaits_runs:
+                process.far_end = theirs.pop(CHANNEL)
         except BaseException:
             for fd in ours.values():
                 os.close(fd)
@@ -125,7 +126,7 @@ class Processes:
                 os.close(fd)
         if channel:
             process.channel = Wire(ours.pop(CHANNEL))
-            self._loop.watch(process.channel.fd, partial(self.listen, process))
+            self._loop.watch(process.channel.fd, partial(self._read_channel, process))
         for stream, fd in ours.items():
             os.set_blocking(fd, False)
             process.pipes[fd] = stream
@@ -137,45 +138,32 @@ class Processes:
         argv: Sequence[str],
         env: Mapping[str, str],
         setting: Setting,
-        *,
         stdin: str = "",
+        *,
         channel: bool,
-        takes_orders: bool = False,
+        awaits_runs: bool = False,
     ) -> Process:
         def start(process: Process, fds: dict[int, int]) -> None:
-            self.know(process, self._spawner.spawn(argv, env, setting, fds))
+            self.register(process, self._spawner.spawn(argv, env, setting, fds))
 
-        return self.connect(setting, stdin, start, channel=channel, takes_orders=takes_orders)
+        return self.connect(setting, stdin, start, channel=channel, awaits_runs=awaits_runs)
 
-    def know(self, process: Process, pid: int) -> None:
+    def register(self, process: Process, pid: int) -> None:
         process.pid, process.seen = pid, clock()
         self.living[pid] = process
 
-    def stub(self, python: Sequence[str], setting: Setting) -> list[str]:
-        """The command that runs child/entry.py, which then asks on its channel what to do."""
+    def entry_command(self, python: Sequence[str], setting: Setting) -> list[str]:
+        """The command that runs child/entry.py, which then reads its instructions from the channel."""
         place = self._files.place(setting.account)
         folder = f"{place}/lib/runner/launcher" if setting.account else f"{PACKAGE}/launcher"
-        return [*python, "-u", "-c", _STUB.format(folder=folder)]
-
-    def import_brief(self, command: Command) -> dict[str, Any]:
-        """What a run and a warm parent are both told: where imports come from, and what to preload."""
-        program = command.program
-        return {
-            "lib": self.lib(command),
-            "installed": self._files.installed,
-            "root": program.root,
-            "folders": [self._readable(command, folder) for folder in command.folders],
-            "last_folders": command.last_folders,
-            "preload_py": program.hooks.preload_py,
-            "preload": command.preload,
-        }
+        return [*python, "-u", "-c", _ENTRY_CODE.format(folder=folder)]
 
     def _readable(self, command: Command, path: str) -> str:
         """A script of our own, such as the one behind `call`, is run from the copy that another user can read."""
         is_ours = command.setting.account and path.startswith(PACKAGE + "/")
-        return f"{self.lib(command)}/runner{path[len(PACKAGE) :]}" if is_ours else path
+        return f"{self._lib(command)}/runner{path[len(PACKAGE) :]}" if is_ours else path
 
-    def lib(self, command: Command) -> str:
+    def _lib(self, command: Command) -> str:
         return f"{self._files.place(command.setting.account)}/lib"
 
     def _command(self, command: Command) -> tuple[list[str], dict[str, str]]:
@@ -183,66 +171,75 @@ class Processes:
         program = command.program
         argv = [program.script, *program.args] if command.is_executed_directly else command.argv
         if program.script.endswith(".py"):
-            folders = [program.env.get("PYTHONPATH", ""), self.lib(command)]
+            folders = [program.env.get("PYTHONPATH", ""), self._lib(command)]
             return argv, {"PYTHONUNBUFFERED": "1", "PYTHONPATH": ":".join(filter(None, folders))}
         return argv, {}
 
-    def instructions(self, command: Command, ahead: Sequence[str] = (), held: Sequence[str] = ()) -> bytes:
-        """What a Python process is told about its program. See child/entry.py."""
+    def instructions(
+        self,
+        command: Command,
+        *,
+        is_forkserver: bool = False,
+        imports: Sequence[str] = (),
+        held_imports: Sequence[str] = (),
+        bootstrap_imports: Sequence[str] = (),
+    ) -> bytes:
+        """The first frame for a process that runs child/entry.py."""
         program = command.program
         argv, added = (command.argv, {}) if command.is_python else self._command(command)
-        brief: dict[str, Any] = {
-            **self.import_brief(command),
-            "script": self._readable(command, program.script) if command.is_python else "",
-            "name": command.process_name,
-            "args": program.args,
-            "argv": argv,
-            "added": added,
-            "coerced": "LC_CTYPE" not in program.env and not program.hooks.bootstrap_sh,
-            "bootstrap_py": program.hooks.bootstrap_py,
-            "has_hooks": command.has_hooks,
-            "resident": program.persistent,
-            "ahead": tuple(ahead),
-            "held": tuple(held),
-            "hook_imports": command.hook_imports if not command.why_cold else (),
-            "stub": self.stub(command.find_python(), command.setting),
-        }
-        return frame(brief)
+        instructions = Instructions(
+            is_forkserver=is_forkserver,
+            is_persistent=program.persistent,
+            script=self._readable(command, program.script) if command.is_python else "",
+            args=program.args,
+            argv=argv,
+            process_name=command.process_name,
+            exec_variables=added,
+            drop_lc_ctype="LC_CTYPE" not in program.env and not program.hooks.bootstrap_sh,
+            entry_command=self.entry_command(command.find_python(), command.setting),
+            lib=self._lib(command),
+            installed=self._files.installed,
+            root=program.root,
+            folders=[self._readable(command, folder) for folder in command.folders],
+            last_folders=command.last_folders,
+            preload_py=program.hooks.preload_py,
+            preload=command.preload,
+            bootstrap_py=program.hooks.bootstrap_py,
+            has_hooks=command.has_hooks,
+            imports=imports,
+            held_imports=held_imports,
+            bootstrap_imports=bootstrap_imports,
+        )
+        return frame(vars(instructions))
 
     def start_cold(self, command: Command, variables: Mapping[str, str]) -> Process:
         program = command.program
         hook = program.hooks.bootstrap_sh
-        brief = self.instructions(command) if command.python else b""
+        instructions = self.instructions(command) if command.python else b""
         added: dict[str, str]
-        if brief:  # The script's name is there for `ps`.
-            argv, added = [*self.stub(command.find_python(), command.setting), *command.argv], {}
+        if instructions:  # The script's name is there for `ps`.
+            argv, added = [*self.entry_command(command.find_python(), command.setting), *command.argv], {}
         else:
             argv, added = self._command(command)
         if hook:
-            argv, added = shell.after_hook(hook, argv, added, program.secrets, keep_channel=bool(brief)), {}
+            argv, added = shell.after_hook(hook, argv, added, program.secrets, keep_channel=bool(instructions)), {}
         env = {**program.env, **added, **variables}
         sources = Sources()
         if program.persistent:  # Before it starts, so that no change can slip in between.
             sources.add_folder(program.cwd)
             sources.files.add([argv[0]])
-        process = self.spawn(
-            argv,
-            env,
-            command.setting,
-            stdin=program.stdin,
-            channel=bool(brief or hook),
-            takes_orders=program.persistent,
-        )
+        channel = bool(instructions or hook)
+        process = self.spawn(argv, env, command.setting, program.stdin, channel=channel, awaits_runs=program.persistent)
         process.sources = sources
-        if brief:
-            self.send(process, brief)
+        if instructions:
+            self.send(process, instructions)
         return process
 
     def send(self, process: Process, data: bytes) -> None:
         if process.channel:
             self._loop.send(process.channel, data)
 
-    def listen(self, process: Process, _fd: int = 0) -> None:
+    def _read_channel(self, process: Process, _fd: int = 0) -> None:
         if channel := process.channel:
             is_open = channel.pull()
             for record in channel.records():
@@ -252,24 +249,15 @@ class Processes:
                 self.close_channel(process)
 
     def _on_record(self, process: Process, kind: str, text: bytes) -> None:
-        """What a process says about itself counts whether or not a run is using it."""
-        if kind == Record.PROJECT_FILE:
-            process.sources.files.add([os.fsdecode(text)], process.born_ns)
-        elif kind == Record.INPUT:
-            process.sources.add_input(os.fsdecode(text))
-        elif kind == Record.MODULE_SEARCH:
-            process.sources.add_search(os.fsdecode(text))
-        elif kind == Record.OWN_FILE:
-            process.sources.forget(os.fsdecode(text))
-        elif kind == Record.MOVED_FILE:
-            process.sources.forget_identity(os.fsdecode(text))
+        if kind in RECORD_KINDS:  # These count whether or not a run is using the process.
+            process.sources.update(kind, os.fsdecode(text), process.born_ns)
         else:
             process.is_exiting |= kind == Record.EXITING
             process.on_record(kind, text)
 
     def close_channel(self, process: Process) -> None:
-        """A process that is waiting for a run takes this as its cue to exit."""
-        process.close_inbox()
+        """A process that is waiting for a run exits when its channel closes."""
+        process.close_far_end()
         if process.channel:
             self._loop.forget(process.channel.fd)
             process.channel.socket.close()
@@ -277,7 +265,7 @@ class Processes:
 
     def _read(self, process: Process, fd: int) -> bool:
         try:
-            data = os.read(fd, _PIPE)
+            data = os.read(fd, _READ_BYTES)
         except BlockingIOError:
             return False
         stream = process.pipes[fd]
@@ -289,14 +277,14 @@ class Processes:
         return bool(data)
 
     def drain(self, process: Process) -> None:
-        """Read what has been written so far; not all that a child of its may go on to write."""
+        """Read what is in its pipes now, without waiting for a child that keeps writing to them."""
         for fd in list(process.pipes):
-            for _ in range(17):
+            for _ in range(_MAX_DRAIN_READS):
                 if fd not in process.pipes or not self._read(process, fd):
                     break
 
     def reap(self) -> None:
-        """Orphans too: they come to us."""
+        """This includes the runs' orphans, since the launcher is their subreaper."""
         with suppress(ChildProcessError):
             while (found := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
                 if os.WIFSTOPPED(found[1]):
@@ -310,9 +298,9 @@ class Processes:
 
     def exited(self, pid: int, code: int) -> None:
         if process := self.living.pop(pid, None):
-            process.close_inbox()
-            for _ in range(16):  # It ends with the channel, unless a child of the process holds that open.
-                self.listen(process)
+            process.close_far_end()
+            for _ in range(_MAX_DRAIN_READS):  # Bounded, since a child of the process may keep writing.
+                self._read_channel(process)
             self.close_channel(process)
             self.drain(process)
             process.code = code

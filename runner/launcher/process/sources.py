@@ -1,10 +1,13 @@
-"""What a warm parent or a resident process has loaded, and whether a new process would load the same."""
+"""What a forkserver or a persistent worker has loaded, and whether a new process would load the same."""
 
 from __future__ import annotations
 
+from runner.launcher.child.channel import Record
 from runner.launcher.child.inputs import Aspect, observe
 from runner.launcher.file_signature import Signatures
-from runner.launcher.forkserver.preload_policy import local_modules
+from runner.launcher.process.local_modules import local_modules
+
+RECORD_KINDS = {Record.PROJECT_FILE, Record.INPUT, Record.MODULE_SEARCH, Record.OWN_FILE, Record.MOVED_FILE}
 
 
 class Sources:
@@ -16,27 +19,27 @@ class Sources:
     def add_folder(self, path: str) -> None:
         self._inputs[Aspect.IDENTITY, path] = observe(Aspect.IDENTITY, path)
 
-    def add_input(self, record: str) -> None:
-        aspect, seen, path = record.split(" ", 2)
-        self._inputs.setdefault((aspect, path), seen)
+    def update(self, kind: str, text: str, born_ns: int) -> None:
+        """Take in one of the `RECORD_KINDS`, from a process that started at `born_ns`."""
+        if kind == Record.PROJECT_FILE:
+            self.files.add([text], born_ns)
+        elif kind == Record.INPUT:
+            aspect, seen, path = text.split(" ", 2)
+            self._inputs.setdefault((aspect, path), seen)
+        elif kind == Record.MODULE_SEARCH:
+            names, folder = text.split(" ", 1)
+            sought = frozenset(names.split(","))
+            self._searches[folder, sought] = local_modules([folder], sought)
+        elif kind == Record.OWN_FILE:
+            for aspect in (Aspect.CONTENT, Aspect.EXISTENCE, Aspect.LISTING):
+                self._inputs.pop((aspect, text), None)
+        elif kind == Record.MOVED_FILE:
+            self._inputs.pop((Aspect.IDENTITY, text), None)
 
-    def add_search(self, record: str) -> None:
-        names, folder = record.split(" ", 1)
-        sought = frozenset(names.split(","))
-        self._searches[folder, sought] = local_modules([folder], sought)
-
-    def forget(self, path: str) -> None:
-        """The process writes there itself."""
-        for aspect in (Aspect.CONTENT, Aspect.EXISTENCE, Aspect.LISTING):
-            self._inputs.pop((aspect, path), None)
-
-    def forget_identity(self, path: str) -> None:
-        self._inputs.pop((Aspect.IDENTITY, path), None)
-
-    def inherit(self, parent: Sources) -> None:
-        self.files.update(parent.files)
-        self._inputs.update(parent._inputs)
-        self._searches.update(parent._searches)
+    def inherit(self, forkserver: Sources) -> None:
+        self.files.update(forkserver.files)
+        self._inputs.update(forkserver._inputs)
+        self._searches.update(forkserver._searches)
 
     def accept_changes(self) -> None:
         self.files = Signatures.of(self.files)

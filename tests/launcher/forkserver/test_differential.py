@@ -191,7 +191,8 @@ def test_a_task_in_its_own_environment(rig):
 
 @pytest.fixture
 def hurried(tmp_path, monkeypatch):
-    hurry = "import runner.launcher.forkserver.pool as w;w._IDLE=w._SPARE_LIFE=1.5;w._STUCK=0;from runner"
+    hurry = "import runner.launcher.forkserver.pool as w;w.IDLE_TIMEOUT_S=w.SPARE_TIMEOUT_S=1.5;"
+    hurry += "w.STARTUP_TIMEOUT_S=0;from runner"
     monkeypatch.setattr(client, "_MAIN", client._MAIN.replace("from runner", hurry))
     rig = Rig(tmp_path)
     yield rig

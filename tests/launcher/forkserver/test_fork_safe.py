@@ -66,7 +66,7 @@ def test_a_fork_safe_package(rig, package):
 
 def test_many_differing_imports_leave_no_script_to_start_cold(rig):
     rng, modules = random.Random(4), ["click", "dotenv", "jinja2", "psutil", "yaml", "certifi"]
-    probe = "import os\nprint(b'warm parent' in open(f'/proc/{os.getppid()}/cmdline', 'rb').read())"
+    probe = "import os\nprint(b'forkserver' in open(f'/proc/{os.getppid()}/cmdline', 'rb').read())"
     mixes = rng.sample([mix for size in (2, 3) for mix in itertools.combinations(modules, size)], 16)
     programs = [rig.program(f"s{n}.py", f"import {', '.join(mix)}\n{probe}") for n, mix in enumerate(mixes)]
     runs = [rig.start(program) for program in programs]

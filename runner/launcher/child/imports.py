@@ -1,0 +1,128 @@
+"""The import machinery that every Python run gets, and the means to learn what was imported from where."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Sequence
+    from typing import Any
+
+machinery: Any = sys.modules["_frozen_importlib_external"]  # What importlib.machinery exports, without importing it.
+_stat = os.stat  # The real one, not the wrapper with which inputs.py records what set-up code reads.
+_STANDARD = (os.path.dirname(os.__file__) + "/", os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + "/")
+
+
+class RunnerFinder:
+    """Provides `runner` from the launcher's snapshot, unless the script has another module of that name."""
+
+    def __init__(self, lib: str, installed: str) -> None:
+        self._lib = lib
+        self._installed = installed  # The package that the snapshot was taken of. An upgrade may be changing it.
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> Any:
+        if name != "runner":
+            return None
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        other = next(filter(None, (f.find_spec(name, None) for f in later if hasattr(f, "find_spec"))), None)
+        places = list(other.submodule_search_locations or ()) if other else []
+        if other and self._installed not in map(os.path.realpath, places):
+            return other
+        if self._lib not in sys.path:  # For multiprocessing, which hands sys.path to the interpreters that it starts.
+            homes = [os.path.dirname(place) for place in places]
+            sys.path.insert(next((n for n, entry in enumerate(sys.path) if entry in homes), len(sys.path)), self._lib)
+        # `lib` is a link that is removed when the launcher exits, and a daemon may outlive the launcher.
+        return machinery.PathFinder.find_spec(name, [os.path.realpath(self._lib)])
+
+
+class ImportRecorder:
+    """Notes the top-level names that imports look for, found or not."""
+
+    def __init__(self) -> None:
+        self.names: set[str] = set()
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        self.names.add(name.partition(".")[0])
+
+
+def install(lib: str, installed: str) -> None:
+    sys.meta_path.insert(sys.meta_path.index(machinery.PathFinder), RunnerFinder(lib, installed))
+    loader = machinery.SourceFileLoader
+    cache = loader._cache_bytecode
+
+    def cache_unless_new(self: object, source: str, *rest: object) -> None:
+        # A .pyc is trusted by size and whole seconds, so it would hide a second edit within the same second.
+        try:
+            if abs(time.time() - _stat(source).st_mtime) > 2:
+                cache(self, source, *rest)
+        except OSError:
+            pass
+
+    loader._cache_bytecode = cache_unless_new
+
+
+def import_ahead(modules: Iterable[str]) -> set[str]:
+    """Returns the top-level names that were looked for. A failure is ignored: the script will get it again."""
+    recorder = ImportRecorder()
+    sys.meta_path.insert(0, recorder)
+    try:
+        for module in modules:
+            try:  # noqa: SIM105
+                __import__(module)
+            except Exception:
+                pass
+    finally:
+        sys.meta_path.remove(recorder)
+    return recorder.names - set(sys.builtin_module_names)
+
+
+def extend_path(first: Sequence[str], last: Sequence[str]) -> None:
+    sys.path[:] = [*first, *(entry for entry in sys.path if entry not in first)]
+    sys.path += [folder for folder in last if folder not in sys.path]
+
+
+def compile_file(path: str) -> Any:
+    with open(path, "rb") as file:
+        return compile(file.read(), path, "exec", dont_inherit=True)
+
+
+def new_module(name: str, path: str) -> Any:
+    module = sys.modules[name] = type(sys)(name)
+    vars(module).update(__file__=path, __cached__=None, __builtins__=sys.modules["builtins"])
+    module.__loader__ = machinery.SourceFileLoader(name, path)
+    return module
+
+
+def is_installed(path: str) -> bool:
+    return path.startswith(_STANDARD) or "/site-packages/" in path or "/dist-packages/" in path
+
+
+def loaded_files(names: Iterable[str]) -> tuple[list[str], list[str]]:
+    """The files of these modules: the project's, and the installed ones."""
+    project: list[str] = []
+    installed: list[str] = []
+    for name in names:
+        try:
+            path = object.__getattribute__(sys.modules[name], "__dict__").get("__file__")  # Loads no lazy module.
+        except (AttributeError, KeyError):
+            continue
+        if isinstance(path, str):
+            (installed if is_installed(path) else project).append(path)
+    return project, installed
+
+
+def modules_in(folder: str, among: set[str] | None = None) -> list[str]:
+    try:
+        entries = os.listdir(folder or ".")
+    except OSError:
+        return []
+    found = []
+    for entry in entries:
+        name = entry.partition(".")[0]
+        wanted = name if among is None else name in among
+        if wanted and (entry.endswith((".py", ".pyc", ".so")) or os.path.exists(f"{folder}/{entry}/__init__.py")):
+            found.append(name)
+    return found

@@ -1,0 +1,103 @@
+"""The process of a class task or a listener: it builds the class once, and serves one run after another."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import sys
+
+from .channel import CHANNEL, Channel, Record
+from .ending import describe, is_from_signal_handler, print_exception
+from .imports import compile_file, loaded_files, new_module
+from .inputs import InputRecorder, report_search_path
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from .native import Native
+
+
+class PersistentWorker:
+    def __init__(self, channel: Channel, native: Native | None, script: str) -> None:
+        """Make it before the hooks run, so that it records what they read."""
+        self._channel = channel
+        self._native = native
+        self._script = script
+        self._inputs: InputRecorder | None = InputRecorder(channel)
+        self._known_modules = set(sys.modules)  # The launcher needs no report of their files.
+        self._module_count = 0
+
+    def serve(self, is_active: Callable[[], bool], provide: Any, variables: dict[str, str], payload: str | None) -> int:
+        """Perform the first run, whose variables are already set, and each that follows. Returns the exit code."""
+        channel, pid = self._channel, os.getpid()
+        channel.fd = fcntl.fcntl(CHANNEL, fcntl.F_DUPFD_CLOEXEC, 20)
+        os.close(CHANNEL)
+        perform = None
+        while True:
+            code = 0
+            is_first_active_run = not perform and is_active()
+            if is_first_active_run:  # A failure here ends the process, so that the next run builds the class again.
+                perform = self._build(provide)
+            try:
+                if perform and (is_first_active_run or is_active()):
+                    perform(variables, payload)
+            except BaseException as error:
+                code = abs(print_exception(error))
+                if isinstance(error, SystemExit) and is_from_signal_handler(error):
+                    return code  # With no RUN_DONE, the run has failed whatever the code.
+                if code and not isinstance(error, SystemExit):
+                    channel.send(Record.ERROR, describe(error))
+            if os.getpid() != pid:  # The task forked, and this is its child.
+                return code
+            self._report_inputs()  # The bootstrap's, if it has kept the class from being built.
+            self._report_done(code)
+            try:
+                if not (run := channel.receive()):
+                    return 0
+                previous, (variables, payload, _) = variables, run
+                self._switch_variables(previous, variables)
+            except BaseException as error:  # From a signal handler.
+                channel.send(Record.EXITING, "")
+                return print_exception(error)
+
+    def _build(self, provide: Any) -> Any:
+        self._inputs = self._inputs or InputRecorder(self._channel)
+        # sdk/classes.py gives the module the same name in the processes of a multiprocessing pool.
+        name = "_task_" + "".join(c if c.isalnum() else "_" for c in os.path.basename(self._script)[:-3])
+        module = new_module(name, self._script)
+        for alias in {"__main__", "__mp_main__"} & sys.modules.keys():
+            sys.modules[alias] = module  # A pool's processes pickle the script's classes under these names.
+        exec(compile_file(self._script), vars(module))
+        build = __import__("runner.sdk.class_loader", fromlist=["build"]).build
+        perform = build(vars(module), provide() if callable(provide) else {})
+        self._report_inputs()
+        return perform
+
+    def _report_inputs(self) -> None:
+        if self._inputs:
+            self._inputs.stop(follow_writes=True)
+            self._inputs = None
+            report_search_path(self._channel)
+
+    def _switch_variables(self, previous: dict[str, str], variables: dict[str, str]) -> None:
+        environ = os.environ
+        set_variable = self._native.set_variable if self._native else environ.__setitem__
+        for name, value in variables.items():
+            if previous.get(name) != value:
+                set_variable(name, value)
+        for name in previous.keys() - variables.keys():
+            environ.pop(name, None)
+
+    def _report_done(self, code: int) -> None:
+        for file in (sys.stdout, sys.stderr):
+            try:  # noqa: SIM105
+                file.flush()
+            except Exception:
+                pass
+        if len(sys.modules) != self._module_count:
+            names = set(sys.modules)
+            self._channel.send(Record.PROJECT_FILE, *loaded_files(names - self._known_modules)[0])
+            self._known_modules, self._module_count = names, len(names)
+        self._channel.send(Record.RUN_DONE, str(code))

@@ -1,0 +1,250 @@
+"""The launcher's side of one forkserver: its state, and the children that it is asked for. See child/forkserver.py."""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]
+import _socket
+import os
+import sys
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+
+from runner.launcher.child.channel import MAX_MARKER_BYTES, MAX_TITLE_BYTES, Record
+from runner.launcher.file_signature import Signatures
+from runner.launcher.forkserver.notes import subject_under, write_note
+from runner.launcher.process.command import Command
+from runner.launcher.process.local_modules import local_modules
+from runner.launcher.process.registry import Process, Processes
+from runner.launcher.process.sources import Sources
+from runner.model.file_signature import signature_of
+
+_MAX_FORKS_IN_FLIGHT = 4
+_INSTALLED_CHECK_SHARE = 1 / 50  # Installed modules are many, so checking their files may take only this much time.
+
+Deliver = Callable[["Process | None"], None]  # Gets the run's process; or None, and then the run asks again.
+
+
+class Fork:
+    """A request for one child. It is a spare until a run takes it."""
+
+    def __init__(self, command: Command, instructions: bytes, expires_at: float) -> None:
+        self.command = command
+        self.instructions = instructions
+        self.expires_at = expires_at
+        self.process: Process | None = None
+        self.deliver: Deliver | None = None  # Set while a run is waiting for it.
+
+
+class Forkserver:
+    def __init__(
+        self,
+        processes: Processes,
+        notes: str,
+        on_shortage: Callable[[], None],
+        command: Command,
+        imports: tuple[str, ...],
+        held_imports: tuple[str, ...],
+    ) -> None:
+        """Starts the process, with the interpreter, variables and preloads of `command`."""
+        program, python = command.program, command.find_python()
+        self._processes = processes
+        self._notes = notes
+        self._on_shortage = on_shortage
+        self.python = python
+        self.imports = frozenset(imports)
+        self.preload_py = program.hooks.preload_py
+        self._note_file = self.preload_py or program.script  # The file that `check` finds our notes under.
+        self.is_ready = False
+        self.is_retired = False
+        self.is_unusable = False  # It cannot be forked. We keep it, so that its runs start cold without a new attempt.
+        self.needed_at = time.monotonic()
+        self.spares: dict[Command, list[Fork]] = {}
+        self.queue: deque[Fork] = deque()  # Requests that have not been sent.
+        self._in_flight: deque[Fork] = deque()
+        self._children: set[int] = set()
+        self._sought: set[str] = set()  # The top-level names that its imports looked for.
+        self._folders: list[str] = []  # The user's folders on its sys.path. Scripts may write there, so only...
+        self._found: list[str] = []  # ...a change to which of the sought modules they hold counts.
+        self._shadowed: set[Command] = set()
+        self._installed = Signatures()
+        self._checked_at = self._check_installed_at = 0.0
+        sources = Sources()  # Before it starts, so that no change can slip in between.
+        sources.add_folder(program.cwd)
+        sources.files.add([python[0], self.preload_py, "/etc/localtime"])
+        instructions = processes.instructions(command, is_forkserver=True, imports=imports, held_imports=held_imports)
+        # The blanks reserve the memory that each child writes its own command line and TASK_REPORT into.
+        argv = [*processes.entry_command(python, command.setting), " " * MAX_TITLE_BYTES]
+        env = {**program.env, "TASK_REPORT": " " * MAX_MARKER_BYTES}
+        self.process = process = processes.spawn(argv, env, command.setting, channel=True)
+        process.sources, process.on_record, process.on_exit = sources, self._on_record, self._on_exit
+        processes.send(process, instructions)
+
+    def is_current(self, since: float, *, check_installed: bool) -> bool:
+        """Whether nothing that it loaded had changed by the time `since`. If something had, it is retired."""
+        if self.is_retired:
+            return False
+        sources, is_current = self.process.sources, True
+        if not self.is_ready and not self.is_unusable:  # With a full check, new runs could keep it from ever starting.
+            is_current = sources.files.get(self.preload_py, ()) == signature_of(self.preload_py)
+        elif self._checked_at < since:
+            self._checked_at = time.monotonic()
+            is_current = sources.is_current() and local_modules(self._folders, self._sought) == self._found
+        if is_current and check_installed and self.is_ready and (now := time.monotonic()) > self._check_installed_at:
+            is_current = self._installed.is_current()
+            self._check_installed_at = now + (time.monotonic() - now) / _INSTALLED_CHECK_SHARE
+        if not is_current:
+            self.retire()
+        return is_current
+
+    def is_shadowed_for(self, command: Command) -> bool:
+        """Whether a module beside the script hides one that was imported here."""
+        hiding = local_modules(command.folders, self._sought) if self._sought else []
+        if hiding and command not in self._shadowed:
+            self._shadowed.add(command)
+            reason = f"its imports are not preloaded: the project's own {hiding[0]} hides a module that they use"
+            write_note(self._notes, command.program.script, reason, Signatures.of(command.folders))
+        return bool(hiding)
+
+    def add_spare(self, fork: Fork) -> None:
+        self.spares.setdefault(fork.command, []).append(fork)
+        self.queue.append(fork)
+
+    def take_spare(self, command: Command, deliver: Deliver) -> None:
+        fork = self.spares[command][0]
+        self._unlist(fork)
+        fork.deliver = deliver
+        if fork.process and fork.process.pid:
+            self._hand_over(fork, fork.process)
+        elif fork in self.queue:  # It goes before those that no run is waiting for.
+            self.queue.remove(fork)
+            self.queue.insert(sum(1 for other in self.queue if other.deliver), fork)
+
+    def drop_spares(self, which: Callable[[Fork], bool] = lambda _: True) -> None:
+        for fork in [fork for forks in self.spares.values() for fork in forks if which(fork)]:
+            self._cancel(fork)
+
+    def send_requests(self) -> None:
+        while self.process.channel and self.is_ready and self.queue and len(self._in_flight) < _MAX_FORKS_IN_FLIGHT:
+            fork = self.queue.popleft()
+            setting, stdin = fork.command.setting, fork.command.program.stdin
+            try:
+                process = self._processes.connect(setting, stdin, self._send_fds, channel=True, awaits_runs=True)
+            except OSError:
+                self._cancel(fork)
+                self._on_shortage()
+                continue
+            fork.process, process.on_output = process, process.keep_early_output
+            self._processes.send(process, fork.instructions)
+            self._in_flight.append(fork)
+        if self.is_retired and not (self.queue or self._in_flight or self._children):
+            self._processes.close_channel(self.process)
+            if not self.is_ready:
+                self.kill()
+
+    def retire(self, *, cancel_waiting: bool = False) -> None:
+        """It takes no more requests, and exits when its children have."""
+        self.is_retired = True
+        self.drop_spares()
+        if cancel_waiting or not self.is_ready:  # Runs should not wait for a _preload.py that has since been edited.
+            self._cancel_all()
+        self.send_requests()
+
+    def kill(self) -> None:
+        if self.process.code is None:
+            with suppress(OSError):
+                os.killpg(self.process.pid, _signal.SIGKILL)
+
+    def _send_fds(self, _: Process, fds: dict[int, int]) -> None:
+        assert self.process.channel
+        packed = b"".join(fd.to_bytes(4, sys.byteorder) for fd in fds.values())
+        self.process.channel.socket.sendmsg([b"f"], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, packed)])
+
+    def _on_record(self, kind: str, data: bytes) -> None:
+        text = os.fsdecode(data)
+        if kind == Record.FORKED:
+            self._on_forked(self._in_flight.popleft(), int(text))
+        elif kind == Record.EXITED:
+            pid, code = map(int, text.split())
+            self._children.discard(pid)
+            self._processes.exited(pid, code)
+        elif kind == Record.STOPPED:
+            self._processes.stopped(int(text))
+        elif kind == Record.IMPORT_NAME:
+            self._sought.add(text)
+        elif kind == Record.IMPORT_FOLDER:
+            self._folders.append(text)
+        elif kind == Record.INSTALLED_FILE:
+            self._installed.add([text], self.process.born_ns)
+        elif kind == Record.ERROR:
+            self._mark_unusable(text)
+        elif kind == Record.READY:
+            self.is_ready, self._found = True, local_modules(self._folders, self._sought)
+            if self.preload_py:
+                write_note(self._notes, subject_under(self.python, self._note_file), "", Signatures())
+            for fork in [fork for fork in self.queue if self.is_shadowed_for(fork.command)]:
+                self._cancel(fork)
+        self.send_requests()
+
+    def _on_forked(self, fork: Fork, pid: int) -> None:
+        assert fork.process
+        if not pid:
+            self._cancel(fork)
+            self._on_shortage()
+            return
+        self._processes.register(fork.process, pid)
+        self._children.add(pid)
+        fork.process.on_exit = lambda: self._cancel(fork)
+        if fork.deliver:
+            self._hand_over(fork, fork.process)
+
+    def _hand_over(self, fork: Fork, process: Process) -> None:
+        deliver, fork.deliver = fork.deliver, None
+        assert deliver
+        process.release()
+        if fork.command.program.persistent:
+            process.sources.inherit(self.process.sources)
+        deliver(process)
+
+    def _on_exit(self) -> None:
+        """The launcher inherits its children, and their runs go on."""
+        if not (self.is_ready or self.is_unusable or self.is_retired):
+            self._mark_unusable(f"the warm interpreter ended with status {self.process.code} as it started")
+        self._children.clear()
+        self.is_retired |= self.is_ready
+        self._cancel_all()
+        while self._in_flight:
+            self._cancel(self._in_flight.popleft())
+
+    def _mark_unusable(self, reason: str) -> None:
+        self.is_unusable, self._folders, self.needed_at = True, [], time.monotonic()
+        signatures = Signatures(self.process.sources.files)
+        signatures.add([self._note_file])
+        write_note(self._notes, subject_under(self.python, self._note_file), f"starts cold: {reason}", signatures)
+        # If the changes that it made as it started counted, the waiting runs would start it again for ever.
+        self.process.sources.accept_changes()
+        self._cancel_all()
+
+    def _unlist(self, fork: Fork) -> None:
+        spares = self.spares.get(fork.command, [])
+        if fork in spares:
+            spares.remove(fork)
+            if not spares:
+                del self.spares[fork.command]
+
+    def _cancel(self, fork: Fork) -> None:
+        self._unlist(fork)
+        deliver, fork.deliver = fork.deliver, None
+        if fork.process:
+            fork.process.release()
+            self._processes.close_channel(fork.process)
+        elif fork in self.queue:
+            self.queue.remove(fork)
+        if deliver:
+            deliver(None)
+
+    def _cancel_all(self) -> None:
+        self.drop_spares()
+        while self.queue:
+            self._cancel(self.queue.popleft())
