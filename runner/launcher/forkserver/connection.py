@@ -14,6 +14,7 @@ from contextlib import suppress
 from runner.launcher.child.channel import MAX_MARKER_BYTES, MAX_TITLE_BYTES, Record
 from runner.launcher.file_signature import Signatures
 from runner.launcher.forkserver.notes import subject_under, write_note
+from runner.launcher.forkserver.preload_policy import Scan
 from runner.launcher.process.command import Command
 from runner.launcher.process.local_modules import local_modules
 from runner.launcher.process.registry import Process, Processes
@@ -29,8 +30,9 @@ Deliver = Callable[["Process | None"], None]  # Gets the run's process; or None,
 class Fork:
     """A request for one child. It is a spare until a run takes it."""
 
-    def __init__(self, command: Command, instructions: bytes, expires_at: float) -> None:
+    def __init__(self, command: Command, scan: Scan, instructions: bytes, expires_at: float) -> None:
         self.command = command
+        self.scan = scan
         self.instructions = instructions
         self.expires_at = expires_at
         self.process: Process | None = None
@@ -200,6 +202,9 @@ class Forkserver:
             self._hand_over(fork, fork.process)
 
     def _hand_over(self, fork: Fork, process: Process) -> None:
+        if not fork.scan.own_modules.is_current():
+            self._cancel(fork)
+            return
         deliver, fork.deliver = fork.deliver, None
         assert deliver
         process.release()

@@ -17,7 +17,7 @@ from runner.launcher.forkserver.process_limit import process_limit
 from runner.launcher.forkserver.scanner import Scanner
 from runner.launcher.forkserver.selection import Forkservers
 from runner.launcher.process.command import Command
-from runner.launcher.process.registry import Process, Processes
+from runner.launcher.process.registry import Processes
 from runner.launcher.process.spawn import CannotStart
 from runner.model.file_signature import Signature
 
@@ -32,16 +32,6 @@ MIN_PROCESS_LIMIT = 64  # Under a lower limit on processes, all of them are left
 IDLE_SHARE = 1 / 8  # Of a higher limit, forkservers take at most this share, and so do spares.
 
 
-class _State:
-    """What the pool remembers about a command."""
-
-    def __init__(self) -> None:
-        self.scan: Scan | None = None  # None while the scanner is at work. Then these two wait for it:
-        self.waiting_runs: list[Deliver] = []
-        self.wanted: tuple[int, float] | None = None  # How many spares, and for what time.
-        self.last_start = -NEVER
-
-
 class Pool:
     def __init__(self, loop: EventLoop, processes: Processes, notes: str) -> None:
         self.enabled = False
@@ -51,8 +41,10 @@ class Pool:
         limit = process_limit()
         self._max_idle = limit * IDLE_SHARE if limit >= MIN_PROCESS_LIMIT else 0
         self._forkservers = Forkservers(partial(Forkserver, processes, notes, self.free_resources), self._max_idle)
-        self._scanner = Scanner(loop, self._on_scans, self.free_resources)
-        self._states: dict[Command, _State] = {}
+        self._scanner = Scanner(loop, self._on_scanned, self.free_resources)
+        self._unscanned_runs: list[tuple[Command, Deliver]] = []
+        self._unscanned_spares: dict[Command, tuple[int, float]] = {}  # How many are wanted, and for what time.
+        self._last_starts: dict[Command, float] = {}
         self._paused_until = 0.0
         # By path and signature, how each bootstrap was seen to affect imports: empty if it did not.
         self._bootstrap_effects: dict[tuple[str, Signature], str] = {}
@@ -61,24 +53,17 @@ class Pool:
         """False: start it cold. Otherwise `deliver` is called, now or later. The run was ready by the time `now`."""
         if not self._can_warm(command):
             return False
-        state = self._state(command)
-        if not (scan := state.scan):
-            state.waiting_runs.append(deliver)
-            self._scanner.start()
+        if not (scan := self._scanner.get(command)):
+            self._unscanned_runs.append((command, deliver))
+            self._loop.wake_by(now)  # The sweep starts one scan for all the runs that need it.
             return True
-        is_repeating, state.last_start = now - state.last_start < REPEAT_WINDOW_S, now
+        is_repeating = now - self._last_starts.get(command, -NEVER) < REPEAT_WINDOW_S
+        self._last_starts[command] = now
         forkserver = self._find_spare(command, now) or self._request_fork(command, scan, now, now)
         if not forkserver:
             return False
-
-        def deliver_if_current(process: Process | None) -> None:
-            if process and not scan.own_modules.is_current():  # One was edited while the run waited.
-                self._processes.close_channel(process)
-                process = None
-            deliver(process)
-
         forkserver.needed_at = now
-        forkserver.take_spare(command, deliver_if_current)
+        forkserver.take_spare(command, deliver)
         if is_repeating and not command.program.persistent:
             self._add_spare(command, scan, now, now)
         forkserver.send_requests()
@@ -86,17 +71,12 @@ class Pool:
 
     def prepare(self, commands: Sequence[Command], at: float) -> None:
         """Have a spare ready at that time for each of the commands, which may repeat."""
-        counts = Counter(filter(self._can_warm, commands))
-        for command, count in counts.items():
-            self._state(command).wanted = count, at
-        self._add_wanted_spares(list(counts))
-        self._scanner.start()
+        self._prepare({command: (count, at) for command, count in Counter(commands).items()})
 
     def drop_spares(self, command: Command) -> None:
         """The command is out of date, or its task is gone."""
-        state = self._states.pop(command, None)
-        for deliver in state.waiting_runs if state else ():
-            deliver(None)
+        self._unscanned_spares.pop(command, None)
+        self._last_starts.pop(command, None)
         for forkserver in self._forkservers.all:
             if command in forkserver.spares:
                 forkserver.drop_spares(lambda fork: fork.command is command)
@@ -126,8 +106,7 @@ class Pool:
                 forkserver.drop_spares(lambda fork: fork.command.program.hooks.bootstrap_py == hook)
 
     def retire_all(self) -> None:
-        for command in list(self._states):
-            self.drop_spares(command)
+        self._unscanned_spares.clear()
         for forkserver in self._forkservers.all:
             if not forkserver.is_retired:
                 forkserver.retire(cancel_waiting=True)
@@ -137,6 +116,8 @@ class Pool:
             forkserver.kill()
 
     def sweep(self, now: float) -> None:
+        if unscanned := dict(self._unscanned_runs) | self._unscanned_spares:
+            self._scanner.start(list(unscanned))
         for forkserver in self._forkservers.all:
             forkserver.drop_spares(lambda fork: self._loop.is_due(fork.expires_at, now))
             timeout = PRELOAD_IDLE_TIMEOUT_S if forkserver.preload_py else IDLE_TIMEOUT_S
@@ -147,38 +128,33 @@ class Pool:
     def _can_warm(self, command: Command) -> bool:
         return self.enabled and self._max_idle > 0 and not command.why_cold and time.monotonic() >= self._paused_until
 
-    def _state(self, command: Command) -> _State:
-        state = self._states.get(command)
-        if not state or (state.scan and not state.scan.own_modules.is_current()):
-            self.drop_spares(command)
-            state = self._states[command] = _State()
-            self._scanner.add(command)
-        return state
+    def _on_scanned(self) -> None:
+        runs, self._unscanned_runs = self._unscanned_runs, []
+        for _, deliver in runs:
+            deliver(None)
+        wanted, self._unscanned_spares = self._unscanned_spares, {}
+        self._prepare(wanted)
 
-    def _on_scans(self, scans: dict[Command, Scan]) -> None:
-        commands = [command for command in scans if command in self._states]
-        for command in commands:
-            state = self._states[command]
-            state.scan = scans[command]
-            while state.waiting_runs:
-                state.waiting_runs.pop(0)(None)
-        self._add_wanted_spares(commands)
-
-    def _add_wanted_spares(self, commands: list[Command]) -> None:
-        now = time.monotonic()
-        scans = {command: scan for command in commands if (scan := self._states[command].scan)}
+    def _prepare(self, wanted: dict[Command, tuple[int, float]]) -> None:
+        now, scans = time.monotonic(), {}
+        for command in filter(self._can_warm, wanted):
+            if scan := self._scanner.get(command):
+                scans[command] = scan
+            else:
+                self._unscanned_spares[command] = wanted[command]
         # The commonest lists of imports come first, and so get the tailored forkservers.
         shares = Counter(scan.script_imports for scan in scans.values())
         for command in sorted(scans, key=lambda command: -shares[scans[command].script_imports]):
-            state = self._states[command]
-            (count, at), state.wanted = state.wanted or (0, 0), None
-            for forkserver in self._forkservers.all if count else ():
+            count, at = wanted[command]
+            for forkserver in self._forkservers.all:
                 if command in forkserver.spares and forkserver.is_current(now, check_installed=True):
                     for fork in forkserver.spares[command]:
                         fork.expires_at = max(fork.expires_at, at + SPARE_TIMEOUT_S)
                         count -= 1
             for _ in range(count):
                 self._add_spare(command, scans[command], at, now)
+        if self._unscanned_spares:
+            self._loop.wake_by(now)
 
     def _find_spare(self, command: Command, now: float) -> Forkserver | None:
         for forkserver in self._forkservers.all:
@@ -213,6 +189,6 @@ class Pool:
                 command, imports=missing, held_imports=held, bootstrap_imports=scan.bootstrap_imports
             )
             forkserver.needed_at = max(forkserver.needed_at, at)
-            forkserver.add_spare(Fork(command, instructions, at + SPARE_TIMEOUT_S))
+            forkserver.add_spare(Fork(command, scan, instructions, at + SPARE_TIMEOUT_S))
             self._loop.wake_by(at + SPARE_TIMEOUT_S)
         return forkserver

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import NoReturn
 
 from runner.launcher.event_loop import EventLoop
@@ -17,28 +17,34 @@ SCAN_TIMEOUT_S = 2
 _NO_IMPORTS = Scan((), (), "", Signatures())
 
 
+def _key(command: Command) -> Hashable:
+    """What a scan depends on, besides the files' content."""
+    program = command.program
+    return program.script, program.hooks.bootstrap_py, command.is_python, command.folders, command.last_folders
+
+
 class Scanner:
-    def __init__(
-        self, loop: EventLoop, on_scans: Callable[[dict[Command, Scan]], None], on_shortage: Callable[[], None]
-    ) -> None:
+    def __init__(self, loop: EventLoop, on_done: Callable[[], None], on_shortage: Callable[[], None]) -> None:
         self._loop = loop
-        self._on_scans = on_scans
+        self._on_done = on_done
         self._on_shortage = on_shortage
-        self._waiting: list[Command] = []
+        self._scans: dict[Hashable, tuple[object, Scan]] = {}  # Each with the signatures of the command's files.
         self._is_running = False
 
-    def add(self, command: Command) -> None:
-        self._waiting.append(command)
+    def get(self, command: Command) -> Scan | None:
+        """None if it has not been scanned as its files are now."""
+        signatures, found = self._scans.get(_key(command), (None, _NO_IMPORTS))
+        return found if signatures == command.signatures and found.own_modules.is_current() else None
 
-    def start(self) -> None:
-        """Scan the commands that were added. A scan that fails finds no imports, so the run makes them itself."""
-        if self._is_running or not self._waiting:
+    def start(self, commands: list[Command]) -> None:
+        """Scan them, unless a scan is under way. Either way `on_done` is called, and should ask again for the rest."""
+        if self._is_running:
             return
-        commands, self._waiting = self._waiting, []
         try:
             wire = _fork(commands)
         except OSError:
             self._on_shortage()
+            self._on_done()
         else:
             self._is_running = True
             self._loop.watch(wire.fd, lambda _: self._on_readable(wire, commands))
@@ -50,10 +56,10 @@ class Scanner:
         wire.socket.close()
         self._is_running = False
         scans = [Scan._make([*fields, Signatures(own_modules)]) for fields, own_modules in wire.frames()]
-        scans.append(_NO_IMPORTS)  # For the command that it crashed or timed out on, if any.
-        self._waiting += commands[len(scans) :]
-        self._on_scans(dict(zip(commands, scans)))
-        self.start()
+        # If it crashed or timed out, that was on the next command, whose runs then make their imports themselves.
+        for command, found in zip(commands, [*scans, _NO_IMPORTS]):
+            self._scans[_key(command)] = command.signatures, found
+        self._on_done()
 
 
 def _fork(commands: list[Command]) -> Wire:

@@ -36,7 +36,7 @@ class Command:
         self.program = program
         hooks = program.hooks
         self._script_folder = os.path.dirname(program.script)
-        self._script_signature, self.bootstrap_signature, _ = self._signatures = self._read_signatures()
+        self._script_signature, self.bootstrap_signature, _ = self.signatures = self._read_signatures()
         self._real_script = os.path.realpath(program.script) if program.script else ""
         self.setting = Setting(program.cwd, program.account, program.nice, program.memory_limit)
         self.interpreter = words = without_env(program.interpreter)
@@ -63,7 +63,7 @@ class Command:
         return signature_of(script) if script else (), signature_of(bootstrap) if bootstrap else (), folder
 
     def is_current(self) -> bool:
-        return self._signatures == self._read_signatures()
+        return self.signatures == self._read_signatures()
 
     @property
     def matches_header(self) -> bool:

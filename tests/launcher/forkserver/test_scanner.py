@@ -20,6 +20,12 @@ def test_other_runs_go_on_while_a_scan_hangs(rig):
     assert "No module named 'endless'" in rig.wait(stuck).message
 
 
+def test_runs_of_two_versions_of_a_program_do_not_undo_each_others_scan(rig):
+    old = rig.program("a.py", SHOW)
+    runs = [rig.start(program, flush=False) for program in (old, old._replace(args=("new",)))]
+    assert [rig.wait(run).out for run in runs] == ["True\n"] * 2
+
+
 @pytest.fixture
 def crashing(tmp_path, monkeypatch):
     """Its parser dies on a file named crash.py."""
