@@ -14,7 +14,7 @@ from contextlib import suppress
 
 from runner.launcher import codec
 from runner.launcher.codec import JournalRecord, StartNote
-from runner.launcher.protocol import FINAL_EVENTS, Ended, Event, Output, Returned
+from runner.launcher.protocol import FINAL_EVENTS, Ended, Event, Output, Returned, Started
 
 MAX_IN_FLIGHT_BYTES = 8_000_000  # Sent and not acknowledged. The rest waits on disk.
 _SEGMENT_BYTES = 1_000_000
@@ -60,6 +60,11 @@ class Journal:
         """The runs whose final event is not acknowledged yet."""
         self.commit()
         return {run for frame in (*self._sent, *self.unsent) for run in frame.finished}
+
+    @property
+    def can_wait(self) -> bool:
+        """Only a Started is new. Its run's note is on disk already, so it can share the next write."""
+        return len(self.events) == 1 and isinstance(self.events[0], Started) and not (self._new_notes or self.unwritten)
 
     def commit(self) -> OSError | None:
         """Write what is new. Events that cannot be written are still sent, and written later."""

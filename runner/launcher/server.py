@@ -20,7 +20,7 @@ from runner.launcher.wire import Wire
 
 # Events that free no worker are sent together, after this long or once this many frames are waiting.
 _SEND_DELAY_S = 0.02
-_MAX_WAITING_FRAMES = 24
+_MAX_WAITING_FRAMES = 12
 _EXIT_TIMEOUT_S = 0.5  # How long idle processes get to exit before the launcher does.
 
 
@@ -115,15 +115,22 @@ class Launcher:
                 supervisor.sweep(now)
             if supervisor.ready:
                 supervisor.start_ready()
-            journal.commit()
-            if self._engine and journal.unsent:
-                self._send_at = min(self._send_at, now + _SEND_DELAY_S)
-                if supervisor.urgent or len(journal.unsent) >= _MAX_WAITING_FRAMES or loop.is_due(self._send_at, now):
-                    if data := journal.take():
-                        loop.send(self._engine, data)
-                    self._send_at = NEVER
+            is_sending = self._is_time_to_send(now)
+            if is_sending or not journal.can_wait:
+                journal.commit()
+            if is_sending and self._engine:
+                self._send_at = NEVER
+                if data := journal.take():
+                    loop.send(self._engine, data)
             supervisor.urgent = False
         self._shut_down()
+
+    def _is_time_to_send(self, now: float) -> bool:
+        if not self._engine or not (self._journal.unsent or self._journal.events):
+            return False
+        self._send_at = min(self._send_at, now + _SEND_DELAY_S)
+        is_full = len(self._journal.unsent) >= _MAX_WAITING_FRAMES
+        return self._supervisor.urgent or is_full or self._loop.is_due(self._send_at, now)
 
     def _has_work(self) -> bool:
         return bool(self._supervisor.runs or self._supervisor.late_output or self._must_keep_outcomes())
