@@ -1,1 +1,1 @@
-"""The loop: take in what ended, plan what is due, claim what may start, launch it."""
+"""Runs tasks. Each cycle of `loop` records what ended, schedules what is due, and dispatches what may start."""

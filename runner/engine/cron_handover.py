@@ -7,7 +7,8 @@ line was still installed when the time came, and ours if it was removed before.
 from functools import cache
 
 from runner.catalog.sources import cron_duplicates, system_cron
-from runner.model.job import MAX_CATCHUP_JOBS, Job, JobState, Kind
+from runner.model.block_reason import Block, BlockReason
+from runner.model.job import MAX_CATCHUP_JOBS, Job, Kind
 from runner.model.run import SkippedRun
 from runner.model.task import Origin, Task
 from runner.schedule.timeline import next_time, times_between
@@ -19,7 +20,7 @@ LEFT_TO_CRON = "cron still had it at that time"
 
 
 class Handover:
-    """One fresh look at cron, since the catalog's may be some seconds old. For one transaction."""
+    """Reads the machine's crontabs afresh, since the catalog's copy may be some seconds old. For one transaction."""
 
     def __init__(self, now: int) -> None:
         self._now = now
@@ -30,7 +31,7 @@ class Handover:
         """Why the job must be left to cron, or nothing."""
         if task.spec.source.origin not in (Origin.CRONTAB, Origin.RUN_PARTS) or job.scheduled_for is None:
             return task.held
-        if (place := self._twin(task)) and self._cron_is_running():
+        if (place := self._place_in_cron(task)) and self._cron_is_running():
             return cron_duplicates.hold_reason(place)
         return LEFT_TO_CRON if task.held and job.scheduled_for <= self._released_at(task) else ""
 
@@ -38,25 +39,28 @@ class Handover:
         """For a task whose hold has ended: the times that came before then must not be caught up."""
         db, released_at = state.db, self._released_at(task)
         missed = []
-        for clock in schedules.of_tasks(db, [task.id]):
-            if clock.scope in ("", state.host) and clock.next_at is not None and clock.next_at <= released_at:
-                timing = decode_timing(clock.timing)
-                schedules.save(db, [clock._replace(through=released_at, next_at=next_time(timing, released_at))])
-                missed += [clock.next_at, *times_between(timing, clock.next_at, released_at, MAX_CATCHUP_JOBS)]
-        for job in jobs.outside_lanes(db, [task.id]):
-            is_waiting = job.state != JobState.RUNNING and job.run is None and job.host in ("", state.host)
+        for position in schedules.of_tasks(db, [task.id]):
+            if position.scope in ("", state.host) and position.next_at is not None and position.is_due(released_at):
+                timing = decode_timing(position.timing)
+                schedules.save(db, [position._replace(through=released_at, next_at=next_time(timing, released_at))])
+                missed += [position.next_at, *times_between(timing, position.next_at, released_at, MAX_CATCHUP_JOBS)]
+        for job in jobs.waiting_outside_lanes(db, [task.id]):
+            is_waiting = job.run is None and job.host in ("", state.host)
             if is_waiting and job.scheduled_for is not None and job.scheduled_for <= released_at:
                 jobs.delete(db, [job.id])
                 missed.append(job.scheduled_for)
         if missed:
             count = len(missed) if len(missed) <= MAX_CATCHUP_JOBS else None
-            skipped = SkippedRun(task.id, Kind.SCHEDULE.value, f"held: {LEFT_TO_CRON}", min(missed), max(missed), count)
+            reason = str(Block(BlockReason.HELD, LEFT_TO_CRON))
+            skipped = SkippedRun(task.id, Kind.SCHEDULE.value, reason, min(missed), max(missed), count)
             runs.record_skip(db, skipped, state.host, self._now)
 
-    def _twin(self, task: Task) -> str:
+    def _place_in_cron(self, task: Task) -> str:
         jobs = self._jobs() if task.spec.source.origin is Origin.CRONTAB else {}
         return cron_duplicates.find_in_cron(task.spec, jobs, at_any_time=bool(task.problems))
 
     def _released_at(self, task: Task) -> int:
         """The latest moment at which cron may have let go. If it was stopped, nothing records when."""
-        return self._now if self._twin(task) else min(system_cron.last_change(task.spec.source.script), self._now)
+        return (
+            self._now if self._place_in_cron(task) else min(system_cron.last_change(task.spec.source.script), self._now)
+        )

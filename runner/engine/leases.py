@@ -1,8 +1,8 @@
 """How hosts that share a database know each other to be alive.
 
-Each host writes the database's time to its row every second, and its lease lasts one term from then. Whoever finds it
-expired notes when, and the host's runs are lost if it stays so for another whole term. An engine that could not reach
-the database wipes those notes, so an outage, in which nobody can renew, costs nobody their runs.
+Each host writes the database's time to its row every second, which renews its lease for one term. The first host to
+find a lease expired stores when it did. If the lease is still expired a term after that, the host's runs are lost.
+Nobody can renew during a database outage, so an engine that comes back from one clears those stored times.
 """
 
 import time
@@ -19,24 +19,24 @@ class Leases:
     def __init__(self, state: State) -> None:
         self._state = state
         self._renewed = 0.0
-        self._has_room = self._spoke_for_host = False
+        self._has_room = self._is_runner = False
         self.others_are_up = state.db.shared
 
     def renew(self, now: int, free: int | None) -> None:
-        """`free` is how many more runs this host would take, or None if this engine does not speak for it."""
-        if free is None and self._spoke_for_host:
-            free = 0  # It is winding down.
+        """`free` is how many more runs this host would take, or None if this engine is not its runner."""
+        if free is None and self._is_runner:
+            free = 0  # It is shutting down.
         if self._state.db.shared and (time.monotonic() - self._renewed >= 0.9 or bool(free) != self._has_room):
             hosts.renew(self._state.db, self._state.host, now, free)
-            self._renewed, self._has_room, self._spoke_for_host = time.monotonic(), bool(free), free is not None
+            self._renewed, self._has_room, self._is_runner = time.monotonic(), bool(free), free is not None
 
     def resign(self) -> None:
-        if self._spoke_for_host:
+        if self._is_runner:
             with self._state.db.write():
                 hosts.renew(self._state.db, self._state.host, self._state.now(), -1)
 
-    def expired(self, held: Iterable[Claim], term: int, now: int, was_away: bool) -> list[Event]:
-        """The end of each run whose host is dead. Call it every second."""
+    def expired(self, claims: Iterable[Claim], term: int, now: int, was_away: bool) -> list[Event]:
+        """A last event for each run whose host is dead. Call it every second."""
         db = self._state.db
         if not db.shared:
             return []
@@ -47,4 +47,4 @@ class Leases:
         self.others_are_up = len(silent) < len(others)
         hosts.note_expiry(db, [host.id for host in silent if host.expired_at is None], now)
         dead = {host.id: host.name for host in silent if host.expired_at is not None and host.expired_at + term <= now}
-        return [lost(self._state, c, f"its host {dead[c.host]} stopped answering") for c in held if c.host in dead]
+        return [lost(self._state, c, f"its host {dead[c.host]} stopped answering") for c in claims if c.host in dead]

@@ -17,40 +17,37 @@ from runner.store import schedules, tasks
 from runner.store.state import State
 
 # Each script that is due at the same moment may need imports of its own, so more of them get more notice.
-_LEAST_NOTICE, _NOTICE_EACH, _MOST_NOTICE = 5000, 100, 30_000
+MIN_NOTICE_MS, NOTICE_PER_TASK_MS, MAX_NOTICE_MS = 5000, 100, 30_000
 
-# A posted job gives no notice. The first few @queue tasks are kept warm, by a hint within a warm interpreter's life.
-_KEPT_WARM = 4
-_REMIND_EVERY = 60
+# A posted job gives no notice, so the first few @queue tasks are announced again before their forkserver would end.
+QUEUE_TASKS_KEPT_WARM = 4
+KEEP_WARM_INTERVAL_S = 60
 
 
 class Prewarmer:
     def __init__(self, state: State) -> None:
         self._state = state
-        self._told: dict[int, int | None] = {}
-        self._reminded: tuple[Registry | None, float] = None, 0
+        self._announced: dict[int, int] = {}  # By task, the time that the launcher was told of.
+        self._kept_warm: Registry | None = None
+        self._keep_warm_at = 0.0
 
-    def hints(
-        self, registry: Registry, programs: Resolver, next_clock: float, stays_up: bool
+    def coming(
+        self, registry: Registry, resolver: Resolver, next_time: float, stays_up: bool
     ) -> dict[int, list[Program]]:
-        """The programs that start at each coming time, and that were not named before. Call it every second."""
-        now, hints = self._state.now(), defaultdict[int, list[Program]](list)
-        scheduled = list(self._scheduled(registry, now)) if next_clock <= now + _MOST_NOTICE else []
+        """By time, the programs that will start then and were not announced before. Call it every second."""
+        now, programs = self._state.now(), defaultdict[int, list[Program]](list)
+        scheduled = list(self._scheduled(registry, now)) if next_time <= now + MAX_NOTICE_MS else []
         coming = self._startable(scheduled, registry, now)
-        if stays_up and (registry is not self._reminded[0] or time.monotonic() > self._reminded[1] + _REMIND_EVERY):
-            self._reminded = registry, time.monotonic()
-            queued = [
-                (now, task)
-                for task in registry.tasks.values()
-                if task.spec.queue is not None and task.spec.source.is_python
-            ]
-            coming += self._startable(queued, registry, now)[:_KEPT_WARM]
-        programs.refresh()
+        if stays_up and (registry is not self._kept_warm or time.monotonic() > self._keep_warm_at):
+            self._kept_warm, self._keep_warm_at = registry, time.monotonic() + KEEP_WARM_INTERVAL_S
+            queued = [(now, t) for t in registry.tasks.values() if t.spec.queue is not None and t.spec.source.is_python]
+            coming += self._startable(queued, registry, now)[:QUEUE_TASKS_KEPT_WARM]
+        resolver.refresh()
         for at, task in coming:
-            if len(hints[at]) < registry.settings.max_parallel:
+            if len(programs[at]) < registry.settings.max_parallel:
                 with suppress(UserError, NotReady):
-                    hints[at].append(programs.resolve(task.spec))
-        return hints
+                    programs[at].append(resolver.resolve(task.spec))
+        return programs
 
     def _startable(self, coming: list[tuple[int, Task]], registry: Registry, now: int) -> list[tuple[int, Task]]:
         """Warming runs a task's code (_preload.py, imports, build scripts), so it is only for those free to start."""
@@ -59,15 +56,15 @@ class Prewarmer:
             (at, task)
             for at, task in coming
             if belongs_on(task.spec, registry.host_name)
-            and not any(admission.standstill(task, task.id in paused, moment) for moment in (now, at))
+            and not any(admission.task_block(task, task.id in paused, moment) for moment in (now, at))
         ]
 
     def _scheduled(self, registry: Registry, now: int) -> Iterator[tuple[int, Task]]:
-        upcoming = schedules.due(self._state.db, self._state.host, now, now + _MOST_NOTICE)
-        together, told, self._told = Counter(clock.next_at for clock in upcoming), self._told, {}
-        for clock in upcoming:
-            at = clock.next_at or 0
-            if at <= now + _LEAST_NOTICE + _NOTICE_EACH * together[at] and clock.task in registry.tasks:
-                self._told[clock.task] = at
-                if told.get(clock.task) != at:
-                    yield at, registry.tasks[clock.task]
+        upcoming = schedules.due(self._state.db, self._state.host, now, now + MAX_NOTICE_MS)
+        together, before, self._announced = Counter(position.next_at for position in upcoming), self._announced, {}
+        for position in upcoming:
+            at, task = position.next_at or 0, registry.tasks.get(position.task)
+            if task and at <= now + MIN_NOTICE_MS + NOTICE_PER_TASK_MS * together[at]:
+                self._announced[task.id] = at
+                if before.get(task.id) != at:
+                    yield at, task

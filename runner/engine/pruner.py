@@ -1,25 +1,30 @@
 """Applies retention in the background, often enough that a busy runner cannot outgrow its limits."""
 
 import threading
-from collections.abc import Callable
 from contextlib import closing
 
-from runner.engine.events import Observer
-from runner.model.settings import Settings
+from runner.engine.events import Fault, OutputStored, RunsChanged
+from runner.engine.loop import Engine
+from runner.model.run import Status
 from runner.store import retention
-from runner.store.state import State
 
-HOUR = 3_600_000
+MAX_INTERVAL_MS = 3_600_000
+TICK_INTERVAL_MS = 600_000
 
 
 class Pruner:
-    def __init__(self, state: State, settings: Callable[[], Settings], observer: Observer) -> None:
-        self._state, self._settings, self._observer = state, settings, observer
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
         self._wanted, self._stopping = threading.Event(), threading.Event()
-        self._runs = self._bytes = 0
+        self._new_runs = self._new_bytes = 0
         self._thread = threading.Thread(target=self._serve, daemon=True)
 
     def start(self) -> None:
+        events = self._engine.events
+        events.subscribe(
+            RunsChanged, lambda e: self._count(runs=sum(c.status is not Status.RUNNING for c in e.changes))
+        )
+        events.subscribe(OutputStored, lambda e: self._count(output_bytes=len(e.output.data)))
         self._thread.start()
 
     def stop(self) -> None:
@@ -27,33 +32,38 @@ class Pruner:
         self._wanted.set()
         self._thread.join(2)
 
-    def count(self, runs: int = 0, output: int = 0) -> None:
-        """Call it as history grows."""
-        self._runs += runs
-        self._bytes += output
-        settings = self._settings()
-        if self._runs > settings.keep_runs // 5 or self._bytes > settings.keep_output // 10:
-            self._runs = self._bytes = 0
+    def prune_after_tick(self) -> None:
+        state = self._engine.state
+        if not 0 <= state.now() - state.db.counter("pruned_at") < TICK_INTERVAL_MS:
+            self._prune()
+
+    def _count(self, runs: int = 0, output_bytes: int = 0) -> None:
+        self._new_runs += runs
+        self._new_bytes += output_bytes
+        settings = self._engine.registry.settings
+        if self._new_runs > settings.keep_runs // 5 or self._new_bytes > settings.keep_output // 10:
+            self._new_runs = self._new_bytes = 0
             self._wanted.set()
 
-    def prune(self) -> None:
-        with closing(self._state.reopened().db) as db:
-            for _ in retention.prune(db, self._settings(), self._state.now()):
-                if self._stopping.wait(0.005):
+    def _prune(self) -> None:
+        engine = self._engine
+        with closing(engine.state.reopened().db) as db:
+            for _ in retention.prune(db, engine.registry.settings, engine.state.now()):
+                if self._stopping.wait(0.005):  # The pause lets the engine write between two deletions.
                     return
 
     def _serve(self) -> None:
-        pause = 2.0
+        pause_s = 2.0
         while not self._stopping.is_set():
-            self._wanted.wait(pause)
+            self._wanted.wait(pause_s)
             self._wanted.clear()
             if self._stopping.wait(0.2):
                 return
             try:
-                self.prune()
+                self._prune()
             except Exception as error:
-                self._observer.fault("retention", error)
-                pause = 10
+                self._engine.events.publish(Fault("retention", error))
+                pause_s = 10
             else:
-                self._observer.fault("retention", None)
-                pause = max(1, min(HOUR, self._settings().keep_for / 4) / 1000)
+                self._engine.events.publish(Fault("retention", None))
+                pause_s = max(1, min(MAX_INTERVAL_MS, self._engine.registry.settings.keep_for / 4) / 1000)

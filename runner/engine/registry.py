@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from runner.engine.cron_handover import Handover
-from runner.model.job import JobState, Kind
+from runner.model.job import Kind
 from runner.model.listing import Listing
 from runner.model.settings import Settings
 from runner.model.task import Entry, Origin, Problem, Task, TaskSpec
@@ -16,7 +16,7 @@ from runner.store.state import State
 
 
 class Registry:
-    """Never changed, only replaced: so a failed transaction leaves no trace, and other threads may read it."""
+    """Immutable, so that a failed transaction leaves no trace in it and other threads may read it."""
 
     def __init__(
         self, settings: Settings, found: Iterable[Task], listing: Listing | None = None, elsewhere: Sequence[Task] = ()
@@ -32,13 +32,13 @@ class Registry:
         return [task for task in self.tasks.values() if task.spec.listener and task.spec.enabled and not task.broken]
 
     @cached_property
-    def followers(self) -> Mapping[str, list[Task]]:
-        """By task name, those that run after it."""
-        followers = defaultdict(list)
+    def dependents(self) -> Mapping[str, list[Task]]:
+        """By a task's name, the tasks that name it in their @after."""
+        dependents = defaultdict(list)
         for task in [*self.tasks.values(), *(task for task in self.elsewhere if task.id not in self.tasks)]:
             for name in task.spec.after if task.good and task.spec.enabled else ():
-                followers[name].append(task)
-        return followers
+                dependents[name].append(task)
+        return dependents
 
 
 @dataclass
@@ -64,53 +64,55 @@ def stored(state: State, settings: Settings, listing: Listing | None = None) -> 
     )
 
 
-def apply_listing(state: State, old: Registry, listing: Listing, stamp: str, now: int) -> tuple[Registry, Difference]:
+def apply_listing(state: State, old: Registry, listing: Listing, digest: str, now: int) -> tuple[Registry, Difference]:
     """Store what the listing changes. Call it inside a transaction."""
     db, difference, handover = state.db, Difference(), Handover(now)
     known = {task.spec.name: task for task in old.tasks.values()}
     seen = old.listing.entries if old.listing else {}
     entries = {**{name: entry for name, entry in listing.ignored_tasks.items() if name in known}, **listing.entries}
-    fresh = {name: entry for name, entry in entries.items() if seen.get(name) is not entry}
+    new_entries = {name: entry for name, entry in entries.items() if seen.get(name) is not entry}
     if edited := _edited_lines(old.tasks.values(), entries):
         for name, task in edited.items():
             tasks.rename(db, task.id, name)
-            fresh[name] = entries[name]
+            new_entries[name] = entries[name]
         renamed = {task.id for task in edited.values()}
         known = {name: task for name, task in known.items() if task.id not in renamed} | edited
-        fresh |= {name: entry for name, entry in entries.items() if name not in known}
+        new_entries |= {name: entry for name, entry in entries.items() if name not in known}
     staying = {task.id for name, task in known.items() if name in entries or task.spec.source.file in listing.unread}
-    vanished = {id: task for id, task in old.tasks.items() if id not in staying}
-    ids = _identify(state, listing, {name: fresh[name] for name in fresh if name not in known}, old, vanished, now)
+    removed = {id: task for id, task in old.tasks.items() if id not in staying}
+    ids = _identify(
+        state, listing, {name: new_entries[name] for name in new_entries if name not in known}, old, removed, now
+    )
 
-    current = {id: task for id, task in old.tasks.items() if id not in vanished}
-    for name, entry in fresh.items():
+    current = {id: task for id, task in old.tasks.items() if id not in removed}
+    for name, entry in new_entries.items():
         id = known[name].id if name in known else ids[name]
         before = old.tasks.get(id)
-        current[id] = task = _settled(id, entry, before)
+        current[id] = task = _with_last_good_settings(id, entry, before)
         if before is None:
             difference.added.append(task)
         elif task != before:
             difference.changed.append((before, task))
             if before.held and not task.held:
                 handover.release(state, task)
-        told = before.problems if before and old.listing else ()
-        difference.problems += [problem for problem in task.problems if problem not in told]
+        reported = before.problems if before and old.listing else ()
+        difference.problems += [problem for problem in task.problems if problem not in reported]
     difference.problems = list(dict.fromkeys(difference.problems))  # The tasks of one .env share its problem.
-    difference.removed = [task for id, task in vanished.items() if id not in current]
-    told = old.listing.problems + old.listing.warnings if old.listing else ()
-    difference.problems += [problem for problem in listing.problems + listing.warnings if problem not in told]
+    difference.removed = [task for id, task in removed.items() if id not in current]
+    reported = old.listing.problems + old.listing.warnings if old.listing else ()
+    difference.problems += [problem for problem in listing.problems + listing.warnings if problem not in reported]
 
     registry = Registry(listing.settings, current.values(), listing, old.elsewhere)
     if listing.unread or any(entry.spec.env_files or entry.spec.user for entry in listing.entries.values()):
-        stamp = ""  # The stamp covers neither the closing of a file nor the files outside the folder.
-    hosts.describe(db, state.host, registry.host_name, listing.settings.tasks, stamp, listing.problems)
+        digest = ""  # The digest covers neither the closing of a file nor the files outside the folder.
+    hosts.describe(db, state.host, registry.host_name, listing.settings.tasks, digest, listing.problems)
     tasks.save(db, state.host, difference.added + [task for _, task in difference.changed])
     if difference.removed:
         _withdraw(state, [task.id for task in difference.removed], now)
     return registry, difference
 
 
-def _settled(id: int, entry: Entry, before: Task | None) -> Task:
+def _with_last_good_settings(id: int, entry: Entry, before: Task | None) -> Task:
     if not entry.problems:
         return Task(id, entry.spec, held=entry.held)
     if before is None or not before.good:
@@ -141,21 +143,21 @@ def _edited_lines(old: Iterable[Task], entries: Mapping[str, Entry]) -> dict[str
 
 
 def _identify(
-    state: State, listing: Listing, new: dict[str, Entry], old: Registry, vanished: Mapping[int, Task], now: int
+    state: State, listing: Listing, new: dict[str, Entry], old: Registry, removed: Mapping[int, Task], now: int
 ) -> dict[str, int]:
-    """An id for each name new to this host: that of the script it was renamed from, its own old one, or a new one."""
+    """An id for each name that is new to this host: that of the file that was renamed, its old one, or a new one."""
     if not new:
         return {}
     identities = tasks.identities(state.db)
-    by_name = {name: id for id, name, _, _ in identities}
-    in_use = {id for id, _, _, present in identities if present}
-    # The most likely origin comes last: a script that vanished just now.
+    by_name = {known.name: known.id for known in identities}
+    in_use = {known.id for known in identities if known.is_on_a_host}
+    # By content, the tasks that a new name may be a rename of. The likeliest comes last: one that was just removed.
     origins = defaultdict(list)
-    for id, name, fingerprint, _ in identities:
+    for known in identities:
         # One that only other hosts have, under another name, is a rename in a rolling deploy.
-        if fingerprint and id not in old.tasks and name not in new:
-            origins[fingerprint].append(id)
-    just_now = {id: task for id, task in vanished.items() if task.spec.source.fingerprint}
+        if known.fingerprint and known.id not in old.tasks and known.name not in new:
+            origins[known.fingerprint].append(known.id)
+    just_now = {id: task for id, task in removed.items() if task.spec.source.fingerprint}
     for id, task in just_now.items():
         origins[task.spec.source.fingerprint].append(id)
 
@@ -174,7 +176,6 @@ def _identify(
 
 
 def _withdraw(state: State, ids: list[int], now: int) -> None:
-    """Clocks and other jobs are left for a runner to clear: a command may see the folder with other settings."""
+    """Only a runner clears schedules and other jobs, since a command may see the folder with other settings."""
     gone = tasks.withdraw(state.db, state.host, ids, now)
-    waiting = [job for job in jobs.outside_lanes(state.db, gone) if job.state != JobState.RUNNING]
-    jobs.delete(state.db, [job.id for job in waiting if job.kind == Kind.MANUAL])
+    jobs.delete(state.db, [job.id for job in jobs.waiting_outside_lanes(state.db, gone) if job.kind == Kind.MANUAL])

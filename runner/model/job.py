@@ -43,5 +43,10 @@ class Job(NamedTuple):
     cursor: str | None = None
     payload: str | None = None
 
+    @property
+    def is_in_lane(self) -> bool:
+        """Posted jobs and listeners' events wait in lanes, one for each task and queue."""
+        return bool(self.queue) or self.kind == Kind.EVENT
+
 
 MAX_CATCHUP_JOBS = 1000

@@ -60,6 +60,18 @@ class Run(NamedTuple):
     missed_until: int | None
 
 
+class Outcome(NamedTuple):
+    """How a run ended, as it is stored."""
+
+    status: str
+    started_at: int
+    ended_at: int
+    exit_code: int | None
+    signal: int | None
+    reason: str | None
+    run: int
+
+
 class Chunk(NamedTuple):
     offset: int
     stream: int
@@ -67,6 +79,8 @@ class Chunk(NamedTuple):
 
 
 class Worker(NamedTuple):
+    """The counters of one numbered copy of a task."""
+
     iterations: int = 0
     errors: int = 0
     consecutive_errors: int = 0
@@ -83,7 +97,7 @@ class Change(NamedTuple):
     claim: Claim
     status: Status
     at: int
-    worker: Worker  # As it stands after the change.
+    worker: Worker  # Its counters after the change.
     duration: int = 0
     exit_code: int | None = None
     reason: str = ""

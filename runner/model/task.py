@@ -189,3 +189,6 @@ class SchedulePosition(NamedTuple):
     timing: str
     through: int
     next_at: int | None
+
+    def is_due(self, now: int) -> bool:
+        return self.next_at is not None and self.next_at <= now

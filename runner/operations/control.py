@@ -3,7 +3,8 @@
 import time
 from collections.abc import Collection, Sequence
 
-from runner.engine.dispatcher.admission import standstill
+from runner.engine.dispatcher.admission import task_block
+from runner.model.block_reason import Block, BlockReason
 from runner.model.errors import UserError
 from runner.model.host import belongs_on
 from runner.model.job import Kind
@@ -16,11 +17,11 @@ from runner.operations.project import Project
 from runner.store import hosts, jobs, runs, slots, tasks, wakeup
 from runner.store.queues import Depth
 
-_STOP_PATIENCE = 12  # Seconds. KILL follows TERM after 5.
+STOP_TIMEOUT_S = 12  # KILL follows TERM after 5.
 
 
 def set_paused(project: Project, chosen: Sequence[Task], paused: bool, max_names: int = 5) -> str:
-    """Returns a message that says what changed, and what that does not bring about. Many tasks are only counted."""
+    """Returns a message that says what changed, and names any runs that go on or tasks that stay blocked."""
     db, ids = project.state.db, {task.id for task in chosen}
     with db.write():
         were_paused = tasks.paused_among(db, ids)
@@ -39,9 +40,9 @@ def set_paused(project: Project, chosen: Sequence[Task], paused: bool, max_names
     resumed = [task for task in chosen if task.id in were_paused]
     parts = [f"resumed {named(resumed)}" if resumed else f"nothing to resume: {named(chosen)} had no pause"]
     now = project.state.now()
-    if stuck := [(task, why) for task in resumed or chosen if (why := standstill(task, False, now))]:
-        more = f", nor will {counted(len(stuck) - 1, 'other task')}" if len(stuck) > 1 else ""
-        parts.append(f"{stuck[0][0].spec.name} will not start by itself ({stuck[0][1]}){more}")
+    if blocked := [(task, block) for task in resumed or chosen if (block := task_block(task, False, now))]:
+        more = f", nor will {counted(len(blocked) - 1, 'other task')}" if len(blocked) > 1 else ""
+        parts.append(f"{blocked[0][0].spec.name} will not start by itself ({blocked[0][1]}){more}")
     return "; ".join(parts)
 
 
@@ -50,15 +51,14 @@ def _runs(ids: Sequence[int]) -> str:
 
 
 def retry_message(project: Project, count: int, job_ids: Collection[int], lanes: Sequence[Depth]) -> str:
-    """For jobs that were queued again, by number or by lane. It says so if some will not run as things stand."""
+    """For jobs that were queued again, by number or by lane. It says so if a task is blocked."""
     task_ids = {job.task for id in job_ids if (job := jobs.get(project.state.db, id))} | {lane.task for lane in lanes}
     db, now = project.state.db, project.state.now()
     present, stats_by_id = tasks.anywhere(db, project.state.host, task_ids), tasks.stats_by_id(db, task_ids)
     message = f"queued {counted(count, 'job')} again"
     for id, stats in sorted(stats_by_id.items()):
-        obstacle = standstill(present[id], stats.paused, now) if id in present else "deleted"
-        if obstacle:
-            return f"{message}; those of {stats.name} wait ({obstacle})"
+        if block := task_block(present[id], stats.paused, now) if id in present else Block(BlockReason.DELETED):
+            return f"{message}; those of {stats.name} wait ({block})"
     return message
 
 
@@ -66,13 +66,13 @@ def ask_to_stop(project: Project, task_ids: Collection[int] | None = (), run: in
     """None is every task, also those whose scripts were deleted. Returns the runs that were asked."""
     db = project.state.db
     with db.write():
-        held = slots.every(db)
+        claims = slots.every(db)
         if task_ids is None:
-            task_ids = {claim.task for claim in held}
-        # Those that only wait their turn behind another are handed back when that one stops.
-        heads = {(claim.task, claim.scope, claim.worker): claim for claim in reversed(held)}.values()
+            task_ids = {claim.task for claim in claims}
+        # A prefetched run is handed back when the run ahead of it stops.
+        heads = {(claim.task, claim.scope, claim.worker): claim for claim in reversed(claims)}.values()
         chosen = {c.run for c in heads if c.task in task_ids}
-        chosen |= {c.run for c in held if c.run == run or (c.task in task_ids and c.started_at is not None)}
+        chosen |= {c.run for c in claims if c.run == run or (c.task in task_ids and c.started_at is not None)}
         slots.ask_to_stop(db, chosen, "stopped on request")
     project.state.wake()
     return sorted(chosen)
@@ -83,12 +83,12 @@ def stopping_message(project: Project, asked: Sequence[int]) -> str:
     if not asked:
         return "nothing was running"
     down = {host.id: host.name for host, is_up in status.host_states(project) if not is_up}
-    unheard = [claim for claim in slots.every(project.state.db) if claim.run in asked and claim.host in down]
-    reached = sorted(set(asked) - {claim.run for claim in unheard})
+    unreachable = [claim for claim in slots.every(project.state.db) if claim.run in asked and claim.host in down]
+    reached = sorted(set(asked) - {claim.run for claim in unreachable})
     parts = [f"stopping {_runs(reached)}"] if reached else []
-    if unheard:
-        names = ", ".join(sorted({down[claim.host] for claim in unheard}))
-        parts.append(f"{_runs([claim.run for claim in unheard])} cannot be stopped until a runner is up on {names}")
+    if unreachable:
+        names = ", ".join(sorted({down[claim.host] for claim in unreachable}))
+        parts.append(f"{_runs([claim.run for claim in unreachable])} cannot be stopped until a runner is up on {names}")
     return "; ".join(parts)
 
 
@@ -107,7 +107,7 @@ def stopped_message(project: Project, ended: Sequence[int]) -> str:
 
 
 def await_end(project: Project, asked: Collection[int]) -> None:
-    deadline = time.monotonic() + _STOP_PATIENCE
+    deadline = time.monotonic() + STOP_TIMEOUT_S
 
     def left() -> list[int]:
         return [claim.run for claim in slots.every(project.state.db) if claim.run in asked]

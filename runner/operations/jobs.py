@@ -7,6 +7,8 @@ from itertools import chain
 from typing import NamedTuple
 
 from runner.catalog.environment.masking import task_secrets
+from runner.engine.dispatcher.admission import task_block
+from runner.model.block_reason import Block, BlockReason
 from runner.model.errors import NotFound, UserError
 from runner.model.job import Job, JobState, Kind
 from runner.model.task import Origin, Source, Task, TaskSpec
@@ -15,13 +17,17 @@ from runner.operations.project import Project
 from runner.store import jobs, queues, slots, tasks
 
 _ORDER = {JobState.FAILED: 0, JobState.RUNNING: 1, JobState.READY: 2, JobState.DELAYED: 3}
-_BATCH = 2000
+_BLOCK_TEXTS = {
+    BlockReason.DELETED: "its task was deleted; it runs if the task returns",
+    BlockReason.BROKEN: "its task has a problem",
+}
+JOBS_PER_TRANSACTION = 2000
 
 
 class JobView(NamedTuple):
     job: Job  # With its secrets masked.
     task: str
-    waits_for: str  # Set if its task will not take it as things stand.
+    waits_for: str  # Set if its task is blocked.
 
 
 def lanes(
@@ -52,18 +58,15 @@ def _views(project: Project, found: Sequence[Job]) -> list[JobView]:
         tasks.anywhere(project.state.db, project.state.host, ids),
     )
 
-    def obstacle(job: Job) -> str:
-        task = present.get(job.task)
+    def waits_for(job: Job) -> str:
         if job.state in (JobState.FAILED, JobState.RUNNING):
             return ""
-        if task is None:
-            return "its task was deleted; it runs if the task returns"
-        if task.broken or not task.spec.enabled:
-            return "its task has a problem" if task.broken else "its task is disabled"
-        return "its task is paused" if stats_by_id[job.task].paused else ""
+        task, starts_at = present.get(job.task), max(job.run_at, project.state.now())
+        block = task_block(task, stats_by_id[job.task].paused, starts_at) if task else Block(BlockReason.DELETED)
+        return _BLOCK_TEXTS.get(block.reason, f"its task is {block.reason}") if block else ""
 
     masks = {id: _mask(project, stats_by_id[id].name, present.get(id)) for id in ids}
-    return [JobView(masks[job.task].job(job), stats_by_id[job.task].name, obstacle(job)) for job in found]
+    return [JobView(masks[job.task].job(job), stats_by_id[job.task].name, waits_for(job)) for job in found]
 
 
 def _mask(project: Project, name: str, task: Task | None) -> JobMask:
@@ -85,11 +88,11 @@ def _posted(project: Project, id: int) -> Job:
 
 
 def _batches(project: Project, depths: Sequence[queues.Depth]) -> Iterator[list[int]]:
-    """The lanes' jobs, a transaction's worth at a time, so that the engine gets its turns in between."""
+    """The lanes' jobs, a transaction's worth at a time, so that the engine can write in between."""
     ids = [id for depth in depths for id in queues.ids(project.state.db, depth)]
-    for first in range(0, len(ids), _BATCH):
+    for first in range(0, len(ids), JOBS_PER_TRANSACTION):
         time.sleep(0.006 if first else 0)  # Longer than a waiting writer's pause between its tries.
-        yield ids[first : first + _BATCH]
+        yield ids[first : first + JOBS_PER_TRANSACTION]
 
 
 def retry(project: Project, ids: Collection[int] = (), depths: Sequence[queues.Depth] = ()) -> int:

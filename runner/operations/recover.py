@@ -4,18 +4,18 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 
-from runner.engine.events import Observer
-from runner.engine.loop import Engine, EngineMode
+from runner.engine.loop import Engine
+from runner.engine.mode import RECORD_ONLY
 from runner.operations.project import Project
 
-_REPLAY = 0.1  # A launcher that is reached again has had its say once it is quiet for this many seconds.
+REPLAY_TIME_S = 0.1  # Enough for an adopted launcher to report what happened while no engine listened.
 
 
 def collect(project: Project, until: Callable[[], bool] = lambda: True) -> None:
-    with closing(Engine(project.state, project.settings, Observer(), EngineMode())) as engine:
+    with closing(Engine(project.state, project.settings)) as engine:
         began = time.monotonic()
-        engine.step(0)
-        while not engine.fault and (engine.launchers.runs or engine.launchers.any_alive):
-            engine.step(0.02)
-            if time.monotonic() - began > _REPLAY and (until() or not engine.launchers.runs):
+        engine.step(RECORD_ONLY, 0)
+        while not engine.fault and (engine.launchers.runs or engine.launchers.filenos()):
+            engine.step(RECORD_ONLY, 0.02)
+            if time.monotonic() - began > REPLAY_TIME_S and (until() or not engine.launchers.runs):
                 break

@@ -1,10 +1,11 @@
-"""How tasks stand now: what `list`, `show` and the dashboard tell."""
+"""Each task's present state, for `list`, `show` and the dashboard."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from runner.engine.dispatcher.admission import standstill
+from runner.engine.dispatcher.admission import task_block
+from runner.model.block_reason import Block, BlockReason
 from runner.model.host import Host, belongs_on
 from runner.model.job import Job, JobState, Kind
 from runner.model.run import Run
@@ -14,12 +15,15 @@ from runner.schedule.durations import format_duration
 from runner.schedule.timeline import in_words, next_time
 from runner.store import hosts, jobs, runs, schedules, tasks
 
-_ALIVE = 10_000
+HOST_TIMEOUT_MS = 10_000
+OVERDUE_AFTER_MS = 1000
+_STATE_WORDS = {BlockReason.BROKEN: "broken", BlockReason.PAST_UNTIL: "expired"}
 
 
 class TaskView(NamedTuple):
     task: Task
     stats: TaskStats
+    block: Block | None  # Why it starts nothing by itself.
     state: str  # running, broken, paused, held, disabled, expired, waiting or idle.
     running: Sequence[Run]
     last: Run | None  # The latest that ran to an end.
@@ -38,40 +42,32 @@ def views(project: Project, found: Sequence[Task]) -> list[TaskView]:
     for job in jobs.outside_lanes(db, ids):
         if job.state != JobState.RUNNING:
             waiting[job.task].append(job)
-    planned = {
-        clock.task: clock.next_at for clock in schedules.of_tasks(db, ids) if clock.scope in ("", project.state.host)
-    }
-    watched = project.is_watched
-    result = []
-    for task in found:
-        id, stats = task.id, stats_by_id[task.id]
-        obstacle = standstill(task, stats.paused, max(now, task.spec.timing.first or 0))
-        clock = planned.get(id)
-        times = [job.run_at for job in waiting.get(id, ())] + ([clock] if clock else [])
-        overdue = [time for time in times if time < now - 1000] if not obstacle else []
-        if not watched or not clock or clock <= now:
-            times = [job.run_at for job in waiting.get(id, ())] + [next_time(task.spec.timing, now) or 0]
-        next_at = None if obstacle else min(filter(None, times), default=None)
-        blocked = any(job.run_at < now - 1000 and job.kind != Kind.LOOP for job in waiting.get(id, ()))
-        state = "running" if id in running else _state(obstacle, blocked)
-        result.append(
-            TaskView(
-                task,
-                stats,
-                state,
-                running.get(id, ()),
-                last.get(id),
-                next_at,
-                waiting.get(id, ()),
-                min(overdue, default=None),
-            )
+    planned = {p.task: p.next_at for p in schedules.of_tasks(db, ids) if p.scope in ("", project.state.host)}
+    is_watched = project.is_watched
+
+    def view(task: Task) -> TaskView:
+        stats, its_jobs, planned_at = stats_by_id[task.id], waiting.get(task.id, ()), planned.get(task.id)
+        block = task_block(task, stats.paused, max(now, task.spec.timing.first or 0))
+        next_at = due_since = None
+        if not block:
+            job_times = [job.run_at for job in its_jobs]
+            is_plan_current = is_watched and planned_at and planned_at > now
+            coming = planned_at if is_plan_current else next_time(task.spec.timing, now)
+            next_at = min(filter(None, [*job_times, coming]), default=None)
+            due_since = min((t for t in (*job_times, planned_at) if t and t < now - OVERDUE_AFTER_MS), default=None)
+        state = "running" if task.id in running else _state_at_rest(block, its_jobs, now)
+        return TaskView(
+            task, stats, block, state, running.get(task.id, ()), last.get(task.id), next_at, its_jobs, due_since
         )
-    return result
+
+    return [view(task) for task in found]
 
 
-def _state(obstacle: str, blocked: bool) -> str:
-    word = obstacle.partition(":")[0]
-    return {"": "waiting" if blocked else "idle", "problem": "broken", "past its @until": "expired"}.get(word, word)
+def _state_at_rest(block: Block | None, waiting: Sequence[Job], now: int) -> str:
+    if block:
+        return _STATE_WORDS.get(block.reason, block.reason.value)
+    is_overdue = any(job.run_at < now - OVERDUE_AFTER_MS and job.kind != Kind.LOOP for job in waiting)
+    return "waiting" if is_overdue else "idle"
 
 
 def trigger_in_words(spec: TaskSpec) -> str:
@@ -94,7 +90,7 @@ def host_states(project: Project) -> list[tuple[Host, bool]]:
     """Each host, and whether a runner is up on it."""
     now, own = project.state.now(), project.state.host
     return [
-        (host, project.is_watched if host.id == own else host.seen_at > now - _ALIVE and host.free >= 0)
+        (host, project.is_watched if host.id == own else host.seen_at > now - HOST_TIMEOUT_MS and host.free >= 0)
         for host in hosts.every(project.state.db)
     ]
 

@@ -2,12 +2,15 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from enum import StrEnum
+from itertools import takewhile
 from typing import NamedTuple
 
-from runner.engine.dispatcher import admission
+from runner.engine.dispatcher.admission import Replace, Wait, admit, is_skippable
 from runner.engine.dispatcher.limits import Load
-from runner.model.host import EACH_HOST, belongs_on, scope_of
+from runner.model.block_reason import Block, BlockReason
+from runner.model.host import EACH_HOST, belongs_on
 from runner.model.job import Job, JobState, Kind
 from runner.model.run import Claim, Status
 from runner.model.task import Task
@@ -32,11 +35,11 @@ class Verdict(NamedTuple):
 
 
 def verdicts(project: Project, requested: Sequence[tuple[Task, int]], after_run: int) -> list[Verdict]:
-    """For jobs that were just stored. A start or a skip is the engine's own word, never a forecast."""
+    """For jobs that were just stored. It waits until the engine has recorded a start or a skip."""
     db, deadline = project.state.db, time.monotonic() + _ENGINE_TIMEOUT_S
     found: dict[int, Verdict] = {}
     while undecided := [(task, id) for task, id in requested if id not in found]:
-        held = slots.every(db)  # Before the jobs are read, so that none seems to wait for its own run.
+        claims = slots.every(db)  # Before the jobs are read, so that none seems to wait for its own run.
         for task, id in undecided:
             job = jobs.get(db, id)
             if run := runs.of_job(db, task.id, id, after_run):
@@ -46,10 +49,10 @@ def verdicts(project: Project, requested: Sequence[tuple[Task, int]], after_run:
                 found[id] = Verdict(Outcome.STARTING)
             elif job is None:
                 found[id] = Verdict(Outcome.SKIPPED, "its task was removed")
-            elif obstacle := _obstacle(project, task, job, held):
-                found[id] = Verdict(Outcome.WAITING, obstacle)
+            elif text := _block_text(project, task, job, claims):
+                found[id] = Verdict(Outcome.WAITING, text)
             elif time.monotonic() > deadline:
-                found[id] = Verdict(Outcome.WAITING, _unseen_obstacle(task))
+                found[id] = Verdict(Outcome.WAITING, _likely_cause(task))
         if len(found) < len(requested):
             time.sleep(0.005)
     return [found[id] for _, id in requested]
@@ -57,52 +60,49 @@ def verdicts(project: Project, requested: Sequence[tuple[Task, int]], after_run:
 
 def awaited(project: Project, task: Task, job: Job) -> str:
     """What a job that is overdue waits for, as words to follow "waits for"."""
-    return _obstacle(project, task, job, slots.every(project.state.db)) or _unseen_obstacle(task)
+    return _block_text(project, task, job, slots.every(project.state.db)) or _likely_cause(task)
 
 
-def _unseen_obstacle(task: Task) -> str:
+def _likely_cause(task: Task) -> str:
     if task.spec.source.inline_dependencies:
         return "its inline dependencies to be installed"
     return "the runner to take it; if that lasts, see the runner's log"
 
 
-def _obstacle(project: Project, task: Task, job: Job, held: Sequence[Claim]) -> str:
-    """Nothing if the engine is about to start or skip the job."""
-    db, spec = project.state.db, task.spec
-    eligible = {id for id, name in hosts.having(db, task.id) if job.host in ("", id) and belongs_on(spec, name)}
+def _block_text(project: Project, task: Task, job: Job, claims: Sequence[Claim]) -> str:
+    """Empty if the engine is about to start or skip the job. It asks `admission`, as the engine does."""
+    state, spec = project.state, task.spec
+    eligible = {id for id, name in hosts.having(state.db, task.id) if job.host in ("", id) and belongs_on(spec, name)}
     live = [host for host, is_up in status.host_states(project) if is_up and host.id in eligible]
-    if not live and not (job.kind == Kind.MANUAL and job.host == project.state.host):  # `run` needs no runner here.
+    if not live and not (job.kind == Kind.MANUAL and job.host == state.host):  # `run` needs no runner here.
         where = f" on a host that matches @host {spec.host}" if spec.host not in ("", EACH_HOST) else ""
         return f"a runner, since none is up{where or ' on a host that has it'}"
 
-    load = Load(held, project.state.host)
-    busy = load.workers(task.id, scope_of(spec, job.host or project.state.host))
-    decision = admission.decide_start(job, spec, busy, _job_ahead(project, job))
-    if isinstance(decision, admission.Skip):
-        return ""
-    if isinstance(decision, admission.Replace):
-        return f"run {decision.runs[0]} to be stopped, which it replaces"
-    if decision is None:
-        rivals = [claim for claim in busy.values() if job.worker in (None, claim.worker)]
-        return f"run {rivals[0].run} to end" if rivals else "earlier runs that it is catching up on"
-    if holder := load.locks.get(spec.lock):
-        name = tasks.stats_by_id(db, [holder.task])[holder.task].name
-        return f"the lock {spec.lock}, which run {holder.run} of {name} holds"
-    limit = watch_lock.published(project.state.folder).max_parallel if project.is_watched else 0
-    is_full_here = load.here >= (limit or project.settings.max_parallel)
-    if all(is_full_here if host.id == project.state.host else host.free == 0 for host in live) and (
-        live or is_full_here
-    ):
-        under_way = sum(Load(held, host.id).here for host in live) or load.here
-        return f"room: {counted(under_way, 'run')} under way, and max_parallel allows no more"
+    published = watch_lock.published(state.folder).max_parallel if project.is_watched else 0
+    settings = replace(project.settings, max_parallel=published or project.settings.max_parallel)
+    loads = {id: Load(claims, id, settings) for id in [host.id for host in live] or [state.host]}
+    under_way = sum(settings.max_parallel - load.room_here for load in loads.values())
+    for host in live:
+        if host.id != state.host:  # Its max_parallel may differ from ours.
+            loads[host.id].room_here = host.free
+    load = max(loads.values(), key=lambda load: load.room_here)
+    match admit(job, task, load, state.now(), earlier=_earlier_job(project, job)):
+        case Replace(runs=running):
+            return f"run {running[0]} to be stopped, which it replaces"
+        case Wait(Block(BlockReason.MAX_PARALLEL)):
+            return f"room: {counted(under_way, 'run')} under way, and max_parallel allows no more"
+        case Wait(Block(BlockReason.LOCK, lock)):
+            holder = load.locks[lock]
+            name = tasks.stats_by_id(state.db, [holder.task])[holder.task].name
+            return f"the lock {lock}, which run {holder.run} of {name} holds"
+        case Wait(Block(BlockReason.CATCHING_UP)):
+            return "earlier runs that it is catching up on"
+        case Wait(block):
+            return f"run {block.run} to end" if block.run else str(block)
     return ""
 
 
-def _job_ahead(project: Project, job: Job) -> Job | None:
-    """The task's earliest job that waits before this one, as the engine counts them for `@overlap`."""
-    for other in jobs.outside_lanes(project.state.db, [job.task]):
-        if other.id == job.id:
-            break
-        if other.state == JobState.READY and (admission.is_occasion(other) or other.kind == Kind.CATCHUP):
-            return other
-    return None
+def _earlier_job(project: Project, job: Job) -> Job | None:
+    """The task's oldest job that waits before this one, as the dispatcher counts them for `@overlap`."""
+    before = takewhile(lambda other: other.id != job.id, jobs.outside_lanes(project.state.db, [job.task]))
+    return next((other for other in before if other.state == JobState.READY and is_skippable(other)), None)

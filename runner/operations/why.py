@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from runner.engine.dispatcher import admission
+from runner.model.block_reason import BlockReason
 from runner.model.host import EACH_HOST
 from runner.model.job import JobState
 from runner.model.run import Run, Status
@@ -14,11 +14,11 @@ from runner.schedule.durations import span
 from runner.schedule.zones import parse_zone
 from runner.store import queues, runs
 
-_RECENT = 20
+RECENT_RUNS = 20
 
-_OBSTACLES = {
-    admission.PAUSED: "It is paused; `scriptrunner resume` lets it start again.",
-    "disabled": "It has `@enabled false`, so only `scriptrunner run` starts it.",
+_BLOCK_TEXTS = {
+    BlockReason.PAUSED: "It is paused; `scriptrunner resume` lets it start again.",
+    BlockReason.DISABLED: "It has `@enabled false`, so only `scriptrunner run` starts it.",
 }
 
 
@@ -44,15 +44,15 @@ class _Explanation:
 
     def _past(self) -> list[str]:
         """Its latest run, and the latest time that it missed since the run before that."""
-        recent = runs.latest(self._db, _RECENT, [self._task.id])
+        recent = runs.latest(self._db, RECENT_RUNS, [self._task.id])
         ran = next((run for run in recent if run.status != Status.SKIPPED), self._view.last)
         missed = next((run for run in recent[:2] if run.status == Status.SKIPPED), None)
-        told = [self._missed(missed)] if missed else []
+        sentences = [self._missed(missed)] if missed else []
         if ran and not (missed and missed.blocked_by == ran.id and ran.status == Status.RUNNING):
-            told.insert(
-                0 if missed and missed.id < ran.id and ran.status != Status.RUNNING else len(told), self._ran(ran)
+            sentences.insert(
+                0 if missed and missed.id < ran.id and ran.status != Status.RUNNING else len(sentences), self._ran(ran)
             )
-        return told or [f"It has not run since it was first seen, at {self._time(self._view.stats.first_seen)}."]
+        return sentences or [f"It has not run since it was first seen, at {self._time(self._view.stats.first_seen)}."]
 
     def _ran(self, run: Run) -> str:
         if run.status == Status.RUNNING:
@@ -68,17 +68,18 @@ class _Explanation:
         else:
             count = f"{run.missed:,}" if run.missed else "Over 1,000"
             subject = f"{count} times from {self._time(run.scheduled_for)} to {self._time(run.missed_until)} were"
-        reason = {
-            admission.PAUSED: "the task was paused",
-            admission.RUNNER_DOWN: f"the runner was down, and @catchup is {self._task.spec.catchup}",
-            admission.INACTIVE: "the bootstrap's active() returned false",
-        }.get(run.reason or "", (run.reason or "").removeprefix("overlap: "))
-        if run.blocked_by and (rival := runs.get(self._db, run.blocked_by)):
-            since = self._time(rival.started_at)
-            if rival.status == Status.RUNNING:
-                reason = f"run {rival.id} has been running since {since}"
+        texts: dict[str, str] = {
+            BlockReason.PAUSED: "the task was paused",
+            BlockReason.RUNNER_DOWN: f"the runner was down, and @catchup is {self._task.spec.catchup}",
+            BlockReason.INACTIVE: "the bootstrap's active() returned false",
+        }
+        reason = texts.get(run.reason or "", (run.reason or "").removeprefix(f"{BlockReason.OVERLAP}: "))
+        if run.blocked_by and (blocker := runs.get(self._db, run.blocked_by)):
+            since = self._time(blocker.started_at)
+            if blocker.status == Status.RUNNING:
+                reason = f"run {blocker.id} has been running since {since}"
             else:
-                reason = f"run {rival.id} was running, from {since} to {self._time(rival.ended_at)}"
+                reason = f"run {blocker.id} was running, from {since} to {self._time(blocker.ended_at)}"
         return f"{subject} skipped: {reason}."
 
     def _kept_settings(self) -> str:
@@ -98,9 +99,8 @@ class _Explanation:
         task, view, spec = self._task, self._view, self._task.spec
         if task.broken:
             return f"It cannot start until this is mended: {task.problems[0]}"
-        obstacle = admission.standstill(task, view.stats.paused, max(self._now, spec.timing.first or 0))
-        if obstacle:
-            return _OBSTACLES.get(obstacle, f"It is {obstacle.rstrip('.')}.")
+        if view.block:
+            return _BLOCK_TEXTS.get(view.block.reason, f"It is {str(view.block).rstrip('.')}.")
         coming = f"It is next due at {self._time(view.next_at)}" if view.next_at and view.next_at > self._now else ""
         if not status.has_runner(self._project, spec):
             where = f" on a host that matches @host {spec.host}" if spec.host not in ("", EACH_HOST) else ""

@@ -1,37 +1,41 @@
-"""For an engine with no watcher: looks at the folder now and then, so that it never goes on with old tasks."""
+"""For an engine with no watcher: checks the folder before a cycle, so that it never goes on with old tasks."""
 
 import time
 
 from runner.catalog.digest import folder_digest
+from runner.engine.events import CycleStarting, FileOutdated
 from runner.engine.loop import Engine
 from runner.model.errors import UserError
 from runner.operations.project import Project
+
+MIN_INTERVAL_S = 0.1
+MAX_SHARE_OF_TIME = 0.05
 
 
 class Rescanner:
     def __init__(self, project: Project, engine: Engine) -> None:
         self._project, self._engine = project, engine
-        self._stamp = folder_digest(project.settings)
-        self._next_look = time.monotonic() + 0.1
-        engine.mode.recheck = lambda script: self.scan()
-        engine.mode.before_turn = self._look
+        self._digest = folder_digest(project.settings)
+        self._next_check = time.monotonic() + MIN_INTERVAL_S
+        engine.events.subscribe(FileOutdated, lambda _: self.scan())
+        engine.events.subscribe(CycleStarting, lambda _: self._check())
 
     def scan(self) -> None:
         from runner.catalog.catalog import Catalog
 
         listing = Catalog(self._project.flags).scan()
-        self._engine.offer(listing, self._stamp)
+        self._engine.offer(listing, self._digest)
         if listing.unread:
-            self._stamp = ""  # Closing a file changes no stamp.
+            self._digest = ""  # A file is still being written, and closing it will not change the digest.
 
-    def _look(self) -> None:
+    def _check(self) -> None:
         began = time.monotonic()
-        if began < self._next_look:
+        if began < self._next_check:
             return
         try:
-            if self._stamp != (stamp := folder_digest(self._project.settings)):
-                self._stamp = stamp
+            if self._digest != (digest := folder_digest(self._project.settings)):
+                self._digest = digest
                 self.scan()
         except UserError:
             pass  # A broken scriptrunner.toml keeps its last good tasks, as under `watch`.
-        self._next_look = time.monotonic() + max(0.1, 20 * (time.monotonic() - began))
+        self._next_check = time.monotonic() + max(MIN_INTERVAL_S, (time.monotonic() - began) / MAX_SHARE_OF_TIME)

@@ -18,7 +18,7 @@ from runner.store import jobs, runs, slots
 if TYPE_CHECKING:
     from runner.runtime.single_job_engine import SingleJobEngine
 
-_POLL = 0.01
+POLL_INTERVAL_S = 0.01
 
 
 class ManualRun:
@@ -47,7 +47,7 @@ class ManualRun:
     def _follow(self, on_output: Callable[[Chunk], None], on_wait: Callable[[str], None]) -> Run:
         tail: Tail | None = None
         last: Run | None = None
-        patient_until: float | None = time.monotonic() + 1
+        explain_at: float | None = time.monotonic() + 1
         cancelled = False
         while True:
             if self._interrupts and not cancelled:
@@ -55,7 +55,7 @@ class ManualRun:
             job = jobs.get(self._db, self._job)
             under_way = job is not None or any(claim.job == self._job for claim in slots.every(self._db))
             if tail is None and (run := runs.of_job(self._db, self._task.id, self._job, self._seen)):
-                tail, self._seen, patient_until = Tail(self._project, run), run.id, None
+                tail, self._seen, explain_at = Tail(self._project, run), run.id, None
             if tail:
                 for chunk in tail.read():
                     on_output(chunk)
@@ -68,10 +68,10 @@ class ManualRun:
                         f"{self._task.spec.name} was {'interrupted' if cancelled else 'removed'} before it started"
                     )
                 return last
-            elif patient_until and job and job.state == JobState.READY and time.monotonic() > patient_until:
-                patient_until = None
+            elif explain_at and job and job.state == JobState.READY and time.monotonic() > explain_at:
+                explain_at = None
                 on_wait(waiting.awaited(self._project, self._task, job))
-            self._pass_time(for_us=job is None or bool(job.host))
+            self._wait(is_for_this_host=job is None or bool(job.host))
 
     def _cancel(self) -> bool:
         with self._db.write():
@@ -80,8 +80,8 @@ class ManualRun:
         self._project.state.wake()
         return True
 
-    def _pass_time(self, for_us: bool) -> None:
-        if self._engine is None and for_us and not self._project.is_watched:
+    def _wait(self, is_for_this_host: bool) -> None:
+        if self._engine is None and is_for_this_host and not self._project.is_watched:
             from runner.runtime.single_job_engine import SingleJobEngine
 
             if ownership.other_owner(self._project.settings) is not None:
@@ -89,6 +89,6 @@ class ManualRun:
                 ownership.require_own(self._project.settings, "a run with no runner up")
             self._engine = SingleJobEngine(self._project, self._job)
         if self._engine:
-            self._engine.step(patiently=not self._interrupts)
+            self._engine.step(retry_faults=not self._interrupts)
         else:
-            time.sleep(_POLL)
+            time.sleep(POLL_INTERVAL_S)

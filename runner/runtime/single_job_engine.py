@@ -4,8 +4,9 @@ import sys
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
-from runner.engine.events import Observer
-from runner.engine.loop import Engine, EngineMode
+from runner.engine.events import AlertsStored, Fault
+from runner.engine.loop import Engine
+from runner.engine.mode import EngineMode
 from runner.model.text import printable
 from runner.operations.project import Project
 from runner.runtime import relay_server
@@ -15,20 +16,21 @@ if TYPE_CHECKING:
     from runner.notify.outbox import Outbox
 
 
-class SingleJobEngine(Observer):
+class SingleJobEngine:
     def __init__(self, project: Project, job: int) -> None:
-        self._project = project
         self._outbox: Outbox | None = None
-        mode = EngineMode(takes=lambda ready: ready.id == job and not project.is_watched)
-        self._engine = Engine(project.state, project.settings, self, mode)
+        self._mode = EngineMode(accepts=lambda ready: ready.id == job and not project.is_watched)
+        self._engine = Engine(project.state, project.settings)
+        self._engine.events.subscribe(AlertsStored, self._start_outbox)
+        self._engine.events.subscribe(Fault, _print_fault)
         Rescanner(project, self._engine)
         self._relay = ExitStack()
         self._relay.enter_context(relay_server.serving(project))
 
-    def step(self, patiently: bool) -> None:
-        """With patience, a fault is waited out while there is a run to record."""
-        self._engine.step(0.05)
-        if self._engine.fault and not (patiently and self._engine.launchers.runs):
+    def step(self, retry_faults: bool) -> None:
+        """A fault is raised, unless `retry_faults` is set and there is a run to record."""
+        self._engine.step(self._mode, 0.05)
+        if self._engine.fault and not (retry_faults and self._engine.launchers.runs):
             raise self._engine.fault
 
     def close(self) -> None:
@@ -37,15 +39,15 @@ class SingleJobEngine(Observer):
         if self._outbox:
             self._outbox.drain()
 
-    def alerts_stored(self) -> None:
+    def _start_outbox(self, _: AlertsStored) -> None:
         if self._outbox is None:
-            from runner.notify.outbox import Outbox
+            from runner.runtime.alert_delivery import outbox_for  # Most runs raise no alert, and it is slow to import.
 
-            self._outbox = Outbox(self._project.state, lambda: self._engine.registry, _say_fault)
+            self._outbox = outbox_for(self._engine)
             self._outbox.start()
-        self._outbox.wake()
+            self._outbox.wake()
 
 
-def _say_fault(_source: str, error: BaseException | str | None) -> None:
-    if error:
-        print(printable(f"scriptrunner: {error}"), file=sys.stderr)
+def _print_fault(fault: Fault) -> None:
+    if fault.error and fault.source != "engine":  # `step` raises the engine's own.
+        print(printable(f"scriptrunner: {fault.error}"), file=sys.stderr)

@@ -1,19 +1,27 @@
-"""One pass of the runner, for cron or a CI timer."""
+"""`scriptrunner tick`: one pass of the runner, for cron or a CI timer."""
 
 import threading
 import time
+from collections import Counter
 from contextlib import ExitStack, closing
+from dataclasses import replace
 
-from runner.engine.loop import Engine, EngineMode
-from runner.engine.pruner import HOUR, Pruner
+from runner.engine.events import RunsChanged
+from runner.engine.loop import Engine
+from runner.engine.mode import EngineMode
+from runner.engine.pruner import Pruner
 from runner.model.job import Job, Kind
-from runner.notify.outbox import Outbox
+from runner.model.run import FAILURES, Status
 from runner.operations.exclusion import discovery
 from runner.operations.project import Flags, open_for_runner
 from runner.runtime import relay_server
+from runner.runtime.activity_log import ActivityLog
+from runner.runtime.alert_delivery import outbox_for
 from runner.runtime.log import Log
 from runner.runtime.rescanner import Rescanner
 from runner.runtime.shutdown import Shutdown
+
+FIRST_CYCLE_TIMEOUT_S = 10
 
 
 def tick(flags: Flags, duration: int | None = None, as_command: bool = False) -> int:
@@ -25,48 +33,41 @@ def tick(flags: Flags, duration: int | None = None, as_command: bool = False) ->
         log = stack.enter_context(closing(Log(project.settings, owns_stderr=as_command)))
         stack.enter_context(closing(discovery.Registration(project.settings, flags, log.warning)))
         stack.enter_context(relay_server.serving(project))
-        mode = EngineMode(plans=True, ticking=True, takes=_is_for_a_tick)
-        engine = stack.enter_context(closing(Engine(project.state, project.settings, log, mode)))
+        engine = stack.enter_context(closing(Engine(project.state, project.settings)))
         shutdown = stack.enter_context(Shutdown(engine, log, threading.current_thread() is threading.main_thread()))
-        outbox = Outbox(project.state, lambda: engine.registry, log.fault)
-        pruner = Pruner(project.state, lambda: engine.registry.settings, log)
-        log.on_alerts = outbox.wake
+        ActivityLog(log, engine.events)
+        outbox, statuses = outbox_for(engine), Counter[Status]()
+        engine.events.subscribe(RunsChanged, lambda event: statuses.update(change.status for change in event.changes))
 
-        def has_a_turn_left(job: Job) -> bool:
-            turns = engine.scheduler.loop_turns
-            if job.kind != Kind.LOOP:
-                return _is_for_a_tick(job)
-            return job.id in turns and job.run in (None, turns[job.id])
+        def with_each_loop_once(job: Job) -> bool:
+            loops = engine.scheduler.tick_loops
+            return job.id in loops and job.run in (None, loops[job.id]) if job.kind == Kind.LOOP else _is_for_tick(job)
 
+        mode = EngineMode(
+            schedules=True, is_tick=True, accepts=with_each_loop_once if duration is None else _is_for_tick
+        )
         Rescanner(project, engine).scan()
-        if duration is None:
-            mode.takes = has_a_turn_left
-        _first_turn(engine)
+        deadline = time.monotonic() + FIRST_CYCLE_TIMEOUT_S
+        while not engine.step(mode):
+            if engine.fault and time.monotonic() > deadline:
+                raise engine.fault
         outbox.start()
         stack.callback(outbox.stop)
         if duration is not None:
-            while not shutdown.requested and (left := began + duration / 1000 - time.monotonic()) > 0:
-                engine.step(min(left, 1))
-            mode.takes = lambda job: _is_for_a_tick(job) and job.kind not in (Kind.LOOP, Kind.POSTED)
-        mode.plans = False
-        while not shutdown.requested and (engine.launchers.started_here() or engine.is_behind):
-            engine.step()
-        if shutdown.requested:
+            while not shutdown.requests and (left := began + duration / 1000 - time.monotonic()) > 0:
+                engine.step(mode, min(left, 1))
+            mode = replace(mode, accepts=lambda job: _is_for_tick(job) and job.kind not in (Kind.LOOP, Kind.POSTED))
+        finishing = replace(mode, schedules=False)
+        while not shutdown.requests and (engine.launchers.has_own_runs or engine.has_startable_jobs):
+            engine.step(finishing)
+        if shutdown.requests:
             shutdown.wind_down()
         else:
             outbox.drain()
-            if project.state.now() - project.state.db.counter("pruned_at") not in range(HOUR // 6):
-                pruner.prune()
-    return log.failed_runs
+            Pruner(engine).prune_after_tick()
+    return sum(statuses[status] for status in FAILURES)
 
 
-def _is_for_a_tick(job: Job) -> bool:
-    """A `run` on this host sees to its own job."""
+def _is_for_tick(job: Job) -> bool:
+    """A `run` on this host starts its own job."""
     return not (job.kind == Kind.MANUAL and job.host)
-
-
-def _first_turn(engine: Engine) -> None:
-    deadline = time.monotonic() + 10
-    while not engine.step():
-        if engine.fault and time.monotonic() > deadline:
-            raise engine.fault

@@ -1,4 +1,4 @@
-"""The runner that stays up."""
+"""`scriptrunner watch`: the runner that stays up."""
 
 import os
 import shlex
@@ -8,25 +8,34 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from runner.catalog.catalog import Catalog
-from runner.engine.loop import Engine, EngineMode
+from runner.engine.events import FileOutdated
+from runner.engine.loop import Engine
+from runner.engine.mode import WATCH
 from runner.engine.pruner import Pruner
 from runner.model.errors import StoreUnavailable, UserError
-from runner.notify.outbox import Outbox
+from runner.model.settings import Settings
 from runner.operations.exclusion import discovery, watch_lock
 from runner.operations.exclusion.watch_lock import WatchInfo
 from runner.operations.project import Flags, Project, open_for_runner, settings_for_runner
 from runner.runtime import pid1, relay_server
+from runner.runtime.activity_log import ActivityLog
 from runner.runtime.log import Log
 from runner.runtime.shutdown import Shutdown
 from runner.store import wakeup
 from runner.store.access import StateDenied
 from runner.store.state import HEARTBEAT_FILE
 
+if TYPE_CHECKING:
+    from runner.catalog.watcher import Watcher
 
-def watch(flags: Flags, opening: Callable[[Project], str]) -> None:
-    """Runs until a signal stops it. `opening` gives the text to show once the folder's tasks are stored."""
+HEARTBEAT_INTERVAL_S = 0.9
+
+
+def watch(flags: Flags, summary: Callable[[Project], str]) -> None:
+    """Runs until a signal stops it. `summary` gives the text to show once the folder's tasks are stored."""
     if in_container := os.getpid() == 1:
         pid1.split_off_init()
     settings = settings_for_runner(flags)
@@ -34,71 +43,99 @@ def watch(flags: Flags, opening: Callable[[Project], str]) -> None:
         stack.enter_context(watch_lock.held(settings.state, settings.tasks))
         log = stack.enter_context(closing(Log(settings)))
         registration = stack.enter_context(closing(discovery.Registration(settings, flags, log.warning)))
-        project = _opened_patiently(flags, log)
+        project = _open_with_retries(flags, log)
         stack.enter_context(closing(project.state.db))
         stack.enter_context(relay_server.serving(project))
-        link = ""
-        if settings.web:
-            from runner.web.server_process import Dashboard
-
-            dashboard = Dashboard(settings, log.fault)
-            link = dashboard.start()
-            stack.callback(dashboard.stop)
+        link = _start_dashboard(settings, log, stack) if settings.web else ""
         info = _published(settings.state, WatchInfo(), WatchInfo(link, settings.max_parallel))
 
-        mode = EngineMode(plans=True, takes=lambda job: True)
-        engine = stack.enter_context(closing(Engine(project.state, settings, log, mode, wakeup.WATCH)))
-        shutdown = stack.enter_context(Shutdown(engine, log))
+        engine = stack.enter_context(closing(Engine(project.state, settings, wakeup.WATCH)))
+        shutdown, hangups = stack.enter_context(Shutdown(engine, log)), Hangups()
+        ActivityLog(log, engine.events)
         catalog = Catalog(flags)
-        hangups: list[int] = []
-        under_nohup = signal.signal(signal.SIGHUP, lambda number, _: hangups.append(number)) == signal.SIG_IGN
-        terminals = [fd for fd in (0, 1, 2) if os.isatty(fd) and not under_nohup]
-
-        outbox = Outbox(project.state, lambda: engine.registry, log.fault)
-        pruner = Pruner(project.state, lambda: engine.registry.settings, log)
-        log.on_alerts, log.on_growth = outbox.wake, pruner.count
-
         engine.offer(catalog.scan())
-        while not (engine.step() or shutdown.requested):
+        while not (engine.step(WATCH) or shutdown.requests):
             pass
-        from runner.catalog.watcher import Watcher  # Only now: what is due at the start does not wait for it.
+        watcher = _start_services(engine, catalog, stack)  # Only now, so that what is due does not wait for them.
 
-        watcher = Watcher(catalog, engine.offer)
-        mode.recheck = watcher.recheck
-        if project.state.is_new:
-            log.info(f"starting a new state in {project.state.db.place if project.state.db.shared else settings.state}")
-        if in_container and not settings.database and not pid1.is_on_a_volume(settings.state):
-            log.warning(
-                f"{settings.state} is not on a volume, so history and jobs end with this container; mount one there"
-            )
-        for service in (watcher, outbox, pruner):
-            service.start()
-            stack.callback(service.stop)
-        if settings.log_format == "text" and not engine.fault:
-            log.announce(opening(project))
+        _log_state_location(project, log, in_container)
+        if not log.is_json and not engine.fault:
+            log.announce(summary(project))
         log.info(f"watching {settings.tasks}")
-        if link:
-            # A container's terminal is its log too.
+        if link:  # A container's terminal is its log too, so it is not private.
             log.announce(_dashboard_line(link, settings.state, is_private=os.isatty(1) and not in_container))
         _tell_systemd("READY=1")
-        heartbeat, last_beat = project.state.path(HEARTBEAT_FILE), 0.0
-        while not shutdown.requested:
-            if engine.step() and time.monotonic() - last_beat > 0.9:
-                last_beat = time.monotonic()
-                if not project.state.is_intact():
-                    raise UserError(f"{settings.state} was deleted or replaced under the runner; start it again")
-                with suppress(OSError):
-                    Path(heartbeat).touch(0o600)
+        last_heartbeat = 0.0
+        while not shutdown.requests:
+            if engine.step(WATCH) and time.monotonic() - last_heartbeat > HEARTBEAT_INTERVAL_S:
+                last_heartbeat = time.monotonic()
+                _heartbeat(project)
                 registration.refresh()
             info = _published(settings.state, info, WatchInfo(link, engine.registry.settings.max_parallel))
-            if hangups:
-                hangups.clear()
-                if not all(map(os.isatty, terminals)):
-                    break  # Its terminal was closed, and it must not go on unseen.
+            if hangups.take():
+                if hangups.terminal_is_closed:
+                    break
                 log.reopen(engine.registry.settings)
                 watcher.recheck()
         _tell_systemd("STOPPING=1")
         shutdown.wind_down()
+
+
+class Hangups:
+    """SIGHUP asks for a reload, unless it comes from a terminal that was closed."""
+
+    def __init__(self) -> None:
+        self._received = False
+        under_nohup = signal.signal(signal.SIGHUP, self._receive) == signal.SIG_IGN
+        self._terminals = [fd for fd in (0, 1, 2) if os.isatty(fd) and not under_nohup]
+
+    def _receive(self, *_: object) -> None:
+        self._received = True
+
+    def take(self) -> bool:
+        if received := self._received:
+            self._received = False
+        return received
+
+    @property
+    def terminal_is_closed(self) -> bool:
+        return not all(map(os.isatty, self._terminals))
+
+
+def _start_dashboard(settings: Settings, log: Log, stack: ExitStack) -> str:
+    from runner.web.server_process import Dashboard
+
+    dashboard = Dashboard(settings, log.fault)
+    link = dashboard.start()
+    stack.callback(dashboard.stop)
+    return link
+
+
+def _start_services(engine: Engine, catalog: Catalog, stack: ExitStack) -> "Watcher":
+    from runner.catalog.watcher import Watcher
+    from runner.runtime.alert_delivery import outbox_for
+
+    watcher = Watcher(catalog, engine.offer)
+    engine.events.subscribe(FileOutdated, lambda event: watcher.recheck(event.path))
+    for service in (watcher, outbox_for(engine), Pruner(engine)):
+        service.start()
+        stack.callback(service.stop)
+    return watcher
+
+
+def _log_state_location(project: Project, log: Log, in_container: bool) -> None:
+    state, folder = project.state, project.settings.state
+    if state.is_new:
+        log.info(f"starting a new state in {state.db.place if state.db.shared else folder}")
+    if in_container and not project.settings.database and not pid1.is_on_a_volume(folder):
+        log.warning(f"{folder} is not on a volume, so history and jobs end with this container; mount one there")
+
+
+def _heartbeat(project: Project) -> None:
+    if not project.state.is_intact():
+        raise UserError(f"{project.settings.state} was deleted or replaced under the runner; start it again")
+    with suppress(OSError):
+        Path(project.state.path(HEARTBEAT_FILE)).touch(0o600)
 
 
 def _published(state: str, old: WatchInfo, new: WatchInfo) -> WatchInfo:
@@ -118,7 +155,7 @@ def _dashboard_line(link: str, state: str, is_private: bool) -> str:
     return f"dashboard: {address} (`scriptrunner login --state {shlex.quote(state)}` prints the login link)"
 
 
-def _opened_patiently(flags: Flags, log: Log) -> Project:
+def _open_with_retries(flags: Flags, log: Log) -> Project:
     """After a boot, the database may come up later than the runner."""
     while True:
         try:

@@ -1,18 +1,22 @@
 """Jobs: everything that is to start a script. A job that is done leaves the table.
 
-Posted jobs and listeners' events stand in lanes, one for each task and queue. Only the head of each lane is read to
-decide what starts, so a claim costs the same however long the lanes are. All other jobs are few, and share no lane.
+Posted jobs and listeners' events wait in lanes, one for each task and queue. Only the first job of each lane is read to
+decide what starts, so a claim costs the same however long the lanes are. Other jobs are few, and have no lane.
 """
 
 from collections.abc import Collection, Sequence
+from operator import attrgetter
 
 from runner.model.job import Job, JobState, Kind
+from runner.model.run import Claim
 from runner.store.backends.database import Database, id_list
 
-NAME_LIFETIME = 7 * 86_400_000
+NAME_LIFETIME_MS = 7 * 86_400_000
 
 _COLUMNS = ", ".join(Job._fields)
-_BRIEF = _COLUMNS.replace("payload", "NULL")
+_WITHOUT_PAYLOAD = _COLUMNS.replace("payload", "NULL")
+_FIELDS_BUT_ID = [name for name in Job._fields if name != "id"]
+_values_but_id = attrgetter(*_FIELDS_BUT_ID)
 
 
 def lane(task: int, queue: str) -> str:
@@ -34,9 +38,9 @@ def add(db: Database, jobs: Sequence[Job]) -> range:
         return range(0)
     first = db.take_ids("jobs", len(jobs))
     db.many(
-        f"INSERT INTO jobs (lane, {_COLUMNS}) VALUES (?{', ?' * len(Job._fields)})",
+        f"INSERT INTO jobs (lane, id, {', '.join(_FIELDS_BUT_ID)}) VALUES (?{', ?' * len(Job._fields)})",
         [
-            (lane(job.task, job.queue) if job.queue or job.kind == Kind.EVENT else "", id, *job[1:])
+            (lane(job.task, job.queue) if job.is_in_lane else "", id, *_values_but_id(job))
             for id, job in enumerate(jobs, first)
         ],
     )
@@ -54,7 +58,7 @@ def reserve_name(db: Database, task: int, name: str, job: int, now: int) -> None
     db.all(
         """INSERT INTO job_names VALUES (?, ?, ?, ?) ON CONFLICT (task, name) DO UPDATE
         SET job = excluded.job, expires_at = excluded.expires_at""",
-        (task, name, job, now + NAME_LIFETIME),
+        (task, name, job, now + NAME_LIFETIME_MS),
     )
 
 
@@ -77,7 +81,7 @@ def release_due(db: Database, now: int) -> int | None:
 
 
 def ready_outside_lanes(db: Database) -> list[Job]:
-    """But for those of paused loops, which may be many and wait for long."""
+    """Those of paused loops are left out, since they may be many and wait for long."""
     unpaused = "(kind <> 'loop' OR (SELECT paused FROM tasks WHERE tasks.id = task) = 0)"
     return _select(db, f"WHERE state = 'ready' AND lane = '' AND {unpaused} ORDER BY run_at, id")
 
@@ -89,7 +93,7 @@ def lane_heads(db: Database) -> list[Job]:
             SELECT MIN(lane) FROM jobs WHERE state = 'ready' AND lane > ''
             UNION ALL SELECT (SELECT MIN(lane) FROM jobs WHERE state = 'ready' AND lane > found)
             FROM lanes WHERE found IS NOT NULL)
-        SELECT {_BRIEF} FROM lanes JOIN jobs ON id =
+        SELECT {_WITHOUT_PAYLOAD} FROM lanes JOIN jobs ON id =
             (SELECT id FROM jobs WHERE state = 'ready' AND lane = found ORDER BY run_at, id LIMIT 1)"""
     )
     return list(map(Job._make, rows))
@@ -101,15 +105,19 @@ def front_of_lane(db: Database, head: Job, count: int) -> list[Job]:
 
 
 def outside_lanes(db: Database, tasks: Collection[int]) -> list[Job]:
-    return _select(db, f"WHERE lane = '' AND task IN {id_list(tasks)} ORDER BY run_at, id", columns=_BRIEF)
+    return _select(db, f"WHERE lane = '' AND task IN {id_list(tasks)} ORDER BY run_at, id", columns=_WITHOUT_PAYLOAD)
+
+
+def waiting_outside_lanes(db: Database, tasks: Collection[int]) -> list[Job]:
+    return [job for job in outside_lanes(db, tasks) if job.state != JobState.RUNNING]
 
 
 def count_outside_lanes(db: Database, task: int) -> int:
     return int(db.value("SELECT COUNT(*) FROM jobs WHERE lane = '' AND task = ? AND state <> 'running'", (task,)))
 
 
-def begin(db: Database, runs_and_jobs: Sequence[tuple[int, int]]) -> None:
-    db.many("UPDATE jobs SET state = 'running', run = ? WHERE id = ?", runs_and_jobs)
+def mark_running(db: Database, claims: Sequence[Claim]) -> None:
+    db.many("UPDATE jobs SET state = 'running', run = ? WHERE id = ?", [(claim.run, claim.job) for claim in claims])
 
 
 def unclaim(db: Database, ids: Collection[int]) -> None:
@@ -117,7 +125,7 @@ def unclaim(db: Database, ids: Collection[int]) -> None:
 
 
 def requeue(db: Database, id: int, now: int, run_at: int, attempt: int, error: str | None, fresh: bool = False) -> None:
-    """A fresh job forgets its cursor."""
+    """With `fresh`, the job loses its cursor."""
     db.all(
         f"""UPDATE jobs SET state = ?, queued_at = ?, run_at = ?, attempt = ?, error = ?
         {", cursor = NULL" if fresh else ""} WHERE id = ?""",

@@ -10,13 +10,13 @@ _SELECT = """SELECT runs.id, task, tasks.name, job, kind, status, attempt, COALE
     scheduled_for, started_at, ended_at, exit_code, signal, reason, progress, blocked_by, missed, missed_until
     FROM runs JOIN tasks ON tasks.id = task LEFT JOIN hosts ON hosts.id = host"""
 
-# A claim is no run until it has started: it may yet be handed back.
-_REAL = "(status <> 'running' OR started_at IS NOT NULL)"
+# A claim is not shown as a run until it has started, since the launcher may still return it.
+_IS_SHOWN = "(status <> 'running' OR started_at IS NOT NULL)"
 
 
 def select(db: Database, condition: str, params: Sequence[object] = ()) -> list[Run]:
     """For the store's own modules."""
-    return list(map(Run._make, db.all(f"{_SELECT} WHERE {_REAL} AND {condition}", params)))
+    return list(map(Run._make, db.all(f"{_SELECT} WHERE {_IS_SHOWN} AND {condition}", params)))
 
 
 def get(db: Database, id: int) -> Run | None:
@@ -42,7 +42,7 @@ def latest(
             conditions.append(condition)
             params.append(value)
     # The ids are chosen first, so that the joins are made for those alone.
-    chosen = f"SELECT id FROM runs WHERE {_REAL} AND {' AND '.join(conditions)} ORDER BY id DESC LIMIT ?"
+    chosen = f"SELECT id FROM runs WHERE {_IS_SHOWN} AND {' AND '.join(conditions)} ORDER BY id DESC LIMIT ?"
     return select(db, f"runs.id IN ({chosen}) ORDER BY runs.id DESC", (*params, limit))
 
 
@@ -57,16 +57,14 @@ def last_id(db: Database) -> int:
 
 
 def record_skip(db: Database, skipped: SkippedRun, host: str, now: int) -> None:
-    """A miss for the same reason as the task's latest record extends that record. `run` gets an answer of its own."""
-    last = db.one(
-        "SELECT id, status, reason, kind FROM runs WHERE task = ? ORDER BY id DESC LIMIT 1",
-        (skipped.task,),
+    """It extends the task's latest record if that has the same reason. A `run` always gets a record of its own."""
+    latest = db.one(
+        "SELECT id, status, reason, kind FROM runs WHERE task = ? ORDER BY id DESC LIMIT 1", (skipped.task,)
     )
-    if last and last[1:3] == ("skipped", skipped.reason) and Kind.MANUAL not in (skipped.kind, last[3]):
-        db.all(
-            "UPDATE runs SET missed = missed + ?, missed_until = ?, ended_at = ? WHERE id = ?",
-            (skipped.times, skipped.last, now, last[0]),
-        )
+    id, status, reason, kind = latest or (0, "", "", "")
+    if (status, reason) == ("skipped", skipped.reason) and Kind.MANUAL not in (skipped.kind, kind):
+        sql = "UPDATE runs SET missed = missed + ?, missed_until = ?, ended_at = ? WHERE id = ?"
+        db.all(sql, (skipped.times, skipped.last, now, id))
         return
     db.all(
         """INSERT INTO runs (id, task, job, kind, status, attempt, host, scheduled_for, ended_at, reason, blocked_by,

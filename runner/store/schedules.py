@@ -1,4 +1,4 @@
-"""Where each task stands in its schedules. A time gets its job in the transaction that moves the clock past it."""
+"""Each task's position in its schedules. A time gets its job in the transaction that moves the position past it."""
 
 from collections.abc import Collection
 
@@ -29,13 +29,15 @@ def next_after(db: Database, moment: int) -> int | None:
     return found
 
 
-def save(db: Database, clocks: list[SchedulePosition]) -> None:
+def save(db: Database, positions: list[SchedulePosition]) -> None:
     db.many(
         """INSERT INTO clocks VALUES (?, ?, ?, ?, ?) ON CONFLICT (task, scope) DO UPDATE
         SET timing = excluded.timing, through = excluded.through, next_at = excluded.next_at""",
-        clocks,
+        positions,
     )
 
 
-def delete(db: Database, clocks: Collection[SchedulePosition]) -> None:
-    db.many("DELETE FROM clocks WHERE task = ? AND scope = ?", [clock[:2] for clock in clocks])
+def delete(db: Database, positions: Collection[SchedulePosition]) -> None:
+    db.many(
+        "DELETE FROM clocks WHERE task = ? AND scope = ?", [(position.task, position.scope) for position in positions]
+    )

@@ -1,11 +1,13 @@
-"""Runs while they are under way. These rows are the slots: what is free is worked out from them."""
+"""Claims: the rows of runs that have not ended. What is free under each limit is worked out from them."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from operator import attrgetter
 
-from runner.model.run import Claim
+from runner.model.run import Claim, Outcome
 from runner.store.backends.database import Database, id_list
 
-_COLUMNS = ", ".join(("id", *Claim._fields[1:]))
+_COLUMNS = ", ".join("id" if name == "run" else name for name in Claim._fields)
+_OUTCOME_COLUMNS = [name for name in Outcome._fields if name != "run"]
 
 
 def every(db: Database) -> list[Claim]:
@@ -17,27 +19,22 @@ def launchers_of(db: Database, runs: Collection[int]) -> dict[int, str]:
 
 
 def add(db: Database, claims: Sequence[Claim]) -> None:
-    db.many(
-        f"INSERT INTO runs (status, {', '.join(('id', *Claim._fields[1:-2]))}) VALUES ('running'{', ?' * 12})",
-        [claim[:-2] for claim in claims],
-    )
+    db.many(f"INSERT INTO runs (status, {_COLUMNS}) VALUES ('running'{', ?' * len(Claim._fields)})", claims)
 
 
-def start(db: Database, times_and_runs: Sequence[tuple[int, int]]) -> None:
-    db.many("UPDATE runs SET started_at = ? WHERE id = ?", times_and_runs)
+def mark_started(db: Database, times: Mapping[int, int]) -> None:
+    db.many("UPDATE runs SET started_at = ? WHERE id = ?", [(at, run) for run, at in times.items()])
 
 
 def set_progress(db: Database, run: int, progress: float) -> None:
     db.all("UPDATE runs SET progress = ? WHERE id = ?", (progress, run))
 
 
-def end(db: Database, outcomes: Sequence[tuple[str, int, int, int | None, int | None, str | None, int]]) -> None:
-    """Each outcome is status, start, end, exit code, signal, reason and run. That of a lost run corrects its record."""
-    db.many(
-        """UPDATE runs SET status = ?, started_at = ?, ended_at = ?, exit_code = ?, signal = ?, reason = ?
-        WHERE id = ? AND status IN ('running', 'lost')""",
-        outcomes,
-    )
+def end(db: Database, outcomes: Sequence[Outcome]) -> None:
+    """The real outcome of a run that was recorded as lost corrects that record."""
+    assignments = ", ".join(f"{name} = ?" for name in _OUTCOME_COLUMNS)
+    rows = list(map(attrgetter(*_OUTCOME_COLUMNS, "run"), outcomes))
+    db.many(f"UPDATE runs SET {assignments} WHERE id = ? AND status IN ('running', 'lost')", rows)
 
 
 def drop(db: Database, runs: Collection[int]) -> None:

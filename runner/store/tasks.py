@@ -1,21 +1,39 @@
 """Tasks: what all hosts share about each, and each host's own spec of it."""
 
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 from runner.model.task import Task, TaskStats
 from runner.store.backends.database import Database, Row, id_list
 from runner.store.codec import decode_problems, decode_spec, encode, encode_problems
 
 _TASK = "task, spec, specs.problems, good, broken, held"
-_STANDING = f"SELECT {', '.join(TaskStats._fields)} FROM tasks"
+_SELECT_STATS = f"SELECT {', '.join(TaskStats._fields)} FROM tasks"
 
 
-def _task(row: Row) -> Task:
-    return Task(row[0], decode_spec(row[1]), decode_problems(row[2]), bool(row[3]), bool(row[4]), row[5])
+class TaskName(NamedTuple):
+    id: int
+    name: str
+    title: str | None  # None if no host has the task any more.
+
+
+class Identity(NamedTuple):
+    id: int
+    name: str
+    fingerprint: str
+    is_on_a_host: bool
+
+
+def _task(id: int, spec: str, problems: str, good: int, broken: int, held: str) -> Task:
+    return Task(id, decode_spec(spec), decode_problems(problems), bool(good), bool(broken), held)
+
+
+def _last_of_each(rows: list[Row]) -> dict[int, Task]:
+    return {id: _task(id, *rest) for id, rest in {id: rest for id, *rest in rows}.items()}
 
 
 def of_host(db: Database, host: str) -> list[Task]:
-    return [_task(row) for row in db.all(f"SELECT {_TASK} FROM specs WHERE host = ?", (host,))]
+    return [_task(*row) for row in db.all(f"SELECT {_TASK} FROM specs WHERE host = ?", (host,))]
 
 
 def anywhere(db: Database, host: str, ids: Collection[int] | None = None) -> dict[int, Task]:
@@ -25,12 +43,12 @@ def anywhere(db: Database, host: str, ids: Collection[int] | None = None) -> dic
         {"" if ids is None else f"WHERE task IN {id_list(ids)}"} ORDER BY host = ?, seen_at""",
         (host,),
     )
-    return {id: _task(row) for id, row in {row[0]: row for row in rows}.items()}
+    return _last_of_each(rows)
 
 
-def names(db: Database) -> list[tuple[int, str, str | None]]:
-    """The id, name and title of each task. One that no host has any more has no title."""
-    return db.all("SELECT id, COALESCE(specs.name, tasks.name), title FROM tasks LEFT JOIN specs ON task = id")
+def names(db: Database) -> list[TaskName]:
+    sql = "SELECT id, COALESCE(specs.name, tasks.name), title FROM tasks LEFT JOIN specs ON task = id"
+    return list(map(TaskName._make, db.all(sql)))
 
 
 def id_named(db: Database, name: str) -> int | None:
@@ -39,17 +57,18 @@ def id_named(db: Database, name: str) -> int | None:
 
 
 def stats_by_id(db: Database, ids: Collection[int] | None = None) -> dict[int, TaskStats]:
-    rows = db.all(_STANDING if ids is None else f"{_STANDING} WHERE id IN {id_list(ids)}")
-    return {row[0]: TaskStats(row[0], row[1], row[2], bool(row[3]), *row[4:]) for row in rows}
+    rows = db.all(_SELECT_STATS if ids is None else f"{_SELECT_STATS} WHERE id IN {id_list(ids)}")
+    return {stats.id: stats._replace(paused=bool(stats.paused)) for stats in map(TaskStats._make, rows)}
 
 
 def paused_among(db: Database, ids: Collection[int]) -> set[int]:
     return {id for (id,) in db.all(f"SELECT id FROM tasks WHERE id IN {id_list(ids)} AND paused = 1")}
 
 
-def identities(db: Database) -> list[tuple[int, str, str, bool]]:
-    """The id, name and fingerprint of every task that was ever seen, and whether some host has it."""
-    return db.all("SELECT id, name, fingerprint, EXISTS (SELECT 1 FROM specs WHERE task = id) FROM tasks ORDER BY id")
+def identities(db: Database) -> list[Identity]:
+    """Those of all tasks that were ever seen."""
+    sql = "SELECT id, name, fingerprint, EXISTS (SELECT 1 FROM specs WHERE task = id) FROM tasks ORDER BY id"
+    return list(map(Identity._make, db.all(sql)))
 
 
 def add(db: Database, names: Sequence[str], now: int, paused: bool) -> dict[str, int]:
@@ -73,8 +92,18 @@ def save(db: Database, host: str, tasks: Sequence[Task]) -> None:
         SET name = excluded.name, title = excluded.title, spec = excluded.spec, problems = excluded.problems,
         good = excluded.good, broken = excluded.broken, held = excluded.held""",
         [
-            (id, host, spec.name, spec.title, encode(spec), encode_problems(problems), int(good), int(broken), held)
-            for id, spec, problems, good, broken, held in tasks
+            (
+                t.id,
+                host,
+                t.spec.name,
+                t.spec.title,
+                encode(t.spec),
+                encode_problems(t.problems),
+                int(t.good),
+                int(t.broken),
+                t.held,
+            )
+            for t in tasks
         ],
     )
     db.many(
@@ -107,10 +136,10 @@ def shared_with_others(db: Database, host: str) -> set[int]:
 def dependents_elsewhere(db: Database, host: str) -> list[Task]:
     """The tasks with an @after that other hosts have."""
     sql = f"""SELECT {_TASK} FROM specs WHERE host <> ? AND spec LIKE '%"after":%'"""
-    return list({row[0]: _task(row) for row in db.all(sql, (host,))}.values()) if db.shared else []
+    return list(_last_of_each(db.all(sql, (host,))).values()) if db.shared else []
 
 
-def welcome(db: Database, paused: bool) -> None:
+def apply_start_paused(db: Database, paused: bool) -> None:
     """A runner's `start_paused` decides for new tasks, not that of a command that happened to see them first."""
     db.all(
         "UPDATE tasks SET is_new = 0, paused = ? WHERE is_new = 1 AND id IN (SELECT task FROM specs)", (int(paused),)
@@ -125,5 +154,8 @@ def save_results(db: Database, changed: Collection[TaskStats]) -> None:
     db.many(
         """UPDATE tasks SET last_run = ?, last_success = ?, last_failure = ?, succeeded_at = ?, streak = ?,
         successes = ?, failures = ? WHERE id = ?""",
-        [(*stats[4:], stats.id) for stats in changed],
+        [
+            (s.last_run, s.last_success, s.last_failure, s.succeeded_at, s.streak, s.successes, s.failures, s.id)
+            for s in changed
+        ],
     )

@@ -9,7 +9,7 @@ import pytest
 
 from runner.model.errors import StoreUnavailable, UserError
 from runner.model.job import Kind
-from runner.model.run import Claim, SkippedRun
+from runner.model.run import Claim, Outcome, SkippedRun
 from runner.model.settings import Settings
 from runner.model.task import Origin, Overlap, Problem, Source, Task, TaskSpec, Timing
 from runner.store import hosts, jobs, output, queues, retention, runs, slots, tasks
@@ -39,7 +39,7 @@ def add_runs(db, task, count, ended_at=0, status="succeeded", size=0):
         first = db.take_ids("runs", count)
         ids = range(first, first + count)
         slots.add(db, [Claim(id, task, 1, "loop", 1, "h", "l", "", 1, "", "", None) for id in ids])
-        slots.end(db, [(status, ended_at, ended_at, 0, None, None, id) for id in ids])
+        slots.end(db, [Outcome(status, ended_at, ended_at, 0, None, None, id) for id in ids])
         output.append(db, [(id, 0, 1, b"x" * size) for id in ids if size])
         field = "last_success" if status == "succeeded" else "last_failure"
         tasks.save_results(db, [tasks.stats_by_id(db)[task]._replace(last_run=ids[-1], **{field: ids[-1]})])
@@ -135,7 +135,7 @@ def test_a_stretch_of_misses_is_one_record(db):
 def test_only_a_lost_outcome_can_be_corrected(db):
     ids = [add_runs(db, 1, 1, status=status)[0] for status in ("lost", "failed")]
     with db.write():
-        slots.end(db, [("succeeded", 0, 0, 0, None, None, id) for id in ids])
+        slots.end(db, [Outcome("succeeded", 0, 0, 0, None, None, id) for id in ids])
     assert [runs.get(db, id).status for id in ids] == ["succeeded", "failed"]
 
 

@@ -41,7 +41,7 @@ def view(next_at=None, due_since=None, paused=False, **settings):
     spec = TaskSpec("a", Source(Origin.SCRIPT, "", ""), **{"queue": ""} | settings)
     stats = TaskStats(1, "a", NOW - 9 * DAY, paused, None, None, None, NOW - 2 * HOUR, 0, 0, 0)
     running: list[Run] = []
-    return TaskView(Task(1, spec), stats, "idle", running, None, next_at, (), due_since)
+    return TaskView(Task(1, spec), stats, None, "idle", running, None, next_at, (), due_since)
 
 
 def test_history_is_read_as_a_plain_count_would_have_it(site):

@@ -11,9 +11,12 @@ from typing import NamedTuple
 from runner.catalog import hooks
 from runner.catalog.environment.accounts import account_for
 from runner.catalog.environment.variables import environment_key, run_environment, runner_environment
-from runner.engine.command.virtualenvs import Virtualenvs
+from runner.catalog.scan.open_files import is_incomplete
+from runner.engine.command.virtualenvs import NotReady, Virtualenvs
 from runner.launcher.protocol import Account, Hooks, Program
+from runner.model.block_reason import Block, BlockReason
 from runner.model.errors import UserError
+from runner.model.file_signature import content_part, signature_of
 from runner.model.settings import Settings
 from runner.model.task import CRON_ORIGINS, Origin, TaskSpec
 from runner.store.runner_directory import relay_prefix
@@ -40,12 +43,27 @@ class Resolver:
         self._variables: dict[object, dict[str, str]] = {}
 
     def refresh(self) -> None:
-        """Between two calls of this, what tasks share (hooks, .venv, variables) is looked up once."""
+        """Forget what tasks share (hooks, .venv, variables). It is looked up once between two calls of this."""
         self._folders.clear()
         self._variables.clear()
 
     def forget(self, name: str) -> None:
         self._latest.pop(name, None)
+
+    def resolve_for_start(self, spec: TaskSpec) -> Program | Block:
+        """As `resolve`, but it also checks that the files are complete, and still those that the catalog read."""
+        source = spec.source
+        if is_incomplete(source.script):
+            return Block(BlockReason.BEING_WRITTEN)
+        if source.stamp and content_part(signature_of(source.script)) != source.stamp:
+            return Block(BlockReason.SCRIPT_CHANGED)
+        try:
+            program = self.resolve(spec)
+        except NotReady:
+            return Block(BlockReason.INSTALLING)
+        except UserError as error:
+            return Block(BlockReason.CANNOT_START, str(error))
+        return Block(BlockReason.HOOK_BEING_WRITTEN) if any(map(is_incomplete, program.hooks)) else program
 
     def resolve(self, spec: TaskSpec, install: bool = True) -> Program:
         """Raises UserError if the task cannot start. Without `install`, nothing is installed for it."""
@@ -135,7 +153,7 @@ def _other_user(spec: TaskSpec) -> Account | None:
 
 
 def _leaves_python_open(shebang: tuple[str, ...]) -> bool:
-    """A shebang that names one Python by its path has made its choice of environment."""
+    """False for a #! line that names one Python by its path: the script has chosen its environment."""
     return not shebang or os.path.basename(shebang[0]) in ("env", "uv")
 
 

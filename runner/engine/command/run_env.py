@@ -1,4 +1,4 @@
-"""The TASK_* variables that tell a run about itself."""
+"""The TASK_* variables that tell a run about itself, and the worker's counters behind them."""
 
 import json
 
@@ -9,7 +9,7 @@ from runner.schedule.zones import parse_zone
 
 
 def worker_id(task: int, scope: str, number: int) -> str:
-    """It outlasts a rename, and is safe in a file name."""
+    """It stays the same when the task is renamed, and is safe in a file name."""
     return f"task{task}-worker{number}" + (f"-{scope}" if scope else "")
 
 
@@ -33,19 +33,10 @@ def run_variables(task: Task, claim: Claim, worker: Worker, cursor: str | None =
     }
 
 
-def follower_variables(leader: dict[str, str], claim: Claim, place: int, cursor: str | None) -> dict[str, str]:
-    """For a run that starts only if the `place` runs before it on its worker have succeeded."""
-    return leader | {
-        "TASK_RUN_ID": str(claim.run),
-        "TASK_ATTEMPT": str(claim.attempt),
-        "TASK_CURSOR": cursor or "",
-        "TASK_ITERATIONS": str(int(leader["TASK_ITERATIONS"]) + place),
-        "TASK_CONSECUTIVE_ERRORS": "0",
-    }
-
-
 def after_success(worker: Worker, started_at: int, duration: int) -> Worker:
-    return Worker(worker.iterations + 1, worker.errors, 0, duration, started_at, *worker[5:])
+    return worker._replace(
+        iterations=worker.iterations + 1, consecutive_errors=0, last_duration=duration, last_started_at=started_at
+    )
 
 
 def after_failure(

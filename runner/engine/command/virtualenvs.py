@@ -17,9 +17,9 @@ from runner.model.errors import UserError
 from runner.model.file_signature import Signature, signature
 from runner.model.task import Source
 
-_TRY_AGAIN_AFTER = 30
-_LONGEST_INSTALL = 1800
-_LARGEST_LOCK_BYTES = 64 << 20
+_RETRY_AFTER_S = 30
+_INSTALL_TIMEOUT_S = 1800
+_MAX_LOCK_FILE_BYTES = 64 << 20
 _SCRIPT_FOLDER_LINK = "built-for"
 
 
@@ -38,37 +38,37 @@ class Virtualenvs:
 
     def python_for(self, source: Source, base: str, install: bool) -> str:
         """Scripts with the same inputs share an environment, and with it their warm starts."""
-        place = os.path.join(self._folder, _digest_of_inputs(source, base))
-        python = os.path.join(place, "bin", "python")
-        if _is_built(place):
+        venv = os.path.join(self._folder, _digest_of_inputs(source, base))
+        python = os.path.join(venv, "bin", "python")
+        if _is_built(venv):
             return python
         uv = shutil.which("uv") or shutil.which("uv", path=os.path.dirname(sys.executable))
         if not uv:
             raise UserError("its inline dependencies need uv, which is not on PATH; install uv, or set @interpreter")
         if not install:
             return base
-        failed_at, message = self._failed.get(place, (None, ""))
-        if failed_at is not None and time.monotonic() - failed_at < _TRY_AGAIN_AFTER:
+        failed_at, message = self._failed.get(venv, (None, ""))
+        if failed_at is not None and time.monotonic() - failed_at < _RETRY_AFTER_S:
             raise UserError(message)
         if self._on_ready is None:
-            self._build(uv, source, base, place)
+            self._build(uv, source, base, venv)
             return self.python_for(source, base, install)
-        if place not in self._building:
-            self._building.add(place)
-            threading.Thread(target=self._build, args=(uv, source, base, place), daemon=True).start()
+        if venv not in self._building:
+            self._building.add(venv)
+            threading.Thread(target=self._build, args=(uv, source, base, venv), daemon=True).start()
         raise NotReady
 
-    def _build(self, uv: str, source: Source, base: str, place: str) -> None:
+    def _build(self, uv: str, source: Source, base: str, venv: str) -> None:
         try:
             os.makedirs(self._folder, mode=0o700, exist_ok=True)
-            with open(f"{place}.lock", "w") as lock:
+            with open(f"{venv}.lock", "w") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX)
-                if not _is_built(place):
-                    _install(uv, source, base, place, self._env)
+                if not _is_built(venv):
+                    _install(uv, source, base, venv, self._env)
                     self._remove_orphans()
         except (OSError, subprocess.SubprocessError, UserError) as error:
-            self._failed[place] = time.monotonic(), f"uv could not install its inline dependencies: {error}"
-        self._building.discard(place)
+            self._failed[venv] = time.monotonic(), f"uv could not install its inline dependencies: {error}"
+        self._building.discard(venv)
         if self._on_ready:
             self._on_ready()
 
@@ -86,7 +86,7 @@ class Virtualenvs:
 
 
 def _digest_of_inputs(source: Source, base: str) -> str:
-    """Of what decides the packages that `uv run` would give. A block may name paths, so its real folder counts."""
+    """It changes when `uv run` would give other packages. A block may name paths, so the real folder counts too."""
     script = os.path.realpath(source.script)
     folder = os.path.dirname(source.script)
     inputs: list[object] = [source.inline_dependencies, os.path.dirname(script), os.path.realpath(folder)]
@@ -99,33 +99,33 @@ def _digest_of_inputs(source: Source, base: str) -> str:
 
 @lru_cache(maxsize=1024)
 def _digest_of_file(path: str, _version: Signature) -> str:
-    return hashlib.sha256(read_start(path, _LARGEST_LOCK_BYTES)[0]).hexdigest()
+    return hashlib.sha256(read_start(path, _MAX_LOCK_FILE_BYTES)[0]).hexdigest()
 
 
-def _is_built(place: str) -> bool:
-    return os.path.exists(os.path.join(place, "built")) and os.path.exists(os.path.join(place, "bin", "python"))
+def _is_built(venv: str) -> bool:
+    return os.path.exists(os.path.join(venv, "built")) and os.path.exists(os.path.join(venv, "bin", "python"))
 
 
-def _install(uv: str, source: Source, base: str, place: str, env: dict[str, str]) -> None:
+def _install(uv: str, source: Source, base: str, venv: str, env: dict[str, str]) -> None:
     # uv takes the first Python on PATH that meets the script's `requires-python`.
     path = os.path.dirname(base) + os.pathsep + env.get("PATH", os.defpath)
     done = subprocess.run(
         [uv, "sync", "--quiet", "--active", "--compile-bytecode", "--color", "never", "--script", source.script],
-        env={**env, "VIRTUAL_ENV": place, "PATH": path},
+        env={**env, "VIRTUAL_ENV": venv, "PATH": path},
         cwd=os.path.dirname(source.script),
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
         errors="replace",
-        timeout=_LONGEST_INSTALL,
+        timeout=_INSTALL_TIMEOUT_S,
     )
     if done.returncode:
         raise UserError(" ".join(done.stderr.split())[:800])
-    if os.path.basename(place) != _digest_of_inputs(source, base):
+    if os.path.basename(venv) != _digest_of_inputs(source, base):
         # A deploy came in between, or uv brought the lock file up to date. The new inputs get their own build.
-        shutil.rmtree(place, ignore_errors=True)
+        shutil.rmtree(venv, ignore_errors=True)
         return
     with suppress(FileExistsError):
-        os.symlink(os.path.realpath(os.path.dirname(source.script)), os.path.join(place, _SCRIPT_FOLDER_LINK))
-    with open(os.path.join(place, "built"), "w") as marker:
+        os.symlink(os.path.realpath(os.path.dirname(source.script)), os.path.join(venv, _SCRIPT_FOLDER_LINK))
+    with open(os.path.join(venv, "built"), "w") as marker:
         marker.write(source.inline_dependencies)

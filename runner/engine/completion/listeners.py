@@ -12,20 +12,20 @@ from runner.model.run import FAILURES, Change, SkippedRun, Status
 from runner.store import jobs, runs
 from runner.store.state import State
 
-BACKLOG = 10_000
+MAX_WAITING_EVENTS = 10_000
 
 _EVENTS = {Status.RUNNING: "start", Status.SUCCEEDED: "end"} | dict.fromkeys(FAILURES, "error")
 
 
 @lru_cache(maxsize=4096)
-def hears(allow: tuple[str, ...], deny: tuple[str, ...], name: str, title: str) -> bool:
+def _listens_to(allow: tuple[str, ...], deny: tuple[str, ...], name: str, title: str) -> bool:
     def matches(globs: tuple[str, ...]) -> bool:
         return any(fnmatchcase(text.casefold(), glob.casefold()) for glob in globs for text in (name, title))
 
     return (not allow or matches(allow)) and not matches(deny)
 
 
-def tell(state: State, registry: Registry, changes: Sequence[Change], now: int) -> None:
+def post_events(state: State, registry: Registry, changes: Sequence[Change], now: int) -> None:
     """Call it in the transaction that records the changes."""
     for listener in registry.listeners:
         events = [
@@ -33,13 +33,15 @@ def tell(state: State, registry: Registry, changes: Sequence[Change], now: int) 
             for change in changes
             if change.status in _EVENTS
             and change.claim.kind != Kind.EVENT
-            and hears(listener.spec.allow, listener.spec.deny, change.task.spec.name, change.task.spec.title)
+            and _listens_to(listener.spec.allow, listener.spec.deny, change.task.spec.name, change.task.spec.title)
         ]
         ids = jobs.add(state.db, events)
         # Counting a long backlog is not free, so it is done for about one event in 64.
-        if any(hash((id,)) % 64 == 0 for id in ids) and (dropped := jobs.overflow(state.db, listener.id, BACKLOG)):
+        if any(hash((id,)) % 64 == 0 for id in ids) and (
+            dropped := jobs.overflow(state.db, listener.id, MAX_WAITING_EVENTS)
+        ):
             jobs.delete(state.db, dropped)
-            reason = f"dropped: more than {BACKLOG:,} events were waiting"
+            reason = f"dropped: more than {MAX_WAITING_EVENTS:,} events were waiting"
             runs.record_skip(
                 state.db, SkippedRun(listener.id, Kind.EVENT.value, reason, now, now, len(dropped)), state.host, now
             )

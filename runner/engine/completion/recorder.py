@@ -1,16 +1,18 @@
-"""Writes down what the launchers report, and all that follows from it."""
+"""Stores what the launchers report, and all that follows from it: counters, retries, dependents and alerts."""
 
 from collections.abc import Iterable
 
 from runner.engine.command import run_env
+from runner.engine.completion import listeners
+from runner.engine.completion.dependents import start_dependents
 from runner.engine.completion.retries import Step, Transition, decide_transition
-from runner.engine.dispatcher import admission
 from runner.engine.registry import Registry
 from runner.launcher.protocol import OUTPUT_HEAD, OUTPUT_TAIL, Ended, Event, Output, Reported, Started
-from runner.model.host import scope_of
+from runner.model.block_reason import BlockReason
 from runner.model.job import Kind
-from runner.model.run import FAILURES, Change, Claim, SkippedRun, Status
+from runner.model.run import FAILURES, Change, Claim, Outcome, SkippedRun, Status
 from runner.model.task import Origin, Source, Task, TaskSpec, TaskStats
+from runner.notify import rules
 from runner.store import jobs, output, runs, slots, tasks, workers
 from runner.store.state import State
 
@@ -23,13 +25,13 @@ class Recorder:
         self.claims = {claim.run: claim for claim in slots.every(state.db)}
         self.changes: list[Change] = []
         self.output: list[tuple[Task, Output]] = []
-        self.alerted = False
+        self.has_stored_alerts = False
         self._workers = workers.Workers(state.db)
-        self._counted: set[workers.Key] = set()
+        self._changed_workers: set[workers.WorkerKey] = set()
         self._stats: dict[int, TaskStats] = {}
         self._removed: dict[int, Task] = {}
         self._starts: dict[int, int] = {}
-        self._outcomes: list[tuple[str, int, int, int | None, int | None, str | None, int]] = []
+        self._outcomes: list[Outcome] = []
         self._chunks: list[Output] = []
         self._done: list[int] = []
         self._returned: list[Claim] = []
@@ -49,15 +51,21 @@ class Recorder:
                 self.output.append((self._task(claim.task), event))
             elif type(event) is Reported:
                 self._report(claim, event)
-            elif claim.stop:
+            elif claim.stop:  # It was returned unstarted, and someone had asked to stop it.
                 at = self._now - self._state.clock_offset
                 self._end(claim, Ended(claim.run, Status.STOPPED.value, at, at, message=claim.stop), started=False)
             else:
                 self._returned.append(self.claims.pop(event.run))
         self._write()
 
+    def notify(self) -> None:
+        """Store the listeners' events and the alerts for the changes that were recorded."""
+        if self.changes:
+            listeners.post_events(self._state, self._registry, self.changes, self._now)
+            self.has_stored_alerts = rules.note_changes(self._db, self._registry.settings, self.changes, self._now)
+
     def _task(self, id: int) -> Task:
-        """A run outlives the deletion of its script."""
+        """Also for a task that was deleted while its run went on."""
         task = self._registry.tasks.get(id) or self._removed.get(id)
         if task is None:
             name = tasks.stats_by_id(self._db, [id])[id].name
@@ -80,9 +88,9 @@ class Recorder:
         if claim.started_at is not None:
             return claim
         at += self._state.clock_offset
-        self.claims[claim.run] = claim = Claim(*claim[:-2], at, claim.stop)
+        self.claims[claim.run] = claim = claim._replace(started_at=at)
         self._starts[claim.run] = at
-        worker = self._workers[claim.task, claim.scope, claim.worker]
+        worker = self._workers[workers.WorkerKey.of(claim)]
         self.changes.append(Change(self._task(claim.task), claim, Status.RUNNING, at, worker))
         return claim
 
@@ -94,15 +102,14 @@ class Recorder:
 
     def _add_outcome(self, event: Ended) -> None:
         offset = self._state.clock_offset
-        times = event.started_at + offset, event.ended_at + offset
-        self._outcomes.append(
-            (event.status, *times, event.exit_code, event.signal, _storable(event.message) or None, event.run)
-        )
+        started_at, ended_at, reason = event.started_at + offset, event.ended_at + offset, _storable(event.message)
+        outcome = Outcome(event.status, started_at, ended_at, event.exit_code, event.signal, reason or None, event.run)
+        self._outcomes.append(outcome)
 
     def _end(self, claim: Claim, event: Ended, started: bool = True) -> None:
         task, status = self._task(claim.task), Status(event.status)
         if status is Status.SKIPPED:
-            event = event._replace(message=admission.INACTIVE)
+            event = event._replace(message=BlockReason.INACTIVE.value)
             if claim.run in self._starts:
                 self.changes = [change for change in self.changes if change.claim.run != claim.run]
         elif started and status is not Status.LOST:
@@ -115,7 +122,7 @@ class Recorder:
             self._add_outcome(event)
 
         at, duration = event.ended_at + self._state.clock_offset, max(event.ended_at - event.started_at, 0)
-        message, key = _storable(event.message), (claim.task, claim.scope, claim.worker)
+        message, key = _storable(event.message), workers.WorkerKey.of(claim)
         worker = self._workers[key]
         if status is Status.SUCCEEDED:
             worker = run_env.after_success(worker, at - duration, duration)
@@ -123,24 +130,25 @@ class Recorder:
             tail = _storable(event.stderr_tail)
             worker = run_env.after_failure(worker, message, event.exit_code, event.signal, at, claim.run, tail)
         self._workers[key] = worker
-        self._counted.add(key)
-        streak = 0 if status is Status.SKIPPED else self._count(claim, status, at)
+        self._changed_workers.add(key)
+        streak = 0 if status is Status.SKIPPED else self._update_stats(claim, status, at)
 
         transition = decide_transition(claim, task.spec, status, event.continues, worker.consecutive_errors)
-        self._follow_up(claim, transition, message, min(at, self._now))
+        self._apply(claim, transition, message, min(at, self._now))
         if status is Status.SUCCEEDED and transition.step is not Step.RESUME:
-            self._start_followers(task)
+            start_dependents(self._state, self._registry, task, self._now)
         retried = transition.step in (Step.RETRY, Step.RESUME) and status in FAILURES
         self.changes.append(
             Change(task, claim, status, at, worker, duration, event.exit_code, message, streak, retried)
         )
 
-    def _count(self, claim: Claim, status: Status, at: int) -> int:
+    def _update_stats(self, claim: Claim, status: Status, at: int) -> int:
+        """Returns the task's number of failures in a row."""
         if claim.task not in self._stats:
             self._stats |= tasks.stats_by_id(self._db, [claim.task])
         old, run = self._stats[claim.task], claim.run
         if status is Status.SUCCEEDED:
-            new = TaskStats(*old[:4], run, run, old.last_failure, at, 0, old.successes + 1, old.failures)
+            new = old._replace(last_run=run, last_success=run, succeeded_at=at, streak=0, successes=old.successes + 1)
         elif status in FAILURES:
             new = old._replace(last_run=run, last_failure=run, streak=old.streak + 1, failures=old.failures + 1)
         else:
@@ -148,7 +156,7 @@ class Recorder:
         self._stats[claim.task] = new
         return new.streak
 
-    def _follow_up(self, claim: Claim, transition: Transition, message: str, ended_at: int) -> None:
+    def _apply(self, claim: Claim, transition: Transition, message: str, ended_at: int) -> None:
         if transition.step is Step.DONE:
             self._done.append(claim.job)
         elif transition.step is Step.GIVE_UP:
@@ -156,21 +164,12 @@ class Recorder:
         else:
             # A job that goes on at once takes its place behind those that are waiting now.
             run_at = max(ended_at + transition.delay, self._now)
-            fresh = transition.step is Step.NEXT_TURN
+            fresh = transition.step is Step.NEXT_ITERATION
             jobs.requeue(self._db, claim.job, self._now, run_at, transition.attempt, message or None, fresh)
-
-    def _start_followers(self, task: Task) -> None:
-        for follower in self._registry.followers.get(task.spec.name, ()):
-            if jobs.count_outside_lanes(self._db, follower.id) >= admission.MOST_WAITING_FOLLOWERS:
-                skipped = SkippedRun(follower.id, Kind.AFTER.value, admission.STILL_WAITING, self._now, self._now)
-                runs.record_skip(self._db, skipped, self._state.host, self._now)
-                continue
-            host = scope_of(follower.spec, self._state.host) if follower.id in self._registry.tasks else ""
-            jobs.add(self._db, [jobs.new(follower.id, Kind.AFTER, self._now, self._now, host=host)])
 
     def _write(self) -> None:
         db = self._db
-        slots.start(db, [(at, run) for run, at in self._starts.items()])
+        slots.mark_started(db, self._starts)
         slots.end(db, self._outcomes)
         jobs.delete(db, self._done)
         output.append(db, self._chunks)
@@ -183,12 +182,12 @@ class Recorder:
         for claim in self._inactive:
             time = claim.scheduled_for or self._now
             runs.record_skip(
-                db, SkippedRun(claim.task, claim.kind, admission.INACTIVE, time, time), claim.host, self._now
+                db, SkippedRun(claim.task, claim.kind, BlockReason.INACTIVE.value, time, time), claim.host, self._now
             )
-        workers.save(db, {key: self._workers[key] for key in self._counted})
+        workers.save(db, {key: self._workers[key] for key in self._changed_workers})
         tasks.save_results(db, self._stats.values())
 
 
 def _storable(text: str) -> str:
-    """Neither a database nor an environment takes NUL or half a character."""
+    """Without NULs and lone surrogates, which neither a database nor an environment variable can hold."""
     return text and text.replace("\0", "").encode(errors="replace").decode()

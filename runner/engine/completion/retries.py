@@ -8,8 +8,6 @@ from runner.model.run import FAILURES, Claim, Status
 from runner.model.task import TaskSpec
 
 POSTED_RETRIES = 3
-
-
 MAX_RETRY_DELAY_MS = 3_600_000
 
 
@@ -18,7 +16,7 @@ class Step(Enum):
     GIVE_UP = auto()
     RETRY = auto()
     RESUME = auto()  # The same job goes on, with its cursor.
-    NEXT_TURN = auto()  # A loop starts afresh.
+    NEXT_ITERATION = auto()  # A loop starts again, without its cursor.
 
 
 class Transition(NamedTuple):
@@ -33,7 +31,6 @@ _DONE = Transition(Step.DONE)
 def decide_transition(
     claim: Claim, spec: TaskSpec, status: str, continues: bool, consecutive_errors: int
 ) -> Transition:
-    """What becomes of a job whose run has ended."""
     posted = claim.kind == Kind.POSTED
     if status == Status.SUCCEEDED and continues and claim.kind != Kind.EVENT:
         if not claim.stop:
@@ -47,17 +44,17 @@ def decide_transition(
         if status == Status.SKIPPED:
             return Transition(Step.RESUME, max(spec.retry_delay, 1000), claim.attempt)
         if status == Status.STOPPED or (status == Status.LOST and claim.started_at is None):
-            return Transition(Step.RESUME, 0, claim.attempt)  # The runner went down, through no fault of the job's.
+            return Transition(Step.RESUME, 0, claim.attempt)  # The runner went down, which costs no attempt.
         if status == Status.LOST and claim.attempt <= POSTED_RETRIES:
             return Transition(Step.RETRY, 0, claim.attempt + 1)
     failed = status in FAILURES
     if failed and not claim.stop and claim.attempt <= _retries(claim.kind, spec):
         return Transition(Step.RETRY, retry_delay(spec.retry_delay, claim.attempt), claim.attempt + 1)
     if claim.kind == Kind.LOOP and spec.is_loop and claim.worker <= spec.workers:
-        rest = spec.sleep_before + (spec.sleep_after_error if failed else spec.sleep_after)
+        sleep = spec.sleep_before + (spec.sleep_after_error if failed else spec.sleep_after)
         # However short its sleeps, a loop that gets nothing done slows down to one try a second.
         floor = min(1000, retry_delay(10, consecutive_errors)) if failed else 1000 * (status == Status.SKIPPED)
-        return Transition(Step.NEXT_TURN, max(rest, floor))
+        return Transition(Step.NEXT_ITERATION, max(sleep, floor))
     return Transition(Step.GIVE_UP) if posted else _DONE
 
 

@@ -8,11 +8,11 @@ from runner.model.job import MAX_CATCHUP_JOBS
 from runner.model.task import Catchup, TaskSpec, Timing
 from runner.schedule.timeline import is_fixed_time, next_time, times_between
 
-# A gap or jump shorter than this is only lateness. After a longer one, the runner counts as having been down.
+# A gap or jump shorter than this only makes runs late. After a longer one, the runner counts as having been down.
 MAX_LAG_MS = 60_000
 
 # As for cron, a step back by more than this corrects a wrong clock, and even fixed times start over.
-_CORRECTION = 3 * 3_600_000
+_CLOCK_CORRECTION_MS = 3 * 3_600_000
 
 
 class Missed(NamedTuple):
@@ -48,10 +48,10 @@ def plan(timing: Timing, catchup: Catchup, due: int, awake_since: int, horizon: 
 def starts_over(timing: Timing, through: int, now: int) -> bool:
     """Whether a task whose times are dealt with up to `through` goes on from `now`, after the clock was set back.
 
-    It does if waiting would cost it a whole beat. A fixed time of day waits, so as not to run twice.
+    It does if it would otherwise miss two or more of its times. A fixed time of day waits, so as not to run twice.
     """
     step_back = through - now
-    if step_back <= MAX_LAG_MS or (is_fixed_time(timing) and step_back <= _CORRECTION):
+    if step_back <= MAX_LAG_MS or (is_fixed_time(timing) and step_back <= _CLOCK_CORRECTION_MS):
         return False
     first = next_time(timing, now)
     second = None if first is None else next_time(timing, first)

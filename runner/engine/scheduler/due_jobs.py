@@ -2,9 +2,9 @@
 
 import os
 
-from runner.engine.dispatcher.admission import PAUSED, RUNNER_DOWN
 from runner.engine.registry import Registry
 from runner.engine.scheduler import catchup
+from runner.model.block_reason import BlockReason
 from runner.model.host import belongs_on, scope_of
 from runner.model.job import Job, JobState, Kind
 from runner.model.run import SkippedRun
@@ -22,30 +22,37 @@ class DueJobs:
     def __init__(self, state: State, registry: Registry, now: int) -> None:
         self._state, self._db, self._registry, self._now = state, state.db, registry, now
 
-    def add_due(self, awake_since: int, horizon: int, lenient: bool) -> None:
-        """Make a job of each time up to the horizon. Those due together start in the order of their names."""
+    def add_due(self, awake_since: int, horizon: int, is_short_gap: bool) -> None:
+        """Make a job of each time up to the horizon. Those due together start in the order of their names.
+
+        After a short gap, as between two ticks, even `@catchup skip` runs the latest time that it missed.
+        """
         ours = [
-            (clock, task)
-            for clock in schedules.due(self._db, self._state.host, -1, horizon)
-            if (task := self._registry.tasks.get(clock.task)) and self._is_ours(task)
+            (position, task)
+            for position in schedules.due(self._db, self._state.host, -1, horizon)
+            if (task := self._registry.tasks.get(position.task)) and self._is_ours(task)
         ]
         added, moved = [], []
-        for clock, task in sorted(ours, key=lambda pair: pair[1].spec.name):
-            # The clock's timing, not this host's: in a rolling deploy, all hosts follow the latest.
-            timing, mode = decode_timing(clock.timing), task.spec.catchup
-            if lenient and mode is Catchup.SKIP:
+        for position, task in sorted(ours, key=lambda pair: pair[1].spec.name):
+            # The stored timing, not this host's: in a rolling deploy, all hosts follow the latest.
+            timing, mode = decode_timing(position.timing), task.spec.catchup
+            if is_short_gap and mode is Catchup.SKIP:
                 mode = Catchup.ONCE
             if timing.last is not None and self._now > timing.last:
                 mode = Catchup.SKIP
-            plan = catchup.plan(timing, mode, clock.next_at or 0, awake_since, horizon)
-            if plan.missed:
-                reason = PAUSED if tasks.paused_among(self._db, [task.id]) else RUNNER_DOWN
-                skipped = SkippedRun(task.id, Kind.SCHEDULE.value, reason, *plan.missed)
+            plan = catchup.plan(timing, mode, position.next_at or 0, awake_since, horizon)
+            if missed := plan.missed:
+                reason = BlockReason.PAUSED if tasks.paused_among(self._db, [task.id]) else BlockReason.RUNNER_DOWN
+                skipped = SkippedRun(
+                    task.id, Kind.SCHEDULE.value, reason.value, missed.first, missed.last, missed.times
+                )
                 runs.record_skip(self._db, skipped, self._state.host, self._now)
             late_kind = Kind.CATCHUP if mode is Catchup.ALL else Kind.SCHEDULE
-            added += [self._job(task, late_kind, time, self._now, clock.scope) for time in plan.caught_up]
-            added += [self._job(task, Kind.SCHEDULE, time, max(time, self._now), clock.scope) for time in plan.on_time]
-            moved.append(clock._replace(through=horizon, next_at=plan.next_at))
+            added += [self._job(task, late_kind, time, self._now, position.scope) for time in plan.caught_up]
+            added += [
+                self._job(task, Kind.SCHEDULE, time, max(time, self._now), position.scope) for time in plan.on_time
+            ]
+            moved.append(position._replace(through=horizon, next_at=plan.next_at))
         schedules.save(self._db, moved)
         jobs.add(self._db, added)
 
@@ -55,7 +62,7 @@ class DueJobs:
     def _job(self, task: Task, kind: Kind, time: int, run_at: int, host: str) -> Job:
         offset = catchup.jitter(task.spec, self._registry.host_name)
         job = jobs.new(task.id, kind, self._now, run_at + offset, scheduled_for=time, host=host)
-        # One that is due in a moment is claimed now, and the launcher waits for the moment.
+        # A job that is nearly due is ready now. The launcher waits for the exact time.
         return job if offset else job._replace(state=JobState.READY.value)
 
     def _scheduled(self, schedule: str) -> list[Task]:
@@ -72,8 +79,8 @@ class DueJobs:
             )
 
     def add_tick_jobs(self) -> dict[int, int | None]:
-        """Each tick runs the `asap` tasks and ends the loops' rest. Returns each loop job with its latest run."""
-        waiting = [job for job in jobs.outside_lanes(self._db, self._registry.tasks) if job.state != JobState.RUNNING]
+        """Each tick runs the `asap` tasks and wakes the sleeping loops. Returns each loop job with its latest run."""
+        waiting = jobs.waiting_outside_lanes(self._db, self._registry.tasks)
         due = {job.task for job in waiting if job.kind == Kind.SCHEDULE}
         jobs.add(
             self._db,
@@ -89,18 +96,18 @@ class DueJobs:
         return {job.id: job.run for job in loops}
 
     def follow_clock_back(self) -> None:
-        """Whatever was planned by a clock that has since been set back must not wait for that clock's time."""
+        """After the clock was set back, nothing may wait for it to reach its old time again."""
         jobs.pull_back(self._db, self._now)
         restarted = [
-            clock._replace(through=self._now, next_at=next_time(timing, self._now))
-            for clock in schedules.ahead_of(self._db, self._state.host, self._now)
-            if catchup.starts_over(timing := decode_timing(clock.timing), clock.through, self._now)
+            position._replace(through=self._now, next_at=next_time(timing, self._now))
+            for position in schedules.ahead_of(self._db, self._state.host, self._now)
+            if catchup.starts_over(timing := decode_timing(position.timing), position.through, self._now)
         ]
         schedules.save(self._db, restarted)
 
 
 def _boot_id() -> str:
-    """Differs after a reboot, and also after a container's restart."""
+    """It changes with each boot of the machine, and each restart of a container."""
     try:
         with open("/proc/sys/kernel/random/boot_id") as boot:
             found = boot.read().strip()

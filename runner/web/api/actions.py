@@ -2,7 +2,7 @@
 
 from starlette.responses import Response
 
-from runner.engine.dispatcher.admission import standstill
+from runner.engine.dispatcher.admission import task_block
 from runner.model.errors import UserError, WrongUse
 from runner.model.job import JobState
 from runner.model.task import Task
@@ -47,8 +47,8 @@ def run(project: Project, params: Params) -> Response:
     requested, left_out, last_run = [], [], runs.last_id(project.state.db)
     for task in chosen:
         try:
-            if by == "group" and (obstacle := standstill(task, task.id in paused, now)):
-                raise UserError(obstacle)
+            if by == "group" and (block := task_block(task, task.id in paused, now)):
+                raise UserError(str(block))
             requested.append((task, control.request_run(project, task, payload)))
         except UserError as error:
             if by == "task" or type(error) is not UserError:

@@ -2,109 +2,107 @@ import random
 
 import pytest
 
-from runner.engine.completion.retries import Step, Transition, decide_transition, retry_delay
-from runner.engine.dispatcher.admission import Replace, Skip, Start, decide_start
+from runner.engine.dispatcher.admission import Replace, Skip, Start, Wait, admit
 from runner.engine.dispatcher.limits import Load
-from runner.model.job import Job, Kind
-from runner.model.run import Claim
-from runner.model.task import Origin, Overlap, Source, TaskSpec, Timing
-from runner.model.trigger import Trigger
+from runner.model.block_reason import Block, BlockReason
+from runner.model.job import Kind
+from runner.model.settings import Settings
+from runner.model.task import Catchup, Overlap, Task, Timing
+from tests.engine.records import claim, job, spec
+
+STILL_RUNNING = Block(BlockReason.OVERLAP, "run 7 was still running", 7)
+NO_WORKER = Wait(Block(BlockReason.WORKERS, run=7))
 
 
-def spec(schedule="daily", **settings):
-    timing, trigger = (Timing((schedule,)), Trigger.SCHEDULE) if schedule else (Timing(), Trigger.LOOP)
-    return TaskSpec("a", Source(Origin.SCRIPT, "/", "/a"), timing=timing, triggers=(trigger,), **settings)
-
-
-def job(kind=Kind.SCHEDULE, **details):
-    return Job(1, 1, kind, "ready", 0, 0, **details)
-
-
-def claim(kind=Kind.SCHEDULE, run=7, worker=1, attempt=1, **details):
-    return Claim(run, 1, 1, kind, attempt, "here", "l", "", worker, "", "", None, 0)._replace(**details)
+def decide(job, spec, claims=(), now=0, max_parallel=100, queues=(), **facts):
+    load = Load(claims, "here", Settings("", "", max_parallel=max_parallel, queues=queues))
+    return admit(job, Task(1, spec), load, now, **facts)
 
 
 @pytest.mark.parametrize(
     ("overlap", "expected"),
     [
-        (Overlap.SKIP, Skip("overlap: run 7 was still running", 7)),
-        (Overlap.QUEUE, None),
-        (Overlap.ALLOW, Start(2)),
+        (Overlap.SKIP, Skip(STILL_RUNNING)),
+        (Overlap.QUEUE, Wait(STILL_RUNNING)),
+        (Overlap.ALLOW, Start([2])),
         (Overlap.REPLACE, Replace([7])),
     ],
 )
 def test_a_time_that_comes_during_a_run_follows_the_overlap_setting(overlap, expected):
-    assert decide_start(job(), spec(overlap=overlap), {1: claim()}, None) == expected
+    assert decide(job(), spec(overlap=overlap), [claim()]) == expected
 
 
 def test_only_one_time_waits_under_queue():
-    assert isinstance(decide_start(job(), spec(overlap=Overlap.QUEUE), {1: claim()}, job()), Skip)
+    assert decide(job(), spec(overlap=Overlap.QUEUE), [claim()], earlier=job()) == Skip(STILL_RUNNING)
 
 
 def test_a_time_waits_for_a_worker_that_a_posted_job_has():
-    assert decide_start(job(), spec(), {1: claim(Kind.POSTED)}, None) is None
+    assert decide(job(), spec(), [claim(Kind.POSTED)]) == NO_WORKER
 
 
 def test_a_retry_waits_where_a_fresh_time_is_skipped():
-    assert decide_start(job(attempt=2, run=3), spec(), {1: claim()}, None) is None
+    assert decide(job(attempt=2, run=3), spec(), [claim()]) == NO_WORKER
 
 
-def test_run_takes_a_resting_worker_of_a_loop():
-    assert decide_start(job(Kind.MANUAL), spec("", workers=2), {1: claim(Kind.LOOP)}, None) == Start(2)
-
-
-def test_no_decision_takes_a_busy_worker_or_exceeds_the_limit():
-    rng = random.Random(1)
-    for _ in range(3000):
-        task = spec(rng.choice(["", "daily"]), workers=rng.randint(1, 4), overlap=rng.choice(list(Overlap)))
-        busy = {n: claim(rng.choice(list(Kind)), n, n) for n in rng.sample(range(1, 6), rng.randint(0, 4))}
-        waiting = job(rng.choice([Kind.SCHEDULE, Kind.CATCHUP, Kind.MANUAL, Kind.AFTER]), attempt=rng.randint(1, 2))
-        if isinstance(verdict := decide_start(waiting, task, busy, rng.choice([None, job()])), Start):
-            assert verdict.worker not in busy
-            assert task.overlap is Overlap.ALLOW or len(busy) < task.workers
-
-
-def test_a_chain_counts_as_one_run():
-    load = Load([claim(Kind.POSTED, run, queue="mail") for run in (1, 2, 3)], "here")
-    assert (load.here, load.queues["mail"]) == (1, 1)
-
-
-def test_the_retry_delay_doubles_up_to_an_hour():
-    assert [retry_delay(10_000, n) for n in (1, 2, 3, 9, 10, 10**6)] == [
-        10_000,
-        20_000,
-        40_000,
-        2_560_000,
-        *[3_600_000] * 2,
-    ]
+def test_run_takes_a_sleeping_worker_of_a_loop():
+    assert decide(job(Kind.MANUAL), spec("", workers=2), [claim(Kind.LOOP)]) == Start([2])
 
 
 @pytest.mark.parametrize(
-    ("ended", "status", "settings", "expected"),
+    ("kind", "expected"),
     [
-        (claim(), "failed", {}, Transition(Step.DONE)),
-        (claim(), "timed_out", {"retries": 1}, Transition(Step.RETRY, 10_000, 2)),
-        (claim(), "lost", {}, Transition(Step.DONE)),
-        (claim(), "stopped", {"retries": 1}, Transition(Step.DONE)),
-        (claim(Kind.MANUAL), "failed", {"retries": 1}, Transition(Step.DONE)),
-        (claim(Kind.POSTED, attempt=3), "failed", {}, Transition(Step.RETRY, 40_000, 4)),
-        (claim(Kind.POSTED, attempt=4), "failed", {}, Transition(Step.GIVE_UP)),
-        (claim(Kind.POSTED), "lost", {"retries": 0}, Transition(Step.RETRY, 0, 2)),
-        (claim(Kind.POSTED, attempt=4), "lost", {}, Transition(Step.GIVE_UP)),
-        (claim(Kind.POSTED, attempt=4, started_at=None), "lost", {}, Transition(Step.RESUME, 0, 4)),
-        (claim(Kind.POSTED, attempt=2), "stopped", {}, Transition(Step.RESUME, 0, 2)),
-        (claim(Kind.POSTED, stop="on request"), "stopped", {}, Transition(Step.GIVE_UP)),
-        (claim(Kind.POSTED), "skipped", {}, Transition(Step.RESUME, 10_000, 1)),
+        (Kind.SCHEDULE, Skip(Block(BlockReason.PAUSED))),
+        (Kind.POSTED, Wait(Block(BlockReason.PAUSED))),
+        (Kind.MANUAL, Start([1])),
     ],
 )
-def test_what_follows_a_run(ended, status, settings, expected):
-    assert decide_transition(ended, spec(**settings), status, False, 1) == expected
+def test_a_pause_skips_a_time_keeps_a_posted_job_and_lets_run_through(kind, expected):
+    assert decide(job(kind), spec(), paused=True) == expected
 
 
-def test_a_loop_rests_by_its_result_and_slows_down_while_it_fails():
-    def rest(status, errors, **sleeps):
-        return decide_transition(claim(Kind.LOOP), spec("", **sleeps), status, False, errors).delay
+def test_a_time_from_before_the_runner_was_up_follows_catchup():
+    assert decide(job(), spec(catchup=Catchup.SKIP), missed_before=1) == Skip(Block(BlockReason.RUNNER_DOWN))
+    assert decide(job(), spec(catchup=Catchup.ONCE), missed_before=1) == Start([1])
 
-    assert rest("succeeded", 0, sleep_before=1, sleep_after=20) == 21
-    assert rest("failed", 1, sleep_before=1, sleep_after_error=300) == 301
-    assert [rest("failed", errors, sleep_after_error=0) for errors in (1, 2, 5, 50)] == [10, 20, 160, 1000]
+
+def test_a_time_at_until_starts_if_it_is_claimed_a_moment_late():
+    ending = spec(timing=Timing(("daily",), last=0))
+    assert decide(job(), ending, now=500) == Start([1])
+    assert decide(job(), ending, now=5000) == Skip(Block(BlockReason.PAST_UNTIL))
+
+
+def test_each_shared_limit_makes_a_job_wait():
+    other = [claim(Kind.POSTED, task=2, lock="db", queue="mail")]
+    posted = job(Kind.POSTED, queue="mail")
+    assert decide(posted, spec(lock="db"), other) == Wait(Block(BlockReason.LOCK, "db", 7))
+    assert decide(posted, spec(), other, queues=(("mail", 1),)) == Wait(Block(BlockReason.QUEUE_LIMIT, "mail"))
+    assert decide(posted, spec(), other, max_parallel=1) == Wait(Block(BlockReason.MAX_PARALLEL))
+    assert decide(job(Kind.EVENT), spec(), other, max_parallel=1) == Start([1])
+
+
+def test_a_lane_gets_as_many_workers_as_the_tightest_limit_allows():
+    posted = job(Kind.POSTED, queue="mail")
+    assert decide(posted, spec(workers=5), [claim(Kind.POSTED, worker=2)]) == Start([1, 3, 4, 5])
+    assert decide(posted, spec(workers=5), queues=(("mail", 3),), max_parallel=2) == Start([1, 2])
+
+
+def test_prefetched_runs_count_as_one():
+    load = Load([claim(Kind.POSTED, run, queue="mail") for run in (1, 2, 3)], "here", Settings("", "", max_parallel=5))
+    assert (load.room_here, load.queues["mail"]) == (4, 1)
+
+
+def test_no_decision_takes_a_busy_worker_or_exceeds_a_limit():
+    rng, starts = random.Random(1), 0
+    for _ in range(3000):
+        task = spec(rng.choice(["", "daily"]), workers=rng.randint(1, 4), overlap=rng.choice(list(Overlap)))
+        busy, max_parallel = rng.sample(range(1, 6), rng.randint(0, 4)), rng.randint(1, 6)
+        kinds = [kind for kind in Kind if kind != Kind.EVENT]
+        claims = [claim(rng.choice(kinds), worker, worker) for worker in busy]
+        waiting = job(rng.choice(kinds), attempt=rng.randint(1, 2))
+        decision = decide(waiting, task, claims, max_parallel=max_parallel, earlier=rng.choice([None, job()]))
+        if isinstance(decision, Start):
+            starts += 1
+            assert decision.workers and not set(decision.workers) & set(busy)
+            assert len(busy) + len(decision.workers) <= max_parallel
+            assert task.overlap is Overlap.ALLOW or len(busy) + len(decision.workers) <= task.workers
+    assert starts > 500

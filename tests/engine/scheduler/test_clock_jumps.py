@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 import pytest
 
 from runner.catalog.catalog import Catalog
-from runner.engine.events import Observer
-from runner.engine.loop import Engine, EngineMode
+from runner.engine.loop import Engine
+from runner.engine.mode import WATCH
 from runner.store import runs
 from runner.store.state import State
 from tests.harness import wait_for
@@ -19,7 +19,7 @@ class Machine:
         listing = self.catalog.scan()
         self.state = State(listing.settings.state)
         self.set_clock(moment)
-        self.engine = Engine(self.state, listing.settings, Observer(), EngineMode(plans=True, takes=lambda job: True))
+        self.engine = Engine(self.state, listing.settings)
         self.engine.offer(listing)
         self.settle()
 
@@ -32,10 +32,10 @@ class Machine:
 
     def settle(self):
         def quiet():
-            self.engine.wakeup_pipe.ring()
-            took_a_turn = self.engine.step()
+            self.engine.wake()
+            ran_a_cycle = self.engine.step(WATCH)
             assert not self.engine.fault
-            return took_a_turn and not self.engine.launchers.runs
+            return ran_a_cycle and not self.engine.launchers.runs
 
         wait_for(quiet)
 
@@ -61,11 +61,11 @@ def machine(project):
 
 
 def test_an_hour_back_repeats_no_fixed_time_and_stalls_nothing_else(machine):
-    turns = len(machine.history("loop.sh"))
+    iterations = len(machine.history("loop.sh"))
     machine.jump("2030-01-01 02:00:30")
     machine.jump("2030-01-01 02:01:01")
     assert machine.history("minutely.sh")[-1] == ("succeeded", "2030-01-01 02:01")
-    assert len(machine.history("loop.sh")) == turns + 1
+    assert len(machine.history("loop.sh")) == iterations + 1
     machine.jump("2030-01-01 02:59:30")
     machine.jump("2030-01-01 03:00:01")
     assert machine.history("nightly.sh") == [("succeeded", "2030-01-01 03:00")]

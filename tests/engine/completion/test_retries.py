@@ -1,0 +1,46 @@
+import pytest
+
+from runner.engine.completion.retries import Step, Transition, decide_transition, retry_delay
+from runner.model.job import Kind
+from tests.engine.records import claim, spec
+
+
+def test_the_retry_delay_doubles_up_to_an_hour():
+    assert [retry_delay(10_000, n) for n in (1, 2, 3, 9, 10, 10**6)] == [
+        10_000,
+        20_000,
+        40_000,
+        2_560_000,
+        *[3_600_000] * 2,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("ended", "status", "settings", "expected"),
+    [
+        (claim(), "failed", {}, Transition(Step.DONE)),
+        (claim(), "timed_out", {"retries": 1}, Transition(Step.RETRY, 10_000, 2)),
+        (claim(), "lost", {}, Transition(Step.DONE)),
+        (claim(), "stopped", {"retries": 1}, Transition(Step.DONE)),
+        (claim(Kind.MANUAL), "failed", {"retries": 1}, Transition(Step.DONE)),
+        (claim(Kind.POSTED, attempt=3), "failed", {}, Transition(Step.RETRY, 40_000, 4)),
+        (claim(Kind.POSTED, attempt=4), "failed", {}, Transition(Step.GIVE_UP)),
+        (claim(Kind.POSTED), "lost", {"retries": 0}, Transition(Step.RETRY, 0, 2)),
+        (claim(Kind.POSTED, attempt=4), "lost", {}, Transition(Step.GIVE_UP)),
+        (claim(Kind.POSTED, attempt=4, started_at=None), "lost", {}, Transition(Step.RESUME, 0, 4)),
+        (claim(Kind.POSTED, attempt=2), "stopped", {}, Transition(Step.RESUME, 0, 2)),
+        (claim(Kind.POSTED, stop="on request"), "stopped", {}, Transition(Step.GIVE_UP)),
+        (claim(Kind.POSTED), "skipped", {}, Transition(Step.RESUME, 10_000, 1)),
+    ],
+)
+def test_what_follows_a_run(ended, status, settings, expected):
+    assert decide_transition(ended, spec(**settings), status, False, 1) == expected
+
+
+def test_a_loop_rests_by_its_result_and_slows_down_while_it_fails():
+    def rest(status, errors, **sleeps):
+        return decide_transition(claim(Kind.LOOP), spec("", **sleeps), status, False, errors).delay
+
+    assert rest("succeeded", 0, sleep_before=1, sleep_after=20) == 21
+    assert rest("failed", 1, sleep_before=1, sleep_after_error=300) == 301
+    assert [rest("failed", errors, sleep_after_error=0) for errors in (1, 2, 5, 50)] == [10, 20, 160, 1000]
