@@ -43,6 +43,7 @@ FILES = {
     "tasks/command.sh": f"""
         # @task
         # @queue
+        eval "$SOURCED"
         {sys.executable} $FLAGS "$SHOP/manage.py" shell -v0 -c 'from shop.models import *; print(Order.objects.all().delete()[0])'
         """,  # noqa: E501
     "tasks/plain.py": "# @task\n# @queue\nprint('no database')\n",
@@ -121,7 +122,9 @@ def test_runs_share_the_test_databases_or_are_refused(project):
 
     @pytest.mark.django_db(transaction=True)
     def test_a_python_that_ignores_its_variables(scriptrunner):
-        assert "must_keep_the_PYTHONPATH" in scriptrunner.run("command", env={"FLAGS": "-E"}).stderr
+        for env in ({"FLAGS": "-E"}, {"SOURCED": "export PYTHONPATH=. DJANGO_SETTINGS_MODULE=settings"}):
+            Order.objects.bulk_create([Order(), Order()])
+            assert scriptrunner.run("command", env=env).stdout == "2\\n"
 
     @pytest.mark.django_db
     def test_in_a_transaction(scriptrunner):

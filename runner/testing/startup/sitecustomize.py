@@ -1,7 +1,8 @@
 """Points Django at the test's databases, in each Python process of a run that a `Sandbox` started.
 
-Python imports this as it starts, because its folder is on PYTHONPATH. It acts only once the process imports Django, and
-whichever settings that uses. It runs under the task's own Python, so it imports nothing of the runner's.
+Python imports this as it starts, because its folder is on PYTHONPATH. Where scriptrunner is installed, the .pth file
+beside it adds the folder too, in case the run lost that variable. It acts once the process imports Django, whichever
+settings that uses. It runs under the task's own Python, so it imports nothing from `runner`.
 """
 
 from __future__ import annotations
