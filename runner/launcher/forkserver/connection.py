@@ -12,13 +12,11 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from runner.launcher.child.channel import MAX_MARKER_BYTES, MAX_TITLE_BYTES, Record
-from runner.launcher.file_signature import Signatures
 from runner.launcher.forkserver.notes import subject_under, write_note
 from runner.launcher.forkserver.preload_policy import Scan
 from runner.launcher.process.command import Command
-from runner.launcher.process.local_modules import local_modules
 from runner.launcher.process.registry import Process, Processes
-from runner.launcher.process.sources import Sources
+from runner.launcher.process.sources import Signatures, Sources, local_modules
 from runner.model.file_signature import signature_of
 
 _MAX_FORKS_IN_FLIGHT = 4

@@ -7,8 +7,8 @@ import os
 from binascii import crc32
 from contextlib import suppress
 
-from runner.launcher.file_signature import Signatures
 from runner.launcher.process.files import discard
+from runner.launcher.process.sources import Signatures
 
 
 def _path(folder: str, subject: str) -> str:

@@ -9,7 +9,6 @@ from contextlib import suppress
 from functools import partial
 
 from runner.launcher.event_loop import NEVER, EventLoop
-from runner.launcher.file_signature import Signatures
 from runner.launcher.forkserver.connection import Deliver, Fork, Forkserver
 from runner.launcher.forkserver.notes import write_note
 from runner.launcher.forkserver.preload_policy import Scan
@@ -18,6 +17,7 @@ from runner.launcher.forkserver.scanner import Scanner
 from runner.launcher.forkserver.selection import Forkservers
 from runner.launcher.process.command import Command
 from runner.launcher.process.registry import Processes
+from runner.launcher.process.sources import Signatures
 from runner.launcher.process.spawn import CannotStart
 from runner.model.file_signature import Signature
 

@@ -8,9 +8,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from runner.launcher.file_signature import Signatures
 from runner.launcher.process.command import Command
-from runner.launcher.process.local_modules import is_package, local_modules
+from runner.launcher.process.sources import Signatures, is_package, local_modules
 
 # A module joins this list with a case in test_fork_safe.py, which compares warm and cold runs.
 FORK_SAFE = frozenset(

@@ -8,9 +8,9 @@ from collections.abc import Callable, Hashable
 from typing import NoReturn
 
 from runner.launcher.event_loop import EventLoop
-from runner.launcher.file_signature import Signatures
 from runner.launcher.forkserver.preload_policy import Scan, scan
 from runner.launcher.process.command import Command
+from runner.launcher.process.sources import Signatures
 from runner.launcher.wire import Wire, frame, socket_pair
 
 SCAN_TIMEOUT_S = 2
