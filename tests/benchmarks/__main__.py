@@ -12,7 +12,7 @@ import sys
 import time
 import traceback
 
-from tests.benchmarks import cluster, commands, folders, lateness, loops, pages, queues, report
+from tests.benchmarks import cluster, commands, folders, lateness, loops, pages, queues, report, tricks
 from tests.benchmarks.trials import Plan
 
 CASES = {
@@ -24,6 +24,7 @@ CASES = {
     "cluster": cluster.cluster,
     "sweep": commands.sweep,
     "pages": pages.pages,
+    "tricks": tricks.tricks,
 }
 
 

@@ -15,12 +15,16 @@ from tests.benchmarks.trials import (
     stamps,
 )
 
-SCRIPT = python_script(["requests"], 'os.environ["TASK_ITERATIONS"]')
+
+def script(imports=("requests",)):
+    return python_script(imports, 'os.environ["TASK_ITERATIONS"]')
 
 
-def ours(seconds):
+def ours(seconds, imports=("requests",), bootstrap=""):
     with scratch() as project:
-        project.python("turn.py", "@sleepAfter 0", SCRIPT)
+        if bootstrap:
+            project.write("_bootstrap.py", bootstrap)
+        project.python("loop.py", "@sleepAfter 0", script(imports))
         runner = project.watch()
         await_stamps(project, 2)
         time.sleep(seconds)
@@ -32,7 +36,7 @@ def ours(seconds):
 
 def bare(seconds):
     with scratch() as project:
-        path = project.python("turn.py", "@sleepAfter 0", SCRIPT)
+        path = project.python("loop.py", "@sleepAfter 0", script())
         count = int(output_of(project, program("bare_loop.py", path, seconds)))
         return rate(stamps(project, range(count)).values())
 

@@ -14,7 +14,7 @@ from tests.benchmarks.trials import OURS, await_stamps, part, rate, scratch, sta
 
 TABLE = "The queue"
 FORKING = {OURS: partial(Ours, body=SCRIPT), "RQ": RQ}
-RESIDENT = {OURS: partial(Ours, body=CLASS), "huey: processes": Huey, "huey: threads": partial(Huey, kind="thread")}
+PERSISTENT = {OURS: partial(Ours, body=CLASS), "huey: processes": Huey, "huey: threads": partial(Huey, kind="thread")}
 
 
 def contest(plan, trial, kinds, *args):
@@ -42,7 +42,7 @@ def script_jobs(plan):
 def class_jobs(plan):
     for waiting, timed in plan.size([(1000, 1000), (100_000, 30_000)], [(50, 50), (5000, 50)]):
         work = f"A class task: {timed:,} of {waiting:,} waiting"
-        yield Row(TABLE, work, "jobs/s", contest(plan, drain, RESIDENT, waiting, timed), ratio=1)
+        yield Row(TABLE, work, "jobs/s", contest(plan, drain, PERSISTENT, waiting, timed), ratio=1)
 
 
 def respond(kind, count):
@@ -61,7 +61,7 @@ def respond(kind, count):
 
 
 def latency(plan):
-    for label, kinds in (("a plain script", FORKING), ("a class task", RESIDENT)):
+    for label, kinds in (("a plain script", FORKING), ("a class task", PERSISTENT)):
         results = contest(plan, respond, kinds, plan.size(21, 3))
         yield Row(TABLE, f"From post to first action, {label}", "ms", part(results, 1), limit=10)
         yield Row(TABLE, "The same for the first job, from a client's first post", "ms", part(results, 0))

@@ -15,6 +15,7 @@ import psutil
 from tests.benchmarks.trials import CORES, OURS
 
 PACKAGES = ("scriptrunner", "APScheduler", "cronstable", "uvloop", "rq", "huey", "procrastinate", "psycopg", "requests")
+WITH, WITHOUT = "With", "Without"  # The entrants of a row that compares our own build with a changed one.
 
 
 @dataclass
@@ -31,6 +32,10 @@ class Row:
     ratio: float | None = None
     limit: float | None = None
 
+    @property
+    def ours(self):
+        return WITH if WITH in self.figures else OURS
+
     def best(self, names):
         choose = max if self.unit.endswith("/s") else min
         return choose(names, key=lambda name: median(self.figures[name]))
@@ -46,10 +51,10 @@ class Row:
 
     def lead(self):
         """How many times better ours is than the best peer."""
-        peers = [name for name in self.figures if name != OURS]
+        peers = [name for name in self.figures if name != self.ours]
         if not peers:
             return None
-        ours, theirs = median(self.figures[OURS]), median(self.figures[self.best(peers)])
+        ours, theirs = median(self.figures[self.ours]), median(self.figures[self.best(peers)])
         above, below = (ours, theirs) if self.unit.endswith("/s") else (theirs, ours)
         return above / below if below else None
 
@@ -58,7 +63,7 @@ class Row:
         if self.ratio is not None:
             target, met = f"{self.ratio:g}x", lead >= self.ratio
         elif self.limit is not None:
-            target, met = f"{self.limit:,g} {self.unit}", median(self.figures[OURS]) <= self.limit
+            target, met = f"{self.limit:,g} {self.unit}", median(self.figures[self.ours]) <= self.limit
         else:
             target, met = "", None
         outcome = "" if met is None else "not judged" if quick else "met" if met else "**missed**"
@@ -74,8 +79,9 @@ def tables(rows, plan):
     for title in dict.fromkeys(row.table for row in rows):
         members = [row for row in rows if row.table == title]
         columns = list(dict.fromkeys(name.partition(": ")[0] for row in members for name in row.figures))
-        judged = OURS in columns
-        grid = [["Work", *columns, *["Against the best peer", "Target", "Result"] * judged]]
+        judged = OURS in columns or WITH in columns
+        comparison = "Gain" if WITH in columns else "Against the best peer"
+        grid = [["Work", *columns, *[comparison, "Target", "Result"] * judged]]
         grid.append(["---"] * len(grid[0]))
         grid += [[row.work, *map(row.cell, columns), *(row.verdict(plan.quick) if judged else [])] for row in members]
         lines += ["", f"## {title}", "", *(f"| {' | '.join(cells)} |" for cells in grid)]

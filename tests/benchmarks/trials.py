@@ -20,6 +20,7 @@ from tests.harness import Project, Runner
 OURS = "scriptrunner"
 PROGRAMS = Path(__file__).with_name("programs")
 CORES = len(psutil.Process().cpu_affinity())
+EXTRA_VARIABLES = {}  # For every scratch project. tricks.py uses them to run another copy of the package.
 
 
 class Plan(NamedTuple):
@@ -47,6 +48,7 @@ def part(results, index):
 def scratch():
     """A fresh project. Its environment is minimal, and the same for every entrant."""
     with tempfile.TemporaryDirectory(prefix="bench-", ignore_cleanup_errors=True) as root, Project(root) as project:
+        project.env |= EXTRA_VARIABLES
         yield project
 
 

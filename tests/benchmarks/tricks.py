@@ -1,0 +1,131 @@
+"""What each speed trick gains, on the load that it is meant for. A trick that gains under 10% should be deleted.
+
+The product has no switches for them. Each is turned off in a copy of the package, by replacing one piece of its
+source. The case fails if that piece is not there exactly once.
+"""
+
+import compileall
+import re
+import shutil
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+from unittest import mock
+
+import runner
+from tests.benchmarks import brokers, lateness, loops, queues, schedulers, trials
+from tests.benchmarks.report import WITH, WITHOUT, Row
+
+
+class Load(NamedTuple):
+    name: str
+    unit: str
+    measure: Callable  # Takes the plan.
+
+
+class Trick(NamedTuple):
+    name: str
+    load: Load
+    file: str
+    pattern: str
+    replacement: str
+
+
+def last_start(scripts):
+    return lateness.late(schedulers.Ours, scripts)
+
+
+def requests_burst(plan):
+    return last_start(lateness.importing(plan.size(100, 2), ["requests"]))
+
+
+def bootstrap_loop(plan):
+    return loops.ours(plan.size(1.5, 0.3), bootstrap=lateness.BOOTSTRAP)
+
+
+def shell_burst(plan):
+    return last_start({f"s{n}.sh": trials.shell_script(f"s{n}.sh") for n in range(plan.size(200, 2))})
+
+
+def class_jobs(plan):
+    count = plan.size(2000, 20)
+    return queues.drain(queues.PERSISTENT[trials.OURS], count, count)
+
+
+def first_job(plan):
+    return queues.respond(queues.FORKING[trials.OURS], 2)[0]
+
+
+def worker_memory(plan):
+    count = plan.size(20_000, 20)
+    with trials.scratch() as project:
+        broker = brokers.Ours(project, brokers.CLASS, concurrency=1)
+        broker.call("bulk", count)
+        broker.work()
+        trials.await_stamps(project, count)
+        (worker,) = project.processes("job.py")
+        return worker.memory_full_info().uss / 1e6
+
+
+BURST = Load("the last of 100 `requests` scripts", "ms", requests_burst)
+SHELL_BURST = Load("the last of 200 bash scripts", "ms", shell_burst)
+LOOP = Load("a loop importing `requests`", "runs/s", lambda plan: loops.ours(plan.size(1.5, 0.3)))
+STDLIB_LOOP = Load(
+    "a loop with five standard imports", "runs/s", lambda plan: loops.ours(plan.size(1.5, 0.3), lateness.USUAL)
+)
+BOOTSTRAP_LOOP = Load("a loop under a `_bootstrap.py`", "runs/s", bootstrap_loop)
+CLASS_JOBS = Load("2,000 jobs for a class task", "jobs/s", class_jobs)
+FIRST_JOB = Load("from the first post to its job", "ms", first_job)
+WORKER_MEMORY = Load("a worker's own memory after 20,000 jobs", "MB", worker_memory)
+
+POOL, CHILD = "launcher/forkserver/pool.py", "launcher/child"
+TRICKS = [
+    Trick("Warm starts", LOOP, "launcher/process/command.py", r"if not program\.warm:", "if True:"),
+    Trick("Children forked ahead", BURST, POOL, r"MAX_SPARES = \d+", "MAX_SPARES = 0"),
+    Trick("Tailored forkservers", STDLIB_LOOP, "launcher/forkserver/selection.py", r"TAILORED = \d+", "TAILORED = 0"),
+    Trick("The quick exit", LOOP, f"{CHILD}/ending.py", r"if _end_quickly\(inherited\):", "if False:"),
+    Trick("Held imports", BOOTSTRAP_LOOP, POOL, r"imports if is_harmless else \(\)", "()"),
+    Trick("Filling the heap's holes", LOOP, f"{CHILD}/forkserver.py", r"= _fill_holes\(\)", "= []"),
+    Trick("The page rehearsal", BURST, f"{CHILD}/entry.py", r"if inherited:  # Rehearse", "if False:  #"),
+    Trick("`posix_spawn`", SHELL_BURST, "launcher/process/spawn.py", r"setting == Setting\(setting\.cwd\)", "False"),
+    Trick(
+        "`putenv` for a worker's variables",
+        WORKER_MEMORY,
+        f"{CHILD}/persistent_worker.py",
+        r"self\._native\.set_variable if self\._native else ",
+        "",
+    ),
+    Trick("Keeping `@queue` tasks warm", FIRST_JOB, "engine/prewarm.py", r"KEPT_WARM = \d+", "KEPT_WARM = 0"),
+    Trick("Prefetching", CLASS_JOBS, "engine/dispatcher/prefetch.py", r"MAX_BATCH_SIZE = \d+", "MAX_BATCH_SIZE = 1"),
+    Trick("Claiming early", BURST, "engine/scheduler/scheduler.py", r"CLAIM_AHEAD_MS = \d+", "CLAIM_AHEAD_MS = 0"),
+]
+
+
+def copy_package(folder, without=None):
+    package = shutil.copytree(Path(runner.__file__).parent, folder / "runner")
+    if without:
+        path = package / without.file
+        text, count = re.subn(without.pattern, without.replacement, path.read_text())
+        assert count == 1, f"{without.file} has {count} matches for {without.pattern}; update {without.name} in TRICKS"
+        path.write_text(text)
+    compileall.compile_dir(package, quiet=1)
+    return folder
+
+
+def measure(load, plan, folder):
+    with mock.patch.dict(trials.EXTRA_VARIABLES, PYTHONPATH=str(folder)):
+        return load.measure(plan)
+
+
+def tricks(plan):
+    with tempfile.TemporaryDirectory(prefix="tricks-") as root:
+        whole = copy_package(Path(root, "whole"))
+        copies = {trick: copy_package(Path(root, str(n)), without=trick) for n, trick in enumerate(TRICKS)}
+        for load in dict.fromkeys(trick.load for trick in TRICKS):
+            folders = {WITH: whole} | {trick.name: copies[trick] for trick in TRICKS if trick.load is load}
+            results = plan.alternate({name: partial(measure, load, plan, folder) for name, folder in folders.items()})
+            for name in list(folders)[1:]:
+                figures = {WITH: results[WITH], WITHOUT: results[name]}
+                yield Row("Speed tricks", f"{name}: {load.name}", load.unit, figures, ratio=1.1)
