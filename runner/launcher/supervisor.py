@@ -27,6 +27,10 @@ from runner.launcher.run.outcome import timeout_message
 _MAX_CLOCK_LAG_S = 0.05  # A coarse clock that lags by more than this was set back.
 _START_SLICE_S = 0.02  # How long runs are started in a row, before pipes and exits are attended to.
 _MOUNT_RETRY_S = 0.05
+# When many runs are ready at once, warm ones put off their exit until the others have had time to start.
+_MIN_BURST_RUNS = 9
+_EXIT_DELAY_PER_RUN_S = 0.001
+_MAX_EXIT_DELAY_S = 0.1
 
 
 class Supervisor:
@@ -45,7 +49,7 @@ class Supervisor:
         self.urgent = False  # The engine may be waiting for one of the unsent events.
         self._batches = Batches(loop, self.runs, self.ready, self._give_back)
         self._commands: dict[str, Command] = {}
-        self._slice_began = 0.0
+        self._slice_began = self._burst_ends = 0.0
         self._mounts = MountProbe()
         self._services = RunServices(
             loop=loop,
@@ -108,6 +112,9 @@ class Supervisor:
 
     def start_ready(self) -> None:
         self._slice_began = time.monotonic()  # The pool checks a forkserver's files once for all runs of a slice.
+        if len(self.ready) >= _MIN_BURST_RUNS:
+            delay = min(len(self.ready) * _EXIT_DELAY_PER_RUN_S, _MAX_EXIT_DELAY_S)
+            self._burst_ends = max(self._burst_ends, self._slice_began + delay)
         while self.ready and (now := time.monotonic()) < self._slice_began + _START_SLICE_S:
             self._start(self.ready.popleft(), now)
 
@@ -162,7 +169,7 @@ class Supervisor:
             self.processes.close_channel(process)
 
     def _start_in(self, run: Run, process: Process | None) -> None:
-        run.start(process)
+        run.start(process, self._burst_ends)
         if run.program.persistent:
             self.persistent_workers.keep_process(run)
 

@@ -87,8 +87,7 @@ TRICKS = [
     Trick("Tailored forkservers", STDLIB_LOOP, "launcher/forkserver/selection.py", r"TAILORED = \d+", "TAILORED = 0"),
     Trick("The quick exit", LOOP, f"{CHILD}/ending.py", r"if _end_quickly\(inherited\):", "if False:"),
     Trick("Held imports", BOOTSTRAP_LOOP, POOL, r"imports if is_harmless else \(\)", "()"),
-    Trick("Filling the heap's holes", LOOP, f"{CHILD}/forkserver.py", r"= _fill_holes\(\)", "= []"),
-    Trick("The page rehearsal", BURST, f"{CHILD}/entry.py", r"if inherited:  # Rehearse", "if False:  #"),
+    Trick("Delayed exits", BURST, "launcher/supervisor.py", r"MAX_EXIT_DELAY_S = [\d.]+", "MAX_EXIT_DELAY_S = 0"),
     Trick("`posix_spawn`", SHELL_BURST, "launcher/process/spawn.py", r"setting == Setting\(setting\.cwd\)", "False"),
     Trick(
         "`putenv` for a worker's variables",

@@ -116,8 +116,8 @@ def _end_quickly(inherited: InheritedState) -> bool:
     atexit._run_exitfuncs()
     if _thread._count() or not _flush(inherited):
         return False
-    if (wait := inherited.rush_ends - time.monotonic()) > 0:
-        time.sleep(min(wait, 0.1))  # Exiting takes CPU time, so runs that are due with this one start first.
+    if (wait := inherited.exit_not_before - time.monotonic()) > 0:
+        time.sleep(wait)  # Exiting takes CPU time, so runs that are due with this one start first.
     gc.collect()  # As the interpreter does here. It also orders objects so that owners are finalised first.
     for name in ("last_type", "last_value", "last_traceback", "last_exc"):
         vars(sys).pop(name, None)

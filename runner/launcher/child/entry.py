@@ -81,17 +81,14 @@ class ScriptRunner:
                 self._compiled[path] = path and imports.compile_file(path)
             except Exception:  # The run compiles it again, and reports the error.
                 pass
-        if inherited:  # Rehearse the start, so that the memory pages that it writes to are copied now.
-            os.environ["TASK_REPORT"] = os.environ.get("TASK_REPORT", "")
-            imports.extend_path(sys.path, ())
 
     def run(self) -> int:
         """Wait until the run is due, and perform it. Returns the exit code."""
         channel, instructions = self._channel, self._instructions
-        self._variables, payload, rush_ends = channel.receive() or os._exit(0)
+        self._variables, payload, exit_not_before = channel.receive() or os._exit(0)
         report, pid, script_began = "", os.getpid(), False
         try:
-            self._begin(rush_ends)
+            self._begin(exit_not_before)
             report = os.environ["TASK_REPORT"]
             if self._sought and any(imports.modules_in(folder, self._sought) for folder in instructions.folders):
                 self._restart_cold()
@@ -122,7 +119,7 @@ class ScriptRunner:
     def _code(self, path: str) -> Any:
         return self._compiled.pop(path, None) or imports.compile_file(path)
 
-    def _begin(self, rush_ends: float) -> None:
+    def _begin(self, exit_not_before: float) -> None:
         for name, value in self._variables.items():
             os.environ[name] = value
         if self._native:  # Not earlier, or a script's `pgrep` guard would take a waiting child for a running copy.
@@ -130,7 +127,7 @@ class ScriptRunner:
             if self._instructions.process_name:
                 self._native.set_name(self._instructions.process_name)
         if self._inherited:
-            self._inherited.begin(self._variables["TASK_REPORT"], rush_ends)
+            self._inherited.begin(self._variables["TASK_REPORT"], exit_not_before)
 
     def _run_persistent(self, payload: str | None) -> int:
         worker = PersistentWorker(self._channel, self._native, self._instructions.script)

@@ -39,9 +39,8 @@ class InheritedState:
         self.output: list[tuple[int, bytes]] = []
         self.files: list[Any] = []
         self.finalizers: list[Any] = []
-        self.ballast: list[bytes] = []
         self.last_module = ""
-        self.rush_ends = 0.0
+        self.exit_not_before = 0.0
         self.generators: Generators | None = None
         self.held: HeldImports | None = None
 
@@ -59,9 +58,9 @@ class InheritedState:
             if generator._seed_seq is not None:  # None after a fixed seed.
                 modules["numpy.random"].seed()
 
-    def begin(self, report: str, rush_ends: float) -> None:
+    def begin(self, report: str, exit_not_before: float) -> None:
         """In the child, as its run starts."""
-        self.rush_ends = rush_ends
+        self.exit_not_before = exit_not_before
         self.native.set_marker(report)
         if logging := sys.modules.get("logging"):
             vars(logging)["_startTime"] = time.time_ns() if sys.version_info >= (3, 13) else time.time()
@@ -80,7 +79,6 @@ def serve(channel: Channel, instructions: Instructions, native: Native | None) -
     native.reserve_marker()
     inherited = InheritedState(native)
     _warm_up(channel, instructions, inherited)
-    inherited.ballast = _fill_holes()
     channel.send(Record.READY, "")
     if not _fork_on_request(channel):
         _shut_down(inherited.finalizers)
@@ -124,20 +122,6 @@ def _warm_up(channel: Channel, instructions: Instructions, inherited: InheritedS
     del sys.modules["__main__"]  # Each child makes its own, which is not frozen.
     inherited.last_module = next(reversed(sys.modules))
     gc.freeze()
-
-
-def _fill_holes() -> list[bytes]:
-    """Use up the scattered free blocks of the heap, so that what a child allocates lies together on a few pages."""
-    ballast = []
-    overhead = sys.getsizeof(b"")
-    for size in range(overhead // 16 * 16 + 16, 513, 16):
-        in_a_row = last = 0
-        for _ in range(150_000 // size):  # With another allocator, blocks may never come in a row.
-            ballast.append(block := bytes(size - overhead))
-            in_a_row, last = (in_a_row + 1 if id(block) - last == size else 0), id(block)
-            if in_a_row * size > 8192:
-                break
-    return ballast
 
 
 def _load(channel: Channel, instructions: Instructions, inherited: InheritedState) -> None:

@@ -81,7 +81,7 @@ class Run:
         self.not_before = request.not_before
         self.follows = request.follows
 
-    def start(self, process: Process | None) -> None:
+    def start(self, process: Process | None, exit_not_before: float) -> None:
         """In the given process, or in a new, cold one. If this raises, nothing of the user's has run."""
         services, program, journal = self._services, self.program, self._services.journal
         payload_path = self._create_files(process)
@@ -92,7 +92,8 @@ class Run:
             raise error
         self._may_move = bool(process) and self._moves < _MAX_MOVES
         # A cold process gets the variables in its environment instead.
-        self._order = frame((self.variables if process else {}, self._payload if program.persistent else None, 0))
+        variables = self.variables if process else {}
+        self._order = frame((variables, self._payload if program.persistent else None, exit_not_before))
         if not process:
             process = services.processes.start_cold(self.command, self.variables)
             journal.note_start(StartNote(self.id, at, process.pid, process.seen, self._report.path))
