@@ -35,12 +35,12 @@ class Leases:
             with self._state.db.write():
                 hosts.renew(self._state.db, self._state.host, self._state.now(), -1)
 
-    def expired(self, claims: Iterable[Claim], term: int, now: int, was_away: bool) -> list[Event]:
+    def expired(self, claims: Iterable[Claim], term: int, now: int, was_interrupted: bool) -> list[Event]:
         """A last event for each run whose host is dead. Call it every second."""
         db = self._state.db
         if not db.shared:
             return []
-        if was_away:
+        if was_interrupted:
             hosts.forget_expiries(db)
         others = [host for host in hosts.every(db) if host.id != self._state.host]
         silent = [host for host in others if host.seen_at + term < now]

@@ -36,7 +36,7 @@ from runner.model.settings import Settings
 from runner.store import jobs
 from runner.store.state import State
 
-BATCH_WINDOW_S = 0.02  # Launcher events that let no job start are batched for this long.
+REPORT_DELAY_S = 0.02  # A launcher's reports that let no job start are collected for this long.
 UPKEEP_INTERVAL_S = 1.0
 WRITE_TIMEOUT_S = 2
 BEGIN_MARGIN_MS = 50  # Time for a transaction to begin, after it is decided whether it must be durable.
@@ -45,7 +45,7 @@ BEGIN_MARGIN_MS = 50  # Time for a transaction to begin, after it is decided whe
 class Backlog(NamedTuple):
     """What the latest cycle left for later ones."""
 
-    durable_from: float = 0  # From this time on, a cycle may claim a due time.
+    durable_from: float = 0  # From this time on, commits are flushed to disk, since they may claim a due time.
     jobs_wait: bool = False
     is_preparing: bool = False
 
@@ -140,7 +140,7 @@ class Engine:
 
     def _receive(self) -> None:
         if received := self.launchers.receive():
-            self._timer.request(0 if any(map(self._may_let_a_job_start, received)) else BATCH_WINDOW_S)
+            self._timer.request(0 if any(map(self._may_let_a_job_start, received)) else REPORT_DELAY_S)
         if self.launchers.needs_cycle:
             self._timer.request()
 
@@ -175,20 +175,21 @@ class Engine:
                 next_job = jobs.release_due(state.db, now) or math.inf
                 dispatcher = Dispatcher(state, current, self._resolver, self._fairness, self._prefetcher, now)
                 dispatched = dispatcher.dispatch(load, launcher, mode.accepts, self._missed_before(mode))
-            self._leases.renew(now, (max(load.room_here, 0) if launcher else 0) if mode.schedules else None)
+            free_places = max(load.room_here, 0) if launcher else 0
+            self._leases.renew(now, free_places if mode.schedules else None)
 
         self.registry = current
         del self._offers[: len(offers)]
         self.scheduler.on_commit(now, mode)
         self._plan_next_cycle(began, mode, next_job, dispatched)
-        self._hand_over(recorder, dispatched, difference)
+        self._tell_launchers(recorder, dispatched, difference)
         self._publish(recorder, dispatched, difference)
         if difference:
             self._prewarm(mode)  # A new task may be due soon.
 
     def _updated_registry(self, offer: _Offer | None, now: int) -> tuple[Registry, Difference | None]:
         current = self.registry
-        if self.scheduler.clock.was_away and current.listing:
+        if self.scheduler.clock.was_interrupted and current.listing:
             # The database may have been restored, or other hosts may have forgotten this one: compare afresh.
             offer = offer or _Offer(current.listing, "")
             current = registry.stored(self.state, current.settings, replace(current.listing, entries={}))
@@ -203,11 +204,12 @@ class Engine:
         if audit:
             claims = recorder.claims.values()
             received += self.launchers.unaccounted(claims)
-            received += self._leases.expired(claims, current.settings.lease, now, self.scheduler.clock.was_away)
+            received += self._leases.expired(claims, current.settings.lease, now, self.scheduler.clock.was_interrupted)
         recorder.record(received)
         recorder.notify()
         self._prefetcher.learn(recorder.changes)
-        self._fairness.note_releases(recorder.changes, now)
+        if self.state.db.shared:
+            self._fairness.note_releases(recorder.changes, now)
         return recorder
 
     def _missed_before(self, mode: EngineMode) -> int:
@@ -222,8 +224,8 @@ class Engine:
         durable_from = 0 if due_times_wait else min(next_time, next_job) - CLAIM_AHEAD_MS - BEGIN_MARGIN_MS
         self._backlog = Backlog(durable_from, bool(waiting), dispatched.is_preparing)
 
-    def _hand_over(self, recorder: Recorder, dispatched: Dispatched, difference: Difference | None) -> None:
-        """Tell the launchers what was committed. This comes before the events, since users are waiting for it."""
+    def _tell_launchers(self, recorder: Recorder, dispatched: Dispatched, difference: Difference | None) -> None:
+        """This comes before the events, since users are waiting for it."""
         launchers, claims = self.launchers, dispatched.claims
         for old in difference.removed + [old for old, _ in difference.edited] if difference else ():
             launchers.retire(old.spec.name)

@@ -33,9 +33,6 @@ class BlockReason(StrEnum):
     CANNOT_START = "cannot start"  # Its interpreter is missing, say. This fails the run.
 
 
-LIMITS = frozenset({BlockReason.WORKERS, BlockReason.LOCK, BlockReason.QUEUE_LIMIT, BlockReason.MAX_PARALLEL})
-
-
 class Block(NamedTuple):
     reason: BlockReason
     detail: str = ""

@@ -4,9 +4,11 @@ To add a trigger:
 
 1. Add a member to `Trigger`, and a field for its settings to `TaskSpec` in model/task.py.
 2. Add its tag to `TAGS` in catalog/header/tags.py, naming the member. A task with that tag is then not a loop.
-3. Make the engine add its jobs, with a `Kind` from model/job.py. Schedules and loops do that in engine/scheduler/,
-   and @after and listeners in engine/completion/.
-4. Describe it in operations/status.py and operations/why.py, and add its tag to docs/tasks.md.
+3. Add its jobs with `store.jobs.add`, under a new `Kind` from model/job.py. engine/scheduler/ does that for times, and
+   engine/completion/ when a run ends. Anything outside the engine stores the job and calls `State.wake`, as
+   operations/enqueue.py does; runtime/watch.py starts the threads that stay up.
+4. If @overlap applies to those jobs, and a pause drops them, add the kind to `admission.obeys_overlap`.
+5. Describe it in operations/status.py and catalog/describe.py, and add its tag to docs/tasks.md.
 """
 
 from enum import StrEnum

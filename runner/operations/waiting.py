@@ -8,7 +8,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from runner.engine.dispatcher.admission import Replace, Wait, admit, is_skippable
-from runner.engine.dispatcher.limits import Load
+from runner.engine.dispatcher.limits import Load, Pool
 from runner.model.block_reason import Block, BlockReason
 from runner.model.host import EACH_HOST, belongs_on
 from runner.model.job import Job, JobState, Kind
@@ -45,7 +45,7 @@ def verdicts(project: Project, requested: Sequence[tuple[Task, int]], after_run:
             if run := runs.of_job(db, task.id, id, after_run):
                 skipped = run.status == Status.SKIPPED
                 found[id] = Verdict(Outcome.SKIPPED, run.reason) if skipped else Verdict(Outcome.STARTING)
-            elif job and job.run is not None:  # It is claimed, and its run has no record until it has started.
+            elif job and job.run is not None:  # It is claimed, but has not started yet.
                 found[id] = Verdict(Outcome.STARTING)
             elif job is None:
                 found[id] = Verdict(Outcome.SKIPPED, "its task was removed")
@@ -92,13 +92,15 @@ def _block_text(project: Project, task: Task, job: Job, claims: Sequence[Claim])
         case Wait(Block(BlockReason.MAX_PARALLEL)):
             return f"room: {counted(under_way, 'run')} under way, and max_parallel allows no more"
         case Wait(Block(BlockReason.LOCK, lock)):
-            holder = load.locks[lock]
+            holder = load.holders[Pool(BlockReason.LOCK, lock)][0]
             name = tasks.stats_by_id(state.db, [holder.task])[holder.task].name
             return f"the lock {lock}, which run {holder.run} of {name} holds"
         case Wait(Block(BlockReason.CATCHING_UP)):
             return "earlier runs that it is catching up on"
+        case Wait(Block(BlockReason.WORKERS | BlockReason.OVERLAP, run=run)):
+            return f"run {run} to end"
         case Wait(block):
-            return f"run {block.run} to end" if block.run else str(block)
+            return f"its turn ({block})"
     return ""
 
 

@@ -15,13 +15,14 @@ EARLIER_JOB_WAITING = Block(BlockReason.OVERLAP, "an earlier run was still waiti
 
 
 @dataclass(frozen=True, slots=True)
-class Start:
+class Admit:
     workers: list[int]  # Several only for the first job of a lane: the jobs behind it take the others.
 
 
 @dataclass(frozen=True, slots=True)
 class Wait:
     block: Block
+    at_limit: bool = False  # It waits only for a free place.
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +37,7 @@ class Replace:
     runs: list[int]
 
 
-Decision = Start | Wait | Skip | Replace
+Decision = Admit | Wait | Skip | Replace
 
 
 def admit(
@@ -50,17 +51,15 @@ def admit(
         return Skip(block) if is_skippable(job) else Wait(block)
     spec = task.spec
     busy = load.busy_workers(task.id, scope_of(spec, load.host))
-    decision = (
-        _by_overlap(job, spec, busy, earlier) if is_first_attempt_at_a_time(job) else _by_workers(job, spec, busy)
-    )
-    if not isinstance(decision, Start):
+    decision = _by_overlap(job, spec, busy, earlier) if obeys_overlap(job) else _by_workers(job, spec, busy)
+    if not isinstance(decision, Admit):
         return decision
     workers = decision.workers
     for limit in limits_of(job, spec, load):
         if limit.free <= 0:
-            return Wait(limit.block)
+            return Wait(limit.block, at_limit=True)
         workers = workers[: limit.free]
-    return Start(workers)
+    return Admit(workers)
 
 
 def task_block(task: Task, paused: bool, now: int) -> Block | None:
@@ -81,20 +80,20 @@ def task_block(task: Task, paused: bool, now: int) -> Block | None:
     return None
 
 
-def is_first_attempt_at_a_time(job: Job) -> bool:
-    """A due time, an @after or a `run`, but no retry or continuation of one. @overlap applies to these alone."""
+def obeys_overlap(job: Job) -> bool:
+    """@overlap applies to a due time, an @after or a `run`, but to no retry or continuation of one."""
     return job.kind in (Kind.SCHEDULE, Kind.AFTER, Kind.MANUAL) and job.run is None and job.attempt == 1
 
 
 def is_skippable(job: Job) -> bool:
     """Whether it is dropped while its task is paused or broken. Posted jobs, loops and retries wait instead."""
-    return is_first_attempt_at_a_time(job) or job.kind == Kind.CATCHUP
+    return obeys_overlap(job) or job.kind == Kind.CATCHUP
 
 
 def _job_block(job: Job, task: Task, now: int, paused: bool, missed_before: int) -> Block | None:
     if job.kind == Kind.MANUAL and not task.broken:
         return None  # `run` works on a paused task too.
-    if job.kind == Kind.SCHEDULE and is_first_attempt_at_a_time(job):
+    if job.kind == Kind.SCHEDULE and obeys_overlap(job):
         if task.spec.catchup is Catchup.SKIP and job.run_at < missed_before:
             return Block(BlockReason.RUNNER_DOWN)
         # The job is claimed a little before or after its time, which must not put it outside @from or @until.
@@ -104,19 +103,19 @@ def _job_block(job: Job, task: Task, now: int, paused: bool, missed_before: int)
     return task_block(task, paused, now)
 
 
-def _by_workers(job: Job, spec: TaskSpec, busy: dict[int, Claim]) -> Start | Wait:
+def _by_workers(job: Job, spec: TaskSpec, busy: dict[int, Claim]) -> Admit | Wait:
     if job.worker is not None:  # Each copy of a loop keeps its own worker.
         holder = busy.get(job.worker)
-        return Wait(Block(BlockReason.WORKERS, run=holder.run)) if holder else Start([job.worker])
+        return _wait_for_worker(holder) if holder else Admit([job.worker])
     free = (1 if job.kind == Kind.EVENT else spec.workers) - len(busy)  # A listener gets its events in order.
     if free <= 0:
-        return Wait(Block(BlockReason.WORKERS, run=next(iter(busy.values())).run))
-    return Start(_lowest_free(busy, free if job.is_in_lane else 1))
+        return _wait_for_worker(next(iter(busy.values())))
+    return Admit(_lowest_free(busy, free if job.is_in_lane else 1))
 
 
 def _by_overlap(job: Job, spec: TaskSpec, busy: dict[int, Claim], earlier: Job | None) -> Decision:
     if spec.overlap is Overlap.ALLOW:
-        return Start(_lowest_free(busy, 1))
+        return Admit(_lowest_free(busy, 1))
     if earlier and earlier.kind == Kind.CATCHUP:
         return Wait(Block(BlockReason.CATCHING_UP))
     # Posted jobs are no overlap, and neither are a loop's runs while one of its workers is asleep.
@@ -128,6 +127,10 @@ def _by_overlap(job: Job, spec: TaskSpec, busy: dict[int, Claim], earlier: Job |
     if earlier or spec.overlap is Overlap.SKIP:
         return Skip(block)
     return Replace(overlapping) if spec.overlap is Overlap.REPLACE else Wait(block)
+
+
+def _wait_for_worker(holder: Claim) -> Wait:
+    return Wait(Block(BlockReason.WORKERS, run=holder.run), at_limit=True)
 
 
 def _lowest_free(busy: dict[int, Claim], wanted: int) -> list[int]:

@@ -13,14 +13,14 @@ from dataclasses import dataclass, field
 
 from runner.engine.command.resolver import Resolver
 from runner.engine.cron_handover import Handover
-from runner.engine.dispatcher.admission import Decision, Replace, Skip, Start, Wait, admit, is_skippable
+from runner.engine.dispatcher.admission import Admit, Decision, Replace, Skip, Wait, admit, is_skippable
 from runner.engine.dispatcher.claims import Batch, Claims
 from runner.engine.dispatcher.fairness import Fairness
 from runner.engine.dispatcher.limits import Load, limits_of
 from runner.engine.dispatcher.prefetch import Prefetcher
 from runner.engine.registry import Registry
 from runner.launcher.protocol import Program
-from runner.model.block_reason import LIMITS, Block, BlockReason
+from runner.model.block_reason import Block, BlockReason
 from runner.model.host import belongs_on, scope_of
 from runner.model.job import Job, Kind
 from runner.model.run import SkippedRun
@@ -57,7 +57,7 @@ class Dispatcher:
         self._handover = Handover(now)
 
     def dispatch(self, load: Load, launcher: str, accepts: Callable[[Job], bool], missed_before: int) -> Dispatched:
-        """`load` is kept up to date. Jobs that `accepts` turns down are left alone."""
+        """Each new claim is added to `load`. Jobs that `accepts` turns down are left alone."""
         self._load, self._result = load, Dispatched(Claims(self._state, launcher))
         ready = jobs.ready_outside_lanes(self._db) + jobs.lane_heads(self._db)
         if not ready:
@@ -89,7 +89,7 @@ class Dispatcher:
     def _carry_out(self, job: Job, task: Task, decision: Decision) -> bool:
         """True if the job was claimed or skipped."""
         match decision:
-            case Start([worker]):
+            case Admit([worker]):
                 program = self._resolve(task)
                 if _can_claim(program):
                     self._claim(Batch(task, program, worker, [job]))
@@ -111,26 +111,33 @@ class Dispatcher:
         return False
 
     def _serve_lane(self, head: Job, task: Task, decision: Decision, is_only_ready_job: bool) -> bool:
-        """Give each free worker a batch from the front of the lane. True if `head`, its first job, was claimed."""
-        unfinished: dict[int, list[int]] = {}  # By worker, the runs that its new batch comes after.
-        if isinstance(decision, Start):
-            unfinished = {worker: [] for worker in self._share_for_this_host(head, task, decision.workers)}
-        elif isinstance(decision, Wait) and decision.block.reason not in LIMITS:
-            return False
-        elif isinstance(decision, Wait):
-            self._result.others_can_act |= decision.block.reason is BlockReason.MAX_PARALLEL
-        if is_only_ready_job:  # Nothing else wants the lane's busy workers, so they may have their next batch now.
-            unfinished |= self._prefetcher.running_low(head, self._load.claims, self._result.claims.launcher)
-        if not unfinished or not _can_claim(program := self._resolve(task)):
+        """Claim batches from the front of a lane. True if `head`, its first job, was claimed."""
+        runs_ahead = self._workers_to_fill(head, task, decision, is_only_ready_job)
+        if not runs_ahead or not _can_claim(program := self._resolve(task)):
             return False
         size = self._prefetcher.batch_size(task.id)
         if isinstance(program, Block):  # Each run will fail at once, so there is nothing to prefetch.
-            unfinished, size = {worker: [] for worker, before in unfinished.items() if not before}, 1
-        front = jobs.front_of_lane(self._db, head, len(unfinished) * size)
+            runs_ahead, size = {worker: [] for worker, ahead in runs_ahead.items() if not ahead}, 1
+        front = jobs.front_of_lane(self._db, head, len(runs_ahead) * size)
         self._prefetcher.note_payloads(task.id, front)
-        for index, (worker, before) in enumerate(list(unfinished.items())[: len(front)]):
-            self._claim(Batch(task, program, worker, front[index :: len(unfinished)], before))
+        # The jobs are dealt out like cards, so that the earliest ones start first.
+        for index, (worker, ahead) in enumerate(list(runs_ahead.items())[: len(front)]):
+            self._claim(Batch(task, program, worker, front[index :: len(runs_ahead)], ahead))
         return bool(front)
+
+    def _workers_to_fill(self, head: Job, task: Task, decision: Decision, may_prefetch: bool) -> dict[int, list[int]]:
+        """The workers that get a batch, each with its unfinished runs. Those of a free worker are an empty list."""
+        workers: dict[int, list[int]] = {}
+        match decision:
+            case Admit(free):
+                workers = {worker: [] for worker in self._share_for_this_host(head, task, free)}
+            case Wait(block, at_limit=True):
+                self._result.others_can_act |= block.reason is BlockReason.MAX_PARALLEL
+            case _:
+                return {}
+        if may_prefetch:  # A busy worker keeps its place, so it may have its next batch even at a limit.
+            workers |= self._prefetcher.running_low(head, self._load.earlier_claims, self._result.claims.launcher)
+        return workers
 
     def _claim(self, batch: Batch) -> None:
         claim = self._result.claims.add(batch)
@@ -172,8 +179,8 @@ class Dispatcher:
         if not task or job.host not in ("", self._state.host) or not belongs_on(task.spec, self._registry.host_name):
             return False
         if task.broken and not job.host and self._other_hosts_for(task):
-            return False
-        return job.kind != Kind.LOOP or task.spec.is_loop
+            return False  # Their copy of the script may be sound.
+        return job.kind != Kind.LOOP or task.spec.is_loop  # In a rolling deploy, it may be a loop on other hosts only.
 
     def _other_hosts_for(self, task: Task) -> int:
         """How many other live hosts could start the task."""
@@ -187,7 +194,8 @@ class Dispatcher:
         share = math.ceil(task.spec.workers / (1 + self._other_hosts_for(task)))
         in_use = sum(claim.host == self._state.host for claim in self._load.busy_workers(task.id, "").values())
         taken = free[: max(share - in_use, 0)]
-        self._result.others_can_act |= len(taken) < len(free) or len(taken) == self._load.room_here
+        fills_this_host = len(taken) == self._load.room_here
+        self._result.others_can_act |= len(taken) < len(free) or fills_this_host
         return taken
 
     def _yields_to_other_hosts(self, job: Job, task: Task) -> bool:

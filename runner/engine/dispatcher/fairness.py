@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from runner.engine.dispatcher.limits import Limit
+from runner.engine.dispatcher.limits import Limit, Pool, pools_of
 from runner.model.job import Job, Kind
 from runner.model.run import Change, Status
 
@@ -12,7 +12,7 @@ YIELD_TO_OTHER_HOSTS_MS = 30
 class Fairness:
     def __init__(self) -> None:
         self._last_run: dict[tuple[int, str, int | None], int] = {}  # For each lane and each copy of a loop.
-        self._released_at: dict[str, int] = {}  # For each lock and queue, when a run on this host last left it.
+        self._released_at: dict[Pool, int] = {}  # When a run on this host last left it.
 
     def rank(self, job: Job) -> int:
         """Lowest first: due times, @after and `run`, then the loop or lane that has gone longest without a run."""
@@ -26,9 +26,9 @@ class Fairness:
     def note_releases(self, changes: Iterable[Change], now: int) -> None:
         for change in changes:
             if change.status is not Status.RUNNING:
-                self._released_at[change.claim.lock] = self._released_at[change.claim.queue] = now
+                self._released_at |= dict.fromkeys(pools_of(change.claim), now)
 
     def yield_until(self, limits: Iterable[Limit]) -> int:
-        """This host learns first of a lock or queue place that it frees, so it leaves that to the others a moment."""
-        released = [self._released_at.get(limit.shared_name, 0) for limit in limits if limit.shared_name]
+        """After freeing a place in a pool, a host waits a moment. Otherwise it would always take the place again."""
+        released = [self._released_at.get(limit.pool, 0) for limit in limits if limit.pool]
         return max(released, default=0) + YIELD_TO_OTHER_HOSTS_MS

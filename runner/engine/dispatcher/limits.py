@@ -1,9 +1,14 @@
-"""The limits on how many runs may be under way at once.
+"""The limits that tasks share. A task's own @workers and @overlap are in `admission`.
 
-To add one, count what it limits in `Load.add`, yield it from `limits_of`, and give it a `BlockReason`.
+To add a limit:
+
+1. Give it a `BlockReason`, and its size a setting or a header tag.
+2. Name the pool that a run counts towards in `pools_of`. That reads a `Claim`, whose fields are columns of the table
+   `runs`: a new field needs a migration, and a value in claims.py.
+3. Yield it from `limits_of`. `why` then names it, and operations/waiting.py can give it fuller words.
 """
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -14,17 +19,33 @@ from runner.model.settings import Settings
 from runner.model.task import TaskSpec
 
 
+class Pool(NamedTuple):
+    """Places that runs on all hosts compete for, such as those of one lock or one queue."""
+
+    kind: BlockReason
+    name: str
+
+
+class Limit(NamedTuple):
+    free: int  # How many more runs it allows.
+    block: Block  # Why a job waits if that is none.
+    pool: Pool | None = None
+
+
+def pools_of(claim: Claim) -> list[Pool]:
+    return [Pool(BlockReason.LOCK, claim.lock), Pool(BlockReason.QUEUE_LIMIT, claim.queue)]
+
+
 class Load:
     """What the runs under way take up, on all hosts. Prefetched runs share a worker, and count once."""
 
     def __init__(self, claims: Iterable[Claim], host: str, settings: Settings) -> None:
-        self.host, self.claims = host, list(claims)
-        self.queue_limits = dict(settings.queues)
+        self.host, self.queue_limits = host, dict(settings.queues)
+        self.earlier_claims = list(claims)  # Without those that are added later.
         self.room_here = settings.max_parallel  # How many more runs this host may start.
-        self.locks: dict[str, Claim] = {}
-        self.queues: Counter[str] = Counter()
+        self.holders: defaultdict[Pool, list[Claim]] = defaultdict(list)
         self._workers: dict[tuple[int, str], dict[int, Claim]] = {}
-        for claim in self.claims:
+        for claim in self.earlier_claims:
             self.add(claim)
 
     def add(self, claim: Claim) -> None:
@@ -32,29 +53,23 @@ class Load:
         if claim.worker in workers:
             return
         workers[claim.worker] = claim
-        self.queues[claim.queue] += 1
+        for pool in pools_of(claim):
+            self.holders[pool].append(claim)
         if claim.host == self.host and claim.kind != Kind.EVENT:
             self.room_here -= 1
-        if claim.lock:
-            self.locks[claim.lock] = claim
 
     def busy_workers(self, task: int, scope: str) -> dict[int, Claim]:
         return self._workers.get((task, scope), {})
 
-
-class Limit(NamedTuple):
-    free: int  # How many more runs it allows.
-    block: Block  # Why a job waits if that is none.
-    shared_name: str = ""  # Set if several hosts compete for it.
+    def limit(self, pool: Pool, size: int) -> Limit:
+        holders = self.holders[pool]
+        return Limit(size - len(holders), Block(pool.kind, pool.name, holders[0].run if holders else None), pool)
 
 
 def limits_of(job: Job, spec: TaskSpec, load: Load) -> Iterator[Limit]:
-    """The limits that the job shares with other tasks' jobs. A task's own @workers and @overlap are in `admission`."""
     if spec.lock:
-        holder = load.locks.get(spec.lock)
-        yield Limit(0 if holder else 1, Block(BlockReason.LOCK, spec.lock, holder.run if holder else None), spec.lock)
+        yield load.limit(Pool(BlockReason.LOCK, spec.lock), 1)
     if job.queue in load.queue_limits:
-        free = load.queue_limits[job.queue] - load.queues[job.queue]
-        yield Limit(free, Block(BlockReason.QUEUE_LIMIT, job.queue), job.queue)
-    if job.kind != Kind.EVENT:  # Listeners must hear of a full machine too.
+        yield load.limit(Pool(BlockReason.QUEUE_LIMIT, job.queue), load.queue_limits[job.queue])
+    if job.kind != Kind.EVENT:  # Listeners are exempt, so that they can report on a host that is full.
         yield Limit(load.room_here, Block(BlockReason.MAX_PARALLEL))

@@ -13,7 +13,7 @@ class ClockMonitor:
     def __init__(self, state: State) -> None:
         self._state = state
         self.awake_since = self.last_cycle = state.now()  # Times before `awake_since` were missed.
-        self.was_away = False  # Anything may have happened to the database since the last cycle.
+        self.was_interrupted = False  # After a suspend or an outage, the database may have changed in any way.
         self.went_back = True  # It may have, while no runner was up.
         self._skew = state.now() - time.monotonic() * 1000
 
@@ -25,4 +25,4 @@ class ClockMonitor:
             self.went_back, self.awake_since, self.last_cycle = True, min(self.awake_since, now), now
         elif now - self.last_cycle > MAX_LAG_MS or is_failing:
             # The machine was suspended, its clock was set ahead, or the database was out of reach.
-            self.was_away, self.awake_since = True, max(self.awake_since, now - RESUME_GRACE_MS)
+            self.was_interrupted, self.awake_since = True, max(self.awake_since, now - RESUME_GRACE_MS)

@@ -40,13 +40,13 @@ class Scheduler:
         self.next_time = schedules.next_after(self._state.db, horizon) or math.inf
 
     def on_commit(self, now: int, mode: EngineMode) -> None:
-        self.clock.last_cycle, self.clock.was_away = now, False
+        self.clock.last_cycle, self.clock.was_interrupted = now, False
         if mode.schedules:
             self._is_first = self.clock.went_back = False
 
     def _reconcile(self, registry: Registry, difference: Difference | None, now: int) -> None:
         db, reconciler = self._state.db, Reconciler(self._state, now)
-        everything = self._is_first or self.clock.was_away
+        everything = self._is_first or self.clock.was_interrupted
         if everything or difference:
             difference = difference or Difference()
             tasks.apply_start_paused(db, registry.settings.start_paused)

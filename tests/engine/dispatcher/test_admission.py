@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from runner.engine.dispatcher.admission import Replace, Skip, Start, Wait, admit
-from runner.engine.dispatcher.limits import Load
+from runner.engine.dispatcher.admission import Admit, Replace, Skip, Wait, admit
+from runner.engine.dispatcher.limits import Load, Pool
 from runner.model.block_reason import Block, BlockReason
 from runner.model.job import Kind
 from runner.model.settings import Settings
@@ -11,7 +11,11 @@ from runner.model.task import Catchup, Overlap, Task, Timing
 from tests.engine.records import claim, job, spec
 
 STILL_RUNNING = Block(BlockReason.OVERLAP, "run 7 was still running", 7)
-NO_WORKER = Wait(Block(BlockReason.WORKERS, run=7))
+NO_WORKER = Wait(Block(BlockReason.WORKERS, run=7), at_limit=True)
+
+
+def full(*block):
+    return Wait(Block(*block), at_limit=True)
 
 
 def decide(job, spec, claims=(), now=0, max_parallel=100, queues=(), **facts):
@@ -24,7 +28,7 @@ def decide(job, spec, claims=(), now=0, max_parallel=100, queues=(), **facts):
     [
         (Overlap.SKIP, Skip(STILL_RUNNING)),
         (Overlap.QUEUE, Wait(STILL_RUNNING)),
-        (Overlap.ALLOW, Start([2])),
+        (Overlap.ALLOW, Admit([2])),
         (Overlap.REPLACE, Replace([7])),
     ],
 )
@@ -45,7 +49,7 @@ def test_a_retry_waits_where_a_fresh_time_is_skipped():
 
 
 def test_run_takes_a_sleeping_worker_of_a_loop():
-    assert decide(job(Kind.MANUAL), spec("", workers=2), [claim(Kind.LOOP)]) == Start([2])
+    assert decide(job(Kind.MANUAL), spec("", workers=2), [claim(Kind.LOOP)]) == Admit([2])
 
 
 @pytest.mark.parametrize(
@@ -53,7 +57,7 @@ def test_run_takes_a_sleeping_worker_of_a_loop():
     [
         (Kind.SCHEDULE, Skip(Block(BlockReason.PAUSED))),
         (Kind.POSTED, Wait(Block(BlockReason.PAUSED))),
-        (Kind.MANUAL, Start([1])),
+        (Kind.MANUAL, Admit([1])),
     ],
 )
 def test_a_pause_skips_a_time_keeps_a_posted_job_and_lets_run_through(kind, expected):
@@ -62,33 +66,37 @@ def test_a_pause_skips_a_time_keeps_a_posted_job_and_lets_run_through(kind, expe
 
 def test_a_time_from_before_the_runner_was_up_follows_catchup():
     assert decide(job(), spec(catchup=Catchup.SKIP), missed_before=1) == Skip(Block(BlockReason.RUNNER_DOWN))
-    assert decide(job(), spec(catchup=Catchup.ONCE), missed_before=1) == Start([1])
+    assert decide(job(), spec(catchup=Catchup.ONCE), missed_before=1) == Admit([1])
 
 
 def test_a_time_at_until_starts_if_it_is_claimed_a_moment_late():
     ending = spec(timing=Timing(("daily",), last=0))
-    assert decide(job(), ending, now=500) == Start([1])
+    assert decide(job(), ending, now=500) == Admit([1])
     assert decide(job(), ending, now=5000) == Skip(Block(BlockReason.PAST_UNTIL))
 
 
 def test_each_shared_limit_makes_a_job_wait():
     other = [claim(Kind.POSTED, task=2, lock="db", queue="mail")]
     posted = job(Kind.POSTED, queue="mail")
-    assert decide(posted, spec(lock="db"), other) == Wait(Block(BlockReason.LOCK, "db", 7))
-    assert decide(posted, spec(), other, queues=(("mail", 1),)) == Wait(Block(BlockReason.QUEUE_LIMIT, "mail"))
-    assert decide(posted, spec(), other, max_parallel=1) == Wait(Block(BlockReason.MAX_PARALLEL))
-    assert decide(job(Kind.EVENT), spec(), other, max_parallel=1) == Start([1])
+    assert decide(posted, spec(lock="db"), other) == full(BlockReason.LOCK, "db", 7)
+    assert decide(posted, spec(), other, queues=(("mail", 1),)) == full(BlockReason.QUEUE_LIMIT, "mail", 7)
+    assert decide(posted, spec(), other, max_parallel=1) == full(BlockReason.MAX_PARALLEL)
+    assert decide(job(Kind.EVENT), spec(), other, max_parallel=1) == Admit([1])
+
+
+def test_a_lock_and_a_queue_of_one_name_are_separate():
+    assert decide(job(), spec(lock="mail"), [claim(Kind.POSTED, task=2, queue="mail")]) == Admit([1])
 
 
 def test_a_lane_gets_as_many_workers_as_the_tightest_limit_allows():
     posted = job(Kind.POSTED, queue="mail")
-    assert decide(posted, spec(workers=5), [claim(Kind.POSTED, worker=2)]) == Start([1, 3, 4, 5])
-    assert decide(posted, spec(workers=5), queues=(("mail", 3),), max_parallel=2) == Start([1, 2])
+    assert decide(posted, spec(workers=5), [claim(Kind.POSTED, worker=2)]) == Admit([1, 3, 4, 5])
+    assert decide(posted, spec(workers=5), queues=(("mail", 3),), max_parallel=2) == Admit([1, 2])
 
 
 def test_prefetched_runs_count_as_one():
     load = Load([claim(Kind.POSTED, run, queue="mail") for run in (1, 2, 3)], "here", Settings("", "", max_parallel=5))
-    assert (load.room_here, load.queues["mail"]) == (4, 1)
+    assert (load.room_here, len(load.holders[Pool(BlockReason.QUEUE_LIMIT, "mail")])) == (4, 1)
 
 
 def test_no_decision_takes_a_busy_worker_or_exceeds_a_limit():
@@ -100,7 +108,7 @@ def test_no_decision_takes_a_busy_worker_or_exceeds_a_limit():
         claims = [claim(rng.choice(kinds), worker, worker) for worker in busy]
         waiting = job(rng.choice(kinds), attempt=rng.randint(1, 2))
         decision = decide(waiting, task, claims, max_parallel=max_parallel, earlier=rng.choice([None, job()]))
-        if isinstance(decision, Start):
+        if isinstance(decision, Admit):
             starts += 1
             assert decision.workers and not set(decision.workers) & set(busy)
             assert len(busy) + len(decision.workers) <= max_parallel
