@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from runner.catalog.environment.problems import with_env_problems
-from runner.catalog.parsed_file import Defaults, ParsedFile
+from runner.catalog.environment.dotenv_file import read_env
+from runner.catalog.parsed_file import Defaults, ParsedFile, TaskFile
 from runner.catalog.scan.open_files import is_being_written, is_open_for_writing
 from runner.catalog.scan.walk import VIRTUALENV_MARKERS, Folder, FoundPath, PathKind, look_at, roots, walk
-from runner.catalog.sources.readers import read_file
+from runner.catalog.sources.crontab import CrontabReader
+from runner.catalog.sources.script import Script, read_run_parts_script, read_script
 from runner.catalog.sources.toml_tasks import Table, build_tasks, read_tables
-from runner.catalog.validation import assemble
+from runner.catalog.validation import assemble, with_env_problems
 from runner.config.files import UnusableFile, absolute, problem, shown, status_of
 from runner.config.permissions import distrust_reason, path_distrust_reason
 from runner.config.settings import merge, task_folder
@@ -247,3 +248,38 @@ def _distrust_reason(item: FoundPath) -> str:
     if not item.status or item.kind is PathKind.IGNORED:
         return ""
     return path_distrust_reason(item.root, item.path) if item.link else distrust_reason(item.path, item.status)
+
+
+def read_file(item: FoundPath, defaults: Defaults, distrust: str) -> ParsedFile:
+    """Hands the file to the reader for its kind."""
+    path, kind = item.path, item.kind
+    name = path[len(item.root) :].lstrip("/")
+    file = TaskFile(item.root, path, name, distrust)
+    try:
+        if kind is PathKind.SCRIPT:
+            parsed = read_script(file, defaults)
+        elif kind is PathKind.RUN_PARTS_SCRIPT:
+            parsed = read_run_parts_script(file, defaults)
+        elif kind in (PathKind.CRONTAB, PathKind.SYSTEM_CRONTAB):
+            parsed = CrontabReader(file, defaults, system=kind is PathKind.SYSTEM_CRONTAB).read()
+        elif kind is PathKind.HOOK:
+            parsed = _check_hook(path, distrust)
+        elif kind is PathKind.BROKEN:
+            raise UnusableFile(path, None, item.reason)
+        else:
+            return ParsedFile(ignored=item.reason or "only the scriptrunner.toml at the top of the task folder is read")
+        if parsed.entries and not name.isprintable() and any(c < " " or "\ud800" <= c <= "\udfff" for c in name):
+            raise UnusableFile(path, None, "its name holds a control character, or is not UTF-8; rename it")
+    except UnusableFile as error:
+        return ParsedFile(problems=[error.problem])
+    return parsed
+
+
+def _check_hook(path: str, distrust: str) -> ParsedFile:
+    if distrust:
+        raise UnusableFile(path, None, distrust)
+    if os.path.basename(path) == ".env":
+        read_env(path)
+        return ParsedFile(ignored="variables for the tasks")
+    message = Script(path).encoding_error()
+    return ParsedFile(problems=[problem(path, 1, message)] if message else [], ignored="a shared hook")

@@ -16,6 +16,7 @@ from runner.config import values
 from runner.config.files import NOT_UTF8, absolute, current_signature, problem
 from runner.model.task import CRON_ORIGINS, Entry, Origin, Problem, Source, TaskSpec, Timing
 from runner.model.trigger import Trigger
+from runner.schedule.durations import parse_duration
 from runner.schedule.expressions import ASAP, MANUAL, REBOOT
 from runner.schedule.timeline import next_time
 from runner.schedule.wallclock import parse_moment
@@ -36,7 +37,6 @@ class SpecBuilder:
         self.preset = {"title": title, "group": group, **preset}  # By field: defaults for this kind of task.
         self.given: dict[str, Any] = {}  # By field: the values of the tags.
         self.written: dict[str, WrittenTag] = {}  # By field: the first tag that set it.
-        self.unknown: list[WrittenTag] = []
         self.problems: list[Problem] = []
         self.fatal = False
 
@@ -47,9 +47,8 @@ class SpecBuilder:
         if overrides := defaults.overrides.get(self.name):
             replaced = {tag.known for tag in overrides} - {None, BY_NAME["env"]}
             written = [tag for tag in written if tag.known not in replaced] + overrides
-        self._apply(written)
+        self._apply(written, header)
         spec = self._spec(defaults)
-        self._report_unknown(header)
         if spec.is_loop and not self.problems and self.given.keys().isdisjoint(LOOP_FIELDS):
             self._add_errors(unread_schedules(header))  # A mistake must never turn a nightly job into a loop.
         if self.source.origin is Origin.SCRIPT and not self.problems:
@@ -62,7 +61,7 @@ class SpecBuilder:
         fatal = bool(self.problems) and (self.fatal or not spec.enabled or ended)
         self.parsed.entries.append(Entry(spec, tuple(self.problems), fatal))
 
-    def _apply(self, given: list[WrittenTag]) -> None:
+    def _apply(self, given: list[WrittenTag], header: Header) -> None:
         if len(given) > MAX_TAGS:
             self._reject(given[MAX_TAGS], f"a task may have {MAX_TAGS} tags; remove some")
         for written in given[:MAX_TAGS]:
@@ -78,7 +77,10 @@ class SpecBuilder:
             elif written.table:
                 self._reject(written, f"unknown key {written.name}; the keys are the tags' names, such as retry_delay")
             elif not tags.is_documentation(written.name):
-                self.unknown.append(written)
+                if self.source.origin not in CRON_ORIGINS:
+                    self._reject(written, unknown_tag(written.name))
+                elif header.declares_task:  # Files that come from cron must run unchanged.
+                    self._warn(written, unknown_tag(written.name))
 
     def _parse(self, tag: Tag, written: WrittenTag) -> Any:
         value = written.value
@@ -109,7 +111,7 @@ class SpecBuilder:
                     self.fatal |= second.stops_on_error
                     raise ValueError(f"@{other} is on the same line; give each tag a line of its own")
         if name.startswith("howlong"):
-            return values.duration(text, bare_ms=True)
+            return parse_duration(text, bare_ms=True)
         return tag.parse(f"every {text}" if name == "every" and text[:6].lower() != "every " else text)
 
     def _set(self, tag: Tag, written: WrittenTag, value: Any) -> None:
@@ -160,15 +162,6 @@ class SpecBuilder:
         except ValueError as error:
             self._reject(self.written[field], f"{_spelled(self.written[field])}: {error}", field == "last")
             return None
-
-    def _report_unknown(self, header: Header) -> None:
-        """Files that come from cron must run unchanged, so an unknown tag in them is at most a warning."""
-        for written in self.unknown:
-            message = unknown_tag(written.name)
-            if self.source.origin not in CRON_ORIGINS:
-                self._reject(written, message)
-            elif header.declares_task:
-                self._warn(written, message)
 
     def _check(self, spec: TaskSpec) -> None:
         timing = spec.timing

@@ -1,20 +1,23 @@
 """Puts the parsed files together into a Listing, and makes the checks that span several files."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import replace
+from fnmatch import fnmatchcase
 
 from runner.catalog.dependencies import resolve_after
-from runner.catalog.header.comments import WrittenTag
+from runner.catalog.environment.variables import environment_key, run_environment, runner_environment
 from runner.catalog.parsed_file import ParsedFile
 from runner.catalog.scan.copies import find_copies
 from runner.catalog.sources.cron_duplicates import prevent_double_runs
 from runner.catalog.sources.toml_tasks import Table, explain_unmatched
-from runner.config.files import problem, shown
+from runner.config.files import UnusableFile, current_signature, problem, shown
 from runner.config.values import close_match
+from runner.model.errors import UserError
+from runner.model.file_signature import Signature
 from runner.model.listing import Ignored, Listing
 from runner.model.settings import Settings
-from runner.model.task import Entry, Origin, Problem
+from runner.model.task import Entry, Origin, Problem, TaskSpec
 
 MAX_TASKS = 50_000
 
@@ -29,16 +32,12 @@ def assemble(
     before: Listing | None,
 ) -> Listing:
     entries: dict[str, Entry] = {}
-    after_tags: dict[str, WrittenTag] = {}
     problems: list[Problem] = []
     warnings: list[Problem] = []
-    ignored: list[str] = []
     files = _without_copies(files, folders)
-    for path, parsed in files.items():
+    for parsed in files.values():
         problems += parsed.problems
         warnings += parsed.warnings
-        if parsed.ignored:
-            ignored.append(path)
         for entry in parsed.entries:
             name = entry.spec.name
             if name in entries:
@@ -46,10 +45,6 @@ def assemble(
                 message = f"the name {name} is taken by {shown(entry.spec.source.file)}; rename one of the two"
                 problems.append(problem(loser.spec.source.file, loser.spec.source.line, message))
             entries[name] = entry
-            if entry.spec.after:
-                after_tags[name] = files[entry.spec.source.file].after_tags[name]
-            elif after_tags:
-                after_tags.pop(name, None)
     if len(entries) > MAX_TASKS:
         message = f"holds {len(entries):,} tasks, and the limit is {MAX_TASKS:,}; split it among several runners"
         return Listing(settings, before.entries if before else {}, (problem(settings.tasks, None, message),))
@@ -57,19 +52,20 @@ def assemble(
         if table.is_override and name not in entries and not table.errors:
             problems.append(problem(table.file, table.line, explain_unmatched(name, table)))
     _prevent_accidental_loops(entries, tables)
-    if after_tags:
-        resolve_after(entries, after_tags)
+    dependents = [entry.spec for entry in entries.values() if entry.spec.after]
+    resolve_after(entries, {spec.name: files[spec.source.file].after_tags[spec.name] for spec in dependents})
     others = [name for name, entry in entries.items() if entry.spec.source.origin is not Origin.SCRIPT]
     if others:
         warnings += prevent_double_runs(entries, others, folders)
     in_use = {entries[name].spec.source.script for name in others}
+    ignored = [path for path, parsed in files.items() if parsed.ignored and path not in in_use]
     return Listing(
         settings,
         _reuse_unchanged(entries, before.entries if before else {}),
         tuple(sorted(problems, key=_place)),
         tuple(sorted(warnings, key=_place)),
-        tuple(Ignored(shown(path), files[path].ignored) for path in sorted(ignored) if path not in in_use),
-        {entry.spec.name: entry for path in ignored if path not in in_use for entry in files[path].ignored_tasks},
+        tuple(Ignored(shown(path), files[path].ignored) for path in sorted(ignored)),
+        {entry.spec.name: entry for path in ignored for entry in files[path].ignored_tasks},
         frozenset(path for path, parsed in files.items() if parsed.unread),
     )
 
@@ -127,3 +123,35 @@ def _reuse_unchanged(entries: dict[str, Entry], before: Mapping[str, Entry]) -> 
 
 def _place(problem: Problem) -> tuple[str, int]:
     return problem.file, problem.line or 0
+
+
+def with_env_problems(listing: Listing) -> tuple[Listing, dict[str, Signature]]:
+    """Marks as broken each task whose variables cannot be read. Also gives the signature of each @envFile."""
+    settings, inherited = listing.settings, runner_environment()
+    host = (settings.host or os.uname().nodename).lower()
+    found: dict[Hashable, Problem | None] = {}
+    files: dict[str, Signature] = {}
+    broken = {}
+    for name, entry in listing.entries.items():
+        spec = entry.spec
+        # Another host's task gets that host's variables and users.
+        if entry.problems or (spec.host not in ("", "each") and not fnmatchcase(host, spec.host.lower())):
+            continue
+        if (key := environment_key(spec)) not in found:
+            files |= {path: current_signature(path) for path in spec.env_files if path not in files}
+            # A file that is missing now may be mounted by the time of the run, which fails if it is not.
+            is_complete = all(files[path] for path in spec.env_files)
+            found[key] = _env_problem(spec, settings, inherited) if is_complete else None
+        if cause := found[key]:
+            broken[name] = replace(entry, problems=(cause,), fatal=True)
+    return replace(listing, entries={**listing.entries, **broken}) if broken else listing, files
+
+
+def _env_problem(spec: TaskSpec, settings: Settings, inherited: dict[str, str]) -> Problem | None:
+    try:
+        run_environment(spec, settings, inherited)
+    except UnusableFile as error:
+        return error.problem
+    except UserError:
+        pass  # Its @user cannot be used, which `check` and its runs report.
+    return None

@@ -3,6 +3,7 @@
 import errno
 import os
 import stat
+from contextlib import suppress
 
 from runner.model.errors import UserError
 from runner.model.file_signature import Signature, signature
@@ -29,11 +30,9 @@ def problem(path: str, line: int | None, message: str) -> Problem:
 def working_folder() -> str:
     """The working folder as the shell names it, with its symlinks unresolved."""
     named = os.environ.get("PWD", "")
-    try:
+    with suppress(OSError):
         if os.path.isabs(named) and os.path.samefile(named, "."):
             return os.path.normpath(named)
-    except OSError:
-        pass
     try:
         return os.getcwd()
     except OSError:

@@ -11,6 +11,7 @@ from runner.config.files import UnusableFile, absolute, inside, shown
 from runner.config.toml_file import Keys, SettingsFile, as_text
 from runner.model.errors import UserError, WrongUse
 from runner.model.settings import Settings
+from runner.schedule.durations import parse_duration
 
 
 class Setting(NamedTuple):
@@ -21,7 +22,7 @@ class Setting(NamedTuple):
 
 
 def _interval(text: str) -> int:
-    if (interval := values.duration(text)) < 100:
+    if (interval := parse_duration(text)) < 100:
         raise ValueError(f"{values.quote(text)} is shorter than 100ms")
     return interval
 
@@ -158,8 +159,6 @@ def _from_flags(flags: Mapping[str, object]) -> Iterator[tuple[str, Any]]:
     for name, value in flags.items():
         if value is None or name in ("tasks", "env"):
             continue
-        if isinstance(value, int) and SETTINGS[name].parse is _interval:
-            value = f"{value}ms"
         try:
             yield name, _parse(name, value)
         except ValueError as error:

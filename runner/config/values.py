@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterable
-from functools import lru_cache
 
 _QUOTES = {'"': '"”', "'": "'’", "“": '”“"', "”": "”", "„": "“”", "‘": "’‘'", "’": "’", "«": "»"}
 _BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
@@ -67,13 +66,6 @@ http_url = matching(r"https?://\S+", "an http(s) URL")
 def with_tilde(path: str) -> str:
     """A leading $HOME, written as ~."""
     return re.sub(r"^\$(HOME\b|\{HOME\})", "~", path)
-
-
-@lru_cache(maxsize=1024)
-def duration(text: str, bare_ms: bool = False) -> int:
-    from runner.schedule.durations import parse_duration
-
-    return parse_duration(text, bare_ms=bare_ms)
 
 
 def zone(text: str) -> str:

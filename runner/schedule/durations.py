@@ -2,6 +2,7 @@
 
 import re
 import reprlib
+from functools import lru_cache
 
 _DAY_MS = 86_400_000
 _MAX_DURATION_MS = 36_525 * _DAY_MS
@@ -21,6 +22,7 @@ _NUMBER = r"[0-9]+(?:\.[0-9]+)?|\.[0-9]+"
 _PART = re.compile(rf"({_NUMBER}) ?([a-z]+),? ?(?:and )?")
 
 
+@lru_cache(maxsize=1024)
 def parse_duration(text: str, bare_ms: bool = False) -> int:
     """Milliseconds. A number other than 0 needs a unit, unless `bare_ms` is set."""
     plain = " ".join(text.lower().split())

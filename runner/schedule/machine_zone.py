@@ -9,7 +9,7 @@ import time
 import zoneinfo
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import lru_cache
 from pathlib import Path
 
@@ -94,15 +94,11 @@ def _names_of_copies(content: bytes) -> Iterator[str]:
 
 
 def _agrees_with_the_clock(zone: zoneinfo.ZoneInfo) -> bool:
-    def ours(second: int) -> float:
-        offset = datetime.fromtimestamp(second, zone).utcoffset()
-        return offset.total_seconds() if offset else 0
-
-    return all(ours(second) == _clock_offset(second) for second in _samples())
+    return all(datetime.fromtimestamp(second, zone).utcoffset() == _clock_offset(second) for second in _samples())
 
 
-def _clock_offset(second: int) -> int:
-    return time.localtime(second).tm_gmtoff
+def _clock_offset(second: int) -> timedelta:
+    return timedelta(seconds=time.localtime(second).tm_gmtoff)
 
 
 def _samples() -> Iterator[int]:

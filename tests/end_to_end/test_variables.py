@@ -10,7 +10,6 @@ from dataclasses import replace
 import pytest
 
 from runner.catalog.catalog import Catalog
-from runner.catalog.environment import machine_locale
 from runner.catalog.environment.variables import run_environment
 from runner.engine.command.resolver import Resolver
 from runner.model.errors import UserError
@@ -136,7 +135,7 @@ def test_crons_jobs_get_the_machines_locale_or_else_the_runners(project, monkeyp
     paths = [project.out / str(number) for number in range(3)]
     for path, text in zip(paths, files, strict=False):
         path.write_text(text)
-    monkeypatch.setattr(machine_locale, "LOCALE_FILES", list(map(str, paths)))
+    monkeypatch.setattr("runner.catalog.environment.variables.LOCALE_FILES", list(map(str, paths)))
     project.write(name, "@daily echo locale-test\n" if name == "my.crontab" else "#!/bin/sh\n")
     listing = Catalog({"tasks": str(project.tasks)}).scan()
     (entry,) = listing.entries.values()

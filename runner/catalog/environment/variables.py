@@ -2,15 +2,15 @@
 
 import os
 import pwd
+import re
 import sys
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
 
 from runner.catalog.environment.accounts import account_for, can_read
 from runner.catalog.environment.dotenv_file import read_env
-from runner.catalog.environment.machine_locale import locale_of, machine_locale
 from runner.catalog.hooks import nearest_named
-from runner.config.files import UnusableFile
+from runner.config.files import UnusableFile, read_text
 from runner.model.errors import UserError
 from runner.model.settings import Settings
 from runner.model.task import CRON_ORIGINS, CRON_PATH, Origin, TaskSpec
@@ -19,6 +19,12 @@ _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/sbin:/bin:/usr/sbin:/usr/bin"
 
 # These describe the runner's own process, and would mislead a run.
 _NOT_INHERITED = ("NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC", "JOURNAL_STREAM", "PWD", "OLDPWD", "_")
+
+# Debian's cron has PAM read the first and then the last. systemd's distributions keep the locale in the second.
+LOCALE_FILES = ("/etc/environment", "/etc/locale.conf", "/etc/default/locale")
+
+_LOCALE_NAME = re.compile(r"LANG|LANGUAGE|LC_[A-Z]+")
+_LOCALE_LINE = re.compile(rf"""^[ \t]*(?:export[ \t]+)?({_LOCALE_NAME.pattern})=["']?([^\s"'#]*)""", re.MULTILINE)
 
 
 def runner_environment() -> dict[str, str]:
@@ -107,3 +113,19 @@ def _require_access(spec: TaskSpec, account: pwd.struct_passwd, dotenv: str) -> 
 
 def _is_same(file: str, dotenv: str) -> bool:
     return bool(dotenv) and os.path.realpath(file) == os.path.realpath(dotenv)
+
+
+def machine_locale() -> dict[str, str]:
+    """The locale variables that cron's jobs get on this machine."""
+    found: dict[str, str] = {}
+    for path in LOCALE_FILES:
+        with suppress(UnusableFile):  # Most machines have only some of them.
+            found.update(_LOCALE_LINE.findall(read_text(path, 1)))
+    return {name: value for name, value in found.items() if value}
+
+
+def locale_of(environment: Mapping[str, str]) -> dict[str, str]:
+    """Empty unless it names a whole locale. Python sets LC_CTYPE for itself when it is started with none."""
+    if not (environment.get("LANG") or environment.get("LC_ALL")):
+        return {}
+    return {name: value for name, value in environment.items() if _LOCALE_NAME.fullmatch(name)}

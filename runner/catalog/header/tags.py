@@ -9,15 +9,13 @@ from typing import Any, NamedTuple
 
 from runner.catalog.environment.masking import shown_url
 from runner.config import values
+from runner.config.toml_file import as_text
 from runner.model.task import Catchup, Overlap, Pairs
 from runner.model.trigger import Trigger
+from runner.schedule.durations import format_duration, parse_duration
 
 MAX_WORKERS = 1000
 OPTION = None  # In place of a trigger: the tag starts no runs.
-
-
-def _plain(value: object) -> str:
-    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 class Tag(NamedTuple):
@@ -26,7 +24,7 @@ class Tag(NamedTuple):
     field: str  # The field of TaskSpec or Timing that it sets.
     parse: Callable[[str], Any]
     example: str
-    show: Callable[[Any], str] = _plain
+    show: Callable[[Any], str] = as_text
     aliases: tuple[str, ...] = ()
     many: bool = False  # It may repeat, and `parse` gives a tuple.
     bare: str | None = None  # What it means without a value. None: it needs one.
@@ -49,7 +47,7 @@ def _title(text: str) -> str:
 
 
 def _duration_or_none(text: str) -> int | None:
-    return None if text.lower() in ("none", "never", "off") else values.duration(text) or None
+    return None if text.lower() in ("none", "never", "off") else parse_duration(text) or None
 
 
 def _force_stop(text: str) -> bool:
@@ -85,14 +83,8 @@ def _names(check: Callable[[str], str]) -> Callable[[str], tuple[str, ...]]:
     return lambda text: tuple(map(check, values.comma_list(",".join(text.split()))))
 
 
-def _show_duration(milliseconds: int) -> str:
-    from runner.schedule.durations import format_duration
-
-    return format_duration(milliseconds)
-
-
 def _duration_option(name: str, field: str, example: str, *aliases: str) -> Tag:
-    return Tag(name, OPTION, field, values.duration, example, _show_duration, aliases)
+    return Tag(name, OPTION, field, parse_duration, example, format_duration, aliases)
 
 
 variable_name = values.matching(r"[A-Za-z_][A-Za-z0-9_]*", "the name of a variable")
@@ -114,7 +106,7 @@ TAGS = (
     _duration_option("sleepAfterError", "sleep_after_error", "5m", "howLongToSleepAfterTheCallWhenError"),
     _duration_option("stopWait", "stop_wait", "30s", "howLongToWaitForTaskOnStop"),
     Tag("forceStop", OPTION, "force_stop", _force_stop, "true", bare="true"),
-    Tag("timeout", OPTION, "timeout", _duration_or_none, "10m", _show_duration),
+    Tag("timeout", OPTION, "timeout", _duration_or_none, "10m", format_duration),
     Tag("overlap", OPTION, "overlap", lambda text: Overlap(values.choice(*Overlap)(text)), "queue"),
     Tag("catchup", OPTION, "catchup", lambda text: Catchup(values.choice(*Catchup)(text)), "all"),
     Tag("retries", OPTION, "retries", values.whole_number(0, 10_000), "3"),
@@ -139,7 +131,7 @@ TAGS = (
     Tag("enabled", OPTION, "enabled", values.boolean, "false", bare="true", stops_on_error=True),
     Tag("notify", OPTION, "notify", values.urls, "ntfys://ntfy.example.org/ops", shown_url, many=True),
     Tag("alertAfter", OPTION, "alert_after", values.whole_number(1, 1_000_000), "3"),
-    Tag("expectEvery", OPTION, "expect_every", _duration_or_none, "25h", _show_duration),
+    Tag("expectEvery", OPTION, "expect_every", _duration_or_none, "25h", format_duration),
     Tag("ping", OPTION, "ping", values.http_url, "https://example.org/ping/1", shown_url),
     Tag("listener", Trigger.LISTENER, "listener", _title, '"Audit"', bare=""),
     Tag("allow", OPTION, "allow", values.comma_list, "db/*, Backup*", many=True),

@@ -67,9 +67,8 @@ class _Handler(events.FileSystemEventHandler):
         elif isinstance(event, events.FileModifiedEvent):
             is_open = _HAS_CLOSE_EVENTS
         elif isinstance(event, events.FileCreatedEvent):
-            with suppress(
-                OSError
-            ):  # A new file that is not empty may have been moved or linked here, and so be closed.
+            # A new file that is not empty may have been moved or linked here, and so be closed.
+            with suppress(OSError):
                 is_open = _HAS_CLOSE_EVENTS and os.lstat(source).st_size == 0
         for path in filter(None, (source, os.fsdecode(event.dest_path))):
             self.on_event(self.folder + path.removeprefix(self.real), is_open)

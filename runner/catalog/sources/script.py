@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 from codecs import BOM_UTF8
+from contextlib import suppress
 from dataclasses import replace
 from importlib.util import decode_source
 
@@ -42,10 +43,8 @@ class Script:
 
     def _decode(self) -> str:
         if not self.data.isascii() and b"coding" in self.data[:400]:
-            try:
+            with suppress(SyntaxError, ValueError, LookupError):
                 return decode_source(self.data)
-            except (SyntaxError, ValueError, LookupError):
-                pass
         return unix_lines(self.data.removeprefix(BOM_UTF8).decode(errors="replace"))
 
     def source(self, origin: Origin, root: str, parsed: ParsedFile, file: str = "", line: int | None = None) -> Source:

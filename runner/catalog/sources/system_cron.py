@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 
 from runner.catalog.scan.walk import RUN_PARTS_FOLDERS, RUN_PARTS_NAME
@@ -77,10 +78,8 @@ def _read_jobs(seen: tuple[Signature, ...]) -> Jobs:
 
 def _crontabs() -> Iterator[tuple[str, str, bool]]:
     for path, system in _files():
-        try:
+        with suppress(UnusableFile):
             yield path, read_text(path, 4), system
-        except UnusableFile:
-            continue
     if os.geteuid() != 0:  # Only root may read the spool.
         import subprocess
 
