@@ -16,7 +16,7 @@ from runner.model.file_signature import Signature
 from runner.model.listing import Listing
 
 DEBOUNCE_S = 0.04  # A file is read once it is closed and has had no event for this long.
-OPEN_FILE_TIMEOUT_S = 60.0  # A file that only events show to be open counts as closed this long after its last write.
+OPEN_FILE_TIMEOUT_S = 60.0  # If the OS cannot say whether a file is open, assume it closed this long after a write.
 SYMLINK_POLL_S = 0.1  # Symlinks are polled, since swapping one's target sends no event.
 MAX_SYMLINKS_PER_POLL = 12
 FALLBACK_POLL_S = 1.0  # How often the tasks' files are polled while file events are unavailable.
