@@ -45,7 +45,7 @@ COMMANDS = {
     "jobs show {job}": '"user"',
     "test-alert": "127.0.0.1",
     "new fresh": "wrote",
-    "service": "ExecStart",
+    "service --secrets-file {root}/secrets.env": "ExecStart",
     "completion bash": "complete",
 }
 WITHOUT_A_RUNNER = {"tick": "", "pause --all": "paused {tasks:,} tasks", "resume --all": "resumed {tasks:,} tasks"}
@@ -106,13 +106,13 @@ def sweep_store(plan, tasks, rows):
     with scratch() as project, webhook() as hook, Server() as server:
         project.env["SCRIPTRUNNER_NOTIFY"] = hook
         fill(project, tasks, rows, rows)
-        values = {"tasks": tasks, "job": rows + 50, "url": server.url, "state": project.state}
+        values = {"tasks": tasks, "job": rows + 50, "url": server.url, "state": project.state, "root": project.root}
 
         def each(lines, is_up):
             for line, expected in lines.items():
                 took = timed(project, line.format(**values), expected.format(**values))
                 (project.tasks / "fresh.py").unlink(missing_ok=True)
-                yield f"`{line.partition(' --database')[0].format(job='JOB')}`", is_up, took
+                yield f"`{line.partition(' --database')[0].format(job='JOB', root='DIR')}`", is_up, took
 
         def post_from_python(is_up):
             began = time.perf_counter()
