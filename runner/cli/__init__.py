@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from runner.cli import alerts, check, control, jobs, run, setup, status
+from runner.cli import check, control, jobs, run, setup, status
 from runner.cli.display import warn
 from runner.cli.options import add_project_options
 from runner.model.errors import UserError, WrongUse
@@ -15,7 +15,7 @@ from runner.model.post import PostError
 SECTIONS = {
     "Run": (run.watch, run.tick, run.run),
     "Look": (status.list_, status.show, status.why, status.runs, status.logs, status.hosts, status.login),
-    "Check": (check.check, check.next_, alerts.test_alert),
+    "Check": (check.check, check.next_, check.test_alert),
     "Steer": (control.pause, control.resume, control.stop),
     "Queue": (jobs.post, jobs.jobs),
     "Set up": (setup.new, setup.service, setup.completion, setup.copy_state),

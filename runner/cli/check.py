@@ -1,12 +1,12 @@
-"""The commands that validate a folder or a schedule, and run nothing."""
+"""The commands that check a folder, a schedule or the alert settings, and run no task."""
 
 import sys
 import time
 
 import click
 
-from runner.cli.display import moment, print_json, say, table, tinted
-from runner.cli.options import flags, folder_argument, json_option
+from runner.cli.display import moment, print_json, say, table, tinted, warn
+from runner.cli.options import flags, folder_argument, json_option, read_project, task_argument
 from runner.model.errors import UserError, WrongUse
 from runner.model.text import counted, iso, printable
 
@@ -79,14 +79,16 @@ def next_(expression: str, timezone: str | None, after: str | None, count: int, 
     """
     from datetime import datetime
 
+    from runner.config.settings import load_settings
     from runner.model.task import Timing
     from runner.schedule.expressions import parse
+    from runner.schedule.machine_zone import machine_zone
     from runner.schedule.timeline import in_words, next_time
     from runner.schedule.wallclock import parse_moment
     from runner.schedule.zones import named_zone, parse_zone
 
     try:
-        zone = named_zone(timezone) if timezone else parse_zone(_default_zone())
+        zone = named_zone(timezone) if timezone else parse_zone(load_settings(flags()).timezone or machine_zone())
         at: int | None = parse_moment(after, zone.key) if after else time.time_ns() // 1_000_000
         timing = Timing((parse(expression).text,), zone.key)
     except ValueError as error:
@@ -104,8 +106,27 @@ def next_(expression: str, timezone: str | None, after: str | None, count: int, 
         say(*times)
 
 
-def _default_zone() -> str:
-    from runner.config.settings import load_settings
-    from runner.schedule.machine_zone import machine_zone
+@click.command("test-alert")
+@task_argument(required=False)
+def test_alert(task: str | None) -> None:
+    """Send a test alert, and say where it went.
 
-    return load_settings(flags()).timezone or machine_zone()
+    It goes to the `notify` setting's URLs. With a task, it goes where that task's alerts go, and to its @ping and
+    MAILTO. The exit code is 1 if any of them failed.
+
+    \b
+    Examples:
+      scriptrunner test-alert
+      scriptrunner test-alert db/backup
+    """
+    from runner.notify.sample_alert import send_tests
+    from runner.operations import lookup
+
+    project, failed = read_project(), False
+    for went_well, line in send_tests(None if task is None else lookup.task(project, task).spec, project.settings):
+        if went_well:
+            say(line)
+        else:
+            warn(line)
+            failed = True
+    sys.exit(1 if failed else 0)

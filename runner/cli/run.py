@@ -9,14 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from runner.cli.display import warn
-from runner.cli.options import (
-    combined,
-    duration,
-    flags,
-    folder_argument,
-    setting,
-    task_argument,
-)
+from runner.cli.options import combined, duration, flags, folder_argument, setting, task_argument
 from runner.model.errors import UserError, WrongUse
 from runner.model.text import counted, outcome
 

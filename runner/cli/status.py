@@ -32,9 +32,7 @@ def list_(group: str | None, live: bool, as_json: bool) -> None:
         raise WrongUse("--watch draws on a terminal; leave it out in a pipe, and with --json")
     project = read_project()
     if live:
-        from runner.cli import live_list
-
-        live_list.show(project, group)
+        tables.show_live(project, group)
         return
     found = status.views(project, lookup.in_group(project, group))
     if as_json:

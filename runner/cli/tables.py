@@ -1,16 +1,45 @@
 """The tables of tasks and runs that several commands print."""
 
+import time
 from collections.abc import Sequence
+from contextlib import suppress
 
 from runner.cli.display import moment, progress_bar, table
+from runner.model.errors import WrongUse
 from runner.model.run import Run, Status
+from runner.model.text import counted
+from runner.operations import lookup, status
+from runner.operations.opening import refreshed
+from runner.operations.project import Project
 from runner.operations.status import TaskView, trigger_in_words
 from runner.schedule.durations import span
+
+_REFRESH_INTERVAL_S = 0.5
 
 
 def of_tasks(views: Sequence[TaskView], now: int) -> str:
     rows = [(v.task.spec.name, _state(v, now), _last(v.last, now), _next(v, now), _when(v)) for v in views]
     return table(("TASK", "STATE", "LAST RUN", "NEXT", "WHEN"), rows, tint=("STATE", "LAST RUN"), fit=True)
+
+
+def show_live(project: Project, group: str | None) -> None:
+    """`list --watch`: the table of tasks, redrawn on a screen of its own."""
+    from rich.console import Console
+    from rich.live import Live
+    from rich.text import Text
+
+    if (console := Console()).is_dumb_terminal:
+        raise WrongUse("--watch cannot redraw a dumb terminal; set TERM, or leave the option out")
+    with suppress(KeyboardInterrupt), Live(console=console, screen=True, auto_refresh=False) as live:
+        while True:
+            views = status.views(refreshed(project), lookup.in_group(project, group))
+            # If not all tasks fit, those that are running or failing are the ones shown.
+            views.sort(key=lambda view: not (view.running or view.stats.streak))
+            shown = sorted(views[: console.height - 3], key=lambda view: view.task.spec.name)
+            footer = f"{len(shown)} of {counted(len(views), 'task')}; Ctrl-C leaves"
+            text = f"{of_tasks(shown, project.state.now())}\n\n{footer}"
+            live.update(Text.from_ansi(text, no_wrap=True, overflow="crop"), refresh=True)
+            time.sleep(_REFRESH_INTERVAL_S)
 
 
 def _state(view: TaskView, now: int) -> str:

@@ -74,18 +74,12 @@ def _choose(namespace: dict[str, Any]) -> type:
         names = " and ".join(cls.__name__ for cls in leaves)
         raise ClassError(f"the script defines {names}, but can run only one; give each a script of its own")
     cls: type = leaves[0]
-    if not _overridden_methods(cls):
+    base = next((base for base in (CursorTask, Task, Listener) if issubclass(cls, base)), PersistentBase)
+    if all(getattr(cls, name) == getattr(base, name) for name in _METHODS if hasattr(base, name)):
         wanted = "run_batch(self, cursor)" if issubclass(cls, CursorTask) else "invoke(self, context)"
         wanted = " or ".join(_HANDLERS.values()) if issubclass(cls, Listener) else wanted
         raise ClassError(f"{cls.__name__} has nothing to call; define {wanted}")
     return cls
-
-
-def _overridden_methods(cls: type) -> list[Any]:
-    base = next((base for base in (CursorTask, Task, Listener) if issubclass(cls, base)), PersistentBase)
-    return [
-        getattr(cls, name) for name in _METHODS if hasattr(base, name) and getattr(cls, name) != getattr(base, name)
-    ]
 
 
 def _construct(cls: Any, provided: Mapping[str, object]) -> Any:

@@ -10,7 +10,7 @@ from datetime import timedelta
 from functools import partial
 
 from runner.model.post import PostedJob, PostError, PostRequest, PostResult
-from runner.sdk import isolation
+from runner.sdk import IN_TEST_VARIABLE
 
 # While a runner.testing.Sandbox is open, this takes the posts of the test's own process.
 capture: Callable[[PostRequest], PostResult] | None = None
@@ -76,8 +76,13 @@ def relay_for(flags: Mapping[str, object]) -> Callable[[PostRequest], PostResult
         from runner.sdk.relay_client import post_to_sandbox
 
         return partial(post_to_sandbox, address)
-    if isolation.is_accidental(flags):
-        raise PostError(isolation.REFUSAL)
+    # Only a flag counts as naming a test state: a variable may name the real one.
+    if os.environ.get(IN_TEST_VARIABLE) and not flags.get("state"):
+        raise PostError(
+            "a test tried to post to the real queue, so nothing was posted; give the test the `scriptrunner` fixture, "
+            "which takes the posts of the test and of the tasks that it runs, or name a test state with state= or "
+            "--state"
+        )
     prefix = os.environ.get("TASK_RELAY")  # Set in a run under another @user.
     if prefix and not ("TASK_STATE_DIR" in os.environ or any(map(flags.get, ("tasks", "state", "database")))):
         from runner.sdk.relay_client import post_to_runner

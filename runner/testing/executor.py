@@ -25,10 +25,10 @@ class Executor:
 
     def perform(self, start: Start) -> list[Event]:
         """The run's events, up to its Ended or Returned."""
-        if self._client is None or self._client.done:
-            self._close_client()
-            self._client = LauncherClient.start(self._folder)
-        launcher = self._client
+        if self._client and self._client.done:
+            self._client.close()
+            self._client = None
+        self._client = launcher = self._client or LauncherClient.start(self._folder)
         events: list[Event] = []
         launcher.launch([start])
         try:
@@ -54,10 +54,7 @@ class Executor:
             with closing(Connection(client)) as connection, suppress(OSError):
                 connection.serve(self._accept)
 
-    def _close_client(self) -> None:
+    def close(self) -> None:
         if self._client:
             self._client.close()
-
-    def close(self) -> None:
-        self._close_client()
         self._listener.close()

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pytest
 
 from runner import testing
-from runner.sdk.isolation import IN_TEST_VARIABLE
+from runner.sdk import IN_TEST_VARIABLE
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

@@ -83,7 +83,7 @@ class Sandbox:
         text = None if payload is None else enqueue.checked_payload(posting.payload_text(payload))
         with self._lock:
             with self._project() as project:
-                found = self._usable(lookup.task(project, task))
+                found = self._usable(project, task)
             result = self._perform(found, self._claim(found, Kind.MANUAL), text, context, env or {})
             if self.queue.immediate:
                 self.queue.run_queued()
@@ -103,8 +103,8 @@ class Sandbox:
                     self._registry, _ = registry.apply_listing(state, self._registry, listing, "", state.now())
             yield Project(listing.settings, state, {})
 
-    def _usable(self, task: Task) -> Task:
-        if task.problems:
+    def _usable(self, project: Project, name: str) -> Task:
+        if (task := lookup.task(project, name)).problems:
             raise UserError(str(task.problems[0]))
         return self._registry.tasks[task.id]
 
@@ -118,7 +118,7 @@ class Sandbox:
     def _accept(self, request: PostRequest) -> PostResult:
         try:
             with self._project() as project:
-                task = self._usable(lookup.task(project, request.task))
+                task = self._usable(project, request.task)
                 result = enqueue.post_request(project, request)
         except UserError as error:
             raise PostError(str(error)) from None
@@ -132,7 +132,7 @@ class Sandbox:
     def _run_job(self, job: Job) -> Transition:
         with self._lock:
             with self._project() as project:
-                task = self._usable(lookup.task(project, job.task))
+                task = self._usable(project, job.task)
             claim = self._claim(task, Kind.POSTED)._replace(job=job.id, attempt=job.attempt, queue=job.queue)
             result = self._perform(task, claim, self._payloads[job.id], {}, {})
         job.runs.append(result)
@@ -151,7 +151,7 @@ class Sandbox:
         given = run_env.run_variables(task, claim, self._workers[task.id], self._cursors.get(claim.job))
         if task.spec.listener:
             given |= {"TASK_EVENT": "end", "TASK_TITLE": ""}
-        given |= _chosen(context, given) | {posting.CAPTURE_VARIABLE: self._executor.address}
+        given |= _context_variables(context, given) | {posting.CAPTURE_VARIABLE: self._executor.address}
         program = self._program(task, env)
         events = self._executor.perform(Start(claim.run, program, claim.worker, given, payload))
         end = next(event for event in events if isinstance(event, Ended | Returned))
@@ -196,7 +196,7 @@ class Sandbox:
         self._workers[task.id] = worker
 
 
-def _chosen(context: dict[str, Any], known: dict[str, str]) -> dict[str, str]:
+def _context_variables(context: dict[str, Any], known: dict[str, str]) -> dict[str, str]:
     """The variables for `Sandbox.run`'s keywords."""
     chosen = {}
     for field, value in context.items():

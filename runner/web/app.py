@@ -114,25 +114,27 @@ def application(settings: Settings, token: str) -> ASGIApp:
 
     async def output(request: Request) -> Response:
         params = _query_params(request)
-        first = await executor.read(lambda project: queries.output(project, params))
+        tail = await executor.read(lambda project: queries.output_tail(project, params))
 
-        async def followed(part: queries.Output) -> AsyncIterator[bytes]:
-            yield part.data
-            while not part.ended:
+        async def new_output() -> bytes:
+            return await executor.read(lambda _: b"".join(chunk.data for chunk in tail.read()))
+
+        async def followed(first: bytes) -> AsyncIterator[bytes]:
+            yield first
+            while not tail.ended:
                 await asyncio.sleep(_FOLLOW_INTERVAL_S)
-                part = await executor.read(part.next)
-                yield part.data
+                yield await new_output()
 
+        start = tail.offset
+        data = await new_output()
         if params.flag("follow"):
-            return StreamingResponse(followed(first), headers={"x-accel-buffering": "no"}, media_type="text/plain")
-        return Response(first.data, headers=first.headers, media_type="text/plain")
+            return StreamingResponse(followed(data), headers={"x-accel-buffering": "no"}, media_type="text/plain")
+        headers = {"x-offset": str(start), "x-next-offset": str(tail.offset), "x-run-status": tail.run.status}
+        return Response(data, headers=headers, media_type="text/plain")
 
     async def healthz(request: Request) -> Response:
         is_healthy = health.engine_is_healthy(settings)
         return JSONResponse({"ok": is_healthy}, 200 if is_healthy else 503)
-
-    async def static(request: Request) -> Response:
-        return rendering.static(request.path_params["name"])
 
     async def refuse(request: Request, error: Exception) -> Response:
         if isinstance(error, UserError):
@@ -152,14 +154,10 @@ def application(settings: Settings, token: str) -> ASGIApp:
     app = Starlette(
         routes=[
             *(Route(path, change(act), methods=["POST"]) for path, act in _CHANGES.items()),
-            *(
-                Route(path, read(partial(views.respond, base, build)), middleware=gzip)
-                for path, build in _PAGES.items()
-            ),
-            *(Route(path, read(answer), middleware=gzip) for path, answer in _READS.items()),
+            *(Route(path, read(answer), middleware=gzip) for path, answer in (_PAGES | _READS).items()),
             Route("/api/runs/{id}/output", output),
             Route("/healthz", healthz),
-            Route("/static/{name}", static, middleware=gzip),
+            Route("/static/{name}", rendering.static, middleware=gzip),
         ],
         exception_handlers=dict.fromkeys((UserError, HTTPException, Exception), refuse),
     )

@@ -12,8 +12,8 @@ from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from runner.model.settings import Settings
-from runner.web import address, params, rendering
-from runner.web.token_file import TOKEN_FILE
+from runner.web import params, rendering
+from runner.web.server_process import TOKEN_FILE, host_and_port
 
 _HEADERS = {
     "content-security-policy": (
@@ -43,7 +43,7 @@ def _name_in(host: str) -> str:
 class AuthMiddleware:
     def __init__(self, app: ASGIApp, settings: Settings, token: str) -> None:
         self._app, self._token, self._base = app, token, base_path(settings)
-        public, bound = urlsplit(settings.web_url.lower()), address.host_and_port(settings)[0].lower()
+        public, bound = urlsplit(settings.web_url.lower()), host_and_port(settings)[0].lower()
         default_port = ":443" if public.scheme == "https" else ":80"
         self._public_origin = f"{public.scheme}://{public.netloc}".removesuffix(default_port)
         self._public_name = public.hostname

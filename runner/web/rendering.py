@@ -94,8 +94,8 @@ def page(template: str, base: str, clock: Clock | None, status: int = 200, **val
     return HTMLResponse(text.encode(errors="replace"), status)
 
 
-def static(name: str) -> Response:
-    if name not in _STATIC:
+async def static(request: Request) -> Response:
+    if (name := request.path_params["name"]) not in _STATIC:
         raise HTTPException(404)
     return Response(_STATIC[name], headers={"cache-control": "private, max-age=31536000"}, media_type=_TYPES[name])
 

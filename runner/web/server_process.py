@@ -1,7 +1,9 @@
-"""Keeps the dashboard running in a process of its own, so that no client can delay the engine."""
+"""Opens the dashboard's socket and token, and serves it from a separate process, where no client delays the engine."""
 
 import os
 import pickle
+import secrets
+import socket
 import subprocess
 import sys
 import threading
@@ -10,12 +12,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from urllib.parse import quote
 
+from runner.model.errors import UserError
 from runner.model.settings import Settings
-from runner.web import address
-from runner.web.token_file import load_token
 
 # The lines that the server writes to its runner start with these.
 READY, FAULT = "ready", "fault: "
+TOKEN_FILE = "web-token"  # In the state folder.
+_MIN_TOKEN_LENGTH = 20
 
 
 class Dashboard:
@@ -29,10 +32,10 @@ class Dashboard:
 
     def start(self) -> str:
         """Returns the login link."""
-        self._token = load_token(self._settings.state)
-        self._listener = address.listen(self._settings)
+        self._token = _load_token(self._settings.state)
+        self._listener = _listen(self._settings)
         self._thread.start()
-        return f"{address.public_url(self._settings, self._listener)}/login?token={quote(self._token, safe='')}"
+        return f"{_public_url(self._settings, self._listener)}/login?token={quote(self._token, safe='')}"
 
     def stop(self) -> None:
         with self._lock:
@@ -83,3 +86,46 @@ class Dashboard:
                     last_line = f": {line}"
         code = server.returncode
         return f"the dashboard ended with {f'signal {-code}' if code < 0 else f'exit code {code}{last_line}'}"
+
+
+def host_and_port(settings: Settings) -> tuple[str, int]:
+    host, _, port = settings.web.rpartition(":")
+    return host.strip("[]") or "127.0.0.1", int(port)
+
+
+def _listen(settings: Settings) -> socket.socket:
+    host, port = host_and_port(settings)
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=1024, dualstack_ipv6=host == "::")
+    except (OSError, ValueError) as error:
+        cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
+        raise UserError(
+            f"the dashboard cannot listen on {settings.web}: {cause}; give --web another [HOST:]PORT"
+        ) from None
+
+
+def _public_url(settings: Settings, listener: socket.socket) -> str:
+    """Without a slash at its end."""
+    if settings.web_url:
+        return settings.web_url.rstrip("/")
+    host = host_and_port(settings)[0]
+    host = socket.gethostname() if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
+    return f"http://{host}:{listener.getsockname()[1]}"
+
+
+def _load_token(state: str) -> str:
+    """Created on first use and then kept, so that bookmarks and Prometheus still work after a restart."""
+    path = os.path.join(state, TOKEN_FILE)
+    try:
+        with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b") as file:
+            os.fchmod(file.fileno(), 0o600)
+            if not (found := file.read().decode("utf-8-sig", "replace").strip()):
+                file.write((found := secrets.token_urlsafe(32)).encode())
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror}; make it usable, since it holds the dashboard's token") from None
+    if len(found) < _MIN_TOKEN_LENGTH or not (found.isascii() and found.isprintable()):
+        raise UserError(
+            f"{path}: a token is one line of {_MIN_TOKEN_LENGTH} or more ASCII characters; delete it for a new one"
+        )
+    return found

@@ -64,4 +64,4 @@ def test_only_posts_that_name_a_state_get_out(project):
 def test_the_plugin_loads_next_to_nothing():
     code = "import pytest, sys; old = set(sys.modules); import runner.testing.plugin; print(*set(sys.modules) - old)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert sorted(loaded) == [f"runner{name}" for name in ("", ".sdk", ".sdk.isolation", ".testing", ".testing.plugin")]
+    assert sorted(loaded) == [f"runner{name}" for name in ("", ".sdk", ".testing", ".testing.plugin")]

@@ -1,7 +1,6 @@
 """The JSON API's GET routes. The documents are those of the commands' --json."""
 
 import json
-from typing import NamedTuple
 
 from starlette.responses import Response
 
@@ -65,36 +64,12 @@ def run(project: Project, params: Params) -> Response:
     return answer(documents.run(lookup.run(project, params.number("id") or 0)))
 
 
-class Output(NamedTuple):
-    run: Run
-    start: int
-    end: int
-    data: bytes
-
-    @classmethod
-    def read(cls, project: Project, run: Run, offset: int) -> "Output":
-        tail = logs.Tail(project, run, offset)
-        data = b"".join(chunk.data for chunk in tail.read())
-        return cls(tail.run, offset, tail.offset, data)
-
-    def next(self, project: Project) -> "Output":
-        return self.read(project, self.run, self.end)
-
-    @property
-    def ended(self) -> bool:
-        return self.run.status != Status.RUNNING
-
-    @property
-    def headers(self) -> dict[str, str]:
-        return {"x-offset": str(self.start), "x-next-offset": str(self.end), "x-run-status": self.run.status}
-
-
-def output(project: Project, params: Params) -> Output:
+def output_tail(project: Project, params: Params) -> logs.Tail:
     params.only("id", "offset", "tail", "follow")
     found, offset = lookup.run(project, params.number("id") or 0), params.number("offset", least=0) or 0
     if (tail := params.number("tail", least=0)) is not None:
         offset = max(offset, history.output_size(project.state.db, found.id) - tail)
-    return Output.read(project, found, offset)
+    return logs.Tail(project, found, offset)
 
 
 def chosen_lanes(project: Project, params: Params, state: str | None = None) -> list[Depth]:

@@ -2,9 +2,8 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 from starlette.responses import Response
 
@@ -21,6 +20,7 @@ from runner.schedule.zones import parse_zone
 from runner.store import history, runs, tasks
 from runner.web import health, rendering
 from runner.web.api import queries
+from runner.web.auth import base_path
 from runner.web.pages import charts
 from runner.web.pages.task_list import Row, task_list
 from runner.web.params import Params
@@ -28,17 +28,12 @@ from runner.web.params import Params
 _STRIP_RUNS, _PLOT_RUNS, _PAGE_ROWS, _MAX_QUEUE_ROWS = 20, 60, 50, 12
 
 
-class Page(NamedTuple):
-    template: str
-    values: dict[str, Any]
-
-
-def respond(base: str, build: Callable[[Project, Params], Page], project: Project, params: Params) -> Response:
-    template, values = build(project, params)
+def _page(project: Project, params: Params, template: str, /, **values: Any) -> Response:
+    """Render the template with these values, and with those that every page uses."""
     settings, known = project.settings, host_states(project)
     return rendering.page(
         template,
-        base,
+        base_path(settings),
         rendering.Clock(project.state.now(), parse_zone(settings.timezone or machine_zone())),
         query=params.fields,
         project=settings.project or next((host.name for host, _ in known if host.id == project.state.host), ""),
@@ -51,25 +46,24 @@ def respond(base: str, build: Callable[[Project, Params], Page], project: Projec
     )
 
 
-def overview(project: Project, params: Params) -> Page:
+def overview(project: Project, params: Params) -> Response:
     found, now = task_list(project, params, 100), project.state.now()
     recent = history.recent(project.state.db, [row.view.task.id for row in found.rows], _STRIP_RUNS)
     strips = {task: charts.strip(marks, now) for task, marks in recent.items()}
-    return Page("overview", {"task_list": found, "strips": strips, "folder": project.settings.tasks})
+    return _page(project, params, "overview", task_list=found, strips=strips, folder=project.settings.tasks)
 
 
-def timeline(project: Project, params: Params) -> Page:
+def timeline(project: Project, params: Params) -> Response:
     found = task_list(project, params, 50)
     chart = charts.Timeline(project, [row.view for row in found.rows], project.state.now())
-    return Page("timeline", {"task_list": found, "chart": chart})
+    return _page(project, params, "timeline", task_list=found, chart=chart)
 
 
-def task(project: Project, params: Params) -> Page:
+def task(project: Project, params: Params) -> Response:
     db, now, id = project.state.db, project.state.now(), lookup.task_id(project, params.required("name"))
     found = tasks.anywhere(db, project.state.host, [id]).get(id)
     if found is None:
-        name = tasks.stats_by_id(db, [id])[id].name
-        return Page("runs", run_list(project, Params({"task": name})).values | {"gone": True})
+        return run_list(project, Params({"task": tasks.stats_by_id(db, [id])[id].name}), gone=True)
     (view,) = views(project, [found])
     coming = [view.next_at] if view.next_at else []
     while 0 < len(coming) < 4 and (time := next_time(found.spec.timing, max(coming[-1], now))):
@@ -77,45 +71,45 @@ def task(project: Project, params: Params) -> Page:
     latest = None
     with suppress(NotFound):
         latest = logs.latest_run(project, id)
-    return Page(
+    return _page(
+        project,
+        params,
         "task",
-        {
-            "row": Row.of(view, now, resume_times(db).get(id, 0)),
-            "details": documents.task_details(project, view),
-            "has_jobs": any(lane.state != JobState.RUNNING for lane in jobs.lanes(project, id)),
-            "coming": coming,
-            "latest": latest,
-            "plot": charts.plot(history.recent(db, [id], _PLOT_RUNS)[id], now),
-            "runs": runs.latest(db, 15, [id]),
-        },
+        row=Row.of(view, now, resume_times(db).get(id, 0)),
+        details=documents.task_details(project, view),
+        has_jobs=any(lane.state != JobState.RUNNING for lane in jobs.lanes(project, id)),
+        coming=coming,
+        latest=latest,
+        plot=charts.plot(history.recent(db, [id], _PLOT_RUNS)[id], now),
+        runs=runs.latest(db, 15, [id]),
     )
 
 
-def run_list(project: Project, params: Params) -> Page:
+def run_list(project: Project, params: Params, gone: bool = False) -> Response:
     found = queries.chosen_runs(project, params, _PAGE_ROWS + 1)
     older = found[_PAGE_ROWS - 1].id if len(found) > _PAGE_ROWS and "job" not in params.fields else None
-    return Page("runs", {"runs": found[:_PAGE_ROWS], "older": older, "subject": params.text("task"), "gone": False})
+    return _page(project, params, "runs", runs=found[:_PAGE_ROWS], older=older, subject=params.text("task"), gone=gone)
 
 
-def run(project: Project, params: Params) -> Page:
+def run(project: Project, params: Params) -> Response:
     db, found = project.state.db, lookup.run(project, params.number("id") or 0)
     job = None
     with suppress(NotFound):
         job = jobs.one(project, found.job or 0).job
-    return Page(
+    return _page(
+        project,
+        params,
         "run",
-        {
-            "run": found,
-            "task": tasks.anywhere(db, project.state.host, [found.task_id]).get(found.task_id),
-            "job": job,
-            "size": history.output_size(db, found.id),
-            "earlier": next(iter(runs.latest(db, 1, [found.task_id], before=found.id)), None),
-            "later": history.run_after(db, found.task_id, found.id),
-        },
+        run=found,
+        task=tasks.anywhere(db, project.state.host, [found.task_id]).get(found.task_id),
+        job=job,
+        size=history.output_size(db, found.id),
+        earlier=next(iter(runs.latest(db, 1, [found.task_id], before=found.id)), None),
+        later=history.run_after(db, found.task_id, found.id),
     )
 
 
-def queue(project: Project, params: Params) -> Page:
+def queue(project: Project, params: Params) -> Response:
     status = params.choice("status", JobState)
     every = queries.chosen_lanes(project, Params({**params.fields, "status": None}))
     totals: Counter[str] = Counter()
@@ -126,23 +120,23 @@ def queue(project: Project, params: Params) -> Page:
     fullest = sorted(lanes, key=lambda key: (-lanes[key][JobState.FAILED], -lanes[key].total(), key))[:_MAX_QUEUE_ROWS]
     known = tasks.stats_by_id(project.state.db, {task for task, _ in fullest})
     limit = params.number("limit", most=1000) or _PAGE_ROWS
-    return Page(
+    return _page(
+        project,
+        params,
         "queue",
-        {
-            "totals": totals,
-            "lanes": [(known[task].name, name, lanes[task, name]) for task, name in fullest],
-            "lane_count": len(lanes),
-            "jobs": jobs.listed(project, [depth for depth in every if status in (None, depth.state)], limit),
-            "matching": totals[status] if status else totals.total(),
-        },
+        totals=totals,
+        lanes=[(known[task].name, name, lanes[task, name]) for task, name in fullest],
+        lane_count=len(lanes),
+        jobs=jobs.listed(project, [depth for depth in every if status in (None, depth.state)], limit),
+        matching=totals[status] if status else totals.total(),
     )
 
 
-def job(project: Project, params: Params) -> Page:
+def job(project: Project, params: Params) -> Response:
     view = jobs.one(project, params.number("id") or 0)
     attempts = history.runs_of_job(project.state.db, view.job.task, view.job.id, _PAGE_ROWS) if view.job.run else []
-    return Page("job", {"view": view, "runs": attempts})
+    return _page(project, params, "job", view=view, runs=attempts)
 
 
-def hosts(project: Project, params: Params) -> Page:
-    return Page("hosts", {"loads": host_loads(project), "here": project.state.host})
+def hosts(project: Project, params: Params) -> Response:
+    return _page(project, params, "hosts", loads=host_loads(project), here=project.state.host)
