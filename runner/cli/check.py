@@ -119,7 +119,7 @@ def test_alert(task: str | None) -> None:
       scriptrunner test-alert
       scriptrunner test-alert db/backup
     """
-    from runner.notify.sample_alert import send_tests
+    from runner.notify.validation import send_tests
     from runner.operations import lookup
 
     project, failed = read_project(), False

@@ -11,7 +11,7 @@ _group_or_all = combined(group_option, click.option("--all", "everything", is_fl
 
 def _set_paused(names: tuple[str, ...], group: str | None, everything: bool, paused: bool) -> None:
     from runner.operations import control, enqueue, lookup
-    from runner.operations.opening import open_existing, refreshed
+    from runner.operations.project import open_existing, refreshed
 
     if bool(names) + (group is not None) + everything != 1:
         raise WrongUse("name tasks, or give --group NAME, or give --all")

@@ -36,7 +36,7 @@ def post(
       scriptrunner post mail --stdin < users.jsonl
     """
     from runner.operations import enqueue
-    from runner.operations.opening import open_existing, refreshed
+    from runner.operations.project import open_existing, refreshed
     from runner.sdk.posting import relay_for
 
     if from_stdin and payload is not None:
@@ -163,7 +163,7 @@ _selection = combined(
 def _chosen(
     ids: tuple[int, ...], everything: bool, filters: dict[str, Any], state: str | None
 ) -> "tuple[Project, list[Depth]]":
-    from runner.operations.opening import open_existing
+    from runner.operations.project import open_existing
 
     if bool(ids) == (everything or any(filters.values())):
         raise WrongUse("give job numbers, or else choose with --task, --queue, --status or --all")

@@ -56,7 +56,7 @@ def flags(folder: str | None = None) -> dict[str, object]:
 
 
 def read_project() -> "Project":
-    from runner.operations.opening import open_to_read
+    from runner.operations.project import open_to_read
 
     return open_to_read(flags())
 

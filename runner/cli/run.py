@@ -119,13 +119,14 @@ def run(task: str, payload: str | None) -> None:
       scriptrunner run db/backup
     """
     from runner.model.run import Chunk, Status
-    from runner.operations import enqueue, opening
+    from runner.operations import enqueue
+    from runner.operations.project import open_or_create, refreshed, sync_folder
     from runner.runtime import run_now
 
-    opened = opening.open_or_create(flags())
+    opened = open_or_create(flags())
     if not opened.is_watched:
-        opening.sync_folder(opened, replace_folder=True)
-    found = enqueue.target(opening.refreshed(opened), task)
+        sync_folder(opened, replace_folder=True)
+    found = enqueue.target(refreshed(opened), task)
     for problem in () if found.broken else found.problems:
         warn(f"scriptrunner: using its last good settings: {problem}")
 

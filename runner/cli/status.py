@@ -139,7 +139,7 @@ def logs(target: str, follow: bool) -> None:
       scriptrunner logs 812
     """
     from runner.operations import logs, lookup
-    from runner.operations.opening import refreshed
+    from runner.operations.project import refreshed
 
     project = read_project()
     found = lookup.run_or_task(project, target)
@@ -165,7 +165,7 @@ def hosts(as_json: bool) -> None:
       scriptrunner hosts --database postgresql://db/jobs --project shop
     """
     from runner.operations import documents
-    from runner.operations.hosts import host_loads
+    from runner.operations.status import host_loads
 
     loads = host_loads(read_project())
     if as_json:

@@ -9,8 +9,7 @@ from runner.model.errors import WrongUse
 from runner.model.run import Run, Status
 from runner.model.text import counted
 from runner.operations import lookup, status
-from runner.operations.opening import refreshed
-from runner.operations.project import Project
+from runner.operations.project import Project, refreshed
 from runner.operations.status import TaskView, trigger_in_words
 from runner.schedule.durations import span
 

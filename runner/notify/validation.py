@@ -1,14 +1,17 @@
-"""Finds what would keep alerts from arriving. It sends nothing, and imports only what is configured."""
+"""Finds what would keep alerts from arriving, for `check` and `test-alert`. It imports only what is configured."""
 
 import os
 from collections.abc import Iterator
 
 from runner.config.files import shown
+from runner.model.errors import UserError
 from runner.model.listing import Listing
 from runner.model.settings import Settings
-from runner.model.task import Problem
+from runner.model.task import Problem, TaskSpec
+from runner.notify import targets
 from runner.notify.channels.sender import Mistake, sender_class
-from runner.notify.channels.table import CHANNELS
+from runner.notify.channels.table import CHANNELS, Topic
+from runner.notify.rules import mail_facts
 
 _SAMPLE_FACTS: dict[str, dict[str, object]] = {
     "failed": {"run": 1, "status": "failed", "exit_code": 1, "failures": 1, "reason": "exit 1", "duration": 1},
@@ -21,6 +24,7 @@ _SAMPLE_FACTS: dict[str, dict[str, object]] = {
 
 
 def problems(listing: Listing) -> list[Problem]:
+    """It sends nothing."""
     settings = listing.settings
     specs = [entry.spec for entry in listing.entries.values() if not entry.problems]
     mistakes: list[Mistake] = []
@@ -57,3 +61,23 @@ def _template_problems(settings: Settings) -> Iterator[Problem]:
         if found := templates.compose(alerts, settings).problems:
             yield from found
             return
+
+
+def send_tests(spec: TaskSpec | None, settings: Settings) -> Iterator[tuple[bool, str]]:
+    """Send a sample alert at once, without storing it. Yields whether each step succeeded, and a line about it."""
+    from runner.notify import templates
+
+    if not (found := [target for topic in Topic for target in targets.find(topic, spec, settings)]):
+        other = f"give {spec.name} a @notify tag" if spec else "name a task that has @notify, @ping or MAILTO"
+        raise UserError(f"alerts have nowhere to go; set `notify` in scriptrunner.toml, or {other}")
+    facts = {"title": spec.title, "group": spec.group} | mail_facts(spec, settings) if spec else {}
+    alert = templates.sample("test", spec.name if spec else "", settings, **facts)
+    yield from ((False, str(problem)) for problem in templates.compose([alert], settings).problems)
+    for target in found:
+        sender = sender_class(target.channel)(target, settings)
+        try:
+            sender.send_test(alert)
+        except Exception as error:
+            yield False, sender.explain(error)
+        else:
+            yield True, f"sent to {sender.shown_address()}"

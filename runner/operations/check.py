@@ -97,9 +97,8 @@ def _failing_hooks(listing: Listing, hooks: set[str]) -> Iterator[Problem]:
         return
     with suppress(UserError, OSError):
         state = State(settings.state, settings.database, settings.project)
-        latest = runs.by_ids(
-            state.db, [s.last_run for s in tasks.stats_by_id(state.db).values() if s.last_run and s.streak]
-        )
+        failing = [stats for stats in tasks.stats_by_id(state.db).values() if stats.streak]
+        latest = runs.by_ids(state.db, [stats.last_run for stats in failing if stats.last_run])
         failed = [run for run in latest if run.status in FAILURES and run.task in listing.entries]
         reported: set[str] = set()
         for run in failed:

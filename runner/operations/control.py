@@ -13,7 +13,7 @@ from runner.model.task import Task
 from runner.model.text import counted, outcome
 from runner.operations import status
 from runner.operations.exclusion import ownership
-from runner.operations.project import Project
+from runner.operations.project import Project, record_outcomes
 from runner.store import hosts, jobs, runs, slots, tasks, wakeup
 from runner.store.queues import Depth
 
@@ -116,10 +116,8 @@ def await_end(project: Project, asked: Collection[int]) -> None:
         if time.monotonic() > deadline:
             raise UserError(f"run {left()[0]} has not ended yet; it will be stopped as soon as its host hears of it")
         if not wakeup.listening(project.state.folder):
-            from runner.operations.recover import collect
-
             ownership.require_own(project.settings, "ending a run with no runner up")
-            collect(project, until=lambda: not left() or time.monotonic() > deadline)
+            record_outcomes(project, until=lambda: not left() or time.monotonic() > deadline)
         time.sleep(0.02)
 
 
@@ -130,10 +128,10 @@ def request_run(project: Project, task: Task, payload: str | None = None) -> int
         raise UserError(f"{task.spec.name} cannot start: {task.problems[0]}")
     if task.spec.listener:
         raise UserError(f"{task.spec.name} is a listener; run a task that it listens to")
-    having = [host for host in hosts.having(state.db, task.id) if belongs_on(task.spec, host[1])]
+    having = [host.id for host in hosts.having(state.db, task.id) if belongs_on(task.spec, host.name)]
     if not having:
         raise UserError(f"no host matches `@host {task.spec.host}` of {task.spec.name}; see `scriptrunner hosts`")
-    host = state.host if state.host in dict(having) else ""
+    host = state.host if state.host in having else ""
     with state.db.write():
         now = state.now()
         (id,) = jobs.add(state.db, [jobs.new(task.id, Kind.MANUAL, now, now, host=host, payload=payload)])

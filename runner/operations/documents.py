@@ -7,10 +7,9 @@ from runner.catalog.environment.masking import masked, shown_command, task_secre
 from runner.model.run import Run, Worker
 from runner.model.task import Problem, TaskSpec
 from runner.model.text import iso
-from runner.operations.hosts import HostLoad
 from runner.operations.jobs import JobView
 from runner.operations.project import Project
-from runner.operations.status import TaskView, trigger_in_words
+from runner.operations.status import HostLoad, TaskView, trigger_in_words
 
 Document = dict[str, Any]
 

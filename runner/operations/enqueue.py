@@ -16,8 +16,7 @@ from runner.model.post import PostedJob, PostRequest, PostResult
 from runner.model.task import Task
 from runner.operations import lookup
 from runner.operations.exclusion import discovery
-from runner.operations.opening import RUN_STATE, open_existing, sync_folder
-from runner.operations.project import Project
+from runner.operations.project import RUN_STATE, Project, open_existing, sync_folder
 from runner.schedule.durations import parse_duration
 from runner.store import jobs
 

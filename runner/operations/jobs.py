@@ -52,11 +52,8 @@ def listed(project: Project, depths: Sequence[queues.Depth], limit: int) -> list
 
 
 def _views(project: Project, found: Sequence[Job]) -> list[JobView]:
-    ids = {job.task for job in found}
-    stats_by_id, present = (
-        tasks.stats_by_id(project.state.db, ids),
-        tasks.anywhere(project.state.db, project.state.host, ids),
-    )
+    db, ids = project.state.db, {job.task for job in found}
+    stats_by_id, present = tasks.stats_by_id(db, ids), tasks.anywhere(db, project.state.host, ids)
 
     def waits_for(job: Job) -> str:
         if job.state in (JobState.FAILED, JobState.RUNNING):

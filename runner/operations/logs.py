@@ -23,7 +23,8 @@ class Tail:
         """The output since the last call. If `ended` is true afterwards, no more will come."""
         self.run = runs.get(self._db, self.run.id) or self.run._replace(status=Status.SKIPPED.value)
         chunks = output.read(self._db, self.run.id, self.offset)
-        self.offset = output.end_of(chunks, self.offset)
+        if chunks:
+            self.offset = chunks[-1].offset + len(chunks[-1].data)
         return chunks
 
     @property

@@ -1,7 +1,6 @@
 """Finds the task, group or run that a user named."""
 
 import os
-from typing import NamedTuple
 
 from runner.model.errors import NotFound, WrongUse
 from runner.model.run import Run
@@ -11,18 +10,12 @@ from runner.operations.project import Project
 from runner.store import runs, tasks
 
 
-class _Names(NamedTuple):
-    id: int
-    name: str
-    title: str | None  # None if the task was deleted.
-
-
 def task_id(project: Project, text: str) -> int:
     """By name, by name without its extension, by title, or by path. A task that was deleted is found too."""
     db, text = project.state.db, printable(text)
     if (found := tasks.id_named(db, text)) is not None:
         return found
-    known = [_Names(*row) for row in tasks.names(db)]
+    known = tasks.names(db)
     present = [task for task in known if task.title is not None]
     path = os.path.relpath(os.path.abspath(text or "."), project.settings.tasks or "/")
     for candidates in (present, known):
@@ -47,7 +40,7 @@ def _file_hint(project: Project, name: str) -> str:
     return f"`scriptrunner check` says why the file {found} is not one" if found else ""
 
 
-def _suggestion(text: str, present: list[_Names]) -> str:
+def _suggestion(text: str, present: list[tasks.TaskName]) -> str:
     from difflib import get_close_matches
 
     spellings = {
@@ -92,8 +85,7 @@ def task_ids(project: Project, name: str | None, group: str | None) -> list[int]
 
 def present_names(project: Project) -> dict[str, int]:
     """The id of each task that has not been deleted, by name, without decoding any spec."""
-    known = map(_Names._make, tasks.names(project.state.db))
-    return {task.name: task.id for task in known if task.title is not None}
+    return {task.name: task.id for task in tasks.names(project.state.db) if task.title is not None}
 
 
 def in_group(project: Project, group: str | None) -> list[Task]:

@@ -1,19 +1,19 @@
-"""Each task's present state, for `list`, `show` and the dashboard."""
+"""The present state of each task and host, for `list`, `show`, `hosts` and the dashboard."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from runner.engine.dispatcher.admission import task_block
 from runner.model.block_reason import Block, BlockReason
 from runner.model.host import Host, belongs_on
-from runner.model.job import Job, JobState, Kind
+from runner.model.job import Job, Kind
 from runner.model.run import Run
 from runner.model.task import Task, TaskSpec, TaskStats
 from runner.operations.project import Project
 from runner.schedule.durations import format_duration
 from runner.schedule.timeline import in_words, next_time
-from runner.store import hosts, jobs, runs, schedules, tasks
+from runner.store import hosts, jobs, runs, schedules, slots, tasks
 
 HOST_TIMEOUT_MS = 10_000
 OVERDUE_AFTER_MS = 1000
@@ -39,9 +39,8 @@ def views(project: Project, found: Sequence[Task]) -> list[TaskView]:
     running, waiting = defaultdict(list), defaultdict(list)
     for run in runs.running(db):
         running[run.task_id].append(run)
-    for job in jobs.outside_lanes(db, ids):
-        if job.state != JobState.RUNNING:
-            waiting[job.task].append(job)
+    for job in jobs.waiting_outside_lanes(db, ids):
+        waiting[job.task].append(job)
     planned = {p.task: p.next_at for p in schedules.of_tasks(db, ids) if p.scope in ("", project.state.host)}
     is_watched = project.is_watched
 
@@ -97,3 +96,14 @@ def host_states(project: Project) -> list[tuple[Host, bool]]:
 
 def has_runner(project: Project, spec: TaskSpec) -> bool:
     return any(alive and belongs_on(spec, host.name) for host, alive in host_states(project))
+
+
+class HostLoad(NamedTuple):
+    host: Host
+    alive: bool
+    running: int
+
+
+def host_loads(project: Project) -> list[HostLoad]:
+    running = Counter(claim.host for claim in slots.every(project.state.db) if claim.started_at is not None)
+    return [HostLoad(host, alive, running[host.id]) for host, alive in host_states(project)]

@@ -33,9 +33,7 @@ class _Explanation:
         self._view = status.views(project, [task])[0]
 
     def sentences(self) -> list[str]:
-        return [
-            sentence for sentence in (*self._past(), self._kept_settings(), self._queue(), self._future()) if sentence
-        ]
+        return list(filter(None, [*self._past(), self._kept_settings(), self._queue(), self._future()]))
 
     def _time(self, moment: int | None) -> str:
         when = datetime.fromtimestamp((moment or 0) // 1000, self._zone)
@@ -49,9 +47,8 @@ class _Explanation:
         missed = next((run for run in recent[:2] if run.status == Status.SKIPPED), None)
         sentences = [self._missed(missed)] if missed else []
         if ran and not (missed and missed.blocked_by == ran.id and ran.status == Status.RUNNING):
-            sentences.insert(
-                0 if missed and missed.id < ran.id and ran.status != Status.RUNNING else len(sentences), self._ran(ran)
-            )
+            ran_goes_first = missed and missed.id < ran.id and ran.status != Status.RUNNING
+            sentences.insert(0 if ran_goes_first else len(sentences), self._ran(ran))
         return sentences or [f"It has not run since it was first seen, at {self._time(self._view.stats.first_seen)}."]
 
     def _ran(self, run: Run) -> str:

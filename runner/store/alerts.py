@@ -134,8 +134,5 @@ def incidents(db: Database, tasks: Collection[int] | None = None) -> list[Incide
 
 
 def save_incidents(db: Database, changed: Collection[Incident]) -> None:
-    db.many(
-        """INSERT INTO incidents VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (task, kind, file) DO UPDATE
-        SET is_open = excluded.is_open, at = excluded.at, relapses = excluded.relapses""",
-        [(task, kind, file, int(is_open), at, relapses) for task, kind, file, is_open, at, relapses in changed],
-    )
+    rows = [(*incident.key, int(incident.is_open), incident.at, incident.relapses) for incident in changed]
+    db.upsert("incidents", ("task", "kind", "file"), ("is_open", "at", "relapses"), rows)

@@ -27,11 +27,8 @@ def get(db: Database, host: str) -> Host | None:
 
 
 def describe(db: Database, host: str, name: str, folder: str, signature: str, problems: Iterable[Problem]) -> None:
-    db.all(
-        """INSERT INTO hosts (id, name, folder, stamp, problems) VALUES (?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
-        SET name = excluded.name, folder = excluded.folder, stamp = excluded.stamp, problems = excluded.problems""",
-        (host, name, folder, signature, encode_problems(problems)),
-    )
+    row = (host, name, folder, signature, encode_problems(problems))
+    db.upsert("hosts", ("id",), ("name", "folder", "stamp", "problems"), [row])
 
 
 def renew(db: Database, host: str, now: int, free: int | None) -> None:

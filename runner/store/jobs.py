@@ -23,7 +23,8 @@ def lane(task: int, queue: str) -> str:
     return f"{task}:{queue}"
 
 
-def _select(db: Database, rest: str, params: Sequence[object] = (), columns: str = _COLUMNS) -> list[Job]:
+def select(db: Database, rest: str, params: Sequence[object] = (), columns: str = _COLUMNS) -> list[Job]:
+    """For the store's own modules."""
     return list(map(Job._make, db.all(f"SELECT {columns} FROM jobs {rest}", params)))
 
 
@@ -48,22 +49,17 @@ def add(db: Database, jobs: Sequence[Job]) -> range:
 
 
 def named(db: Database, task: int, name: str, now: int) -> int | None:
-    found: int | None = db.value(
-        "SELECT job FROM job_names WHERE task = ? AND name = ? AND expires_at > ?", (task, name, now)
-    )
+    sql = "SELECT job FROM job_names WHERE task = ? AND name = ? AND expires_at > ?"
+    found: int | None = db.value(sql, (task, name, now))
     return found
 
 
 def reserve_name(db: Database, task: int, name: str, job: int, now: int) -> None:
-    db.all(
-        """INSERT INTO job_names VALUES (?, ?, ?, ?) ON CONFLICT (task, name) DO UPDATE
-        SET job = excluded.job, expires_at = excluded.expires_at""",
-        (task, name, job, now + NAME_LIFETIME_MS),
-    )
+    db.upsert("job_names", ("task", "name"), ("job", "expires_at"), [(task, name, job, now + NAME_LIFETIME_MS)])
 
 
 def get(db: Database, id: int) -> Job | None:
-    return next(iter(_select(db, "WHERE id = ?", (id,))), None)
+    return next(iter(select(db, "WHERE id = ?", (id,))), None)
 
 
 def release_due(db: Database, now: int) -> int | None:
@@ -83,7 +79,7 @@ def release_due(db: Database, now: int) -> int | None:
 def ready_outside_lanes(db: Database) -> list[Job]:
     """Those of paused loops are left out, since they may be many and wait for long."""
     unpaused = "(kind <> 'loop' OR (SELECT paused FROM tasks WHERE tasks.id = task) = 0)"
-    return _select(db, f"WHERE state = 'ready' AND lane = '' AND {unpaused} ORDER BY run_at, id")
+    return select(db, f"WHERE state = 'ready' AND lane = '' AND {unpaused} ORDER BY run_at, id")
 
 
 def lane_heads(db: Database) -> list[Job]:
@@ -101,11 +97,11 @@ def lane_heads(db: Database) -> list[Job]:
 
 def front_of_lane(db: Database, head: Job, count: int) -> list[Job]:
     rest = "WHERE state = 'ready' AND lane = ? ORDER BY run_at, id LIMIT ?"
-    return _select(db, rest, (lane(head.task, head.queue), count))
+    return select(db, rest, (lane(head.task, head.queue), count))
 
 
 def outside_lanes(db: Database, tasks: Collection[int]) -> list[Job]:
-    return _select(db, f"WHERE lane = '' AND task IN {id_list(tasks)} ORDER BY run_at, id", columns=_WITHOUT_PAYLOAD)
+    return select(db, f"WHERE lane = '' AND task IN {id_list(tasks)} ORDER BY run_at, id", columns=_WITHOUT_PAYLOAD)
 
 
 def waiting_outside_lanes(db: Database, tasks: Collection[int]) -> list[Job]:

@@ -41,8 +41,3 @@ def read(db: Database, run: int, offset: int = 0) -> list[Chunk]:
             chunks.append(Chunk(offset, stream, fresh))
             offset += len(fresh)
     return chunks
-
-
-def end_of(chunks: Sequence[Chunk], offset: int) -> int:
-    """Where to read on from, after these chunks were read from `offset`."""
-    return chunks[-1].offset + len(chunks[-1].data) if chunks else offset

@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 from runner.model.job import Job, JobState
 from runner.store.backends.database import Database
-
-_COLUMNS = ", ".join(Job._fields)
+from runner.store.jobs import lane, select
 
 
 class Depth(NamedTuple):
@@ -21,23 +20,20 @@ def depths(db: Database, task: int | None = None) -> list[Depth]:
     found = []
     for state in JobState:
         sql = "SELECT lane, COUNT(*) FROM jobs WHERE state = ? AND lane > ? AND lane < ? GROUP BY lane"
-        for lane, count in db.all(sql, (state.value, first, last)):
-            owner, queue = lane.split(":", 1)
+        for name, count in db.all(sql, (state.value, first, last)):
+            owner, queue = name.split(":", 1)
             if queue:
                 found.append(Depth(int(owner), queue, state.value, count))
     return found
 
 
 def front(db: Database, depth: Depth, limit: int) -> list[Job]:
-    rows = db.all(
-        f"SELECT {_COLUMNS} FROM jobs WHERE state = ? AND lane = ? ORDER BY run_at, id LIMIT ?",
-        (depth.state, f"{depth.task}:{depth.queue}", limit),
-    )
-    return list(map(Job._make, rows))
+    rest = "WHERE state = ? AND lane = ? ORDER BY run_at, id LIMIT ?"
+    return select(db, rest, (depth.state, lane(depth.task, depth.queue), limit))
 
 
 def ids(db: Database, depth: Depth) -> list[int]:
-    rows = db.all("SELECT id FROM jobs WHERE state = ? AND lane = ?", (depth.state, f"{depth.task}:{depth.queue}"))
+    rows = db.all("SELECT id FROM jobs WHERE state = ? AND lane = ?", (depth.state, lane(depth.task, depth.queue)))
     return [id for (id,) in rows]
 
 

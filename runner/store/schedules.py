@@ -1,27 +1,28 @@
 """Each task's position in its schedules. A time gets its job in the transaction that moves the position past it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from runner.model.task import SchedulePosition
 from runner.store.backends.database import Database, id_list
 
-_SELECT = "SELECT task, scope, timing, through, next_at FROM clocks"
 _OURS = "scope IN ('', ?) AND EXISTS (SELECT 1 FROM specs WHERE specs.task = clocks.task AND host = ?)"
 
 
+def _select(db: Database, where: str, params: Sequence[object] = ()) -> list[SchedulePosition]:
+    rows = db.all(f"SELECT task, scope, timing, through, next_at FROM clocks WHERE {where}", params)
+    return list(map(SchedulePosition._make, rows))
+
+
 def due(db: Database, host: str, after: int, until: int) -> list[SchedulePosition]:
-    rows = db.all(f"{_SELECT} WHERE next_at > ? AND next_at <= ? AND {_OURS}", (after, until, host, host))
-    return [SchedulePosition._make(row) for row in rows]
+    return _select(db, f"next_at > ? AND next_at <= ? AND {_OURS}", (after, until, host, host))
 
 
 def ahead_of(db: Database, host: str, moment: int) -> list[SchedulePosition]:
-    return [
-        SchedulePosition._make(row) for row in db.all(f"{_SELECT} WHERE through > ? AND {_OURS}", (moment, host, host))
-    ]
+    return _select(db, f"through > ? AND {_OURS}", (moment, host, host))
 
 
 def of_tasks(db: Database, ids: Collection[int]) -> list[SchedulePosition]:
-    return [SchedulePosition._make(row) for row in db.all(f"{_SELECT} WHERE task IN {id_list(ids)}")]
+    return _select(db, f"task IN {id_list(ids)}")
 
 
 def next_after(db: Database, moment: int) -> int | None:
@@ -30,11 +31,7 @@ def next_after(db: Database, moment: int) -> int | None:
 
 
 def save(db: Database, positions: list[SchedulePosition]) -> None:
-    db.many(
-        """INSERT INTO clocks VALUES (?, ?, ?, ?, ?) ON CONFLICT (task, scope) DO UPDATE
-        SET timing = excluded.timing, through = excluded.through, next_at = excluded.next_at""",
-        positions,
-    )
+    db.upsert("clocks", ("task", "scope"), ("timing", "through", "next_at"), positions)
 
 
 def delete(db: Database, positions: Collection[SchedulePosition]) -> None:

@@ -87,25 +87,13 @@ def rename(db: Database, task: int, name: str) -> None:
 
 
 def save(db: Database, host: str, tasks: Sequence[Task]) -> None:
-    db.many(
-        """INSERT INTO specs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (task, host) DO UPDATE
-        SET name = excluded.name, title = excluded.title, spec = excluded.spec, problems = excluded.problems,
-        good = excluded.good, broken = excluded.broken, held = excluded.held""",
-        [
-            (
-                t.id,
-                host,
-                t.spec.name,
-                t.spec.title,
-                encode(t.spec),
-                encode_problems(t.problems),
-                int(t.good),
-                int(t.broken),
-                t.held,
-            )
-            for t in tasks
-        ],
-    )
+    rows = []
+    for task in tasks:
+        spec, problems = task.spec, encode_problems(task.problems)
+        rows.append(
+            (task.id, host, spec.name, spec.title, encode(spec), problems, int(task.good), int(task.broken), task.held)
+        )
+    db.upsert("specs", ("task", "host"), ("name", "title", "spec", "problems", "good", "broken", "held"), rows)
     db.many(
         "UPDATE tasks SET fingerprint = ? WHERE id = ?", [(task.spec.source.fingerprint, task.id) for task in tasks]
     )

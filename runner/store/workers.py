@@ -33,11 +33,7 @@ class Workers(dict[WorkerKey, Worker]):
 
 
 def save(db: Database, workers: Mapping[WorkerKey, Worker]) -> None:
-    db.many(
-        f"""INSERT INTO workers VALUES (?, ?, ?{", ?" * len(Worker._fields)}) ON CONFLICT (task, scope, number)
-        DO UPDATE SET {", ".join(f"{name} = excluded.{name}" for name in Worker._fields)}""",
-        [(*key, *worker) for key, worker in workers.items()],
-    )
+    db.upsert("workers", WorkerKey._fields, Worker._fields, [(*key, *worker) for key, worker in workers.items()])
 
 
 def of_task(db: Database, task: int) -> dict[WorkerKey, Worker]:

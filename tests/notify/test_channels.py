@@ -8,7 +8,7 @@ from runner.model.listing import Listing
 from runner.notify import validation
 from runner.notify.channels.sender import Mistake, Outgoing, Sender
 from runner.notify.channels.table import CHANNELS, Channel, Topic
-from runner.notify.sample_alert import send_tests
+from runner.notify.validation import send_tests
 
 
 def test_a_new_channel_gets_alerts_tests_and_checks(host, monkeypatch):

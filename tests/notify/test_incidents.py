@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from runner.model.task import Problem
 from runner.notify.incidents import RELAPSE_WINDOW_MS, advance
-from runner.notify.overdue import resume_times
+from runner.notify.monitor import resume_times
 from runner.store.alerts import Incident
 from tests.notify.fake_host import NOWHERE
 

@@ -1,6 +1,7 @@
 """A crontab's MAILTO."""
 
-import getpass
+import os
+import pwd
 import shutil
 import ssl
 import subprocess
@@ -30,7 +31,9 @@ def test_each_run_with_output_is_one_mail_through_sendmail(any_host, sendmail):
     assert any_host.drain() == []
     (args, first), (_, second) = sendmail.calls
     assert args == ["-FCronDaemon", "-i", "-f", "cron@example.org", "ops@example.org", "root"]
-    assert first["Subject"] == f"Cron <{getpass.getuser()}@box> PGPASSWORD=*** dump postgresql://***@db/x"
+    assert (
+        first["Subject"] == f"Cron <{pwd.getpwuid(os.geteuid()).pw_name}@box> PGPASSWORD=*** dump postgresql://***@db/x"
+    )
     assert (first["From"], first["To"]) == ("Cron Daemon <cron@example.org>", "ops@example.org, root")
     assert (first.get_content(), second.get_content()) == ("één\n.\nFrom x\n", "two ftp://***@host\n")
 

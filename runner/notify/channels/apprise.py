@@ -28,9 +28,8 @@ from runner.store.backends.database import Database
 _BAD_URL = "Apprise does not accept this URL; compare it with Apprise's page for that service"
 _MAX_BATCH = 10_000
 _ASSET = apprise.AppriseAsset(app_id="scriptrunner", app_desc="scriptrunner", async_mode=False)
-logging.getLogger(
-    "apprise"
-).propagate = False  # Its messages may quote a URL, so they are masked before they are logged.
+# Its messages may quote a URL, so they are masked before they are logged.
+logging.getLogger("apprise").propagate = False
 
 _CHOOSES_OVERFLOW = re.compile(r"[?&]overflow=", re.IGNORECASE)
 _TITLE_MARKUP_LENGTH = 15  # The most that Apprise adds when it puts the title into the body.
@@ -64,9 +63,8 @@ class AppriseSender(Sender):
         urls = {*settings.notify, *(url for spec in specs for url in spec.notify)}
         bad = {url: f"{shown_url(url)}: {_BAD_URL}" for url in urls if service(url) is None}
         yield from (Mistake(bad[url], url, setting="notify") for url in settings.notify if url in bad)
-        yield from (
-            Mistake(bad[url], url, file=spec.source.file) for spec in specs for url in spec.notify if url in bad
-        )
+        for spec in specs:
+            yield from (Mistake(bad[url], url, file=spec.source.file) for url in spec.notify if url in bad)
 
 
 def service(url: str) -> apprise.NotifyBase | None:

@@ -1,6 +1,5 @@
 """Mails a crontab line's output to its MAILTO, as cron does."""
 
-import getpass
 import os
 import re
 import shutil
@@ -17,6 +16,7 @@ from email.utils import formatdate, make_msgid
 from functools import partial
 from urllib.parse import SplitResult, unquote, urlsplit
 
+from runner.catalog.environment.accounts import account_for
 from runner.catalog.environment.masking import masked
 from runner.model.settings import Settings
 from runner.model.task import TaskSpec
@@ -127,7 +127,7 @@ def _masked(body: bytes, settings: Settings) -> bytes:
 def send(to: str, facts: AlertData, body: bytes, settings: Settings) -> None:
     host = printable(facts.get("host") or settings.host or os.uname().nodename)
     domain = re.sub(r"[^A-Za-z0-9.-]", "-", host)
-    user = facts["user"] or _own_user()
+    user = facts["user"] or account_for("").pw_name
     recipients = addresses("MAILTO", to)
     (author,) = addresses("MAILFROM", facts["from"]) if facts["from"] else [re.sub(r"[^A-Za-z0-9._-]", "_", user)]
     if settings.smtp:  # A local sendmail completes bare names by itself.
@@ -154,13 +154,6 @@ def send(to: str, facts: AlertData, body: bytes, settings: Settings) -> None:
         _by_smtp(server(settings.smtp), domain, author, recipients, message)
     else:
         _by_sendmail(facts["from"] and author, recipients, message)
-
-
-def _own_user() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # Containers often run under an id that has no name.
-        return str(os.geteuid())
 
 
 def _by_sendmail(author: str, recipients: list[str], message: EmailMessage) -> None:

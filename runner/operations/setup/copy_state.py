@@ -6,8 +6,7 @@ from dataclasses import replace
 from runner.config.settings import load_settings
 from runner.model.errors import UserError, WrongUse
 from runner.operations.exclusion import discovery, ownership
-from runner.operations.opening import refreshed
-from runner.operations.project import Flags, Project
+from runner.operations.project import Flags, Project, refreshed
 from runner.store import access, slots, wakeup
 from runner.store.backends import transfer
 from runner.store.backends.sqlite import SQLite

@@ -39,9 +39,9 @@ class Database(ABC):
     def run_migration(self, script: str) -> None:
         """Run the statements of a .sql file, inside the current transaction."""
 
-    @abstractmethod
     def shrink(self) -> bool:
-        """Hand some free space back to the disk. True if there is more."""
+        """Hand some free space back to the disk, unless the server does so itself. True if there is more."""
+        return False
 
     @abstractmethod
     def sync(self) -> None:
@@ -61,6 +61,13 @@ class Database(ABC):
     def load(self, table: str, rows: Sequence[Sequence[object]]) -> None:
         """Insert whole rows, in bulk."""
         self.many(f"INSERT INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)
+
+    def upsert(self, table: str, key: Sequence[str], others: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+        """Insert the rows, or update those whose key exists. A row holds the key's columns, then the others."""
+        columns = [*key, *others]
+        insert = f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
+        assignments = ", ".join(f"{name} = excluded.{name}" for name in others)
+        self.many(f"{insert} ON CONFLICT ({', '.join(key)}) DO UPDATE SET {assignments}", rows)
 
     def clock_offset(self) -> int:
         """How many milliseconds the database's clock is ahead of this machine's."""

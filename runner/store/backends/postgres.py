@@ -126,9 +126,6 @@ class Postgres(Database):
         with self._connected() as connection:
             connection.execute(script)
 
-    def shrink(self) -> bool:
-        return False  # Autovacuum does it.
-
     def sync(self) -> None:
         """Every transaction here is already durable."""
 

@@ -9,9 +9,8 @@ from starlette.responses import Response
 
 from runner.model.job import JobState
 from runner.operations import jobs, lookup, status
-from runner.operations.hosts import host_loads
 from runner.operations.project import Project
-from runner.operations.status import TaskView
+from runner.operations.status import TaskView, host_loads
 from runner.store import tasks
 from runner.store.jobs import lane_heads
 from runner.web import health

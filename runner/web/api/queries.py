@@ -8,8 +8,8 @@ from runner.model.errors import WrongUse
 from runner.model.job import JobState
 from runner.model.run import Run, Status
 from runner.operations import documents, jobs, logs, lookup, status
-from runner.operations.hosts import host_loads
 from runner.operations.project import Project
+from runner.operations.status import host_loads
 from runner.store import history
 from runner.store import runs as stored_runs
 from runner.store import tasks as stored_tasks

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from runner.catalog.environment.masking import shown_command
-from runner.notify.overdue import overdue_at, resume_times
+from runner.notify.monitor import overdue_at, resume_times
 from runner.operations import lookup, status
 from runner.operations.project import Project
 from runner.operations.status import TaskView

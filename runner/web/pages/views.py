@@ -9,11 +9,10 @@ from starlette.responses import Response
 
 from runner.model.errors import NotFound
 from runner.model.job import JobState
-from runner.notify.overdue import resume_times
+from runner.notify.monitor import resume_times
 from runner.operations import documents, jobs, logs, lookup
-from runner.operations.hosts import host_loads
 from runner.operations.project import Project
-from runner.operations.status import host_states, views
+from runner.operations.status import host_loads, host_states, views
 from runner.schedule.machine_zone import machine_zone
 from runner.schedule.timeline import next_time
 from runner.schedule.zones import parse_zone
