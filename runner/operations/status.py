@@ -75,8 +75,8 @@ def trigger_in_words(spec: TaskSpec) -> str:
         return "listener"
     if spec.is_loop:
         copies = f" ×{spec.workers}" if spec.workers > 1 else ""
-        rest = spec.sleep_before + spec.sleep_after
-        return f"loop{copies}, " + (f"resting {format_duration(rest)}" if rest else "without rest")
+        sleep = spec.sleep_before + spec.sleep_after
+        return f"loop{copies}, " + (f"sleeping {format_duration(sleep)}" if sleep else "without sleep")
     parts = [in_words(spec.timing)] if spec.timing.schedules else []
     if spec.after:
         parts.append(f"after {' or '.join(spec.after)}")
