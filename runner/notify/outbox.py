@@ -119,8 +119,10 @@ class Outbox:
         now = state.now()
         ready: dict[str, list[Target]] = {channel: [] for channel in CHANNELS}
         next_due = now + _POLL_INTERVAL_S * 1000
+        # A delivery process records a failure before it exits, and `_failing` learns of it only at the exit.
+        in_delivery = {target.id for batch in self._running.values() for target in batch.targets}
         for target in alerts.targets_with_work(state.db, state.host):
-            if draining and target.failures and target.id in self._failing:
+            if draining and target.failures and (target.id in self._failing or target.id in in_delivery):
                 continue  # It has failed during this command. The next one tries again.
             # Overlapping ticks may store more alerts while this one has the lease, so a drain tries more than once.
             hurry = draining and self._tries_in_drain[target.id] < 3

@@ -221,3 +221,23 @@ def test_the_log_tells_when_the_oldest_are_dropped(host, web):
     host.task("b")
     host.run("b", "failed")
     assert host.drain() == []
+
+
+def test_a_drain_does_not_retry_a_failure_whose_report_is_late(host, web, monkeypatch):
+    """The delivery process ends its lease before it exits, so the outbox may see the target free in between."""
+    web.status = 503
+    host.task("a", notify=(web.url,))
+    host.run("a", "failed")
+    outbox, cycles = host.outbox(), []
+    cycle, wait_for_exit = outbox._cycle, outbox._wait_for
+
+    def report_after_a_whole_cycle(batch, process):
+        process.wait()
+        before = len(cycles)
+        wait_for(lambda: outbox.wake() or len(cycles) >= before + 2)
+        wait_for_exit(batch, process)
+
+    monkeypatch.setattr(outbox, "_cycle", lambda draining: cycles.append(draining) or cycle(draining))
+    monkeypatch.setattr(outbox, "_wait_for", report_after_a_whole_cycle)
+    outbox.drain()
+    assert len(web.seen) == 1 and len(host.waiting()) == 1
