@@ -19,7 +19,7 @@ from runner.launcher.process.kill_tree import HAS_PROC
 from runner.launcher.protocol import FINAL_EVENTS, Event, Output, Program, Start
 from runner.launcher.recovery import Recovery, boot_id
 from runner.launcher.snapshot import snapshot
-from runner.launcher.wire import Wire
+from runner.launcher.wire import Wire, wait_for
 
 _MAIN = "import sys;sys.path.append(sys.argv[1]);from runner.launcher.server import main;main(*sys.argv[2:])"
 _ABANDONED_AFTER_S = 3600  # A half-made or half-removed folder of this age is deleted.
@@ -135,10 +135,10 @@ class LauncherClient:
         return self._wire.fd if self._wire else None
 
     def launch(self, starts: Sequence[Start]) -> None:
-        for run, program, worker, variables, payload, not_before, follows in starts:
-            self._open.add(run)
-            task = self._define(program)
-            self._requests.append(codec.Launch(run, task, worker, variables, payload, not_before, follows))
+        for start in starts:
+            self._open.add(start.run)
+            self._define(start.program)
+            self._requests.append(start)
             self.done = False
 
     def prepare(self, programs: Sequence[Program], at: int) -> None:
@@ -177,7 +177,7 @@ class LauncherClient:
             if requests:
                 self._wire.outgoing += codec.encode_requests(requests)
             # The launcher never blocks, so it makes room soon. If it is frozen, the rest goes with the next flush.
-            while self._wire.outgoing and not self._wire.push() and _wait(self._wire.fd, select.POLLOUT, 1):
+            while self._wire.outgoing and not self._wire.push() and wait_for(self._wire.fd, select.POLLOUT, 1):
                 pass
 
     def receive(self) -> list[Event]:
@@ -231,7 +231,7 @@ class LauncherClient:
             # Wait for it to disconnect. An idle launcher does so only as it exits, after removing its folder.
             deadline = time.monotonic() + 1
             while not self._open and connection.pull() and (left := deadline - time.monotonic()) > 0:
-                _wait(connection.fd, select.POLLIN, left)
+                wait_for(connection.fd, select.POLLIN, left)
             connection.socket.close()
             self._wire = None
         elif self._recovery and not self._replayed and self._acknowledged == self._received:
@@ -249,12 +249,6 @@ class LauncherClient:
 
 def _reap() -> None:
     _children[:] = [child for child in _children if child.poll() is None]
-
-
-def _wait(fd: int, event: int, seconds: float) -> bool:
-    poller = select.poll()
-    poller.register(fd, event)
-    return bool(poller.poll(seconds * 1000))
 
 
 def _is_alive(home: str) -> bool:

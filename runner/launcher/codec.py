@@ -7,25 +7,13 @@ only to a launcher that it started itself.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, Union
 
-from runner.launcher.protocol import Account, Ended, Event, Hooks, Output, Program, Reported, Returned, Started
+from runner.launcher.protocol import Account, Ended, Event, Hooks, Output, Program, Reported, Returned, Start, Started
 from runner.launcher.wire import frame
 
 VERSION = "1"  # Of these messages and of a launcher's files. An engine leaves a launcher of another version alone.
-
-
-class Launch(NamedTuple):
-    """A protocol.Start that names its task. The Program was sent earlier, as a request of its own."""
-
-    run: int
-    task: str
-    worker: int
-    variables: dict[str, str]
-    payload: str | None
-    not_before: int
-    follows: int
 
 
 class Prepare(NamedTuple):
@@ -71,26 +59,30 @@ class StartNote(NamedTuple):
     report_path: str
 
 
-Request = Union[Program, Launch, Prepare, Stop, Retire, Expect, Acknowledge, Close]
+Request = Union[Program, Start, Prepare, Stop, Retire, Expect, Acknowledge, Close]
 JournalRecord = Union[EventFrame, list[StartNote], Acknowledge]
 
-_REQUESTS = (Program, Launch, Prepare, Stop, Retire, Expect, Acknowledge, Close)
+_REQUESTS = (Program, Start, Prepare, Stop, Retire, Expect, Acknowledge, Close)
 _EVENTS = (Started, Output, Reported, Ended, Returned)
 _NUMBERS: dict[type, int] = {kind: number for kinds in (_REQUESTS, _EVENTS) for number, kind in enumerate(kinds)}
 _NOTES, _ACKNOWLEDGED = 0, -1  # In the journal, these stand where an EventFrame has its number.
 
 
 def encode_requests(requests: Iterable[Request]) -> bytes:
-    return frame([(_NUMBERS[type(r)], *(_program_fields(r) if isinstance(r, Program) else r)) for r in requests])
+    return frame([(_NUMBERS[type(request)], *_fields(request)) for request in requests])
 
 
-def _program_fields(program: Program) -> Iterable[Any]:
-    """marshal takes no named tuples."""
-    return (tuple(field) if isinstance(field, tuple) else field for field in program)
+def _fields(request: Request) -> Iterable[Any]:
+    if isinstance(request, Start):  # Its Program was sent earlier, as a request of its own, so it only names the task.
+        return (request.run, request.program.task, *request[2:])
+    return (tuple(field) if isinstance(field, tuple) else field for field in request)  # marshal takes no named tuples.
 
 
-def decode_request(encoded: tuple[Any, ...]) -> Request:
-    request = _REQUESTS[encoded[0]](*encoded[1:])
+def decode_request(encoded: tuple[Any, ...], programs: Mapping[str, Program]) -> Request:
+    kind = _REQUESTS[encoded[0]]
+    if kind is Start:
+        return Start(encoded[1], programs[encoded[2]], *encoded[3:])
+    request = kind(*encoded[1:])
     if isinstance(request, Program):
         return request._replace(hooks=Hooks(*request.hooks), account=request.account and Account(*request.account))
     return request

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import _signal  # type: ignore[import-not-found]
-import os
 from collections import deque
-from contextlib import suppress
 from functools import partial
 
 from runner.launcher.event_loop import NEVER, EventLoop
 from runner.launcher.process.command import Command
-from runner.launcher.process.kill_tree import TERM_GRACE_S
+from runner.launcher.process.kill_tree import TERM_GRACE_S, kill_group
 from runner.launcher.process.registry import Process, Processes
 from runner.launcher.run.execution import Run, WorkerKey
 
@@ -108,7 +105,6 @@ class PersistentWorkers:
     def sweep(self, now: float) -> None:
         for key, slot in list(self.slots.items()):
             if slot.process and self._loop.is_due(slot.kill_at, now):
-                with suppress(OSError):
-                    os.killpg(slot.process.pid, _signal.SIGKILL)
+                kill_group(slot.process.pid)
                 slot.process.release()
                 self._remove(key)

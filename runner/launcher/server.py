@@ -14,7 +14,7 @@ from runner.launcher.child.native import become_subreaper
 from runner.launcher.event_loop import NEVER, EventLoop
 from runner.launcher.process.files import remove_folder, remove_public
 from runner.launcher.process.spawn import Spawner
-from runner.launcher.protocol import Program, Returned
+from runner.launcher.protocol import Program, Returned, Start
 from runner.launcher.supervisor import Supervisor
 from runner.launcher.wire import Wire
 
@@ -70,7 +70,7 @@ class Launcher:
         is_open = engine.pull()
         for requests in engine.frames():
             for request in requests:
-                self._handle(codec.decode_request(request))
+                self._handle(codec.decode_request(request, self._programs))
         if not is_open:
             self._loop.forget(fd)
             self._engine, self._old_engine = None, engine
@@ -81,8 +81,8 @@ class Launcher:
 
     def _handle(self, request: codec.Request) -> None:
         supervisor = self._supervisor
-        if isinstance(request, codec.Launch):
-            supervisor.submit(request, self._programs[request.task])
+        if isinstance(request, Start):
+            supervisor.submit(request)
         elif isinstance(request, codec.Acknowledge):
             self._journal.acknowledge(request.number)
         elif isinstance(request, Program):

@@ -6,15 +6,12 @@ import os
 import re
 from binascii import crc32
 from collections.abc import Sequence
+from shlex import quote
 
 from runner.launcher.child.channel import CHANNEL, Record
 
 SHELLS = {"sh", "bash", "dash", "ash", "zsh", "ksh", "mksh", "busybox", "csh", "tcsh"}
 _MAX_CHECKSUM_BYTES = 2_000_000  # Past this, as in a script with an archive appended, only the size is compared.
-
-
-def quote(word: str) -> str:
-    return "'" + word.replace("'", "'\\''") + "'"
 
 
 class ScriptFile:

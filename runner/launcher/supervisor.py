@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import _thread
 import os
 import time
 from collections import deque
+from contextlib import suppress
 from functools import cache, partial
 
 from runner.launcher.batches import Batches
-from runner.launcher.codec import Launch
 from runner.launcher.event_loop import NEVER, EventLoop, coarse_now_ms, now_ms
 from runner.launcher.forkserver.pool import Pool
 from runner.launcher.journal import Journal
@@ -16,17 +17,18 @@ from runner.launcher.persistent_workers import PersistentWorkers
 from runner.launcher.process.command import Command
 from runner.launcher.process.files import RunFiles
 from runner.launcher.process.kill_tree import ProcessTable
-from runner.launcher.process.mounts import MountProbe
 from runner.launcher.process.registry import Process, Processes
 from runner.launcher.process.spawn import CannotStart, Spawner
-from runner.launcher.protocol import Ended, Program, Returned
+from runner.launcher.protocol import Ended, Program, Returned, Start
 from runner.launcher.run.execution import Run, RunServices
-from runner.launcher.run.late_output import LateOutput
 from runner.launcher.run.outcome import timeout_message
+from runner.launcher.run.output import LateOutput
 
 _MAX_CLOCK_LAG_S = 0.05  # A coarse clock that lags by more than this was set back.
 _START_SLICE_S = 0.02  # How long runs are started in a row, before pipes and exits are attended to.
 _MOUNT_RETRY_S = 0.05
+_MOUNT_TIMEOUT_S = 0.02
+_MOUNT_RECHECK_S = 0.1
 # When many runs are ready at once, warm ones put off their exit until the others have had time to start.
 _MIN_BURST_RUNS = 9
 _EXIT_DELAY_PER_RUN_S = 0.001
@@ -62,15 +64,15 @@ class Supervisor:
             on_bootstrap_effect=self.pool.note_bootstrap_effect,
         )
 
-    def submit(self, request: Launch, program: Program) -> None:
+    def submit(self, request: Start) -> None:
         if request.run in self.runs:
             return
-        run = self.runs[request.run] = Run(self._services, request, program)
+        run = self.runs[request.run] = Run(self._services, request)
         if run.follows:
             self._batches.add(run)
         elif run.not_before and run.not_before > coarse_now_ms():
             self._delay(run, min(run.not_before / 1000 - time.time(), 2))
-            self.prepare([program], run.not_before)
+            self.prepare([run.program], run.not_before)
         else:
             self.ready.append(run)
 
@@ -174,8 +176,7 @@ class Supervisor:
             self.persistent_workers.keep_process(run)
 
     def _start_again(self, run: Run) -> None:
-        if run.program.persistent:
-            self.persistent_workers.release(run, time.monotonic(), "")
+        self.persistent_workers.release(run, time.monotonic(), "")
         self.ready.appendleft(run)
 
     def _delay(self, run: Run, seconds: float) -> None:
@@ -213,8 +214,7 @@ class Supervisor:
         self._delayed.pop(run, None)
         self.journal.finish(event)
         run.clean_up()
-        if run.program.persistent:
-            self.persistent_workers.release(run, time.monotonic(), event.status if isinstance(event, Ended) else "")
+        self.persistent_workers.release(run, time.monotonic(), event.status if isinstance(event, Ended) else "")
         if not self._batches.advance(run, event):
             self.urgent = True
         if not run.process and hasattr(run, "command"):
@@ -254,3 +254,33 @@ def _shortage(error: OSError) -> str:
     if isinstance(error, BlockingIOError):
         return "no more processes are allowed; see `ulimit -u`, or the service's or container's limit"
     return f"{error.strerror}: {error.filename}" if error.filename else str(error.strerror)
+
+
+class MountProbe:
+    """Asks a folder's file system for its status, in a thread that can hang in the launcher's place.
+
+    A launcher that blocked on a hung network mount could no longer watch or end any run.
+    """
+
+    def __init__(self) -> None:
+        self._pending: set[str] = set()
+        self._answered_at: dict[str, float] = {}
+
+    def responds(self, folder: str, now: float) -> bool:
+        """An error, such as that of a missing folder, is a response too."""
+        if folder not in self._pending and now > self._answered_at.get(folder, 0) + _MOUNT_RECHECK_S:
+            (answered := _thread.allocate_lock()).acquire()
+            self._pending.add(folder)
+            try:
+                _thread.start_new_thread(self._ask, (folder, answered))
+                answered.acquire(timeout=_MOUNT_TIMEOUT_S)
+            except RuntimeError:  # No more threads are allowed. Starting the run will report the shortage.
+                self._pending.remove(folder)
+        return folder not in self._pending
+
+    def _ask(self, folder: str, answered: _thread.LockType) -> None:
+        with suppress(OSError, ValueError):
+            os.statvfs(folder)  # Unlike stat, it is not answered from a cache.
+        self._answered_at[folder] = time.monotonic()
+        self._pending.remove(folder)
+        answered.release()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _socket
 import marshal
+import select
 from collections.abc import Iterator
 from typing import Any
 
@@ -57,6 +58,13 @@ class Wire:
         """The whole records received from a run's process. They end in NUL, so that a shell can write them too."""
         *whole, self.incoming = self.incoming.split(b"\0")
         return whole
+
+
+def wait_for(fd: int, event: int, seconds: float) -> bool:
+    """Whether the descriptor became ready in that time."""
+    poller = select.poll()
+    poller.register(fd, event)
+    return bool(poller.poll(seconds * 1000))
 
 
 def socket_pair() -> tuple[int, int]:

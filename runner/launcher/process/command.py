@@ -36,8 +36,9 @@ class Command:
         self.program = program
         hooks = program.hooks
         self._script_folder = os.path.dirname(program.script)
-        self._script_signature, self.bootstrap_signature, _ = self.signatures = self._read_signatures()
-        self._real_script = os.path.realpath(program.script) if program.script else ""
+        script_signature, self.bootstrap_signature, _ = self.signatures = self._read_signatures()
+        # Whether the script is still the one whose header the engine read.
+        self.matches_header = not program.signature or content_part(script_signature) == tuple(program.signature)
         self.setting = Setting(program.cwd, program.account, program.nice, program.memory_limit)
         self.interpreter = words = without_env(program.interpreter)
         name = os.path.basename(words[0]) if words else ""
@@ -55,6 +56,12 @@ class Command:
         # The interpreter that runs our code inside the run's process; empty if none is needed.
         self.python = words if self.is_python else (program.python,) if hooks.bootstrap_py else ()
         self.preload = program.preload if self.is_python else ()
+        # Whether code of the user's runs before the script, which may set variables.
+        self.has_hooks = bool(hooks.bootstrap_sh or (self.python and (any(hooks) or self.preload)))
+        self._is_isolated = any(re.match("-[a-zA-VYZ]*[IP]", flag) for flag in self.python[1:])
+        self.folders: tuple[str, ...] = ()  # These go first on sys.path.
+        if self.is_python and not self._is_isolated:
+            self.folders = (os.path.dirname(os.path.realpath(program.script)),)
 
     def _read_signatures(self) -> tuple[Signature, Signature, Signature]:
         script, bootstrap = self.program.script, self.program.hooks.bootstrap_py
@@ -64,16 +71,6 @@ class Command:
 
     def is_current(self) -> bool:
         return self.signatures == self._read_signatures()
-
-    @property
-    def matches_header(self) -> bool:
-        """Whether the script is still the one whose header the engine read."""
-        return not self.program.signature or content_part(self._script_signature) == tuple(self.program.signature)
-
-    @property
-    def has_hooks(self) -> bool:
-        """Whether code of the user's runs before the script, which may set variables."""
-        return bool(self.program.hooks.bootstrap_sh or (self.python and (any(self.program.hooks) or self.preload)))
 
     @cached_property
     def is_executed_directly(self) -> bool:
@@ -86,15 +83,6 @@ class Command:
         if self.program.hooks.bootstrap_sh:  # It may change the PATH.
             return self.python
         return (find_program(self.python[0], self.program.env, self.program.cwd), *self.python[1:])
-
-    @cached_property
-    def _is_isolated(self) -> bool:
-        return any(re.match("-[a-zA-VYZ]*[IP]", flag) for flag in self.python[1:])
-
-    @cached_property
-    def folders(self) -> tuple[str, ...]:
-        """The folders that go first on sys.path."""
-        return (os.path.dirname(self._real_script),) if self.is_python and not self._is_isolated else ()
 
     @cached_property
     def last_folders(self) -> tuple[str, ...]:

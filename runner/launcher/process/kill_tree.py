@@ -7,6 +7,7 @@ import os
 import sys
 import time
 from contextlib import suppress
+from functools import cache
 from typing import NamedTuple
 
 TERM_GRACE_S = 5.0  # From TERM to KILL.
@@ -35,12 +36,7 @@ class ProcessTable:
         self.listed = _pids()  # Also those that had ended by the time they were read.
         self.entries = _from_proc(self.listed) if HAS_PROC else _from_ps()
         self.taken = clock()
-        self._marks: dict[int, set[str]] = {}
-
-    def marks(self, pid: int) -> set[str]:
-        if pid not in self._marks:
-            self._marks[pid] = _read_marks(pid)
-        return self._marks[pid]
+        self.marks = cache(_read_marks)
 
 
 def _read_marks(pid: int) -> set[str]:
@@ -83,6 +79,12 @@ def _from_ps() -> dict[int, ProcessInfo]:
     return entries
 
 
+def kill_group(leader: int) -> None:
+    """Only while the leader, or its session, is known to be alive: after that, the number may be reused."""
+    with suppress(OSError):
+        os.killpg(leader, _signal.SIGKILL)
+
+
 class Termination:
     """TERM to each process of a run, and KILL to those that are left five seconds later."""
 
@@ -104,7 +106,7 @@ class Termination:
         signals = [_signal.SIGKILL] if late >= 0 else [] if self._term_sent else [_signal.SIGTERM, _signal.SIGCONT]
         self._term_sent = True
         if late >= 0 and self._leader in self._sessions:
-            self.kill_group()  # No fork escapes a signal to a whole group.
+            kill_group(self._leader)  # No fork escapes a signal to a whole group.
         for number in signals:
             # A group that a member leads is signalled whole, which reaches a child forked since the table was read.
             groups = {pid for pid in members if table.entries[pid].session == pid}
@@ -148,11 +150,6 @@ class Termination:
     @property
     def has_timed_out(self) -> bool:
         return time.monotonic() > self.kill_at + _KILL_TIMEOUT_S
-
-    def kill_group(self) -> None:
-        """Only while the leader, or its session, is known to be alive: after that, the number may be reused."""
-        with suppress(OSError):
-            os.killpg(self._leader, _signal.SIGKILL)
 
     def _members(self, table: ProcessTable) -> set[int]:
         own_session = os.getsid(0)

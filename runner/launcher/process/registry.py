@@ -19,7 +19,7 @@ from runner.launcher.process.files import PACKAGE, RunFiles
 from runner.launcher.process.kill_tree import clock
 from runner.launcher.process.sources import RECORD_KINDS, Sources
 from runner.launcher.process.spawn import Setting, Spawner
-from runner.launcher.wire import Wire, frame, socket_pair
+from runner.launcher.wire import Wire, frame, socket_pair, wait_for
 
 _READ_BYTES = 1 << 16
 _MAX_DRAIN_READS = 17  # Enough to empty a pipe of the largest size, 1 MiB, and see its end.
@@ -63,11 +63,7 @@ class Process:
         self.on_stop: Callable[[], None] = self.kill  # A suspended process is of no use, unless a run has begun in it.
 
     def has_unread(self) -> bool:
-        if self.far_end is None:
-            return self.left_unread
-        poller = select.poll()
-        poller.register(self.far_end, select.POLLIN)
-        return bool(poller.poll(0))
+        return self.left_unread if self.far_end is None else wait_for(self.far_end, select.POLLIN, 0)
 
     def close_far_end(self) -> None:
         if self.far_end is not None:
@@ -154,24 +150,23 @@ class Processes:
 
     def entry_command(self, python: Sequence[str], setting: Setting) -> list[str]:
         """The command that runs child/entry.py, which then reads its instructions from the channel."""
-        place = self._files.place(setting.account)
-        folder = f"{place}/lib/runner/launcher" if setting.account else f"{PACKAGE}/launcher"
+        folder = self._readable(setting, f"{PACKAGE}/launcher")
         return [*python, "-u", "-c", _ENTRY_CODE.format(folder=folder)]
 
-    def _readable(self, command: Command, path: str) -> str:
-        """A script of our own, such as the one behind `call`, is run from the copy that another user can read."""
-        is_ours = command.setting.account and path.startswith(PACKAGE + "/")
-        return f"{self._lib(command)}/runner{path[len(PACKAGE) :]}" if is_ours else path
+    def _readable(self, setting: Setting, path: str) -> str:
+        """Our own code, such as the script behind `call`, is run from the copy that another user can read."""
+        is_ours = setting.account and path.startswith(PACKAGE + "/")
+        return f"{self._lib(setting)}/runner{path[len(PACKAGE) :]}" if is_ours else path
 
-    def _lib(self, command: Command) -> str:
-        return f"{self._files.place(command.setting.account)}/lib"
+    def _lib(self, setting: Setting) -> str:
+        return f"{self._files.place(setting.account)}/lib"
 
     def _command(self, command: Command) -> tuple[list[str], dict[str, str]]:
         """For a script that is not run by our own Python code: argv, and the variables to add."""
         program = command.program
         argv = [program.script, *program.args] if command.is_executed_directly else command.argv
         if program.script.endswith(".py"):
-            folders = [program.env.get("PYTHONPATH", ""), self._lib(command)]
+            folders = [program.env.get("PYTHONPATH", ""), self._lib(command.setting)]
             return argv, {"PYTHONUNBUFFERED": "1", "PYTHONPATH": ":".join(filter(None, folders))}
         return argv, {}
 
@@ -190,17 +185,17 @@ class Processes:
         instructions = Instructions(
             is_forkserver=is_forkserver,
             is_persistent=program.persistent,
-            script=self._readable(command, program.script) if command.is_python else "",
+            script=self._readable(command.setting, program.script) if command.is_python else "",
             args=program.args,
             argv=argv,
             process_name=command.process_name,
             exec_variables=added,
             drop_lc_ctype="LC_CTYPE" not in program.env and not program.hooks.bootstrap_sh,
             entry_command=self.entry_command(command.find_python(), command.setting),
-            lib=self._lib(command),
+            lib=self._lib(command.setting),
             installed=self._files.installed,
             root=program.root,
-            folders=[self._readable(command, folder) for folder in command.folders],
+            folders=[self._readable(command.setting, folder) for folder in command.folders],
             last_folders=command.last_folders,
             preload_py=program.hooks.preload_py,
             preload=command.preload,

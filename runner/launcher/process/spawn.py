@@ -13,11 +13,12 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from runner.launcher.protocol import Account
+from runner.launcher.wire import wait_for
 
 _SIGNALS = tuple(_signal.valid_signals() - {_signal.SIGKILL, _signal.SIGSTOP})
 _SHORTAGES = {errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.EDQUOT, errno.ETOOMANYREFS}
 _WANTED_FILE_LIMIT = 10_000
-_EXEC_TIMEOUT_MS = 2000  # The longest that the launcher waits to learn whether a forked child reached exec.
+_EXEC_TIMEOUT_S = 2  # The longest that the launcher waits to learn whether a forked child reached exec.
 
 
 class CannotStart(Exception):
@@ -120,10 +121,8 @@ class Spawner:
                     self._exec_in_child(path, argv, env, setting, moves, writer)
             finally:
                 os.close(writer)
-            poller = select.poll()
-            poller.register(reader, select.POLLIN)
             # A child that fails after the timeout is an ordinary failed run, with the cause on its stderr.
-            failure = failures.read(1 << 16) if poller.poll(_EXEC_TIMEOUT_MS) else b""
+            failure = failures.read(1 << 16) if wait_for(reader, select.POLLIN, _EXEC_TIMEOUT_S) else b""
         if not failure:
             return pid
         code, message = failure[0], os.fsdecode(failure[1:])  # The child is reaped on SIGCHLD, like any other.

@@ -8,19 +8,25 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from runner.launcher.child.channel import Record, encode
-from runner.launcher.codec import Launch, StartNote
+from runner.launcher.codec import StartNote
 from runner.launcher.event_loop import NEVER, EventLoop, now_ms
 from runner.launcher.journal import Journal
 from runner.launcher.process.command import Command
 from runner.launcher.process.files import RunFiles, create, discard
-from runner.launcher.process.kill_tree import ProcessTable, Termination
+from runner.launcher.process.kill_tree import ProcessTable, Termination, kill_group
 from runner.launcher.process.registry import Process, Processes
-from runner.launcher.protocol import Ended, Program, Reported, Started
-from runner.launcher.run.error_line import plain_text, relative_path_hint
-from runner.launcher.run.late_output import LateOutput
+from runner.launcher.protocol import Ended, Reported, Start, Started
 from runner.launcher.run.mask import Mask, mask_for
-from runner.launcher.run.outcome import Evidence, Outcome, judge, one_line, timeout_message
-from runner.launcher.run.output import Capture
+from runner.launcher.run.outcome import (
+    Evidence,
+    Outcome,
+    judge,
+    one_line,
+    plain_text,
+    relative_path_hint,
+    timeout_message,
+)
+from runner.launcher.run.output import Capture, LateOutput
 from runner.launcher.run.report_file import Report
 from runner.launcher.shell import ScriptFile
 from runner.launcher.wire import frame
@@ -71,12 +77,12 @@ class Run:
     _timeout_at = _read_report_at = _check_termination_at = _pipes_quiet_at = _pipes_timeout_at = NEVER
     _stderr_quiet_at = _quiet_s = 0.0
 
-    def __init__(self, services: RunServices, request: Launch, program: Program) -> None:
+    def __init__(self, services: RunServices, request: Start) -> None:
         self._services = services
         self._payload = request.payload
         self.id = request.run
-        self.program = program
-        self.worker = WorkerKey(request.task, request.worker)
+        self.program = request.program
+        self.worker = WorkerKey(request.program.task, request.worker)
         self.variables = request.variables
         self.not_before = request.not_before
         self.follows = request.follows
@@ -251,7 +257,7 @@ class Run:
         except OSError:  # There is no descriptor to read /proc with, so only the run's process group can be ended.
             all_gone = True
             if process.code is None and now > termination.kill_at:
-                termination.kill_group()
+                kill_group(process.pid)
         if all_gone and (process.code is not None or termination.has_timed_out):
             self._services.processes.drain(process)
             self._finish(process.code)
