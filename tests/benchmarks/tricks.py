@@ -84,7 +84,7 @@ POOL, CHILD = "launcher/forkserver/pool.py", "launcher/child"
 TRICKS = [
     Trick("Warm starts", LOOP, "launcher/process/command.py", r"if not program\.warm:", "if True:"),
     Trick("Children forked ahead", BURST, POOL, r"MAX_SPARES = \d+", "MAX_SPARES = 0"),
-    Trick("Tailored forkservers", STDLIB_LOOP, "launcher/forkserver/selection.py", r"TAILORED = \d+", "TAILORED = 0"),
+    Trick("Tailored forkservers", STDLIB_LOOP, POOL, r"TAILORED = \d+", "TAILORED = 0"),
     Trick("The quick exit", LOOP, f"{CHILD}/ending.py", r"if _end_quickly\(inherited\):", "if False:"),
     Trick("Held imports", BOOTSTRAP_LOOP, POOL, r"imports if is_harmless else \(\)", "()"),
     Trick("Delayed exits", BURST, "launcher/supervisor.py", r"MAX_EXIT_DELAY_S = [\d.]+", "MAX_EXIT_DELAY_S = 0"),

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from runner.launcher.child.channel import MAX_MARKER_BYTES, MAX_TITLE_BYTES, Record
-from runner.launcher.forkserver.notes import subject_under, write_note
+from runner.launcher.forkserver.diagnostics import subject_under, write_note
 from runner.launcher.forkserver.preload_policy import Scan
 from runner.launcher.process.command import Command
 from runner.launcher.process.registry import Process, Processes

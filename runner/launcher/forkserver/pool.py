@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
+import os
+import resource
 import time
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
+from typing import NamedTuple
 
 from runner.launcher.event_loop import NEVER, EventLoop
 from runner.launcher.forkserver.connection import Deliver, Fork, Forkserver
-from runner.launcher.forkserver.notes import write_note
-from runner.launcher.forkserver.preload_policy import Scan
-from runner.launcher.forkserver.process_limit import process_limit
+from runner.launcher.forkserver.diagnostics import write_note
+from runner.launcher.forkserver.preload_policy import Scan, is_standard
 from runner.launcher.forkserver.scanner import Scanner
-from runner.launcher.forkserver.selection import Forkservers
 from runner.launcher.process.command import Command
 from runner.launcher.process.registry import Processes
 from runner.launcher.process.sources import Signatures
-from runner.launcher.process.spawn import CannotStart
+from runner.launcher.process.spawn import CannotStart, Setting
 from runner.model.file_signature import Signature
 
 MAX_SPARES = 256
@@ -30,6 +30,26 @@ STARTUP_TIMEOUT_S = 60.0
 SHORTAGE_PAUSE_S = 60.0
 MIN_PROCESS_LIMIT = 64  # Under a lower limit on processes, all of them are left to the runs.
 IDLE_SHARE = 1 / 8  # Of a higher limit, forkservers take at most this share, and so do spares.
+# Each kind of forkserver is started only while there are fewer than so many in all.
+MAX_FOR_TAILORED = 6  # One that imports exactly what a script does.
+MAX_FOR_PACKAGES = 9  # One that imports only a script's third-party packages.
+MAX_FORKSERVERS = 12  # One that imports nothing, and so can serve any script.
+MIN_IDLE_TO_EVICT_S = 10
+
+Modules = tuple[str, ...]
+
+
+class _Key(NamedTuple):
+    """What must be the same for two commands to share a forkserver."""
+
+    python: tuple[str, ...]
+    setting: Setting
+    environment: frozenset[tuple[str, str]]
+    preload_py: str
+    preload: Modules
+    folders: tuple[str, ...]  # Those that the preloading can import from.
+    imports: frozenset[str]
+    held_imports: frozenset[str]
 
 
 class Pool:
@@ -40,7 +60,8 @@ class Pool:
         self._notes = notes
         limit = process_limit()
         self._max_idle = limit * IDLE_SHARE if limit >= MIN_PROCESS_LIMIT else 0
-        self._forkservers = Forkservers(partial(Forkserver, processes, notes, self.free_resources), self._max_idle)
+        self._forkservers: list[Forkserver] = []  # Retired ones too, until they have exited.
+        self._by_key: dict[_Key, Forkserver] = {}
         self._scanner = Scanner(loop, self._on_scanned, self.free_resources)
         self._unscanned_runs: list[tuple[Command, Deliver]] = []
         self._unscanned_spares: dict[Command, tuple[int, float]] = {}  # How many are wanted, and for what time.
@@ -77,13 +98,13 @@ class Pool:
         """The command is out of date, or its task is gone."""
         self._unscanned_spares.pop(command, None)
         self._last_starts.pop(command, None)
-        for forkserver in self._forkservers.all:
+        for forkserver in self._forkservers:
             if command in forkserver.spares:
                 forkserver.drop_spares(lambda fork: fork.command is command)
 
     def replace_if_stuck(self, command: Command) -> None:
         """A run has given up waiting. If its forkserver seems to be stuck, the next run gets a new one."""
-        for forkserver in self._forkservers.all:
+        for forkserver in self._forkservers:
             is_stuck = not forkserver.is_ready and time.time_ns() - forkserver.process.born_ns > STARTUP_TIMEOUT_S * 1e9
             if is_stuck and any(fork.command is command for fork in forkserver.queue):
                 forkserver.retire()
@@ -102,28 +123,29 @@ class Pool:
         if effect:
             reason = f"its imports are not preloaded: {hook} {effect}"
             write_note(self._notes, hook, reason, Signatures({hook: signature}))
-            for forkserver in self._forkservers.all:
+            for forkserver in self._forkservers:
                 forkserver.drop_spares(lambda fork: fork.command.program.hooks.bootstrap_py == hook)
 
     def retire_all(self) -> None:
         self._unscanned_spares.clear()
-        for forkserver in self._forkservers.all:
+        for forkserver in self._forkservers:
             if not forkserver.is_retired:
                 forkserver.retire(cancel_waiting=True)
 
     def kill_all(self) -> None:
-        for forkserver in self._forkservers.all:
+        for forkserver in self._forkservers:
             forkserver.kill()
 
     def sweep(self, now: float) -> None:
         if unscanned := dict(self._unscanned_runs) | self._unscanned_spares:
             self._scanner.start(list(unscanned))
-        for forkserver in self._forkservers.all:
+        for forkserver in self._forkservers:
             forkserver.drop_spares(lambda fork: self._loop.is_due(fork.expires_at, now))
             timeout = PRELOAD_IDLE_TIMEOUT_S if forkserver.preload_py else IDLE_TIMEOUT_S
             if not forkserver.is_retired and self._loop.is_due(forkserver.needed_at + timeout, now):
                 forkserver.retire()
-        self._forkservers.forget_retired()
+        self._by_key = {key: forkserver for key, forkserver in self._by_key.items() if not forkserver.is_retired}
+        self._forkservers = [each for each in self._forkservers if not each.is_retired or each.process.code is None]
 
     def _can_warm(self, command: Command) -> bool:
         return self.enabled and self._max_idle > 0 and not command.why_cold and time.monotonic() >= self._paused_until
@@ -146,7 +168,7 @@ class Pool:
         shares = Counter(scan.script_imports for scan in scans.values())
         for command in sorted(scans, key=lambda command: -shares[scans[command].script_imports]):
             count, at = wanted[command]
-            for forkserver in self._forkservers.all:
+            for forkserver in self._forkservers:
                 if command in forkserver.spares and forkserver.is_current(now, check_installed=True):
                     for fork in forkserver.spares[command]:
                         fork.expires_at = max(fork.expires_at, at + SPARE_TIMEOUT_S)
@@ -157,7 +179,7 @@ class Pool:
             self._loop.wake_by(now)
 
     def _find_spare(self, command: Command, now: float) -> Forkserver | None:
-        for forkserver in self._forkservers.all:
+        for forkserver in self._forkservers:
             if command in forkserver.spares:
                 is_current = forkserver.is_current(now, check_installed=False)
                 if (
@@ -170,7 +192,7 @@ class Pool:
         return None
 
     def _add_spare(self, command: Command, scan: Scan, at: float, now: float) -> None:
-        count = sum(sum(map(len, forkserver.spares.values())) for forkserver in self._forkservers.all)
+        count = sum(sum(map(len, forkserver.spares.values())) for forkserver in self._forkservers)
         if count < min(MAX_SPARES, self._max_idle) and self._can_warm(command):
             with suppress(OSError, ValueError, CannotStart):  # The run itself will report it.
                 if forkserver := self._request_fork(command, scan, at, now):
@@ -178,12 +200,13 @@ class Pool:
 
     def _request_fork(self, command: Command, scan: Scan, at: float, now: float) -> Forkserver | None:
         """Returns the forkserver that has the request among its spares."""
-        imports, held = scan.script_imports, scan.script_imports[:0]
+        imports = scan.script_imports
+        held: Modules = ()
         if hook := command.program.hooks.bootstrap_py:
             # The bootstrap runs first. The script's imports are made ahead only once a run has shown it harmless.
             is_harmless = self._bootstrap_effects.get((hook, command.bootstrap_signature)) == ""
             imports, held = scan.bootstrap_imports, imports if is_harmless else ()
-        if forkserver := self._forkservers.choose(command, imports, held, now):
+        if forkserver := self._choose(command, imports, held, now):
             missing = [module for module in imports if module not in forkserver.imports]
             instructions = self._processes.instructions(
                 command, imports=missing, held_imports=held, bootstrap_imports=scan.bootstrap_imports
@@ -192,3 +215,63 @@ class Pool:
             forkserver.add_spare(Fork(command, scan, instructions, at + SPARE_TIMEOUT_S))
             self._loop.wake_by(at + SPARE_TIMEOUT_S)
         return forkserver
+
+    def _choose(self, command: Command, imports: Modules, held_imports: Modules, since: float) -> Forkserver | None:
+        """A forkserver that has imported nothing but what this command would. Its child imports the rest."""
+        preload_py = command.program.hooks.preload_py
+        folders = (*command.folders, *command.last_folders) if command.preload else ()
+        folders += (command.program.root,) if preload_py else ()
+        shared = command.find_python(), command.setting, command.environment, preload_py, command.preload, folders
+        options: list[tuple[Modules, Modules, int]] = []
+        if not preload_py:  # Scripts share one forkserver for each _preload.py, so that it really runs once.
+            options.append((imports, held_imports, MAX_FOR_TAILORED))
+            if packages := tuple(module for module in imports if not is_standard(module)):
+                options.append((packages, (), MAX_FOR_PACKAGES))
+        for modules, held, limit in [*options, ((), (), MAX_FORKSERVERS)]:
+            key = _Key(*shared, frozenset(modules), frozenset(held))
+            forkserver = self._by_key.get(key)
+            if not forkserver or not forkserver.is_current(since, check_installed=True):
+                if not self._make_room(limit):
+                    continue
+                forkserver = Forkserver(self._processes, self._notes, self.free_resources, command, modules, held)
+                self._by_key[key] = forkserver
+                self._forkservers.append(forkserver)
+            if not forkserver.is_unusable and not forkserver.is_shadowed_for(command):
+                return forkserver
+        return None
+
+    def _make_room(self, limit: int) -> bool:
+        living = [each for each in self._forkservers if not (each.is_retired or each.is_unusable)]
+        limit = int(min(limit, self._max_idle))
+        if len(living) != limit:
+            return len(living) < limit
+        evictable = (forkserver for forkserver in living if not forkserver.preload_py)
+        oldest = min(evictable, key=lambda forkserver: forkserver.needed_at, default=None)
+        if not oldest or oldest.queue or oldest.needed_at > time.monotonic() - MIN_IDLE_TO_EVICT_S:
+            return False
+        oldest.retire()
+        return True
+
+
+def process_limit() -> float:
+    """How many processes this launcher's user, service or container may have."""
+    limits = [float("inf")]
+    soft = resource.getrlimit(resource.RLIMIT_NPROC)[0]
+    if soft >= 0 and os.geteuid() != 0:  # It does not apply to root.
+        limits.append(soft)
+    for folder in _control_groups():
+        with suppress(OSError, ValueError), open(f"{folder}/pids.max") as file:
+            limits.append(int(file.read()))
+    return min(limits)
+
+
+def _control_groups() -> list[str]:
+    """Ours and those above it, in version 2 and in the `pids` hierarchy of version 1."""
+    folders = []
+    with suppress(OSError), open("/proc/self/cgroup") as file:
+        for line in file:
+            _, controller, path = line.rstrip("\n").split(":", 2)
+            if controller in ("", "pids"):
+                parts = path.rstrip("/").split("/")
+                folders += [f"/sys/fs/cgroup/{controller}{'/'.join(parts[: n + 1])}" for n in range(len(parts))]
+    return folders
