@@ -73,7 +73,6 @@ class Record:
     # From a forkserver.
     INSTALLED_FILE = ":installed-file"
     IMPORT_NAME = ":import-name"  # A top-level name that an import looked for.
-    IMPORT_FOLDER = ":import-folder"
     READY = ":ready"
     FORKED = ":forked"  # A child's pid, or 0 if the fork failed.
     STOPPED = ":stopped"  # The pid of a child that a signal has suspended.

@@ -16,6 +16,7 @@ from .channel import encode
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
     from typing import Any, NoReturn
 
     from .forkserver import InheritedState
@@ -114,7 +115,7 @@ def _end_quickly(inherited: InheritedState) -> bool:
     if "threading" in modules:
         modules["threading"]._shutdown()
     atexit._run_exitfuncs()
-    if _thread._count() or not _flush(inherited):
+    if _thread._count() or not flush_output(inherited.files):
         return False
     if (wait := inherited.exit_not_before - time.monotonic()) > 0:
         time.sleep(wait)  # Exiting takes CPU time, so runs that are due with this one start first.
@@ -142,21 +143,23 @@ def _end_quickly(inherited: InheritedState) -> bool:
     gc.collect()
     sys.meta_path = finders
     modules.update(shared)
-    if not (has_finalisers and _any_needs_finalising(gc.get_objects())) and _flush(inherited):
+    if not (has_finalisers and _any_needs_finalising(gc.get_objects())) and flush_output(inherited.files):
         inherited.native.fflush(None)
         return True
     modules.update({name: module for name, reference in kept if (module := reference())})
     return False
 
 
-def _flush(inherited: InheritedState) -> bool:
-    try:
-        for file in (sys.stdout, sys.stderr, *inherited.files):
+def flush_output(files: Iterable[Any] = ()) -> bool:
+    """Flush stdout, stderr and the files. False if any of them failed."""
+    is_flushed = True
+    for file in (sys.stdout, sys.stderr, *files):
+        try:
             if file is not None and not getattr(file, "closed", False):
                 file.flush()
-    except Exception:
-        return False
-    return True
+        except Exception:
+            is_flushed = False
+    return is_flushed
 
 
 def _any_needs_finalising(objects: list[Any]) -> bool:

@@ -89,11 +89,6 @@ def serve(channel: Channel, instructions: Instructions, native: Native | None) -
 def _warm_up(channel: Channel, instructions: Instructions, inherited: InheritedState) -> None:
     """Its variables are freed before any fork. A child that freed them would have to copy their memory pages."""
     before, fds, pid = set(sys.modules), _descriptors(), os.getpid()
-    sites = [entry for entry in sys.path if entry.endswith("-packages")]
-    standard = os.path.dirname(os.__file__)
-    channel.send(
-        Record.IMPORT_FOLDER, *(entry for entry in sys.path if entry not in sites and not entry.startswith(standard))
-    )
     what = instructions.preload_py or "importing " + ", ".join(
         [*instructions.preload, *instructions.imports, *instructions.held_imports]
     )
@@ -115,8 +110,8 @@ def _warm_up(channel: Channel, instructions: Instructions, inherited: InheritedS
     channel.send(Record.INSTALLED_FILE, *installed)
     inherited.finalizers = _disown_finalizers()
     gc.collect()
-    inherited.files = [item for item in gc.get_objects() if type(item) in (_io.TextIOWrapper, _io.BufferedWriter)]
-    inherited.files = [file for file in inherited.files if _flushes(file)]
+    kinds = _io.TextIOWrapper, _io.BufferedWriter
+    inherited.files = [item for item in gc.get_objects() if type(item) in kinds and _flushes(item)]
     inherited.native.fflush(None)
     sys.modules.pop("__mp_main__", None)
     del sys.modules["__main__"]  # Each child makes its own, which is not frozen.
@@ -137,8 +132,12 @@ def _load(channel: Channel, instructions: Instructions, inherited: InheritedStat
         if instructions.held_imports:
             inherited.held = HeldImports(instructions.held_imports)
             sought |= inherited.held.sought
-        if not custom:
+        if sought and not custom:
             channel.send(Record.IMPORT_NAME, *sought)
+            # Scripts may write to the user's folders on sys.path, so only the sought modules are watched there.
+            standard = os.path.dirname(os.__file__)
+            folders = [path for path in sys.path if not (path.endswith("-packages") or path.startswith(standard))]
+            channel.send(Record.MODULE_SEARCH, *(f"{','.join(sought)} {path}" for path in folders))
         for file in (sys.stdout, sys.stderr):
             file.flush()
         inherited.native.fflush(None)

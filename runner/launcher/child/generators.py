@@ -58,7 +58,8 @@ class Generators:
             return result
 
         self._originals.append((owner, name, original))
-        setattr(owner, name, watched if isinstance(owner, type) else _Unbound(watched))
+        # Like the built-in that it replaces, `watched.__call__` does not become a method if a class keeps it.
+        setattr(owner, name, watched if isinstance(owner, type) else watched.__call__)  # type: ignore[operator]
 
     def _note_seed(self, _result: None, generator: Any, seed: object = None, *_: object) -> None:
         is_unseeded = seed is None or self._is_entropy(seed)
@@ -144,13 +145,3 @@ def _leads_to(fresh: Any, key: list[int]) -> bool:
     before = _key(fresh)
     fresh.random_raw(2)
     return key[1:] in (before[1:], _key(fresh)[1:])
-
-
-class _Unbound:
-    """A callable that, like a built-in function, does not become a method when a class keeps it."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
-
-    def __call__(self, *args: Any, **options: Any) -> Any:
-        return self._function(*args, **options)

@@ -7,7 +7,7 @@ import os
 import sys
 
 from .channel import CHANNEL, Channel, Record
-from .ending import describe, is_from_signal_handler, print_exception
+from .ending import describe, flush_output, is_from_signal_handler, print_exception
 from .imports import compile_file, loaded_files, new_module
 from .inputs import InputRecorder, report_search_path
 
@@ -91,11 +91,7 @@ class PersistentWorker:
             environ.pop(name, None)
 
     def _report_done(self, code: int) -> None:
-        for file in (sys.stdout, sys.stderr):
-            try:  # noqa: SIM105
-                file.flush()
-            except Exception:
-                pass
+        flush_output()
         if len(sys.modules) != self._module_count:
             names = set(sys.modules)
             self._channel.send(Record.PROJECT_FILE, *loaded_files(names - self._known_modules)[0])

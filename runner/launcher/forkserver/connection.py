@@ -65,8 +65,6 @@ class Forkserver:
         self._in_flight: deque[Fork] = deque()
         self._children: set[int] = set()
         self._sought: set[str] = set()  # The top-level names that its imports looked for.
-        self._folders: list[str] = []  # The user's folders on its sys.path. Scripts may write there, so only...
-        self._found: list[str] = []  # ...a change to which of the sought modules they hold counts.
         self._shadowed: set[Command] = set()
         self._installed = Signatures()
         self._checked_at = self._check_installed_at = 0.0
@@ -90,7 +88,7 @@ class Forkserver:
             is_current = sources.files.get(self.preload_py, ()) == signature_of(self.preload_py)
         elif self._checked_at < since:
             self._checked_at = time.monotonic()
-            is_current = sources.is_current() and local_modules(self._folders, self._sought) == self._found
+            is_current = sources.is_current()
         if is_current and check_installed and self.is_ready and (now := time.monotonic()) > self._check_installed_at:
             is_current = self._installed.is_current()
             self._check_installed_at = now + (time.monotonic() - now) / _INSTALLED_CHECK_SHARE
@@ -173,14 +171,12 @@ class Forkserver:
             self._processes.stopped(int(text))
         elif kind == Record.IMPORT_NAME:
             self._sought.add(text)
-        elif kind == Record.IMPORT_FOLDER:
-            self._folders.append(text)
         elif kind == Record.INSTALLED_FILE:
             self._installed.add([text], self.process.born_ns)
         elif kind == Record.ERROR:
             self._mark_unusable(text)
         elif kind == Record.READY:
-            self.is_ready, self._found = True, local_modules(self._folders, self._sought)
+            self.is_ready = True
             if self.preload_py:
                 write_note(self._notes, subject_under(self.python, self._note_file), "", Signatures())
             for fork in [fork for fork in self.queue if self.is_shadowed_for(fork.command)]:
@@ -221,7 +217,7 @@ class Forkserver:
             self._cancel(self._in_flight.popleft())
 
     def _mark_unusable(self, reason: str) -> None:
-        self.is_unusable, self._folders, self.needed_at = True, [], time.monotonic()
+        self.is_unusable, self.needed_at = True, time.monotonic()
         signatures = Signatures(self.process.sources.files)
         signatures.add([self._note_file])
         write_note(self._notes, subject_under(self.python, self._note_file), f"starts cold: {reason}", signatures)
