@@ -9,7 +9,7 @@ from runner.catalog.environment.masking import masked
 from runner.model.settings import Settings
 from runner.model.task import Task
 from runner.notify import targets
-from runner.notify.alert_masking import secrets_of
+from runner.notify.channels.alert_masking import secrets_of
 from runner.notify.channels.table import Topic
 from runner.store import alerts
 from runner.store.alerts import Alert, AlertData, Incident, Target

@@ -22,7 +22,7 @@ from runner.store.state import State
 
 _SOURCE = "alerting"
 _POLL_INTERVAL_S = 5.0  # Polling finds the alerts that other processes have stored.
-_MIN_INTERVAL_S = 0.05  # Between cycles, however often the thread is woken.
+_MIN_INTERVAL_S = 0.05  # Between polls, however often the thread is woken.
 _DRAIN_TIMEOUT_S = 30.0
 _MAX_PROCESSES = 3  # Delivery processes at a time, for each channel.
 _MAX_TARGETS = 100  # For each delivery process.
@@ -30,8 +30,8 @@ _MAX_TARGETS = 100  # For each delivery process.
 OnFault = Callable[[str, BaseException | str | None], None]
 
 
-class _DeliveryBatch(NamedTuple):
-    holder: str  # Identifies the lease on the targets.
+class _Lease(NamedTuple):
+    holder: str  # Identifies the delivery process that holds it.
     targets: list[Target]
 
 
@@ -43,8 +43,8 @@ class Outbox:
         self._drain_until: float | None = None
         self._state: State | None = None
         self._monitor: Monitor | None = None
-        self._running: dict[str, _DeliveryBatch] = {}
-        self._finished: queue.SimpleQueue[tuple[_DeliveryBatch, str]] = queue.SimpleQueue()
+        self._running: dict[str, _Lease] = {}
+        self._finished: queue.SimpleQueue[tuple[_Lease, str]] = queue.SimpleQueue()
         self._tries_in_drain: Counter[str] = Counter()
         self._failing: set[str] = set()
 
@@ -77,7 +77,7 @@ class Outbox:
             if until != self._drain_until:
                 until, self._monitor = self._drain_until, None
             try:
-                pause = self._cycle(draining=until is not None)
+                pause = self._poll(draining=until is not None)
             except Exception as error:
                 self._on_fault(_SOURCE, error)
                 pause, self._monitor = 2, None
@@ -91,7 +91,7 @@ class Outbox:
         if self._state:
             self._state.db.close()
 
-    def _cycle(self, draining: bool) -> float:
+    def _poll(self, draining: bool) -> float:
         """Returns how many seconds may pass until the next."""
         state = self._state = self._state or self._engine_state.reopened()
         state.clock_offset = self._engine_state.clock_offset
@@ -106,21 +106,21 @@ class Outbox:
         if due and not self._stopping.is_set():
             with state.db.write(durable=False):
                 due, next_due = self._due(state, draining)
-                for batch in due:
-                    alerts.lease(state.db, batch.targets, batch.holder, state.now() + LEASE_MS)
-            for batch in due:
-                self._running[batch.holder] = batch
-                self._tries_in_drain.update(target.id for target in batch.targets if draining)
-                threading.Thread(target=self._wait_for, args=(batch, self._start_delivery(batch)), daemon=True).start()
+                for lease in due:
+                    alerts.lease(state.db, lease.targets, lease.holder, state.now() + LEASE_MS)
+            for lease in due:
+                self._running[lease.holder] = lease
+                self._tries_in_drain.update(target.id for target in lease.targets if draining)
+                threading.Thread(target=self._wait_for, args=(lease, self._start_delivery(lease)), daemon=True).start()
         return min(_POLL_INTERVAL_S, (min(next_due, self._monitor.next_check_at) - state.now()) / 1000)
 
-    def _due(self, state: State, draining: bool) -> tuple[list[_DeliveryBatch], float]:
-        """The batches to start now, and when to look again."""
+    def _due(self, state: State, draining: bool) -> tuple[list[_Lease], float]:
+        """The leases to take now, and when to look again."""
         now = state.now()
         ready: dict[str, list[Target]] = {channel: [] for channel in CHANNELS}
         next_due = now + _POLL_INTERVAL_S * 1000
         # A delivery process records a failure before it exits, and `_failing` learns of it only at the exit.
-        in_delivery = {target.id for batch in self._running.values() for target in batch.targets}
+        in_delivery = {target.id for lease in self._running.values() for target in lease.targets}
         for target in alerts.targets_with_work(state.db, state.host):
             if draining and target.failures and (target.id in self._failing or target.id in in_delivery):
                 continue  # It has failed during this command. The next one tries again.
@@ -130,18 +130,18 @@ class Outbox:
                 next_due = min(next_due, at, now + 500 if target.holder else at)
             else:
                 ready[target.channel].append(target)
-        busy = Counter(batch.targets[0].channel for batch in self._running.values())
+        busy = Counter(lease.targets[0].channel for lease in self._running.values())
         return [
-            _DeliveryBatch(os.urandom(8).hex(), waiting[start : start + _MAX_TARGETS])
+            _Lease(os.urandom(8).hex(), waiting[start : start + _MAX_TARGETS])
             for channel, waiting in ready.items()
             for start in range(0, len(waiting), _MAX_TARGETS)[: _MAX_PROCESSES - busy[channel]]
         ], next_due
 
-    def _start_delivery(self, batch: _DeliveryBatch) -> "subprocess.Popen[str] | OSError":
+    def _start_delivery(self, lease: _Lease) -> "subprocess.Popen[str] | OSError":
         """The request contains passwords, so it goes through a pipe. It is written before `stop` returns."""
         state = self._engine_state
         location = {"folder": state.folder, "url": state.url, "project": state.project}
-        request = {"state": location, "holder": batch.holder, "settings": asdict(self._registry().settings)}
+        request = {"state": location, "holder": lease.holder, "settings": asdict(self._registry().settings)}
         try:
             process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "runner.notify.delivery"],
@@ -156,27 +156,27 @@ class Outbox:
             return error
         return process
 
-    def _wait_for(self, batch: _DeliveryBatch, process: "subprocess.Popen[str] | OSError") -> None:
+    def _wait_for(self, lease: _Lease, process: "subprocess.Popen[str] | OSError") -> None:
         printed = process.strerror if isinstance(process, OSError) else process.communicate()[0]
-        self._finished.put((batch, printed or ""))
+        self._finished.put((lease, printed or ""))
         self.wake()
 
-    def _handle_exit(self, state: State, registry: Registry, batch: _DeliveryBatch, printed: str) -> None:
-        del self._running[batch.holder]
+    def _handle_exit(self, state: State, registry: Registry, lease: _Lease, printed: str) -> None:
+        del self._running[lease.holder]
         lines = printed.splitlines()
         for line in lines:
             if line.startswith('{"source"') and line.endswith("}"):
                 report = json.loads(line)
                 self._on_fault(report["source"], report["fault"])
                 (self._failing.add if report["fault"] else self._failing.discard)(report["target"])
-        if abandoned := alerts.leased_by(state.db, batch.holder):
+        if abandoned := alerts.leased_by(state.db, lease.holder):
             self._failing.update(target.id for target in abandoned)
             with state.db.write(durable=False):
                 for target in abandoned:
                     alerts.release(state.db, targets.after_sending(target, 0, True, state.now()))
         cause = lines[-1] if lines and not lines[-1].startswith('{"source"') else "it was killed"
         self._on_fault("alert sender", f"the process that sends alerts failed: {cause}" if abandoned else None)
-        for target in batch.targets:
+        for target in lease.targets:
             if CHANNELS[target.channel].topic is Topic.INCIDENTS and target.id in self._failing:
                 _redirect(state, registry, target)
 

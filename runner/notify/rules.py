@@ -10,7 +10,7 @@ from runner.model.run import FAILURES, Change, Status
 from runner.model.settings import Settings
 from runner.model.task import TaskSpec
 from runner.notify import targets
-from runner.notify.alert_masking import secrets_of
+from runner.notify.channels.alert_masking import secrets_of
 from runner.notify.channels.table import CHANNELS, Topic
 from runner.notify.incidents import IncidentKind, Incidents
 from runner.store import output, runs

@@ -23,14 +23,14 @@ from runner.store import hosts, jobs, runs, slots, tasks
 _ENGINE_TIMEOUT_S = 2  # An engine takes a job within milliseconds, unless it is stuck.
 
 
-class Outcome(StrEnum):
+class StartState(StrEnum):
     STARTING = "starting"
     WAITING = "waiting"
     SKIPPED = "skipped"
 
 
 class Verdict(NamedTuple):
-    outcome: Outcome
+    outcome: StartState
     reason: str | None = None  # Why it was skipped, or what it waits for.
 
 
@@ -44,15 +44,15 @@ def verdicts(project: Project, requested: Sequence[tuple[Task, int]], after_run:
             job = jobs.get(db, id)
             if run := runs.of_job(db, task.id, id, after_run):
                 skipped = run.status == Status.SKIPPED
-                found[id] = Verdict(Outcome.SKIPPED, run.reason) if skipped else Verdict(Outcome.STARTING)
+                found[id] = Verdict(StartState.SKIPPED, run.reason) if skipped else Verdict(StartState.STARTING)
             elif job and job.run is not None:  # It is claimed, but has not started yet.
-                found[id] = Verdict(Outcome.STARTING)
+                found[id] = Verdict(StartState.STARTING)
             elif job is None:
-                found[id] = Verdict(Outcome.SKIPPED, "its task was removed")
+                found[id] = Verdict(StartState.SKIPPED, "its task was removed")
             elif text := _block_text(project, task, job, claims):
-                found[id] = Verdict(Outcome.WAITING, text)
+                found[id] = Verdict(StartState.WAITING, text)
             elif time.monotonic() > deadline:
-                found[id] = Verdict(Outcome.WAITING, _likely_cause(task))
+                found[id] = Verdict(StartState.WAITING, _likely_cause(task))
         if len(found) < len(requested):
             time.sleep(0.005)
     return [found[id] for _, id in requested]

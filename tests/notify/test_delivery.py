@@ -228,16 +228,16 @@ def test_a_drain_does_not_retry_a_failure_whose_report_is_late(host, web, monkey
     web.status = 503
     host.task("a", notify=(web.url,))
     host.run("a", "failed")
-    outbox, cycles = host.outbox(), []
-    cycle, wait_for_exit = outbox._cycle, outbox._wait_for
+    outbox, polls = host.outbox(), []
+    poll, wait_for_exit = outbox._poll, outbox._wait_for
 
-    def report_after_a_whole_cycle(batch, process):
+    def report_after_a_whole_poll(lease, process):
         process.wait()
-        before = len(cycles)
-        wait_for(lambda: outbox.wake() or len(cycles) >= before + 2)
-        wait_for_exit(batch, process)
+        before = len(polls)
+        wait_for(lambda: outbox.wake() or len(polls) >= before + 2)
+        wait_for_exit(lease, process)
 
-    monkeypatch.setattr(outbox, "_cycle", lambda draining: cycles.append(draining) or cycle(draining))
-    monkeypatch.setattr(outbox, "_wait_for", report_after_a_whole_cycle)
+    monkeypatch.setattr(outbox, "_poll", lambda draining: polls.append(draining) or poll(draining))
+    monkeypatch.setattr(outbox, "_wait_for", report_after_a_whole_poll)
     outbox.drain()
     assert len(web.seen) == 1 and len(host.waiting()) == 1

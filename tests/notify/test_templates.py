@@ -9,7 +9,7 @@ import pytest
 from runner.catalog.environment.masking import masked
 from runner.model.settings import Settings
 from runner.notify import templates
-from runner.notify.alert_masking import without_parts_of
+from runner.notify.channels.alert_masking import without_parts_of
 
 SETTINGS = Settings("/tasks", "/state", host="box", timezone="Europe/Paris")
 FAILED = templates.sample(

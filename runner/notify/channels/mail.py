@@ -21,7 +21,7 @@ from runner.catalog.environment.masking import masked
 from runner.model.settings import Settings
 from runner.model.task import TaskSpec
 from runner.model.text import printable
-from runner.notify.alert_masking import secrets_of
+from runner.notify.channels.alert_masking import secrets_of
 from runner.notify.channels.errors import ContentRefused, PermanentError, SendError
 from runner.notify.channels.sender import Mistake, Outgoing, Sender
 from runner.notify.channels.table import mailto

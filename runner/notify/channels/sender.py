@@ -9,7 +9,7 @@ from runner.catalog.environment.masking import shown_url
 from runner.model.settings import Settings
 from runner.model.task import TaskSpec
 from runner.model.text import printable
-from runner.notify.alert_masking import without_parts_of
+from runner.notify.channels.alert_masking import without_parts_of
 from runner.notify.channels.table import CHANNELS
 from runner.store.alerts import Alert, Target
 from runner.store.backends.database import Database

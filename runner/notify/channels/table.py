@@ -25,8 +25,10 @@ class Channel(NamedTuple):
     burst: int = 10  # How many messages an address may be sent at once.
     interval_ms: int = 120_000  # After a burst, it is sent one message in each interval.
     max_waiting: int = 10_000  # For each address and kind of alert. Beyond that, the oldest are dropped.
+    has_secret_addresses: bool = True  # They are masked in messages and the log.
     is_local: Callable[[Settings], bool] = lambda settings: False  # Only the run's own host may send.
-    needs_check: Callable[[TaskSpec | None, Settings], object] = lambda spec, settings: False  # By `Sender.check`.
+    # Whether `check` must call `Sender.check`.
+    needs_check: Callable[[TaskSpec | None, Settings], object] = lambda spec, settings: False
 
 
 def _notify_urls(spec: TaskSpec | None, settings: Settings) -> Sequence[str]:
@@ -59,6 +61,7 @@ CHANNELS = {
         noun="mail",
         debounce_ms=0,
         interval_ms=0,
+        has_secret_addresses=False,
         is_local=lambda settings: not settings.smtp,  # To sendmail, `root` is someone else on each host.
         needs_check=lambda spec, settings: settings.smtp or mailto(spec, settings),
     ),

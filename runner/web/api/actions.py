@@ -9,7 +9,7 @@ from runner.model.task import Task
 from runner.model.text import counted
 from runner.operations import control, enqueue, jobs, lookup, waiting
 from runner.operations.project import Project
-from runner.operations.waiting import Outcome, Verdict
+from runner.operations.waiting import StartState, Verdict
 from runner.store import runs, tasks
 from runner.store.queues import Depth
 from runner.web.api.queries import answer, chosen_lanes
@@ -57,21 +57,21 @@ def run(project: Project, params: Params) -> Response:
     verdicts = waiting.verdicts(project, requested, last_run)
     named = [(task.spec.name, verdict) for (task, _), verdict in zip(requested, verdicts, strict=True)]
     jobs = [{"id": id, "task": name, **v._asdict()} for (_, id), (name, v) in zip(requested, named, strict=True)]
-    parts = [_outcome_message(outcome, named) for outcome in Outcome]
+    parts = [_outcome_message(outcome, named) for outcome in StartState]
     parts.append(f"{len(left_out):,} left out, as paused or unable to start" if left_out else "")
     return answer({"jobs": jobs, "left_out": left_out, "message": "; ".join(filter(None, parts))}, 202)
 
 
-def _outcome_message(outcome: Outcome, verdicts: list[tuple[str, Verdict]]) -> str:
+def _outcome_message(outcome: StartState, verdicts: list[tuple[str, Verdict]]) -> str:
     """Describes the jobs with this outcome. It never starts with a task's name, since the pages capitalise it."""
     alike = [(name, verdict.reason) for name, verdict in verdicts if verdict.outcome is outcome]
     if not alike:
         return ""
     name, reason = alike[0]
     subject = name if len(alike) == 1 else counted(len(alike), "task")
-    if outcome is Outcome.STARTING:
+    if outcome is StartState.STARTING:
         return f"starting {subject}"
-    if outcome is Outcome.SKIPPED:
+    if outcome is StartState.SKIPPED:
         return f"skipped {subject}" + (f" ({reason})" if len(alike) == 1 else "")
     return f"queued {subject}, " + (f"which waits for {reason}" if len(alike) == 1 else "which must wait")
 

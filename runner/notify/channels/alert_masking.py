@@ -8,12 +8,14 @@ from runner.catalog.environment.variables import runner_environment
 from runner.model.secrets import secret_texts
 from runner.model.settings import Settings
 from runner.model.task import TaskSpec
+from runner.notify.channels.table import CHANNELS
 
 
 def secrets_of(spec: TaskSpec | None, settings: Settings) -> list[str]:
-    urls = [*settings.notify, settings.smtp, *((*spec.notify, spec.ping) if spec else ())]
+    channels = [channel for channel in CHANNELS.values() if channel.has_secret_addresses]
+    urls = [url for channel in channels for owner in (None, spec) for url in channel.addresses(owner, settings)]
     variables = task_secrets(spec, settings) if spec else secret_texts(runner_environment().items())
-    return [*urls, *variables]
+    return [*dict.fromkeys(urls), settings.smtp, *variables]
 
 
 def without_parts_of(url: str, text: str) -> str:
