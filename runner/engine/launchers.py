@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from runner.engine.events import Events, Fault
 from runner.launcher.client import LauncherClient
-from runner.launcher.protocol import Ended, Event, Returned, Start
+from runner.launcher.protocol import Ended, LauncherEvent, Returned, Start
 from runner.model.run import Claim, Status
 from runner.store import slots
 from runner.store.state import LAUNCHERS_FOLDER, State
@@ -24,8 +24,8 @@ class Launchers:
         self._own: LauncherClient | None = None
         self.runs: dict[int, Claim] = {}  # Each run whose end has yet to be recorded.
         self._stopped: set[int] = set()
-        self._received: list[Event] = []  # Since the last commit.
-        self._unexpected: list[tuple[str, Event]] = []  # Likewise, with the launcher: about runs not in `runs`.
+        self._received: list[LauncherEvent] = []  # Since the last commit.
+        self._unexpected: list[tuple[str, LauncherEvent]] = []  # Likewise, with the launcher: about runs not in `runs`.
         self._retry_at = 0.0  # Set while the machine is short of processes, descriptors or disk.
 
     @property
@@ -86,13 +86,13 @@ class Launchers:
             if client is not self._own and client.id not in busy:
                 self._clients.pop(client.id).close()
 
-    def unaccounted(self, claims: Iterable[Claim]) -> list[Event]:
+    def unaccounted(self, claims: Iterable[Claim]) -> list[LauncherEvent]:
         """A last event for each claim on this host that no launcher will ever report on.
 
         An engine may die, or lose its database, between committing a claim and handing it over. A launcher removes its
         folder only when it has nothing left to report, so such a claim never started.
         """
-        events: list[Event] = []
+        events: list[LauncherEvent] = []
         for claim in claims:
             if claim.host != self._state.host or claim.run in self.runs:
                 continue
@@ -108,7 +108,7 @@ class Launchers:
         """Those of the launchers that are alive."""
         return [fd for client in self._clients.values() if not client.done and (fd := client.fileno()) is not None]
 
-    def receive(self) -> list[Event]:
+    def receive(self) -> list[LauncherEvent]:
         """Returns the new events about known runs. All are kept for `unrecorded`."""
         events = []
         for client in self._clients.values():
@@ -121,7 +121,7 @@ class Launchers:
         self._note_shortages(events)
         return events
 
-    def _note_shortages(self, events: list[Event]) -> None:
+    def _note_shortages(self, events: list[LauncherEvent]) -> None:
         for event in events:
             if type(event) is Returned and event.reason:
                 self._retry_at = time.monotonic() + SHORTAGE_BACKOFF_S
@@ -129,7 +129,7 @@ class Launchers:
             elif self._retry_at and type(event) is Ended:
                 self._retry_at = min(self._retry_at, time.monotonic())  # That run has freed what it held.
 
-    def unrecorded(self) -> list[Event]:
+    def unrecorded(self) -> list[LauncherEvent]:
         """The events since the last commit.
 
         An unexpected one counts only if the database confirms that the run is its launcher's. It may be late output or

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterable
 
 from runner.engine.launchers import lost
-from runner.launcher.protocol import Event
+from runner.launcher.protocol import LauncherEvent
 from runner.model.run import Claim
 from runner.store import hosts
 from runner.store.state import State
@@ -35,7 +35,7 @@ class Leases:
             with self._state.db.write():
                 hosts.renew(self._state.db, self._state.host, self._state.now(), -1)
 
-    def expired(self, claims: Iterable[Claim], term: int, now: int, was_interrupted: bool) -> list[Event]:
+    def expired(self, claims: Iterable[Claim], term: int, now: int, was_interrupted: bool) -> list[LauncherEvent]:
         """A last event for each run whose host is dead. Call it every second."""
         db = self._state.db
         if not db.shared:

@@ -28,7 +28,7 @@ from runner.engine.scheduler.catchup import MAX_LAG_MS
 from runner.engine.scheduler.scheduler import CLAIM_AHEAD_MS, Scheduler
 from runner.engine.timer import CycleTimer
 from runner.engine.wakeups import Wakeups
-from runner.launcher.protocol import Ended, Event, Returned
+from runner.launcher.protocol import Ended, LauncherEvent, Returned
 from runner.model.errors import UserError
 from runner.model.job import Kind
 from runner.model.listing import Listing
@@ -144,7 +144,7 @@ class Engine:
         if self.launchers.needs_cycle:
             self._timer.request()
 
-    def _may_let_a_job_start(self, event: Event) -> bool:
+    def _may_let_a_job_start(self, event: LauncherEvent) -> bool:
         if type(event) not in (Ended, Returned):
             return False
         claim = self.launchers.runs.get(event.run)

@@ -16,7 +16,7 @@ from runner.launcher import codec
 from runner.launcher.journal import MAX_IN_FLIGHT_BYTES, segment_path
 from runner.launcher.process.files import PACKAGE, lock, remove_folder
 from runner.launcher.process.kill_tree import HAS_PROC
-from runner.launcher.protocol import FINAL_EVENTS, Event, Output, Program, Start
+from runner.launcher.protocol import FINAL_EVENTS, LauncherEvent, Output, Program, Start
 from runner.launcher.recovery import Recovery, boot_id
 from runner.launcher.snapshot import snapshot
 from runner.launcher.wire import Wire, wait_for
@@ -180,8 +180,8 @@ class LauncherClient:
             while self._wire.outgoing and not self._wire.push() and wait_for(self._wire.fd, select.POLLOUT, 1):
                 pass
 
-    def receive(self) -> list[Event]:
-        events: list[Event] = []
+    def receive(self) -> list[LauncherEvent]:
+        events: list[LauncherEvent] = []
         if connection := self._wire:
             size, is_open = -1, True
             while is_open and len(connection.incoming) > size:
@@ -197,7 +197,7 @@ class LauncherClient:
                 self._recover(events)
         return events
 
-    def _recover(self, events: list[Event]) -> None:
+    def _recover(self, events: list[LauncherEvent]) -> None:
         if not self._recovery:
             if _is_alive(self._folder):
                 time.sleep(0.005)  # A dying process closes its descriptors one by one, and the lock may be the last.
@@ -212,7 +212,7 @@ class LauncherClient:
         self._collect(self._recovery.end_runs(self._open), events)
         self.done = not self._open
 
-    def _collect(self, new: list[Event], events: list[Event]) -> None:
+    def _collect(self, new: list[LauncherEvent], events: list[LauncherEvent]) -> None:
         events += new
         self._open.difference_update([event.run for event in new if isinstance(event, FINAL_EVENTS)])
         if self._recovery:

@@ -10,7 +10,18 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, Union
 
-from runner.launcher.protocol import Account, Ended, Event, Hooks, Output, Program, Reported, Returned, Start, Started
+from runner.launcher.protocol import (
+    Account,
+    Ended,
+    Hooks,
+    LauncherEvent,
+    Output,
+    Program,
+    Reported,
+    Returned,
+    Start,
+    Started,
+)
 from runner.launcher.wire import frame
 
 VERSION = "1"  # Of these messages and of a launcher's files. An engine leaves a launcher of another version alone.
@@ -46,7 +57,7 @@ class Close(NamedTuple):
 
 class EventFrame(NamedTuple):
     number: int  # Counts from 1.
-    events: list[Event]
+    events: list[LauncherEvent]
 
 
 class StartNote(NamedTuple):
@@ -88,7 +99,7 @@ def decode_request(encoded: tuple[Any, ...], programs: Mapping[str, Program]) ->
     return request
 
 
-def encode_events(number: int, events: Iterable[Event]) -> bytes:
+def encode_events(number: int, events: Iterable[LauncherEvent]) -> bytes:
     return frame((number, [(_NUMBERS[type(event)], *event) for event in events]))
 
 

@@ -14,7 +14,7 @@ from contextlib import suppress
 
 from runner.launcher import codec
 from runner.launcher.codec import JournalRecord, StartNote
-from runner.launcher.protocol import FINAL_EVENTS, Ended, Event, Output, Returned, Started
+from runner.launcher.protocol import FINAL_EVENTS, Ended, LauncherEvent, Output, Returned, Started
 
 MAX_IN_FLIGHT_BYTES = 8_000_000  # Sent and not acknowledged. The rest waits on disk.
 _SEGMENT_BYTES = 1_000_000
@@ -26,7 +26,7 @@ class _Frame:
 
     __slots__ = ("data", "finished", "number", "offset", "segment", "size")
 
-    def __init__(self, number: int, events: list[Event]) -> None:
+    def __init__(self, number: int, events: list[LauncherEvent]) -> None:
         self.number = number
         self.data = codec.encode_events(number, events)  # Dropped once it is on disk, unless it is about to be sent.
         self.size = len(self.data)
@@ -37,7 +37,7 @@ class _Frame:
 class Journal:
     def __init__(self, folder: str) -> None:
         self._folder = folder
-        self.events: list[Event] = []  # Those since the last `commit`.
+        self.events: list[LauncherEvent] = []  # Those since the last `commit`.
         self._running: dict[int, StartNote] = {}
         self._new_notes: list[StartNote] = []
         self._sent: deque[_Frame] = deque()

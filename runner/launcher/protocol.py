@@ -101,5 +101,5 @@ class Returned(NamedTuple):
     reason: str = ""  # Set where the machine is short of something (processes, descriptors, disk): try again later.
 
 
-Event = Union[Started, Output, Reported, Ended, Returned]
+LauncherEvent = Union[Started, Output, Reported, Ended, Returned]
 FINAL_EVENTS = (Ended, Returned)  # Each run gets exactly one of these.

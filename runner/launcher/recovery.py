@@ -13,7 +13,7 @@ from runner.launcher.codec import Acknowledge, EventFrame, StartNote, encode_ack
 from runner.launcher.event_loop import now_ms
 from runner.launcher.journal import read_journal, segment_path
 from runner.launcher.process.kill_tree import ProcessTable, Termination
-from runner.launcher.protocol import Ended, Event, Reported, Returned
+from runner.launcher.protocol import Ended, LauncherEvent, Reported, Returned
 from runner.launcher.run.report_file import Report
 
 
@@ -52,7 +52,7 @@ class Recovery:
             elif isinstance(record, Acknowledge):
                 self._received = max(self._received, record.number)
 
-    def replay(self) -> Iterator[list[Event]]:
+    def replay(self) -> Iterator[list[LauncherEvent]]:
         for record in read_journal(self._folder):
             if isinstance(record, EventFrame) and record.number > self._received:
                 self._received = record.number
@@ -63,9 +63,9 @@ class Recovery:
         with suppress(OSError), open(segment_path(self._folder, 0), "wb") as file:
             file.write(encode_acknowledged(self._received))
 
-    def end_runs(self, runs: set[int]) -> list[Event]:
+    def end_runs(self, runs: set[int]) -> list[LauncherEvent]:
         """End these runs, which have no outcome in the journal. Returns the events of those that are now over."""
-        events: list[Event] = []
+        events: list[LauncherEvent] = []
         table = ProcessTable() if self._same_boot and not runs.isdisjoint(self._notes) else None
         for run in sorted(runs):
             note = self._notes.get(run)

@@ -1,4 +1,4 @@
-"""Claims: the rows of runs that have not ended. What is free under each limit is worked out from them."""
+"""The slots that are taken under each limit. They are the claims: the rows of runs that have not ended."""
 
 from collections.abc import Collection, Mapping, Sequence
 from operator import attrgetter

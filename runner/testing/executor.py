@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 
 from runner.launcher.client import LauncherClient
-from runner.launcher.protocol import Ended, Event, Returned, Start
+from runner.launcher.protocol import Ended, LauncherEvent, Returned, Start
 from runner.model.post import PostRequest, PostResult
 from runner.operations.relay import Connection
 
@@ -23,13 +23,13 @@ class Executor:
         self._listener.bind(self.address)
         self._listener.listen()
 
-    def perform(self, start: Start) -> list[Event]:
+    def perform(self, start: Start) -> list[LauncherEvent]:
         """The run's events, up to its Ended or Returned."""
         if self._client and self._client.done:
             self._client.close()
             self._client = None
         self._client = launcher = self._client or LauncherClient.start(self._folder)
-        events: list[Event] = []
+        events: list[LauncherEvent] = []
         launcher.launch([start])
         try:
             while not any(isinstance(event, Ended | Returned) for event in events):

@@ -7,7 +7,7 @@ from runner.engine.completion import listeners
 from runner.engine.completion.dependents import start_dependents
 from runner.engine.completion.retries import Step, Transition, decide_transition
 from runner.engine.registry import Registry
-from runner.launcher.protocol import OUTPUT_HEAD, OUTPUT_TAIL, Ended, Event, Output, Reported, Started
+from runner.launcher.protocol import OUTPUT_HEAD, OUTPUT_TAIL, Ended, LauncherEvent, Output, Reported, Started
 from runner.model.block_reason import BlockReason
 from runner.model.job import Kind
 from runner.model.run import FAILURES, Change, Claim, Outcome, SkippedRun, Status
@@ -37,7 +37,7 @@ class Recorder:
         self._returned: list[Claim] = []
         self._inactive: list[Claim] = []
 
-    def record(self, events: Iterable[Event]) -> None:
+    def record(self, events: Iterable[LauncherEvent]) -> None:
         for event in events:
             claim = self.claims.get(event.run)
             if claim is None:
@@ -73,7 +73,7 @@ class Recorder:
             task = self._removed[id] = tasks.anywhere(self._db, self._state.host, [id]).get(id, gone)
         return task
 
-    def _late(self, event: Event) -> None:
+    def _late(self, event: LauncherEvent) -> None:
         """An event of a run that is recorded as ended: output that followed its exit, or a lost run's real outcome.
 
         It corrects the run's own record. The job may have gone on to another run, and is left alone.
