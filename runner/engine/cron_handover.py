@@ -4,7 +4,7 @@ Cron rereads its files at the start of each minute, just before it starts that m
 line was still installed when the time came, and ours if it was removed before.
 """
 
-from functools import cache
+from functools import cached_property
 
 from runner.catalog.sources import cron_duplicates, system_cron
 from runner.model.block_reason import Block, BlockReason
@@ -24,14 +24,20 @@ class Handover:
 
     def __init__(self, now: int) -> None:
         self._now = now
-        self._jobs = cache(system_cron.installed_jobs)
-        self._cron_is_running = cache(system_cron.cron_is_running)
+
+    @cached_property
+    def _jobs(self) -> system_cron.Jobs:
+        return system_cron.installed_jobs()
+
+    @cached_property
+    def _cron_is_running(self) -> bool:
+        return system_cron.cron_is_running()
 
     def hold(self, task: Task, job: Job) -> str:
         """Why the job must be left to cron, or nothing."""
         if task.spec.source.origin not in (Origin.CRONTAB, Origin.RUN_PARTS) or job.scheduled_for is None:
             return task.held
-        if (place := self._place_in_cron(task)) and self._cron_is_running():
+        if (place := self._place_in_cron(task)) and self._cron_is_running:
             return cron_duplicates.hold_reason(place)
         return LEFT_TO_CRON if task.held and job.scheduled_for <= self._released_at(task) else ""
 
@@ -56,7 +62,7 @@ class Handover:
             runs.record_skip(db, skipped, state.host, self._now)
 
     def _place_in_cron(self, task: Task) -> str:
-        jobs = self._jobs() if task.spec.source.origin is Origin.CRONTAB else {}
+        jobs = self._jobs if task.spec.source.origin is Origin.CRONTAB else {}
         return cron_duplicates.find_in_cron(task.spec, jobs, at_any_time=bool(task.problems))
 
     def _released_at(self, task: Task) -> int:

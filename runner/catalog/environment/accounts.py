@@ -10,18 +10,23 @@ from runner.model.file_signature import Signature, signature
 
 def account_for(user: str) -> pwd.struct_passwd:
     """The runner's own account if `user` is empty. Raises UserError if the runner cannot become that user."""
+    if not user:
+        return _own_account(os.geteuid())
     try:
-        if not user:
-            return pwd.getpwuid(os.geteuid())
         account = pwd.getpwnam(user)
     except KeyError:
-        if user:
-            raise UserError(f"there is no user {user} on this host; create it, or name another") from None
-        # Containers often run under an id that has no name.
-        return pwd.struct_passwd((str(os.geteuid()), "", os.geteuid(), os.getegid(), "", "/", "/bin/sh"))
+        raise UserError(f"there is no user {user} on this host; create it, or name another") from None
     if os.geteuid() not in (0, account.pw_uid):
         raise UserError(f"only root can run it as {user}; run scriptrunner as root, or as that user")
     return account
+
+
+@lru_cache
+def _own_account(uid: int) -> pwd.struct_passwd:
+    try:
+        return pwd.getpwuid(uid)
+    except KeyError:  # Containers often run under an id that has no name.
+        return pwd.struct_passwd((str(uid), "", uid, os.getegid(), "", "/", "/bin/sh"))
 
 
 def can_read(account: pwd.struct_passwd, path: str) -> bool:
