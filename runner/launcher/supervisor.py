@@ -28,7 +28,7 @@ _MAX_CLOCK_LAG_S = 0.05  # A coarse clock that lags by more than this was set ba
 _START_SLICE_S = 0.02  # How long runs are started in a row, before pipes and exits are attended to.
 _MOUNT_RETRY_S = 0.05
 _MOUNT_TIMEOUT_S = 0.02
-_MOUNT_RECHECK_S = 0.1
+_MOUNT_RECHECK_S = 1  # A check costs a thread, which would otherwise delay most starts.
 # When many runs are ready at once, warm ones put off their exit until the others have had time to start.
 _MIN_BURST_RUNS = 9
 _EXIT_DELAY_PER_RUN_S = 0.001
