@@ -3,8 +3,10 @@
 import os
 import shutil
 import subprocess
+import zoneinfo
 from datetime import datetime
 from importlib.resources import files
+from pathlib import Path
 
 import pytest
 
@@ -44,9 +46,16 @@ def test_times_follow_tz(project, value):
     assert hours_shown(project) == ["05:00"]
 
 
-@pytest.mark.parametrize("name", ["Asia/Tokyo", "Europe/Dublin", "Australia/Lord_Howe", "Africa/Casablanca"])
+@pytest.mark.parametrize("name", ["Asia/Tokyo", "Europe/Dublin", "Australia/Lord_Howe"])
 def test_times_follow_a_copied_zone_file(project, name):
     project.env["TZ"] = f":{shutil.copy(ZONE_FILES / name, project.root / 'localtime')}"
+    assert hours_shown(project) == ["05:00"]
+
+
+def test_times_follow_a_copied_zone_that_no_posix_rule_describes(project):
+    """Morocco's dates differ between releases of the zone database, so this copies the release that Python reads."""
+    copies = [Path(folder, "Africa/Casablanca") for folder in (*zoneinfo.TZPATH, ZONE_FILES)]
+    project.env["TZ"] = f":{shutil.copy(next(filter(Path.is_file, copies)), project.root / 'localtime')}"
     assert hours_shown(project) == ["05:00"]
 
 
