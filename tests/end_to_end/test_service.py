@@ -1,5 +1,6 @@
 """The unit that `service` prints runs `watch` as it would run here."""
 
+import os
 import shlex
 import shutil
 import subprocess
@@ -20,7 +21,8 @@ def start(project, unit):
         assignments += shlex.split(Path(path).read_text(), comments=True)
     env = {"HOME": str(project.home)} | dict(assignment.split("=", 1) for assignment in assignments)
     words = shlex.split(lines_of(unit, "ExecStart")[0].replace("$$", "$"))
-    assert words[:5] == [sys.executable, "-P", "-m", "runner", "watch"]
+    assert os.path.dirname(words[0]) == os.path.dirname(sys.executable) and os.path.samefile(words[0], sys.executable)
+    assert words[1:5] == ["-P", "-m", "runner", "watch"]
     return project.watch(*words[5:], env=env, cwd="/")
 
 
