@@ -50,19 +50,22 @@ def _mark(words: str, *, is_strong: bool) -> _Mark:
     return _Mark(re.compile(rf"(?i)(?:{words})(?=\.\w+$|$)"), is_strong)
 
 
-_MARKS = (
-    _mark(rf"(?:[-_. ]+(?:(?:{_OLD}|{_COPY})(?:[-_. ]?\d+)?|{_DATE})){{1,3}}", is_strong=True),
-    _mark(
-        rf"[-_. ]+(?:{_AMBIGUOUS})[-_. ]?{_DATE}|\.(?:{_AMBIGUOUS})\d*| ?\((?:{_COPY_WORDS}|{_DATE})\)", is_strong=True
-    ),
-    _mark(r" \d\d?|-(?:DESKTOP|LAPTOP)-\w+(?:-\d+)?", is_strong=True),  # From Finder and iCloud; from OneDrive.
-    # Anything after the extension, as in bill.sh-alice.
-    _Mark(re.compile(rf"(?i)(?<=\.sh|\.py|\.pl|\.rb|\.js)(?![a-z])(?!.*\.(?:{_EXTENSIONS})$).+"), is_strong=True),
-    _mark(rf"[-_. ]+(?:{_AMBIGUOUS}|test|final|draft|wip|v\d+)\d*|\.\d+| ?\([^()]*\)", is_strong=False),
-    _mark(r"(?<=[a-z])(?:\d|copy)|[-_. ]+before(?![a-z])[^.]*", is_strong=False),
-    # A mark in front, as in old_bill.sh and archive/bill.sh.
-    _Mark(re.compile(rf"(?i)^(?:{_COPY_WORDS}|backups|archive|{_DATE})(?:[-_. ]+|$)"), is_strong=False),
-)
+@lru_cache(maxsize=1)  # Compiling them takes milliseconds, and most commands do not need them.
+def _marks() -> tuple[_Mark, ...]:
+    return (
+        _mark(rf"(?:[-_. ]+(?:(?:{_OLD}|{_COPY})(?:[-_. ]?\d+)?|{_DATE})){{1,3}}", is_strong=True),
+        _mark(
+            rf"[-_. ]+(?:{_AMBIGUOUS})[-_. ]?{_DATE}|\.(?:{_AMBIGUOUS})\d*| ?\((?:{_COPY_WORDS}|{_DATE})\)",
+            is_strong=True,
+        ),
+        _mark(r" \d\d?|-(?:DESKTOP|LAPTOP)-\w+(?:-\d+)?", is_strong=True),  # From Finder and iCloud; from OneDrive.
+        # Anything after the extension, as in bill.sh-alice.
+        _Mark(re.compile(rf"(?i)(?<=\.sh|\.py|\.pl|\.rb|\.js)(?![a-z])(?!.*\.(?:{_EXTENSIONS})$).+"), is_strong=True),
+        _mark(rf"[-_. ]+(?:{_AMBIGUOUS}|test|final|draft|wip|v\d+)\d*|\.\d+| ?\([^()]*\)", is_strong=False),
+        _mark(r"(?<=[a-z])(?:\d|copy)|[-_. ]+before(?![a-z])[^.]*", is_strong=False),
+        # A mark in front, as in old_bill.sh and archive/bill.sh.
+        _Mark(re.compile(rf"(?i)^(?:{_COPY_WORDS}|backups|archive|{_DATE})(?:[-_. ]+|$)"), is_strong=False),
+    )
 
 
 def reason_by_name(name: str) -> str:
@@ -137,7 +140,7 @@ def _likely_original(group: list[TaskSpec]) -> TaskSpec:
 @lru_cache(maxsize=65_536)
 def _without_marks(name: str) -> tuple[tuple[str, bool], ...]:
     """For each mark in the name: the name without it, and whether the mark is strong."""
-    return tuple((mark.pattern.sub("", name, 1), mark.is_strong) for mark in _MARKS if mark.pattern.search(name))
+    return tuple((mark.pattern.sub("", name, 1), mark.is_strong) for mark in _marks() if mark.pattern.search(name))
 
 
 def _titles(entries: list[Entry]) -> Iterator[str]:
