@@ -74,16 +74,17 @@ class Resolver:
         found, python = self._folders[place]
         if (key := environment_key(spec)) not in self._variables:
             self._variables[key] = run_environment(spec, self.settings, self._inherited)
+        account = _other_user(spec)
         if source.inline_dependencies and not spec.interpreter and _leaves_python_open(source.shebang):
-            if _other_user(spec):
+            if account:
                 raise UserError(
                     "inline dependencies are not installed for another @user; add `@interpreter uv run --script`"
                 )
             python = self._environments.python_for(source, python or sys.executable, install)
         env = self._variables[key].copy()
-        if _other_user(spec):
+        if account:
             env["TASK_RELAY"] = relay_prefix(self.settings.state)
-        program = _program(spec, found, python, env)
+        program = _program(spec, found, python, env, account)
         if program != self._latest.get(spec.name):
             self._latest[spec.name] = program
         return self._latest[spec.name]
@@ -100,7 +101,7 @@ class Resolver:
         return ""
 
 
-def _program(spec: TaskSpec, found: hooks.Hooks, python: str, env: dict[str, str]) -> Program:
+def _program(spec: TaskSpec, found: hooks.Hooks, python: str, env: dict[str, str], account: Account | None) -> Program:
     source = spec.source
     if python and source.origin not in CRON_ORIGINS:
         env["PATH"] = os.path.dirname(python) + os.pathsep + env["PATH"]
@@ -133,7 +134,7 @@ def _program(spec: TaskSpec, found: hooks.Hooks, python: str, env: dict[str, str
         signature=source.stamp if source.script else (),
         hooks=Hooks(found.bootstrap_sh, found.preload_py, found.bootstrap_py),
         stdin=source.stdin,
-        account=_other_user(spec),
+        account=account,
         secrets=spec.secrets,
         timeout=spec.timeout,
         memory_limit=spec.memory_limit,
