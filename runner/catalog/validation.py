@@ -3,7 +3,6 @@
 import os
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import replace
-from fnmatch import fnmatchcase
 
 from runner.catalog.dependencies import resolve_after
 from runner.catalog.environment.variables import environment_key, run_environment, runner_environment
@@ -15,6 +14,7 @@ from runner.config.files import UnusableFile, current_signature, problem, shown
 from runner.config.values import close_match
 from runner.model.errors import UserError
 from runner.model.file_signature import Signature
+from runner.model.host import belongs_on
 from runner.model.listing import Ignored, Listing
 from runner.model.settings import Settings
 from runner.model.task import Entry, Origin, Problem, TaskSpec
@@ -128,14 +128,14 @@ def _place(problem: Problem) -> tuple[str, int]:
 def with_env_problems(listing: Listing) -> tuple[Listing, dict[str, Signature]]:
     """Marks as broken each task whose variables cannot be read. Also gives the signature of each @envFile."""
     settings, inherited = listing.settings, runner_environment()
-    host = (settings.host or os.uname().nodename).lower()
+    host = settings.host_name
     found: dict[Hashable, Problem | None] = {}
     files: dict[str, Signature] = {}
     broken = {}
     for name, entry in listing.entries.items():
         spec = entry.spec
         # Another host's task gets that host's variables and users.
-        if entry.problems or (spec.host not in ("", "each") and not fnmatchcase(host, spec.host.lower())):
+        if entry.problems or not belongs_on(spec, host):
             continue
         if (key := environment_key(spec)) not in found:
             files |= {path: current_signature(path) for path in spec.env_files if path not in files}

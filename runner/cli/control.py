@@ -4,7 +4,7 @@ import click
 
 from runner.cli.display import say
 from runner.cli.options import combined, flags, group_option, read_project, task_argument
-from runner.model.errors import UserError, WrongUse
+from runner.model.errors import WrongUse
 
 _group_or_all = combined(group_option, click.option("--all", "everything", is_flag=True, help="Every task."))
 
@@ -71,7 +71,7 @@ def stop(target: str | None, group: str | None, everything: bool) -> None:
         asked = control.ask_to_stop(project, lookup.task_ids(project, None, group))
     elif isinstance(found := lookup.run_or_task(project, target), int):
         asked = control.ask_to_stop(project, [found])
-    elif not (asked := control.ask_to_stop(project, run=found.id)):
-        raise UserError(f"run {found.id} is not running: its status is {found.status}")
+    else:
+        asked = control.ask_run_to_stop(project, found)
     control.await_end(project, asked)
     say(control.stopped_message(project, asked))

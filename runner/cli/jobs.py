@@ -178,7 +178,7 @@ def retry(ids: tuple[int, ...], everything: bool, **filters: Any) -> None:
     from runner.operations import control, jobs
 
     project, lanes = _chosen(ids, everything, filters, "failed")
-    lanes = [lane for lane in lanes if lane.state in ("failed", "delayed")]
+    lanes = [lane for lane in lanes if lane.state in jobs.RETRYABLE]
     say(control.retry_message(project, jobs.retry(project, ids, lanes), ids, lanes))
 
 

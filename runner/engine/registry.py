@@ -1,6 +1,5 @@
 """This host's tasks, and how a listing of the folder changes them in the store."""
 
-import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -25,7 +24,7 @@ class Registry:
         self.tasks = {task.id: task for task in found}
         self.listing = listing
         self.elsewhere = elsewhere  # Tasks with an @after that only other hosts have.
-        self.host_name = settings.host or os.uname().nodename
+        self.host_name = settings.host_name
 
     @cached_property
     def listeners(self) -> list[Task]:

@@ -1,5 +1,6 @@
 """The runner's settings, merged from flags, scriptrunner.toml and SCRIPTRUNNER_* variables. Durations are in ms."""
 
+import os
 from dataclasses import dataclass
 
 
@@ -36,3 +37,8 @@ class Settings:
     notify: tuple[str, ...] = ()
     alert_templates: str = ""  # An absolute folder.
     smtp: str = ""  # The server for a crontab's MAILTO, as a URL.
+
+    @property
+    def host_name(self) -> str:
+        """The name that @host matches and that alerts give: the `host` setting, or else the machine's."""
+        return self.host or os.uname().nodename

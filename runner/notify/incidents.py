@@ -1,6 +1,5 @@
 """Tracks incidents: one alert when an incident opens, one when it closes, and none while it flaps."""
 
-import os
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from enum import StrEnum
@@ -73,7 +72,7 @@ class Incidents:
             "task": spec.name if spec else new.file,
             "title": spec.title if spec else "",
             "group": spec.group if spec else "",
-            "host": self._settings.host or os.uname().nodename,
+            "host": self._settings.host_name,
             "at": self._now,
             "flapping": new.relapses >= FLAPPING_RELAPSES,
         } | facts()

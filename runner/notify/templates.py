@@ -77,7 +77,7 @@ class _Renderer:
             "alerts": [_cut(alert, *_DETAIL_LENGTHS[0]) for alert in self._alerts],
             "counts": dict(Counter(kind for kind, _ in dict.fromkeys((a.kind, a.facts["task"]) for a in alerts))),
             "project": printable(settings.project),
-            "host": printable(settings.host or os.uname().nodename),
+            "host": printable(settings.host_name),
             "link": _link(settings),
         }
         self._problems: dict[str, Problem] = {}
@@ -122,7 +122,7 @@ class _Renderer:
 
 
 def sample(kind: str, task: str, settings: Settings, **facts: object) -> Alert:
-    host = settings.host or os.uname().nodename
+    host = settings.host_name
     return Alert(kind, 0, {"task": task, "host": host, "at": time.time_ns() // 1_000_000} | facts)
 
 

@@ -8,7 +8,7 @@ from runner.model.block_reason import Block, BlockReason
 from runner.model.errors import UserError
 from runner.model.host import belongs_on
 from runner.model.job import Kind
-from runner.model.run import Status
+from runner.model.run import Run, Status
 from runner.model.task import Task
 from runner.model.text import counted, outcome
 from runner.operations import status
@@ -76,6 +76,12 @@ def ask_to_stop(project: Project, task_ids: Collection[int] | None = (), run: in
         slots.ask_to_stop(db, chosen, "stopped on request")
     project.state.wake()
     return sorted(chosen)
+
+
+def ask_run_to_stop(project: Project, run: Run) -> list[int]:
+    if not (asked := ask_to_stop(project, run=run.id)):
+        raise UserError(f"run {run.id} is not running: its status is {run.status}")
+    return asked
 
 
 def stopping_message(project: Project, asked: Sequence[int]) -> str:

@@ -21,6 +21,7 @@ _BLOCK_TEXTS = {
     BlockReason.DELETED: "its task was deleted; it runs if the task returns",
     BlockReason.BROKEN: "its task has a problem",
 }
+RETRYABLE = (JobState.FAILED, JobState.DELAYED)
 JOBS_PER_TRANSACTION = 2000
 
 
@@ -97,7 +98,7 @@ def retry(project: Project, ids: Collection[int] = (), depths: Sequence[queues.D
     db = project.state.db
     with db.write():
         for job in [_posted(project, id) for id in ids]:
-            if job.state not in (JobState.FAILED, JobState.DELAYED):
+            if job.state not in RETRYABLE:
                 raise UserError(f"job {job.id} is {job.state}; only a failed or delayed job can be retried")
         chosen, now = set(ids), project.state.now()
         queues.retry(db, sorted(chosen), now)

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import _signal  # type: ignore[import-not-found]
 import _socket
 import os
 import sys
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 
 from runner.launcher.child.channel import MAX_MARKER_BYTES, MAX_TITLE_BYTES, Record
 from runner.launcher.forkserver.diagnostics import subject_under, write_note
 from runner.launcher.forkserver.preload_policy import Scan
 from runner.launcher.process.command import Command
+from runner.launcher.process.kill_tree import kill_group
 from runner.launcher.process.registry import Process, Processes
 from runner.launcher.process.sources import Signatures, Sources, local_modules
 from runner.model.file_signature import signature_of
@@ -151,8 +150,7 @@ class Forkserver:
 
     def kill(self) -> None:
         if self.process.code is None:
-            with suppress(OSError):
-                os.killpg(self.process.pid, _signal.SIGKILL)
+            kill_group(self.process.pid)
 
     def _send_fds(self, _: Process, fds: dict[int, int]) -> None:
         assert self.process.channel

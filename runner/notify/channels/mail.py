@@ -125,7 +125,7 @@ def _masked(body: bytes, settings: Settings) -> bytes:
 
 
 def send(to: str, facts: AlertData, body: bytes, settings: Settings) -> None:
-    host = printable(facts.get("host") or settings.host or os.uname().nodename)
+    host = printable(facts.get("host") or settings.host_name)
     domain = re.sub(r"[^A-Za-z0-9.-]", "-", host)
     user = facts["user"] or account_for("").pw_name
     recipients = addresses("MAILTO", to)

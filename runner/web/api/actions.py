@@ -80,9 +80,7 @@ def stop(project: Project, params: Params) -> Response:
     params.only("run", "task", "group", "all")
     by = _one_of(params, "run", "task", "group", "all")
     if by == "run":
-        found = lookup.run(project, params.number("run") or 0)
-        if not (asked := control.ask_to_stop(project, run=found.id)):
-            raise UserError(f"run {found.id} is not running: its status is {found.status}")
+        asked = control.ask_run_to_stop(project, lookup.run(project, params.number("run") or 0))
     else:
         name, group = (params.required(field) if field == by else None for field in ("task", "group"))
         asked = control.ask_to_stop(project, lookup.task_ids(project, name, group))
@@ -128,7 +126,7 @@ def _jobs(project: Project, params: Params, state: str | None) -> tuple[list[int
 
 def retry(project: Project, params: Params) -> Response:
     ids, lanes = _jobs(project, params, JobState.FAILED)
-    lanes = [lane for lane in lanes if lane.state in (JobState.FAILED, JobState.DELAYED)]
+    lanes = [lane for lane in lanes if lane.state in jobs.RETRYABLE]
     count = jobs.retry(project, ids, lanes)
     return answer({"count": count, "message": control.retry_message(project, count, ids, lanes)})
 
