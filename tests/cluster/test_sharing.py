@@ -4,12 +4,8 @@ import os
 import shutil
 import signal
 from collections import Counter
-from contextlib import ExitStack
 
-import pytest
-
-from tests.harness import Project
-from tests.postgres import PASSWORD, Server
+from tests.postgres import PASSWORD
 
 GATED = 'echo "$WHERE" >> "$OUT/started"; echo "on $WHERE"; while [ ! -e "$OUT/go" ]; do sleep 0.05; done'
 NOTE_JOB = """
@@ -21,29 +17,6 @@ class Note(runner.Task):
         with open(os.environ["OUT"] + "/jobs", "a") as file:
             file.write(f"{context.payload} {os.environ['WHERE']}\\n")
 """
-
-
-@pytest.fixture
-def own_server():
-    with Server() as server:
-        yield server
-
-
-@pytest.fixture
-def cluster(tmp_path, request):
-    with ExitStack() as stack:
-
-        def make(count, server=None):
-            url, name = (server or request.getfixturevalue("postgres")).url, os.urandom(4).hex()
-            hosts = [stack.enter_context(Project(tmp_path / host)) for host in "abc"[:count]]
-            for host in hosts:
-                host.out = hosts[0].out
-                settings = {"DATABASE": url, "PROJECT": name, "HOST": host.root.name, "LEASE": "3s"}
-                host.env |= {f"SCRIPTRUNNER_{key}": value for key, value in settings.items()}
-                host.env |= {"OUT": str(host.out), "WHERE": host.root.name}
-            return hosts
-
-        yield make
 
 
 def test_a_time_starts_once_or_on_each_host_or_on_the_chosen_one(cluster):
