@@ -29,13 +29,14 @@ _children: list[subprocess.Popen[bytes]] = []  # Kept until they are reaped.
 class LauncherClient:
     """Requests are queued until `flush`. Once the launcher is dead, `receive` reads its journal instead."""
 
-    def __init__(self, folder: str, held: int, boot: str, fd: int | None) -> None:
+    def __init__(self, folder: str, held: int, boot: str, fd: int | None, request_kinds: int) -> None:
         self.id = os.path.basename(folder)
         self.done = False  # The launcher is dead, and `receive` has returned all its events.
         self.faults = ""  # Once it is dead: the internal error that it died of, if it did.
         self._folder = folder
         self._lock: int | None = held  # Keeps other engines from adopting the launcher.
         self._boot = boot
+        self._request_kinds = request_kinds
         self._wire = None if fd is None else Wire(fd)
         self._child: subprocess.Popen[bytes] | None = None
         self._code = ""  # The snapshot of this package that the launcher runs.
@@ -66,7 +67,7 @@ class LauncherClient:
             undo.callback(os.close, held := lock(f"{partial}/held"))
             temporary.callback(os.close, alive := lock(f"{partial}/alive"))
             with open(f"{partial}/about", "w") as about, open(segment_path(partial, 1), "w"):
-                about.write(f"{codec.VERSION} {boot_id()}")
+                about.write(f"{codec.VERSION} {boot_id()} {codec.REQUEST_KINDS}")
             os.symlink(code, f"{partial}/lib")
             listener = temporary.enter_context(socket.socket(socket.AF_UNIX))
             with _short_path(partial) as short:
@@ -86,7 +87,7 @@ class LauncherClient:
             )
             undo.pop_all()
             _children.append(child)
-            client = cls(home, held, boot_id(), ours.detach())
+            client = cls(home, held, boot_id(), ours.detach(), codec.REQUEST_KINDS)
             client._child, client._code = child, code
             return client
 
@@ -112,7 +113,7 @@ class LauncherClient:
         with ExitStack() as undo:
             undo.callback(os.close, held := lock(f"{home}/held"))
             with open(f"{home}/about", errors="replace") as about:
-                version, _, boot = about.read().partition(" ")
+                version, boot, kinds, *_ = *about.read().split(" "), "", ""
             if boot and version != codec.VERSION:  # A power cut may have left it empty.
                 return None
             fd = None
@@ -122,7 +123,7 @@ class LauncherClient:
                     connection.connect(f"{short}/socket")
                     fd = connection.detach()
             undo.pop_all()
-            return cls(home, held, boot, fd)
+            return cls(home, held, boot, fd, int(kinds) if kinds.isdecimal() else codec.BASIC_REQUEST_KINDS)
 
     def expect(self, runs: Iterable[int]) -> None:
         """Each of these runs gets a final event, whether or not the launcher has heard of it."""
@@ -158,6 +159,19 @@ class LauncherClient:
 
     def stop(self, run: int, reason: str) -> None:
         self._requests.append(codec.Stop(run, reason))
+
+    def recall(self, task: str) -> None:
+        """Have each run of the task returned that follows another and has not started."""
+        self._request_if_known(codec.Recall(task))
+
+    def set_deadlines(self, deadlines: dict[int, float]) -> None:
+        """Replace the `Start.deadline` of these runs."""
+        self._request_if_known(codec.SetDeadlines(dict(deadlines)))
+
+    def _request_if_known(self, request: codec.Request) -> None:
+        """An adopted launcher may be older than this kind of request."""
+        if codec.is_known(request, self._request_kinds):
+            self._requests.append(request)
 
     def retire(self, task: str) -> None:
         """End the task's idle processes."""

@@ -55,6 +55,14 @@ class Close(NamedTuple):
     """The engine is leaving in good order, so every run that it has claimed has reached the launcher."""
 
 
+class Recall(NamedTuple):
+    task: str
+
+
+class SetDeadlines(NamedTuple):
+    deadlines: dict[int, float]
+
+
 class EventFrame(NamedTuple):
     number: int  # Counts from 1.
     events: list[LauncherEvent]
@@ -70,13 +78,19 @@ class StartNote(NamedTuple):
     report_path: str
 
 
-Request = Union[Program, Start, Prepare, Stop, Retire, Expect, Acknowledge, Close]
+Request = Union[Program, Start, Prepare, Stop, Retire, Expect, Acknowledge, Close, Recall, SetDeadlines]
 JournalRecord = Union[EventFrame, list[StartNote], Acknowledge]
 
-_REQUESTS = (Program, Start, Prepare, Stop, Retire, Expect, Acknowledge, Close)
+_REQUESTS = (Program, Start, Prepare, Stop, Retire, Expect, Acknowledge, Close, Recall, SetDeadlines)
 _EVENTS = (Started, Output, Reported, Ended, Returned)
 _NUMBERS: dict[type, int] = {kind: number for kinds in (_REQUESTS, _EVENTS) for number, kind in enumerate(kinds)}
 _NOTES, _ACKNOWLEDGED = 0, -1  # In the journal, these stand where an EventFrame has its number.
+REQUEST_KINDS = len(_REQUESTS)  # A launcher's `about` file says how many of them it knows,
+BASIC_REQUEST_KINDS = 8  # unless it knows only these.
+
+
+def is_known(request: Request, kinds: int) -> bool:
+    return _NUMBERS[type(request)] < kinds
 
 
 def encode_requests(requests: Iterable[Request]) -> bytes:

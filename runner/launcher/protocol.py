@@ -54,10 +54,14 @@ class Start(NamedTuple):
     run: int
     program: Program
     worker: int
-    variables: dict[str, str]  # The TASK_* variables, except TASK_REPORT and TASK_PAYLOAD_FILE.
+    # The TASK_* variables, except TASK_REPORT and TASK_PAYLOAD_FILE. A run that follows another inherits that one's, so
+    # it needs only those that differ and that `batches.inherited_variables` does not derive.
+    variables: dict[str, str]
     payload: str | None = None  # JSON.
     not_before: int = 0  # At most a second ahead: the claim is made early, so that the start is on time.
     follows: int = 0  # The previous run of its batch, which must succeed before this one starts. See batches.py.
+    max_wait_ms: int = 0  # If the run ahead lasts longer, this one and the rest of its batch are returned. 0: never.
+    deadline: float = 0  # On time.monotonic(); 0: none. The run is then returned, or ended as lost if it has started.
 
 
 class Started(NamedTuple):

@@ -69,6 +69,7 @@ class Launcher:
         assert engine
         is_open = engine.pull()
         for requests in engine.frames():
+            self._supervisor.batches.engine_heard_at = time.monotonic()
             for request in requests:
                 self._handle(codec.decode_request(request, self._programs))
         if not is_open:
@@ -100,6 +101,10 @@ class Launcher:
             for run in sorted(set(request.runs) - supervisor.runs.keys() - self._journal.finished()):
                 self._journal.finish(Returned(run))
             supervisor.urgent = True
+        elif isinstance(request, codec.Recall):
+            supervisor.recall(request.task)
+        elif isinstance(request, codec.SetDeadlines):
+            supervisor.set_deadlines(request.deadlines)
         elif isinstance(request, codec.Close):
             self._closed = True
 

@@ -49,7 +49,7 @@ class Supervisor:
         self.late_output = LateOutput(loop)
         self.persistent_workers = PersistentWorkers(loop, self.processes, self.ready)
         self.urgent = False  # The engine may be waiting for one of the unsent events.
-        self._batches = Batches(loop, self.runs, self.ready, self._give_back)
+        self.batches = Batches(loop, self.runs, self.ready, self._give_back)
         self._commands: dict[str, Command] = {}
         self._slice_began = self._burst_ends = 0.0
         self._mounts = MountProbe()
@@ -69,7 +69,7 @@ class Supervisor:
             return
         run = self.runs[request.run] = Run(self._services, request)
         if run.follows:
-            self._batches.add(run)
+            self.batches.add(run)
         elif run.not_before and run.not_before > coarse_now_ms():
             self._delay(run, min(run.not_before / 1000 - time.time(), 2))
             self.prepare([run.program], run.not_before)
@@ -98,9 +98,20 @@ class Supervisor:
             else:
                 self._give_back(run)
 
+    def recall(self, task: str) -> None:
+        for run in list(self.runs.values()):
+            if run.follows and not run.process and run.program.task == task:
+                self._give_back(run)
+
+    def set_deadlines(self, deadlines: dict[int, float]) -> None:
+        for id, deadline in deadlines.items():
+            if run := self.runs.get(id):
+                run.deadline = deadline or NEVER
+                self._loop.wake_by(run.deadline)
+
     def retire(self, task: str) -> None:
         self.persistent_workers.retire(task, time.monotonic())
-        self._batches.forget(task)
+        self.batches.forget(task)
         if command := self._commands.pop(task, None):
             self.pool.drop_spares(command)
 
@@ -123,9 +134,12 @@ class Supervisor:
     def _start(self, run: Run, now: float, process: Process | None = None) -> None:
         if self.runs.get(run.id) is not run:
             return
+        if self._loop.is_due(run.deadline, now):
+            self._give_back(run)
+            return
         run.begun = min(run.begun, now)
         self._active[run.id] = run
-        self._batches.return_rest_if_slow(run, now)
+        self.batches.return_rest_if_slow(run, now)
         try:
             if process:
                 self._start_in(run, process)
@@ -215,7 +229,7 @@ class Supervisor:
         self.journal.finish(event)
         run.clean_up()
         self.persistent_workers.release(run, time.monotonic(), event.status if isinstance(event, Ended) else "")
-        if not self._batches.advance(run, event):
+        if not self.batches.advance(run, event):
             self.urgent = True
         if not run.process and hasattr(run, "command"):
             self.pool.replace_if_stuck(run.command)
@@ -234,9 +248,11 @@ class Supervisor:
                 self.ready.append(run)
         table = cache(ProcessTable)  # Read only if a run is being terminated, and then once for all.
         for run in list(self._active.values()):
-            self._batches.return_rest_if_slow(run, now)
+            self.batches.return_rest_if_slow(run, now)
             if run.process:
                 run.sweep(now, table)
+            elif self._loop.is_due(run.deadline, now):
+                self._give_back(run)
             elif run.program.timeout and self._loop.is_due(run.begun + run.program.timeout / 1000, now):
                 self._fail(run, "timed_out", f"{timeout_message(run.program)}, {self._why_waiting(run, now)}", None)
         self.late_output.sweep(now)

@@ -37,7 +37,8 @@ def words(rig, program, code="", **fields):
 def chain(rig, program, *codes):
     runs = []
     for code in codes:
-        runs.append(rig.start(program, payload=json.dumps(code), follows=runs[-1] if runs else 0, flush=False))
+        follows = runs[-1] if runs else 0
+        runs.append(rig.start(program, payload=json.dumps(code), follows=follows, max_wait_ms=50, flush=False))
     return runs
 
 
@@ -102,7 +103,7 @@ def test_a_chain_is_returned_behind_a_failure_or_a_slow_run(rig, program, code):
     words(rig, program)
     first, *rest = chain(rig, program, code, *[""] * 2000)
     assert all(rig.wait(run).events == [Returned(run)] for run in rest)
-    assert isinstance(rig.run(program, follows=first).last, Returned)
+    assert isinstance(rig.run(program, follows=first, max_wait_ms=50).last, Returned)
 
 
 def test_two_failures_in_a_row_replace_the_process(rig, program):

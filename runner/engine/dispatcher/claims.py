@@ -90,5 +90,5 @@ class Claims:
         previous = batch.after_runs[-1] if batch.after_runs else 0
         for runs_before, (claim, job) in enumerate(zip(claims, batch.jobs, strict=True), len(batch.after_runs)):
             own = prefetched_variables(variables, claim, runs_before, job.cursor) if previous else variables
-            self.starts.append(Start(claim.run, program, claim.worker, own, job.payload, not_before, previous))
+            self.starts.append(Start(claim.run, program, claim.worker, own, job.payload, not_before, previous, 50))
             previous = claim.run

@@ -39,6 +39,7 @@ _QUIET_AFTER_SUCCESS_S = 0.1
 _QUIET_AFTER_FAILURE_S = 0.5
 _MAX_PIPES_WAIT_S = 2.0
 _MAX_MOVES = 3  # To another process, because its process died before the run began in it.
+_PAST_DEADLINE = "ended because its runner could not renew its lease, and another host is due to take its place"
 
 
 class WorkerKey(NamedTuple):
@@ -83,9 +84,11 @@ class Run:
         self.id = request.run
         self.program = request.program
         self.worker = WorkerKey(request.program.task, request.worker)
-        self.variables = request.variables
+        self.variables = dict(request.variables)  # Several requests may share theirs.
         self.not_before = request.not_before
         self.follows = request.follows
+        self.max_wait_s = request.max_wait_ms / 1000 or NEVER
+        self.deadline = request.deadline or NEVER
 
     def start(self, process: Process | None, exit_not_before: float) -> None:
         """In the given process, or in a new, cold one. If this raises, nothing of the user's has run."""
@@ -236,6 +239,8 @@ class Run:
         if loop.is_due(self._timeout_at, now):
             self._timeout_at = NEVER
             self.terminate("timed_out", timeout_message(self.program))
+        if loop.is_due(self.deadline, now):
+            self.terminate("lost", _PAST_DEADLINE)
         if loop.is_due(self._read_report_at, now):
             self._read_report(last=False)
             # At a multiple of the interval, so that many long runs share one wake-up.
