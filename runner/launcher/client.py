@@ -17,7 +17,7 @@ from runner.launcher.journal import MAX_IN_FLIGHT_BYTES, segment_path
 from runner.launcher.process.files import PACKAGE, lock, remove_folder
 from runner.launcher.process.kill_tree import HAS_PROC
 from runner.launcher.protocol import FINAL_EVENTS, LauncherEvent, Output, Program, Start
-from runner.launcher.recovery import Recovery, boot_id
+from runner.launcher.recovery import Recovery, UnknownLauncher, boot_id
 from runner.launcher.snapshot import snapshot
 from runner.launcher.wire import Wire, wait_for
 
@@ -41,6 +41,7 @@ class LauncherClient:
         self._child: subprocess.Popen[bytes] | None = None
         self._code = ""  # The snapshot of this package that the launcher runs.
         self._recovery: Recovery | None = None
+        self._unknown: UnknownLauncher | None = None
         self._requests: list[codec.Request] = []
         self._programs: dict[str, Program] = {}
         self._open: set[int] = set()  # Runs whose final event has not arrived.
@@ -112,18 +113,20 @@ class LauncherClient:
     def _adopt(cls, home: str) -> LauncherClient | None:
         with ExitStack() as undo:
             undo.callback(os.close, held := lock(f"{home}/held"))
-            with open(f"{home}/about", errors="replace") as about:
-                version, boot, kinds, *_ = *about.read().split(" "), "", ""
-            if boot and version != codec.VERSION:  # A power cut may have left it empty.
-                return None
+            with open(f"{home}/about", "a+", errors="replace") as about:  # A power cut may leave it empty or missing.
+                about.seek(0)
+                version, boot, kinds, *_ = *about.read().strip("\0").split(" "), "", ""
+            is_unknown = version not in ("", codec.VERSION)
             fd = None
-            if _is_alive(home):
+            if not is_unknown and _is_alive(home):
                 with socket.socket(socket.AF_UNIX) as connection, _short_path(home) as short:
                     connection.setblocking(False)
                     connection.connect(f"{short}/socket")
                     fd = connection.detach()
             undo.pop_all()
-            return cls(home, held, boot, fd, int(kinds) if kinds.isdecimal() else codec.BASIC_REQUEST_KINDS)
+            client = cls(home, held, boot, fd, int(kinds) if kinds.isdecimal() else codec.BASIC_REQUEST_KINDS)
+            client._unknown = UnknownLauncher(home, version) if is_unknown else None
+            return client
 
     def expect(self, runs: Iterable[int]) -> None:
         """Each of these runs gets a final event, whether or not the launcher has heard of it."""
@@ -212,6 +215,11 @@ class LauncherClient:
         return events
 
     def _recover(self, events: list[LauncherEvent]) -> None:
+        if self._unknown:
+            if not _is_alive(self._folder) or self._unknown.is_idle():
+                self._collect(self._unknown.end_runs(self._open), events)
+                self.done = not self._open
+            return
         if not self._recovery:
             if _is_alive(self._folder):
                 time.sleep(0.005)  # A dying process closes its descriptors one by one, and the lock may be the last.
@@ -229,7 +237,7 @@ class LauncherClient:
     def _collect(self, new: list[LauncherEvent], events: list[LauncherEvent]) -> None:
         events += new
         self._open.difference_update([event.run for event in new if isinstance(event, FINAL_EVENTS)])
-        if self._recovery:
+        if self._recovery or self._unknown:
             self._replayed += sum(100 + (len(event.data) if isinstance(event, Output) else 0) for event in new)
 
     def close(self) -> None:
@@ -248,10 +256,10 @@ class LauncherClient:
                 wait_for(connection.fd, select.POLLIN, left)
             connection.socket.close()
             self._wire = None
-        elif self._recovery and not self._replayed and self._acknowledged == self._received:
+        elif not self._replayed and self._acknowledged == self._received:
             if self.done:
                 remove_folder(self._folder)
-            else:
+            elif self._recovery:
                 self._recovery.acknowledge()
         os.close(self._lock)
         self._lock = None

@@ -1,8 +1,9 @@
 """The messages on the engine's socket and in the journal, and their encoding.
 
 A message is encoded as a plain tuple: the number of its type, then its fields. An engine adopts launchers of earlier
-releases, so those numbers and the order of fields may change only with VERSION. Program is exempt: an engine sends it
-only to a launcher that it started itself.
+releases, so extend the protocol and leave VERSION alone: add a kind at the end of its list, or a field with a default
+at the end of an event. Program, Start, Prepare and Retire may change freely, since an engine sends them only to a
+launcher that it started itself.
 """
 
 from __future__ import annotations
@@ -24,7 +25,7 @@ from runner.launcher.protocol import (
 )
 from runner.launcher.wire import frame
 
-VERSION = "1"  # Of these messages and of a launcher's files. An engine leaves a launcher of another version alone.
+VERSION = "1"  # Of these messages and of a launcher's files. The outcomes of another version's runs are lost.
 
 
 class Prepare(NamedTuple):

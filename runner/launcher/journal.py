@@ -170,6 +170,6 @@ def read_journal(folder: str) -> Iterator[JournalRecord]:
             while 0 < (size := int.from_bytes(file.read(4), "little")) <= file_size:
                 try:
                     record = codec.decode_record(*marshal.loads(file.read(size)))
-                except (EOFError, ValueError, TypeError):
+                except (EOFError, ValueError, TypeError, IndexError):
                     break
                 yield record

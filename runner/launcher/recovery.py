@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
@@ -12,9 +13,11 @@ from functools import cache
 from runner.launcher.codec import Acknowledge, EventFrame, StartNote, encode_acknowledged
 from runner.launcher.event_loop import now_ms
 from runner.launcher.journal import read_journal, segment_path
-from runner.launcher.process.kill_tree import ProcessTable, Termination
-from runner.launcher.protocol import Ended, LauncherEvent, Reported, Returned
+from runner.launcher.process.kill_tree import HAS_PROC, ProcessTable, Termination
+from runner.launcher.protocol import Ended, LauncherEvent, Reported, Returned, Started
 from runner.launcher.run.report_file import Report
+
+_RECHECK_S = 1
 
 
 @cache
@@ -72,6 +75,7 @@ class Recovery:
             if not note:
                 events.append(Returned(run) if self._same_boot else self._lost(run, now_ms()))
             elif not table or self._terminate(note, table):
+                events.append(Started(run, note.at))  # Its launcher may have died before it could say so.
                 if (report := Report(note.report_path)).read(last=False):
                     events.append(Reported(run, report.progress, report.cursor))
                 events.append(self._lost(run, note.at))
@@ -86,3 +90,44 @@ class Recovery:
         message = f"its launcher died of an internal error: {self.crash}" if self.crash else message
         now = now_ms()
         return Ended(run, "lost", min(started_at, now), now, message=message)
+
+
+class UnknownLauncher:
+    """A launcher of another protocol version. We can neither talk to it nor read its journal, only watch it."""
+
+    def __init__(self, folder: str, version: str) -> None:
+        self._folder = folder
+        self._version = version[:20]
+        self._terminations: dict[int, Termination] = {}
+        self._check_at = 0.0
+        self._idle_checks = 0
+
+    def is_idle(self) -> bool:
+        """Whether it has had no child at two checks in a row. One check might fall between two of its runs."""
+        if HAS_PROC and self._idle_checks < 2 and time.monotonic() >= self._check_at:
+            self._check_at = time.monotonic() + _RECHECK_S
+            processes = ProcessTable().entries
+            launchers = {pid for pid in processes if os.fsencode(self._folder) in _arguments(pid)}
+            is_idle = bool(launchers) and not any(entry.parent in launchers for entry in processes.values())
+            self._idle_checks = self._idle_checks + 1 if is_idle else 0
+        return self._idle_checks >= 2
+
+    def end_runs(self, runs: set[int]) -> list[LauncherEvent]:
+        """End what is left of these runs. Returns the events of those that are now over."""
+        message = (
+            f"its outcome is unknown: another release of scriptrunner started it, with protocol {self._version!r}, "
+            "which this one cannot read; let runs end before changing to or from that release"
+        )
+        events: list[LauncherEvent] = []
+        table, now = ProcessTable(), now_ms()
+        for run in sorted(runs):
+            termination = Termination(0, 0, {f"{self._folder}/{run}.report"}, is_alive=False)
+            if self._terminations.setdefault(run, termination).advance(table):
+                events.append(Ended(run, "lost", now, now, message=message))
+        return events
+
+
+def _arguments(pid: int) -> list[bytes]:
+    with suppress(FileNotFoundError, ProcessLookupError, PermissionError), open(f"/proc/{pid}/cmdline", "rb") as file:
+        return file.read().split(b"\0")
+    return []
