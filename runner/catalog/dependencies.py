@@ -1,9 +1,8 @@
 """Resolves each @after to a task's full name, and finds the cycles."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from graphlib import CycleError, TopologicalSorter
 
 from runner.catalog.header.comments import WrittenTag
 from runner.config.files import problem
@@ -55,35 +54,25 @@ def _unresolved(wanted: str, found: list[str], entries: Mapping[str, Entry], sug
 
 
 def _cycles(graph: Graph) -> list[set[str]]:
-    """The groups of tasks that depend on each other."""
-    from random import Random
-
-    shuffled = Random().sample
+    """The groups of tasks that depend on each other, by Kosaraju's algorithm. graphlib would find only one."""
     dependents: Graph = {}
     for name, dependencies in graph.items():
         for dependency in dependencies:
             dependents.setdefault(dependency, []).append(name)
-    # graphlib reports one cycle for each search. So that many stay cheap, a search covers what one task leads to.
-    cycles, waiting = [], [set(graph)]
-    for unchecked in waiting:
-        # In a fixed order, one task that leads to many cycles could come first each time, at quadratic cost.
-        for start in shuffled(list(unchecked), len(unchecked)):
-            if not (part := _reachable(start, graph, unchecked)):
-                continue
-            unchecked -= part
-            try:
-                TopologicalSorter({name: part.intersection(graph[name]) for name in part}).prepare()
-            except CycleError as error:
-                member = error.args[1][0]
-                cycles.append(_reachable(member, dependents, _reachable(member, graph, part)))
-                waiting.append(part - cycles[-1])
-    return cycles
+    unseen = set(graph)
+    order = [name for start in graph for name in _depth_first(start, graph, unseen)]
+    unseen = set(graph)
+    groups = (set(_depth_first(start, dependents, unseen)) for start in reversed(order))
+    return [group for group in groups if any(group.intersection(graph[name]) for name in group)]
 
 
-def _reachable(start: str, graph: Graph, within: set[str]) -> set[str]:
-    found, waiting = set(), [start]
-    while waiting:
-        if (name := waiting.pop()) in within and name not in found:
-            found.add(name)
-            waiting += graph.get(name, ())
-    return found
+def _depth_first(start: str, graph: Graph, unseen: set[str]) -> Iterator[str]:
+    """Takes out of `unseen` the tasks that `start` leads to, and yields each once its own search is finished."""
+    stack = [(start, False)]  # A long chain would be too deep for recursion.
+    while stack:
+        name, is_finished = stack.pop()
+        if is_finished:
+            yield name
+        elif name in unseen:
+            unseen.remove(name)
+            stack += [(name, True), *((other, False) for other in graph.get(name, ()))]
