@@ -50,7 +50,7 @@ def check(folder: str | None, as_json: bool) -> None:
             for spec in (entry.spec for entry in report.entries)
         ]
         notes = [("ignored:", f"{file.file}: {file.reason}") for file in report.ignored]
-        notes += [("cold start:", f"{name}: {reason}") for name, reason in report.cold.items()]
+        notes += [("note:", f"{name}: {reason}") for name, reason in report.cold.items()]
         notes += [("held:", f"{entry.spec.name}: {entry.held}") for entry in report.entries if entry.held]
         notes += [("warning:", str(warning)) for warning in report.warnings]
         notes += [("problem:", str(problem)) for problem in report.problems]
