@@ -31,20 +31,19 @@ _runner_options = combined(
 @contextmanager
 def _fatal_error_logged(given: dict[str, object]) -> Iterator[None]:
     """In a JSON log, the error that ends the runner is a JSON line like the others."""
-    from runner.config.settings import load_settings
-
-    log_format = given.get("log_format") or os.environ.get("SCRIPTRUNNER_LOG_FORMAT")
-    with suppress(UserError):
-        log_format = load_settings(given).log_format
     try:
         yield
     except Exception as error:
-        if log_format != "json":
-            raise
         import traceback
 
+        from runner.config.settings import load_settings
         from runner.runtime.log import json_line
 
+        log_format = given.get("log_format") or os.environ.get("SCRIPTRUNNER_LOG_FORMAT")
+        with suppress(UserError):
+            log_format = load_settings(given).log_format
+        if log_format != "json":
+            raise
         fields: dict[str, object] = {"level": "error", "message": str(error)}
         if not isinstance(error, UserError | OSError):
             fields |= {"message": f"internal error: {error!r}", "traceback": traceback.format_exc()}
