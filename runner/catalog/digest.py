@@ -4,7 +4,6 @@ import hashlib
 import os
 
 from runner.catalog.scan.walk import PathKind, walk
-from runner.catalog.sources.system_cron import cron_signature
 from runner.config.files import shown
 from runner.model.errors import UserError
 from runner.model.file_signature import signature
@@ -27,6 +26,8 @@ def folder_digest(settings: Settings) -> str:
             elif (name := os.path.basename(path))[0] == "_" and name != "__pycache__":
                 facts.append((path, signature(status)))  # It may be a base class, or the script of a [tasks.NAME].
         if has_cron:
+            from runner.catalog.sources.system_cron import cron_signature
+
             facts.append(cron_signature())
     except OSError as error:
         raise UserError(f"{shown(settings.tasks)}: cannot be searched for now ({error.strerror})") from None

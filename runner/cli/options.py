@@ -14,14 +14,6 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_PROJECT_OPTIONS = (
-    ("--tasks", "DIR", "The task folder.  [default: $SCRIPTRUNNER_TASKS, else ./tasks]"),
-    ("--state", "DIR", "The state folder.  [default: under $XDG_STATE_HOME/scriptrunner]"),
-    ("--database", "URL", "A PostgreSQL database that hosts share."),
-    ("--project", "NAME", "The name under which they share it."),
-    ("--env", "NAME", "Apply [env.NAME] from scriptrunner.toml."),
-)
-
 
 def _remember(ctx: click.Context, param: click.Parameter, value: object) -> None:
     if value is not None:
@@ -38,11 +30,22 @@ def combined(*decorators: Callable[[F], F]) -> Callable[[F], F]:
     return lambda command: reduce(lambda result, decorate: decorate(result), reversed(decorators), command)
 
 
+_FOLDER = click.Path(file_okay=False, readable=False)
+_PROJECT_OPTIONS = [
+    click.Option([name], metavar=metavar, type=kind, help=text, default=None, expose_value=False, callback=_remember)
+    for name, metavar, kind, text in (
+        ("--tasks", "DIR", _FOLDER, "The task folder.  [default: $SCRIPTRUNNER_TASKS, else ./tasks]"),
+        ("--state", "DIR", _FOLDER, "The state folder.  [default: under $XDG_STATE_HOME/scriptrunner]"),
+        ("--database", "URL", str, "A PostgreSQL database that hosts share."),
+        ("--project", "NAME", str, "The name under which they share it."),
+        ("--env", "NAME", str, "Apply [env.NAME] from scriptrunner.toml."),
+    )
+]
+
+
 def add_project_options(command: click.Command) -> None:
     """Add the options that choose the project, after the command's own. Subcommands get them too."""
-    for name, metavar, text in _PROJECT_OPTIONS:
-        kind = click.Path(file_okay=False, readable=False) if metavar == "DIR" else None
-        setting(name, metavar=metavar, type=kind, help=text)(command)
+    command.params += _PROJECT_OPTIONS
     for subcommand in getattr(command, "commands", {}).values():
         if subcommand.name != "completion":
             add_project_options(subcommand)

@@ -26,7 +26,7 @@ def list_(group: str | None, live: bool, as_json: bool) -> None:
       scriptrunner list --group db --json
     """
     from runner.cli import tables
-    from runner.operations import documents, lookup, status
+    from runner.operations import lookup, status
 
     if live and (as_json or not sys.stdout.isatty()):
         raise WrongUse("--watch draws on a terminal; leave it out in a pipe, and with --json")
@@ -36,6 +36,8 @@ def list_(group: str | None, live: bool, as_json: bool) -> None:
         return
     found = status.views(project, lookup.in_group(project, group))
     if as_json:
+        from runner.operations import documents
+
         print_json([documents.task(view) for view in found])
     elif found:
         click.echo(tables.of_tasks(found, project.state.now()))
@@ -112,7 +114,7 @@ def runs(task: str | None, limit: int, status: str | None, group: str | None, as
       scriptrunner runs --status failed
       scriptrunner runs cleanup --limit 5 --json
     """
-    from runner.operations import documents, lookup
+    from runner.operations import lookup
     from runner.store.runs import latest
 
     if task and group:
@@ -120,6 +122,8 @@ def runs(task: str | None, limit: int, status: str | None, group: str | None, as
     project = read_project()
     found = latest(project.state.db, limit, lookup.task_ids(project, task or None, group or None), status)
     if as_json:
+        from runner.operations import documents
+
         print_json([documents.run(run) for run in found])
     else:
         from runner.cli import tables

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import lru_cache
+from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
@@ -20,8 +20,7 @@ _SECOND = timedelta(seconds=1)
 _SEARCH_LIMIT_S = 50 * 366 * 86_400  # The rarest date, 29 February on one weekday, can be 40 years away.
 
 
-@dataclass(frozen=True, slots=True)
-class _Field:
+class _Field(NamedTuple):
     name: str
     low: int
     high: int

@@ -19,7 +19,7 @@ _UNITS = {
     for name in names.split()
 }
 _NUMBER = r"[0-9]+(?:\.[0-9]+)?|\.[0-9]+"
-_PART = re.compile(rf"({_NUMBER}) ?([a-z]+),? ?(?:and )?")
+_PART = rf"({_NUMBER}) ?([a-z]+),? ?(?:and )?"
 
 
 @lru_cache(maxsize=1024)
@@ -31,10 +31,10 @@ def parse_duration(text: str, bare_ms: bool = False) -> int:
         if float(plain) and not bare_ms:
             raise ValueError(f"{shown} needs a unit: write {plain}s, {plain}m or {plain}h")
         plain += "ms"
-    if not plain or len(plain) > 100 or _PART.sub("", plain):
+    if not plain or len(plain) > 100 or re.sub(_PART, "", plain):
         raise ValueError(f"{shown} is not a duration: write it like 500ms, 30s, 1h30m or 2 days")
     total = 0.0
-    for number, unit in _PART.findall(plain):
+    for number, unit in re.findall(_PART, plain):
         if unit not in _UNITS:
             raise ValueError(f"{shown} has the unknown unit {unit!r}: use ms, s, m, h, d or w")
         total += float(number) * _UNITS[unit]

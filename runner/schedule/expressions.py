@@ -1,9 +1,9 @@
 """Parses every form of schedule into a `Schedule`."""
 
 import re
-from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
+from typing import NamedTuple
 
 from runner.schedule.cron import WEEKDAYS, index_of_name, read_cron
 from runner.schedule.durations import format_duration, parse_duration
@@ -17,8 +17,7 @@ DEBIAN_TIMES = {"hourly": "17 * * * *", "daily": "25 6 * * *", "weekly": "47 6 *
 _MAX_LENGTH = 1000
 
 
-@dataclass(frozen=True, slots=True)
-class Schedule:
+class Schedule(NamedTuple):
     """At most one of crons, interval and moment is set. With none, the clock never starts the task."""
 
     text: str  # Normalised: it parses to this same schedule.

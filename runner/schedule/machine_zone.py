@@ -3,6 +3,7 @@
 The C library, which `date` and cron use, knows the offsets but no name. So each likely key is checked against it.
 """
 
+import glob
 import os
 import re
 import time
@@ -11,7 +12,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import lru_cache
-from pathlib import Path
 
 from runner.model.errors import UserError
 from runner.model.file_signature import Signature, signature_of
@@ -50,7 +50,7 @@ def _find(variable: str | None, file_signature: Signature) -> str:
         return written  # A slim image has no zone files, but the tzdata package has.
     if hasattr(time, "tzset"):
         time.tzset()
-    for key in _candidates(written, Path(_zone_file(variable))):
+    for key in _candidates(written, _zone_file(variable)):
         with suppress(ValueError):
             if key and _agrees_with_the_clock(zone := parse_zone(key)):
                 return zone.key
@@ -63,19 +63,16 @@ def _zone_file(variable: str | None) -> str:
     return LOCALTIME if variable is None else os.path.join(folder, variable.removeprefix(":"))
 
 
-def _candidates(written: str, file: Path) -> Iterator[str]:
+def _candidates(written: str, file: str) -> Iterator[str]:
     """The likeliest keys come first, and the slow search last."""
     if not written.startswith(("/", "posix/", "right/")) and written != "localtime":
         yield written
-    with suppress(OSError):
-        if file.is_file():
-            yield _name_in_path(os.readlink(file) if file.is_symlink() else str(file))
-            yield _name_in_path(str(file.resolve()))
-            with suppress(OSError):
-                yield Path(NAME_FILE).read_text(errors="replace").strip()
-            content = file.read_bytes()
-            yield from _names_of_copies(content)
-            yield content.rstrip(b"\n").rpartition(b"\n")[2].decode(errors="replace")  # The rule for coming years.
+    if os.path.isfile(file) and (content := _content(file)):
+        yield _name_in_path(os.readlink(file) if os.path.islink(file) else file)
+        yield _name_in_path(os.path.realpath(file))
+        yield _content(NAME_FILE).decode(errors="replace").strip()
+        yield from _names_of_copies(content)
+        yield content.rstrip(b"\n").rpartition(b"\n")[2].decode(errors="replace")  # The rule for coming years.
     yield "UTC"
     yield from sorted(zoneinfo.available_timezones() - {"localtime"})
 
@@ -87,10 +84,16 @@ def _name_in_path(path: str) -> str:
 
 def _names_of_copies(content: bytes) -> Iterator[str]:
     for folder in zoneinfo.TZPATH:
-        for path in sorted(Path(folder).glob("[A-Z]*/**/*")):
-            may_match = path.lstat().st_size == len(content) and path.is_file()
-            if may_match and path.read_bytes() == content:
-                yield str(path.relative_to(folder))
+        for name in sorted(glob.glob("[A-Z]*/**/*", root_dir=folder, recursive=True)):
+            path = os.path.join(folder, name)
+            if os.lstat(path).st_size == len(content) and _content(path) == content:
+                yield name
+
+
+def _content(path: str) -> bytes:
+    with suppress(OSError), open(path, "rb") as file:
+        return file.read()
+    return b""
 
 
 def _agrees_with_the_clock(zone: zoneinfo.ZoneInfo) -> bool:

@@ -40,7 +40,7 @@ def post(
         if not isinstance(value, str) and (value is not None or label == "task"):
             raise PostError(f"{label} is of type {type(value).__name__}; pass a str")
     try:
-        wait = duration_text(0 if delay is None else delay)
+        wait = "" if delay is None else duration_text(delay)
     except ValueError as error:
         raise PostError(f"delay: {error}") from None
     flags = {"tasks": _absolute(tasks), "state": _absolute(state), "database": database}
