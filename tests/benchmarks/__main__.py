@@ -12,7 +12,7 @@ import sys
 import time
 import traceback
 
-from tests.benchmarks import cluster, commands, folders, lateness, loops, pages, queues, report, tricks
+from tests.benchmarks import backlog, cluster, commands, folders, lateness, loops, pages, queues, report, tricks
 from tests.benchmarks.trials import Plan
 
 CASES = {
@@ -21,7 +21,8 @@ CASES = {
     **folders.CASES,
     "history": commands.history,
     **queues.CASES,
-    "cluster": cluster.cluster,
+    **cluster.CASES,
+    "backlog": backlog.backlog,
     "sweep": commands.sweep,
     "pages": pages.pages,
     "tricks": tricks.tricks,
@@ -30,7 +31,7 @@ CASES = {
 
 def compile_packages():
     """Some installers leave this to the first import, which would then be timed."""
-    for name in ("runner", "apscheduler", "cronstable", "rq", "redis", "huey", "procrastinate", "requests"):
+    for name in ("runner", "apscheduler", "cronstable", "rq", "redis", "huey", "pgqueuer", "requests"):
         if spec := importlib.util.find_spec(name):
             compileall.compile_dir(spec.submodule_search_locations[0], quiet=2)
 
@@ -40,6 +41,7 @@ def main():
     parser.add_argument("names", metavar="NAME", nargs="*", help=f"cases to run (default: all): {', '.join(CASES)}")
     parser.add_argument("--rounds", metavar="N", type=int, default=1, help="repeat, and give medians and ranges")
     parser.add_argument("--quick", action="store_true", help="tiny sizes, only to check that the cases work")
+    parser.add_argument("--no-peers", action="store_true", help="time only scriptrunner")
     args = parser.parse_args()
     if unknown := [name for name in args.names if name not in CASES]:
         parser.error(f"no case is named {unknown[0]}; choose from {', '.join(CASES)}")
@@ -48,7 +50,7 @@ def main():
     if not __debug__:
         parser.error("the cases check their results with assert; run without -O")
 
-    plan, rows, failed = Plan(args.rounds, args.quick), [], []
+    plan, rows, failed = Plan(args.rounds, args.quick, not args.no_peers), [], []
     print(report.setting(plan), flush=True)
     compile_packages()
     try:

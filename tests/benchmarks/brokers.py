@@ -5,9 +5,10 @@ No one logs a line for each job. The peers cannot capture a job's output, so the
 - scriptrunner: default settings, so every run is in the history with its output. It is paused while it is filled.
 - RQ: its forking worker, with `requests` and the job's module imported beforehand. Redis is on a socket, with its
   default persistence, under which a post is not yet on disk when it returns.
-- huey: SQLite with huey's defaults (WAL, synchronous commits), polled every 10 ms. It stores no results, and has no
-  history: a job leaves the queue before it runs.
-- procrastinate: an async task, which is its quickest kind, and a connection for each job at once. It keeps its history.
+- huey: SQLite in WAL mode, polled every 10 ms. Each commit is synced, as our posts are. It stores no results, and has
+  no history: a job leaves the queue before it runs.
+- PgQueuer: an async job, on asyncpg and uvloop, in one process for each of our hosts. Its tables are durable, which is
+  its default, and it keeps a log of each job's status. cluster.py gives its settings for each row.
 
 The peers' own code is in programs/.
 """
@@ -15,6 +16,7 @@ The peers' own code is in programs/.
 import json
 import signal
 import textwrap
+from typing import NamedTuple
 
 from tests.benchmarks.trials import (
     PROGRAMS,
@@ -40,6 +42,10 @@ class Job(runner.Task):
 """ + textwrap.indent("\n".join(stamping("context.payload")), " " * 8)
 
 
+def sleeping_class(seconds):
+    return f"{CLASS}\n        time.sleep({seconds})" if seconds else CLASS
+
+
 class Broker:
     """Made ready for posts by its constructor; `work` lets the jobs start."""
 
@@ -48,7 +54,9 @@ class Broker:
 
     def stop(self):
         for worker in self.workers:
-            worker.stop()
+            worker.signal(signal.SIGTERM)
+        for worker in self.workers:
+            assert worker.wait() == 0, worker.log[-3000:]
 
     def check(self, done, posted):
         assert (counts := self.call("counts")) == [done, posted - done], f"done and waiting: {counts}"
@@ -65,7 +73,9 @@ class Ours(Broker):
             self.workers = []
             for n in range(hosts):
                 project.env |= {"SCRIPTRUNNER_HOST": f"host{n}", "SCRIPTRUNNER_STATE": f"{project.root}/host{n}"}
-                self.workers.append(project.watch("--max-parallel", concurrency))
+                self.workers.append(project.start("watch", "--max-parallel", concurrency))
+            for worker in self.workers:
+                worker.logged("watching ")
         else:
             self.workers = [project.watch()]
         project.cli("pause", "job")
@@ -117,12 +127,20 @@ class Huey(Broker):
         assert (waiting := self.call("waiting")) == posted - done, f"{waiting} jobs wait"
 
 
-class Procrastinate(Broker):
-    app = "procrastinate_app"
+class PgQueuerSettings(NamedTuple):
+    batch: int  # How many jobs it claims, and records, in one statement.
+    max_picked: int = 0  # Its `max_concurrent_tasks`, which must be at least twice the batch. 0 is no limit.
+    pool: int = 0  # Connections in each worker's pool. 0 is a single connection.
+    semaphore: int = 0  # A limit on jobs at once that the job's own code keeps. 0 is none.
 
-    def __init__(self, project, concurrency, hosts, database):
+
+class PgQueuer(Broker):
+    app = "pgqueuer_app"
+
+    def __init__(self, project, hosts, database, job_seconds, settings):
         self.project = project
-        project.env |= {"DATABASE": database, "CONCURRENCY": str(concurrency)}
+        project.env |= {"DATABASE": database, "JOB_SECONDS": str(job_seconds)}
+        project.env |= {name.upper(): str(value) for name, value in settings._asdict().items()}
         self.call("create")
         self.workers = [Peer(project, program("client.py", self.app, "work")) for _ in range(hosts)]
         for worker in self.workers:

@@ -42,7 +42,7 @@ def script_jobs(plan):
 def class_jobs(plan):
     for waiting, timed in plan.size([(1000, 1000), (100_000, 30_000)], [(50, 50), (5000, 50)]):
         work = f"A class task: {timed:,} of {waiting:,} waiting"
-        yield Row(TABLE, work, "jobs/s", contest(plan, drain, PERSISTENT, waiting, timed), ratio=1)
+        yield Row(TABLE, work, "jobs/s", contest(plan, drain, PERSISTENT, waiting, timed), ratio=2)
 
 
 def respond(kind, count):

@@ -14,7 +14,9 @@ import psutil
 
 from tests.benchmarks.trials import CORES, OURS
 
-PACKAGES = ("scriptrunner", "APScheduler", "cronstable", "uvloop", "rq", "huey", "procrastinate", "psycopg", "requests")
+PEERS = ("APScheduler", "cronstable", "rq", "huey", "PgQueuer")
+PACKAGES = ("scriptrunner", *PEERS, "uvloop", "asyncpg", "psycopg", "requests")
+SHARE = "% of the limit"
 WITH, WITHOUT = "With", "Without"  # The entrants of a row that compares our own build with a changed one.
 
 
@@ -22,7 +24,8 @@ WITH, WITHOUT = "With", "Without"  # The entrants of a row that compares our own
 class Row:
     """Figures by entrant. Those named `peer: variant` share a column, which shows the best variant.
 
-    A unit that ends in `/s` is a rate, and more is better. The target is a `ratio` to the best peer, or a `limit`.
+    A unit that ends in `/s` is a rate, and more is better, as it is for a `SHARE`. The target is a `ratio` to the best
+    peer, or a `limit`: the worst figure that meets it.
     """
 
     table: str
@@ -36,8 +39,12 @@ class Row:
     def ours(self):
         return WITH if WITH in self.figures else OURS
 
+    @property
+    def more_is_better(self):
+        return self.unit.endswith("/s") or self.unit == SHARE
+
     def best(self, names):
-        choose = max if self.unit.endswith("/s") else min
+        choose = max if self.more_is_better else min
         return choose(names, key=lambda name: median(self.figures[name]))
 
     def cell(self, column):
@@ -55,15 +62,17 @@ class Row:
         if not peers:
             return None
         ours, theirs = median(self.figures[self.ours]), median(self.figures[self.best(peers)])
-        above, below = (ours, theirs) if self.unit.endswith("/s") else (theirs, ours)
+        above, below = (ours, theirs) if self.more_is_better else (theirs, ours)
         return above / below if below else None
 
     def verdict(self, quick):
         lead = self.lead()
-        if self.ratio is not None:
+        if self.ratio is not None and lead is not None:
             target, met = f"{self.ratio:g}x", lead >= self.ratio
         elif self.limit is not None:
-            target, met = f"{self.limit:,g} {self.unit}", median(self.figures[self.ours]) <= self.limit
+            ours = median(self.figures[self.ours])
+            target = f"{self.limit:,g} {self.unit}"
+            met = ours >= self.limit if self.more_is_better else ours <= self.limit
         else:
             target, met = "", None
         outcome = "" if met is None else "not judged" if quick else "met" if met else "**missed**"

@@ -3,6 +3,7 @@
 While a case is timed, this process only reads the new end of a file, five times a second.
 """
 
+import math
 import signal
 import subprocess
 import sys
@@ -26,12 +27,15 @@ EXTRA_VARIABLES = {}  # For every scratch project. tricks.py uses them to run an
 class Plan(NamedTuple):
     rounds: int
     quick: bool
+    peers: bool = True
 
     def size(self, full, tiny):
         return tiny if self.quick else full
 
     def alternate(self, entrants):
         """Call each entrant once a round, and return their results by name. Every other round goes backwards."""
+        if OURS in entrants and not self.peers:
+            entrants = {OURS: entrants[OURS]}
         results = defaultdict(list)
         for number in range(self.rounds):
             for name in list(entrants)[:: -1 if number % 2 else 1]:
@@ -89,8 +93,12 @@ class Peer(Runner):
         assert self.wait() == 0, self.log[-3000:]
 
 
-def await_text(project, path, text, count=1, pause=0.2, patience=60):
-    """Wait until the file holds the text so many times. Gives up when it stops growing, or a program has ended."""
+def await_text(project, path, text, count=1, pause=0.2, patience=60, give_up_after=math.inf):
+    """Wait until the file holds the text so many times, and say whether it did within `give_up_after` seconds.
+
+    Fails when the file stops growing, or a program has ended.
+    """
+    end = time.monotonic() + give_up_after
     path.touch()
     tail, deadline = b"", time.monotonic() + patience
     with path.open("rb") as file:
@@ -99,8 +107,8 @@ def await_text(project, path, text, count=1, pause=0.2, patience=60):
                 *lines, tail = (tail + fresh).splitlines(keepends=True) + [b""] * fresh.endswith(b"\n")
                 count -= b"".join(lines).count(text.encode())
                 deadline = time.monotonic() + patience
-            if count <= 0:
-                return
+            if count <= 0 or time.monotonic() > end:
+                return count <= 0
             alive = not any(runner.process.poll() for runner in project.runners)
             assert alive and time.monotonic() < deadline, f"{path.name} lacks {count} of {text!r}\n" + "\n".join(
                 runner.log[-2000:] for runner in project.runners
@@ -108,8 +116,8 @@ def await_text(project, path, text, count=1, pause=0.2, patience=60):
             time.sleep(pause)
 
 
-def await_stamps(project, count):
-    await_text(project, project.out / "stamps", "\n", count)
+def await_stamps(project, count, **options):
+    return await_text(project, project.out / "stamps", "\n", count, **options)
 
 
 def stamps(project, expected=None):

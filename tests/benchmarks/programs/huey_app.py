@@ -1,11 +1,14 @@
-"""huey on SQLite. It has no bulk post: `map` commits each job."""
+"""huey on SQLite. It has no bulk post: `map` commits each job.
+
+Without `fsync`, huey leaves syncing to SQLite, whose usual default is the same: `synchronous = FULL`.
+"""
 
 import os
 
 from huey import SqliteHuey
 from stamp import stamp
 
-huey = SqliteHuey(filename=f"{os.environ['OUT']}/huey.db")
+huey = SqliteHuey(filename=f"{os.environ['OUT']}/huey.db", fsync=True)
 post = huey.task()(stamp)
 post_many = post.map
 waiting = huey.pending_count
