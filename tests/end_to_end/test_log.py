@@ -54,6 +54,13 @@ def test_every_json_line_has_a_time(project):
     assert "hello" in [line.get("output") for line in timed_lines(runner.log)]
 
 
+def test_a_fatal_error_takes_its_format_from_the_settings_file(project):
+    project.write("scriptrunner.toml", 'log_format = "json"\nlog_file = "scriptrunner.toml/log"\n')
+    for command in ("watch", "tick"):
+        (fatal,) = timed_lines(project.cli(command, code=1).stderr)
+        assert fatal["level"] == "error" and "change the `log_file` setting" in fatal["message"]
+
+
 def test_the_note_on_dropped_output_is_json_too(capfd, monkeypatch):
     log = Log(Settings("", "", log_format="json"))
     with monkeypatch.context() as patch:

@@ -32,3 +32,8 @@ def test_no_code_runs_of_a_task_that_cannot_start(project, trigger, start_paused
     project.await_lines("code")
     project.await_lines("ticks", len(project.lines("ticks")) + 2)
     assert set(project.lines("code")) == {"z"}
+
+
+def test_check_says_why_a_task_starts_cold(project):
+    project.python("a.py", "@queue @warm false")
+    assert "note: a.py: starts cold: it has @warm false" in project.cli("check").stdout.splitlines()
