@@ -62,7 +62,7 @@ def _leading_imports(
     The first of the project's own modules is looked into in the same way, and added to `read`.
     """
     found: dict[str, None] = {}
-    modules = _modules(_parse(path))
+    modules = _modules(_parse(path) if path else [])
     for module, line in modules:
         top = module.partition(".")[0]
         places = folders if top in _STANDARD or top in FORK_SAFE else (*folders, *last)

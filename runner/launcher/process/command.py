@@ -6,7 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from runner.launcher.child.channel import MAX_TITLE_BYTES
 from runner.launcher.process.spawn import CannotStart, Setting, find_program, may_execute
@@ -120,11 +120,17 @@ class Command:
 def _can_host(python: str, program: Program) -> bool:
     """Whether child/ can run in it. That rules out an old Python, and a wrapper script, which might do anything."""
     try:
-        path = os.path.realpath(find_program(python, program.env, program.cwd))
-        with open(path, "rb") as file:
-            is_wrapper = file.read(2) == b"#!" and "/shims/" not in path  # pyenv's shims only exec Python.
+        path = find_program(python, program.env, program.cwd)
+        return _is_modern_python(path, signature_of(path))
     except (OSError, ValueError, CannotStart):  # _bootstrap.sh may still put it on the PATH.
         return True
+
+
+@lru_cache(64)
+def _is_modern_python(path: str, _signature: Signature) -> bool:
+    path = os.path.realpath(path)
+    with open(path, "rb") as file:
+        is_wrapper = file.read(2) == b"#!" and "/shims/" not in path  # pyenv's shims only exec Python.
     return not is_wrapper and not re.search(r"python(2|3\.[0-8])(\D|$)", os.path.basename(path))
 
 
