@@ -11,6 +11,7 @@ import tempfile
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import groupby
 
 from runner.launcher import codec
 from runner.launcher.journal import MAX_IN_FLIGHT_BYTES, segment_path
@@ -139,10 +140,11 @@ class LauncherClient:
         return self._wire.fd if self._wire else None
 
     def launch(self, starts: Sequence[Start]) -> None:
-        for start in starts:
-            self._open.add(start.run)
-            self._define(start.program)
-            self._requests.append(start)
+        for _, group in groupby(starts, lambda start: id(start.program)):
+            request = codec.Launch(list(group))
+            self._open.update([start.run for start in request.starts])
+            self._define(request.starts[0].program)
+            self._requests.append(request)
             self.done = False
 
     def prepare(self, programs: Sequence[Program], at: int) -> None:

@@ -2,13 +2,14 @@
 
 A message is encoded as a plain tuple: the number of its type, then its fields. An engine adopts launchers of earlier
 releases, so extend the protocol and leave VERSION alone: add a kind at the end of its list, or a field with a default
-at the end of an event. Program, Start, Prepare and Retire may change freely, since an engine sends them only to a
+at the end of an event. Program, Launch, Prepare and Retire may change freely, since an engine sends them only to a
 launcher that it started itself.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import repeat
 from typing import Any, NamedTuple, Union
 
 from runner.launcher.protocol import (
@@ -26,6 +27,10 @@ from runner.launcher.protocol import (
 from runner.launcher.wire import frame
 
 VERSION = "1"  # Of these messages and of a launcher's files. The outcomes of another version's runs are lost.
+
+
+class Launch(NamedTuple):
+    starts: list[Start]  # All of one Program.
 
 
 class Prepare(NamedTuple):
@@ -77,12 +82,13 @@ class StartNote(NamedTuple):
     pid: int  # 0 until it is known.
     seen: float  # When the pid was noted. A process with that pid that was born later is not the run's.
     report_path: str
+    handed_out: Sequence[int] = ()  # The runs that may have started after it. The handout's log says which did.
 
 
-Request = Union[Program, Start, Prepare, Stop, Retire, Expect, Acknowledge, Close, Recall, SetDeadlines]
+Request = Union[Program, Launch, Prepare, Stop, Retire, Expect, Acknowledge, Close, Recall, SetDeadlines]
 JournalRecord = Union[EventFrame, list[StartNote], Acknowledge]
 
-_REQUESTS = (Program, Start, Prepare, Stop, Retire, Expect, Acknowledge, Close, Recall, SetDeadlines)
+_REQUESTS = (Program, Launch, Prepare, Stop, Retire, Expect, Acknowledge, Close, Recall, SetDeadlines)
 _EVENTS = (Started, Output, Reported, Ended, Returned)
 _NUMBERS: dict[type, int] = {kind: number for kinds in (_REQUESTS, _EVENTS) for number, kind in enumerate(kinds)}
 _NOTES, _ACKNOWLEDGED = 0, -1  # In the journal, these stand where an EventFrame has its number.
@@ -99,15 +105,16 @@ def encode_requests(requests: Iterable[Request]) -> bytes:
 
 
 def _fields(request: Request) -> Iterable[Any]:
-    if isinstance(request, Start):  # Its Program was sent earlier, as a request of its own, so it only names the task.
-        return (request.run, request.program.task, *request[2:])
+    if isinstance(request, Launch):  # A column for each field. The Program was sent earlier, so it is only named.
+        runs, programs, *others = zip(*request.starts)
+        return (runs, programs[0].task, *others)
     return (tuple(field) if isinstance(field, tuple) else field for field in request)  # marshal takes no named tuples.
 
 
 def decode_request(encoded: tuple[Any, ...], programs: Mapping[str, Program]) -> Request:
     kind = _REQUESTS[encoded[0]]
-    if kind is Start:
-        return Start(encoded[1], programs[encoded[2]], *encoded[3:])
+    if kind is Launch:
+        return Launch(list(map(Start._make, zip(encoded[1], repeat(programs[encoded[2]]), *encoded[3:]))))
     request = kind(*encoded[1:])
     if isinstance(request, Program):
         return request._replace(hooks=Hooks(*request.hooks), account=request.account and Account(*request.account))

@@ -56,6 +56,11 @@ class Journal:
         self._running.pop(event.run, None)
         self.events.append(event)
 
+    def finish_all(self, noted: int, events: list[LauncherEvent]) -> None:
+        """Add the events of a handout, in which only the first run has a note."""
+        del self._running[noted]
+        self.events += events
+
     def finished(self) -> set[int]:
         """The runs whose final event is not acknowledged yet."""
         self.commit()

@@ -63,6 +63,11 @@ class PersistentWorkers:
             slot.process, slot.command = run.process, run.command
             run.process.sources.files.add(run.program.hooks, run.process.born_ns)
 
+    def pass_on(self, run: Run) -> None:
+        """Its process has gone on to this run, from one that succeeded."""
+        slot = self.slots[run.worker]
+        slot.run, slot.failures = run, 0
+
     def release(self, run: Run, now: float, status: str) -> None:
         slot = self.slots.get(run.worker)
         if not slot or slot.run is not run:

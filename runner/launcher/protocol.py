@@ -55,7 +55,7 @@ class Start(NamedTuple):
     program: Program
     worker: int
     # The TASK_* variables, except TASK_REPORT and TASK_PAYLOAD_FILE. A run that follows another inherits that one's, so
-    # it needs only those that differ and that `batches.inherited_variables` does not derive.
+    # it needs only those that differ and that `batches.inherit` does not derive.
     variables: dict[str, str]
     payload: str | None = None  # JSON.
     not_before: int = 0  # At most a second ahead: the claim is made early, so that the start is on time.

@@ -12,6 +12,7 @@ from functools import cache
 
 from runner.launcher.codec import Acknowledge, EventFrame, StartNote, encode_acknowledged
 from runner.launcher.event_loop import now_ms
+from runner.launcher.handouts import close_log, log_path, read_log
 from runner.launcher.journal import read_journal, segment_path
 from runner.launcher.process.kill_tree import HAS_PROC, ProcessTable, Termination
 from runner.launcher.protocol import Ended, LauncherEvent, Reported, Returned, Started
@@ -68,7 +69,8 @@ class Recovery:
 
     def end_runs(self, runs: set[int]) -> list[LauncherEvent]:
         """End these runs, which have no outcome in the journal. Returns the events of those that are now over."""
-        events: list[LauncherEvent] = []
+        events = self._close_handouts(runs)
+        runs = runs - {event.run for event in events}
         table = ProcessTable() if self._same_boot and not runs.isdisjoint(self._notes) else None
         for run in sorted(runs):
             note = self._notes.get(run)
@@ -79,6 +81,22 @@ class Recovery:
                 if (report := Report(note.report_path)).read(last=False):
                     events.append(Reported(run, report.progress, report.cursor))
                 events.append(self._lost(run, note.at))
+        return events
+
+    def _close_handouts(self, runs: set[int]) -> list[LauncherEvent]:
+        """The events of the runs that ended in a handout. The run after them gets a note, since it may have started."""
+        events: list[LauncherEvent] = []
+        for note in [note for note in self._notes.values() if note.handed_out]:
+            ids = [note.run, *note.handed_out]
+            if runs.isdisjoint(ids):
+                continue
+            with suppress(FileNotFoundError), open(log_path(self._folder, note.run), "r+b") as log:
+                close_log(log.fileno())
+                logged, count = read_log(log.fileno(), ids, note.at)
+                events += [event for event in logged if event.run in runs]
+                if logged and isinstance(last := logged[-1], Ended):
+                    path = f"{self._folder}/{ids[count]}.report"
+                    self._notes.setdefault(ids[count], StartNote(ids[count], last.ended_at, note.pid, note.seen, path))
         return events
 
     def _terminate(self, note: StartNote, table: ProcessTable) -> bool:

@@ -14,7 +14,7 @@ from runner.launcher.child.native import become_subreaper
 from runner.launcher.event_loop import NEVER, EventLoop
 from runner.launcher.process.files import remove_folder, remove_public
 from runner.launcher.process.spawn import Spawner
-from runner.launcher.protocol import Program, Returned, Start
+from runner.launcher.protocol import Program, Returned
 from runner.launcher.supervisor import Supervisor
 from runner.launcher.wire import Wire
 
@@ -82,8 +82,8 @@ class Launcher:
 
     def _handle(self, request: codec.Request) -> None:
         supervisor = self._supervisor
-        if isinstance(request, Start):
-            supervisor.submit(request)
+        if isinstance(request, codec.Launch):
+            supervisor.submit(request.starts)
         elif isinstance(request, codec.Acknowledge):
             self._journal.acknowledge(request.number)
         elif isinstance(request, Program):
@@ -98,7 +98,7 @@ class Launcher:
             self._programs.pop(request.task, None)
             supervisor.retire(request.task)
         elif isinstance(request, codec.Expect):
-            for run in sorted(set(request.runs) - supervisor.runs.keys() - self._journal.finished()):
+            for run in sorted(set(request.runs) - supervisor.unfinished() - self._journal.finished()):
                 self._journal.finish(Returned(run))
             supervisor.urgent = True
         elif isinstance(request, codec.Recall):

@@ -12,6 +12,7 @@ from functools import cache, partial
 from runner.launcher.batches import Batches
 from runner.launcher.event_loop import NEVER, EventLoop, coarse_now_ms, now_ms
 from runner.launcher.forkserver.pool import Pool
+from runner.launcher.handouts import Handouts
 from runner.launcher.journal import Journal
 from runner.launcher.persistent_workers import PersistentWorkers
 from runner.launcher.process.command import Command
@@ -42,14 +43,15 @@ class Supervisor:
         self.journal = Journal(folder)
         self.processes = Processes(spawner, loop, files)
         self.pool = Pool(loop, self.processes, os.path.dirname(folder))
-        self.runs: dict[int, Run] = {}  # All that have no final event yet.
+        self.runs: dict[int, Run] = {}  # All that have no final event yet, except for their followers.
         self.ready: deque[Run] = deque()  # Those to start now.
         self._delayed: dict[Run, float] = {}  # Those to start later, with the time on the monotonic clock.
         self._active: dict[int, Run] = {}  # Those that are running, or waiting for a process.
         self.late_output = LateOutput(loop)
         self.persistent_workers = PersistentWorkers(loop, self.processes, self.ready)
         self.urgent = False  # The engine may be waiting for one of the unsent events.
-        self.batches = Batches(loop, self.runs, self.ready, self._give_back)
+        self.batches = Batches(loop, self.runs, self._make_ready, self._give_back_follower)
+        self._handouts = Handouts(folder, loop, self.journal, self.processes, self._on_handout_advance)
         self._commands: dict[str, Command] = {}
         self._slice_began = self._burst_ends = 0.0
         self._mounts = MountProbe()
@@ -64,17 +66,33 @@ class Supervisor:
             on_bootstrap_effect=self.pool.note_bootstrap_effect,
         )
 
-    def submit(self, request: Start) -> None:
-        if request.run in self.runs:
-            return
+    def submit(self, requests: list[Start]) -> None:
+        followers, previous = None, 0
+        for request in requests:
+            if request.run in self.runs:
+                followers = None
+            elif followers is not None and request.follows == previous:
+                followers.append(request)
+            elif request.follows:
+                followers = self.batches.add(request)
+            elif request.not_before and request.not_before > coarse_now_ms():
+                self._delay(run := self._admit(request), min(request.not_before / 1000 - time.time(), 2))
+                self.prepare([run.program], run.not_before)
+                followers = run.followers
+            else:
+                followers = self._make_ready(request).followers
+            previous = request.run
+
+    def _admit(self, request: Start) -> Run:
         run = self.runs[request.run] = Run(self._services, request)
-        if run.follows:
-            self.batches.add(run)
-        elif run.not_before and run.not_before > coarse_now_ms():
-            self._delay(run, min(run.not_before / 1000 - time.time(), 2))
-            self.prepare([run.program], run.not_before)
-        else:
-            self.ready.append(run)
+        return run
+
+    def _make_ready(self, request: Start) -> Run:
+        self.ready.append(run := self._admit(request))
+        return run
+
+    def unfinished(self) -> set[int]:
+        return {*self.runs, *(request.run for run in self.runs.values() for request in run.followers)}
 
     def prepare(self, programs: list[Program], at: int) -> None:
         """Have a process forked and waiting for each program by that time."""
@@ -92,24 +110,34 @@ class Supervisor:
         self.pool.prepare(commands, time.monotonic() + max(at / 1000 - time.time(), 0))
 
     def stop(self, id: int, reason: str) -> None:
-        if run := self.runs.get(id):
-            if run.process:
-                run.terminate("stopped", reason)
-            else:
-                self._give_back(run)
+        self._handouts.close_all()
+        if not (run := self.runs.get(id)):
+            self.batches.return_from(id)
+        elif run.process:
+            run.terminate("stopped", reason)
+        else:
+            self._give_back(run)
 
     def recall(self, task: str) -> None:
-        for run in list(self.runs.values()):
-            if run.follows and not run.process and run.program.task == task:
+        self._handouts.close_all()
+        for run in [run for run in self.runs.values() if run.program.task == task]:
+            self.batches.return_rest(run)
+            if run.follows and not run.process:
                 self._give_back(run)
 
     def set_deadlines(self, deadlines: dict[int, float]) -> None:
-        for id, deadline in deadlines.items():
-            if run := self.runs.get(id):
-                run.deadline = deadline or NEVER
+        self._handouts.close_all()
+        for run in self.runs.values():
+            if run.id in deadlines:
+                run.deadline = deadlines[run.id] or NEVER
                 self._loop.wake_by(run.deadline)
+            run.followers = deque(
+                request._replace(deadline=deadlines[request.run]) if request.run in deadlines else request
+                for request in run.followers
+            )
 
     def retire(self, task: str) -> None:
+        self._handouts.close_all()
         self.persistent_workers.retire(task, time.monotonic())
         self.batches.forget(task)
         if command := self._commands.pop(task, None):
@@ -117,7 +145,9 @@ class Supervisor:
 
     def wind_down(self) -> None:
         """The engine is gone. What has started goes on to its end, and nothing else starts."""
+        self._handouts.close_all()
         for run in list(self.runs.values()):
+            self.batches.return_rest(run)
             if not run.process:
                 self._give_back(run)
         self.persistent_workers.retire(None, time.monotonic())
@@ -185,9 +215,17 @@ class Supervisor:
             self.processes.close_channel(process)
 
     def _start_in(self, run: Run, process: Process | None) -> None:
-        run.start(process, self._burst_ends)
+        if not (process and self._handouts.start(run, process)):
+            run.start(process, self._burst_ends)
         if run.program.persistent:
             self.persistent_workers.keep_process(run)
+
+    def _on_handout_advance(self, ended: Run, request: Start, started_at: int) -> None:
+        del self.runs[ended.id], self._active[ended.id]
+        run = self._active[request.run] = self._admit(request)
+        run.take_over(ended, started_at)
+        self.persistent_workers.pass_on(run)
+        self.urgent = True
 
     def _start_again(self, run: Run) -> None:
         self.persistent_workers.release(run, time.monotonic(), "")
@@ -222,6 +260,10 @@ class Supervisor:
         if self.runs.get(run.id) is run:
             self._finish(run, Returned(run.id, reason))
 
+    def _give_back_follower(self, id: int) -> None:
+        self.journal.finish(Returned(id))
+        self.urgent = True
+
     def _finish(self, run: Run, event: Ended | Returned) -> None:
         del self.runs[run.id]
         self._active.pop(run.id, None)
@@ -237,6 +279,7 @@ class Supervisor:
     def sweep(self, now: float) -> None:
         """Act on every deadline that has come."""
         self._loop.wake = NEVER
+        self._handouts.sweep(now)
         coarse_now = coarse_now_ms()
         for run, at in list(self._delayed.items()):
             if not self._loop.is_due(at, now):

@@ -30,5 +30,6 @@ def test_events_and_journal_records():
     assert decoded(codec.encode_events(7, events.values())) == (7, list(events))
     assert list(map(repr, codec.decode_record(7, list(events)).events)) == list(map(repr, events.values()))
     note = codec.StartNote(run=1, at=10, pid=99, seen=1.5, report_path="/r")
-    assert decoded(codec.encode_notes([note])) == (0, [(1, 10, 99, 1.5, "/r")])
+    assert decoded(codec.encode_notes([note])) == (0, [(1, 10, 99, 1.5, "/r", ())])
+    assert codec.decode_record(0, [(1, 10, 99, 1.5, "/r")]) == [note]
     assert decoded(codec.encode_acknowledged(7)) == (-1, 7)

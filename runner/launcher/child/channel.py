@@ -1,7 +1,7 @@
 """A process's private socket to the launcher, and the messages on it.
 
-The launcher sends frames: the `Instructions`, and then the variables and payload of each run. The process sends
-records, each `KIND=TEXT` and a NUL, which a shell can write too.
+The launcher sends frames: the `Instructions`, and then the variables, payload and handout of each run. The process
+sends records, each `KIND=TEXT` and a NUL, which a shell can write too.
 """
 
 from __future__ import annotations
@@ -64,7 +64,7 @@ class Record:
     EXITING = ":exiting"  # A persistent worker is exiting between runs.
     OWN_FILE = ":own-file"  # An input that the process has gone on to write itself.
     MOVED_FILE = ":moved-file"  # An input that the process has gone on to rename or remove.
-    RUN_DONE = ":run-done"  # A class task's run has ended, with this exit code.
+    RUN_DONE = ":run-done"  # A class task's run has ended: its exit code, and "quick" if a handout would pay.
     # From a run or a forkserver.
     ERROR = ":error"  # Why the script did not start, or why the forkserver cannot be forked.
     PROJECT_FILE = ":project-file"  # A file of the user's that was loaded.

@@ -85,7 +85,7 @@ class ScriptRunner:
     def run(self) -> int:
         """Wait until the run is due, and perform it. Returns the exit code."""
         channel, instructions = self._channel, self._instructions
-        self._variables, payload, exit_not_before = channel.receive() or os._exit(0)
+        self._variables, payload, exit_not_before, _ = channel.receive() or os._exit(0)
         report, pid, script_began = "", os.getpid(), False
         try:
             self._begin(exit_not_before)

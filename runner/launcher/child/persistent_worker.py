@@ -5,9 +5,11 @@ from __future__ import annotations
 import fcntl
 import os
 import sys
+from time import monotonic
 
 from .channel import CHANNEL, Channel, Record
 from .ending import describe, flush_output, is_from_signal_handler, print_exception
+from .handout import Handout
 from .imports import compile_file, loaded_files, new_module
 from .inputs import InputRecorder, report_search_path
 
@@ -17,6 +19,8 @@ if TYPE_CHECKING:
     from typing import Any
 
     from .native import Native
+
+_QUICK_S = 0.001
 
 
 class PersistentWorker:
@@ -35,13 +39,15 @@ class PersistentWorker:
         channel.fd = fcntl.fcntl(CHANNEL, fcntl.F_DUPFD_CLOEXEC, 20)
         os.close(CHANNEL)
         perform = None
+        handout: Handout | None = None
         while True:
-            code = 0
+            code, began, was_performed = 0, monotonic(), False
             is_first_active_run = not perform and is_active()
             if is_first_active_run:  # A failure here ends the process, so that the next run builds the class again.
                 perform = self._build(provide)
             try:
                 if perform and (is_first_active_run or is_active()):
+                    was_performed = True
                     perform(variables, payload)
             except BaseException as error:
                 code = abs(print_exception(error))
@@ -52,12 +58,26 @@ class PersistentWorker:
             if os.getpid() != pid:  # The task forked, and this is its child.
                 return code
             self._report_inputs()  # The bootstrap's, if it has kept the class from being built.
-            self._report_done(code)
+            flush_output()
+            self._report_modules()
+            following = handout.advance(variables) if handout and was_performed and not code else None
+            if not following:
+                if handout:
+                    handout.close()
+                channel.send(Record.RUN_DONE, f"{code} quick" if monotonic() < began + _QUICK_S else str(code))
             try:
-                if not (run := channel.receive()):
+                if following:
+                    changes, payload = following
+                    self._set_variables(variables, changes)
+                    variables = {**variables, **changes}
+                elif run := channel.receive():
+                    previous, (variables, payload, _, terms) = variables, run
+                    handout = terms and Handout(*terms)
+                    self._set_variables(previous, variables)
+                    for name in previous.keys() - variables.keys():
+                        os.environ.pop(name, None)
+                else:
                     return 0
-                previous, (variables, payload, _) = variables, run
-                self._switch_variables(previous, variables)
             except BaseException as error:  # From a signal handler.
                 channel.send(Record.EXITING, "")
                 return print_exception(error)
@@ -81,19 +101,14 @@ class PersistentWorker:
             self._inputs = None
             report_search_path(self._channel)
 
-    def _switch_variables(self, previous: dict[str, str], variables: dict[str, str]) -> None:
-        environ = os.environ
-        set_variable = self._native.set_variable if self._native else environ.__setitem__
+    def _set_variables(self, previous: dict[str, str], variables: dict[str, str]) -> None:
+        set_variable = self._native.set_variable if self._native else os.environ.__setitem__
         for name, value in variables.items():
             if previous.get(name) != value:
                 set_variable(name, value)
-        for name in previous.keys() - variables.keys():
-            environ.pop(name, None)
 
-    def _report_done(self, code: int) -> None:
-        flush_output()
+    def _report_modules(self) -> None:
         if len(sys.modules) != self._module_count:
             names = set(sys.modules)
             self._channel.send(Record.PROJECT_FILE, *loaded_files(names - self._known_modules)[0])
             self._known_modules, self._module_count = names, len(names)
-        self._channel.send(Record.RUN_DONE, str(code))

@@ -24,6 +24,7 @@ from runner.launcher.wire import Wire, frame, socket_pair, wait_for
 _READ_BYTES = 1 << 16
 _MAX_DRAIN_READS = 17  # Enough to empty a pipe of the largest size, 1 MiB, and see its end.
 _MAX_EARLY_CHUNKS = 1000
+_HANDOUT_PAUSE_S = 0.25
 # Loads child/ as a package of its own, which leaves the name `runner` free for the script.
 # The working folder, which -c puts on sys.path, comes off it before anything is imported.
 _ENTRY_CODE = (
@@ -54,6 +55,9 @@ class Process:
         self.left_unread = False  # It ended, or its channel closed, before it had read all that was sent.
         self.far_end: int | None = None  # A copy of its end of the channel, which shows whether anything is unread.
         self.early_output: list[tuple[int, bytes]] = []  # What it wrote before it had a run.
+        self.is_quick = False  # Its last run was.
+        self.no_handouts_until = 0.0
+        self.before_event: Callable[[], None] = _ignore  # Called before a record, its exit or its stop is passed on.
         self.release()
 
     def release(self) -> None:
@@ -61,6 +65,10 @@ class Process:
         self.on_record: Callable[[str, bytes], None] = _ignore
         self.on_exit: Callable[[], None] = _ignore
         self.on_stop: Callable[[], None] = self.kill  # A suspended process is of no use, unless a run has begun in it.
+
+    def pause_handouts(self) -> None:
+        """Its runs have turned out not to suit them."""
+        self.no_handouts_until = time.monotonic() + _HANDOUT_PAUSE_S
 
     def has_unread(self) -> bool:
         return self.left_unread if self.far_end is None else wait_for(self.far_end, select.POLLIN, 0)
@@ -126,8 +134,19 @@ class Processes:
         for stream, fd in ours.items():
             os.set_blocking(fd, False)
             process.pipes[fd] = stream
-            self._loop.watch(fd, partial(self._read, process))
+        self.resume_output(process)
         return process
+
+    def pause_output(self, process: Process, until_event: Callable[[], None]) -> None:
+        """Leave its pipes unread. The callback must call `resume_output`."""
+        process.before_event = until_event
+        for fd in process.pipes:
+            self._loop.forget(fd)
+
+    def resume_output(self, process: Process) -> None:
+        process.before_event = _ignore
+        for fd in process.pipes:
+            self._loop.watch(fd, partial(self._read, process))
 
     def spawn(
         self,
@@ -238,6 +257,7 @@ class Processes:
         if channel := process.channel:
             is_open = channel.pull()
             for record in channel.records():
+                process.before_event()
                 kind, _, text = bytes(record).partition(b"=")
                 self._on_record(process, os.fsdecode(kind), text)
             if not is_open:
@@ -289,10 +309,12 @@ class Processes:
 
     def stopped(self, pid: int) -> None:
         if process := self.living.get(pid):
+            process.before_event()
             process.on_stop()
 
     def exited(self, pid: int, code: int) -> None:
         if process := self.living.pop(pid, None):
+            process.before_event()
             process.close_far_end()
             for _ in range(_MAX_DRAIN_READS):  # Bounded, since a child of the process may keep writing.
                 self._read_channel(process)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable
-from typing import NamedTuple
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from runner.launcher.child.channel import Record, encode
+from runner.launcher.child.handout import LOG_BYTES
 from runner.launcher.codec import StartNote
 from runner.launcher.event_loop import NEVER, EventLoop, now_ms
 from runner.launcher.journal import Journal
@@ -74,7 +76,7 @@ class Run:
     _forced_outcome: Outcome | None = None  # Of a run that is stopped or timed out.
     _error = b""
     _skipped = _may_move = False
-    _moves = _started_at = _exited_at = 0
+    started_at = _moves = _exited_at = 0
     _timeout_at = _read_report_at = _check_termination_at = _pipes_quiet_at = _pipes_timeout_at = NEVER
     _stderr_quiet_at = _quiet_s = 0.0
 
@@ -87,31 +89,57 @@ class Run:
         self.variables = dict(request.variables)  # Several requests may share theirs.
         self.not_before = request.not_before
         self.follows = request.follows
-        self.max_wait_s = request.max_wait_ms / 1000 or NEVER
+        self.followers: deque[Start] = deque()  # The rest of its batch.
         self.deadline = request.deadline or NEVER
 
-    def start(self, process: Process | None, exit_not_before: float) -> None:
+    @property
+    def slow_at(self) -> float:
+        """When its followers will have waited too long."""
+        return self.begun + (self.followers[0].max_wait_ms / 1000 or NEVER) if self.followers else NEVER
+
+    def start(
+        self,
+        process: Process | None,
+        exit_not_before: float,
+        handout: dict[str, Any] | None = None,
+        handed_out: Sequence[int] = (),
+    ) -> None:
         """In the given process, or in a new, cold one. If this raises, nothing of the user's has run."""
         services, program, journal = self._services, self.program, self._services.journal
         payload_path = self._create_files(process)
         at = now_ms()
         pid, seen = (process.pid, process.seen) if process else (0, 0)
-        journal.note_start(StartNote(self.id, at, pid, seen, self._report.path))
+        journal.note_start(StartNote(self.id, at, pid, seen, self._report.path, handed_out))
         if error := journal.commit():
             raise error
         self._may_move = bool(process) and self._moves < _MAX_MOVES
         # A cold process gets the variables in its environment instead.
         variables = self.variables if process else {}
-        self._order = frame((variables, self._payload if program.persistent else None, exit_not_before))
+        payload = self._payload if program.persistent else None
+        self._order = frame((variables, payload, exit_not_before, handout and (self.started_at or at, handout)))
         if not process:
             process = services.processes.start_cold(self.command, self.variables)
             journal.note_start(StartNote(self.id, at, process.pid, process.seen, self._report.path))
         if self.command.python:
             services.processes.send(process, self._order)
         process.payload_path = payload_path
-        if not self._started_at:
-            self._started_at = at
-            journal.events.append(Started(self.id, at))
+        self._attach(process, at)
+
+    def take_over(self, previous: Run, at: int) -> None:
+        """The previous run's process has gone on to this one by itself, in a handout."""
+        process = previous.process
+        assert process
+        self.command, self.followers = previous.command, previous.followers
+        self.begun, self._may_move = time.monotonic(), True
+        self._create_files(process)
+        self._services.journal.note_start(StartNote(self.id, at, process.pid, process.seen, self._report.path))
+        self._attach(process, at)
+
+    def _attach(self, process: Process, at: int) -> None:
+        services, program = self._services, self.program
+        if not self.started_at:
+            self.started_at = at
+            services.journal.events.append(Started(self.id, at))
         self.process, process.on_stop = process, self._on_stop
         process.on_output, process.on_record, process.on_exit = self._on_output, self._on_record, self._on_exit
         if process.hooks_done or not self.command.has_hooks:
@@ -121,7 +149,7 @@ class Run:
         now = time.monotonic()
         self._read_report_at = now + _REPORT_POLL_S
         self._timeout_at = now + program.timeout / 1000 if program.timeout else NEVER
-        services.loop.wake_by(min(self._read_report_at, self._timeout_at))
+        services.loop.wake_by(min(self._read_report_at, self._timeout_at, self.deadline, self.slow_at))
 
     def _create_files(self, process: Process | None) -> str:
         """Returns the path for payloads, which stays the same for all runs of a process."""
@@ -142,9 +170,12 @@ class Run:
             self._script_file = ScriptFile(program.script)
         return payload_path
 
+    def mask_in(self, process: Process) -> Mask:
+        return mask_for(self.command.environment, frozenset(process.hook_variables), self.program.secrets)
+
     def _make_mask(self) -> Mask:
         assert self.process
-        self._mask = mask_for(self.command.environment, frozenset(self.process.hook_variables), self.program.secrets)
+        self._mask = self.mask_in(self.process)
         if self._capture:
             self._capture.set_mask(self._mask, time.monotonic())
             self._services.loop.wake_by(self._capture.deadline())
@@ -173,7 +204,11 @@ class Run:
             if not self._termination:
                 processes.drain(process)
                 self._exited_at = now_ms()
-                self._finish(int(text))
+                code, _, quick = text.partition(b" ")
+                process.is_quick = bool(quick)
+                if self._capture and self._capture.total_bytes > LOG_BYTES // 2:  # It could fill an unread pipe.
+                    process.pause_handouts()
+                self._finish(int(code))
         elif kind == Record.ERROR:
             self._error = text
         elif kind == Record.SKIPPED:
@@ -297,10 +332,10 @@ class Run:
         if has_late_output:
             self._services.late_output.add(process, self._output())
         exit_code, signal = (None, -code) if code and code < 0 else (code, None)
-        ended_at = max(self._exited_at or now_ms(), self._started_at)
+        ended_at = max(self._exited_at or now_ms(), self.started_at)
         tail = "" if status == "succeeded" else mask.text(plain_text(stderr))[-4000:]
         continues = status == "succeeded" and self._report.continues
-        ended = Ended(self.id, status, self._started_at, ended_at, exit_code, signal, message, tail, continues)
+        ended = Ended(self.id, status, self.started_at, ended_at, exit_code, signal, message, tail, continues)
         self._services.on_end(self, ended)
 
     def _evidence(self, process: Process, code: int, stderr: bytes) -> Evidence:

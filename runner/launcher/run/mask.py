@@ -24,7 +24,7 @@ class Mask:
     """Hides the given texts, the password of any URL, and the value in NAME=value if the name looks secret."""
 
     def __init__(self, secrets: Iterable[bytes]) -> None:
-        self._secrets = sorted(set(filter(None, secrets)), key=len, reverse=True)
+        self.secrets = sorted(set(filter(None, secrets)), key=len, reverse=True)
         self._pattern: re.Pattern[bytes] | None = None
 
     def apply(self, data: bytes, *, last: bool, before: bytes = b"") -> tuple[bytes, bytes]:
@@ -51,20 +51,24 @@ class Mask:
                 held_from = min(self._first_unfinished(data, done), max(unfinished, done))
         return b"".join((*parts, data[done:held_from])), data[held_from:]
 
+    def whole(self, data: bytes) -> bytes:
+        """For output that is complete."""
+        return self.apply(data, last=True)[0] if self.secrets or b"=" in data or b"@" in data else data
+
     def text(self, data: bytes) -> str:
-        return self.apply(data, last=True)[0].decode(errors="replace").replace("\0", "\ufffd")
+        return self.whole(data).decode(errors="replace").replace("\0", "\ufffd")
 
     def _find(self, data: bytes) -> list[tuple[int, int]]:
         spans = [match.span(1) for match in _URL_PASSWORD.finditer(data)] if b"@" in data else []
-        if any(secret in data for secret in self._secrets):  # Far quicker than the pattern, and seldom true.
-            self._pattern = self._pattern or re.compile(b"|".join(map(re.escape, self._secrets)))
+        if any(secret in data for secret in self.secrets):  # Far quicker than the pattern, and seldom true.
+            self._pattern = self._pattern or re.compile(b"|".join(map(re.escape, self.secrets)))
             spans += [match.span() for match in self._pattern.finditer(data)]
         return spans
 
     def _first_unfinished(self, data: bytes, start: int) -> int:
         url = _UNFINISHED_URL.search(data, max(start, len(data) - _MAX_CREDENTIALS_BYTES))
         first = url.start() if url else len(data)
-        for secret in self._secrets:
+        for secret in self.secrets:
             at = data.find(secret[:1], max(start, len(data) - len(secret) + 1), first)
             while at >= 0 and not secret.startswith(data[at:]):
                 at = data.find(secret[:1], at + 1, first)

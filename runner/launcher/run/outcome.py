@@ -65,7 +65,7 @@ def judge(program: Program, seen: Evidence, mask: Mask) -> Outcome:
 
 def one_line(text: bytes, mask: Mask) -> str:
     """Masked before and after escape codes are removed, since a secret may contain one or be split by one."""
-    return " ".join(mask.text(plain_text(mask.apply(text, last=True)[0])).split())[:1000]
+    return " ".join(mask.text(plain_text(mask.whole(text))).split())[:1000]
 
 
 def timeout_message(program: Program) -> str:

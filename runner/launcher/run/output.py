@@ -80,6 +80,10 @@ class Capture:
                 pending.popleft()
 
     @property
+    def total_bytes(self) -> int:
+        return self._end
+
+    @property
     def in_tail(self) -> bool:
         return self._end > OUTPUT_HEAD
 
