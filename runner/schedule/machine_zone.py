@@ -86,7 +86,7 @@ def _names_of_copies(content: bytes) -> Iterator[str]:
     for folder in zoneinfo.TZPATH:
         for name in sorted(glob.glob("[A-Z]*/**/*", root_dir=folder, recursive=True)):
             path = os.path.join(folder, name)
-            if os.lstat(path).st_size == len(content) and _content(path) == content:
+            if not os.path.islink(path) and _content(path) == content:
                 yield name
 
 
