@@ -5,6 +5,7 @@ from typing import Any
 
 from runner.catalog.environment.masking import is_secret, shown_words
 from runner.catalog.header.tags import LOOP_FIELDS, TAGS, TIMING_FIELDS
+from runner.model.job import POSTED_RETRIES
 from runner.model.secrets import MASK
 from runner.model.task import TaskSpec
 
@@ -36,7 +37,7 @@ def _value(spec: TaskSpec, field: str) -> Any:
         moment = datetime.fromtimestamp(value // 1000, parse_zone(spec.timing.timezone))
         return f"{moment:%Y-%m-%d %H:%M:%S}".removesuffix(":00")
     if field == "retries" and value is None:
-        return 0 if spec.queue is None else 3
+        return 0 if spec.queue is None else POSTED_RETRIES
     return (spec.cwd or f"~{spec.user}") if field == "cwd" else value
 
 

@@ -6,7 +6,7 @@ import time
 import click
 
 from runner.cli.display import moment, print_json, say, table, tinted, warn
-from runner.cli.options import group_option, json_option, read_project, task_argument
+from runner.cli.options import flags, group_option, json_option, read_project, task_argument
 from runner.model.errors import UserError, WrongUse
 from runner.model.text import printable
 
@@ -159,15 +159,18 @@ def logs(target: str, follow: bool) -> None:
         warn(f"scriptrunner: run {tail.run.id} wrote nothing; {tail.run.status}: {tail.run.reason}")
 
 
-@click.command()
+@click.group(invoke_without_command=True)
 @json_option
 def hosts(as_json: bool) -> None:
     """Show the hosts that share the database, and which are alive.
 
     \b
-    Example:
+    Examples:
       scriptrunner hosts --database postgresql://db/jobs --project shop
+      scriptrunner hosts forget web-3
     """
+    if click.get_current_context().invoked_subcommand:
+        return
     from runner.operations import documents
     from runner.operations.status import host_loads
 
@@ -179,6 +182,23 @@ def hosts(as_json: bool) -> None:
             (h.name, "up" if alive else "down", runs, moment(h.seen_at or None), h.folder) for h, alive, runs in loads
         ]
         click.echo(table(("HOST", "STATE", "RUNNING", "LAST SEEN", "FOLDER"), rows, tint=("STATE",)))
+
+
+@hosts.command()
+@click.argument("name")
+def forget(name: str) -> None:
+    """Say that a host is gone for good, and free the locks and workers that it held.
+
+    Make sure first that its scripts have ended: other hosts will start the same tasks.
+
+    \b
+    Example:
+      scriptrunner hosts forget web-3
+    """
+    from runner.operations import hosts
+    from runner.operations.project import open_existing
+
+    say(hosts.forget(open_existing(flags()), name))
 
 
 @click.command()

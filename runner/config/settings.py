@@ -51,6 +51,7 @@ SETTINGS = {
     "database": Setting(values.matching(r"postgres(ql)?://.*", "a postgresql:// URL"), '"postgresql://db/jobs"'),
     "host": Setting(values.label, '"web-1"'),
     "lease": Setting(_interval, '"30s"'),
+    "lock_lease": Setting(_interval, '"10m"'),
     "recursive": Setting(values.boolean, "false"),
     "include": Setting(lambda text: (text,), '["../more-tasks"]', many=True, path=True),
     "timezone": Setting(values.zone, '"Europe/Zurich"'),

@@ -20,7 +20,7 @@ LEFT_TO_CRON = "cron still had it at that time"
 
 
 class Handover:
-    """Reads the machine's crontabs afresh, since the catalog's copy may be some seconds old. For one transaction."""
+    """Reads the machine's crontabs afresh, since the catalog's copy may be some seconds old. For one cycle."""
 
     def __init__(self, now: int) -> None:
         self._now = now
@@ -45,13 +45,13 @@ class Handover:
         """For a task whose hold has ended: the times that came before then must not be caught up."""
         db, released_at = state.db, self._released_at(task)
         missed = []
-        for position in schedules.of_tasks(db, [task.id]):
+        for position in schedules.of_tasks(db, [task.id], lock=True):
             if position.scope in ("", state.host) and position.next_at is not None and position.is_due(released_at):
                 timing = decode_timing(position.timing)
                 schedules.save(db, [position._replace(through=released_at, next_at=next_time(timing, released_at))])
                 missed += [position.next_at, *times_between(timing, position.next_at, released_at, MAX_CATCHUP_JOBS)]
         for job in jobs.waiting_outside_lanes(db, [task.id]):
-            is_waiting = job.run is None and job.host in ("", state.host)
+            is_waiting = not job.has_run and job.host in ("", state.host)
             if is_waiting and job.scheduled_for is not None and job.scheduled_for <= released_at:
                 jobs.delete(db, [job.id])
                 missed.append(job.scheduled_for)

@@ -2,14 +2,17 @@
 
 import os
 import time
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 
 from runner.engine.events import Events, Fault
+from runner.engine.registry import Registry
 from runner.launcher.client import LauncherClient
-from runner.launcher.protocol import Ended, LauncherEvent, Returned, Start
+from runner.launcher.protocol import FINAL_EVENTS, Ended, LauncherEvent, Output, Returned, Start
 from runner.model.run import Claim, Status
-from runner.store import slots
+from runner.store import claims
 from runner.store.state import LAUNCHERS_FOLDER, State
+from runner.store.workers import WorkerKey
 
 SHORTAGE_BACKOFF_S = 1
 SHORTAGE_OVER_AFTER_S = 5
@@ -22,20 +25,28 @@ class Launchers:
         LauncherClient.pin_code(self._folder)
         self._clients: dict[str, LauncherClient] = {}
         self._own: LauncherClient | None = None
+        self._adopted: set[str] = set()
         self.runs: dict[int, Claim] = {}  # Each run whose end has yet to be recorded.
+        self.unrecorded: list[LauncherEvent] = []  # The events of those runs that are not committed yet.
+        self.late_output: list[tuple[str, Output]] = []  # Likewise of other runs, each with its launcher.
         self._stopped: set[int] = set()
-        self._received: list[LauncherEvent] = []  # Since the last commit.
-        self._unexpected: list[tuple[str, LauncherEvent]] = []  # Likewise, with the launcher: about runs not in `runs`.
+        self._has_failed_runs = False
         self._retry_at = 0.0  # Set while the machine is short of processes, descriptors or disk.
 
     @property
     def own(self) -> LauncherClient:
         """It is started on first use."""
-        if self._own is None:
-            os.makedirs(self._folder, mode=0o700, exist_ok=True)
-            self._own = LauncherClient.start(self._folder)
-            self._clients[self._own.id] = self._own
+        self._own = self._own or self._clients[self.start_another()]
         return self._own
+
+    def start_another(self) -> str:
+        """Returns its id. Unless it becomes our own, it ends once it has no runs."""
+        client = LauncherClient.start(self._folder)
+        self._clients[client.id] = client
+        return client.id
+
+    def is_attached(self, launcher: str) -> bool:
+        return launcher in self._clients
 
     def for_new_runs(self) -> str | None:
         """The id of our own launcher. None while it cannot start runs; jobs then keep their place and attempts."""
@@ -50,74 +61,84 @@ class Launchers:
 
     @property
     def has_own_runs(self) -> bool:
-        return any(self._own and claim.launcher == self._own.id for claim in self.runs.values())
+        return any(claim.launcher not in self._adopted for claim in self.runs.values())
 
-    def launch(self, claims: Iterable[Claim], starts: Sequence[Start]) -> None:
-        self.runs.update((claim.run, claim) for claim in claims)
-        if starts:
-            self.own.launch(starts)
+    def unfinished(self) -> dict[WorkerKey, list[Claim]]:
+        """The runs of each busy worker, in order."""
+        found = defaultdict(list)
+        for claim in self.runs.values():
+            found[claim.task, claim.scope, claim.worker].append(claim)
+        return {WorkerKey(*key): runs for key, runs in found.items()}
+
+    def launch(self, claimed: Iterable[Claim], starts: Sequence[Start]) -> None:
+        self.runs.update((claim.run, claim) for claim in claimed)
+        by_launcher = defaultdict(list)
+        for start in starts:
+            by_launcher[self.runs[start.run].launcher].append(start)
+        for launcher, its_starts in by_launcher.items():
+            self._clients[launcher].launch(its_starts)
 
     def fail(self, run: int, cause: str) -> None:
         """End a run that could not be handed to a launcher."""
         now = time.time_ns() // 1_000_000
-        self._received.append(Ended(run, Status.FAILED.value, now, now, message=cause))
+        self.unrecorded.append(Ended(run, Status.FAILED.value, now, now, message=cause))
+        self._has_failed_runs = True
 
     def adopt(self) -> None:
         if not os.path.isdir(self._folder):
             return
         adopted = LauncherClient.adopt(self._folder)
         try:
-            claims = slots.every(self._state.db) if adopted else []
+            stored = sorted(claims.of_host(self._state.db, self._state.host)) if adopted else []
         except BaseException:
             for client in adopted:
                 client.close()
             raise
         for client in adopted:
             self._clients[client.id] = client
-            theirs = {claim.run: claim for claim in claims if claim.launcher == client.id}
+            self._adopted.add(client.id)
+            theirs = {claim.run: claim for claim in stored if claim.launcher == client.id}
             self.runs |= theirs
             client.expect(theirs)
             client.flush()
 
     def release_idle(self) -> None:
-        """Let go of adopted launchers whose runs and output are all recorded."""
-        busy = {claim.launcher for claim in self.runs.values()} | {launcher for launcher, _ in self._unexpected}
+        """Let go of other launchers than our own, once their runs and output are all recorded."""
+        busy = {claim.launcher for claim in self.runs.values()} | {launcher for launcher, _ in self.late_output}
         for client in list(self._clients.values()):
             if client is not self._own and client.id not in busy:
-                self._clients.pop(client.id).close()
+                self._drop(client)
 
-    def unaccounted(self, claims: Iterable[Claim]) -> list[LauncherEvent]:
-        """A last event for each claim on this host that no launcher will ever report on.
+    def _drop(self, client: LauncherClient) -> None:
+        self._adopted.discard(client.id)
+        self._clients.pop(client.id).close()
+
+    def unaccounted(self, stored: Iterable[Claim]) -> list[LauncherEvent]:
+        """Of this host's claims that are not in `runs`, a last event for each that no launcher will ever report on.
 
         An engine may die, or lose its database, between committing a claim and handing it over. A launcher removes its
         folder only when it has nothing left to report, so such a claim never started.
         """
-        events: list[LauncherEvent] = []
-        for claim in claims:
-            if claim.host != self._state.host or claim.run in self.runs:
-                continue
-            is_ours = self._own is not None and claim.launcher == self._own.id
-            if is_ours or not os.path.exists(os.path.join(self._folder, claim.launcher)):
-                if claim.started_at is None:
-                    events.append(Returned(claim.run))
-                else:
-                    events.append(lost(self._state, claim, "its launcher's files are gone"))
-        return events
+        return [
+            Returned(claim.run) if claim.started_at is None else lost(claim, "its launcher's files are gone")
+            for claim in sorted(stored)
+            if claim.launcher in self._clients or not os.path.exists(os.path.join(self._folder, claim.launcher))
+        ]
 
     def filenos(self) -> list[int]:
         """Those of the launchers that are alive."""
         return [fd for client in self._clients.values() if not client.done and (fd := client.fileno()) is not None]
 
     def receive(self) -> list[LauncherEvent]:
-        """Returns the new events about known runs. All are kept for `unrecorded`."""
+        """Returns the new events about known runs."""
         events = []
         for client in self._clients.values():
             for event in client.receive():
-                if client is self._own or ((claim := self.runs.get(event.run)) and claim.launcher == client.id):
+                if (claim := self.runs.get(event.run)) and claim.launcher == client.id:
                     events.append(event)
-                else:
-                    self._unexpected.append((client.id, event))
-        self._received += events
+                elif type(event) is Output:
+                    self.late_output.append((client.id, event))
+        self.unrecorded += events
         self._note_shortages(events)
         return events
 
@@ -129,31 +150,26 @@ class Launchers:
             elif self._retry_at and type(event) is Ended:
                 self._retry_at = min(self._retry_at, time.monotonic())  # That run has freed what it held.
 
-    def unrecorded(self) -> list[LauncherEvent]:
-        """The events since the last commit.
-
-        An unexpected one counts only if the database confirms that the run is its launcher's. It may be late output or
-        the outcome of a run that was given up as lost; but its number may also be from a database that was replaced.
-        """
-        runs = {event.run for _, event in self._unexpected}
-        owners = slots.launchers_of(self._state.db, runs) if runs else {}
-        return self._received + [event for launcher, event in self._unexpected if owners.get(event.run) == launcher]
-
     @property
     def needs_cycle(self) -> bool:
-        return bool(self._unexpected) or any(client.done for client in self._clients.values())
+        return self._has_failed_runs or bool(self.late_output) or any(c.done for c in self._clients.values())
+
+    def note_recorded(self, events: Sequence[LauncherEvent]) -> None:
+        """They are committed. They include all events of their runs so far."""
+        runs = {event.run for event in events}
+        self.unrecorded = [event for event in self.unrecorded if event.run not in runs]
+        for event in events:
+            if isinstance(event, FINAL_EVENTS):
+                self.runs.pop(event.run, None)
+        self._stopped.intersection_update(self.runs.keys() if self._stopped else ())
 
     def acknowledge(self) -> None:
-        """All that `unrecorded` gave is committed, so the launchers may forget it."""
-        for event in self._received:
-            if type(event) in (Ended, Returned):
-                self.runs.pop(event.run, None)
-                self._stopped.discard(event.run)
-        self._received, self._unexpected = [], []
-        for client in list(self._clients.values()):
+        """If all that was received is committed, the launchers may forget it."""
+        self._has_failed_runs = False
+        for client in () if self.unrecorded else list(self._clients.values()):
             client.acknowledge()
             if client.done:
-                self._clients.pop(client.id).close()
+                self._drop(client)
                 if client is self._own:
                     self._own = None
                 if client.faults:
@@ -164,9 +180,30 @@ class Launchers:
             self._stopped.add(run)
             client.stop(run, reason)
 
+    def stop_all(self, requests: Iterable[tuple[int, str]]) -> None:
+        for run, reason in requests:
+            self.stop(run, reason)
+
+    def set_deadlines(self, deadlines: Mapping[WorkerKey, float]) -> None:
+        """For all runs of these workers. They are sent at once."""
+        by_launcher: defaultdict[str, dict[int, float]] = defaultdict(dict)
+        for key, runs in self.unfinished().items():
+            for claim in runs if key in deadlines else ():
+                by_launcher[claim.launcher][claim.run] = deadlines[key]
+        for launcher in by_launcher.keys() & self._clients.keys():
+            self._clients[launcher].set_deadlines(by_launcher[launcher])
+        self.flush()
+
+    def recall_all(self, registry: Registry) -> None:
+        """Have every prefetched run returned."""
+        for task in {key.task for key, runs in self.unfinished().items() if len(runs) > 1} & registry.tasks.keys():
+            if self._own:
+                self._own.recall(registry.tasks[task].spec.name)
+
     def retire(self, task: str) -> None:
-        """The task has changed or gone: end the processes that were kept for it."""
+        """The task has changed or gone: take back its prefetched runs, and end the processes that were kept for it."""
         if self._own:
+            self._own.recall(task)
             self._own.retire(task)
 
     def flush(self) -> None:
@@ -178,7 +215,7 @@ class Launchers:
             self._clients.popitem()[1].close()
 
 
-def lost(state: State, claim: Claim, reason: str) -> Ended:
+def lost(claim: Claim, reason: str) -> Ended:
+    """The recorder uses the run's stored start, if it has one."""
     now = time.time_ns() // 1_000_000
-    started_at = now if claim.started_at is None else claim.started_at - state.clock_offset
-    return Ended(claim.run, Status.LOST.value, started_at, now, message=reason)
+    return Ended(claim.run, Status.LOST.value, now, now, message=reason)

@@ -1,53 +1,52 @@
 """The engine's loop. It sleeps until something is due or reported, and then runs one cycle.
 
-A cycle is one transaction, in three parts: record the runs that ended, schedule the times that are due, and dispatch
-the jobs that may start. Processes are started, and events published, only after the commit.
+A cycle is made of separate operations, each with a transaction of its own, and each left out if it has nothing to do:
+
+- finish: record the runs that ended (completion/)
+- schedule: make jobs of the times that are due (scheduler/)
+- claim: take the jobs that may start (dispatcher/)
+
+Before those, it stores any change to the task folder, and once a second it checks on the other hosts. Processes are
+started, and events published, only after the commit.
 """
 
 import math
 import select
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 from runner.engine import events, registry
+from runner.engine.cluster.leases import Lapse, Leases
 from runner.engine.command.resolver import Resolver
-from runner.engine.completion.recorder import Recorder
-from runner.engine.dispatcher.claims import Claims
-from runner.engine.dispatcher.dispatcher import Dispatched, Dispatcher
-from runner.engine.dispatcher.fairness import Fairness
-from runner.engine.dispatcher.limits import Load
-from runner.engine.dispatcher.prefetch import Prefetcher
+from runner.engine.completion.finisher import Finisher
+from runner.engine.dispatcher.dispatcher import Dispatcher
+from runner.engine.dispatcher.selection import Choice
 from runner.engine.launchers import Launchers
-from runner.engine.leases import Leases
+from runner.engine.lock_waits import LockWaits
 from runner.engine.mode import EngineMode
 from runner.engine.prewarm import Prewarmer
 from runner.engine.registry import Difference, Registry
 from runner.engine.scheduler.catchup import MAX_LAG_MS
-from runner.engine.scheduler.scheduler import CLAIM_AHEAD_MS, Scheduler
+from runner.engine.scheduler.scheduler import Scheduler
 from runner.engine.timer import CycleTimer
 from runner.engine.wakeups import Wakeups
 from runner.launcher.protocol import Ended, LauncherEvent, Returned
-from runner.model.errors import UserError
-from runner.model.job import Kind
+from runner.model.errors import Locked, UserError
+from runner.model.job import JobState, Kind
 from runner.model.listing import Listing
 from runner.model.settings import Settings
-from runner.store import jobs
+from runner.store import claims, hosts, tasks
 from runner.store.state import State
 
 REPORT_DELAY_S = 0.02  # A launcher's reports that let no job start are collected for this long.
 UPKEEP_INTERVAL_S = 1.0
-WRITE_TIMEOUT_S = 2
-BEGIN_MARGIN_MS = 50  # Time for a transaction to begin, after it is decided whether it must be durable.
-
-
-class Backlog(NamedTuple):
-    """What the latest cycle left for later ones."""
-
-    durable_from: float = 0  # From this time on, commits are flushed to disk, since they may claim a due time.
-    jobs_wait: bool = False
-    is_preparing: bool = False
+POLL_INTERVAL_S = 0.05  # For a database that cannot wake the engine.
+SILENCE_TIMEOUT_S = 5
+LOCK_TIMEOUT_S = 2
+SHORT_LOCK_TIMEOUT_S = 0.05  # While a row is known to be locked, so that other work does not wait for it.
 
 
 class _Offer(NamedTuple):
@@ -60,15 +59,18 @@ class Engine:
         self.state, self.events = state, events.Events()
         self.registry = registry.stored(state, settings)
         self.launchers = Launchers(state, self.events)
-        self.scheduler = Scheduler(state)
         self.fault: Exception | None = None  # Why the latest cycle failed.
-        self._wakeups, self._timer, self._leases = Wakeups(state, name), CycleTimer(state.now), Leases(state)
+        self._lock_waits, self._leases = LockWaits(state.db.place), Leases(state, self.launchers)
+        self.scheduler = Scheduler(state, self._lock_waits)
+        self._dispatcher = Dispatcher(state, self.launchers, self._leases, self._lock_waits)
+        self._finisher = Finisher(state, self.launchers, self._lock_waits)
+        self._wakeups, self._timer = Wakeups(state, name), CycleTimer(state.now)
         self._resolver, self._prewarmer = Resolver(settings, self.wake), Prewarmer(state)
-        self._fairness, self._prefetcher = Fairness(), Prefetcher()
         self._offers: list[_Offer] = []
-        self._backlog = Backlog()
+        self._choice = Choice()  # The dispatcher's latest.
+        self._catalog_version = 0
         self._next_upkeep = 0.0
-        state.db.lock_timeout_s = WRITE_TIMEOUT_S
+        state.db.timeout_s = SILENCE_TIMEOUT_S
 
     def offer(self, listing: Listing, digest: str = "") -> None:
         """Give it the task folder's content. Safe from any thread."""
@@ -84,7 +86,9 @@ class Engine:
         try:
             self._wait(timeout_s)
             if is_upkeep_due := time.monotonic() >= self._next_upkeep:
-                self._upkeep(mode)
+                self._next_upkeep = time.monotonic() + UPKEEP_INTERVAL_S
+                self.launchers.release_idle()
+                self.launchers.adopt()
             self._receive()
             if not is_upkeep_due and self._timer.seconds_left() > 0:
                 return False
@@ -105,11 +109,12 @@ class Engine:
     @property
     def has_startable_jobs(self) -> bool:
         """True while a job that could start is waiting for a later cycle."""
-        return self._backlog.is_preparing or self.launchers.is_backing_off or self._timer.has_overdue_work
+        return self._choice.is_preparing or self.launchers.is_backing_off or self._timer.has_overdue_work
 
     def close(self) -> None:
-        with suppress(UserError):
-            self._leases.resign()
+        if not self.fault:
+            with suppress(UserError):
+                self._leases.resign(self.registry)
         self.launchers.close()
         self._wakeups.close()
 
@@ -122,70 +127,101 @@ class Engine:
             pipe.clear()
             self._timer.on_wakeup()
 
-    def _upkeep(self, mode: EngineMode) -> None:
-        self._next_upkeep = time.monotonic() + UPKEEP_INTERVAL_S
-        self.launchers.release_idle()
-        self.launchers.adopt()
-        self.state.db.sync()
-        if self.state.db.shared:
-            self.state.clock_offset = self.state.db.clock_offset()
-        if not self.fault:
-            self._prewarm(mode)
-
-    def _prewarm(self, mode: EngineMode) -> None:
-        if mode.schedules and self.registry.listing:
-            coming = self._prewarmer.coming(self.registry, self._resolver, self.scheduler.next_time, not mode.is_tick)
-            for at, programs in coming.items():
-                self.launchers.own.prepare(programs, at - self.state.clock_offset)
-
     def _receive(self) -> None:
         if received := self.launchers.receive():
             self._timer.request(0 if any(map(self._may_let_a_job_start, received)) else REPORT_DELAY_S)
         if self.launchers.needs_cycle:
-            self._timer.request()
+            self._timer.request(UPKEEP_INTERVAL_S if self._lock_waits.is_stuck else 0)
 
     def _may_let_a_job_start(self, event: LauncherEvent) -> bool:
-        if type(event) not in (Ended, Returned):
-            return False
-        claim = self.launchers.runs.get(event.run)
-        if claim and claim.kind == Kind.SCHEDULE and type(event) is Ended:
-            return self._backlog.jobs_wait or bool(self.registry.dependents)
-        return self._prefetcher.end_needs_cycle(event.run)
+        if type(event) is not Ended:
+            return type(event) is Returned
+        if self.launchers.runs[event.run].kind == Kind.SCHEDULE:
+            return self._choice.jobs_wait or bool(self.registry.dependents)
+        return self._dispatcher.prefetcher.end_needs_cycle(event.run)
 
     def _cycle(self, mode: EngineMode, audit: bool) -> None:
         """With `audit`, it also looks for what no event reports: other hosts' changes, and runs that are lost."""
-        state, began = self.state, time.monotonic()
+        db, began = self.state.db, time.monotonic()
+        db.lock_timeout_s = SHORT_LOCK_TIMEOUT_S if self._lock_waits.is_stuck else LOCK_TIMEOUT_S
         self.scheduler.clock.check(is_failing=bool(self.fault))
         self.events.publish(events.CycleStarting())
-        offers = self._offers[:]
         launcher = self.launchers.for_new_runs() if mode.accepts else None
+        lapses = self._check_hosts() if audit and db.shared else []
+        has_changed_tasks = False
+        with self._unless_locked("catalog", is_needed=bool(self._offers) and not self.registry.listing):
+            has_changed_tasks = self._update_catalog(mode)
+        if audit:
+            self._renew(mode, launcher)
+        has_recorded = self._finish(lapses, audit)
+        if mode.schedules and (audit or self.state.now() >= self.scheduler.next_due):
+            with self._unless_locked("schedule_due"):
+                self.scheduler.schedule_due(self.registry, mode)
+        has_started = self._claim(mode, launcher, audit, has_recorded)
+        if not audit and self._leases.is_outdated(self._free_places(mode, launcher)):
+            self._renew(mode, launcher)
 
-        # A due time must not start twice, even after a power cut. Everything else may take a second to reach the disk.
-        with state.db.write(durable=state.now() >= self._backlog.durable_from):
-            now = state.now()
+        next_time = self.scheduler.next_due if mode.schedules else math.inf
+        self._timer.after_cycle(began, min(next_time, self._dispatcher.next_due if launcher else math.inf), has_started)
+        if not db.can_notify:
+            self._timer.request(POLL_INTERVAL_S)
+        self._dispatcher.prefetcher.note_cycle(time.monotonic() - began)
+        if audit:
+            db.upkeep()
+            self.events.publish(events.Fault("database lock", self._lock_waits.fault()))
+        if audit or has_changed_tasks:
+            self._prewarm(mode)
+
+    @contextmanager
+    def _unless_locked(self, operation: str, is_needed: bool = False) -> Iterator[None]:
+        """A row that someone keeps locked holds up one operation, and the others go on unless it `is_needed`."""
+        try:
+            yield
+        except Locked as error:
+            if is_needed:
+                raise
+            self._lock_waits.note(operation, [error.table], error.table)
+        else:
+            self._lock_waits.note(operation, ())
+
+    def _check_hosts(self) -> list[Lapse]:
+        with self._unless_locked("hosts"):
+            return self._leases.check_others(self.registry, self.scheduler.clock.interrupted_at)
+        return []
+
+    def _renew(self, mode: EngineMode, launcher: str | None) -> None:
+        if self.state.db.shared:
+            with self._unless_locked("lease"):
+                self._leases.renew(self.registry, self._free_places(mode, launcher))
+
+    def _free_places(self, mode: EngineMode, launcher: str | None) -> int | None:
+        return (self._dispatcher.room if launcher else 0) if mode.schedules else None
+
+    def _update_catalog(self, mode: EngineMode) -> bool:
+        """The only part of a cycle that takes the project's lock. True if this host's tasks were compared anew."""
+        db, clock, offers = self.state.db, self.scheduler.clock, self._offers[:]
+        clock.was_interrupted |= self._leases.is_forgotten and mode.schedules
+        others_changed = self._leases.catalog_version > self._catalog_version
+        if not (offers or others_changed or (mode.schedules and self.scheduler.needs_reconciling)):
+            return False
+        with db.write(durable=False):
+            now, version = self.state.now(), db.counter(hosts.CATALOG_VERSION)
             current, difference = self._updated_registry(offers[-1] if offers else None, now)
-            if audit:
-                current = self.scheduler.follow_other_hosts(current, now, mode)
-            recorder = self._record(current, now, audit)
-            if mode.schedules:
-                self.scheduler.schedule(current, difference, now, mode)
-            load = Load(recorder.claims.values(), state.host, current.settings)
-            next_job, dispatched = math.inf, Dispatched(Claims(state, ""))
-            if mode.accepts and launcher:
-                next_job = jobs.release_due(state.db, now) or math.inf
-                dispatcher = Dispatcher(state, current, self._resolver, self._fairness, self._prefetcher, now)
-                dispatched = dispatcher.dispatch(load, launcher, mode.accepts, self._missed_before(mode))
-            free_places = max(load.room_here, 0) if launcher else 0
-            self._leases.renew(now, free_places if mode.schedules else None)
-
-        self.registry = current
+            if others_changed := db.shared and version != self._catalog_version:
+                current = current.with_elsewhere(tasks.only_elsewhere(db, self.state.host))
+            if mode.schedules and self.scheduler.reconcile(current, difference, others_changed, now):
+                db.set_counter(hosts.CATALOG_VERSION, version := version + 1)
+        self.registry, self._catalog_version = current, version
+        self._leases.catalog_version, self._leases.is_forgotten, clock.was_interrupted = version, False, False
         del self._offers[: len(offers)]
-        self.scheduler.on_commit(now, mode)
-        self._plan_next_cycle(began, mode, next_job, dispatched)
-        self._tell_launchers(recorder, dispatched, difference)
-        self._publish(recorder, dispatched, difference)
+        if mode.schedules:
+            self.scheduler.on_reconciled(now)
         if difference:
-            self._prewarm(mode)  # A new task may be due soon.
+            for old in difference.removed + [old for old, _ in difference.edited]:
+                self.launchers.retire(old.spec.name)
+                self._resolver.forget(old.spec.name)
+            self.events.publish(events.TasksChanged(current, difference))
+        return bool(difference)
 
     def _updated_registry(self, offer: _Offer | None, now: int) -> tuple[Registry, Difference | None]:
         current = self.registry
@@ -199,60 +235,56 @@ class Engine:
             self._resolver = Resolver(offer.listing.settings, self.wake)
         return registry.apply_listing(self.state, current, offer.listing, offer.digest, now)
 
-    def _record(self, current: Registry, now: int, audit: bool) -> Recorder:
-        recorder, received = Recorder(self.state, current, now), self.launchers.unrecorded()
-        if audit:
-            claims = recorder.claims.values()
-            received += self.launchers.unaccounted(claims)
-            received += self._leases.expired(claims, current.settings.lease, now, self.scheduler.clock.was_interrupted)
-        recorder.record(received)
-        recorder.notify()
-        self._prefetcher.learn(recorder.changes)
-        if self.state.db.shared:
-            self._fairness.note_releases(recorder.changes, now)
-        return recorder
+    def _finish(self, lapses: list[Lapse], audit: bool) -> bool:
+        """True if a run started or ended."""
+        has_changes, dispatcher, publish = False, self._dispatcher, self.events.publish
+        for recorded in self._finisher.finish(self.registry, lapses, audit):
+            has_changes |= bool(recorded.changes or recorded.returned)
+            dispatcher.prefetcher.learn(recorded.changes, recorded.returned)
+            if self.state.db.shared:
+                dispatcher.fairness.note_releases(recorded.changes, self.state.now())
+            if delayed := [job.run_at for job in recorded.requeued if job.state == JobState.DELAYED]:
+                dispatcher.expect_delayed(min(delayed))
+            if recorded.has_stored_alerts:
+                publish(events.AlertsStored())
+            for task, output in recorded.output:
+                publish(events.OutputStored(task, output))
+            publish(events.RunsChanged(recorded.changes))
+        return has_changes
 
-    def _missed_before(self, mode: EngineMode) -> int:
-        """Due times before this passed while no runner was up."""
-        return 0 if mode.is_tick or self._leases.others_are_up else self.scheduler.clock.awake_since - MAX_LAG_MS
+    def _claim(self, mode: EngineMode, launcher: str | None, audit: bool, has_recorded: bool) -> bool:
+        """True if it claimed a job."""
+        launchers, dispatcher = self.launchers, self._dispatcher
+        if not (launcher and self._leases.allows_claims):
+            self._choice = Choice()
+            launchers.recall_all(self.registry)
+            launchers.stop_all(claims.stop_requests(self.state.db, self.state.host) if launchers.runs else ())
+            return False
+        # Due times before this passed while no runner was up.
+        missed_before = (
+            0 if mode.is_tick or self._leases.others_are_up else self.scheduler.clock.awake_since - MAX_LAG_MS
+        )
+        with self._unless_locked("claims"):
+            choice, claimed = dispatcher.claim(self.registry, self._resolver, mode, launcher, missed_before, audit)
+            self._choice = choice
+            for task in choice.recalled:
+                launchers.own.recall(task)
+            launchers.launch(claimed.claims, claimed.starts)
+            launchers.flush()  # Before the events, since users are waiting for it.
+            dispatcher.prefetcher.note_launched([start.follows for start in claimed.starts], launchers.runs)
+            for run, cause in claimed.cannot_start.items():
+                launchers.fail(run, cause)
+            if choice.others_can_act and (has_recorded or claimed.claims or choice.marks):
+                self._wakeups.wake_other_engines()
+            for path in choice.stale_files:
+                self.events.publish(events.FileOutdated(path))
+            for task_skipped in claimed.skipped:
+                self.events.publish(events.TimeSkipped(*task_skipped))
+            return bool(claimed.claims)
+        return False
 
-    def _plan_next_cycle(self, began: float, mode: EngineMode, next_job: float, dispatched: Dispatched) -> None:
-        next_time, waiting = self.scheduler.next_time, dispatched.waiting
-        next_due = min(next_time - CLAIM_AHEAD_MS if mode.schedules else math.inf, next_job, dispatched.retry_at)
-        self._timer.after_cycle(began, next_due, started_runs=bool(dispatched.claims.written))
-        due_times_wait = not dispatched.claims.launcher or any(job.scheduled_for is not None for job in waiting)
-        durable_from = 0 if due_times_wait else min(next_time, next_job) - CLAIM_AHEAD_MS - BEGIN_MARGIN_MS
-        self._backlog = Backlog(durable_from, bool(waiting), dispatched.is_preparing)
-
-    def _tell_launchers(self, recorder: Recorder, dispatched: Dispatched, difference: Difference | None) -> None:
-        """This comes before the events, since users are waiting for it."""
-        launchers, claims = self.launchers, dispatched.claims
-        for old in difference.removed + [old for old, _ in difference.edited] if difference else ():
-            launchers.retire(old.spec.name)
-            self._resolver.forget(old.spec.name)
-        launchers.launch(claims.written, claims.starts)
-        launchers.acknowledge()
-        for claim in recorder.claims.values():
-            if claim.stop:
-                launchers.stop(claim.run, claim.stop)
-        launchers.flush()
-        self._prefetcher.note_launched(claims.starts, launchers.runs)
-        for run, cause in claims.cannot_start.items():
-            launchers.fail(run, cause)
-            self._timer.request()
-        if dispatched.others_can_act and (recorder.changes or claims.starts):
-            self._wakeups.wake_other_engines()
-
-    def _publish(self, recorder: Recorder, dispatched: Dispatched, difference: Difference | None) -> None:
-        publish = self.events.publish
-        for path in dispatched.stale_files:
-            publish(events.FileOutdated(path))
-        if difference:
-            publish(events.TasksChanged(self.registry, difference))
-        if recorder.has_stored_alerts:
-            publish(events.AlertsStored())
-        for task, output in recorder.output:
-            publish(events.OutputStored(task, output))
-        publish(events.RunsChanged(recorder.changes))
-        for task, skipped in dispatched.skipped:
-            publish(events.TimeSkipped(task, skipped))
+    def _prewarm(self, mode: EngineMode) -> None:
+        if mode.schedules and self.registry.listing:
+            coming = self._prewarmer.coming(self.registry, self._resolver, self.scheduler.next_time, not mode.is_tick)
+            for at, programs in coming.items():
+                self.launchers.own.prepare(programs, at - self.state.db.clock_offset())

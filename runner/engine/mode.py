@@ -13,6 +13,7 @@ class EngineMode:
     schedules: bool = False  # It makes jobs of due times and loops, and counts as its host's runner.
     is_tick: bool = False  # It runs briefly, so a time that passed since the last tick does not count as missed.
     accepts: Callable[[Job], bool] | None = None  # The jobs that it may start. None: it starts nothing.
+    only_job: int | None = None  # It looks at no other job.
 
 
 RECORD_ONLY = EngineMode()

@@ -60,7 +60,7 @@ class Prewarmer:
         ]
 
     def _scheduled(self, registry: Registry, now: int) -> Iterator[tuple[int, Task]]:
-        upcoming = schedules.due(self._state.db, self._state.host, now, now + MAX_NOTICE_MS)
+        upcoming = list(schedules.due(self._state.db, self._state.host, now, now + MAX_NOTICE_MS))
         together, before, self._announced = Counter(position.next_at for position in upcoming), self._announced, {}
         for position in upcoming:
             at, task = position.next_at or 0, registry.tasks.get(position.task)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from runner.engine.cron_handover import Handover
+from runner.model.host import belongs_on
 from runner.model.job import Kind
 from runner.model.listing import Listing
 from runner.model.settings import Settings
@@ -23,8 +24,15 @@ class Registry:
         self.settings = settings
         self.tasks = {task.id: task for task in found}
         self.listing = listing
-        self.elsewhere = elsewhere  # Tasks with an @after that only other hosts have.
+        self.elsewhere = elsewhere  # The tasks that only other hosts have.
         self.host_name = settings.host_name
+
+    def with_elsewhere(self, elsewhere: Sequence[Task]) -> "Registry":
+        return Registry(self.settings, self.tasks.values(), self.listing, elsewhere)
+
+    @cached_property
+    def everywhere(self) -> Mapping[int, Task]:
+        return {task.id: task for task in self.elsewhere} | self.tasks if self.elsewhere else self.tasks
 
     @cached_property
     def listeners(self) -> list[Task]:
@@ -34,7 +42,7 @@ class Registry:
     def dependents(self) -> Mapping[str, list[Task]]:
         """By a task's name, the tasks that name it in their @after."""
         dependents = defaultdict(list)
-        for task in [*self.tasks.values(), *(task for task in self.elsewhere if task.id not in self.tasks)]:
+        for task in self.everywhere.values():
             for name in task.spec.after if task.good and task.spec.enabled else ():
                 dependents[name].append(task)
         return dependents
@@ -58,13 +66,11 @@ class Difference:
 
 
 def stored(state: State, settings: Settings, listing: Listing | None = None) -> Registry:
-    return Registry(
-        settings, tasks.of_host(state.db, state.host), listing, tasks.dependents_elsewhere(state.db, state.host)
-    )
+    return Registry(settings, tasks.of_host(state.db, state.host), listing, tasks.only_elsewhere(state.db, state.host))
 
 
 def apply_listing(state: State, old: Registry, listing: Listing, digest: str, now: int) -> tuple[Registry, Difference]:
-    """Store what the listing changes. Call it inside a transaction."""
+    """Store what the listing changes. Call it under the project's lock."""
     db, difference, handover = state.db, Difference(), Handover(now)
     known = {task.spec.name: task for task in old.tasks.values()}
     seen = old.listing.entries if old.listing else {}
@@ -106,6 +112,9 @@ def apply_listing(state: State, old: Registry, listing: Listing, digest: str, no
         digest = ""  # The digest covers neither the closing of a file nor the files outside the folder.
     hosts.describe(db, state.host, registry.host_name, listing.settings.tasks, digest, listing.problems)
     tasks.save(db, state.host, difference.added + [task for _, task in difference.changed])
+    if any(task.spec.host for task in [*old.tasks.values(), *current.values()]):
+        foreign = [id for id, task in current.items() if not belongs_on(task.spec, registry.host_name)]
+        tasks.set_foreign(db, state.host, foreign)
     if difference.removed:
         _withdraw(state, [task.id for task in difference.removed], now)
     return registry, difference

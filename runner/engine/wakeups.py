@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from runner.model.errors import UserError
 from runner.store.state import State
@@ -30,11 +30,12 @@ class Wakeups:
 
     def _relay_notifications(self) -> None:
         while not self._closed:
-            with suppress(UserError):
-                db = self._state.reopened().db
+            with suppress(UserError), closing(self._state.reopened().db) as db:
+                db.timeout_s = self._state.db.timeout_s
+                if not db.can_notify:
+                    return
                 for sender in db.notifications():
                     if self._closed:
-                        db.close()
                         return
                     if sender not in ("", self._sender):
                         self.pipe.ring()

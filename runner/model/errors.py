@@ -15,3 +15,12 @@ class NotFound(UserError):
 
 class StoreUnavailable(UserError):
     """The database cannot be used for now: it is full, locked, damaged or out of reach."""
+
+
+class Locked(StoreUnavailable):
+    """Another transaction holds a row that is needed. Work on other rows can go on."""
+
+    def __init__(self, place: str, table: str = "") -> None:
+        what = f"a row of the table {table}" if table else "a row or a table that is needed"
+        super().__init__(f"{place}: another transaction keeps {what} locked; find it in pg_stat_activity, and end it")
+        self.table = table

@@ -14,7 +14,6 @@ class Host(NamedTuple):
     boot: str
     seen_at: int
     free: int  # How many more runs it would take. -1 once its runner has left.
-    expired_at: int | None  # When another host first found its lease expired.
     problems: tuple[Problem, ...]
 
 

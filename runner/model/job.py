@@ -4,6 +4,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 DEFAULT_QUEUE = "default"
+POSTED_RETRIES = 3  # Unless the task has @retries.
 
 
 class Kind(StrEnum):
@@ -23,6 +24,10 @@ class JobState(StrEnum):
     READY = "ready"
     RUNNING = "running"
     FAILED = "failed"
+    SUCCEEDED = "succeeded"
+
+
+LISTED_STATES = (JobState.DELAYED, JobState.READY, JobState.RUNNING, JobState.FAILED)  # Of the jobs on the queue.
 
 
 class Job(NamedTuple):
@@ -42,6 +47,9 @@ class Job(NamedTuple):
     error: str | None = None
     cursor: str | None = None
     payload: str | None = None
+    has_run: bool = False  # It is a retry, a continuation or a loop's next iteration.
+    losses: int = 0  # How many of its runs were lost with their launcher or host.
+    waits_for: str = ""  # See store/ready.py.
 
     @property
     def is_in_lane(self) -> bool:

@@ -20,7 +20,7 @@ FAILURES = frozenset({Status.FAILED, Status.TIMED_OUT, Status.LOST})
 
 
 class Claim(NamedTuple):
-    """A run that has not ended. It holds a worker, and with it the task's lock and a place in its queue."""
+    """A run that has not ended. Its worker holds a slot under each limit."""
 
     run: int
     task: int
@@ -32,10 +32,10 @@ class Claim(NamedTuple):
     scope: str
     worker: int
     queue: str
-    lock: str
     scheduled_for: int | None
     started_at: int | None = None
     stop: str | None = None  # Why someone asked for it to be stopped.
+    losses: int = 0  # Its job's.
 
 
 class Run(NamedTuple):

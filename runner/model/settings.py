@@ -14,6 +14,7 @@ class Settings:
     env: str = ""  # The chosen [env.NAME] overlay.
     host: str = ""  # This host's name. Empty: the machine's.
     lease: int = 10_000  # A host that is silent for twice this long is taken for dead.
+    lock_lease: int = 300_000  # A host that is cut off for this long ends the runs that others wait to replace.
     recursive: bool = True
     include: tuple[str, ...] = ()
     timezone: str = ""  # Empty: the machine's.

@@ -1,7 +1,7 @@
 """Tracks incidents: one alert when an incident opens, one when it closes, and none while it flaps."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Iterable
 from enum import StrEnum
 
 from runner.catalog.environment.masking import masked
@@ -39,11 +39,11 @@ def advance(incident: Incident, is_present: bool, now: int) -> Incident:
 
 
 class Incidents:
-    """For one transaction. Nothing is written before `save`."""
+    """For one transaction. Nothing is written before `save`, which needs the tasks' rows to be locked."""
 
-    def __init__(self, db: Database, settings: Settings, now: int, tasks: Collection[int] | None = None) -> None:
+    def __init__(self, db: Database, settings: Settings, now: int, known: Iterable[Incident]) -> None:
         self._db, self._settings, self._now = db, settings, now
-        self.known = {incident.key: incident for incident in alerts.incidents(db, tasks)}
+        self.known = {incident.key: incident for incident in known}
         self.changed: set[tuple[int, str, str]] = set()
         self._alerts: dict[Target, list[Alert]] = defaultdict(list)
         self._last_kind: dict[tuple[int, str], str] = {}

@@ -52,14 +52,15 @@ class Monitor:
     def check(self) -> None:
         """Reads without the write lock. Only if something has changed does it take the lock, read again and save."""
         self.next_check_at = self._state.now() + _CHECK_INTERVAL_MS
-        if (self._tasks or self._project_has_targets) and self._observe_all().changed:
+        if (self._tasks or self._project_has_targets) and (changed := self._observe_all().changed):
             with self._db.write():
+                tasks.lock(self._db, {task for task, _, _ in changed})
                 self._observe_all().save()
         self._has_checked = True
 
     def _observe_all(self) -> Incidents:
         now = self._state.now()
-        incidents = Incidents(self._db, self.registry.settings, now)
+        incidents = Incidents(self._db, self.registry.settings, now, alerts.incidents(self._db))
         still_open = [incident for incident in incidents.known.values() if incident.is_open]
         failed = [each.task for each in still_open if each.kind == IncidentKind.FAILED and each.task in self._tasks]
         stats_by_id = tasks.stats_by_id(self._db, [task.id for task in self._expected] + failed)

@@ -94,7 +94,6 @@ class Outbox:
     def _poll(self, draining: bool) -> float:
         """Returns how many seconds may pass until the next."""
         state = self._state = self._state or self._engine_state.reopened()
-        state.clock_offset = self._engine_state.clock_offset
         registry = self._registry()
         while not self._finished.empty():
             self._handle_exit(state, registry, *self._finished.get())

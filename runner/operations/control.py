@@ -14,7 +14,7 @@ from runner.model.text import counted, outcome
 from runner.operations import status
 from runner.operations.exclusion import ownership
 from runner.operations.project import Project, record_outcomes
-from runner.store import hosts, jobs, runs, slots, tasks, wakeup
+from runner.store import claims, hosts, jobs, runs, tasks, wakeup
 from runner.store.queues import Depth
 
 STOP_TIMEOUT_S = 12  # KILL follows TERM after 5.
@@ -23,10 +23,10 @@ STOP_TIMEOUT_S = 12  # KILL follows TERM after 5.
 def set_paused(project: Project, chosen: Sequence[Task], paused: bool, max_names: int = 5) -> str:
     """Returns a message that says what changed, and names any runs that go on or tasks that stay blocked."""
     db, ids = project.state.db, {task.id for task in chosen}
-    with db.write():
+    with db.transaction():
         were_paused = tasks.paused_among(db, ids)
         tasks.set_paused(db, ids, paused)
-        under_way = [claim.run for claim in slots.every(db) if claim.task in ids and claim.started_at is not None]
+        under_way = [claim.run for claim in claims.every(db) if claim.task in ids and claim.started_at is not None]
         asked_for = [job for job in jobs.outside_lanes(db, ids) if job.kind == Kind.MANUAL and job.run is None]
     project.state.wake()
 
@@ -65,17 +65,28 @@ def retry_message(project: Project, count: int, job_ids: Collection[int], lanes:
 def ask_to_stop(project: Project, task_ids: Collection[int] | None = (), run: int | None = None) -> list[int]:
     """None is every task, also those whose scripts were deleted. Returns the runs that were asked."""
     db = project.state.db
-    with db.write():
-        claims = slots.every(db)
+    with db.transaction():
+        every = claims.every(db)
         if task_ids is None:
-            task_ids = {claim.task for claim in claims}
+            task_ids = {claim.task for claim in every}
         # A prefetched run is handed back when the run ahead of it stops.
-        heads = {(claim.task, claim.scope, claim.worker): claim for claim in reversed(claims)}.values()
+        heads = {(claim.task, claim.scope, claim.worker): claim for claim in reversed(every)}.values()
         chosen = {c.run for c in heads if c.task in task_ids}
-        chosen |= {c.run for c in claims if c.run == run or (c.task in task_ids and c.started_at is not None)}
-        slots.ask_to_stop(db, chosen, "stopped on request")
+        chosen |= {c.run for c in every if c.run == run or (c.task in task_ids and c.started_at is not None)}
+        claims.ask_to_stop(db, chosen, "stopped on request")
     project.state.wake()
     return sorted(chosen)
+
+
+def cancel_jobs(project: Project, ids: Collection[int], reason: str) -> None:
+    """Delete the jobs, and stop their runs."""
+    db = project.state.db
+    # An engine locks runs before their jobs, so doing both in one transaction could deadlock.
+    with db.transaction():
+        jobs.delete(db, ids, even_running=True)
+    if running := [claim.run for claim in claims.every(db) if claim.job in ids]:
+        with db.transaction():
+            claims.ask_to_stop(db, running, reason)
 
 
 def ask_run_to_stop(project: Project, run: Run) -> list[int]:
@@ -89,7 +100,7 @@ def stopping_message(project: Project, asked: Sequence[int]) -> str:
     if not asked:
         return "nothing was running"
     down = {host.id: host.name for host, is_up in status.host_states(project) if not is_up}
-    unreachable = [claim for claim in slots.every(project.state.db) if claim.run in asked and claim.host in down]
+    unreachable = [claim for claim in claims.every(project.state.db) if claim.run in asked and claim.host in down]
     reached = sorted(set(asked) - {claim.run for claim in unreachable})
     parts = [f"stopping {_runs(reached)}"] if reached else []
     if unreachable:
@@ -116,7 +127,7 @@ def await_end(project: Project, asked: Collection[int]) -> None:
     deadline = time.monotonic() + STOP_TIMEOUT_S
 
     def left() -> list[int]:
-        return [claim.run for claim in slots.every(project.state.db) if claim.run in asked]
+        return [claim.run for claim in claims.every(project.state.db) if claim.run in asked]
 
     while left():
         if time.monotonic() > deadline:
@@ -138,7 +149,7 @@ def request_run(project: Project, task: Task, payload: str | None = None) -> int
     if not having:
         raise UserError(f"no host matches `@host {task.spec.host}` of {task.spec.name}; see `scriptrunner hosts`")
     host = state.host if state.host in having else ""
-    with state.db.write():
+    with state.db.transaction():
         now = state.now()
         (id,) = jobs.add(state.db, [jobs.new(task.id, Kind.MANUAL, now, now, host=host, payload=payload)])
     state.wake()

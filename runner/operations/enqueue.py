@@ -103,14 +103,15 @@ def post(
         wait = parse_duration(delay) if delay else 0
     except ValueError as error:
         raise WrongUse(f"delay: {error}") from None
-    with state.db.write():
+    with state.db.transaction():
         now = state.now()
-        if name is not None and (first := jobs.named(state.db, task.id, name, now)) is not None:
+        if name is not None and (first := jobs.reserve_name(state.db, task.id, name, now)) is not None:
             return [PostedJob(first, spec.name, True)]
         job = jobs.new(task.id, Kind.POSTED, now, now + wait, queue=queue or spec.queue or DEFAULT_QUEUE, name=name)
         ids = jobs.add(state.db, [job._replace(payload=payload) for payload in payloads])
         if name is not None:
-            jobs.reserve_name(state.db, task.id, name, ids[0], now)
+            ids = iter([id := next(ids)])
+            jobs.name_job(state.db, task.id, name, id)
     state.wake()
     return [PostedJob(id, spec.name, False) for id in ids]
 

@@ -12,9 +12,10 @@ from runner.model.block_reason import Block, BlockReason
 from runner.model.errors import NotFound, UserError
 from runner.model.job import Job, JobState, Kind
 from runner.model.task import Origin, Source, Task, TaskSpec
+from runner.operations import control
 from runner.operations.job_masking import JobMask
 from runner.operations.project import Project
-from runner.store import jobs, queues, slots, tasks
+from runner.store import jobs, queues, tasks
 
 _ORDER = {JobState.FAILED: 0, JobState.RUNNING: 1, JobState.READY: 2, JobState.DELAYED: 3}
 _BLOCK_TEXTS = {
@@ -96,14 +97,14 @@ def _batches(project: Project, depths: Sequence[queues.Depth]) -> Iterator[list[
 def retry(project: Project, ids: Collection[int] = (), depths: Sequence[queues.Depth] = ()) -> int:
     """Failed and delayed jobs become ready now. Returns how many."""
     db = project.state.db
-    with db.write():
+    with db.transaction():
         for job in [_posted(project, id) for id in ids]:
             if job.state not in RETRYABLE:
                 raise UserError(f"job {job.id} is {job.state}; only a failed or delayed job can be retried")
         chosen, now = set(ids), project.state.now()
         queues.retry(db, sorted(chosen), now)
     for batch in _batches(project, depths):
-        with db.write():
+        with db.transaction():
             queues.retry(db, batch, now)
         chosen.update(batch)
     project.state.wake()
@@ -112,13 +113,9 @@ def retry(project: Project, ids: Collection[int] = (), depths: Sequence[queues.D
 
 def cancel(project: Project, ids: Collection[int] = (), depths: Sequence[queues.Depth] = ()) -> int:
     """The jobs leave the queue, and those that are running are stopped. Returns how many."""
-    db = project.state.db
     chosen = {_posted(project, id).id for id in ids}
     for batch in chain([list(chosen)], _batches(project, depths)):
         chosen.update(batch)
-        with db.write():
-            running = [claim.run for claim in slots.every(db) if claim.job in chosen]
-            slots.ask_to_stop(db, running, "its job was cancelled")
-            jobs.delete(db, batch)
+        control.cancel_jobs(project, set(batch), "its job was cancelled")
     project.state.wake()
     return len(chosen)

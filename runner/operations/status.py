@@ -13,7 +13,7 @@ from runner.model.task import Task, TaskSpec, TaskStats
 from runner.operations.project import Project
 from runner.schedule.durations import format_duration
 from runner.schedule.timeline import in_words, next_time
-from runner.store import hosts, jobs, runs, schedules, slots, tasks
+from runner.store import claims, hosts, jobs, runs, schedules, tasks
 
 HOST_TIMEOUT_MS = 10_000
 OVERDUE_AFTER_MS = 1000
@@ -105,5 +105,5 @@ class HostLoad(NamedTuple):
 
 
 def host_loads(project: Project) -> list[HostLoad]:
-    running = Counter(claim.host for claim in slots.every(project.state.db) if claim.started_at is not None)
+    running = Counter(claim.host for claim in claims.every(project.state.db) if claim.started_at is not None)
     return [HostLoad(host, alive, running[host.id]) for host, alive in host_states(project)]

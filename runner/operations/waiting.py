@@ -1,7 +1,7 @@
 """What becomes of a job that is due: it starts, is skipped, or waits for something."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from enum import StrEnum
 from itertools import takewhile
@@ -12,7 +12,8 @@ from runner.engine.dispatcher.limits import Load, Pool
 from runner.model.block_reason import Block, BlockReason
 from runner.model.host import EACH_HOST, belongs_on
 from runner.model.job import Job, JobState, Kind
-from runner.model.run import Claim, Status
+from runner.model.run import Status
+from runner.model.slot import Slot
 from runner.model.task import Task
 from runner.model.text import counted
 from runner.operations import status
@@ -39,7 +40,7 @@ def verdicts(project: Project, requested: Sequence[tuple[Task, int]], after_run:
     db, deadline = project.state.db, time.monotonic() + _ENGINE_TIMEOUT_S
     found: dict[int, Verdict] = {}
     while undecided := [(task, id) for task, id in requested if id not in found]:
-        claims = slots.every(db)  # Before the jobs are read, so that none seems to wait for its own run.
+        taken = list(slots.every(db))  # Before the jobs are read, so that none seems to wait for its own run.
         for task, id in undecided:
             job = jobs.get(db, id)
             if run := runs.of_job(db, task.id, id, after_run):
@@ -49,7 +50,7 @@ def verdicts(project: Project, requested: Sequence[tuple[Task, int]], after_run:
                 found[id] = Verdict(StartState.STARTING)
             elif job is None:
                 found[id] = Verdict(StartState.SKIPPED, "its task was removed")
-            elif text := _block_text(project, task, job, claims):
+            elif text := _block_text(project, task, job, taken):
                 found[id] = Verdict(StartState.WAITING, text)
             elif time.monotonic() > deadline:
                 found[id] = Verdict(StartState.WAITING, _likely_cause(task))
@@ -60,7 +61,7 @@ def verdicts(project: Project, requested: Sequence[tuple[Task, int]], after_run:
 
 def awaited(project: Project, task: Task, job: Job) -> str:
     """What a job that is overdue waits for, as words to follow "waits for"."""
-    return _block_text(project, task, job, slots.every(project.state.db)) or _likely_cause(task)
+    return _block_text(project, task, job, list(slots.every(project.state.db))) or _likely_cause(task)
 
 
 def _likely_cause(task: Task) -> str:
@@ -69,7 +70,7 @@ def _likely_cause(task: Task) -> str:
     return "the runner to take it; if that lasts, see the runner's log"
 
 
-def _block_text(project: Project, task: Task, job: Job, claims: Sequence[Claim]) -> str:
+def _block_text(project: Project, task: Task, job: Job, taken: Sequence[Slot]) -> str:
     """Empty if the engine is about to start or skip the job. It asks `admission`, as the engine does."""
     state, spec = project.state, task.spec
     eligible = {id for id, name in hosts.having(state.db, task.id) if job.host in ("", id) and belongs_on(spec, name)}
@@ -80,13 +81,14 @@ def _block_text(project: Project, task: Task, job: Job, claims: Sequence[Claim])
 
     published = watch_lock.published(state.folder).max_parallel if project.is_watched else 0
     settings = replace(project.settings, max_parallel=published or project.settings.max_parallel)
-    loads = {id: Load(claims, id, settings) for id in [host.id for host in live] or [state.host]}
+    silent = {host.id: host.name for host, is_up in status.host_states(project) if not is_up and host.id != state.host}
+    loads = {id: Load(taken, id, settings, silent) for id in [host.id for host in live] or [state.host]}
     under_way = sum(settings.max_parallel - load.room_here for load in loads.values())
     for host in live:
         if host.id != state.host:  # Its max_parallel may differ from ours.
             loads[host.id].room_here = host.free
     load = max(loads.values(), key=lambda load: load.room_here)
-    match admit(job, task, load, state.now(), earlier=_earlier_job(project, job)):
+    match admit(job, task, load, state.now(), earlier=_earlier_kind(project, job)):
         case Replace(runs=running):
             return f"run {running[0]} to be stopped, which it replaces"
         case Wait(Block(BlockReason.MAX_PARALLEL)):
@@ -94,17 +96,22 @@ def _block_text(project: Project, task: Task, job: Job, claims: Sequence[Claim])
         case Wait(Block(BlockReason.LOCK, lock)):
             holder = load.holders[Pool(BlockReason.LOCK, lock)][0]
             name = tasks.stats_by_id(state.db, [holder.task])[holder.task].name
-            return f"the lock {lock}, which run {holder.run} of {name} holds"
+            return f"the lock {lock}, which run {holder.run} of {name} holds{_if_silent(holder.run, taken, silent)}"
         case Wait(Block(BlockReason.CATCHING_UP)):
             return "earlier runs that it is catching up on"
         case Wait(Block(BlockReason.WORKERS | BlockReason.OVERLAP, run=run)):
-            return f"run {run} to end"
+            return f"run {run} to end{_if_silent(run, taken, silent)}"
         case Wait(block):
             return f"its turn ({block})"
     return ""
 
 
-def _earlier_job(project: Project, job: Job) -> Job | None:
-    """The task's oldest job that waits before this one, as the dispatcher counts them for `@overlap`."""
+def _if_silent(run: int | None, taken: Sequence[Slot], silent: Mapping[str, str]) -> str:
+    name = next((silent[slot.host] for slot in taken if slot.run == run and slot.host in silent), None)
+    return f" (its host {name} is down; if that is for good, use `scriptrunner hosts forget {name}`)" if name else ""
+
+
+def _earlier_kind(project: Project, job: Job) -> str | None:
+    """The kind of the task's oldest job that waits before this one, as the dispatcher counts them for `@overlap`."""
     before = takewhile(lambda other: other.id != job.id, jobs.outside_lanes(project.state.db, [job.task]))
-    return next((other for other in before if other.state == JobState.READY and is_skippable(other)), None)
+    return next((other.kind for other in before if other.state == JobState.READY and is_skippable(other)), None)

@@ -85,7 +85,6 @@ class _Server:
             case PostRequest(task=str(), payloads=list(), delay=str(), name=str() | None, queue=str() | None):
                 runner = self._runner_project
                 self._project = self._project or runner._replace(state=runner.state.reopened())
-                self._project.state.clock_offset = runner.state.clock_offset
                 return enqueue.post_request(self._project, request)
         raise WrongUse("the request is not a post; use runner.post or `scriptrunner post`")
 

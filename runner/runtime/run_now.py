@@ -13,7 +13,7 @@ from runner.operations import control, waiting
 from runner.operations.exclusion import ownership
 from runner.operations.logs import Tail
 from runner.operations.project import Project
-from runner.store import jobs, runs, slots
+from runner.store import claims, jobs, runs
 
 if TYPE_CHECKING:
     from runner.runtime.single_job_engine import SingleJobEngine
@@ -53,7 +53,7 @@ class ManualRun:
             if self._interrupts and not cancelled:
                 cancelled = self._cancel()
             job = jobs.get(self._db, self._job)
-            under_way = job is not None or any(claim.job == self._job for claim in slots.every(self._db))
+            under_way = job is not None or any(claim.job == self._job for claim in claims.every(self._db))
             if tail is None and (run := runs.of_job(self._db, self._task.id, self._job, self._seen)):
                 tail, self._seen, explain_at = Tail(self._project, run), run.id, None
             if tail:
@@ -74,9 +74,7 @@ class ManualRun:
             self._wait(is_for_this_host=job is None or bool(job.host))
 
     def _cancel(self) -> bool:
-        with self._db.write():
-            slots.ask_to_stop(self._db, [c.run for c in slots.every(self._db) if c.job == self._job], "interrupted")
-            jobs.delete(self._db, [self._job])
+        control.cancel_jobs(self._project, [self._job], "interrupted")
         self._project.state.wake()
         return True
 

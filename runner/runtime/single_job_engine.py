@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 class SingleJobEngine:
     def __init__(self, project: Project, job: int) -> None:
         self._outbox: Outbox | None = None
-        self._mode = EngineMode(accepts=lambda ready: ready.id == job and not project.is_watched)
+        self._mode = EngineMode(accepts=lambda _: not project.is_watched, only_job=job)
         self._engine = Engine(project.state, project.settings)
         self._engine.events.subscribe(AlertsStored, self._start_outbox)
         self._engine.events.subscribe(Fault, _print_fault)

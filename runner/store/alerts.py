@@ -1,7 +1,7 @@
 """Alerts that wait to be sent, the targets that they wait for, and the incidents that they report."""
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from runner.store.backends.database import Database, id_list
@@ -56,18 +56,13 @@ _TARGETS = f"SELECT {', '.join(Target._fields)} FROM alert_targets"
 
 def add(db: Database, target: Target, alerts: Sequence[Alert], now: int, keep: int) -> None:
     """Of each kind, only the newest `keep` stay."""
-    db.all(
+    db.run(
         f"""INSERT INTO alert_targets VALUES ({", ".join("?" * len(target))}) ON CONFLICT (id) DO UPDATE
         SET first_at = COALESCE(alert_targets.first_at, excluded.first_at), last_at = excluded.last_at""",
         target._replace(first_at=now, last_at=now),
     )
-    db.many(
-        "INSERT INTO alerts (id, target, kind, task, created_at, facts) VALUES (?, ?, ?, ?, ?, ?)",
-        [
-            (id, target.id, alert.kind, alert.task, now, json.dumps(alert.facts))
-            for id, alert in enumerate(alerts, db.take_ids("alerts", len(alerts)))
-        ],
-    )
+    rows = [(target.id, alert.kind, alert.task, now, json.dumps(alert.facts)) for alert in alerts]
+    db.insert("alerts", ("target", "kind", "task", "created_at", "facts"), rows)
     db.many(
         """DELETE FROM alerts WHERE target = ? AND kind = ? AND id <=
         (SELECT id FROM alerts WHERE target = ? AND kind = ? ORDER BY id DESC LIMIT 1 OFFSET ?)""",
@@ -116,7 +111,9 @@ def lease(db: Database, targets: Collection[Target], holder: str, until: int) ->
 
 def release(db: Database, target: Target) -> None:
     """End the lease and save the retry and rate state, unless someone else has the lease by now."""
-    db.all(
+    # This waits for a transaction that is adding alerts, so that the next statement sees them.
+    db.run(f"SELECT 1 FROM alert_targets WHERE id = ? {db.for_update}", (target.id,))
+    db.run(
         """UPDATE alert_targets SET holder = '', held_until = 0, failures = ?, retry_at = ?, spent_until = ?,
         first_at = (SELECT MIN(created_at) FROM alerts WHERE target = ?) WHERE id = ? AND holder = ?""",
         (target.failures, target.retry_at, target.spent_until, target.id, target.id, target.holder),
@@ -127,10 +124,10 @@ def forget_idle_targets(db: Database, now: int) -> None:
     db.all("DELETE FROM alert_targets WHERE first_at IS NULL AND spent_until <= ?", (now,))
 
 
-def incidents(db: Database, tasks: Collection[int] | None = None) -> list[Incident]:
+def incidents(db: Database, tasks: Collection[int] | None = None) -> Iterator[Incident]:
     where = "" if tasks is None else f"WHERE task IN {id_list(tasks)}"
-    rows = db.all(f"SELECT {', '.join(Incident._fields)} FROM incidents {where}")
-    return [Incident(task, kind, file, bool(is_open), at, relapses) for task, kind, file, is_open, at, relapses in rows]
+    rows = db.query(f"SELECT {', '.join(Incident._fields)} FROM incidents {where}")
+    return (Incident(task, kind, file, bool(is_open), at, relapses) for task, kind, file, is_open, at, relapses in rows)
 
 
 def save_incidents(db: Database, changed: Collection[Incident]) -> None:

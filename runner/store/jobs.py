@@ -1,11 +1,14 @@
-"""Jobs: everything that is to start a script. A job that is done leaves the table.
+"""Jobs: everything that is to start a script. See ready.py for how the dispatcher finds those that may start.
 
-Posted jobs and listeners' events wait in lanes, one for each task and queue. Only the first job of each lane is read to
-decide what starts, so a claim costs the same however long the lanes are. Other jobs are few, and have no lane.
+Posted jobs and listeners' events wait in lanes, one for each task and queue. Other jobs have an empty lane. A job that
+has finished has none, and is kept as long as its last run.
+
+Other hosts change jobs at the same time, so each change names the state that it expects.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from operator import attrgetter
+from typing import NamedTuple
 
 from runner.model.job import Job, JobState, Kind
 from runner.model.run import Claim
@@ -15,8 +18,20 @@ NAME_LIFETIME_MS = 7 * 86_400_000
 
 _COLUMNS = ", ".join(Job._fields)
 _WITHOUT_PAYLOAD = _COLUMNS.replace("payload", "NULL")
-_FIELDS_BUT_ID = [name for name in Job._fields if name != "id"]
-_values_but_id = attrgetter(*_FIELDS_BUT_ID)
+_NEW_COLUMNS = [name for name in Job._fields if name not in ("id", "run", "error", "has_run", "losses", "waits_for")]
+_new_values = attrgetter(*_NEW_COLUMNS)
+_BY_RUN = ("id", "run")  # Chooses a job only while that is its current run.
+
+
+class Requeued(NamedTuple):
+    state: str
+    queued_at: int
+    run_at: int
+    attempt: int
+    losses: int
+    error: str | None
+    id: int
+    run: int
 
 
 def lane(task: int, queue: str) -> str:
@@ -28,76 +43,37 @@ def select(db: Database, rest: str, params: Sequence[object] = (), columns: str 
     return list(map(Job._make, db.all(f"SELECT {columns} FROM jobs {rest}", params)))
 
 
+def state_at(now: int, run_at: int) -> str:
+    return (JobState.DELAYED if run_at > now else JobState.READY).value
+
+
 def new(task: int, kind: Kind, now: int, run_at: int, **details: object) -> Job:
-    state = JobState.DELAYED if run_at > now else JobState.READY
-    return Job(0, task, kind.value, state.value, run_at, now, **details)  # type: ignore[arg-type]
+    return Job(0, task, kind.value, state_at(now, run_at), run_at, now, **details)  # type: ignore[arg-type]
 
 
-def add(db: Database, jobs: Sequence[Job]) -> range:
-    """Store the jobs, and return the ids that they were given."""
-    if not jobs:
-        return range(0)
-    first = db.take_ids("jobs", len(jobs))
-    db.many(
-        f"INSERT INTO jobs (lane, id, {', '.join(_FIELDS_BUT_ID)}) VALUES (?{', ?' * len(Job._fields)})",
-        [
-            (lane(job.task, job.queue) if job.is_in_lane else "", id, *_values_but_id(job))
-            for id, job in enumerate(jobs, first)
-        ],
+def add(db: Database, jobs: Sequence[Job]) -> Iterator[int]:
+    """Store the jobs, and give their ids."""
+    rows = [(lane(job.task, job.queue) if job.is_in_lane else "", *_new_values(job)) for job in jobs]
+    return db.append("jobs", ["lane", *_NEW_COLUMNS], rows) if rows else iter(())
+
+
+def reserve_name(db: Database, task: int, name: str, now: int) -> int | None:
+    """Returns the job that has the name already. If there is none, call `name_job` in the same transaction."""
+    db.run(
+        """INSERT INTO job_names VALUES (?, ?, 0, ?) ON CONFLICT (task, name) DO UPDATE
+        SET job = 0, expires_at = excluded.expires_at WHERE job_names.expires_at <= ?""",
+        (task, name, now + NAME_LIFETIME_MS, now),
     )
-    return range(first, first + len(jobs))
+    return db.value("SELECT job FROM job_names WHERE task = ? AND name = ?", (task, name)) or None
 
 
-def named(db: Database, task: int, name: str, now: int) -> int | None:
-    sql = "SELECT job FROM job_names WHERE task = ? AND name = ? AND expires_at > ?"
-    found: int | None = db.value(sql, (task, name, now))
-    return found
-
-
-def reserve_name(db: Database, task: int, name: str, job: int, now: int) -> None:
-    db.upsert("job_names", ("task", "name"), ("job", "expires_at"), [(task, name, job, now + NAME_LIFETIME_MS)])
+def name_job(db: Database, task: int, name: str, job: int) -> None:
+    db.run("UPDATE job_names SET job = ? WHERE task = ? AND name = ?", (job, task, name))
 
 
 def get(db: Database, id: int) -> Job | None:
-    return next(iter(select(db, "WHERE id = ?", (id,))), None)
-
-
-def release_due(db: Database, now: int) -> int | None:
-    """Make delayed jobs ready, a batch at a time. Returns when the next one is due."""
-    earliest = "SELECT run_at FROM jobs WHERE state = 'delayed' ORDER BY run_at LIMIT 1"
-    next_at: int | None = db.value(earliest)
-    if next_at is not None and next_at <= now:
-        db.all(
-            """UPDATE jobs SET state = 'ready' WHERE id IN
-            (SELECT id FROM jobs WHERE state = 'delayed' AND run_at <= ? ORDER BY run_at LIMIT 2000)""",
-            (now,),
-        )
-        next_at = db.value(earliest)
-    return next_at
-
-
-def ready_outside_lanes(db: Database) -> list[Job]:
-    """Those of paused loops are left out, since they may be many and wait for long."""
-    unpaused = "(kind <> 'loop' OR (SELECT paused FROM tasks WHERE tasks.id = task) = 0)"
-    return select(db, f"WHERE state = 'ready' AND lane = '' AND {unpaused} ORDER BY run_at, id")
-
-
-def lane_heads(db: Database) -> list[Job]:
-    """The first ready job of each lane, without its payload."""
-    rows = db.all(
-        f"""WITH RECURSIVE lanes (found) AS (
-            SELECT MIN(lane) FROM jobs WHERE state = 'ready' AND lane > ''
-            UNION ALL SELECT (SELECT MIN(lane) FROM jobs WHERE state = 'ready' AND lane > found)
-            FROM lanes WHERE found IS NOT NULL)
-        SELECT {_WITHOUT_PAYLOAD} FROM lanes JOIN jobs ON id =
-            (SELECT id FROM jobs WHERE state = 'ready' AND lane = found ORDER BY run_at, id LIMIT 1)"""
-    )
-    return list(map(Job._make, rows))
-
-
-def front_of_lane(db: Database, head: Job, count: int) -> list[Job]:
-    rest = "WHERE state = 'ready' AND lane = ? ORDER BY run_at, id LIMIT ?"
-    return select(db, rest, (lane(head.task, head.queue), count))
+    """None if it has finished."""
+    return next(iter(select(db, "WHERE id = ? AND lane IS NOT NULL", (id,))), None)
 
 
 def outside_lanes(db: Database, tasks: Collection[int]) -> list[Job]:
@@ -108,56 +84,82 @@ def waiting_outside_lanes(db: Database, tasks: Collection[int]) -> list[Job]:
     return [job for job in outside_lanes(db, tasks) if job.state != JobState.RUNNING]
 
 
-def count_outside_lanes(db: Database, task: int) -> int:
-    return int(db.value("SELECT COUNT(*) FROM jobs WHERE lane = '' AND task = ? AND state <> 'running'", (task,)))
+def counts_outside_lanes(db: Database, tasks: Collection[int]) -> Iterator[tuple[int, int]]:
+    """Each task with the number of its jobs that wait."""
+    sql = f"SELECT task, COUNT(*) FROM jobs WHERE lane = '' AND task IN {id_list(tasks)} AND state <> 'running'"
+    return db.query(f"{sql} GROUP BY task") if tasks else iter(())
+
+
+def first_due(db: Database, tasks: Collection[int]) -> Iterator[tuple[int, int]]:
+    """Tasks that have a job waiting, each with a time at which one is due. A task may come more than once."""
+    of_task = "lane <> '' AND lane > tasks.id || ':' AND lane < tasks.id || ';'"
+    parts = [
+        "MIN(run_at) FROM jobs WHERE lane = '' AND task = tasks.id AND state <> 'running'",
+        f"run_at FROM jobs WHERE state = 'ready' AND {of_task} LIMIT 1",
+        f"run_at FROM jobs WHERE state = 'delayed' AND {of_task} ORDER BY lane, priority DESC, run_at LIMIT 1",
+    ]
+    times = " UNION ALL ".join(
+        f"SELECT id, (SELECT {part}) AS at FROM tasks WHERE id IN {id_list(tasks)}" for part in parts
+    )
+    return db.query(f"SELECT * FROM ({times}) AS times WHERE at IS NOT NULL") if tasks else iter(())
 
 
 def mark_running(db: Database, claims: Sequence[Claim]) -> None:
-    db.many("UPDATE jobs SET state = 'running', run = ? WHERE id = ?", [(claim.run, claim.job) for claim in claims])
+    """The transaction must have locked them."""
+    db.update("jobs", ["state", "waits_for", "run"], ["id"], [("running", "", c.run, c.job) for c in claims])
 
 
-def unclaim(db: Database, ids: Collection[int]) -> None:
-    db.all(f"UPDATE jobs SET state = 'ready', run = NULL WHERE id IN {id_list(ids)}")
+def unclaim(db: Database, claims: Sequence[Claim]) -> None:
+    db.update("jobs", ["state", "run"], _BY_RUN, [("ready", None, claim.job, claim.run) for claim in claims])
 
 
-def requeue(db: Database, id: int, now: int, run_at: int, attempt: int, error: str | None, fresh: bool = False) -> None:
-    """With `fresh`, the job loses its cursor."""
-    db.all(
-        f"""UPDATE jobs SET state = ?, queued_at = ?, run_at = ?, attempt = ?, error = ?
-        {", cursor = NULL" if fresh else ""} WHERE id = ?""",
-        ("delayed" if run_at > now else "ready", now, run_at, attempt, error, id),
-    )
+def finish(db: Database, claims: Sequence[Claim], state: JobState) -> None:
+    db.update("jobs", ["state", "lane"], _BY_RUN, [(state.value, None, claim.job, claim.run) for claim in claims])
 
 
-def give_up(db: Database, id: int, error: str) -> None:
-    db.all("UPDATE jobs SET state = 'failed', error = ? WHERE id = ?", (error, id))
+def requeue(db: Database, changes: Sequence[Requeued]) -> None:
+    """For jobs whose run has ended, and that get another."""
+    db.update("jobs", ["has_run", *Requeued._fields[:-2]], _BY_RUN, [(1, *change) for change in changes])
 
 
-def save_cursor(db: Database, id: int, cursor: str | None) -> None:
-    db.all("UPDATE jobs SET cursor = ? WHERE id = ?", (cursor, id))
+def give_up(db: Database, errors: Sequence[tuple[Claim, str]]) -> None:
+    """The jobs stay in their lanes as failed, for someone to retry or cancel."""
+    db.update("jobs", ["state", "error"], _BY_RUN, [("failed", error, c.job, c.run) for c, error in errors])
 
 
-def delete(db: Database, ids: Collection[int]) -> None:
-    db.many("DELETE FROM jobs WHERE id = ?", [(id,) for id in ids])
+def save_cursors(db: Database, cursors: Mapping[Claim, str | None]) -> None:
+    db.update("jobs", ["cursor"], _BY_RUN, [(cursor, claim.job, claim.run) for claim, cursor in cursors.items()])
+
+
+def reschedule(db: Database, id: int, now: int, run_at: int) -> None:
+    """For a job that is waiting."""
+    sql = "UPDATE jobs SET state = ?, queued_at = ?, run_at = ? WHERE id = ? AND state IN ('ready', 'delayed')"
+    db.run(sql, (state_at(now, run_at), now, run_at, id))
+
+
+def delete(db: Database, ids: Collection[int], even_running: bool = False) -> None:
+    if ids:
+        condition = "lane IS NOT NULL" + ("" if even_running else " AND state <> 'running'")
+        db.run(f"DELETE FROM jobs WHERE id IN {id_list(ids)} AND {condition}")
 
 
 def pull_back(db: Database, now: int) -> None:
     """After the clock was set back, count each job's wait from now."""
-    db.all(
-        """UPDATE jobs SET run_at = run_at - queued_at + ?, queued_at = ?
-        WHERE state IN ('delayed', 'ready') AND queued_at > ?""",
-        (now, now, now + 1000),
-    )
+    for where in ("lane = ''", "lane <> ''"):
+        db.run(
+            f"""UPDATE jobs SET run_at = run_at - queued_at + ?, queued_at = ?
+            WHERE {where} AND state IN ('delayed', 'ready') AND queued_at > ?""",
+            (now, now, now + 1000),
+        )
 
 
 def overflow(db: Database, listener: int, keep: int) -> list[int]:
     """A listener's waiting events, other than the latest `keep`."""
-    rows = db.all(
-        "SELECT id FROM jobs WHERE state = 'ready' AND lane = ? ORDER BY run_at DESC, id DESC LIMIT 1000000 OFFSET ?",
-        (lane(listener, ""), keep),
-    )
-    return [id for (id,) in rows]
+    sql = """SELECT id FROM jobs WHERE state = 'ready' AND lane <> '' AND lane = ?
+        ORDER BY priority, run_at DESC, id DESC LIMIT 1000000 OFFSET ?"""
+    return list(db.values(sql, (lane(listener, ""), keep)))
 
 
 def drop_events(db: Database, listeners: Collection[int]) -> None:
-    db.many("DELETE FROM jobs WHERE state = 'ready' AND lane = ?", [(lane(id, ""),) for id in listeners])
+    sql = "DELETE FROM jobs WHERE state = 'ready' AND lane <> '' AND lane = ?"
+    db.many(sql, [(lane(id, ""),) for id in listeners])

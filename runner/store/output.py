@@ -1,9 +1,9 @@
 """What runs wrote, in chunks with their offsets."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from runner.model.run import Chunk
-from runner.store.backends.database import Database
+from runner.store.backends.database import Database, id_list
 
 
 def append(db: Database, chunks: Sequence[tuple[int, int, int, bytes]]) -> None:
@@ -17,11 +17,12 @@ def append(db: Database, chunks: Sequence[tuple[int, int, int, bytes]]) -> None:
 
 def cut(db: Database, run: int, start: int, end: int) -> None:
     """Drop the chunks that begin in this range."""
-    db.all("DELETE FROM output WHERE run = ? AND position >= ? AND position < ?", (run, start, end))
+    db.run("DELETE FROM output WHERE run = ? AND position >= ? AND position < ?", (run, start, end))
 
 
-def exists(db: Database, run: int) -> bool:
-    return bool(db.all("SELECT 1 FROM output WHERE run = ? LIMIT 1", (run,)))
+def written_by(db: Database, runs: Collection[int]) -> Iterator[int]:
+    """Those of the runs that have any."""
+    return db.values(f"SELECT DISTINCT run FROM output WHERE run IN {id_list(runs)}") if runs else iter(())
 
 
 def read(db: Database, run: int, offset: int = 0) -> list[Chunk]:

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from runner.model.job import Job, JobState
-from runner.store.backends.database import Database
+from runner.model.job import LISTED_STATES, Job
+from runner.store.backends.database import Database, id_list
 from runner.store.jobs import lane, select
 
 
@@ -18,8 +18,8 @@ def depths(db: Database, task: int | None = None) -> list[Depth]:
     """How many posted jobs there are, for each task, queue and state. It reads the lane index alone."""
     first, last = ("0", "a") if task is None else (f"{task}:", f"{task};")
     found = []
-    for state in JobState:
-        sql = "SELECT lane, COUNT(*) FROM jobs WHERE state = ? AND lane > ? AND lane < ? GROUP BY lane"
+    for state in LISTED_STATES:
+        sql = "SELECT lane, COUNT(*) FROM jobs WHERE state = ? AND lane <> '' AND lane > ? AND lane < ? GROUP BY lane"
         for name, count in db.all(sql, (state.value, first, last)):
             owner, queue = name.split(":", 1)
             if queue:
@@ -28,19 +28,20 @@ def depths(db: Database, task: int | None = None) -> list[Depth]:
 
 
 def front(db: Database, depth: Depth, limit: int) -> list[Job]:
-    rest = "WHERE state = ? AND lane = ? ORDER BY run_at, id LIMIT ?"
+    rest = "WHERE state = ? AND lane <> '' AND lane = ? ORDER BY priority DESC, run_at, id LIMIT ?"
     return select(db, rest, (depth.state, lane(depth.task, depth.queue), limit))
 
 
 def ids(db: Database, depth: Depth) -> list[int]:
-    rows = db.all("SELECT id FROM jobs WHERE state = ? AND lane = ?", (depth.state, lane(depth.task, depth.queue)))
-    return [id for (id,) in rows]
+    sql = "SELECT id FROM jobs WHERE state = ? AND lane <> '' AND lane = ?"
+    return list(db.values(sql, (depth.state, lane(depth.task, depth.queue))))
 
 
 def retry(db: Database, jobs: list[int], now: int) -> None:
     """Make failed and delayed jobs ready now. A failed one gets all its attempts again."""
-    db.many(
-        """UPDATE jobs SET attempt = CASE WHEN state = 'failed' THEN 1 ELSE attempt END, state = 'ready', run_at = ?,
-        queued_at = ? WHERE id = ? AND state IN ('failed', 'delayed')""",
-        [(now, now, id) for id in jobs],
+    db.run(
+        f"""UPDATE jobs SET attempt = CASE WHEN state = 'failed' THEN 1 ELSE attempt END,
+        losses = CASE WHEN state = 'failed' THEN 0 ELSE losses END, state = 'ready', run_at = ?, queued_at = ?
+        WHERE id IN {id_list(jobs)} AND state IN ('failed', 'delayed')""",
+        (now, now),
     )

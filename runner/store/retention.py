@@ -1,31 +1,34 @@
 """Deletes old history. It reads outside transactions and deletes in small ones, so that runs are not held up."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from runner.model.settings import Settings
-from runner.store import slots
+from runner.store import hosts, runs
 from runner.store.backends.database import Database
 
 _DAY_MS = 86_400_000
+_TIMEOUT_S = 600  # It adds up whole tables.
 _BATCH_RUNS = 500
 _BATCH_BYTES = 10_000_000
+_PAYLOAD_SIZE = "COALESCE(SUM(length(payload)), 0)"  # Finished jobs' payloads count as output.
 
 
 def prune(db: Database, settings: Settings, now: int) -> Iterator[None]:
     """Yields after each transaction, where the caller may pause or stop."""
+    db.timeout_s = _TIMEOUT_S
     with db.write(durable=False):
         now = _trusted_time(db, now, max(settings.keep_for // 4, _DAY_MS))
     cutoff = now - settings.keep_for
-    sizes: dict[int, int] = dict(
-        db.all("SELECT task, SUM(length(data)) FROM output JOIN runs ON id = run GROUP BY task")
-    )
+    sizes = Counter[int](dict(db.all("SELECT task, SUM(length(data)) FROM output JOIN runs ON id = run GROUP BY task")))
+    sizes.update(dict(db.all(f"SELECT task, {_PAYLOAD_SIZE} FROM jobs WHERE lane IS NULL GROUP BY task")))
     allowance = _fair_share(sorted(sizes.values()), settings.keep_output)
     for task, count, oldest in db.all("SELECT task, COUNT(*), MIN(id) FROM runs GROUP BY task"):
         extra_runs, extra_bytes = count - settings.keep_runs, sizes.get(task, 0) - allowance
         if extra_runs > 0 or extra_bytes > 0 or _ended_before(db, oldest, cutoff):
             yield from _prune_task(db, task, cutoff, extra_runs, extra_bytes)
     while expired := db.all("SELECT task, name FROM job_names WHERE expires_at <= ? LIMIT ?", (now, _BATCH_RUNS)):
-        with db.write(durable=False):
+        with db.transaction(durable=False):
             db.many(f"DELETE FROM job_names WHERE task = ? AND name = ? AND expires_at <= {now:d}", expired)
         yield
     if db.shared:
@@ -66,7 +69,8 @@ def _prune_task(db: Database, task: int, cutoff: int, extra_runs: int, extra_byt
     after, finished = 0, False
     while not finished:
         rows = db.all(
-            """SELECT id, ended_at, (SELECT COALESCE(SUM(length(data)), 0) FROM output WHERE run = id) FROM runs
+            f"""SELECT id, ended_at, (SELECT COALESCE(SUM(length(data)), 0) FROM output WHERE run = id) +
+            (SELECT {_PAYLOAD_SIZE} FROM jobs WHERE id = runs.job AND run = runs.id AND lane IS NULL) FROM runs
             WHERE task = ? AND id > ? AND status <> 'running' ORDER BY id LIMIT ?""",
             (task, after, _BATCH_RUNS),
         )
@@ -83,22 +87,11 @@ def _prune_task(db: Database, task: int, cutoff: int, extra_runs: int, extra_byt
             if freed >= _BATCH_BYTES:
                 break
         if to_delete:
-            with db.write(durable=False):
-                slots.drop(db, to_delete)
+            with db.transaction(durable=False):
+                runs.delete(db, to_delete)
             yield
 
 
 def _forget_hosts(db: Database, cutoff: int) -> None:
-    """Delete the tasks and jobs of hosts that are long gone. Their rows in `hosts` stay, since runs refer to them."""
-    gone = "SELECT id FROM hosts WHERE seen_at > 0 AND seen_at < ?"
-    if not db.all(f"SELECT 1 FROM specs WHERE host IN ({gone}) LIMIT 1", (cutoff,)):
-        return
-    db.take_ids("arrangements", 1)
-    db.all(
-        f"UPDATE tasks SET withdrawn_at = ? WHERE id IN (SELECT task FROM specs WHERE host IN ({gone}))",
-        (cutoff, cutoff),
-    )
-    for table, column in (("specs", "host"), ("clocks", "scope"), ("workers", "scope")):
-        db.all(f"DELETE FROM {table} WHERE {column} IN ({gone})", (cutoff,))
-    db.all(f"DELETE FROM jobs WHERE lane = '' AND host IN ({gone})", (cutoff,))
-    db.all(f"UPDATE hosts SET stamp = '' WHERE id IN ({gone})", (cutoff,))
+    if gone := list(db.values("SELECT id FROM hosts WHERE seen_at > 0 AND seen_at < ? AND forgotten = 0", (cutoff,))):
+        hosts.forget(db, gone, cutoff)

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Sequence
 
-from runner.model.job import Kind
 from runner.model.run import Run, SkippedRun
 from runner.store.backends.database import Database, id_list
 
@@ -28,7 +27,7 @@ def by_ids(db: Database, ids: Collection[int]) -> list[Run]:
 
 
 def running(db: Database) -> list[Run]:
-    return select(db, "status = 'running' ORDER BY runs.id")
+    return sorted(select(db, "claim IS NOT NULL AND status = 'running'"))
 
 
 def latest(
@@ -58,19 +57,27 @@ def last_id(db: Database) -> int:
 
 def record_skip(db: Database, skipped: SkippedRun, host: str, now: int) -> None:
     """It extends the task's latest record if that has the same reason. A `run` always gets a record of its own."""
-    latest = db.one(
-        "SELECT id, status, reason, kind FROM runs WHERE task = ? ORDER BY id DESC LIMIT 1", (skipped.task,)
-    )
-    id, status, reason, kind = latest or (0, "", "", "")
-    if (status, reason) == ("skipped", skipped.reason) and Kind.MANUAL not in (skipped.kind, kind):
-        sql = "UPDATE runs SET missed = missed + ?, missed_until = ?, ended_at = ? WHERE id = ?"
-        db.all(sql, (skipped.times, skipped.last, now, id))
-        return
-    db.all(
-        """INSERT INTO runs (id, task, job, kind, status, attempt, host, scheduled_for, ended_at, reason, blocked_by,
-        missed, missed_until) VALUES (?, ?, ?, ?, 'skipped', 1, ?, ?, ?, ?, ?, ?, ?)""",
+    same = """SELECT id FROM (SELECT id, status, reason, kind FROM runs WHERE task = ? ORDER BY id DESC LIMIT 1) AS last
+        WHERE status = 'skipped' AND reason = ? AND 'manual' NOT IN (kind, ?)"""
+    like = (skipped.task, skipped.reason, skipped.kind)
+    sql = f"UPDATE runs SET missed = missed + ?, missed_until = ?, ended_at = ? WHERE id = ({same})"
+    db.run(sql, (skipped.times, skipped.last, now, *like))
+    db.run(
+        f"""INSERT INTO runs (task, job, kind, status, attempt, host, scheduled_for, ended_at, reason, blocked_by,
+        missed, missed_until) SELECT ?, ?, ?, 'skipped', 1, ?, ?, ?, ?, ?, ?, ? WHERE NOT EXISTS ({same})""",
         (
-            *(db.take_ids("runs", 1), skipped.task, skipped.job, skipped.kind, host, skipped.first, now),
-            *(skipped.reason, skipped.blocked_by, skipped.times, skipped.last),
+            *(skipped.task, skipped.job, skipped.kind, host, skipped.first, now),
+            *(skipped.reason, skipped.blocked_by, skipped.times, skipped.last, *like),
         ),
     )
+
+
+def delete(db: Database, ids: Collection[int]) -> None:
+    """With their output, and the finished jobs whose last runs they are."""
+    if not ids:
+        return
+    among = id_list(ids)
+    its_jobs = f"SELECT job FROM runs WHERE id IN {among}"
+    db.run(f"DELETE FROM jobs WHERE id IN ({its_jobs}) AND lane IS NULL AND run IN {among}")
+    db.run(f"DELETE FROM runs WHERE id IN {among}")
+    db.run(f"DELETE FROM output WHERE run IN {among}")

@@ -1,33 +1,46 @@
-"""Each task's position in its schedules. A time gets its job in the transaction that moves the position past it."""
+"""Each task's position in its schedules. A time gets its job in the transaction that moves the position past it.
 
-from collections.abc import Collection, Sequence
+That transaction locks the position first, so two hosts cannot both move it.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
 
 from runner.model.task import SchedulePosition
 from runner.store.backends.database import Database, id_list
 
-_OURS = "scope IN ('', ?) AND EXISTS (SELECT 1 FROM specs WHERE specs.task = clocks.task AND host = ?)"
+_OURS = "scope IN ('', ?) AND (SELECT good * belongs FROM specs WHERE specs.task = clocks.task AND host = ?) = 1"
 
 
-def _select(db: Database, where: str, params: Sequence[object] = ()) -> list[SchedulePosition]:
-    rows = db.all(f"SELECT task, scope, timing, through, next_at FROM clocks WHERE {where}", params)
-    return list(map(SchedulePosition._make, rows))
+def _select(db: Database, where: str, params: Sequence[object] = ()) -> Iterator[SchedulePosition]:
+    rows = db.query(f"SELECT task, scope, timing, through, next_at FROM clocks WHERE {where}", params)
+    return map(SchedulePosition._make, rows)
 
 
-def due(db: Database, host: str, after: int, until: int) -> list[SchedulePosition]:
+def due(db: Database, host: str, after: int, until: int) -> Iterator[SchedulePosition]:
     return _select(db, f"next_at > ? AND next_at <= ? AND {_OURS}", (after, until, host, host))
 
 
-def ahead_of(db: Database, host: str, moment: int) -> list[SchedulePosition]:
-    return _select(db, f"through > ? AND {_OURS}", (moment, host, host))
+def take_due(db: Database, host: str, until: int) -> Iterator[SchedulePosition]:
+    """Locks them. Those that another transaction has are left out."""
+    return _select(db, f"next_at <= ? AND {_OURS} {db.skip_locked}", (until, host, host))
 
 
-def of_tasks(db: Database, ids: Collection[int]) -> list[SchedulePosition]:
-    return _select(db, f"task IN {id_list(ids)}")
+def paused_and_due(db: Database, until: int) -> Iterator[int]:
+    sql = "SELECT task FROM clocks WHERE next_at <= ? AND (SELECT paused FROM tasks WHERE id = task) = 1"
+    return db.values(sql, (until,))
 
 
-def next_after(db: Database, moment: int) -> int | None:
-    found: int | None = db.value("SELECT MIN(next_at) FROM clocks WHERE next_at > ?", (moment,))
-    return found
+def take_ahead_of(db: Database, host: str, moment: int) -> Iterator[SchedulePosition]:
+    return _select(db, f"through > ? AND {_OURS} {db.for_update}", (moment, host, host))
+
+
+def of_tasks(db: Database, ids: Collection[int], lock: bool = False) -> list[SchedulePosition]:
+    return list(_select(db, f"task IN {id_list(ids)} {db.for_update if lock else ''}"))
+
+
+def next_after(db: Database, moment: int) -> Iterator[int]:
+    """The first time after that moment, if there is one."""
+    return db.values("SELECT next_at FROM clocks WHERE next_at > ? ORDER BY next_at LIMIT 1", (moment,))
 
 
 def save(db: Database, positions: list[SchedulePosition]) -> None:

@@ -1,46 +1,46 @@
-"""The slots that are taken under each limit. They are the claims: the rows of runs that have not ended."""
+"""The slots that busy workers hold under each limit. Their key lets only one host take each."""
 
-from collections.abc import Collection, Mapping, Sequence
-from operator import attrgetter
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from runner.model.run import Claim, Outcome
+from runner.model.run import Claim
+from runner.model.slot import Slot
 from runner.store.backends.database import Database, id_list
 
-_COLUMNS = ", ".join("id" if name == "run" else name for name in Claim._fields)
-_OUTCOME_COLUMNS = [name for name in Outcome._fields if name != "run"]
+_SELECT = f"SELECT {', '.join(Slot._fields)} FROM slots"
+_ITS_CLAIMS = """FROM runs WHERE claim IS NOT NULL AND claim = 'held' AND task = slots.task AND worker = slots.worker
+    AND scope = slots.scope AND launcher = slots.launcher"""
 
 
-def every(db: Database) -> list[Claim]:
-    return list(map(Claim._make, db.all(f"SELECT {_COLUMNS} FROM runs WHERE status = 'running' ORDER BY id")))
+def every(db: Database) -> Iterator[Slot]:
+    return map(Slot._make, db.query(_SELECT))
 
 
-def launchers_of(db: Database, runs: Collection[int]) -> dict[int, str]:
-    return dict(db.all(f"SELECT id, launcher FROM runs WHERE id IN {id_list(runs)}"))
+def take(db: Database, wanted: Sequence[Slot], host: str, tasks: Collection[int]) -> Iterator[Slot]:
+    """Take those that are free. Gives all that the host then has for these tasks, locked until the commit."""
+    # In one order on all hosts, so that two never wait for each other.
+    db.insert("slots", Slot._fields, sorted(wanted, key=lambda slot: slot.key), "ON CONFLICT DO NOTHING")
+    return map(Slot._make, db.query(f"{_SELECT} WHERE task IN {id_list(tasks)} AND host = ? {db.for_update}", (host,)))
 
 
-def add(db: Database, claims: Sequence[Claim]) -> None:
-    db.many(f"INSERT INTO runs (status, {_COLUMNS}) VALUES ('running'{', ?' * len(Claim._fields)})", claims)
+def set_runs(db: Database, first_claims: Mapping[Slot, Claim]) -> None:
+    rows = [(claim.run, claim.launcher, *slot.key) for slot, claim in first_claims.items()]
+    db.update("slots", ["run", "launcher"], ["resource", "number"], rows)
 
 
-def mark_started(db: Database, times: Mapping[int, int]) -> None:
-    db.many("UPDATE runs SET started_at = ? WHERE id = ?", [(at, run) for run, at in times.items()])
+def set_due_times(db: Database, times: Mapping[Slot, int | None]) -> None:
+    rows = [(time, *slot.key, slot.launcher) for slot, time in times.items()]
+    db.update("slots", ["due_at"], ["resource", "number", "launcher"], rows)
 
 
-def set_progress(db: Database, run: int, progress: float) -> None:
-    db.all("UPDATE runs SET progress = ? WHERE id = ?", (progress, run))
+def give_back(db: Database, slots: Collection[Slot]) -> None:
+    db.many("DELETE FROM slots WHERE resource = ? AND number = ?", [slot.key for slot in slots])
 
 
-def end(db: Database, outcomes: Sequence[Outcome]) -> None:
-    """The real outcome of a run that was recorded as lost corrects that record."""
-    assignments = ", ".join(f"{name} = ?" for name in _OUTCOME_COLUMNS)
-    rows = list(map(attrgetter(*_OUTCOME_COLUMNS, "run"), outcomes))
-    db.many(f"UPDATE runs SET {assignments} WHERE id = ? AND status IN ('running', 'lost')", rows)
-
-
-def drop(db: Database, runs: Collection[int]) -> None:
-    db.all(f"DELETE FROM runs WHERE id IN {id_list(runs)}")
-    db.all(f"DELETE FROM output WHERE run IN {id_list(runs)}")
-
-
-def ask_to_stop(db: Database, runs: Collection[int], reason: str) -> None:
-    db.all(f"UPDATE runs SET stop = ? WHERE id IN {id_list(runs)} AND stop IS NULL", (reason,))
+def release_idle(db: Database, launchers_and_tasks: Collection[tuple[str, int]]) -> None:
+    """Free the slots of these tasks' workers that have no claim left. The others name their next run."""
+    for launcher in {launcher for launcher, _ in launchers_and_tasks}:
+        ours = f"task IN {id_list({task for its, task in launchers_and_tasks if its == launcher})} AND launcher = ?"
+        # This also waits for a transaction that is adding claims, so that the next statement sees them. With `+ 0`, the
+        # planner does not walk the index of all runs to find the lowest.
+        db.run(f"UPDATE slots SET run = COALESCE((SELECT MIN(id + 0) {_ITS_CLAIMS}), run) WHERE {ours}", (launcher,))
+        db.run(f"DELETE FROM slots WHERE {ours} AND NOT EXISTS (SELECT 1 {_ITS_CLAIMS})", (launcher,))

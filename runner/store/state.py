@@ -38,7 +38,6 @@ class State:
         self.url, self.project = url, project
         self.db = _postgres(url, project) if url else SQLite(self.path(SQLITE_FILE))
         self.is_new = schema.migrate(self.db)
-        self.clock_offset = self.db.clock_offset()
         self._opened_inode = self._inode()
 
     @staticmethod
@@ -104,7 +103,7 @@ class State:
 
     def now(self) -> int:
         """The time by the database's clock, so that hosts agree on it."""
-        return time.time_ns() // 1_000_000 + self.clock_offset
+        return time.time_ns() // 1_000_000 + self.db.clock_offset()
 
     def wake(self, sender: str = "command") -> None:
         """Tell every other engine to look at the database. They also poll it, so a failure is ignored."""

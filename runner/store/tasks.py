@@ -1,9 +1,11 @@
 """Tasks: what all hosts share about each, and each host's own spec of it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from runner.model.task import Task, TaskStats
+from runner.store import ready
 from runner.store.backends.database import Database, Row, id_list
 from runner.store.codec import decode_problems, decode_spec, encode, encode_problems
 
@@ -22,6 +24,19 @@ class Identity(NamedTuple):
     name: str
     fingerprint: str
     is_on_a_host: bool
+
+
+@dataclass(slots=True)
+class Results:
+    """What the runs that one transaction records add to a task's stats."""
+
+    last_run: int = 0
+    last_success: int | None = None
+    last_failure: int | None = None
+    succeeded_at: int | None = None
+    streak: int = 0  # Failures since the last of these successes, or all of them if there is none.
+    successes: int = 0
+    failures: int = 0
 
 
 def _task(id: int, spec: str, problems: str, good: int, broken: int, held: str) -> Task:
@@ -62,7 +77,11 @@ def stats_by_id(db: Database, ids: Collection[int] | None = None) -> dict[int, T
 
 
 def paused_among(db: Database, ids: Collection[int]) -> set[int]:
-    return {id for (id,) in db.all(f"SELECT id FROM tasks WHERE id IN {id_list(ids)} AND paused = 1")}
+    return set(paused_ids(db, ids))
+
+
+def paused_ids(db: Database, ids: Collection[int]) -> Iterator[int]:
+    return db.values(f"SELECT id FROM tasks WHERE id IN {id_list(ids)} AND paused = 1") if ids else iter(())
 
 
 def identities(db: Database) -> list[Identity]:
@@ -73,17 +92,15 @@ def identities(db: Database) -> list[Identity]:
 
 def add(db: Database, names: Sequence[str], now: int, paused: bool) -> dict[str, int]:
     ids = {name: id for id, name in enumerate(names, db.take_ids("tasks", len(names)))}
-    db.many(
-        "INSERT INTO tasks (id, name, first_seen, paused, fingerprint) VALUES (?, ?, ?, ?, '')",
-        [(id, name, now, int(paused)) for name, id in ids.items()],
-    )
+    rows = [(id, name, now, int(paused), "") for name, id in ids.items()]
+    db.insert("tasks", ("id", "name", "first_seen", "paused", "fingerprint"), rows)
     return ids
 
 
 def rename(db: Database, task: int, name: str) -> None:
     """A deleted task that had the name keeps its history, under the name with its id."""
-    db.all("UPDATE tasks SET name = name || ' (' || id || ')' WHERE name = ? AND id <> ?", (name, task))
-    db.all("UPDATE tasks SET name = ? WHERE id = ?", (name, task))
+    db.run("UPDATE tasks SET name = name || ' (' || id || ')' WHERE name = ? AND id <> ?", (name, task))
+    db.run("UPDATE tasks SET name = ? WHERE id = ?", (name, task))
 
 
 def save(db: Database, host: str, tasks: Sequence[Task]) -> None:
@@ -94,15 +111,15 @@ def save(db: Database, host: str, tasks: Sequence[Task]) -> None:
             (task.id, host, spec.name, spec.title, encode(spec), problems, int(task.good), int(task.broken), task.held)
         )
     db.upsert("specs", ("task", "host"), ("name", "title", "spec", "problems", "good", "broken", "held"), rows)
-    db.many(
-        "UPDATE tasks SET fingerprint = ? WHERE id = ?", [(task.spec.source.fingerprint, task.id) for task in tasks]
-    )
+    fingerprints = sorted((task.id, task.spec.source.fingerprint) for task in tasks)
+    db.update("tasks", ["fingerprint"], ["id"], [(fingerprint, id) for id, fingerprint in fingerprints])
+    ready.judge_again(db, [task.id for task in tasks])
 
 
 def withdraw(db: Database, host: str, ids: Collection[int], now: int) -> list[int]:
     """This host no longer has these tasks. Returns those that no host has now."""
-    db.all(f"DELETE FROM specs WHERE host = ? AND task IN {id_list(ids)}", (host,))
-    db.all(f"UPDATE tasks SET withdrawn_at = ? WHERE id IN {id_list(ids)}", (now,))
+    db.run(f"DELETE FROM specs WHERE host = ? AND task IN {id_list(ids)}", (host,))
+    db.run(f"UPDATE tasks SET withdrawn_at = ? WHERE id IN {id_list(ids)}", (now,))
     elsewhere = {id for (id,) in db.all(f"SELECT task FROM specs WHERE task IN {id_list(ids)}")}
     return [id for id in ids if id not in elsewhere]
 
@@ -121,29 +138,66 @@ def shared_with_others(db: Database, host: str) -> set[int]:
     return {id for (id,) in db.all("SELECT DISTINCT task FROM specs WHERE host <> ?", (host,))}
 
 
-def dependents_elsewhere(db: Database, host: str) -> list[Task]:
-    """The tasks with an @after that other hosts have."""
-    sql = f"""SELECT {_TASK} FROM specs WHERE host <> ? AND spec LIKE '%"after":%'"""
-    return list(_last_of_each(db.all(sql, (host,))).values()) if db.shared else []
+def only_elsewhere(db: Database, host: str) -> list[Task]:
+    """The tasks that other hosts have, and this one lacks."""
+    sql = f"""SELECT {_TASK} FROM specs WHERE (task, host) IN (SELECT task, MAX(host) FROM specs GROUP BY task
+        HAVING COUNT(CASE WHEN host = ? THEN 1 END) = 0)"""
+    return [_task(*row) for row in db.all(sql, (host,))] if db.shared else []
+
+
+def runnable_on(db: Database, hosts: Collection[str]) -> set[int]:
+    sql = (
+        f"SELECT DISTINCT task FROM specs WHERE host IN ({', '.join('?' * len(hosts))}) AND broken = 0 AND belongs = 1"
+    )
+    return set(db.values(sql, list(hosts))) if hosts else set()
+
+
+def set_foreign(db: Database, host: str, ids: Collection[int]) -> None:
+    """These are the tasks whose @host this host does not match."""
+    belongs = f"CASE WHEN task IN {id_list(ids)} THEN 0 ELSE 1 END"
+    db.run(f"UPDATE specs SET belongs = {belongs} WHERE host = ? AND belongs <> {belongs}", (host,))
 
 
 def apply_start_paused(db: Database, paused: bool) -> None:
     """A runner's `start_paused` decides for new tasks, not that of a command that happened to see them first."""
-    db.all(
-        "UPDATE tasks SET is_new = 0, paused = ? WHERE is_new = 1 AND id IN (SELECT task FROM specs)", (int(paused),)
-    )
+    sql = "UPDATE tasks SET is_new = 0, paused = ? WHERE is_new = 1 AND id IN (SELECT task FROM specs)"
+    db.run(sql, (int(paused),))
 
 
 def set_paused(db: Database, ids: Collection[int], paused: bool) -> None:
-    db.all(f"UPDATE tasks SET paused = ?, is_new = 0 WHERE id IN {id_list(ids)}", (int(paused),))
+    db.run(f"UPDATE tasks SET paused = ?, is_new = 0 WHERE id IN {id_list(ids)}", (int(paused),))
+    ready.judge_again(db, ids)
 
 
-def save_results(db: Database, changed: Collection[TaskStats]) -> None:
+def lock(db: Database, ids: Collection[int], only_with_incident: bool = False) -> Iterator[tuple[int, int]]:
+    """Lock the tasks, to change their incidents, and give each with its failures in a row.
+
+    With `only_with_incident`, it locks none unless one has an incident that a success would close.
+    """
+    among = id_list(ids)
+    incident = f"SELECT 1 FROM incidents WHERE task IN {among} AND is_open = 1 AND kind IN ('failed', 'overdue')"
+    condition = f"AND EXISTS ({incident})" if only_with_incident else ""
+    return db.query(f"SELECT id, streak FROM tasks WHERE id IN {among} {condition} ORDER BY id {db.for_update}")
+
+
+def add_results(db: Database, results: Mapping[int, Results]) -> None:
+    """Each host adds its own, so none has to read the totals. Call it last, since it locks rows that all hosts use."""
     db.many(
-        """UPDATE tasks SET last_run = ?, last_success = ?, last_failure = ?, succeeded_at = ?, streak = ?,
-        successes = ?, failures = ? WHERE id = ?""",
+        """UPDATE tasks SET last_run = ?, last_success = COALESCE(?, last_success),
+        last_failure = COALESCE(?, last_failure), succeeded_at = COALESCE(?, succeeded_at), streak = streak * ? + ?,
+        successes = successes + ?, failures = failures + ? WHERE id = ?""",
         [
-            (s.last_run, s.last_success, s.last_failure, s.succeeded_at, s.streak, s.successes, s.failures, s.id)
-            for s in changed
+            (
+                r.last_run,
+                r.last_success,
+                r.last_failure,
+                r.succeeded_at,
+                int(not r.successes),
+                r.streak,
+                r.successes,
+                r.failures,
+                id,
+            )
+            for id, r in sorted(results.items())
         ],
     )

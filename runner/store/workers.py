@@ -1,10 +1,11 @@
 """Each worker's counters and last error."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from runner.model.run import Claim, Worker
-from runner.store.backends.database import Database
+from runner.model.slot import Slot
+from runner.store.backends.database import Database, id_list
 
 
 class WorkerKey(NamedTuple):
@@ -13,29 +14,22 @@ class WorkerKey(NamedTuple):
     number: int
 
     @classmethod
-    def of(cls, claim: Claim) -> "WorkerKey":
-        return cls(claim.task, claim.scope, claim.worker)
+    def of(cls, holder: Claim | Slot) -> "WorkerKey":
+        return cls(holder.task, holder.scope, holder.worker)
 
 
 _COLUMNS = ", ".join(Worker._fields)
 
 
-class Workers(dict[WorkerKey, Worker]):
-    """Reads each worker once in a transaction."""
-
-    def __init__(self, db: Database) -> None:
-        self._db = db
-
-    def __missing__(self, key: WorkerKey) -> Worker:
-        row = self._db.one(f"SELECT {_COLUMNS} FROM workers WHERE task = ? AND scope = ? AND number = ?", key)
-        self[key] = worker = Worker._make(row) if row else Worker()
-        return worker
-
-
-def save(db: Database, workers: Mapping[WorkerKey, Worker]) -> None:
-    db.upsert("workers", WorkerKey._fields, Worker._fields, [(*key, *worker) for key, worker in workers.items()])
+def of_tasks(db: Database, tasks: Collection[int]) -> Iterator[tuple[WorkerKey, Worker]]:
+    rows = db.query(f"SELECT task, scope, number, {_COLUMNS} FROM workers WHERE task IN {id_list(tasks)}")
+    return ((WorkerKey(task, scope, number), Worker._make(counters)) for task, scope, number, *counters in rows)
 
 
 def of_task(db: Database, task: int) -> dict[WorkerKey, Worker]:
-    rows = db.all(f"SELECT scope, number, {_COLUMNS} FROM workers WHERE task = ? ORDER BY scope, number", (task,))
-    return {WorkerKey(task, scope, number): Worker._make(counters) for scope, number, *counters in rows}
+    return dict(sorted(of_tasks(db, [task])))
+
+
+def save(db: Database, workers: Mapping[WorkerKey, Worker]) -> None:
+    """Only the holder of a worker's slot may change its counters."""
+    db.upsert("workers", WorkerKey._fields, Worker._fields, [(*key, *worker) for key, worker in workers.items()])

@@ -141,7 +141,7 @@ class Sandbox:
 
     def _claim(self, task: Task, kind: Kind) -> Claim:
         run = next(self._run_ids)
-        unused: dict[str, Any] = dict.fromkeys(("host", "launcher", "scope", "queue", "lock"), "")
+        unused: dict[str, Any] = dict.fromkeys(("host", "launcher", "scope", "queue"), "")
         # The job id is negative, so that it is never that of a posted job.
         return Claim(run=run, task=task.id, job=-run, kind=kind, attempt=1, worker=1, scheduled_for=None, **unused)
 

@@ -4,7 +4,6 @@ import asyncio
 import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
@@ -85,8 +84,6 @@ class DbExecutor:
 
     def _opened(self) -> Project:
         self._project = project = self._project or Project(self._settings, State(self._settings.state), {})
-        with suppress(StoreUnavailable):  # This also drops a connection that a database restart has broken.
-            project.state.clock_offset = project.state.db.clock_offset()
         return project
 
 

@@ -48,9 +48,9 @@ def test_a_checkpoint_fails_for_as_long_as_the_disk_is_full(small_disk):
         fill(small_disk)
         for _ in range(2):
             with pytest.raises(StoreUnavailable, match="free some space"):
-                db.sync()
+                db.upkeep()
         (small_disk / "filler").unlink()
-        db.sync()
+        db.upkeep()
 
 
 def test_a_full_disk_is_named_once_and_nothing_is_lost(project, small_disk):

@@ -13,9 +13,8 @@ from runner.model.task import Entry, Origin, Source, TaskSpec
 from runner.notify.delivery import Delivery
 from runner.notify.monitor import Monitor
 from runner.notify.outbox import Outbox
-from runner.notify.rules import note_changes
 from runner.notify.targets import due_at
-from runner.store import alerts, hosts, jobs, slots, tasks
+from runner.store import alerts, claims, hosts, jobs, ready, tasks
 from runner.store.state import State
 
 NOWHERE = ("json://127.0.0.1:1/never-sent",)  # For tests that only look at what is stored.
@@ -24,7 +23,7 @@ NOWHERE = ("json://127.0.0.1:1/never-sent",)  # For tests that only look at what
 class FakeHost:
     def __init__(self, folder, url="", project=""):
         self.state = State(str(folder), url, project)
-        self.db = self.state.db
+        self.db, self.state.reopened = self.state.db, self._reopened
         self.settings = Settings(str(folder), str(folder), host="box", timezone="UTC")
         self.registry = registry.stored(self.state, self.settings)
         self.entries, self.problems, self.faults = {}, (), {}
@@ -45,38 +44,46 @@ class FakeHost:
         listing = Listing(self.settings, dict(self.entries), tuple(self.problems))
         with self.db.write(durable=False):
             self.registry, _ = registry.apply_listing(self.state, self.registry, listing, "", self.state.now())
-            hosts.renew(self.db, self.state.host, self.state.now(), 1)
+            hosts.renew(self.db, self.state.host, self.state.now(), 1, 10_000, 300_000)
 
     def skip(self, ms):
-        self.state.clock_offset += ms
+        offset = self.db.clock_offset() + ms
+        self.db.clock_offset = lambda: offset
+
+    def _reopened(self):
+        """With the same clock."""
+        state = State(self.state.folder, self.state.url, self.state.project)
+        state.db.clock_offset = lambda: self.db.clock_offset()
+        return state
 
     def run(self, name, *statuses, message="exit 1", stderr="", output=b"", attempt=1):
-        """One run for each status, in one transaction. True if something was stored."""
+        """One run for each status, recorded in one transaction. True if something was stored."""
         at, events = self.machine_time(), []
-        with self.db.write(durable=False):
-            for status in statuses:
-                run = self.claim(name, attempt)
-                events += [Output(run, 0, 1, output)] if output else []
-                error = {} if status == "succeeded" else {"message": message, "stderr_tail": stderr}
-                events.append(Ended(run, status, at, at, **error))
-            return self.record(events)
+        for status in statuses:
+            run = self.claim(name, attempt)
+            events += [Output(run, 0, 1, output)] if output else []
+            error = {} if status == "succeeded" else {"message": message, "stderr_tail": stderr}
+            events.append(Ended(run, status, at, at, **error))
+        return self.record(events)
 
     def machine_time(self):
-        return self.state.now() - self.state.clock_offset
+        return self.state.now() - self.db.clock_offset()
 
     def claim(self, name, attempt=1, own_worker=False):
-        """Call it in a transaction. Returns the new run's id."""
-        task, now, run = tasks.id_named(self.db, name), self.state.now(), self.db.take_ids("runs", 1)
-        (job,) = jobs.add(self.db, [jobs.new(task, Kind.SCHEDULE, now, now)])
-        worker = run if own_worker else 1
-        slots.add(self.db, [Claim(run, task, job, "schedule", attempt, self.state.host, "", "", worker, "", "", None)])
+        """Returns the new run's id."""
+        with self.db.transaction(durable=False):
+            task, now = tasks.id_named(self.db, name), self.state.now()
+            ((run, job, *_),) = ready.take(self.db, list(jobs.add(self.db, [jobs.new(task, Kind.SCHEDULE, now, now)])))
+            claim = Claim(
+                run, task, job, "schedule", attempt, self.state.host, "", "", run if own_worker else 1, "", None
+            )
+            claims.add(self.db, [claim])
+            jobs.mark_running(self.db, [claim])
         return run
 
     def record(self, events):
-        """Call it in a transaction."""
-        recorder = Recorder(self.state, self.registry, now := self.state.now())
-        recorder.record(events)
-        return note_changes(self.db, self.settings, recorder.changes, now)
+        known = {claim.run: claim for claim in claims.every(self.db)}
+        return Recorder(self.state, self.registry).finish(events, known).has_stored_alerts
 
     def send_what_is_due(self):
         """In this process, so that a test's patches apply."""

@@ -37,15 +37,13 @@ class Runs:
         self.host, self.name = host, name
 
     def start(self, attempt=1):
-        with self.host.db.write(durable=False):
-            run = self.host.claim(self.name, attempt, own_worker=True)
-            self.host.record([Started(run, self.host.machine_time())])
+        run = self.host.claim(self.name, attempt, own_worker=True)
+        self.host.record([Started(run, self.host.machine_time())])
         return run
 
     def end(self, run, status):
         at = self.host.machine_time()
-        with self.host.db.write(durable=False):
-            self.host.record([Ended(run, status, at, at)])
+        self.host.record([Ended(run, status, at, at)])
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from runner.store import jobs, output, runs, schedules, tasks, workers
+from runner.store import jobs, output, ready, runs, schedules, tasks, workers
 from runner.store.migrations import schema
 from runner.store.state import SQLITE_FILE, State
 
@@ -26,5 +26,7 @@ def test_stored_state_opens_whole(tmp_path, number):
     assert output.read(db, 1)[0].data == b"copied\n"
     assert [worker[:3] for worker in workers.of_task(db, 1).values()] == [(1, 1, 1)]
     assert schedules.of_tasks(db, [1])[0].next_at % 86_400_000 == 3 * 3_600_000
-    (job,) = jobs.lane_heads(db)
-    assert (jobs.get(db, job.id).payload, jobs.named(db, 2, "welcome", job.queued_at)) == ('{"user": 7}', job.id)
+    ((job, *_),) = ready.Finder(db).lane_heads()
+    assert jobs.get(db, job.id).payload == '{"user": 7}'
+    with db.transaction():
+        assert jobs.reserve_name(db, 2, "welcome", job.queued_at) == job.id

@@ -11,10 +11,7 @@ from runner.store.backends import transfer
 from runner.store.migrations.schema import LATEST_FORMAT
 
 PINNED = Path(__file__).with_name(f"format-{LATEST_FORMAT}.sql")
-COUNTERS = {
-    "format": LATEST_FORMAT, "tasks": 1, "jobs": 1, "runs": 1, "alerts": 1, "arrangements": 1, "pruned_at": 0,
-    "jumped_from": 0, "jumped_to": 0,
-}  # fmt: skip
+COUNTERS = {"format": LATEST_FORMAT, "tasks": 1, "arrangements": 1, "pruned_at": 0, "jumped_from": 0, "jumped_to": 0}
 
 
 def sqlite_definitions(execute):
@@ -68,4 +65,4 @@ def test_a_copy_leaves_out_the_tables_of_other_tools(new_state):
     source = new_state("sqlite").db
     source.all("CREATE TABLE backup_position (id)")
     source.all("ANALYZE")
-    assert len(transfer.copy(source, new_state("postgres").db)) == 13
+    assert len(transfer.copy(source, new_state("postgres").db)) == 14

@@ -8,11 +8,11 @@ from dataclasses import replace
 import pytest
 
 from runner.model.errors import StoreUnavailable, UserError
-from runner.model.job import Kind
+from runner.model.job import JobState, Kind
 from runner.model.run import Claim, Outcome, SkippedRun
 from runner.model.settings import Settings
 from runner.model.task import Origin, Overlap, Problem, Source, Task, TaskSpec, Timing
-from runner.store import hosts, jobs, output, queues, retention, runs, slots, tasks
+from runner.store import claims, hosts, jobs, output, queues, ready, retention, runs, tasks
 from runner.store.backends import transfer
 from runner.store.migrations import schema
 from runner.store.state import State
@@ -34,15 +34,19 @@ def db(state):
     return state.db
 
 
-def add_runs(db, task, count, ended_at=0, status="succeeded", size=0):
+def add_runs(db, task, count, ended_at=0, status="succeeded", size=0, payload=None):
     with db.write():
-        first = db.take_ids("runs", count)
-        ids = range(first, first + count)
-        slots.add(db, [Claim(id, task, 1, "loop", 1, "h", "l", "", 1, "", "", None) for id in ids])
-        slots.end(db, [Outcome(status, ended_at, ended_at, 0, None, None, id) for id in ids])
+        new = [jobs.new(task, Kind.SCHEDULE, 0, 0, payload=payload)] * count
+        taken = ready.take(db, list(jobs.add(db, new)))
+        made = [Claim(run, task, job, "schedule", 1, "h", "l", "", 1, "", None) for run, job, *_ in taken]
+        ids = [claim.run for claim in made]
+        claims.add(db, made)
+        jobs.mark_running(db, made)
+        jobs.finish(db, made, JobState.SUCCEEDED)
+        claims.end(db, [Outcome(status, ended_at, ended_at, 0, None, None, id) for id in ids])
         output.append(db, [(id, 0, 1, b"x" * size) for id in ids if size])
         field = "last_success" if status == "succeeded" else "last_failure"
-        tasks.save_results(db, [tasks.stats_by_id(db)[task]._replace(last_run=ids[-1], **{field: ids[-1]})])
+        tasks.add_results(db, {task: tasks.Results(ids[-1], **{field: ids[-1]})})
     return ids
 
 
@@ -84,20 +88,21 @@ def test_each_lane_shows_its_earliest_ready_job(db):
     ]
     with db.write():
         posted = [job._replace(id=id) for job, id in zip(posted, jobs.add(db, posted), strict=True)]
-        assert jobs.release_due(db, now) == min(job.run_at for job in posted if job.run_at > now)
+        ready.release_due(db, now)
+        assert next(ready.next_delayed(db))[0] == min(job.run_at for job in posted if job.run_at > now)
     due = sorted((job for job in posted if job.run_at <= now), key=lambda job: (job.run_at, job.id), reverse=True)
-    assert {(j.task, j.queue): j.id for j in jobs.lane_heads(db)} == {(j.task, j.queue): j.id for j in due}
+    assert {(j.task, j.queue): j.id for j, *_ in ready.Finder(db).lane_heads()} == {
+        (j.task, j.queue): j.id for j in due
+    }
     assert sum(depth.jobs for depth in queues.depths(db, 1)) == sum(job.task == 1 for job in posted)
 
 
 def test_a_name_is_taken_for_seven_days_by_one_task(db):
     with db.write():
-        jobs.reserve_name(db, 1, "key", 9, 0)
-    assert [jobs.named(db, task, "key", now) for task, now in ((1, 7 * DAY - 1), (1, 7 * DAY), (2, 0))] == [
-        9,
-        None,
-        None,
-    ]
+        assert jobs.reserve_name(db, 1, "key", 0) is None
+        jobs.name_job(db, 1, "key", 9)
+        found = [jobs.reserve_name(db, task, "key", now) for task, now in ((1, 7 * DAY - 1), (1, 7 * DAY), (2, 0))]
+    assert found == [9, None, None]
 
 
 def test_a_failed_transaction_leaves_nothing(db):
@@ -114,7 +119,7 @@ def test_writers_take_turns(state):
         with closing(state.reopened().db) as db:
             for _ in range(50):
                 with db.write():
-                    taken.append(db.take_ids("jobs", 1))
+                    taken.append(db.take_ids("arrangements", 1))
 
     threads = [threading.Thread(target=take) for _ in range(4)]
     for thread in threads:
@@ -132,11 +137,36 @@ def test_a_stretch_of_misses_is_one_record(db):
     assert found == [("paused", 4, 4, 1), ("inactive", 3, 3, 1), ("paused", 0, 2, 3)]
 
 
-def test_only_a_lost_outcome_can_be_corrected(db):
-    ids = [add_runs(db, 1, 1, status=status)[0] for status in ("lost", "failed")]
+def test_a_finished_job_is_kept_as_long_as_its_run_and_its_payload_counts_as_output(db):
+    ids = add_runs(db, 1, 10, payload="1" * 1000)
+    prune(db, 0, keep_output=3500)
+    assert kept(db, 1) == ids[-3:] == sorted(db.values("SELECT run FROM jobs"))
+
+
+def test_an_id_is_never_given_out_twice(db):
     with db.write():
-        slots.end(db, [Outcome("succeeded", 0, 0, 0, None, None, id) for id in ids])
-    assert [runs.get(db, id).status for id in ids] == ["succeeded", "failed"]
+        first = list(jobs.add(db, [jobs.new(1, Kind.POSTED, 0, 0, queue="q")] * 3))
+        jobs.delete(db, first)
+        assert list(jobs.add(db, [jobs.new(1, Kind.POSTED, 0, 0, queue="q")])) == [first[-1] + 1]
+
+
+def test_any_mixture_of_values_survives_a_bulk_insert_and_update(db):
+    rng = random.Random(5)
+    texts = [None, "", "NULL", "null", "é\\", '"{a,b}"', "$1 ?", "\n\U0001f600"]
+    columns = ("task", "kind", "status", "attempt", "host", "reason", "exit_code", "progress")
+    for count in (1, 2, 3, 600):
+
+        def values(count=count):
+            pools = [rng.sample(pool, rng.randint(1, len(pool))) for pool in (texts, [None, -1, 2**62], [None, 0.5])]
+            return [tuple(map(rng.choice, pools)) for _ in range(count)]
+
+        inserted, updated = values(), values()
+        with db.transaction():
+            ids = list(db.append("runs", columns, [(1, "k", "s", 1, "h", *row) for row in inserted]))
+            read = f"SELECT reason, exit_code, progress FROM runs WHERE id >= {ids[0]} ORDER BY id"
+            assert db.all(read) == inserted
+            db.update("runs", columns[-3:], ["id"], [(*row, id) for row, id in zip(updated, ids, strict=True)])
+            assert db.all(read) == updated
 
 
 def test_output_is_read_from_any_offset_with_replays_merged_and_gaps_marked(db):
@@ -189,7 +219,8 @@ def test_projects_in_one_database_do_not_meet(postgres, tmp_path):
     assert (len(tasks.names(one)), tasks.names(two)) == (1, [])
 
 
-def test_a_frozen_writer_is_evicted(new_state):
+def test_a_frozen_writer_is_evicted(new_state, monkeypatch):
+    monkeypatch.setattr("runner.store.backends.postgres._LOCKED_IDLE_TIMEOUT_S", 1)
     frozen = new_state("postgres")
     other = frozen.reopened().db
     with pytest.raises(StoreUnavailable), frozen.db.write():
@@ -206,9 +237,14 @@ def test_a_copy_has_every_row_and_never_overwrites(new_state):
         jobs.add(source, [jobs.new(1, Kind.POSTED, 0, 0, queue="q", payload='{"é": 1}')] * 250)
     add_runs(source, 1, 5100, size=3)
     copied = transfer.copy(source, target)
-    names = {name for (name,) in source.all("SELECT name FROM sqlite_master WHERE type = 'table'")}
+    names = {
+        name
+        for (name,) in source.all("SELECT name FROM sqlite_master WHERE type = 'table' AND name <> 'sqlite_sequence'")
+    }
     for table in names:
-        assert sorted(target.all(f"SELECT * FROM {table}")) == sorted(source.all(f"SELECT * FROM {table}"))
+        select = f"SELECT {', '.join(source.values('SELECT name FROM pragma_table_info(?)', (table,)))} FROM {table}"
+        assert sorted(target.all(select)) == sorted(source.all(select))
+    assert add_runs(target, 1, 1) == add_runs(source, 1, 1)
     assert names == set(copied)
     with pytest.raises(UserError, match="already has tasks"):
         transfer.copy(source, target)

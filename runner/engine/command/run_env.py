@@ -19,9 +19,8 @@ def run_variables(task: Task, claim: Claim, worker: Worker, cursor: str | None =
         "TASK_ID": worker_id(task.id, claim.scope, claim.worker),
         "TASK_NAME": task.spec.name,
         "TASK_RUN_ID": str(claim.run),
-        "TASK_ATTEMPT": str(claim.attempt),
+        **job_variables(claim.attempt, cursor),
         "TASK_SCHEDULED_FOR": "" if due is None else iso(due, parse_zone(task.spec.timing.timezone)),
-        "TASK_CURSOR": cursor or "",
         "TASK_TIME_SLICE": str(task.spec.time_slice),
         "TASK_ITERATIONS": str(worker.iterations),
         "TASK_ERRORS": str(worker.errors),
@@ -33,10 +32,14 @@ def run_variables(task: Task, claim: Claim, worker: Worker, cursor: str | None =
     }
 
 
+def job_variables(attempt: int, cursor: str | None) -> dict[str, str]:
+    """Those that may differ between the jobs of one lane."""
+    return {"TASK_ATTEMPT": str(attempt), "TASK_CURSOR": cursor or ""}
+
+
 def after_success(worker: Worker, started_at: int, duration: int) -> Worker:
-    return worker._replace(
-        iterations=worker.iterations + 1, consecutive_errors=0, last_duration=duration, last_started_at=started_at
-    )
+    iterations, errors = worker.iterations + 1, worker.errors
+    return Worker(iterations, errors, 0, duration, started_at, worker.last_error, worker.last_error_json)
 
 
 def after_failure(

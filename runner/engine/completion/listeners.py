@@ -25,26 +25,28 @@ def _listens_to(allow: tuple[str, ...], deny: tuple[str, ...], name: str, title:
     return (not allow or matches(allow)) and not matches(deny)
 
 
-def post_events(state: State, registry: Registry, changes: Sequence[Change], now: int) -> None:
-    """Call it in the transaction that records the changes."""
+def post_events(state: State, registry: Registry, changes: Sequence[Change], now: int) -> int:
+    """Call it in the transaction that records the changes. Returns how many it stored."""
+    events = [
+        jobs.new(listener.id, Kind.EVENT, now, now, payload=_event(change))
+        for listener in registry.listeners
+        for change in changes
+        if change.status in _EVENTS
+        and change.claim.kind != Kind.EVENT
+        and _listens_to(listener.spec.allow, listener.spec.deny, change.task.spec.name, change.task.spec.title)
+    ]
+    jobs.add(state.db, events)
+    return len(events)
+
+
+def drop_oldest_events(state: State, registry: Registry) -> None:
     for listener in registry.listeners:
-        events = [
-            jobs.new(listener.id, Kind.EVENT, now, now, payload=_event(change))
-            for change in changes
-            if change.status in _EVENTS
-            and change.claim.kind != Kind.EVENT
-            and _listens_to(listener.spec.allow, listener.spec.deny, change.task.spec.name, change.task.spec.title)
-        ]
-        ids = jobs.add(state.db, events)
-        # Counting a long backlog is not free, so it is done for about one event in 64.
-        if any(hash((id,)) % 64 == 0 for id in ids) and (
-            dropped := jobs.overflow(state.db, listener.id, MAX_WAITING_EVENTS)
-        ):
-            jobs.delete(state.db, dropped)
-            reason = f"dropped: more than {MAX_WAITING_EVENTS:,} events were waiting"
-            runs.record_skip(
-                state.db, SkippedRun(listener.id, Kind.EVENT.value, reason, now, now, len(dropped)), state.host, now
-            )
+        if dropped := jobs.overflow(state.db, listener.id, MAX_WAITING_EVENTS):
+            now, reason = state.now(), f"dropped: more than {MAX_WAITING_EVENTS:,} events were waiting"
+            with state.db.transaction(durable=False):
+                jobs.delete(state.db, dropped)
+                skipped = SkippedRun(listener.id, Kind.EVENT.value, reason, now, now, len(dropped))
+                runs.record_skip(state.db, skipped, state.host, now)
 
 
 def _event(change: Change) -> str:

@@ -1,191 +1,258 @@
-"""Stores what the launchers report, and all that follows from it: counters, retries, dependents and alerts."""
+"""The finish operation: stores what the launchers report, with counters, retries, dependents and alerts.
 
-from collections.abc import Iterable
+It takes two round trips. The first locks the claims and reads all that the decisions need, and the second writes.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from runner.engine.command import run_env
 from runner.engine.completion import listeners
-from runner.engine.completion.dependents import start_dependents
+from runner.engine.completion.dependents import Dependents
 from runner.engine.completion.retries import Step, Transition, decide_transition
 from runner.engine.registry import Registry
 from runner.launcher.protocol import OUTPUT_HEAD, OUTPUT_TAIL, Ended, LauncherEvent, Output, Reported, Started
 from runner.model.block_reason import BlockReason
-from runner.model.job import Kind
-from runner.model.run import FAILURES, Change, Claim, Outcome, SkippedRun, Status
-from runner.model.task import Origin, Source, Task, TaskSpec, TaskStats
-from runner.notify import rules
-from runner.store import jobs, output, runs, slots, tasks, workers
+from runner.model.job import JobState, Kind
+from runner.model.run import FAILURES, Change, Claim, Outcome, SkippedRun, Status, Worker
+from runner.model.task import Origin, Source, Task, TaskSpec
+from runner.notify.rules import Notifier
+from runner.store import claims, jobs, output, runs, slots, tasks, workers
 from runner.store.state import State
+from runner.store.workers import WorkerKey
+
+_STATUSES = {status.value: status for status in Status}
+
+
+@dataclass
+class Recorded:
+    changes: list[Change] = field(default_factory=list)
+    output: list[tuple[Task, Output]] = field(default_factory=list)
+    returned: list[Claim] = field(default_factory=list)  # They never started.
+    requeued: list[jobs.Requeued] = field(default_factory=list)
+    events_posted: int = 0
+    has_stored_alerts: bool = False
 
 
 class Recorder:
     """For one transaction. An event that was recorded before changes nothing."""
 
-    def __init__(self, state: State, registry: Registry, now: int) -> None:
-        self._state, self._db, self._registry, self._now = state, state.db, registry, now
-        self.claims = {claim.run: claim for claim in slots.every(state.db)}
-        self.changes: list[Change] = []
-        self.output: list[tuple[Task, Output]] = []
-        self.has_stored_alerts = False
-        self._workers = workers.Workers(state.db)
-        self._changed_workers: set[workers.WorkerKey] = set()
-        self._stats: dict[int, TaskStats] = {}
+    def __init__(self, state: State, registry: Registry) -> None:
+        self._state, self._db, self._registry = state, state.db, registry
+        self._result = Recorded()
         self._removed: dict[int, Task] = {}
+        self._results: defaultdict[int, tasks.Results] = defaultdict(tasks.Results)
+        self._changed_workers: dict[WorkerKey, Worker] = {}
         self._starts: dict[int, int] = {}
         self._outcomes: list[Outcome] = []
         self._chunks: list[Output] = []
-        self._done: list[int] = []
-        self._returned: list[Claim] = []
+        self._cursors: dict[Claim, str | None] = {}
+        self._finished: defaultdict[JobState, list[Claim]] = defaultdict(list)
+        self._given_up: list[tuple[Claim, str]] = []
         self._inactive: list[Claim] = []
+        self._dropped: list[int] = []
+        self._lost_workers: set[WorkerKey] = set()
+        self._left_open: list[int] = []
 
-    def record(self, events: Iterable[LauncherEvent]) -> None:
-        for event in events:
-            claim = self.claims.get(event.run)
-            if claim is None:
-                self._late(event)
-            elif type(event) is Started:
-                self._start(claim, event.at)
-            elif type(event) is Ended:
-                self._end(claim, event)
-            elif type(event) is Output:
-                self._chunks.append(event)
-                self.output.append((self._task(claim.task), event))
-            elif type(event) is Reported:
-                self._report(claim, event)
-            elif claim.stop:  # It was returned unstarted, and someone had asked to stop it.
-                at = self._now - self._state.clock_offset
-                self._end(claim, Ended(claim.run, Status.STOPPED.value, at, at, message=claim.stop), started=False)
-            else:
-                self._returned.append(self.claims.pop(event.run))
-        self._write()
+    def finish(
+        self, events: Sequence[LauncherEvent], known: Mapping[int, Claim], lapsing: Sequence[int] = ()
+    ) -> Recorded:
+        """`known` has the claim of each event's run.
 
-    def notify(self) -> None:
-        """Store the listeners' events and the alerts for the changes that were recorded."""
-        if self.changes:
-            listeners.post_events(self._state, self._registry, self.changes, self._now)
-            self.has_stored_alerts = rules.note_changes(self._db, self._registry.settings, self.changes, self._now)
+        The `lapsing` runs' events were made up because their host is silent, so their real outcomes may still come.
+        """
+        db, involved = self._db, {event.run: known[event.run] for event in events}
+        ending = [event for event in events if type(event) is Ended]
+        by_id = {id: self._task(id) for id in {claim.task for claim in involved.values()}}
+        with db.transaction(durable=False):
+            stored, counters = claims.lock(db, involved), workers.of_tasks(db, by_id)
+            has_failure = any(event.status in FAILURES for event in ending)
+            streaks = tasks.lock(db, by_id, only_with_incident=not has_failure)
+            notifier = Notifier(db, self._registry.settings, by_id, [involved[event.run] for event in ending])
+            self._dependents = Dependents(self._state, self._registry, by_id.values())
+
+            self._stored = {row.run: row for row in stored if row.launcher == involved[row.run].launcher}
+            self._workers, self._streaks = dict(counters), dict(streaks)
+            self._now, self._offset, self._lapsing = self._state.now(), db.clock_offset(), set(lapsing)
+            for event in events:
+                claim = involved[event.run]
+                self._record(by_id[claim.task], claim, event)
+            self._write(involved)
+            changes, wrote = self._result.changes, {chunk.run for chunk in self._chunks}
+            self._result.events_posted = listeners.post_events(self._state, self._registry, changes, self._now)
+            self._result.has_stored_alerts = notifier.note(changes, self._streaks.keys(), wrote, self._now)
+            tasks.add_results(db, self._results)
+        return self._result
+
+    def add_late_output(self, chunks: Sequence[tuple[str, Output]]) -> Recorded:
+        """For output that followed a run's end. Each chunk comes with the launcher that sent it.
+
+        It counts only if the run is that launcher's, since its number may be from a database that was replaced.
+        """
+        found = {run: (owner, task) for run, owner, task in claims.owners(self._db, {c.run for _, c in chunks})}
+        for launcher, chunk in chunks:
+            if chunk.run in found and found[chunk.run][0] == launcher:
+                self._add_output(self._task(found[chunk.run][1]), chunk)
+        with self._db.transaction(durable=False):
+            self._write_output()
+        return self._result
 
     def _task(self, id: int) -> Task:
         """Also for a task that was deleted while its run went on."""
-        task = self._registry.tasks.get(id) or self._removed.get(id)
+        task = self._registry.everywhere.get(id) or self._removed.get(id)
         if task is None:
             name = tasks.stats_by_id(self._db, [id])[id].name
             gone = Task(id, TaskSpec(name, Source(Origin.SCRIPT, "", ""), name, queue=""))
             task = self._removed[id] = tasks.anywhere(self._db, self._state.host, [id]).get(id, gone)
         return task
 
-    def _late(self, event: LauncherEvent) -> None:
-        """An event of a run that is recorded as ended: output that followed its exit, or a lost run's real outcome.
+    def _record(self, task: Task, claim: Claim, event: LauncherEvent) -> None:
+        row = self._stored.get(claim.run)
+        if type(event) is Output:
+            self._add_output(task, event)
+        elif row is None:
+            return
+        elif type(event) is Ended:
+            self._end(task, claim._replace(stop=row.stop) if row.stop else claim, row, event)
+        elif type(event) is Started:
+            self._start(task, claim, row, event.at)
+        elif type(event) is Reported:
+            self._report(claim, row, event)
+        elif row.stop and row.is_held:  # It was returned unstarted, and someone had asked to stop it.
+            at = self._now - self._offset
+            stopped = Ended(claim.run, Status.STOPPED.value, at, at, message=row.stop)
+            self._end(task, claim._replace(stop=row.stop), row, stopped, may_have_started=False)
+        else:
+            self._give_back(claim, row)
 
-        It corrects the run's own record. The job may have gone on to another run, and is left alone.
-        """
-        if type(event) is Ended:
-            self._add_outcome(event)
-        elif type(event) is Output and (run := runs.get(self._db, event.run)):
-            self._chunks.append(event)
-            self.output.append((self._task(run.task_id), event))
+    def _add_output(self, task: Task, chunk: Output) -> None:
+        self._chunks.append(chunk)
+        self._result.output.append((task, chunk))
 
-    def _start(self, claim: Claim, at: int) -> Claim:
-        if claim.started_at is not None:
-            return claim
-        at += self._state.clock_offset
-        self.claims[claim.run] = claim = claim._replace(started_at=at)
-        self._starts[claim.run] = at
-        worker = self._workers[workers.WorkerKey.of(claim)]
-        self.changes.append(Change(self._task(claim.task), claim, Status.RUNNING, at, worker))
-        return claim
+    def _database_time(self, at: int) -> int:
+        """If this machine's clock was set back since, the sum would lie in the future."""
+        return min(at + self._offset, self._now) if self._db.shared else at + self._offset
 
-    def _report(self, claim: Claim, event: Reported) -> None:
+    def _start(self, task: Task, claim: Claim, row: claims.Stored, at: int) -> int:
+        """Returns when it started."""
+        known = row.started_at or self._starts.get(claim.run)
+        if known:
+            return known
+        self._starts[claim.run] = at = self._database_time(at)
+        if row.is_held:
+            self._result.changes.append(Change(task, claim, Status.RUNNING, at, self._worker(WorkerKey.of(claim))))
+        return at
+
+    def _worker(self, key: WorkerKey) -> Worker:
+        return self._changed_workers.get(key) or self._workers.get(key) or Worker()
+
+    def _report(self, claim: Claim, row: claims.Stored, event: Reported) -> None:
         if event.progress is not None:
-            slots.set_progress(self._db, claim.run, event.progress)
-        if event.cursor is not None:
-            jobs.save_cursor(self._db, claim.job, _storable(event.cursor))
+            claims.set_progress(self._db, claim.run, event.progress)
+        if event.cursor is not None and row.is_held:
+            self._cursors[claim] = _storable(event.cursor)
 
-    def _add_outcome(self, event: Ended) -> None:
-        offset = self._state.clock_offset
-        started_at, ended_at, reason = event.started_at + offset, event.ended_at + offset, _storable(event.message)
-        outcome = Outcome(event.status, started_at, ended_at, event.exit_code, event.signal, reason or None, event.run)
-        self._outcomes.append(outcome)
+    def _give_back(self, claim: Claim, row: claims.Stored) -> None:
+        del self._stored[claim.run]
+        (self._left_open if claim.run in self._lapsing else self._dropped).append(claim.run)
+        if row.is_held:
+            self._result.returned.append(claim)
 
-    def _end(self, claim: Claim, event: Ended, started: bool = True) -> None:
-        task, status = self._task(claim.task), Status(event.status)
+    def _end(self, task: Task, claim: Claim, row: claims.Stored, event: Ended, may_have_started: bool = True) -> None:
+        status, key = _STATUSES[event.status], WorkerKey.of(claim)
+        if status is Status.LOST:
+            # Of a worker's lost runs, one was under way. Those behind it were only prefetched, as far as anyone knows.
+            if key in self._lost_workers and not (row.started_at or claim.run in self._starts):
+                return self._give_back(claim, row)
+            self._lost_workers.add(key)
         if status is Status.SKIPPED:
             event = event._replace(message=BlockReason.INACTIVE.value)
             if claim.run in self._starts:
-                self.changes = [change for change in self.changes if change.claim.run != claim.run]
-        elif started and status is not Status.LOST:
-            claim = self._start(claim, event.started_at)
-        del self.claims[claim.run]
-        self._starts.pop(claim.run, None)
-        if status is Status.SKIPPED and claim.kind != Kind.MANUAL:
+                self._result.changes = [change for change in self._result.changes if change.claim.run != claim.run]
+        if may_have_started and status not in (Status.LOST, Status.SKIPPED):
+            self._start(task, claim, row, event.started_at)
+        started_at = self._starts.pop(claim.run, None) or row.started_at or self._database_time(event.started_at)
+        at, message = max(self._database_time(event.ended_at), started_at), _storable(event.message)
+        del self._stored[claim.run]
+        if claim.run in self._lapsing:
+            self._left_open.append(claim.run)
+        if status is Status.SKIPPED and claim.kind != Kind.MANUAL and row.is_held:
             self._inactive.append(claim)
         else:
-            self._add_outcome(event)
+            outcome = Outcome(event.status, started_at, at, event.exit_code, event.signal, message or None, claim.run)
+            self._outcomes.append(outcome)
+        if not row.is_held:
+            return None  # This only corrects the run's own record. Its job has gone on without it.
 
-        at, duration = event.ended_at + self._state.clock_offset, max(event.ended_at - event.started_at, 0)
-        message, key = _storable(event.message), workers.WorkerKey.of(claim)
-        worker = self._workers[key]
+        worker, duration = self._worker(key), at - started_at
         if status is Status.SUCCEEDED:
-            worker = run_env.after_success(worker, at - duration, duration)
+            worker = run_env.after_success(worker, started_at, duration)
         elif status in FAILURES:
             tail = _storable(event.stderr_tail)
             worker = run_env.after_failure(worker, message, event.exit_code, event.signal, at, claim.run, tail)
-        self._workers[key] = worker
-        self._changed_workers.add(key)
-        streak = 0 if status is Status.SKIPPED else self._update_stats(claim, status, at)
-
+        self._changed_workers[key] = worker
+        streak = 0 if status is Status.SKIPPED else self._count(claim, status, at)
         transition = decide_transition(claim, task.spec, status, event.continues, worker.consecutive_errors)
-        self._apply(claim, transition, message, min(at, self._now))
-        if status is Status.SUCCEEDED and transition.step is not Step.RESUME:
-            start_dependents(self._state, self._registry, task, self._now)
-        retried = transition.step in (Step.RETRY, Step.RESUME) and status in FAILURES
-        self.changes.append(
-            Change(task, claim, status, at, worker, duration, event.exit_code, message, streak, retried)
-        )
+        self._apply(claim, status, transition, message, min(at, self._now))
+        if status is Status.SUCCEEDED and not event.continues:
+            self._dependents.start(task, self._now)
+        retried = status in FAILURES and transition.step in (Step.RETRY, Step.RESUME)
+        change = Change(task, claim, status, at, worker, duration, event.exit_code, message, streak, retried)
+        return self._result.changes.append(change)
 
-    def _update_stats(self, claim: Claim, status: Status, at: int) -> int:
-        """Returns the task's number of failures in a row."""
-        if claim.task not in self._stats:
-            self._stats |= tasks.stats_by_id(self._db, [claim.task])
-        old, run = self._stats[claim.task], claim.run
+    def _count(self, claim: Claim, status: Status, at: int) -> int:
+        """After a failure, returns the task's number of failures in a row."""
+        results = self._results[claim.task]
+        results.last_run = claim.run
         if status is Status.SUCCEEDED:
-            new = old._replace(last_run=run, last_success=run, succeeded_at=at, streak=0, successes=old.successes + 1)
+            results.last_success, results.succeeded_at, results.streak = claim.run, at, 0
+            results.successes += 1
         elif status in FAILURES:
-            new = old._replace(last_run=run, last_failure=run, streak=old.streak + 1, failures=old.failures + 1)
-        else:
-            new = old._replace(last_run=run)
-        self._stats[claim.task] = new
-        return new.streak
+            results.last_failure = claim.run
+            results.streak += 1
+            results.failures += 1
+        return results.streak + (0 if results.successes else self._streaks.get(claim.task, 0))
 
-    def _apply(self, claim: Claim, transition: Transition, message: str, ended_at: int) -> None:
+    def _apply(self, claim: Claim, status: Status, transition: Transition, message: str, ended_at: int) -> None:
         if transition.step is Step.DONE:
-            self._done.append(claim.job)
+            self._finished[JobState.SUCCEEDED if status is Status.SUCCEEDED else JobState.FAILED].append(claim)
         elif transition.step is Step.GIVE_UP:
-            jobs.give_up(self._db, claim.job, message or claim.stop or "")
+            self._given_up.append((claim, message or claim.stop or ""))
         else:
             # A job that goes on at once takes its place behind those that are waiting now.
-            run_at = max(ended_at + transition.delay, self._now)
-            fresh = transition.step is Step.NEXT_ITERATION
-            jobs.requeue(self._db, claim.job, self._now, run_at, transition.attempt, message or None, fresh)
+            now, run_at = self._now, max(ended_at + transition.delay, self._now)
+            again = transition.attempt, transition.losses, message or None, claim.job, claim.run
+            self._result.requeued.append(jobs.Requeued(jobs.state_at(now, run_at), now, run_at, *again))
+            if transition.step is Step.NEXT_ITERATION:
+                self._cursors[claim] = None
 
-    def _write(self) -> None:
+    def _write(self, involved: Mapping[int, Claim]) -> None:
         db = self._db
-        slots.mark_started(db, self._starts)
-        slots.end(db, self._outcomes)
-        jobs.delete(db, self._done)
-        output.append(db, self._chunks)
-        for run, end in {chunk.run: chunk.offset + len(chunk.data) for chunk in self._chunks}.items():
-            if end > OUTPUT_HEAD + OUTPUT_TAIL:
-                output.cut(db, run, OUTPUT_HEAD, end - OUTPUT_TAIL)
-        if self._returned or self._inactive:
-            slots.drop(db, [claim.run for claim in self._returned + self._inactive])
-            jobs.unclaim(db, [claim.job for claim in self._returned])
+        claims.mark_started(db, self._starts)
+        claims.end(db, self._outcomes)
+        claims.lapse(db, self._left_open)
+        self._write_output()
+        runs.delete(db, self._dropped + [claim.run for claim in self._inactive])
         for claim in self._inactive:
             time = claim.scheduled_for or self._now
-            runs.record_skip(
-                db, SkippedRun(claim.task, claim.kind, BlockReason.INACTIVE.value, time, time), claim.host, self._now
-            )
-        workers.save(db, {key: self._workers[key] for key in self._changed_workers})
-        tasks.save_results(db, self._stats.values())
+            skipped = SkippedRun(claim.task, claim.kind, BlockReason.INACTIVE.value, time, time)
+            runs.record_skip(db, skipped, claim.host, self._now)
+        jobs.save_cursors(db, self._cursors)
+        for state, finished in self._finished.items():
+            jobs.finish(db, finished, state)
+        jobs.give_up(db, self._given_up)
+        jobs.requeue(db, self._result.requeued)
+        jobs.unclaim(db, self._result.returned)
+        self._dependents.save()
+        workers.save(db, self._changed_workers)
+        slots.release_idle(db, {(c.launcher, c.task) for run, c in involved.items() if run not in self._stored})
+
+    def _write_output(self) -> None:
+        output.append(self._db, self._chunks)
+        for run, end in {chunk.run: chunk.offset + len(chunk.data) for chunk in self._chunks}.items():
+            if end > OUTPUT_HEAD + OUTPUT_TAIL:
+                output.cut(self._db, run, OUTPUT_HEAD, end - OUTPUT_TAIL)
 
 
 def _storable(text: str) -> str:

@@ -3,11 +3,10 @@
 from enum import Enum, auto
 from typing import NamedTuple
 
-from runner.model.job import Kind
+from runner.model.job import POSTED_RETRIES, Kind
 from runner.model.run import FAILURES, Claim, Status
 from runner.model.task import TaskSpec
 
-POSTED_RETRIES = 3
 MAX_RETRY_DELAY_MS = 3_600_000
 
 
@@ -23,6 +22,7 @@ class Transition(NamedTuple):
     step: Step
     delay: int = 0
     attempt: int = 1
+    losses: int = 0
 
 
 _DONE = Transition(Step.DONE)
@@ -31,7 +31,7 @@ _DONE = Transition(Step.DONE)
 def decide_transition(
     claim: Claim, spec: TaskSpec, status: str, continues: bool, consecutive_errors: int
 ) -> Transition:
-    posted = claim.kind == Kind.POSTED
+    posted, losses = claim.kind == Kind.POSTED, claim.losses + (status == Status.LOST)
     if status == Status.SUCCEEDED and continues and claim.kind != Kind.EVENT:
         if not claim.stop:
             return Transition(Step.RESUME)
@@ -42,19 +42,21 @@ def decide_transition(
         if claim.stop:
             return Transition(Step.GIVE_UP)
         if status == Status.SKIPPED:
-            return Transition(Step.RESUME, max(spec.retry_delay, 1000), claim.attempt)
-        if status == Status.STOPPED or (status == Status.LOST and claim.started_at is None):
-            return Transition(Step.RESUME, 0, claim.attempt)  # The runner went down, which costs no attempt.
-        if status == Status.LOST and claim.attempt <= POSTED_RETRIES:
-            return Transition(Step.RETRY, 0, claim.attempt + 1)
-    failed = status in FAILURES
-    if failed and not claim.stop and claim.attempt <= _retries(claim.kind, spec):
-        return Transition(Step.RETRY, retry_delay(spec.retry_delay, claim.attempt), claim.attempt + 1)
+            return Transition(Step.RESUME, max(spec.retry_delay, 1000), claim.attempt, losses)
+        if status == Status.STOPPED:
+            return Transition(Step.RESUME, 0, claim.attempt, losses)  # The runner went down, which costs no attempt.
+        if status == Status.LOST:
+            # Another job may have killed its launcher, so losses have an allowance of their own, and use up no retry.
+            has_allowance = losses <= max(POSTED_RETRIES, spec.retries or 0)
+            return Transition(Step.RETRY, 0, claim.attempt + 1, losses) if has_allowance else Transition(Step.GIVE_UP)
+    failed, failures = status in FAILURES, claim.attempt - (losses if posted else 0)
+    if failed and not claim.stop and failures <= _retries(claim.kind, spec):
+        return Transition(Step.RETRY, retry_delay(spec.retry_delay, failures), claim.attempt + 1, losses)
     if claim.kind == Kind.LOOP and spec.is_loop and claim.worker <= spec.workers:
         sleep = spec.sleep_before + (spec.sleep_after_error if failed else spec.sleep_after)
         # However short its sleeps, a loop that gets nothing done slows down to one try a second.
         floor = min(1000, retry_delay(10, consecutive_errors)) if failed else 1000 * (status == Status.SKIPPED)
-        return Transition(Step.NEXT_ITERATION, max(sleep, floor))
+        return Transition(Step.NEXT_ITERATION, max(sleep, floor), losses=losses if status == Status.LOST else 0)
     return Transition(Step.GIVE_UP) if posted else _DONE
 
 

@@ -1,13 +1,14 @@
 """Decides whether a ready job starts, waits or is skipped. These are pure functions; `admit` is the way in."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
-from itertools import count, islice
+from itertools import chain, count, islice
 
-from runner.engine.dispatcher.limits import Load, limits_of
+from runner.engine.dispatcher.limits import Load, Pool, limits_of, workers_of
 from runner.model.block_reason import Block, BlockReason
 from runner.model.host import scope_of
 from runner.model.job import Job, Kind
-from runner.model.run import Claim
+from runner.model.slot import Slot
 from runner.model.task import Catchup, Overlap, Task, TaskSpec
 
 ON_TIME_MS = 1000  # A job that is looked at this close to its due time is judged as of that time.
@@ -22,7 +23,7 @@ class Admit:
 @dataclass(frozen=True, slots=True)
 class Wait:
     block: Block
-    at_limit: bool = False  # It waits only for a free place.
+    pool: Pool | None = None  # Where it waits for a place. None: its task can start nothing.
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,23 +42,28 @@ Decision = Admit | Wait | Skip | Replace
 
 
 def admit(
-    job: Job, task: Task, load: Load, now: int, paused: bool = False, earlier: Job | None = None, missed_before: int = 0
+    job: Job, task: Task, load: Load, now: int, paused: bool = False, earlier: str | None = None, missed_before: int = 0
 ) -> Decision:
-    """`earlier` is the task's oldest job that is still waiting, among those that `is_skippable` holds for.
+    """`earlier` is the kind of the task's oldest job that is still waiting, among those that `is_skippable` holds for.
 
     Due times before `missed_before` passed while no runner was up.
     """
     if block := _job_block(job, task, now, paused, missed_before):
         return Skip(block) if is_skippable(job) else Wait(block)
     spec = task.spec
-    busy = load.busy_workers(task.id, scope_of(spec, load.host))
-    decision = _by_overlap(job, spec, busy, earlier) if obeys_overlap(job) else _by_workers(job, spec, busy)
+    if (
+        earlier == Kind.CATCHUP
+        and is_skippable(job)
+        and (job.kind == Kind.CATCHUP or spec.overlap is not Overlap.ALLOW)
+    ):
+        return _wait_for_task(job, spec, load, Block(BlockReason.CATCHING_UP))
+    decision = _by_overlap(job, spec, load, earlier) if obeys_overlap(job) else _by_workers(job, spec, load)
     if not isinstance(decision, Admit):
         return decision
     workers = decision.workers
     for limit in limits_of(job, spec, load):
         if limit.free <= 0:
-            return Wait(limit.block, at_limit=True)
+            return Wait(limit.block, limit.pool)
         workers = workers[: limit.free]
     return Admit(workers)
 
@@ -82,7 +88,12 @@ def task_block(task: Task, paused: bool, now: int) -> Block | None:
 
 def obeys_overlap(job: Job) -> bool:
     """@overlap applies to a due time, an @after or a `run`, but to no retry or continuation of one."""
-    return job.kind in (Kind.SCHEDULE, Kind.AFTER, Kind.MANUAL) and job.run is None and job.attempt == 1
+    return job.kind in (Kind.SCHEDULE, Kind.AFTER, Kind.MANUAL) and not job.has_run
+
+
+def runs_alone(job: Job, spec: TaskSpec) -> bool:
+    """Whether no other job that obeys @overlap may run beside it."""
+    return obeys_overlap(job) and spec.overlap is not Overlap.ALLOW and not spec.is_loop
 
 
 def is_skippable(job: Job) -> bool:
@@ -103,35 +114,48 @@ def _job_block(job: Job, task: Task, now: int, paused: bool, missed_before: int)
     return task_block(task, paused, now)
 
 
-def _by_workers(job: Job, spec: TaskSpec, busy: dict[int, Claim]) -> Admit | Wait:
+def _by_workers(job: Job, spec: TaskSpec, load: Load) -> Admit | Wait:
+    busy = _busy(job, spec, load)
     if job.worker is not None:  # Each copy of a loop keeps its own worker.
-        holder = busy.get(job.worker)
-        return _wait_for_worker(holder) if holder else Admit([job.worker])
-    free = (1 if job.kind == Kind.EVENT else spec.workers) - len(busy)  # A listener gets its events in order.
-    if free <= 0:
-        return _wait_for_worker(next(iter(busy.values())))
-    return Admit(_lowest_free(busy, free if job.is_in_lane else 1))
+        if holder := busy.get(job.worker):
+            return Wait(Block(BlockReason.WORKERS, run=holder.run), workers_of(job.task, holder.scope))
+        return Admit([job.worker])
+    size = 1 if job.kind == Kind.EVENT else spec.workers  # A listener gets its events in order.
+    if len(busy) >= size:
+        return _wait_for_task(job, spec, load, Block(BlockReason.WORKERS, run=next(iter(busy.values())).run))
+    preferred = [number for number in load.own_workers.get(job.task, ()) if number <= size]
+    return Admit(_free_numbers(busy, size - len(busy) if job.is_in_lane else 1, preferred))
 
 
-def _by_overlap(job: Job, spec: TaskSpec, busy: dict[int, Claim], earlier: Job | None) -> Decision:
+def _by_overlap(job: Job, spec: TaskSpec, load: Load, earlier: str | None) -> Decision:
+    busy = _busy(job, spec, load)
     if spec.overlap is Overlap.ALLOW:
-        return Admit(_lowest_free(busy, 1))
-    if earlier and earlier.kind == Kind.CATCHUP:
-        return Wait(Block(BlockReason.CATCHING_UP))
+        return Admit(_free_numbers(busy, 1))
     # Posted jobs are no overlap, and neither are a loop's runs while one of its workers is asleep.
     has_idle_copy = spec.is_loop and len(busy) < spec.workers
-    overlapping = [] if has_idle_copy else [claim.run for claim in busy.values() if claim.kind != Kind.POSTED]
+    overlapping = [] if has_idle_copy else [slot for slot in busy.values() if slot.kind != Kind.POSTED]
     if not overlapping:
-        return Skip(EARLIER_JOB_WAITING) if earlier else _by_workers(job, spec, busy)
-    block = Block(BlockReason.OVERLAP, f"run {overlapping[0]} was still running", overlapping[0])
-    if earlier or spec.overlap is Overlap.SKIP:
+        return Skip(EARLIER_JOB_WAITING) if earlier else _by_workers(job, spec, load)
+    run = min(slot.run for slot in overlapping)
+    block = Block(BlockReason.OVERLAP, f"run {run} was still running", run)
+    # A silent host's run may have ended long ago, so one job waits to take its place.
+    overlap = Overlap.QUEUE if all(slot.host in load.silent_hosts for slot in overlapping) else spec.overlap
+    if earlier or overlap is Overlap.SKIP:
         return Skip(block)
-    return Replace(overlapping) if spec.overlap is Overlap.REPLACE else Wait(block)
+    if overlap is Overlap.REPLACE:
+        return Replace([slot.run for slot in overlapping])
+    return _wait_for_task(job, spec, load, block)
 
 
-def _wait_for_worker(holder: Claim) -> Wait:
-    return Wait(Block(BlockReason.WORKERS, run=holder.run), at_limit=True)
+def _busy(job: Job, spec: TaskSpec, load: Load) -> dict[int, Slot]:
+    return load.busy_workers(job.task, scope_of(spec, load.host))
 
 
-def _lowest_free(busy: dict[int, Claim], wanted: int) -> list[int]:
-    return list(islice((number for number in count(1) if number not in busy), wanted))
+def _wait_for_task(job: Job, spec: TaskSpec, load: Load, block: Block) -> Wait:
+    return Wait(block, workers_of(job.task, scope_of(spec, load.host)))
+
+
+def _free_numbers(busy: dict[int, Slot], wanted: int, preferred: Collection[int] = ()) -> list[int]:
+    """The preferred ones, and then the lowest."""
+    numbers = chain(sorted(preferred), (number for number in count(1) if number not in preferred))
+    return list(islice((number for number in numbers if number not in busy), wanted))

@@ -1,94 +1,160 @@
-"""Stores the dispatcher's choices as claims, and builds the launcher's instruction for each."""
+"""Stores the dispatcher's choice in one transaction, and builds the launcher's instruction for each claim."""
 
 import json
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 
-from runner.engine.command.run_env import run_variables
-from runner.engine.dispatcher.prefetch import prefetched_variables
+from runner.engine.cluster.leases import Leases
+from runner.engine.cluster.rivals import expiry_of
+from runner.engine.command.run_env import job_variables, run_variables
+from runner.engine.dispatcher.prefetch import Prefetcher
+from runner.engine.dispatcher.selection import Batch, Choice, Order
+from runner.engine.launchers import Launchers
 from runner.launcher.protocol import Program, Start
 from runner.model.block_reason import Block
-from runner.model.host import scope_of
-from runner.model.job import Job, Kind
-from runner.model.run import Claim
+from runner.model.job import Kind
+from runner.model.run import Claim, SkippedRun, Worker
+from runner.model.slot import Slot
 from runner.model.task import Task
-from runner.store import jobs, slots
+from runner.store import claims, jobs, ready, runs, slots, workers
+from runner.store.ready import Taken
 from runner.store.state import State
-from runner.store.workers import WorkerKey, Workers
+from runner.store.workers import WorkerKey
+
+# A job that was lost this often may be what kills its launcher, so it gets one to itself.
+ISOLATE_AFTER_LOSSES = 2
 
 
-class Batch(NamedTuple):
-    """The jobs for one worker. There are several only when they are prefetched."""
+@dataclass
+class Claimed:
+    claims: list[Claim] = field(default_factory=list)
+    starts: list[Start] = field(default_factory=list)
+    cannot_start: dict[int, str] = field(default_factory=dict)  # The cause, by run.
+    skipped: list[tuple[Task, SkippedRun]] = field(default_factory=list)
+    missed: list[int] = field(default_factory=list)  # The jobs that were chosen, but that another transaction had.
+    unused_workers: int = 0  # They were chosen, and got no job.
 
-    task: Task
-    program: Program | Block  # With a Block, the job gets a run that fails at once.
-    worker: int
-    jobs: list[Job]
-    after_runs: Sequence[int] = ()  # The worker's unfinished runs, which come first.
 
+class ClaimWriter:
+    """For one transaction."""
 
-class Claims:
-    """For one transaction. `add` only reserves run numbers; `write` stores all batches in a few statements."""
+    def __init__(self, state: State, launchers: Launchers, leases: Leases, prefetcher: Prefetcher) -> None:
+        self._state, self._db = state, state.db
+        self._launchers, self._leases, self._prefetcher = launchers, leases, prefetcher
+        self._result = Claimed()
+        self._held: dict[tuple[str, int], Slot] = {}
+        self._used: dict[Slot, Claim] = {}  # Each new slot, with its worker's first claim.
+        self._counters: dict[WorkerKey, Worker] = {}
 
-    def __init__(self, state: State, launcher: str) -> None:
-        self._state, self.launcher = state, launcher
-        self._workers = Workers(state.db)
-        self._unwritten: list[tuple[Batch, list[Claim]]] = []
-        self._next_run = 0
-        self.written: list[Claim] = []
-        self.starts: list[Start] = []
-        self.cannot_start: dict[int, str] = {}  # The cause, by run.
+    def write(self, choice: Choice) -> Claimed:
+        if choice.orders or choice.skips or choice.replaced or choice.marks:
+            # A due time must not start twice, even after a power cut. All else may take a second to reach the disk.
+            with self._db.transaction(durable=any(order.job.scheduled_for is not None for order in choice.orders)):
+                self._write(choice)
+        return self._result
 
-    def add(self, batch: Batch) -> Claim:
-        """Returns the claim of the batch's first job."""
-        host, task = self._state.host, batch.task
-        scope, first_run = scope_of(task.spec, host), self._next_run or self._state.db.counter("runs")
-        claims = [
-            Claim(
-                run=run,
-                task=task.id,
-                job=job.id,
-                kind=job.kind,
-                attempt=job.attempt,
-                host=host,
-                launcher=self.launcher,
-                scope=scope,
-                worker=batch.worker,
-                queue=job.queue,
-                lock=task.spec.lock,
-                scheduled_for=job.scheduled_for,
+    def _write(self, choice: Choice) -> None:
+        db, orders = self._db, choice.orders
+        task_ids = {order.task.id for order in orders}
+        wanted = [slot for order in orders for batch in order.batches for slot in self._new_slots(order, batch)]
+        held = slots.take(db, wanted, self._state.host, task_ids) if orders else ()
+        counters = workers.of_tasks(db, task_ids) if orders else ()
+        singles = ready.take(db, [order.job.id for order in orders if not order.job.is_in_lane])
+        fronts = [self._front(order) for order in orders if order.job.is_in_lane]
+        skippable = set(ready.lock(db, [job.id for job, _, _ in choice.skips]))
+
+        self._held, self._counters = {slot.key: slot for slot in held}, dict(counters)
+        by_id, front = {taken.id: taken for taken in singles}, iter(fronts)
+        for order in orders:
+            if order.job.is_in_lane:
+                self._deal(order, list(next(front)))
+            else:  # If its last run has changed, it has run since it was judged.
+                taken = by_id.get(order.job.id)
+                self._deal(order, [taken] if taken and taken.last_run == order.job.run else [])
+        slots.give_back(db, [slot for slot in wanted if self._has(slot) and self._held[slot.key] not in self._used])
+        slots.set_runs(db, self._used)
+        claims.add(db, self._result.claims)
+        jobs.mark_running(db, self._result.claims)
+        self._skip(choice, skippable)
+        if choice.replaced:
+            claims.ask_to_stop(db, choice.replaced, "replaced by a newer run")
+        ready.mark_waiting(db, choice.marks)
+
+    def _new_slots(self, order: Order, batch: Batch) -> list[Slot]:
+        if batch.follows:
+            return []
+        own = batch.slots[0]._replace(expiry=expiry_of(order.task.spec, order.job.kind).value)
+        return [own._replace(due_at=self._leases.rivals.due_at(own)), *batch.slots[1:]]
+
+    def _front(self, order: Order) -> Iterator[Taken]:
+        return ready.take_front(self._db, order.task.id, order.job.queue, sum(batch.size for batch in order.batches))
+
+    def _has(self, slot: Slot) -> bool:
+        held = self._held.get(slot.key)
+        return held is not None and (held.launcher, WorkerKey.of(held)) == (slot.launcher, WorkerKey.of(slot))
+
+    def _deal(self, order: Order, found: list[Taken]) -> None:
+        """The jobs are dealt out like cards, so that the earliest ones start first."""
+        batches = [batch for batch in order.batches if all(map(self._has, batch.slots))]
+        if len(batches) < len(order.batches) or not (found or order.batches[0].follows):
+            self._result.missed.append(order.job.id)
+        if any(taken.losses >= ISOLATE_AFTER_LOSSES for taken in found):
+            batches = [batch._replace(size=1) for batch in batches if not batch.follows]
+        hands: list[list[Taken]] = [[] for _ in batches]
+        turns = sorted(
+            (turn, index) for index, batch in enumerate(batches) for turn in range(min(batch.size, len(found)))
+        )
+        for (_, index), taken in zip(turns, found, strict=False):
+            hands[index].append(taken)
+        self._prefetcher.note_payloads(order.task.id, [taken.payload for taken in found])
+        self._result.unused_workers += sum(not batch.follows for batch in order.batches)
+        for batch, hand in zip(batches, hands, strict=True):
+            if hand:
+                self._claim(order, batch, hand)
+                self._result.unused_workers -= not batch.follows
+
+    def _claim(self, order: Order, batch: Batch, hand: list[Taken]) -> None:
+        job, own = order.job, self._held[batch.slots[0].key]
+        launcher = self._launchers.start_another() if hand[0].losses >= ISOLATE_AFTER_LOSSES else own.launcher
+        shared = own.host, launcher, own.scope, own.worker, job.queue, job.scheduled_for
+        made = [Claim(t.run, job.task, t.id, job.kind, t.attempt, *shared, losses=t.losses) for t in hand]
+        self._result.claims += made
+        if not batch.follows:
+            self._used |= {self._held[slot.key]: made[0] for slot in batch.slots}
+        if isinstance(order.program, Block):
+            self._result.cannot_start[made[0].run] = order.program.detail
+        else:
+            self._add_starts(order, order.program, made[0], hand, batch.follows, self._leases.deadline(own.due_at))
+
+    def _add_starts(
+        self, order: Order, program: Program, claim: Claim, hand: Sequence[Taken], follows: int, deadline: float
+    ) -> None:
+        starts, worker, first = self._result.starts, claim.worker, hand[0]
+        previous = None
+        if not follows:
+            counters, payload = self._counters.get(WorkerKey.of(claim), Worker()), first.payload
+            variables = run_variables(order.task, claim, counters, first.cursor)
+            if claim.kind == Kind.EVENT:  # Its payload is the variables of the run that the listener is told about.
+                variables, payload = variables | json.loads(payload or "{}"), None
+            not_before = order.job.run_at - self._db.clock_offset() if claim.kind == Kind.SCHEDULE else 0
+            starts.append(Start(first.run, program, worker, variables, payload, not_before, deadline=deadline))
+            follows, previous, hand = first.run, (first.attempt, first.cursor), hand[1:]
+        max_wait_ms, unchanged = self._prefetcher.max_wait_ms(claim.task), dict[str, str]()
+        for taken in hand:
+            own = taken.attempt, taken.cursor
+            variables = unchanged if own == previous else job_variables(*own)
+            starts.append(
+                Start(taken.run, program, worker, variables, taken.payload, 0, follows, max_wait_ms, deadline)
             )
-            for run, job in enumerate(batch.jobs, first_run)
-        ]
-        self._next_run = first_run + len(claims)
-        self._unwritten.append((batch, claims))
-        return claims[0]
+            follows, previous = taken.run, own
 
-    def write(self) -> None:
-        """Call it before anything else takes a run number."""
-        if not self._unwritten:
-            return
-        db, new = self._state.db, [claim for _, claims in self._unwritten for claim in claims]
-        db.set_counter("runs", self._next_run)
-        slots.add(db, new)
-        jobs.mark_running(db, new)
-        for batch, claims in self._unwritten:
-            if isinstance(batch.program, Block):
-                self.cannot_start[claims[0].run] = batch.program.detail
-            else:
-                self._add_starts(batch, batch.program, claims)
-        self.written += new
-        self._unwritten, self._next_run = [], 0
-
-    def _add_starts(self, batch: Batch, program: Program, claims: list[Claim]) -> None:
-        first, job = claims[0], batch.jobs[0]
-        variables = run_variables(batch.task, first, self._workers[WorkerKey.of(first)], job.cursor)
-        if job.kind == Kind.EVENT:  # Its payload is the variables of the run that the listener is told about.
-            self.starts.append(Start(first.run, program, first.worker, variables | json.loads(job.payload or "{}")))
-            return
-        not_before = job.run_at - self._state.clock_offset if job.kind == Kind.SCHEDULE else 0
-        previous = batch.after_runs[-1] if batch.after_runs else 0
-        for runs_before, (claim, job) in enumerate(zip(claims, batch.jobs, strict=True), len(batch.after_runs)):
-            own = prefetched_variables(variables, claim, runs_before, job.cursor) if previous else variables
-            self.starts.append(Start(claim.run, program, claim.worker, own, job.payload, not_before, previous, 50))
-            previous = claim.run
+    def _skip(self, choice: Choice, locked: set[int]) -> None:
+        for job, task, block in choice.skips:
+            if job.id not in locked:
+                self._result.missed.append(job.id)
+                continue
+            time = job.run_at if job.scheduled_for is None else job.scheduled_for
+            skipped = SkippedRun(task.id, job.kind, str(block), time, time, blocked_by=block.run, job=job.id)
+            runs.record_skip(self._db, skipped, self._state.host, self._state.now())
+            self._result.skipped.append((task, skipped))
+        jobs.delete(self._db, locked)

@@ -1,69 +1,109 @@
-"""The limits that tasks share. A task's own @workers and @overlap are in `admission`.
+"""The limits on what runs at once, and the slots that a worker takes under them.
 
-To add a limit:
+A task's own @workers and @overlap are in `admission`. To add a limit:
 
 1. Give it a `BlockReason`, and its size a setting or a header tag.
-2. Name the pool that a run counts towards in `pools_of`. That reads a `Claim`, whose fields are columns of the table
-   `runs`: a new field needs a migration, and a value in claims.py.
+2. Name the pool that a worker counts towards in `pools_of`. That reads a `Slot`, whose fields are columns of the table
+   `slots`: a new field needs a migration, and a value in `Load.take`.
 3. Yield it from `limits_of`. `why` then names it, and operations/waiting.py can give it fuller words.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from itertools import count
 from typing import NamedTuple
 
 from runner.model.block_reason import Block, BlockReason
+from runner.model.host import scope_of
 from runner.model.job import Job, Kind
-from runner.model.run import Claim
 from runner.model.settings import Settings
+from runner.model.slot import Slot
 from runner.model.task import TaskSpec
 
 
 class Pool(NamedTuple):
-    """Places that runs on all hosts compete for, such as those of one lock or one queue."""
+    """Places that runs compete for, such as those of one lock or one queue."""
 
     kind: BlockReason
-    name: str
+    name: str = ""
+
+    def __str__(self) -> str:
+        """The resource of its slots."""
+        return f"{self.kind}:{self.name}"
+
+
+THIS_HOST = Pool(BlockReason.MAX_PARALLEL)  # No other host can take its places, so it needs no slots.
 
 
 class Limit(NamedTuple):
-    free: int  # How many more runs it allows.
+    free: int  # How many more runs it allows. Below zero if it was lowered.
     block: Block  # Why a job waits if that is none.
-    pool: Pool | None = None
+    pool: Pool
 
 
-def pools_of(claim: Claim) -> list[Pool]:
-    return [Pool(BlockReason.LOCK, claim.lock), Pool(BlockReason.QUEUE_LIMIT, claim.queue)]
+def workers_of(task: int, scope: str) -> Pool:
+    return Pool(BlockReason.WORKERS, f"{task}:{scope}")
+
+
+def pools_of(worker: Slot) -> list[Pool]:
+    """It counts towards its queue even if that had no limit when it started, and so gave it no slot."""
+    return [Pool(BlockReason.LOCK, worker.lock), Pool(BlockReason.QUEUE_LIMIT, worker.queue)]
 
 
 class Load:
-    """What the runs under way take up, on all hosts. Prefetched runs share a worker, and count once."""
+    """What the busy workers take up, on all hosts."""
 
-    def __init__(self, claims: Iterable[Claim], host: str, settings: Settings) -> None:
+    def __init__(
+        self,
+        slots: Iterable[Slot],
+        host: str,
+        settings: Settings,
+        silent_hosts: Collection[str] = (),
+        own_workers: Mapping[int, Collection[int]] | None = None,
+    ) -> None:
+        """`own_workers` has, by task, the workers that ran on this host before, and may still have a process here."""
         self.host, self.queue_limits = host, dict(settings.queues)
-        self.earlier_claims = list(claims)  # Without those that are added later.
+        self.silent_hosts, self.own_workers = silent_hosts, own_workers or {}
         self.room_here = settings.max_parallel  # How many more runs this host may start.
-        self.holders: defaultdict[Pool, list[Claim]] = defaultdict(list)
-        self._workers: dict[tuple[int, str], dict[int, Claim]] = {}
-        for claim in self.earlier_claims:
-            self.add(claim)
+        self.holders: defaultdict[Pool, list[Slot]] = defaultdict(list)
+        self._workers: defaultdict[tuple[int, str], dict[int, Slot]] = defaultdict(dict)
+        self._taken: set[tuple[str, int]] = set()
+        for slot in slots:
+            self._add(slot)
 
-    def add(self, claim: Claim) -> None:
-        workers = self._workers.setdefault((claim.task, claim.scope), {})
-        if claim.worker in workers:
-            return
-        workers[claim.worker] = claim
-        for pool in pools_of(claim):
-            self.holders[pool].append(claim)
-        if claim.host == self.host and claim.kind != Kind.EVENT:
-            self.room_here -= 1
+    def _add(self, slot: Slot) -> None:
+        self._taken.add(slot.key)
+        if slot.is_worker:
+            self._workers[slot.task, slot.scope][slot.worker] = slot
+            for pool in pools_of(slot):
+                self.holders[pool].append(slot)
+            self.room_here -= slot.host == self.host and slot.kind != Kind.EVENT
 
-    def busy_workers(self, task: int, scope: str) -> dict[int, Claim]:
+    def busy_workers(self, task: int, scope: str) -> dict[int, Slot]:
         return self._workers.get((task, scope), {})
 
     def limit(self, pool: Pool, size: int) -> Limit:
         holders = self.holders[pool]
         return Limit(size - len(holders), Block(pool.kind, pool.name, holders[0].run if holders else None), pool)
+
+    def take(self, job: Job, spec: TaskSpec, worker: int, launcher: str, is_alone: bool) -> list[Slot]:
+        """Count a worker as busy with the job. Returns the slots that it needs, its own first.
+
+        Hosts that want the same place choose the same numbers, so the database lets only one of them have it. With
+        `is_alone`, no other job of the task that obeys @overlap may run beside it.
+        """
+        scope = scope_of(spec, self.host)
+        pool = workers_of(job.task, scope)
+        own = Slot(str(pool), worker, job.task, scope, worker, self.host, launcher, 0, job.kind, job.queue, spec.lock)
+        pools = [limit.pool for limit in limits_of(job, spec, self) if limit.pool != THIS_HOST]
+        pools += [Pool(BlockReason.OVERLAP, pool.name)] if is_alone else []
+        slots = [own]
+        for resource in map(str, pools):
+            number = next(number for number in count(1) if (resource, number) not in self._taken)
+            slots.append(own._replace(resource=resource, number=number))
+        for slot in slots:
+            self._add(slot)
+        return slots
 
 
 def limits_of(job: Job, spec: TaskSpec, load: Load) -> Iterator[Limit]:
@@ -72,4 +112,4 @@ def limits_of(job: Job, spec: TaskSpec, load: Load) -> Iterator[Limit]:
     if job.queue in load.queue_limits:
         yield load.limit(Pool(BlockReason.QUEUE_LIMIT, job.queue), load.queue_limits[job.queue])
     if job.kind != Kind.EVENT:  # Listeners are exempt, so that they can report on a host that is full.
-        yield Limit(load.room_here, Block(BlockReason.MAX_PARALLEL))
+        yield Limit(load.room_here, Block(BlockReason.MAX_PARALLEL), THIS_HOST)

@@ -1,79 +1,101 @@
-"""Claims quick posted jobs in batches, so that a worker does not wait for a transaction between two of them.
+"""Claims posted jobs before their worker is free, so that it never waits for the database between two of them.
 
-The launcher starts each run of a batch once the one before has succeeded. If one fails or is slow, it returns the rest,
-which costs them no attempt. What is remembered here affects speed alone.
+The launcher starts each run of a batch once the one before has succeeded. If one fails or is slow, or the engine
+recalls them, it returns the rest, which costs them no attempt. What is remembered here affects speed alone.
 """
 
-from collections.abc import Iterable
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from enum import Enum, auto
 
-from runner.launcher.protocol import Start
-from runner.model.job import Job, Kind
+from runner.model.job import Kind
 from runner.model.run import Change, Claim, Status
 
-MAX_BATCH_SIZE = 64
-BATCH_DURATION_MS = 25
-MAX_BATCH_PAYLOAD_BYTES = 500_000
+MAX_DEPTH = 384  # Unfinished runs of one worker.
+MAX_PAYLOAD_BYTES = 1_000_000  # Of those runs together.
+SHORT_BATCH_MS = 25  # How long a batch may keep others waiting.
+REPORT_LAG_MS = 60  # A run's end takes up to this long to lead to a cycle.
+MAX_DURATION_MS = 1000  # Longer jobs are not prefetched: a round trip costs them next to nothing.
+MIN_DURATION_MS = 0.2
+MIN_WAIT_MS = 50
+
+
+class Demand(Enum):
+    """Who else could use a lane's jobs, or the places that its workers have."""
+
+    NONE = auto()
+    IDLE_WORKER = auto()  # One that could start a job at once.
+    OTHER_JOB = auto()  # It waits for a place that the lane's workers have.
+    BLOCKED = auto()  # The task was paused, or a limit was lowered.
 
 
 class Prefetcher:
     def __init__(self) -> None:
         self._durations: dict[int, float] = {}  # For each task, a moving average of its posted jobs' durations.
         self._payload_sizes: dict[int, int] = {}  # For each task, the largest payload among its last claims.
-        self._advancing: set[tuple[int, int]] = set()  # Each task and worker that finished a job in this cycle.
+        self._stalled: set[tuple[int, int]] = set()  # Each task and worker whose batch came back.
         self._followed: set[int] = set()  # The runs that have another one prefetched behind them.
         self._ends_since_cycle = 0
+        self._cycle_ms = 0.0
 
-    def learn(self, changes: Iterable[Change]) -> None:
-        """Call it once in each cycle, with the changes that were recorded."""
-        self._advancing.clear()
-        self._ends_since_cycle = 0
+    def learn(self, changes: Iterable[Change], returned: Iterable[Claim]) -> None:
+        """Call it with all that is recorded."""
+        durations = defaultdict(list)
         for change in changes:
             claim = change.claim
-            if claim.kind == Kind.POSTED and change.status is Status.SUCCEEDED:
-                average = self._durations.get(claim.task, change.duration)
-                self._durations[claim.task] = 0.8 * average + 0.2 * change.duration
-                self._advancing.add((claim.task, claim.worker))
+            if change.status is Status.SUCCEEDED and claim.kind == Kind.POSTED:
+                durations[claim.task, claim.worker].append(change.duration)
             elif change.status is not Status.RUNNING:
                 self._durations.pop(claim.task, None)
+        for (task, _), found in durations.items():
+            mean = sum(found) / len(found)
+            self._durations[task] = 0.7 * self._durations.get(task, mean) + 0.3 * mean
+        self._stalled = (self._stalled - durations.keys()) | {(claim.task, claim.worker) for claim in returned}
 
-    def batch_size(self, task: int) -> int:
-        if task not in self._durations:
-            return 1
-        by_time = int(BATCH_DURATION_MS / max(self._durations[task], 0.1))
-        by_size = MAX_BATCH_PAYLOAD_BYTES // (self._payload_sizes.get(task, 0) + 1)
-        return max(1, min(MAX_BATCH_SIZE, by_time, by_size))
+    def note_cycle(self, seconds: float) -> None:
+        self._cycle_ms = 0.8 * self._cycle_ms + 200 * min(seconds, 0.25)
+        self._ends_since_cycle = 0
 
-    def note_payloads(self, task: int, jobs: list[Job]) -> None:
-        self._payload_sizes[task] = max((len(job.payload or "") for job in jobs), default=0)
+    def note_payloads(self, task: int, payloads: Iterable[str | None]) -> None:
+        self._payload_sizes[task] = max(map(len, filter(None, payloads)), default=0)
 
-    def running_low(self, head: Job, claims: list[Claim], launcher: str) -> dict[int, list[int]]:
-        """The lane's busy workers that are on their last batch, each with its unfinished runs."""
-        size = self.batch_size(head.task)
-        own = [claim for claim in claims if claim.task == head.task and claim.launcher == launcher]
-        if size == 1 or any(claim.stop or claim.queue != head.queue for claim in own):
-            return {}
-        unfinished: dict[int, list[int]] = {}
-        for claim in own:
-            if (claim.task, claim.worker) in self._advancing:
-                unfinished.setdefault(claim.worker, []).append(claim.run)
-        return {worker: runs for worker, runs in unfinished.items() if len(runs) <= size}
-
-    def note_launched(self, starts: Iterable[Start], unfinished: Iterable[int]) -> None:
-        self._followed.update(start.follows for start in starts)
-        self._followed.intersection_update(unfinished)
+    def note_launched(self, followed: Iterable[int], unfinished: Collection[int]) -> None:
+        self._followed.update(followed)
+        if len(self._followed) > 2 * len(unfinished):
+            self._followed.intersection_update(unfinished)
 
     def end_needs_cycle(self, run: int) -> bool:
         """In mid-batch the worker is still busy, so a cycle is needed only often enough to keep it supplied."""
         self._ends_since_cycle += 1
-        return run not in self._followed or self._ends_since_cycle >= MAX_BATCH_SIZE
+        return run not in self._followed or self._ends_since_cycle >= MAX_DEPTH
 
+    def first_batch(self, task: int, demand: Demand) -> int:
+        """How many jobs a free worker gets."""
+        return self._depth(task) if demand is Demand.NONE else self._jobs_in(task, SHORT_BATCH_MS)
 
-def prefetched_variables(first: dict[str, str], claim: Claim, runs_before: int, cursor: str | None) -> dict[str, str]:
-    """The variables of a run that starts only if the `runs_before` runs ahead of it on its worker have succeeded."""
-    return first | {
-        "TASK_RUN_ID": str(claim.run),
-        "TASK_ATTEMPT": str(claim.attempt),
-        "TASK_CURSOR": cursor or "",
-        "TASK_ITERATIONS": str(int(first["TASK_ITERATIONS"]) + runs_before),
-        "TASK_CONSECUTIVE_ERRORS": "0",
-    }
+    def next_batch(self, task: int, worker: int, unfinished: int, demand: Demand) -> int:
+        """How many more jobs a busy worker gets."""
+        if demand in (Demand.OTHER_JOB, Demand.BLOCKED) or (task, worker) in self._stalled:
+            return 0
+        wanted = self.first_batch(task, demand)
+        return wanted - unfinished if unfinished <= 0.75 * wanted else 0
+
+    def should_recall(self, task: int, unfinished: int, demand: Demand) -> bool:
+        """Whether a worker's prefetched jobs must go back. A short batch is over sooner than that would take."""
+        limit = {Demand.NONE: math.inf, Demand.BLOCKED: 1}.get(demand, 2 * self._jobs_in(task, SHORT_BATCH_MS) - 1)
+        return unfinished > limit
+
+    def max_wait_ms(self, task: int) -> int:
+        """If a run lasts longer than this, the jobs behind it are better off with other workers."""
+        return int(MIN_WAIT_MS + 2 * self._durations.get(task, 0))
+
+    def _depth(self, task: int) -> int:
+        """Enough to last until the next batch arrives."""
+        if self._durations.get(task, math.inf) > MAX_DURATION_MS:
+            return 1
+        return self._jobs_in(task, REPORT_LAG_MS + 2 * self._cycle_ms, extra=2)
+
+    def _jobs_in(self, task: int, span_ms: float, extra: int = 0) -> int:
+        by_time = extra + int(span_ms / max(self._durations.get(task, math.inf), MIN_DURATION_MS))
+        return max(1, min(MAX_DEPTH, by_time, MAX_PAYLOAD_BYTES // (self._payload_sizes.get(task, 0) + 1)))

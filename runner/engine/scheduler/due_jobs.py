@@ -8,10 +8,10 @@ from runner.model.block_reason import BlockReason
 from runner.model.host import belongs_on, scope_of
 from runner.model.job import Job, JobState, Kind
 from runner.model.run import SkippedRun
-from runner.model.task import Catchup, Task
+from runner.model.task import Catchup, SchedulePosition, Task
 from runner.schedule.expressions import ASAP, REBOOT
 from runner.schedule.timeline import next_time
-from runner.store import hosts, jobs, runs, schedules, tasks
+from runner.store import hosts, jobs, runs, schedules
 from runner.store.codec import decode_timing
 from runner.store.state import State
 
@@ -22,15 +22,18 @@ class DueJobs:
     def __init__(self, state: State, registry: Registry, now: int) -> None:
         self._state, self._db, self._registry, self._now = state, state.db, registry, now
 
-    def add_due(self, awake_since: int, horizon: int, is_short_gap: bool) -> None:
-        """Make a job of each time up to the horizon. Those due together start in the order of their names.
+    def add_due(
+        self, due: list[SchedulePosition], paused: set[int], awake_since: int, horizon: int, is_short_gap: bool
+    ) -> list[SchedulePosition]:
+        """Make a job of each time up to the horizon, and return the positions as they are then.
 
-        After a short gap, as between two ticks, even `@catchup skip` runs the latest time that it missed.
+        Those due together start in the order of their names. After a short gap, as between two ticks, even
+        `@catchup skip` runs the latest time that it missed.
         """
         ours = [
             (position, task)
-            for position in schedules.due(self._db, self._state.host, -1, horizon)
-            if (task := self._registry.tasks.get(position.task)) and self._is_ours(task)
+            for position in due
+            if position.is_due(horizon) and (task := self._registry.tasks.get(position.task)) and self._is_ours(task)
         ]
         added, moved = [], []
         for position, task in sorted(ours, key=lambda pair: pair[1].spec.name):
@@ -42,7 +45,7 @@ class DueJobs:
                 mode = Catchup.SKIP
             plan = catchup.plan(timing, mode, position.next_at or 0, awake_since, horizon)
             if missed := plan.missed:
-                reason = BlockReason.PAUSED if tasks.paused_among(self._db, [task.id]) else BlockReason.RUNNER_DOWN
+                reason = BlockReason.PAUSED if task.id in paused else BlockReason.RUNNER_DOWN
                 skipped = SkippedRun(
                     task.id, Kind.SCHEDULE.value, reason.value, missed.first, missed.last, missed.times
                 )
@@ -55,6 +58,7 @@ class DueJobs:
             moved.append(position._replace(through=horizon, next_at=plan.next_at))
         schedules.save(self._db, moved)
         jobs.add(self._db, added)
+        return moved
 
     def _is_ours(self, task: Task) -> bool:
         return task.good and task.spec.enabled and belongs_on(task.spec, self._registry.host_name)
@@ -92,7 +96,7 @@ class DueJobs:
         )
         loops = [job for job in waiting if job.kind == Kind.LOOP and job.host in ("", self._state.host)]
         for job in loops:
-            jobs.requeue(self._db, job.id, self._now, self._now, job.attempt, job.error)
+            jobs.reschedule(self._db, job.id, self._now, self._now)
         return {job.id: job.run for job in loops}
 
     def follow_clock_back(self) -> None:
@@ -100,7 +104,7 @@ class DueJobs:
         jobs.pull_back(self._db, self._now)
         restarted = [
             position._replace(through=self._now, next_at=next_time(timing, self._now))
-            for position in schedules.ahead_of(self._db, self._state.host, self._now)
+            for position in schedules.take_ahead_of(self._db, self._state.host, self._now)
             if catchup.starts_over(timing := decode_timing(position.timing), position.through, self._now)
         ]
         schedules.save(self._db, restarted)

@@ -33,7 +33,7 @@ class Reconciler:
         self._set_loops(good, edited, only_missing)
 
     def _set_positions(self, good: dict[int, Task], only_missing: bool) -> None:
-        existing = {(position.task, position.scope): position for position in schedules.of_tasks(self._db, good)}
+        existing = {(old.task, old.scope): old for old in schedules.of_tasks(self._db, good, lock=True)}
         new, on_each_host = [], set()
         for task in good.values():
             timing, scope = task.spec.timing, scope_of(task.spec, self._host)
@@ -83,7 +83,7 @@ class Reconciler:
                     missing.remove(job.worker)
                     oversleeps = job.attempt == 1 and job.run_at - job.queued_at > longest_sleep and not only_missing
                     if job.state == JobState.DELAYED and (id in edited or oversleeps):
-                        jobs.requeue(self._db, job.id, self._now, start_at, job.attempt, job.error)
+                        jobs.reschedule(self._db, job.id, self._now, start_at)
                 elif job.state != JobState.RUNNING and (job.host == scope or not (job.host and scope)):
                     surplus.append(job.id)
             added += [jobs.new(id, Kind.LOOP, self._now, start_at, host=scope, worker=n) for n in sorted(missing)]

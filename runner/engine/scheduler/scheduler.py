@@ -1,7 +1,8 @@
-"""The scheduling part of a cycle: bring schedules and loops in line with the tasks, and make jobs of due times."""
+"""Makes jobs of due times, and keeps schedules and loops in line with the tasks."""
 
 import math
 
+from runner.engine.lock_waits import LockWaits
 from runner.engine.mode import EngineMode
 from runner.engine.registry import Difference, Registry
 from runner.engine.scheduler.catchup import MAX_LAG_MS
@@ -11,63 +12,72 @@ from runner.engine.scheduler.reconciler import ABSENCE_GRACE_MS, Reconciler
 from runner.store import schedules, tasks
 from runner.store.state import State
 
-CLAIM_AHEAD_MS = 50  # A due time gets its job this early, so that the commit does not make its run late.
-_RECONCILIATIONS = "arrangements"  # The stored counter by which hosts notice that another has changed the schedules.
+CLAIM_AHEAD_MS = 50  # A due time gets its job this early, so that the commits do not make its run late.
+MAX_CLAIM_AHEAD_MS = 500
 
 
 class Scheduler:
-    def __init__(self, state: State) -> None:
-        self._state = state
+    def __init__(self, state: State, lock_waits: LockWaits) -> None:
+        self._state, self._lock_waits = state, lock_waits
         self.clock = ClockMonitor(state)
         self.next_time: float = 0  # The earliest time that has no job yet.
+        self.next_due: float = 0  # When `schedule_due` has more to do.
         self.tick_loops: dict[int, int | None] = {}  # The loop jobs that a tick found, each with its latest run.
-        self._is_first = True
-        self._reconciliations_seen = self._cleaned_at = 0
+        self._reconciled_at = 0
+        self._scheduled_at: int | None = None
+        self._cleaned_at = 0
 
-    def schedule(self, registry: Registry, difference: Difference | None, now: int, mode: EngineMode) -> None:
-        """Call it inside a transaction, and `on_commit` after that."""
-        due_jobs, starts_tick = DueJobs(self._state, registry, now), self._is_first and mode.is_tick
-        if self.clock.went_back:
-            due_jobs.follow_clock_back()
-        self._reconcile(registry, difference, now)
-        if self._is_first:
-            due_jobs.add_boot_jobs()
-        horizon = now if starts_tick else now + CLAIM_AHEAD_MS
-        is_short_gap = mode.is_tick or (not self._is_first and now - self.clock.last_cycle <= MAX_LAG_MS)
-        due_jobs.add_due(self.clock.awake_since, horizon, is_short_gap)
+    def schedule_due(self, registry: Registry, mode: EngineMode) -> None:
+        """The schedule operation. It takes two round trips: one locks the due positions, and one writes."""
+        state, db, last = self._state, self._state.db, self._scheduled_at
+        starts_tick = last is None and mode.is_tick
+        lead = min(CLAIM_AHEAD_MS + 5 * db.latency_ms, MAX_CLAIM_AHEAD_MS)  # Scheduling and claiming take five.
+        horizon = self._reconciled_at if starts_tick else state.now() + lead
+        with db.transaction(durable=False):
+            taken, due = schedules.take_due(db, state.host, horizon), schedules.due(db, state.host, -1, horizon)
+            paused, later = schedules.paused_and_due(db, horizon), schedules.next_after(db, horizon)
+            positions, now = list(taken), state.now()  # By the database's clock, as it has just been read.
+            self.clock.check(is_failing=False)
+            is_short_gap = mode.is_tick or (last is not None and now - last <= MAX_LAG_MS)
+            moved = DueJobs(state, registry, now).add_due(
+                positions, set(paused), self.clock.awake_since, min(horizon, now + lead), is_short_gap
+            )
+        self._scheduled_at = now
+        self.next_time = min(filter(None, [*later, *(position.next_at for position in moved)]), default=math.inf)
+        retry_ms = self._lock_waits.note("schedule", set(due) - set(positions), "clocks")
+        self.next_due = min(self.next_time - lead, now + retry_ms)
         if starts_tick:
-            self.tick_loops = due_jobs.add_tick_jobs()
-        self.next_time = schedules.next_after(self._state.db, horizon) or math.inf
+            with db.write(durable=False):
+                self.tick_loops = DueJobs(state, registry, now).add_tick_jobs()
 
-    def on_commit(self, now: int, mode: EngineMode) -> None:
-        self.clock.last_cycle, self.clock.was_interrupted = now, False
-        if mode.schedules:
-            self._is_first = self.clock.went_back = False
+    @property
+    def needs_reconciling(self) -> bool:
+        is_untidy = abs(self._state.now() - self._cleaned_at) > ABSENCE_GRACE_MS
+        return not self._reconciled_at or self.clock.was_interrupted or self.clock.went_back or is_untidy
 
-    def _reconcile(self, registry: Registry, difference: Difference | None, now: int) -> None:
+    def reconcile(self, registry: Registry, difference: Difference | None, others_changed: bool, now: int) -> bool:
+        """Call it under the project's lock, and `on_reconciled` after the commit. True if other hosts must look."""
         db, reconciler = self._state.db, Reconciler(self._state, now)
-        everything = self._is_first or self.clock.was_interrupted
+        if self.clock.went_back:
+            DueJobs(self._state, registry, now).follow_clock_back()
+        everything = not self._reconciled_at or self.clock.was_interrupted
+        if others_changed and not everything:  # They may have removed a schedule or a loop that this host still has.
+            shared = tasks.shared_with_others(db, self._state.host)
+            reconciler.reconcile([task for task in registry.tasks.values() if task.id in shared], only_missing=True)
+            reconciler.reconcile([task for task in registry.tasks.values() if task.id not in shared])
         if everything or difference:
-            difference = difference or Difference()
+            own = difference or Difference()
             tasks.apply_start_paused(db, registry.settings.start_paused)
-            changed = difference.added + [new for _, new in difference.changed]
-            edited = difference.added + [new for _, new in difference.edited]
+            changed = own.added + [new for _, new in own.changed]
+            edited = own.added + [new for _, new in own.edited]
             reconciler.reconcile(registry.tasks.values() if everything else changed, {task.id for task in edited})
-            if db.take_ids(_RECONCILIATIONS, 1) == self._reconciliations_seen or everything:
-                self._reconciliations_seen = db.counter(_RECONCILIATIONS)
         if abs(now - self._cleaned_at) > ABSENCE_GRACE_MS:
             reconciler.clean_up_removed_tasks()
             self._cleaned_at = now
+        if not self._reconciled_at:
+            DueJobs(self._state, registry, now).add_boot_jobs()
+        return everything or bool(difference)
 
-    def follow_other_hosts(self, registry: Registry, now: int, mode: EngineMode) -> Registry:
-        """Another host may have removed a schedule or a loop that this one still has. Call it inside a transaction."""
-        db, host = self._state.db, self._state.host
-        if not db.shared or self._reconciliations_seen == (latest := db.counter(_RECONCILIATIONS)):
-            return registry
-        self._reconciliations_seen = latest
-        if mode.schedules and not self._is_first:
-            shared, reconciler = tasks.shared_with_others(db, host), Reconciler(self._state, now)
-            reconciler.reconcile([task for task in registry.tasks.values() if task.id in shared], only_missing=True)
-            reconciler.reconcile([task for task in registry.tasks.values() if task.id not in shared])
-        elsewhere = tasks.dependents_elsewhere(db, host)
-        return Registry(registry.settings, registry.tasks.values(), registry.listing, elsewhere)
+    def on_reconciled(self, now: int) -> None:
+        self._reconciled_at, self.next_due = now, 0
+        self.clock.went_back = False

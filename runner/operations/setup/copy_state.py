@@ -7,7 +7,7 @@ from runner.config.settings import load_settings
 from runner.model.errors import UserError, WrongUse
 from runner.operations.exclusion import discovery, ownership
 from runner.operations.project import Flags, Project, refreshed
-from runner.store import access, slots, wakeup
+from runner.store import access, claims, wakeup
 from runner.store.backends import transfer
 from runner.store.backends.sqlite import SQLite
 from runner.store.migrations import schema
@@ -35,7 +35,7 @@ def copy_state(flags: Flags) -> dict[str, int]:
     schema.migrate(source)
     if not (old := State(folder)).url:
         refreshed(Project(settings, old, flags))
-    if running := slots.every(source):
+    if running := claims.every(source):
         raise UserError(
             f"run {running[0].run} is still under way; wait for it, or end it with `scriptrunner stop --all`"
         )

@@ -2,10 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 Row = tuple[Any, ...]
+Rows = Sequence[Sequence[object]]
+
+NUMBERED_TABLES = ("jobs", "runs", "alerts")  # The database gives their rows ids, and never gives one out again.
 
 
 class Database(ABC):
@@ -14,17 +17,46 @@ class Database(ABC):
     dialect: str  # Names its folder in store/migrations.
     place: str  # Names the database in messages. Never holds a password.
     shared: bool  # Other hosts may be using it.
-    lock_timeout_s = 30.0  # How long a write waits for other writers.
+    can_notify = True  # `notify` reaches the engines. If not, they have to poll.
+    lock_timeout_s = 30.0  # How long a statement waits for another transaction. Then it raises Locked.
+    latency_ms = 0  # Of the quickest recent round trip.
+    timeout_s = 35.0  # How long a server may stay silent.
+
+    # Endings for a SELECT that keep other transactions from changing its rows. The second leaves out those in use.
+    for_update = skip_locked = ""
 
     @abstractmethod
-    def all(self, sql: str, params: Sequence[object] = ()) -> list[Row]:
-        """Run any statement, and return its rows."""
+    def query(self, sql: str, params: Sequence[object] = ()) -> Iterator[Row]:
+        """A statement's rows. It may not be sent until they are read, or the transaction ends."""
 
     @abstractmethod
-    def many(self, sql: str, rows: Sequence[Sequence[object]]) -> None: ...
+    def numbered(self, table: str, sql: str, params: Sequence[object] = ()) -> Iterator[Row]:
+        """As `query`, with a new id for `table` in front of each row. The ids rise from row to row."""
 
     @abstractmethod
-    def begin(self, durable: bool) -> None: ...
+    def many(self, sql: str, rows: Rows) -> None:
+        """Run a statement once for each row of parameters."""
+
+    @abstractmethod
+    def insert(self, table: str, columns: Sequence[str], rows: Rows, on_conflict: str = "") -> None: ...
+
+    @abstractmethod
+    def append(self, table: str, columns: Sequence[str], rows: Rows) -> Iterator[int]:
+        """Insert rows into a numbered table, and give their ids."""
+
+    @abstractmethod
+    def update(self, table: str, columns: Sequence[str], key: Sequence[str], rows: Rows) -> None:
+        """Each row holds the new values for `columns`, then the values for `key` that choose the row to change."""
+
+    @abstractmethod
+    def skip_ids(self, table: str, last: int) -> None:
+        """Make the table's next id the one after `last`."""
+
+    @abstractmethod
+    def begin(self, durable: bool, lock_project: bool) -> None: ...
+
+    @abstractmethod
+    def commit(self) -> None: ...
 
     @abstractmethod
     def rollback(self) -> None: ...
@@ -44,8 +76,8 @@ class Database(ABC):
         return False
 
     @abstractmethod
-    def sync(self) -> None:
-        """Flush to disk the transactions that were written with `durable=False`."""
+    def upkeep(self) -> None:
+        """Engines call it once a second, outside a transaction."""
 
     @abstractmethod
     def notify(self, sender: str) -> None:
@@ -58,48 +90,59 @@ class Database(ABC):
         """
         return iter(())
 
-    def load(self, table: str, rows: Sequence[Sequence[object]]) -> None:
-        """Insert whole rows, in bulk."""
-        self.many(f"INSERT INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)
-
-    def upsert(self, table: str, key: Sequence[str], others: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-        """Insert the rows, or update those whose key exists. A row holds the key's columns, then the others."""
-        columns = [*key, *others]
-        insert = f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
-        assignments = ", ".join(f"{name} = excluded.{name}" for name in others)
-        self.many(f"{insert} ON CONFLICT ({', '.join(key)}) DO UPDATE SET {assignments}", rows)
-
     def clock_offset(self) -> int:
         """How many milliseconds the database's clock is ahead of this machine's."""
         return 0
 
+    def up_since(self) -> int:
+        """When the server was last started."""
+        return 0
+
+    def run(self, sql: str, params: Sequence[object] = ()) -> None:
+        """A statement whose result is not needed. Call it inside a transaction."""
+        self.query(sql, params)
+
+    def all(self, sql: str, params: Sequence[object] = ()) -> list[Row]:
+        return list(self.query(sql, params))
+
     def one(self, sql: str, params: Sequence[object] = ()) -> Row | None:
-        rows = self.all(sql, params)
-        return rows[0] if rows else None
+        return next(self.query(sql, params), None)
 
     def value(self, sql: str, params: Sequence[object] = ()) -> Any:
-        rows = self.all(sql, params)
-        return rows[0][0] if rows else None
+        return next(self.query(sql, params), (None,))[0]
+
+    def values(self, sql: str, params: Sequence[object] = ()) -> Iterator[Any]:
+        """As `query`, for a single column."""
+        return (value for (value,) in self.query(sql, params))
+
+    def upsert(self, table: str, key: Sequence[str], others: Sequence[str], rows: Rows) -> None:
+        """Insert the rows, or update those whose key exists. A row holds the key's columns, then the others."""
+        assignments = ", ".join(f"{name} = excluded.{name}" for name in others)
+        self.insert(table, [*key, *others], rows, f"ON CONFLICT ({', '.join(key)}) DO UPDATE SET {assignments}")
 
     @contextmanager
-    def write(self, durable: bool = True) -> Iterator[None]:
-        """A transaction. One that is not durable survives any crash but a power cut."""
-        self.begin(durable)
+    def transaction(self, durable: bool = True, lock_project: bool = False) -> Iterator[None]:
+        """One that is not durable survives any crash but a power cut."""
         try:
+            self.begin(durable, lock_project)
             yield
-            self.all("COMMIT")
+            self.commit()
         except BaseException:
             self.rollback()
             raise
+
+    def write(self, durable: bool = True) -> AbstractContextManager[None]:
+        """A transaction under the project's lock, so that no other `write` runs beside it."""
+        return self.transaction(durable, lock_project=True)
 
     def counter(self, name: str) -> int:
         return int(self.value("SELECT value FROM counters WHERE name = ?", (name,)))
 
     def set_counter(self, name: str, value: int) -> None:
-        self.all("UPDATE counters SET value = ? WHERE name = ?", (value, name))
+        self.run("UPDATE counters SET value = ? WHERE name = ?", (value, name))
 
     def take_ids(self, counter: str, count: int) -> int:
-        """The first of `count` consecutive ids, none of which is ever given out again."""
+        """The first of `count` consecutive numbers, none of which is ever given out again. Call it inside `write`."""
         first = self.counter(counter)
         self.set_counter(counter, first + count)
         return first
@@ -107,4 +150,4 @@ class Database(ABC):
 
 def id_list(ids: Collection[int]) -> str:
     """The ids as a list for `IN`. They are written out, since the number of parameters is limited."""
-    return f"({','.join(f'{id:d}' for id in ids) or 'NULL'})"
+    return f"({','.join(map(int.__repr__, ids)) or 'NULL'})"

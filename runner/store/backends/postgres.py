@@ -1,66 +1,146 @@
-"""The database as one schema on a PostgreSQL server, shared by a project's hosts."""
+"""The database as one schema on a PostgreSQL server, shared by a project's hosts.
+
+Nothing is set for a session, since a pooler may hand that to another client. Each transaction brings its own settings.
+"""
 
 import hashlib
+import itertools
+import json
 import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import lru_cache
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
-from psycopg.pq import TransactionStatus
 
-from runner.model.errors import StoreUnavailable, UserError
-from runner.store.backends.database import Database, Row
+from runner.model.errors import Locked, StoreUnavailable, UserError
+from runner.store.backends.database import Database, Row, Rows
+from runner.store.backends.pipeline import Pipeline, Statement
 
-# A server that has dropped off the network is noticed in about ten seconds.
 _NETWORK_TIMEOUTS = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 5, "keepalives_interval": 2}
+_ENCODINGS = ("UTF8", "SQL_ASCII")  # Those that can hold any text.
+_ROWS_PER_STATEMENT = 500  # With payloads of 1 MB, a parameter then stays below the server's limit of 1 GB.
+_MIGRATION_TIMEOUT_S = 3600
+_LISTENER_CHECK_S = 3
 
-# Ends the session of a host that froze or vanished while it held the project's lock. That is safe, since a host acts
-# on a transaction only after committing it.
-_EVICT_FROZEN_WRITER = """
-    SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
-    WHERE locktype = 'advisory' AND granted AND classid = 0 AND objid = ? AND datname = current_database()
-    AND wait_event_type = 'Client' AND state_change < clock_timestamp() - interval '2 seconds'"""
+# The server ends a transaction whose host has been silent this long. That is safe, since a host acts on a transaction
+# only after committing it. One under the project's lock gets longer, to go through thousands of tasks.
+_IDLE_TIMEOUT_S, _LOCKED_IDLE_TIMEOUT_S = 5, 15
+
+# Opens each transaction. Index scans are forced, since the jobs table changes faster than its statistics. Commits are
+# always flushed: a server that restarts must forget neither a post nor a claim whose run is under way.
+_PREAMBLE = """SELECT extract(epoch FROM clock_timestamp())::float8,
+    extract(epoch FROM pg_postmaster_start_time())::float8, pg_backend_pid(), concat(
+    set_config('search_path', ?, true), set_config('lock_timeout', ?, true), set_config('statement_timeout', ?, true),
+    set_config('idle_in_transaction_session_timeout', ?, true), set_config('enable_seqscan', 'off', true),
+    set_config('enable_bitmapscan', 'off', true), set_config('jit', 'off', true),
+    CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END) = ''"""
+
+# The server's own timeout misses a host that went silent in the middle of sending.
+_END_STALLED_TRANSACTIONS = f"""SELECT pg_terminate_backend(pid) FROM pg_stat_get_activity(NULL)
+    WHERE application_name = 'scriptrunner' AND pg_get_userbyid(usesysid) = current_user AND backend_xid IS NOT NULL
+    AND wait_event_type = 'Client' AND state_change < clock_timestamp() - interval '{_LOCKED_IDLE_TIMEOUT_S} s'"""
+
+_to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 class Postgres(Database):
     dialect = "postgres"
     shared = True
+    for_update, skip_locked = "FOR UPDATE", "FOR UPDATE SKIP LOCKED"
 
     def __init__(self, url: str, project: str) -> None:
         try:
-            self._options = {**_NETWORK_TIMEOUTS, "application_name": "scriptrunner", **conninfo_to_dict(url)}
+            given = conninfo_to_dict(url)
         except psycopg.Error:
             # The driver's message would quote the URL, password and all.
             raise UserError(
                 "the database URL cannot be read; write postgresql://USER:PASSWORD@HOST/NAME, with %-escapes for "
                 "special characters"
             ) from None
-        if "@" in str(self._options.get("host", "")) or not re.fullmatch(r"[\d,]*", str(self._options.get("port", ""))):
+        self._options = {**_NETWORK_TIMEOUTS, "application_name": "scriptrunner", **given, "client_encoding": "UTF8"}
+        if "@" in str(given.get("host", "")) or not re.fullmatch(r"[\d,]*", str(given.get("port", ""))):
             raise UserError("the database URL has a stray @ or /; in a password, write them as %40 and %2F")
         digest = hashlib.sha256(project.encode()).hexdigest()
         self._schema = f"scriptrunner_{re.sub('[^a-z0-9]', '_', project.lower())[:30]}_{digest[:8]}"
         self._lock = int(digest[:7], 16)
-        self._connection: psycopg.Connection[Row] | None = None
-        self.place = (
-            f"PostgreSQL database {self._options.get('dbname', '')} on {self._options.get('host', 'localhost')}"
-        )
+        self.place = f"PostgreSQL database {given.get('dbname', '')} on {given.get('host', 'localhost')}"
+        self.round_trips, self.latency_ms = 0, 1000
+        self._pipeline: Pipeline | None = None
+        self._unsent: list[Statement] = []
+        self._is_open = False  # The server has been sent a BEGIN, and no COMMIT yet.
+        self._idle_timeout_s = 0  # Set from `begin` until the transaction ends.
+        self._epoch = time.time() - time.monotonic()  # The server's time when the monotonic clock read zero.
+        self._up_since = 0
+
+    def query(self, sql: str, params: Sequence[object] = ()) -> Iterator[Row]:
+        return self._queue(Statement(sql, params))
+
+    def _queue(self, statement: Statement) -> Iterator[Row]:
+        self._unsent.append(statement)
+        return self._rows_of(statement)
+
+    def _rows_of(self, statement: Statement) -> Iterator[Row]:
+        if statement.rows is None:
+            self._send()
+        assert statement.rows is not None, "its transaction has failed"
+        yield from statement.rows
+
+    def _send(self) -> None:
+        statements, self._unsent, preamble = self._unsent, [], None
+        with self._explaining_errors():
+            if not self._is_open:
+                self._connect()
+                timeouts = (self.lock_timeout_s, self.timeout_s, self._idle_timeout_s)
+                preamble = Statement(_PREAMBLE, (self._schema, *(f"{seconds * 1000:.0f}" for seconds in timeouts)))
+                begin = [Statement("BEGIN ISOLATION LEVEL READ COMMITTED")] if self._idle_timeout_s else []
+                statements, self._is_open = [*begin, preamble, *statements], bool(begin)
+            if not self._pipeline:
+                raise psycopg.OperationalError("the connection is lost")
+            sent_at = time.monotonic()
+            self.round_trips += 1
+            self._pipeline.send(statements, self.timeout_s)
+        if preamble and preamble.rows:
+            now, up_since, pid, _ = preamble.rows[0]
+            self._set_clock(now, sent_at)
+            self._up_since = int(up_since * 1000)
+            # A pooler makes up the process id that it gives its clients.
+            self.can_notify = self._pipeline.may_prepare = pid == self._pipeline.backend_pid
+
+    def _connect(self) -> None:
+        if self._pipeline and self._pipeline.is_alive():
+            return
+        self.close()
+        self._pipeline = Pipeline(self._options)
+        if (encoding := self._pipeline.encoding) not in _ENCODINGS:
+            self.close()
+            raise UserError(
+                f"{self.place}: its encoding is {encoding}, which cannot hold all that scripts print; use a database "
+                "made with `createdb --encoding UTF8 --template template0`, and move any data with pg_dump"
+            )
+
+    def _set_clock(self, server_time: float, sent_at: float) -> None:
+        """The server read its clock between our sending and receiving. The estimate is never ahead of its time."""
+        earliest, latest = server_time - time.monotonic(), server_time - sent_at
+        self.latency_ms = min(self.latency_ms + 1, round((latest - earliest) * 1000))
+        if self.round_trips == 1 or not earliest <= self._epoch <= latest:
+            self._epoch = earliest
+
+    def clock_offset(self) -> int:
+        return round((self._epoch + time.monotonic() - time.time()) * 1000)
+
+    def up_since(self) -> int:
+        return self._up_since
 
     @contextmanager
-    def _connected(self) -> Iterator[psycopg.Connection[Row]]:
+    def _explaining_errors(self) -> Iterator[None]:
         try:
-            if self._connection is None:
-                self._connection = psycopg.connect(autocommit=True, **self._options)  # type: ignore[arg-type]
-                # Index scans are forced, since the jobs table grows and shrinks faster than its statistics are updated.
-                self._connection.execute(
-                    f"SET search_path = {self._schema}; SET lock_timeout = '1s'; SET client_encoding = 'UTF8'; "
-                    "SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off; "
-                    "SET default_transaction_isolation = 'read committed'"
-                )
-            yield self._connection
-        except (psycopg.IntegrityError, psycopg.errors.SyntaxError, psycopg.errors.LockNotAvailable):
+            yield
+        except (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected) as error:
+            table = re.search(r'relation "(\w+)"', error.diag.context or "")
+            raise Locked(self.place, table[1] if table else "") from None
+        except (psycopg.IntegrityError, psycopg.errors.SyntaxError):
             raise
         except psycopg.Error as error:
             self.close()
@@ -68,53 +148,63 @@ class Postgres(Database):
             if password := self._options.get("password"):
                 cause = cause.replace(str(password), "***")
             raise StoreUnavailable(f"{self.place}: {cause}; check the server, and the `database` setting") from None
+        except BaseException:  # Such as Ctrl-C. Answers may still be on their way.
+            self.close()
+            raise
 
-    def all(self, sql: str, params: Sequence[object] = ()) -> list[Row]:
-        if self._connection and self._connection.info.transaction_status == TransactionStatus.IDLE:
-            # The server may have restarted since this connection was last used. Nothing is lost by trying a new one.
-            with suppress(StoreUnavailable):
-                return self._rows(sql, params)
-        return self._rows(sql, params)
+    def numbered(self, table: str, sql: str, params: Sequence[object] = ()) -> Iterator[Row]:
+        return self.query(f"SELECT nextval('{table}_ids'), * FROM ({sql}) AS chosen", params)
 
-    def _rows(self, sql: str, params: Sequence[object]) -> list[Row]:
-        with self._connected() as connection:
-            cursor = connection.execute(_with_psycopg_placeholders(sql), params)
-            return cursor.fetchall() if cursor.description else []
+    def many(self, sql: str, rows: Rows) -> None:
+        self._unsent += [Statement(sql, row) for row in rows]
 
-    def many(self, sql: str, rows: Sequence[Sequence[object]]) -> None:
+    def insert(self, table: str, columns: Sequence[str], rows: Rows, on_conflict: str = "") -> None:
+        self._insert(table, columns, rows, on_conflict)
+
+    def append(self, table: str, columns: Sequence[str], rows: Rows) -> Iterator[int]:
+        return (id for (id,) in itertools.chain(*self._insert(table, columns, rows, "RETURNING id")))
+
+    def _insert(self, table: str, columns: Sequence[str], rows: Rows, ending: str) -> list[Iterator[Row]]:
+        start = f"INSERT INTO {table} ({', '.join(columns)})"
         if len(rows) == 1:
-            self.all(sql, rows[0])
-        elif rows:
-            with self._connected() as connection:
-                connection.cursor().executemany(_with_psycopg_placeholders(sql), rows)
+            return [self.query(f"{start} VALUES ({', '.join('?' * len(columns))}) {ending}", rows[0])]
+        return [
+            self._queue(Statement(f"{start} SELECT {', '.join(values)} FROM {source} {ending}", params, False))
+            for values, source, params in _as_arrays(rows)
+        ]
 
-    def load(self, table: str, rows: Sequence[Sequence[object]]) -> None:
-        with self._connected() as connection, connection.cursor().copy(f"COPY {table} FROM STDIN") as copy:
-            for row in rows:
-                copy.write_row(row)
+    def update(self, table: str, columns: Sequence[str], key: Sequence[str], rows: Rows) -> None:
+        for values, source, params in _as_arrays(rows):
+            pairs = [f"{name} = {value}" for name, value in zip([*columns, *key], values, strict=True)]
+            assignments, condition = ", ".join(pairs[: len(columns)]), " AND ".join(pairs[len(columns) :])
+            self._queue(Statement(f"UPDATE {table} SET {assignments} FROM {source} WHERE {condition}", params, False))
 
-    def begin(self, durable: bool) -> None:
-        # Always durable: a server that restarts must not forget a claim whose run is under way.
-        deadline = time.monotonic() + self.lock_timeout_s
-        while True:
-            try:
-                self.all(f"BEGIN; SELECT pg_advisory_xact_lock({self._lock}); SET LOCAL lock_timeout = 0")
-                return
-            except psycopg.errors.LockNotAvailable:
-                self.rollback()
-                self.all(_EVICT_FROZEN_WRITER, (self._lock,))
-                if time.monotonic() > deadline + 3:
-                    raise StoreUnavailable(f"{self.place}: another host keeps the project locked") from None
+    def skip_ids(self, table: str, last: int) -> None:
+        self.run(f"SELECT setval('{table}_ids', ?, false)", (last + 1,))
+
+    def begin(self, durable: bool, lock_project: bool) -> None:
+        if self._unsent:
+            self._send()
+        self._idle_timeout_s = _LOCKED_IDLE_TIMEOUT_S if lock_project else _IDLE_TIMEOUT_S
+        if lock_project:
+            self.all(f"SELECT pg_advisory_xact_lock({self._lock})")
+
+    def commit(self) -> None:
+        if self._unsent or self._is_open:
+            self.all("COMMIT")
+        self._is_open, self._idle_timeout_s = False, 0
 
     def rollback(self) -> None:
-        if self._connection:
+        self._unsent = []
+        if self._pipeline and self._is_open:
             with suppress(StoreUnavailable):
                 self.all("ROLLBACK")
+        self._is_open, self._idle_timeout_s = False, 0
 
     def close(self) -> None:
-        if self._connection:
-            self._connection.close()
-            self._connection = None
+        if self._pipeline:
+            self._pipeline.close()
+            self._pipeline = None
 
     def has_table(self, name: str) -> bool:
         return bool(self.all("SELECT 1 FROM pg_tables WHERE schemaname = ? AND tablename = ?", (self._schema, name)))
@@ -122,33 +212,51 @@ class Postgres(Database):
     def run_migration(self, script: str) -> None:
         # Even with IF NOT EXISTS, CREATE SCHEMA needs a privilege that the owner of a ready-made schema may lack.
         if not self.all("SELECT 1 FROM pg_namespace WHERE nspname = ?", (self._schema,)):
-            self.all(f"CREATE SCHEMA {self._schema}")
-        with self._connected() as connection:
-            connection.execute(script)
+            self.run(f"CREATE SCHEMA {self._schema}")
+        usual, self.timeout_s = self.timeout_s, _MIGRATION_TIMEOUT_S
+        try:
+            self.run("SET LOCAL statement_timeout = 0")
+            self.all(f"DO $script$ BEGIN {script.strip().removesuffix(';')}; END $script$")
+        finally:
+            self.timeout_s = usual
 
-    def sync(self) -> None:
-        """Every transaction here is already durable."""
-
-    def clock_offset(self) -> int:
-        self.all("SELECT 1")  # So that connecting is not timed.
-        before = time.time()
-        theirs = float(self.value("SELECT extract(epoch FROM clock_timestamp())"))
-        after = time.time()
-        if after - before > 1:
-            raise StoreUnavailable(f"{self.place}: took over a second to tell the time; check the network")
-        return round((theirs - (before + after) / 2) * 1000)
+    def upkeep(self) -> None:
+        self.all(_END_STALLED_TRANSACTIONS)
 
     def notify(self, sender: str) -> None:
-        self.all("SELECT pg_notify(?, ?)", (self._schema, sender))
+        if self.can_notify:
+            self.all("SELECT pg_notify(?, ?)", (self._schema, sender))
 
     def notifications(self) -> Iterator[str]:
-        with self._connected() as connection:
-            connection.execute(f"LISTEN {self._schema}")
-            while True:
-                yield from (notification.payload for notification in connection.notifies(timeout=1))
-                yield ""
+        self.all(f"LISTEN {self._schema}")
+        yield "reconnected"  # Some may have been missed.
+        while pipeline := self._pipeline:
+            check_at = time.monotonic() + _LISTENER_CHECK_S
+            with self._explaining_errors():
+                while time.monotonic() < check_at:
+                    yield from pipeline.notifications(timeout_s=1) or [""]
+                pipeline.send([Statement("SELECT 1")], self.timeout_s)  # It raises if the connection went silent.
 
 
-@lru_cache(maxsize=256)
-def _with_psycopg_placeholders(sql: str) -> str:
-    return sql.replace("%", "%%").replace("?", "%s")
+def _as_arrays(rows: Rows) -> Iterator[tuple[list[str], str, list[object]]]:
+    """Rows as one parameter for each column: each column's expression, what to select them FROM, and the parameters."""
+    for first in range(0, len(rows), _ROWS_PER_STATEMENT):
+        some = rows[first : first + _ROWS_PER_STATEMENT]
+        values, arrays, params = [], [f"generate_series(1, {len(some)})"], list[object]()
+        for column in zip(*some, strict=True):
+            sample = column[0]
+            if column.count(sample) == len(column):  # The same in each row, so it is sent once.
+                params += [] if sample is None else [sample]
+                values.append("NULL" if sample is None else f"${len(params)}")
+                continue
+            sample = next(value for value in column if value is not None)
+            name = f"column{len(arrays)}"
+            if isinstance(sample, int | float):
+                params.append(f"{{{_to_json(column)[1:-1]}}}")
+                arrays.append(f"unnest(${len(params)}::{'bigint' if isinstance(sample, int) else 'float8'}[])")
+            else:
+                params.append(_to_json([data.hex() for data in column] if isinstance(sample, bytes) else column))
+                arrays.append(f"json_array_elements_text(${len(params)}::json)")
+            values.append(f"decode({name}, 'hex')" if isinstance(sample, bytes) else name)
+        names = ", ".join(f"column{number}" for number in range(len(arrays)))
+        yield values, f"ROWS FROM ({', '.join(arrays)}) AS given ({names})", params

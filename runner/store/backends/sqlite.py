@@ -3,11 +3,12 @@
 import os
 import sqlite3
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from runner.model.errors import StoreUnavailable
 from runner.store import wakeup
-from runner.store.backends.database import Database, Row
+from runner.store.backends.database import Database, Row, Rows
 
 _DAMAGED = (
     "it was left as it is: stop the runner, move it aside with its -wal and -shm files, and restore a backup "
@@ -50,6 +51,9 @@ class SQLite(Database):
             raise
         return connection
 
+    def query(self, sql: str, params: Sequence[object] = ()) -> Iterator[Row]:
+        return iter(self.all(sql, params))
+
     def all(self, sql: str, params: Sequence[object] = ()) -> list[Row]:
         # SQLite's own waiting backs off to 100 ms between tries, which lets a busy writer starve the others.
         waited = 0.0
@@ -63,12 +67,36 @@ class SQLite(Database):
             time.sleep(pause)
             waited += pause
 
-    def many(self, sql: str, rows: Sequence[Sequence[object]]) -> None:
+    def many(self, sql: str, rows: Rows) -> None:
         try:
             if rows:
                 (self._connection or self._connect()).executemany(sql, rows)
         except sqlite3.DatabaseError as error:
             raise self._explained(error) from None
+
+    def numbered(self, table: str, sql: str, params: Sequence[object] = ()) -> Iterator[Row]:
+        rows, last = self.all(sql, params), self._last_id(table)
+        if rows:
+            self.skip_ids(table, last + len(rows))
+        return iter([(id, *row) for id, row in enumerate(rows, last + 1)])
+
+    def insert(self, table: str, columns: Sequence[str], rows: Rows, on_conflict: str = "") -> None:
+        marks = ", ".join("?" * len(columns))
+        self.many(f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({marks}) {on_conflict}", rows)
+
+    def append(self, table: str, columns: Sequence[str], rows: Rows) -> Iterator[int]:
+        self.insert(table, columns, rows)
+        last = self.value("SELECT last_insert_rowid()")
+        return iter(range(last - len(rows) + 1, last + 1))
+
+    def update(self, table: str, columns: Sequence[str], key: Sequence[str], rows: Rows) -> None:
+        self.many(f"UPDATE {table} SET {' = ?, '.join(columns)} = ? WHERE {' = ? AND '.join(key)} = ?", rows)
+
+    def _last_id(self, table: str) -> int:
+        return int(self.value("SELECT seq FROM sqlite_sequence WHERE name = ?", (table,)))
+
+    def skip_ids(self, table: str, last: int) -> None:
+        self.all("UPDATE sqlite_sequence SET seq = ? WHERE name = ?", (last, table))
 
     def _explained(self, error: Exception) -> Exception:
         if isinstance(error, sqlite3.IntegrityError | sqlite3.ProgrammingError):
@@ -76,11 +104,14 @@ class SQLite(Database):
         fix = _FIXES.get(_code(error), _FIXES["CANTOPEN"])
         return StoreUnavailable(f"{self.place}: {getattr(error, 'strerror', None) or error}; {fix}")
 
-    def begin(self, durable: bool) -> None:
+    def begin(self, durable: bool, lock_project: bool) -> None:
         if durable != self._durable:
             self.all(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
             self._durable = durable
         self.all("BEGIN IMMEDIATE")
+
+    def commit(self) -> None:
+        self.all("COMMIT")
 
     def rollback(self) -> None:
         try:
@@ -110,8 +141,13 @@ class SQLite(Database):
     def notify(self, sender: str) -> None:
         wakeup.ring_all(os.path.dirname(self.place), but=sender)
 
-    def sync(self) -> None:
+    def upkeep(self) -> None:
+        """Flush what was not written durably. The checkpoint also shows whether the disk is full."""
         if self._connection and self._connection.total_changes != self._synced_changes:
+            # A checkpoint flushes nothing while a reader holds an older snapshot, so the log is flushed here. SQLite
+            # keeps its locks on its other files, so closing this one drops none.
+            with suppress(FileNotFoundError), open(f"{os.path.realpath(self.place)}-wal", "rb") as log:
+                os.fsync(log.fileno())
             self.all("PRAGMA wal_checkpoint(PASSIVE)")
             self._synced_changes = self._connection.total_changes
 

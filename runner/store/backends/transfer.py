@@ -1,7 +1,7 @@
 """Copies a SQLite state into PostgreSQL."""
 
 from runner.model.errors import UserError
-from runner.store.backends.database import Database
+from runner.store.backends.database import NUMBERED_TABLES, Database
 
 
 def copy(source: Database, target: Database) -> dict[str, int]:
@@ -17,12 +17,16 @@ def copy(source: Database, target: Database) -> dict[str, int]:
             key = [name for (name,) in source.all("SELECT name FROM pragma_table_info(?) WHERE pk > 0", (table,))]
             order, marks = ", ".join(key), ", ".join("?" * len(key))
             page = 500 if table in ("output", "jobs") else 5000
+            columns = list(source.values("SELECT name FROM pragma_table_info(?)", (table,)))
             rows = source.all(f"SELECT * FROM {table} ORDER BY {order} LIMIT {page}")
             while rows:
-                target.load(table, rows)
+                target.insert(table, columns, rows)
+                target.all("SELECT 1")  # Sends the page, so that no more than one is held in memory.
                 rows = source.all(
                     f"SELECT * FROM {table} WHERE ({order}) > ({marks}) ORDER BY {order} LIMIT {page}",
                     rows[-1][: len(key)],
                 )
             copied[table] = target.value(f"SELECT COUNT(*) FROM {table}")
+        for table in NUMBERED_TABLES:
+            target.skip_ids(table, source.value("SELECT seq FROM sqlite_sequence WHERE name = ?", (table,)))
     return copied

@@ -5,7 +5,7 @@ import os
 from runner.model.errors import UserError
 from runner.store.backends.database import Database
 
-LATEST_FORMAT = 1
+LATEST_FORMAT = 2
 
 
 def stored_format(db: Database) -> int:

@@ -7,12 +7,11 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 from starlette.responses import Response
 
-from runner.model.job import JobState
+from runner.model.job import LISTED_STATES
 from runner.operations import jobs, lookup, status
 from runner.operations.project import Project
 from runner.operations.status import TaskView, host_loads
-from runner.store import tasks
-from runner.store.jobs import lane_heads
+from runner.store import ready, tasks
 from runner.web import health
 from runner.web.params import Params
 
@@ -86,13 +85,13 @@ class _Collector(Collector):
         db = self._project.state.db
         counts = {(lane.task, lane.queue, lane.state): lane.jobs for lane in jobs.lanes(self._project)}
         known = tasks.stats_by_id(db, {task for task, _, _ in counts})
-        heads = {(job.task, job.queue): job.run_at for job in lane_heads(db)}
+        heads = {(head.job.task, head.job.queue): head.job.run_at for head in ready.Finder(db).lane_heads()}
         depth = GaugeMetricFamily("scriptrunner_queue_jobs", "Posted jobs.", labels=("task", "queue", "state"))
         wait = GaugeMetricFamily(
             "scriptrunner_queue_wait_seconds", "How long the oldest ready job has waited.", labels=("task", "queue")
         )
         for task, queue in sorted({(task, queue) for task, queue, _ in counts}):
-            for state in JobState:
+            for state in LISTED_STATES:
                 depth.add_metric((known[task].name, queue, state.value), counts.get((task, queue, state), 0))
             wait.add_metric((known[task].name, queue), _seconds(self._now, heads.get((task, queue))) or 0)
         yield from (depth, wait)

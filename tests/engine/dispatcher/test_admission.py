@@ -3,23 +3,23 @@ import random
 import pytest
 
 from runner.engine.dispatcher.admission import Admit, Replace, Skip, Wait, admit
-from runner.engine.dispatcher.limits import Load, Pool
+from runner.engine.dispatcher.limits import Load, Pool, workers_of
 from runner.model.block_reason import Block, BlockReason
 from runner.model.job import Kind
 from runner.model.settings import Settings
 from runner.model.task import Catchup, Overlap, Task, Timing
-from tests.engine.records import claim, job, spec
+from tests.engine.records import job, slot, spec
 
 STILL_RUNNING = Block(BlockReason.OVERLAP, "run 7 was still running", 7)
-NO_WORKER = Wait(Block(BlockReason.WORKERS, run=7), at_limit=True)
+NO_WORKER = Wait(Block(BlockReason.WORKERS, run=7), workers_of(1, ""))
 
 
 def full(*block):
-    return Wait(Block(*block), at_limit=True)
+    return Wait(Block(*block), Pool(*block[:2]))
 
 
-def decide(job, spec, claims=(), now=0, max_parallel=100, queues=(), **facts):
-    load = Load(claims, "here", Settings("", "", max_parallel=max_parallel, queues=queues))
+def decide(job, spec, slots=(), now=0, max_parallel=100, queues=(), **facts):
+    load = Load(slots, "here", Settings("", "", max_parallel=max_parallel, queues=queues))
     return admit(job, Task(1, spec), load, now, **facts)
 
 
@@ -27,29 +27,29 @@ def decide(job, spec, claims=(), now=0, max_parallel=100, queues=(), **facts):
     ("overlap", "expected"),
     [
         (Overlap.SKIP, Skip(STILL_RUNNING)),
-        (Overlap.QUEUE, Wait(STILL_RUNNING)),
+        (Overlap.QUEUE, Wait(STILL_RUNNING, workers_of(1, ""))),
         (Overlap.ALLOW, Admit([2])),
         (Overlap.REPLACE, Replace([7])),
     ],
 )
 def test_a_time_that_comes_during_a_run_follows_the_overlap_setting(overlap, expected):
-    assert decide(job(), spec(overlap=overlap), [claim()]) == expected
+    assert decide(job(), spec(overlap=overlap), [slot()]) == expected
 
 
 def test_only_one_time_waits_under_queue():
-    assert decide(job(), spec(overlap=Overlap.QUEUE), [claim()], earlier=job()) == Skip(STILL_RUNNING)
+    assert decide(job(), spec(overlap=Overlap.QUEUE), [slot()], earlier=Kind.SCHEDULE) == Skip(STILL_RUNNING)
 
 
 def test_a_time_waits_for_a_worker_that_a_posted_job_has():
-    assert decide(job(), spec(), [claim(Kind.POSTED)]) == NO_WORKER
+    assert decide(job(), spec(), [slot(Kind.POSTED)]) == NO_WORKER
 
 
 def test_a_retry_waits_where_a_fresh_time_is_skipped():
-    assert decide(job(attempt=2, run=3), spec(), [claim()]) == NO_WORKER
+    assert decide(job(attempt=2, has_run=True), spec(), [slot()]) == NO_WORKER
 
 
 def test_run_takes_a_sleeping_worker_of_a_loop():
-    assert decide(job(Kind.MANUAL), spec("", workers=2), [claim(Kind.LOOP)]) == Admit([2])
+    assert decide(job(Kind.MANUAL), spec("", workers=2), [slot(Kind.LOOP)]) == Admit([2])
 
 
 @pytest.mark.parametrize(
@@ -76,7 +76,7 @@ def test_a_time_at_until_starts_if_it_is_claimed_a_moment_late():
 
 
 def test_each_shared_limit_makes_a_job_wait():
-    other = [claim(Kind.POSTED, task=2, lock="db", queue="mail")]
+    other = [slot(Kind.POSTED, task=2, lock="db", queue="mail")]
     posted = job(Kind.POSTED, queue="mail")
     assert decide(posted, spec(lock="db"), other) == full(BlockReason.LOCK, "db", 7)
     assert decide(posted, spec(), other, queues=(("mail", 1),)) == full(BlockReason.QUEUE_LIMIT, "mail", 7)
@@ -85,18 +85,38 @@ def test_each_shared_limit_makes_a_job_wait():
 
 
 def test_a_lock_and_a_queue_of_one_name_are_separate():
-    assert decide(job(), spec(lock="mail"), [claim(Kind.POSTED, task=2, queue="mail")]) == Admit([1])
+    assert decide(job(), spec(lock="mail"), [slot(Kind.POSTED, task=2, queue="mail")]) == Admit([1])
 
 
 def test_a_lane_gets_as_many_workers_as_the_tightest_limit_allows():
     posted = job(Kind.POSTED, queue="mail")
-    assert decide(posted, spec(workers=5), [claim(Kind.POSTED, worker=2)]) == Admit([1, 3, 4, 5])
+    assert decide(posted, spec(workers=5), [slot(Kind.POSTED, worker=2)]) == Admit([1, 3, 4, 5])
     assert decide(posted, spec(workers=5), queues=(("mail", 3),), max_parallel=2) == Admit([1, 2])
 
 
-def test_prefetched_runs_count_as_one():
-    load = Load([claim(Kind.POSTED, run, queue="mail") for run in (1, 2, 3)], "here", Settings("", "", max_parallel=5))
+def test_hosts_that_want_the_same_place_ask_for_the_same_slots():
+    settings, posted = Settings("", "", queues=(("mail", 3),)), job(Kind.POSTED, queue="mail")
+    taken = Load([], "a", settings).take(posted, spec(), 1, "l", is_alone=False)
+    here, there = (Load(taken, host, settings).take(posted, spec(lock="db"), 2, host, False) for host in "bc")
+    expected = [("workers:1:", 2), ("lock:db", 1), ("queue limit:mail", 2)]
+    assert [each.key for each in here] == [each.key for each in there] == expected
+
+
+def test_a_worker_counts_once_however_many_slots_it_has():
+    settings = Settings("", "", max_parallel=5, queues=(("mail", 3),))
+    load = Load([], "here", settings)
+    load.take(job(Kind.POSTED, queue="mail"), spec(lock="db"), 1, "l", is_alone=False)
     assert (load.room_here, len(load.holders[Pool(BlockReason.QUEUE_LIMIT, "mail")])) == (4, 1)
+
+
+@pytest.mark.parametrize("overlap", [Overlap.SKIP, Overlap.REPLACE])
+def test_a_time_waits_for_the_place_of_a_silent_host(overlap):
+    load = Load([slot(host="there")], "here", Settings("", ""), silent_hosts={"there"})
+    assert admit(job(), Task(1, spec(overlap=overlap)), load, 0) == Wait(STILL_RUNNING, workers_of(1, ""))
+
+
+def test_a_continuation_that_was_handed_back_is_no_fresh_time():
+    assert decide(job(run=None, has_run=True), spec(), [slot()]) == NO_WORKER
 
 
 def test_no_decision_takes_a_busy_worker_or_exceeds_a_limit():
@@ -105,9 +125,9 @@ def test_no_decision_takes_a_busy_worker_or_exceeds_a_limit():
         task = spec(rng.choice(["", "daily"]), workers=rng.randint(1, 4), overlap=rng.choice(list(Overlap)))
         busy, max_parallel = rng.sample(range(1, 6), rng.randint(0, 4)), rng.randint(1, 6)
         kinds = [kind for kind in Kind if kind != Kind.EVENT]
-        claims = [claim(rng.choice(kinds), worker, worker) for worker in busy]
-        waiting = job(rng.choice(kinds), attempt=rng.randint(1, 2))
-        decision = decide(waiting, task, claims, max_parallel=max_parallel, earlier=rng.choice([None, job()]))
+        slots = [slot(rng.choice(kinds), worker, worker) for worker in busy]
+        waiting = job(rng.choice(kinds), has_run=rng.random() < 0.5)
+        decision = decide(waiting, task, slots, max_parallel=max_parallel, earlier=rng.choice([None, Kind.SCHEDULE]))
         if isinstance(decision, Admit):
             starts += 1
             assert decision.workers and not set(decision.workers) & set(busy)

@@ -1,5 +1,6 @@
 """A real engine, store and launcher, under a clock that the test sets."""
 
+import time
 from contextlib import closing
 from datetime import UTC, datetime
 
@@ -24,7 +25,8 @@ class Machine:
         self.settle()
 
     def set_clock(self, moment):
-        self.state.clock_offset += int(datetime.fromisoformat(f"{moment}Z").timestamp() * 1000) - self.state.now()
+        offset = int((datetime.fromisoformat(f"{moment}Z").timestamp() - time.time()) * 1000)
+        self.state.db.clock_offset = lambda: offset
 
     def jump(self, moment):
         self.set_clock(moment)

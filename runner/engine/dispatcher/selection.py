@@ -1,0 +1,305 @@
+"""Goes through the jobs that are first in line, asks `admission` about each, and chooses those to claim.
+
+It does not touch the database, so the files that it reads cannot hold up a transaction.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from runner.engine.command.resolver import Resolver
+from runner.engine.cron_handover import Handover
+from runner.engine.dispatcher.admission import Admit, Decision, Replace, Skip, Wait, admit, is_skippable, runs_alone
+from runner.engine.dispatcher.fairness import Fairness
+from runner.engine.dispatcher.limits import THIS_HOST, Load, Pool, limits_of, workers_of
+from runner.engine.dispatcher.prefetch import Demand, Prefetcher
+from runner.engine.mode import EngineMode
+from runner.engine.registry import Registry
+from runner.launcher.protocol import Program
+from runner.model.block_reason import Block, BlockReason
+from runner.model.host import belongs_on, scope_of
+from runner.model.job import Job, Kind
+from runner.model.run import Claim
+from runner.model.slot import Slot
+from runner.model.task import Task
+from runner.store.ready import BACKLOG_COUNTED, WAITS_FOR_TASK, Candidate
+from runner.store.workers import WorkerKey
+
+NOT_READY_RETRY_MS = 250
+REPLACE_RETRY_MS = 20
+_LOOPS = "loops of "
+
+
+class Survey(NamedTuple):
+    """What the dispatcher has read."""
+
+    candidates: list[Candidate]
+    load: Load
+    unfinished: Mapping[WorkerKey, Sequence[Claim]]  # The runs of this engine's busy workers, in order.
+    paused: Collection[int]  # Among the tasks that have prefetched runs.
+    wanted_elsewhere: list[str]  # What jobs wait for that only other hosts can run.
+    is_shared: bool
+
+
+class Batch(NamedTuple):
+    """Jobs for one worker. There are several only when they are prefetched."""
+
+    slots: list[Slot]  # The worker's own comes first.
+    size: int = 1
+    follows: int = 0  # The worker's last unfinished run. If there is one, it has its slots already.
+
+
+class Order(NamedTuple):
+    """One job to claim, or with `job` as its first, some from the front of a lane."""
+
+    task: Task
+    program: Program | Block  # With a Block, each job gets a run that fails at once.
+    job: Job
+    batches: list[Batch]
+
+
+@dataclass
+class Choice:
+    orders: list[Order] = field(default_factory=list)
+    skips: list[tuple[Job, Task, Block]] = field(default_factory=list)
+    replaced: list[int] = field(default_factory=list)  # Runs to stop.
+    recalled: set[str] = field(default_factory=set)  # The tasks whose prefetched jobs must go back.
+    marks: defaultdict[str, list[int]] = field(
+        default_factory=lambda: defaultdict(list)
+    )  # Jobs, by what they wait for.
+    jobs_wait: bool = False
+    has_more: bool = False  # Jobs that were not read may be able to start too.
+    retry_at: float = math.inf  # When a waiting job may be able to start, even if no run ends.
+    is_preparing: bool = False  # A job waits only for its script to be read again, or its dependencies installed.
+    stale_files: set[str] = field(default_factory=set)  # They have changed since the catalog read them.
+    others_can_act: bool = False  # There is work that only another engine can take.
+
+
+def queue_for(pool: Pool, kind: str) -> str:
+    """What a job is marked as waiting for. Loops wait apart, since all other jobs go before them."""
+    return f"{_LOOPS}{pool}" if kind == Kind.LOOP else str(pool)
+
+
+class Selection:
+    """For one cycle."""
+
+    def __init__(
+        self,
+        survey: Survey,
+        registry: Registry,
+        resolver: Resolver,
+        fairness: Fairness,
+        prefetcher: Prefetcher,
+        now: int,
+        launcher: str,
+    ) -> None:
+        self._survey, self._load, self._registry, self._now = survey, survey.load, registry, now
+        self._resolver, self._fairness, self._prefetcher, self._launcher = resolver, fairness, prefetcher, launcher
+        self._handover, self._choice = Handover(now), Choice()
+        self._lanes: dict[tuple[int, str], tuple[Candidate, Order]] = {}  # Those that may get jobs, by task and queue.
+        self._wanted: defaultdict[str, set[tuple[int, str]]] = defaultdict(set)  # The tasks and queues, by pool.
+        self._wanted_elsewhere = {thing.removeprefix(_LOOPS) for thing in survey.wanted_elsewhere} - {str(THIS_HOST)}
+
+    def choose(self, mode: EngineMode, missed_before: int) -> Choice:
+        choice, ours = self._choice, []
+        for candidate in self._survey.candidates:
+            if mode.accepts and mode.accepts(candidate.job) and self._is_for_this_host(candidate):
+                ours.append(candidate)
+            elif not candidate.is_paused and (task := self._registry.everywhere.get(candidate.job.task)):
+                self._wanted_elsewhere.update(
+                    str(pool) for pool in self._pools(candidate.job, task) if pool != THIS_HOST
+                )
+        choice.jobs_wait = choice.others_can_act = bool(self._wanted_elsewhere)
+        if ours:
+            self._resolver.refresh()
+        self._judge(sorted(ours, key=lambda candidate: self._fairness.rank(candidate.job)), missed_before)
+        self._prefetch()
+        return choice
+
+    def _judge(self, candidates: list[Candidate], missed_before: int) -> None:
+        oldest_waiting: dict[int, str] = {}  # By task, the kind of its oldest skippable job that stays waiting.
+        # The jobs that no later one has to wait for: those that are claimed, skipped or not ours.
+        settled = {None, *(other.job.id for other in self._survey.candidates)} - {c.job.id for c in candidates}
+        lines_read, lines_still_waiting = set(), set()
+        for candidate in candidates:
+            job = candidate.job
+            task = self._with_current_hold(self._registry.tasks[job.task], job)
+            earlier = oldest_waiting.get(task.id) or (None if candidate.previous in settled else candidate.first_kind)
+            decision = admit(job, task, self._load, self._now, candidate.is_paused, earlier, missed_before)
+            if job.is_in_lane:
+                self._serve_lane(candidate, task, decision)
+                continue
+            waits_for = self._carry_out(job, task, decision)
+            lines_read.add(job.waits_for)
+            if waits_for is None:
+                settled.add(job.id)
+                continue
+            self._choice.jobs_wait = True
+            if is_skippable(job):
+                oldest_waiting.setdefault(task.id, job.kind)
+            if waits_for == job.waits_for:
+                lines_still_waiting.add(waits_for)
+            else:
+                self._choice.marks[waits_for].append(job.id)
+        if self._load.room_here > 0:
+            self._choice.has_more = bool(lines_read - lines_still_waiting - {"", WAITS_FOR_TASK})
+
+    def _carry_out(self, job: Job, task: Task, decision: Decision) -> str | None:
+        """Returns what the job waits for, or "" if it must be judged again. None if it is claimed or skipped."""
+        match decision:
+            case Admit([worker]) if not self._yields(job, task):
+                program = self._resolve(task)
+                if _can_claim(program):
+                    self._choice.orders.append(Order(task, program, job, [self._take(job, task, worker)]))
+                    return None
+                if job.kind == Kind.MANUAL and program == Block(BlockReason.BEING_WRITTEN):
+                    return self._carry_out(job, task, Skip(Block(BlockReason.BEING_WRITTEN)))  # Someone is waiting.
+            case Wait(_, pool):
+                return queue_for(self._note_wait(job, pool), job.kind) if pool else WAITS_FOR_TASK
+            case Skip() | Replace() if job.kind == Kind.SCHEDULE and job.run_at > self._now:
+                self._retry_at(job.run_at)  # It is not quite due, and what is in its way may be gone by then.
+            case Skip(block):
+                self._choice.skips.append((job, task, block))
+                return None
+            case Replace(running):
+                self._choice.replaced += running
+                self._choice.others_can_act = True
+                self._retry_at(self._now + REPLACE_RETRY_MS)
+        return ""
+
+    def _note_wait(self, job: Job, pool: Pool) -> Pool:
+        self._wanted[str(pool)].add((job.task, job.queue))
+        self._choice.others_can_act |= pool == THIS_HOST and not job.is_in_lane
+        return pool
+
+    def _serve_lane(self, head: Candidate, task: Task, decision: Decision) -> None:
+        """Give the lane the free workers that it can use. `_prefetch` decides how many jobs each gets."""
+        job, workers = head.job, []
+        self._choice.jobs_wait = True
+        match decision:
+            case Admit(free) if not self._yields(job, task):
+                free = free[: head.backlog] if head.backlog < BACKLOG_COUNTED else free
+                workers = free[: max(self._share(head, task) - len(self._own_workers(task)), 0)]
+                fills_this_host = len(workers) == self._load.room_here
+                self._choice.others_can_act |= bool(head.other_hosts) and (len(workers) < len(free) or fills_this_host)
+            case Wait(_, Pool() as pool):
+                self._note_wait(job, pool)
+                self._choice.others_can_act |= pool == THIS_HOST and bool(head.other_hosts)
+            case _:
+                return
+        if (workers or self._own_workers(task)) and _can_claim(program := self._resolve(task)):
+            self._lanes[task.id, job.queue] = (
+                head,
+                Order(task, program, job, [self._take(job, task, n) for n in workers]),
+            )
+
+    def _take(self, job: Job, task: Task, worker: int) -> Batch:
+        self._fairness.note_turn(job)
+        return Batch(self._load.take(job, task.spec, worker, self._launcher, runs_alone(job, task.spec)))
+
+    def _prefetch(self) -> None:
+        """Size the batches of free workers, add those of busy ones, and recall what should not wait any longer."""
+        busy: defaultdict[tuple[int, str], dict[int, Sequence[Claim]]] = defaultdict(dict)
+        for key, runs in self._survey.unfinished.items():
+            if runs[0].kind == Kind.POSTED and runs[0].launcher == self._launcher and key.task in self._registry.tasks:
+                busy[key.task, runs[0].queue][key.number] = runs
+        for id, queue in [*self._lanes, *(busy.keys() - self._lanes.keys())]:
+            task, (head, order) = self._registry.tasks[id], self._lanes.get((id, queue), (None, None))
+            demand, unfinished = self._demand(task, queue, head), busy[id, queue]
+            if self._prefetcher.should_recall(id, max(map(len, unfinished.values()), default=0), demand):
+                self._choice.recalled.add(task.spec.name)
+            if order and isinstance(order.program, Program) and order.job.kind == Kind.POSTED:
+                order = order._replace(batches=self._batches(order, unfinished, demand))
+            if order and order.batches:
+                self._choice.orders.append(order)
+
+    def _batches(self, order: Order, unfinished: Mapping[int, Sequence[Claim]], demand: Demand) -> list[Batch]:
+        id, own = order.task.id, self._own_workers(order.task)
+        batches = [batch._replace(size=self._prefetcher.first_batch(id, demand)) for batch in order.batches]
+        for worker, runs in sorted(unfinished.items(), key=lambda pair: pair[1][-1].run):
+            if worker in own and (size := self._prefetcher.next_batch(id, worker, len(runs), demand)):
+                batches.append(Batch([own[worker]], size, follows=runs[-1].run))
+        return batches
+
+    def _demand(self, task: Task, queue: str, head: Candidate | None) -> Demand:
+        job = Job(0, task.id, Kind.POSTED, "", self._now, self._now, queue=queue)
+        spec, load = task.spec, self._load
+        idle = spec.workers - len(load.busy_workers(task.id, scope_of(spec, load.host)))
+        free = {limit.pool: limit.free for limit in limits_of(job, spec, load)}
+        decision = admit(job, task, load, self._now, task.id in self._survey.paused)
+        if min(idle, *free.values()) < 0 or (isinstance(decision, Wait) and not decision.pool):
+            return Demand.BLOCKED
+        pools = list(map(str, self._pools(job, task)))
+        if (
+            any(self._wanted[pool] - {(task.id, queue)} for pool in pools)
+            or self._wanted_elsewhere.intersection(pools)
+            or (head and len(self._own_workers(task)) > self._share(head, task))
+        ):
+            return Demand.OTHER_JOB
+        if self._survey.is_shared and (head is None or head.other_hosts):
+            del free[THIS_HOST]  # Another host may have room.
+        has_jobs_for_all = head and head.backlog >= BACKLOG_COUNTED
+        return Demand.NONE if has_jobs_for_all or min([idle, *free.values()]) == 0 else Demand.IDLE_WORKER
+
+    def _pools(self, job: Job, task: Task) -> list[Pool]:
+        limited = [limit.pool for limit in limits_of(job, task.spec, self._load)]
+        return [workers_of(task.id, scope_of(task.spec, job.host or self._load.host)), *limited]
+
+    def _own_workers(self, task: Task) -> dict[int, Slot]:
+        host = self._load.host
+        return {
+            n: slot
+            for n, slot in self._load.busy_workers(task.id, scope_of(task.spec, host)).items()
+            if slot.host == host
+        }
+
+    def _resolve(self, task: Task) -> Program | Block:
+        program = self._resolver.resolve_for_start(task.spec)
+        if not _can_claim(program):
+            self._retry_at(self._now + NOT_READY_RETRY_MS)
+        if isinstance(program, Block) and program.reason is BlockReason.SCRIPT_CHANGED:
+            self._choice.stale_files.add(task.spec.source.script)
+        if isinstance(program, Block) and program.reason in (BlockReason.SCRIPT_CHANGED, BlockReason.INSTALLING):
+            self._choice.is_preparing = True
+        return program
+
+    def _retry_at(self, time: int) -> None:
+        self._choice.retry_at = min(self._choice.retry_at, time)
+
+    def _with_current_hold(self, task: Task, job: Job) -> Task:
+        """A line may have left the machine's cron, or joined it, since the catalog last looked."""
+        if (held := self._handover.hold(task, job)) == task.held:
+            return task
+        self._choice.stale_files.add(task.spec.source.file)
+        return task._replace(held=held)
+
+    # The rest matters only where several hosts share a database.
+
+    def _is_for_this_host(self, candidate: Candidate) -> bool:
+        job = candidate.job
+        task = self._registry.tasks.get(job.task)
+        if not task or job.host not in ("", self._load.host) or not belongs_on(task.spec, self._registry.host_name):
+            return False
+        if task.broken and not job.host and candidate.other_hosts:
+            return False  # Their copy of the script may be sound.
+        return job.kind != Kind.LOOP or task.spec.is_loop  # In a rolling deploy, it may be a loop on other hosts only.
+
+    def _share(self, head: Candidate, task: Task) -> int:
+        """A task's @workers are divided evenly among the hosts, unless each host has its own."""
+        hosts = 1 if head.job.kind != Kind.POSTED or scope_of(task.spec, self._load.host) else 1 + head.other_hosts
+        return math.ceil(task.spec.workers / hosts)
+
+    def _yields(self, job: Job, task: Task) -> bool:
+        """Whether a loop or a lane leaves a place to other hosts for now."""
+        if not (self._survey.is_shared and self._wanted_elsewhere) or job.kind not in (Kind.LOOP, Kind.POSTED):
+            return False
+        until = self._fairness.yield_until(p for p in self._pools(job, task) if str(p) in self._wanted_elsewhere)
+        if until > self._now:
+            self._retry_at(until)
+        return until > self._now
+
+
+def _can_claim(program: Program | Block) -> bool:
+    return not isinstance(program, Block) or program.reason is BlockReason.CANNOT_START

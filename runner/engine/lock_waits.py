@@ -1,0 +1,39 @@
+"""Keeps track of rows that other transactions have locked: when to try again, and when to tell the user.
+
+Hosts lock each other out for a moment all the time. Only a row that stays locked is a fault.
+"""
+
+import math
+import time
+from collections.abc import Collection, Hashable
+
+from runner.model.errors import Locked
+
+FAULT_AFTER_S = 3
+MIN_RETRY_MS, MAX_RETRY_MS = 2, 1000
+
+
+class LockWaits:
+    def __init__(self, place: str) -> None:
+        self._place = place
+        self._since: dict[str, dict[Hashable, float]] = {}  # For each source, when each row was first found locked.
+        self._tables: dict[str, str] = {}
+
+    def note(self, source: str, rows: Collection[Hashable], table: str = "") -> float:
+        """These are all the rows that the source now waits for. Returns in how many milliseconds to try again."""
+        before = self._since.pop(source, {})
+        if not rows:
+            return math.inf
+        now = time.monotonic()
+        self._since[source], self._tables[source] = {row: before.get(row, now) for row in rows}, table
+        return min(max((now - max(self._since[source].values())) * 1000, MIN_RETRY_MS), MAX_RETRY_MS)
+
+    @property
+    def is_stuck(self) -> bool:
+        return bool(self._since) and self.fault() is not None
+
+    def fault(self) -> Locked | None:
+        for source, rows in self._since.items():
+            if time.monotonic() - min(rows.values()) > FAULT_AFTER_S:
+                return Locked(self._place, self._tables[source])
+        return None

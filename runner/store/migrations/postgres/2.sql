@@ -1,0 +1,49 @@
+-- Format 2. ../sqlite/2.sql says what each change is for.
+
+CREATE TABLE slots (
+    resource TEXT COLLATE "C" NOT NULL, number BIGINT NOT NULL, task BIGINT NOT NULL, scope TEXT COLLATE "C" NOT NULL,
+    worker BIGINT NOT NULL, host TEXT COLLATE "C" NOT NULL, launcher TEXT COLLATE "C" NOT NULL, run BIGINT NOT NULL,
+    kind TEXT COLLATE "C" NOT NULL, queue TEXT COLLATE "C" NOT NULL, lock TEXT COLLATE "C" NOT NULL,
+    expiry TEXT COLLATE "C" NOT NULL, due_at BIGINT, PRIMARY KEY (resource, number));
+CREATE INDEX slots_by_task ON slots (task);
+INSERT INTO slots SELECT 'workers:' || task || ':' || scope, worker, task, scope, worker, host, launcher, id, kind,
+    queue, lock, 'never', NULL FROM runs
+    WHERE id IN (SELECT MIN(id) FROM runs WHERE status = 'running' GROUP BY task, scope, worker);
+
+DROP INDEX jobs_by_lane, jobs_delayed, jobs_unqueued;
+CREATE SEQUENCE jobs_ids OWNED BY jobs.id;
+ALTER TABLE jobs ALTER id SET DEFAULT nextval('jobs_ids'), ALTER lane DROP NOT NULL,
+    ADD has_run BIGINT NOT NULL DEFAULT 0, ADD losses BIGINT NOT NULL DEFAULT 0,
+    ADD waits_for TEXT COLLATE "C" NOT NULL DEFAULT '', ADD priority BIGINT NOT NULL DEFAULT 0,
+    ADD key TEXT COLLATE "C", ADD parent BIGINT, ADD pipeline BIGINT, ADD started_by TEXT COLLATE "C",
+    ADD args TEXT COLLATE "C";
+UPDATE jobs SET has_run = 1 WHERE run IS NOT NULL AND state <> 'running';
+CREATE INDEX jobs_by_lane ON jobs (state, lane, priority DESC, run_at, id) WHERE lane <> '';
+CREATE INDEX jobs_delayed ON jobs (run_at) WHERE state = 'delayed';
+CREATE INDEX jobs_unqueued ON jobs (task, run_at, id) WHERE lane = '';
+CREATE INDEX jobs_waiting ON jobs (waits_for, run_at, id) WHERE lane = '' AND state = 'ready';
+
+CREATE SEQUENCE runs_ids OWNED BY runs.id;
+ALTER TABLE runs ALTER id SET DEFAULT nextval('runs_ids'), DROP lock, ADD claim TEXT COLLATE "C",
+    ADD losses BIGINT NOT NULL DEFAULT 0, ADD pipeline BIGINT, ADD cpu_ms BIGINT, ADD max_rss BIGINT,
+    ADD result TEXT COLLATE "C";
+UPDATE runs SET claim = 'held' WHERE status = 'running';
+DROP INDEX runs_running;
+CREATE INDEX runs_claimed ON runs (task, worker) WHERE claim IS NOT NULL;
+CREATE INDEX runs_stopping ON runs (host) WHERE claim IS NOT NULL AND stop IS NOT NULL;
+
+CREATE SEQUENCE alerts_ids OWNED BY alerts.id;
+ALTER TABLE alerts ALTER id SET DEFAULT nextval('alerts_ids');
+
+PERFORM setval(name || '_ids', value, false) FROM counters WHERE name IN ('jobs', 'runs', 'alerts');
+DELETE FROM counters WHERE name IN ('jobs', 'runs', 'alerts');
+
+ALTER TABLE hosts RENAME expired_at TO counted_at;
+ALTER TABLE hosts ADD silence BIGINT NOT NULL DEFAULT 0, ADD lease BIGINT NOT NULL DEFAULT 10000,
+    ADD lock_lease BIGINT NOT NULL DEFAULT 300000, ADD forgotten BIGINT NOT NULL DEFAULT 0;
+
+ALTER TABLE specs ADD belongs BIGINT NOT NULL DEFAULT 1;
+
+-- Each job leaves old row versions behind. Vacuum by their number, not by their share of a table that holds history.
+ALTER TABLE jobs SET (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 20000);
+ALTER TABLE runs SET (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 20000);

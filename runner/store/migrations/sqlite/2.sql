@@ -1,0 +1,69 @@
+-- Format 2. Ids of jobs, runs and alerts come from the database, limits are rows, and finished jobs are kept.
+-- A runner of format 1 that is still up fails at its first statement, which reads the dropped column runs.lock.
+
+-- Each place that a busy worker has under a limit. The key keeps two hosts from taking the same one.
+CREATE TABLE slots (
+    resource TEXT NOT NULL, number INTEGER NOT NULL, task INTEGER NOT NULL, scope TEXT NOT NULL,
+    worker INTEGER NOT NULL, host TEXT NOT NULL, launcher TEXT NOT NULL, run INTEGER NOT NULL, kind TEXT NOT NULL,
+    queue TEXT NOT NULL, lock TEXT NOT NULL, expiry TEXT NOT NULL, due_at INTEGER,
+    PRIMARY KEY (resource, number)) WITHOUT ROWID;
+CREATE INDEX slots_by_task ON slots (task);
+-- The launchers of these runs cannot be given deadlines, so their places never expire.
+INSERT INTO slots SELECT 'workers:' || task || ':' || scope, worker, task, scope, worker, host, launcher, id, kind,
+    queue, lock, 'never', NULL FROM runs
+    WHERE id IN (SELECT MIN(id) FROM runs WHERE status = 'running' GROUP BY task, scope, worker);
+
+-- Work that is to be run, or was. A finished job has no lane, which takes it out of every index but the first.
+ALTER TABLE jobs RENAME TO old_jobs;
+CREATE TABLE jobs (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, lane TEXT, task INTEGER NOT NULL, kind TEXT NOT NULL, state TEXT NOT NULL,
+    run_at INTEGER NOT NULL, queued_at INTEGER NOT NULL, scheduled_for INTEGER, queue TEXT NOT NULL,
+    host TEXT NOT NULL, worker INTEGER, attempt INTEGER NOT NULL, run INTEGER, name TEXT, error TEXT, cursor TEXT,
+    has_run INTEGER NOT NULL DEFAULT 0, losses INTEGER NOT NULL DEFAULT 0, waits_for TEXT NOT NULL DEFAULT '',
+    priority INTEGER NOT NULL DEFAULT 0, key TEXT, parent INTEGER, pipeline INTEGER, started_by TEXT, args TEXT,
+    payload TEXT);
+INSERT INTO jobs (id, lane, task, kind, state, run_at, queued_at, scheduled_for, queue, host, worker, attempt, run,
+    name, error, cursor, payload, has_run) SELECT *, run IS NOT NULL AND state <> 'running' FROM old_jobs;
+DROP TABLE old_jobs;
+CREATE INDEX jobs_by_lane ON jobs (state, lane, priority DESC, run_at, id) WHERE lane <> '';
+CREATE INDEX jobs_delayed ON jobs (run_at) WHERE state = 'delayed';
+CREATE INDEX jobs_unqueued ON jobs (task, run_at, id) WHERE lane = '';
+CREATE INDEX jobs_waiting ON jobs (waits_for, run_at, id) WHERE lane = '' AND state = 'ready';
+
+-- One row for each attempt at a job. It has a claim until its launcher has reported its end.
+ALTER TABLE runs RENAME TO old_runs;
+CREATE TABLE runs (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, task INTEGER NOT NULL, job INTEGER, kind TEXT NOT NULL, status TEXT NOT NULL,
+    attempt INTEGER NOT NULL, host TEXT NOT NULL, launcher TEXT, scope TEXT, worker INTEGER, queue TEXT,
+    scheduled_for INTEGER, started_at INTEGER, ended_at INTEGER, exit_code INTEGER, signal INTEGER, reason TEXT,
+    progress REAL, stop TEXT, blocked_by INTEGER, missed INTEGER, missed_until INTEGER, claim TEXT,
+    losses INTEGER NOT NULL DEFAULT 0, pipeline INTEGER, cpu_ms INTEGER, max_rss INTEGER, result TEXT);
+INSERT INTO runs SELECT id, task, job, kind, status, attempt, host, launcher, scope, worker, queue, scheduled_for,
+    started_at, ended_at, exit_code, signal, reason, progress, stop, blocked_by, missed, missed_until,
+    CASE WHEN status = 'running' THEN 'held' END, 0, NULL, NULL, NULL, NULL FROM old_runs;
+DROP TABLE old_runs;
+CREATE INDEX runs_by_task ON runs (task, id);
+CREATE INDEX runs_claimed ON runs (task, worker) WHERE claim IS NOT NULL;
+CREATE INDEX runs_stopping ON runs (host) WHERE claim IS NOT NULL AND stop IS NOT NULL;
+
+ALTER TABLE alerts RENAME TO old_alerts;
+CREATE TABLE alerts (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, target TEXT NOT NULL, kind TEXT NOT NULL, task INTEGER NOT NULL,
+    created_at INTEGER NOT NULL, facts TEXT NOT NULL, refusals INTEGER NOT NULL DEFAULT 0);
+INSERT INTO alerts SELECT * FROM old_alerts;
+DROP TABLE old_alerts;
+CREATE INDEX alerts_by_target ON alerts (target, kind, id);
+
+DELETE FROM sqlite_sequence;
+INSERT INTO sqlite_sequence SELECT name, value - 1 FROM counters WHERE name IN ('jobs', 'runs', 'alerts');
+DELETE FROM counters WHERE name IN ('jobs', 'runs', 'alerts');
+
+-- Each host states its own terms. Others add up for how long it has been silent while the database was up.
+ALTER TABLE hosts RENAME COLUMN expired_at TO counted_at;
+ALTER TABLE hosts ADD COLUMN silence INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE hosts ADD COLUMN lease INTEGER NOT NULL DEFAULT 10000;
+ALTER TABLE hosts ADD COLUMN lock_lease INTEGER NOT NULL DEFAULT 300000;
+ALTER TABLE hosts ADD COLUMN forgotten INTEGER NOT NULL DEFAULT 0;
+
+-- Whether the host's name matches the task's @host.
+ALTER TABLE specs ADD COLUMN belongs INTEGER NOT NULL DEFAULT 1;

@@ -1,0 +1,166 @@
+"""Finds the ready jobs that a dispatcher should look at, and locks those that it chooses.
+
+The cost does not grow with the number of jobs that wait:
+
+- Of each lane, only the first job is read.
+- A job outside the lanes that cannot start is marked with what it `waits_for`. Of the jobs that wait for the same
+  thing, only the first is read again. Nothing has to release them, so no release can be missed.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from runner.model.job import Job
+from runner.store.backends.database import Database, Row, id_list
+from runner.store.jobs import lane
+
+WAITS_FOR_TASK = "task"  # Its task is paused, broken or the like.
+BACKLOG_COUNTED = 16
+
+_JOB = ", ".join("NULL" if name in ("name", "error", "cursor", "payload") else f"jobs.{name}" for name in Job._fields)
+_UNQUEUED = "lane = '' AND state = 'ready'"
+_IN_LANES = "state = 'ready' AND lane <> ''"
+_LANE_ORDER = "ORDER BY priority DESC, run_at, id"
+_OURS = """host IN ('', ?) AND (SELECT belongs FROM specs WHERE task = jobs.task AND specs.host = ?) = 1"""
+_EARLIER = """FROM jobs AS other WHERE lane = '' AND task = jobs.task AND state || '' = 'ready'
+    AND host IN ('', jobs.host) AND (run_at, id) < (jobs.run_at, jobs.id)
+    AND (kind = 'catchup' OR kind IN ('schedule', 'after', 'manual') AND has_run = 0)"""
+
+
+class Candidate(NamedTuple):
+    job: Job  # Without its texts.
+    is_paused: bool
+    other_hosts: int  # How many other live hosts have its task, and room to start it.
+    # Of the task's ready jobs before this one that could be skipped: the last one's id, and the first one's kind.
+    previous: int | None
+    first_kind: str | None
+    backlog: int  # The ready jobs of its lane, counted up to BACKLOG_COUNTED.
+
+
+class Taken(NamedTuple):
+    """A job that this transaction has locked, with the id for its next run."""
+
+    run: int
+    id: int
+    attempt: int
+    losses: int
+    last_run: int | None
+    cursor: str | None
+    payload: str | None
+
+
+_TAKEN = "SELECT id, attempt, losses, run, cursor, payload FROM jobs"
+
+
+class Finder:
+    """Its methods only queue their queries. Hosts that were last seen before `live_since` count as down."""
+
+    def __init__(self, db: Database, host: str = "", live_since: int = 0) -> None:
+        self._db = db
+        others = """SELECT COUNT(*) FROM specs JOIN hosts ON hosts.id = specs.host WHERE task = jobs.task AND host <> ?
+            AND broken = 0 AND held = '' AND belongs = 1 AND seen_at >= ? AND free > 0"""
+        self._facts = f"{_JOB}, (SELECT paused FROM tasks WHERE id = jobs.task), {f'({others})' if db.shared else 0}"
+        self._with_earlier = f"""{self._facts}, (SELECT id {_EARLIER} ORDER BY run_at DESC, id DESC LIMIT 1),
+            (SELECT kind {_EARLIER} ORDER BY run_at, id LIMIT 1), 1"""
+        self._with_backlog = f"""{self._facts}, NULL, NULL, (SELECT COUNT(*) FROM
+            (SELECT 1 FROM jobs AS other WHERE {_IN_LANES} AND lane = jobs.lane LIMIT {BACKLOG_COUNTED}) AS front)"""
+        self._params = (host, live_since) if db.shared else ()
+        self._host = host
+
+    def by_id(self, id: int) -> Iterator[Candidate]:
+        """For an engine that runs no other job, so it does not wait for earlier ones."""
+        return self._read(f"SELECT {self._facts}, NULL, NULL, 1 FROM jobs WHERE id = ? AND state || '' = 'ready'", id)
+
+    def unjudged(self, with_stalled_tasks: bool) -> Iterator[Candidate]:
+        """Other hosts' too. `with_stalled_tasks` adds those that wait for a task that is not simply paused."""
+        sql = f"SELECT {self._with_earlier} FROM jobs WHERE {_UNQUEUED} AND waits_for = ''"
+        if not with_stalled_tasks:
+            return self._read(sql)
+        unpaused = "(SELECT paused FROM tasks WHERE id = jobs.task) = 0"
+        stalled = f"SELECT {self._with_earlier} FROM jobs WHERE {_UNQUEUED} AND waits_for = '{WAITS_FOR_TASK}'"
+        return self._read(f"{sql} UNION ALL {stalled} AND {unpaused}", *self._params)
+
+    def first_waiting(self) -> Iterator[tuple[str, Candidate | None]]:
+        """Each thing that jobs wait for, with the first of them that this host could run, if there is one."""
+        front = f"SELECT id FROM jobs WHERE {_UNQUEUED} AND waits_for = found AND {_OURS} ORDER BY run_at, id"
+        rows = self._db.query(
+            f"""WITH RECURSIVE things (found) AS (SELECT MIN(waits_for) FROM jobs WHERE {_UNQUEUED} AND waits_for > ''
+                UNION ALL SELECT (SELECT MIN(waits_for) FROM jobs WHERE {_UNQUEUED} AND waits_for > found)
+                FROM things WHERE found IS NOT NULL)
+            SELECT found, {self._with_earlier} FROM things LEFT JOIN jobs ON id = ({front} LIMIT 1)
+            WHERE found <> '{WAITS_FOR_TASK}'""",
+            (*self._params, self._host, self._host),
+        )
+        return ((row[0], None if row[1] is None else _candidate(row[1:])) for row in rows)
+
+    def waiting_for(self, thing: str, count: int) -> Iterator[Candidate]:
+        """The first that this host could run."""
+        sql = f"SELECT {self._with_earlier} FROM jobs WHERE {_UNQUEUED} AND waits_for = ? AND {_OURS}"
+        return self._read(f"{sql} ORDER BY run_at, id LIMIT ?", thing, self._host, self._host, count)
+
+    def lane_heads(self, after: str = "", count: int = 1_000_000) -> Iterator[Candidate]:
+        """The first ready job of each of the `count` lanes whose names come after that one."""
+        rows = self._db.query(
+            f"""WITH RECURSIVE lanes (found, number) AS (SELECT MIN(lane), 1 FROM jobs WHERE {_IN_LANES} AND lane > ?
+                UNION ALL SELECT (SELECT MIN(lane) FROM jobs WHERE {_IN_LANES} AND lane > found), number + 1
+                FROM lanes WHERE found IS NOT NULL AND number < ?)
+            SELECT {self._with_backlog} FROM lanes JOIN jobs
+            ON id = (SELECT id FROM jobs WHERE {_IN_LANES} AND lane = found {_LANE_ORDER} LIMIT 1)""",
+            (after, count, *self._params),
+        )
+        return map(_candidate, rows)
+
+    def lane_head(self, task: int, queue: str) -> Iterator[Candidate]:
+        sql = f"SELECT {self._with_backlog} FROM jobs WHERE {_IN_LANES} AND lane = ? {_LANE_ORDER} LIMIT 1"
+        return self._read(sql, lane(task, queue))
+
+    def _read(self, sql: str, *params: object) -> Iterator[Candidate]:
+        return map(_candidate, self._db.query(sql, (*self._params, *params)))
+
+
+def _candidate(row: Row) -> Candidate:
+    *job, is_paused, other_hosts, previous, first_kind, backlog = row
+    return Candidate(Job._make(job), bool(is_paused), other_hosts, previous, first_kind, backlog)
+
+
+def next_delayed(db: Database) -> Iterator[tuple[int, int]]:
+    """The time and the id of the first delayed job, if there is one."""
+    return db.query("SELECT run_at, id FROM jobs WHERE state = 'delayed' ORDER BY run_at LIMIT 1")
+
+
+def release_due(db: Database, now: int) -> None:
+    """Make delayed jobs ready, a batch at a time."""
+    due = f"SELECT id FROM jobs WHERE state = 'delayed' AND run_at <= ? ORDER BY run_at LIMIT 2000 {db.skip_locked}"
+    db.run(f"UPDATE jobs SET state = 'ready' WHERE id IN ({due})", (now,))
+
+
+def take(db: Database, ids: Collection[int]) -> Iterator[Taken]:
+    """Those that are still ready, and that no other transaction has."""
+    return map(Taken._make, db.numbered("runs", _lock_ready(db, _TAKEN, ids))) if ids else iter(())
+
+
+def take_front(db: Database, task: int, queue: str, count: int) -> Iterator[Taken]:
+    """The first jobs of a lane that no other transaction has."""
+    sql = f"{_TAKEN} WHERE {_IN_LANES} AND lane = ? {_LANE_ORDER} LIMIT ? {db.skip_locked}"
+    return map(Taken._make, db.numbered("runs", sql, (lane(task, queue), count)))
+
+
+def lock(db: Database, ids: Collection[int]) -> Iterator[int]:
+    """As `take`, for jobs that will get no run."""
+    return db.values(_lock_ready(db, "SELECT id FROM jobs", ids)) if ids else iter(())
+
+
+def mark_waiting(db: Database, ids_by_thing: Mapping[str, Sequence[int]]) -> None:
+    for thing, ids in ids_by_thing.items():
+        db.run(f"UPDATE jobs SET waits_for = ? WHERE id IN ({_lock_ready(db, 'SELECT id FROM jobs', ids)})", (thing,))
+
+
+def judge_again(db: Database, tasks: Collection[int]) -> None:
+    """Something about these tasks has changed, so all their waiting jobs need another look."""
+    marked = f"SELECT id FROM jobs WHERE lane = '' AND task IN {id_list(tasks)} AND waits_for || '' <> ''"
+    db.run(f"UPDATE jobs SET waits_for = '' WHERE id IN ({marked} {db.skip_locked})")
+
+
+def _lock_ready(db: Database, select: str, ids: Collection[int]) -> str:
+    # Here and above, `|| ''` keeps the planner from using an index on that column.
+    return f"{select} WHERE id IN {id_list(ids)} AND state || '' = 'ready' ORDER BY run_at, id {db.skip_locked}"
