@@ -8,11 +8,10 @@ from runner.store.backends.database import Database, id_list
 
 def append(db: Database, chunks: Sequence[tuple[int, int, int, bytes]]) -> None:
     """Each chunk is run, offset, stream and data. A replayed chunk replaces the stored one if it is longer."""
-    db.many(
-        """INSERT INTO output VALUES (?, ?, ?, ?) ON CONFLICT (run, position) DO UPDATE
-        SET data = excluded.data WHERE length(excluded.data) > length(output.data)""",
-        chunks,
-    )
+    longest = {chunk[:2]: chunk for chunk in sorted(chunks)}  # One statement may not change a row twice.
+    replace = "DO UPDATE SET data = excluded.data WHERE length(excluded.data) > length(output.data)"
+    columns = ("run", "position", "stream", "data")
+    db.insert("output", columns, list(longest.values()), f"ON CONFLICT (run, position) {replace}")
 
 
 def cut(db: Database, run: int, start: int, end: int) -> None:

@@ -96,7 +96,7 @@ class Finder:
     def waiting_for(self, thing: str, count: int) -> Iterator[Candidate]:
         """The first that this host could run."""
         sql = f"SELECT {self._with_earlier} FROM jobs WHERE {_UNQUEUED} AND waits_for = ? AND {_OURS}"
-        return self._read(f"{sql} ORDER BY run_at, id LIMIT ?", thing, self._host, self._host, count)
+        return self._read(f"{sql} ORDER BY run_at, jobs.id LIMIT ?", thing, self._host, self._host, count)
 
     def lane_heads(self, after: str = "", count: int = 1_000_000) -> Iterator[Candidate]:
         """The first ready job of each of the `count` lanes whose names come after that one."""
@@ -111,8 +111,8 @@ class Finder:
         return map(_candidate, rows)
 
     def lane_head(self, task: int, queue: str) -> Iterator[Candidate]:
-        sql = f"SELECT {self._with_backlog} FROM jobs WHERE {_IN_LANES} AND lane = ? {_LANE_ORDER} LIMIT 1"
-        return self._read(sql, lane(task, queue))
+        first = f"SELECT id FROM jobs WHERE {_IN_LANES} AND lane = ? {_LANE_ORDER} LIMIT 1"
+        return self._read(f"SELECT {self._with_backlog} FROM jobs WHERE id = ({first})", lane(task, queue))
 
     def _read(self, sql: str, *params: object) -> Iterator[Candidate]:
         return map(_candidate, self._db.query(sql, (*self._params, *params)))

@@ -28,6 +28,7 @@ from runner.store.state import State
 
 HOST_SILENCE_MS = 3000  # No work is left for a host that has not been heard from for this long.
 LANES_WHEN_FULL = 64  # A host that was full has room for few jobs, so it looks at this many lanes at a time, in turn.
+_ROOM = {queue_for(THIS_HOST, kind) for kind in Kind}  # Many jobs that wait for this may be able to start at once.
 
 
 class Dispatcher:
@@ -39,6 +40,7 @@ class Dispatcher:
         self.next_due = math.inf  # When a waiting job may be able to start, even if no run ends.
         self._first_delayed: tuple[int, int] | None = None  # Its time and its id.
         self._lanes_after = ""
+        self._waited_for: set[str] = set()  # What jobs were last known to wait for.
         self._own_workers: defaultdict[int, set[int]] = defaultdict(set)
 
     def claim(
@@ -54,8 +56,9 @@ class Dispatcher:
         )
         claimed = ClaimWriter(self._state, self._launchers, self._leases, self.prefetcher).write(choice)
 
-        for claim in claimed.claims if self._db.shared else ():
-            self._own_workers[claim.task].add(claim.worker)
+        self._waited_for.update(choice.marks)
+        for task, worker in {(claim.task, claim.worker) for claim in claimed.claims} if self._db.shared else ():
+            self._own_workers[task].add(worker)
         self.room = max(survey.load.room_here + claimed.unused_workers, 0)
         has_more = choice.has_more or (claimed.unused_workers and choice.jobs_wait) or (self.room and not saw_all_lanes)
         is_stuck = released is not None and released == self._first_delayed
@@ -91,13 +94,10 @@ class Dispatcher:
         else:
             unjudged, waiting = finder.unjudged(with_stalled_tasks=audit), finder.first_waiting()
             room = registry.settings.max_parallel - len(unfinished)
-            next_in_line = [
-                finder.waiting_for(queue_for(THIS_HOST, kind), room)
-                for kind in (Kind.SCHEDULE, Kind.LOOP)
-                if room > 1 and not self.room
-            ]
+            next_in_line = [finder.waiting_for(thing, room) for thing in _ROOM & self._waited_for if room > 1]
             heads, saw_all_lanes = self._lane_heads(finder, registry)
             first_waiting = dict(waiting)
+            self._waited_for = set(first_waiting)
             found = [*chain(unjudged, filter(None, first_waiting.values()), *next_in_line), *heads]
         self._first_delayed = next(first_delayed, None)
         self._launchers.stop_all(stops)
