@@ -42,6 +42,7 @@ class Leases:
         self.rivals = Rivals(state)
         self.silent_hosts: frozenset[str] = frozenset()  # Those whose lease has expired.
         self.others_are_up = state.db.shared
+        self.position = 0.0  # This host's among those with a runner up, from 0 to below 1.
         self.is_forgotten = False
         self.catalog_version = 0
         self._renewed_at = -math.inf
@@ -62,6 +63,8 @@ class Leases:
         self.is_forgotten, self.catalog_version = bool(own and own.is_forgotten), next(version)
         self.silent_hosts = frozenset(id for id, lease in leases.items() if lease.seen_at + lease.term < now)
         self.others_are_up = len(self.silent_hosts) < len(leases)
+        runners = [id for id, lease in leases.items() if lease.free >= 0 and id not in self.silent_hosts]
+        self.position = sum(id < host for id in runners) / (len(runners) + 1)
         ours = [s for s in workers if s.expiry == Expiry.LOCK_LEASE and self._launchers.is_attached(s.launcher)]
         self.rivals.refresh(registry, leases.values(), self.catalog_version, ours)
         self._due_times = {slot: self.rivals.due_at(slot) for slot in ours}

@@ -1,8 +1,7 @@
 """Decides whether a ready job starts, waits or is skipped. These are pure functions; `admit` is the way in."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
-from itertools import chain, count, islice
+from itertools import count
 
 from runner.engine.dispatcher.limits import Load, Pool, limits_of, workers_of
 from runner.model.block_reason import Block, BlockReason
@@ -123,14 +122,18 @@ def _by_workers(job: Job, spec: TaskSpec, load: Load) -> Admit | Wait:
     size = 1 if job.kind == Kind.EVENT else spec.workers  # A listener gets its events in order.
     if len(busy) >= size:
         return _wait_for_task(job, spec, load, Block(BlockReason.WORKERS, run=next(iter(busy.values())).run))
-    preferred = [number for number in load.own_workers.get(job.task, ()) if number <= size]
-    return Admit(_free_numbers(busy, size - len(busy) if job.is_in_lane else 1, preferred))
+    if not job.is_in_lane:
+        return Admit([_lowest_free(busy)])
+    # Each host begins at a different number. They then seldom want the same worker, and each keeps its processes.
+    first = 0 if scope_of(spec, load.host) else int(load.position * size)
+    numbers = [(first + step) % size + 1 for step in range(size)]
+    return Admit([number for number in numbers if number not in busy][: size - len(busy)])
 
 
 def _by_overlap(job: Job, spec: TaskSpec, load: Load, earlier: str | None) -> Decision:
     busy = _busy(job, spec, load)
     if spec.overlap is Overlap.ALLOW:
-        return Admit(_free_numbers(busy, 1))
+        return Admit([_lowest_free(busy)])
     # Posted jobs are no overlap, and neither are a loop's runs while one of its workers is asleep.
     has_idle_copy = spec.is_loop and len(busy) < spec.workers
     overlapping = [] if has_idle_copy else [slot for slot in busy.values() if slot.kind != Kind.POSTED]
@@ -155,7 +158,5 @@ def _wait_for_task(job: Job, spec: TaskSpec, load: Load, block: Block) -> Wait:
     return Wait(block, workers_of(job.task, scope_of(spec, load.host)))
 
 
-def _free_numbers(busy: dict[int, Slot], wanted: int, preferred: Collection[int] = ()) -> list[int]:
-    """The preferred ones, and then the lowest."""
-    numbers = chain(sorted(preferred), (number for number in count(1) if number not in preferred))
-    return list(islice((number for number in numbers if number not in busy), wanted))
+def _lowest_free(busy: dict[int, Slot]) -> int:
+    return next(number for number in count(1) if number not in busy)

@@ -8,7 +8,6 @@ Nothing is started here. The engine hands the claims to the launcher once they a
 """
 
 import math
-from collections import defaultdict
 from itertools import chain
 
 from runner.engine.cluster.leases import Leases
@@ -41,7 +40,6 @@ class Dispatcher:
         self._first_delayed: tuple[int, int] | None = None  # Its time and its id.
         self._lanes_after = ""
         self._waited_for: set[str] = set()  # What jobs were last known to wait for.
-        self._own_workers: defaultdict[int, set[int]] = defaultdict(set)
 
     def claim(
         self, registry: Registry, resolver: Resolver, mode: EngineMode, launcher: str, missed_before: int, audit: bool
@@ -57,8 +55,6 @@ class Dispatcher:
         claimed = ClaimWriter(self._state, self._launchers, self._leases, self.prefetcher).write(choice)
 
         self._waited_for.update(choice.marks)
-        for task, worker in {(claim.task, claim.worker) for claim in claimed.claims} if self._db.shared else ():
-            self._own_workers[task].add(worker)
         self.room = max(survey.load.room_here + claimed.unused_workers, 0)
         has_more = choice.has_more or (claimed.unused_workers and choice.jobs_wait) or (self.room and not saw_all_lanes)
         is_stuck = released is not None and released == self._first_delayed
@@ -101,7 +97,7 @@ class Dispatcher:
             found = [*chain(unjudged, filter(None, first_waiting.values()), *next_in_line), *heads]
         self._first_delayed = next(first_delayed, None)
         self._launchers.stop_all(stops)
-        load = Load(taken, host, registry.settings, self._leases.silent_hosts, self._own_workers)
+        load = Load(taken, host, registry.settings, self._leases.silent_hosts, self._leases.position)
         wanted_elsewhere = [thing for thing, first in first_waiting.items() if first is None]
         candidates = list({candidate.job.id: candidate for candidate in found}.values())
         return Survey(candidates, load, unfinished, set(paused), wanted_elsewhere, db.shared), saw_all_lanes

@@ -9,7 +9,7 @@ A task's own @workers and @overlap are in `admission`. To add a limit:
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from itertools import count
 from typing import NamedTuple
 
@@ -59,11 +59,11 @@ class Load:
         host: str,
         settings: Settings,
         silent_hosts: Collection[str] = (),
-        own_workers: Mapping[int, Collection[int]] | None = None,
+        position: float = 0,
     ) -> None:
-        """`own_workers` has, by task, the workers that ran on this host before, and may still have a process here."""
+        """`position` is this host's among the live ones, from 0 to below 1."""
         self.host, self.queue_limits = host, dict(settings.queues)
-        self.silent_hosts, self.own_workers = silent_hosts, own_workers or {}
+        self.silent_hosts, self.position = silent_hosts, position
         self.room_here = settings.max_parallel  # How many more runs this host may start.
         self.holders: defaultdict[Pool, list[Slot]] = defaultdict(list)
         self._workers: defaultdict[tuple[int, str], dict[int, Slot]] = defaultdict(dict)
