@@ -97,8 +97,10 @@ TRICKS = [
         "",
     ),
     Trick("Keeping `@queue` tasks warm", FIRST_JOB, "engine/prewarm.py", r"KEPT_WARM = \d+", "KEPT_WARM = 0"),
-    Trick("Prefetching", CLASS_JOBS, "engine/dispatcher/prefetch.py", r"MAX_BATCH_SIZE = \d+", "MAX_BATCH_SIZE = 1"),
-    Trick("Claiming early", BURST, "engine/scheduler/scheduler.py", r"CLAIM_AHEAD_MS = \d+", "CLAIM_AHEAD_MS = 0"),
+    Trick("Prefetching", CLASS_JOBS, "engine/dispatcher/prefetch.py", r"MAX_DEPTH = \d+", "MAX_DEPTH = 1"),
+    Trick(
+        "Claiming early", BURST, "engine/scheduler/scheduler.py", r"MAX_CLAIM_AHEAD_MS = \d+", "MAX_CLAIM_AHEAD_MS = 0"
+    ),
 ]
 
 

@@ -31,15 +31,18 @@ def state(project, postgres):
 def most_round_trips(state, monkeypatch):
     """For each operation, the most that one call of it has taken."""
     most = defaultdict(int)
-    for name, owner in OPERATIONS.items():
 
-        def counted(*args, name=name, operation=getattr(owner, name)):
+    def counting(name, operation):
+        def counted(*args):
             before = state.db.round_trips
             result = operation(*args)
             most[name] = max(most[name], state.db.round_trips - before)
             return result
 
-        monkeypatch.setattr(owner, name, counted)
+        return counted
+
+    for name, owner in OPERATIONS.items():
+        monkeypatch.setattr(owner, name, counting(name, getattr(owner, name)))
     return most
 
 
