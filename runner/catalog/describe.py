@@ -37,7 +37,7 @@ def _value(spec: TaskSpec, field: str) -> Any:
         moment = datetime.fromtimestamp(value // 1000, parse_zone(spec.timing.timezone))
         return f"{moment:%Y-%m-%d %H:%M:%S}".removesuffix(":00")
     if field == "retries" and value is None:
-        return 0 if spec.queue is None else POSTED_RETRIES
+        return POSTED_RETRIES if spec.queue is not None or spec.on_file or spec.webhook else 0
     return (spec.cwd or f"~{spec.user}") if field == "cwd" else value
 
 
@@ -50,7 +50,7 @@ def _applies(field: str, spec: TaskSpec) -> bool:
     if field in ("overlap", "catchup", "jitter"):
         return bool(timing.schedules or (field == "overlap" and spec.after))
     if field == "timezone":
-        return bool(timing.schedules or timing.first or timing.last)
+        return bool(timing.schedules or timing.first or timing.last or timing.exceptions)
     if field == "retry_delay":
         return bool(_value(spec, "retries"))
     if field == "time_slice":

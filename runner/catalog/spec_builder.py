@@ -1,5 +1,6 @@
 """Builds a task from its written tags, whichever kind of file they came from."""
 
+import glob
 import os
 import pwd
 import re
@@ -7,13 +8,14 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
+from runner.catalog.exception_files import names_a_file, read_exceptions, read_exceptions_file
 from runner.catalog.header import tags
 from runner.catalog.header.comments import Header, HeaderError, WrittenTag
 from runner.catalog.header.misplaced_tags import malformed_tags, unknown_tag, unread_schedules
 from runner.catalog.header.tags import BY_NAME, DECLARING_TAGS, LOOP_FIELDS, TRIGGER_FIELDS, Tag
 from runner.catalog.parsed_file import Defaults, ParsedFile
 from runner.config import values
-from runner.config.files import NOT_UTF8, absolute, current_signature, problem
+from runner.config.files import NOT_UTF8, UnusableFile, absolute, current_signature, problem
 from runner.model.task import CRON_ORIGINS, Entry, Origin, Problem, Source, TaskSpec, Timing
 from runner.model.trigger import Trigger
 from runner.schedule.durations import parse_duration
@@ -92,7 +94,7 @@ class SpecBuilder:
             return tuple(map(_checked_text, value))
         if isinstance(value, dict) or not tag.many:
             raise ValueError(f"it takes no {'mapping' if isinstance(value, dict) else 'list'}; give one value")
-        if not value and tag.field in ("schedules", "after"):
+        if not value and tag.field in ("schedules", "after", "on_file"):
             raise ValueError("the list is empty; give it a value, or use the schedule manual")
         return tuple(part for text in value for part in self._parse_text(tag, written, text.strip()))
 
@@ -110,9 +112,22 @@ class SpecBuilder:
                 if second := BY_NAME.get(tags.normalize(other)) or (name == "task" and tags.suggest_tag(other)):
                     self.fatal |= second.stops_on_error
                     raise ValueError(f"@{other} is on the same line; give each tag a line of its own")
+        if tag.field == "exceptions":
+            return self._exceptions(written, text)
         if name.startswith("howlong"):
             return parse_duration(text, bare_ms=True)
         return tag.parse(f"every {text}" if name == "every" and text[:6].lower() != "every " else text)
+
+    def _exceptions(self, written: WrittenTag, text: str) -> tuple[str, ...]:
+        folder = os.path.dirname(written.table) if written.table else self.base
+        if not names_a_file(text, folder):
+            return read_exceptions(text)
+        path = absolute(values.with_tilde(text), folder)
+        self.parsed.inputs[path] = current_signature(path)
+        try:
+            return tuple(read_exceptions_file(path))
+        except UnusableFile as error:
+            raise ValueError(str(error)) from None
 
     def _set(self, tag: Tag, written: WrittenTag, value: Any) -> None:
         if tag.field not in self.given:
@@ -138,6 +153,10 @@ class SpecBuilder:
             fields["cwd"] = self._path("cwd", given["cwd"])
         if "env_files" in given:
             fields["env_files"] = tuple(self._path("env_files", path) for path in given["env_files"])
+        if "on_file" in given:
+            fields["on_file"] = tuple(self._path("on_file", pattern) for pattern in given["on_file"])
+        if "webhook" in given:
+            fields["secrets"] = tuple(dict.fromkeys((*given.get("secrets", ()), given["webhook"])))
         if (words := given.get("interpreter")) and "/" in words[0]:
             fields["interpreter"] = (self._path("interpreter", words[0]), *words[1:])
         if "after" in given and "schedules" not in given:
@@ -146,7 +165,8 @@ class SpecBuilder:
         zone = fields.pop("timezone")
         first = self._moment("first", fields.pop("first"), zone) if "first" in fields else None
         last = self._moment("last", fields.pop("last"), zone) if "last" in fields else None
-        timing = Timing(tuple(dict.fromkeys(fields.pop("schedules", ()))), zone, first, last)
+        schedules, exceptions = (tuple(dict.fromkeys(fields.pop(name, ()))) for name in ("schedules", "exceptions"))
+        timing = Timing(schedules, zone, first, last, exceptions)
         return TaskSpec(self.name, self.source, triggers=triggers, timing=timing, **fields)
 
     def _path(self, field: str, path: str) -> str:
@@ -154,7 +174,8 @@ class SpecBuilder:
         if path == "~" or path.startswith("~/"):
             path = f"~{self.given.get('user') or self.preset.get('user', '')}{path[1:]}"
         table = self.written[field].table
-        return absolute(path, os.path.dirname(table) if table else self.base)
+        folder = os.path.dirname(table) if table else self.base
+        return absolute(path, glob.escape(folder) if field == "on_file" else folder)
 
     def _moment(self, field: str, text: str, zone: str) -> int | None:
         try:
@@ -180,13 +201,18 @@ class SpecBuilder:
         if not spec.is_loop:
             for written in self._tags_for(LOOP_FIELDS):
                 self._warn(written, f"{_spelled(written)} is for loops, and has no effect here; remove it")
+        for pattern in spec.on_file:
+            below = pattern.removeprefix(glob.escape(self.source.root))
+            if below != pattern and below[0] == "/" and not re.search("/[._][^/]*/", below):
+                cause = "@onFile is inside the task folder, where a script that is dropped becomes a task"
+                self._warn(self.written["on_file"], f"{cause}; use a folder outside it, or one such as _inbox")
         now = int(time.time() * 1000)
         if timing.last is not None and timing.last < now:
             self._warn(self.written["last"], "@until has passed, so the task no longer starts")
-        elif timing.last is not None or (timing.schedules and timing.schedules[0].startswith("once")):
+        elif timing.last is not None or timing.exceptions or any(text.startswith("once") for text in timing.schedules):
             by_clock = any(text not in (MANUAL, REBOOT, ASAP) for text in timing.schedules)
             if by_clock and next_time(timing, now) is None:
-                self._warn(self.written.get("last") or self.written["schedules"], "its schedule has no time left")
+                self._warn(self._tags_for(("last", "exceptions", "schedules"))[0], "its schedule has no time left")
 
     def _check_user(self, user: str) -> None:
         written = self.written.get("user") or WrittenTag("user", user, self.source.line)

@@ -108,7 +108,7 @@ def apply_listing(state: State, old: Registry, listing: Listing, digest: str, no
     difference.problems += [problem for problem in listing.problems + listing.warnings if problem not in reported]
 
     registry = Registry(listing.settings, current.values(), listing, old.elsewhere)
-    if listing.unread or any(entry.spec.env_files or entry.spec.user for entry in listing.entries.values()):
+    if listing.unread or any(map(_may_need_outside_files, listing.entries.values())):
         digest = ""  # The digest covers neither the closing of a file nor the files outside the folder.
     hosts.describe(db, state.host, registry.host_name, listing.settings.tasks, digest, listing.problems)
     tasks.save(db, state.host, difference.added + [task for _, task in difference.changed])
@@ -118,6 +118,10 @@ def apply_listing(state: State, old: Registry, listing: Listing, digest: str, no
     if difference.removed:
         _withdraw(state, [task.id for task in difference.removed], now)
     return registry, difference
+
+
+def _may_need_outside_files(entry: Entry) -> bool:
+    return bool(entry.spec.env_files or entry.spec.user or entry.spec.timing.exceptions or entry.problems)
 
 
 def _with_last_good_settings(id: int, entry: Entry, before: Task | None) -> Task:

@@ -15,6 +15,7 @@ class BlockReason(StrEnum):
     BEFORE_FROM = "before its @from"
     PAST_UNTIL = "past its @until"
     DELETED = "deleted"
+    EXCEPTED = "excepted"  # By its @except.
     # This job must not run.
     RUNNER_DOWN = "runner down"  # Its time passed while no runner was up.
     INACTIVE = "inactive"  # The bootstrap's active() returned false.

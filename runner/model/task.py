@@ -89,6 +89,7 @@ class Timing:
     timezone: str = "UTC"
     first: int | None = None
     last: int | None = None
+    exceptions: tuple[str, ...] = ()  # Normalised, and with each file's lines in place of its name.
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,11 +111,13 @@ class TaskSpec:
     force_stop: bool = False
     timeout: int | None = None
     overlap: Overlap = Overlap.SKIP
-    catchup: Catchup = Catchup.ONCE
+    catchup: Catchup | int = Catchup.ONCE  # A duration means once, unless that would be later than this.
     retries: int | None = None  # None: 3 for posted jobs, otherwise 0.
     retry_delay: int = 10_000
     jitter: int = 0
     after: tuple[str, ...] = ()  # Full task names.
+    on_file: tuple[str, ...] = ()  # Absolute glob patterns.
+    webhook: str = ""  # The name of the variable that holds its secret.
     lock: str = ""
     queue: str | None = None  # None: no @queue tag, and posted jobs go to `default`.
     time_slice: int = 600_000

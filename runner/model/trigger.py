@@ -18,5 +18,7 @@ class Trigger(StrEnum):
     SCHEDULE = "schedule"  # `@schedule manual` too, which never comes due.
     AFTER = "after"
     QUEUE = "queue"
+    FILE = "file"
+    WEBHOOK = "webhook"
     LISTENER = "listener"
     LOOP = "loop"  # What the spec builder gives a task whose tags are all options.

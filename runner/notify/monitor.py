@@ -13,6 +13,7 @@ from runner.model.task import Problem, Task, TaskStats
 from runner.notify import targets
 from runner.notify.channels.table import Topic
 from runner.notify.incidents import IncidentKind, Incidents
+from runner.schedule.timeline import deadline_after
 from runner.store import alerts, hosts, jobs, runs, tasks
 from runner.store.alerts import AlertData, Incident
 from runner.store.backends.database import Database
@@ -146,7 +147,8 @@ def overdue_at(task: Task, stats: TaskStats, now: int, resumed_at: int = 0) -> i
     has_expired = timing.last is not None and now > timing.last
     if not spec.expect_every or stats.paused or task.held or not spec.enabled or has_expired:
         return None
-    return max(stats.succeeded_at or 0, stats.first_seen, timing.first or 0, resumed_at) + spec.expect_every
+    since = max(stats.succeeded_at or 0, stats.first_seen, timing.first or 0, resumed_at)
+    return deadline_after(timing, since, spec.expect_every)
 
 
 def resume_times(db: Database) -> dict[int, int]:

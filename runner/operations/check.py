@@ -9,15 +9,19 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from runner.catalog.catalog import Catalog
-from runner.config.files import UnusableFile, shown
+from runner.catalog.scan.file_patterns import Matches
+from runner.config.files import UnusableFile, problem, shown
 from runner.engine.command.resolver import Resolver
 from runner.launcher.forkserver.diagnostics import cold_reasons
 from runner.launcher.protocol import Program
 from runner.model.errors import UserError
+from runner.model.host import belongs_on
 from runner.model.listing import Ignored, Listing
 from runner.model.run import FAILURES
+from runner.model.settings import Settings
 from runner.model.task import Entry, Problem
 from runner.notify import validation
+from runner.operations import webhooks
 from runner.operations.project import Flags, require_folder
 from runner.store import output, runs, tasks
 from runner.store.state import LAUNCHERS_FOLDER, State
@@ -60,8 +64,17 @@ def check(flags: Flags) -> Report:
     problems += validation.problems(listing)
     scripts = {program.script for program in own if program.interpreter == (sys.executable,)}
     cold = cold_reasons(programs, os.path.join(listing.settings.state, LAUNCHERS_FOLDER))
-    all_warnings = [*listing.warnings, *_syntax_errors(scripts)]
+    all_warnings = [*listing.warnings, *_syntax_errors(scripts), *_idle_triggers(good, listing.settings)]
     return Report(good, list(dict.fromkeys(problems)), all_warnings, list(listing.ignored), cold)
+
+
+def _idle_triggers(entries: list[Entry], settings: Settings) -> Iterator[Problem]:
+    """These are only warnings, since the runner may have other variables and mounts than this command."""
+    for spec in (entry.spec for entry in entries if belongs_on(entry.spec, settings.host_name)):
+        messages = Matches(spec.on_file).problems[:1]
+        if spec.webhook and not webhooks.secret_of(spec, settings):
+            messages.append(f"{spec.webhook} is empty or not set, so the hook refuses every request; set it in .env")
+        yield from (problem(spec.source.file, spec.source.line, message) for message in messages)
 
 
 def _require_on_path(program: Program) -> None:

@@ -7,7 +7,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from runner.catalog.environment.masking import task_secrets
-from runner.engine.dispatcher.admission import task_block
+from runner.engine.dispatcher.admission import exception_block, task_block
 from runner.model.block_reason import Block, BlockReason
 from runner.model.errors import NotFound, UserError
 from runner.model.job import Job, JobState, Kind
@@ -62,6 +62,8 @@ def _views(project: Project, found: Sequence[Job]) -> list[JobView]:
             return ""
         task, starts_at = present.get(job.task), max(job.run_at, project.state.now())
         block = task_block(task, stats_by_id[job.task].paused, starts_at) if task else Block(BlockReason.DELETED)
+        if task and not block and (excepted := exception_block(task.spec, starts_at)):
+            return f"its task has @except {excepted.detail}"
         return _BLOCK_TEXTS.get(block.reason, f"its task is {block.reason}") if block else ""
 
     masks = {id: _mask(project, stats_by_id[id].name, present.get(id)) for id in ids}

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from runner.engine.dispatcher.admission import task_block
+from runner.engine.dispatcher.admission import exception_block, is_skippable, task_block
 from runner.model.block_reason import Block, BlockReason
 from runner.model.host import Host, belongs_on
 from runner.model.job import Job, Kind
@@ -12,7 +12,8 @@ from runner.model.run import Run
 from runner.model.task import Task, TaskSpec, TaskStats
 from runner.operations.project import Project
 from runner.schedule.durations import format_duration
-from runner.schedule.timeline import in_words, next_time
+from runner.schedule.exceptions import end_of_exceptions
+from runner.schedule.timeline import exceptions_in_words, in_words, next_time
 from runner.store import claims, hosts, jobs, runs, schedules, tasks
 
 HOST_TIMEOUT_MS = 10_000
@@ -24,7 +25,7 @@ class TaskView(NamedTuple):
     task: Task
     stats: TaskStats
     block: Block | None  # Why it starts nothing by itself.
-    state: str  # running, broken, paused, held, disabled, expired, waiting or idle.
+    state: str  # running, broken, paused, held, disabled, expired, excepted, waiting or idle.
     running: Sequence[Run]
     last: Run | None  # The latest that ran to an end.
     next_at: int | None
@@ -49,17 +50,29 @@ def views(project: Project, found: Sequence[Task]) -> list[TaskView]:
         block = task_block(task, stats.paused, max(now, task.spec.timing.first or 0))
         next_at = due_since = None
         if not block:
-            job_times = [job.run_at for job in its_jobs]
+            timing, job_times = task.spec.timing, [job.run_at for job in its_jobs]
+            if timing.exceptions:
+                job_times = list(filter(None, (_start_after_exceptions(job, task.spec, now) for job in its_jobs)))
+                planned_at = planned_at and next_time(timing, planned_at - 1)
             is_plan_current = is_watched and planned_at and planned_at > now
-            coming = planned_at if is_plan_current else next_time(task.spec.timing, now)
+            coming = planned_at if is_plan_current else next_time(timing, now)
             next_at = min(filter(None, [*job_times, coming]), default=None)
             due_since = min((t for t in (*job_times, planned_at) if t and t < now - OVERDUE_AFTER_MS), default=None)
-        state = "running" if task.id in running else _state_at_rest(block, its_jobs, now)
+        resting = _state_at_rest(block or exception_block(task.spec, now), its_jobs, now)
+        state = "running" if task.id in running else resting
         return TaskView(
             task, stats, block, state, running.get(task.id, ()), last.get(task.id), next_at, its_jobs, due_since
         )
 
     return [view(task) for task in found]
+
+
+def _start_after_exceptions(job: Job, spec: TaskSpec, now: int) -> int | None:
+    """None if an exception will have it skipped."""
+    if is_skippable(job) and exception_block(spec, job.scheduled_for or job.run_at):
+        return None
+    start = max(job.run_at, now)
+    return end_of_exceptions(spec.timing, start) if exception_block(spec, start) else job.run_at
 
 
 def _state_at_rest(block: Block | None, waiting: Sequence[Job], now: int) -> str:
@@ -71,6 +84,11 @@ def _state_at_rest(block: Block | None, waiting: Sequence[Job], now: int) -> str
 
 def trigger_in_words(spec: TaskSpec) -> str:
     """What starts the task."""
+    exceptions = "" if spec.timing.schedules else exceptions_in_words(spec.timing)  # A schedule's words have them.
+    return ", ".join(filter(None, [_triggers_in_words(spec), exceptions]))
+
+
+def _triggers_in_words(spec: TaskSpec) -> str:
     if spec.listener:
         return "listener"
     if spec.is_loop:
@@ -80,6 +98,10 @@ def trigger_in_words(spec: TaskSpec) -> str:
     parts = [in_words(spec.timing)] if spec.timing.schedules else []
     if spec.after:
         parts.append(f"after {' or '.join(spec.after)}")
+    if spec.on_file:
+        parts.append(f"each file of {' or '.join(spec.on_file)}")
+    if spec.webhook:
+        parts.append("webhook")
     if spec.queue is not None:
         parts.append(f"jobs from queue {spec.queue or 'default'}")
     return "; ".join(parts)

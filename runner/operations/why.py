@@ -2,6 +2,7 @@
 
 from datetime import datetime
 
+from runner.catalog.header.tags import BY_NAME
 from runner.model.block_reason import BlockReason
 from runner.model.host import EACH_HOST
 from runner.model.job import JobState
@@ -11,6 +12,7 @@ from runner.model.text import counted, outcome
 from runner.operations import status, waiting
 from runner.operations.project import Project
 from runner.schedule.durations import span
+from runner.schedule.exceptions import end_of_exceptions, exception_at
 from runner.schedule.zones import parse_zone
 from runner.store import queues, runs
 
@@ -33,7 +35,9 @@ class _Explanation:
         self._view = status.views(project, [task])[0]
 
     def sentences(self) -> list[str]:
-        return list(filter(None, [*self._past(), self._kept_settings(), self._queue(), self._future()]))
+        return list(
+            filter(None, [*self._past(), self._kept_settings(), self._queue(), self._exception(), self._future()])
+        )
 
     def _time(self, moment: int | None) -> str:
         when = datetime.fromtimestamp((moment or 0) // 1000, self._zone)
@@ -65,12 +69,15 @@ class _Explanation:
         else:
             count = f"{run.missed:,}" if run.missed else "Over 1,000"
             subject = f"{count} times from {self._time(run.scheduled_for)} to {self._time(run.missed_until)} were"
+        catchup = BY_NAME["catchup"].show(self._task.spec.catchup)
         texts: dict[str, str] = {
             BlockReason.PAUSED: "the task was paused",
-            BlockReason.RUNNER_DOWN: f"the runner was down, and @catchup is {self._task.spec.catchup}",
+            BlockReason.RUNNER_DOWN: f"the runner was down, and @catchup is {catchup}",
             BlockReason.INACTIVE: "the bootstrap's active() returned false",
         }
         reason = texts.get(run.reason or "", (run.reason or "").removeprefix(f"{BlockReason.OVERLAP}: "))
+        if reason.startswith(f"{BlockReason.EXCEPTED}: "):
+            reason = f"the task has @except {reason.partition(': ')[2]}"
         if run.blocked_by and (blocker := runs.get(self._db, run.blocked_by)):
             since = self._time(blocker.started_at)
             if blocker.status == Status.RUNNING:
@@ -92,6 +99,13 @@ class _Explanation:
         parts = [f"{counted(count, 'job')} {state}" for state, count in counts.items() if count]
         return f"It has {', '.join(parts)}; see `scriptrunner jobs`." if parts else ""
 
+    def _exception(self) -> str:
+        timing = self._task.spec.timing
+        if self._view.block or not (exception := exception_at(timing, self._now)):
+            return ""
+        end = end_of_exceptions(timing, self._now)
+        return f"It starts nothing{f' until {self._time(end)}' if end else ''}, because of @except {exception.cause}."
+
     def _future(self) -> str:
         task, view, spec = self._task, self._view, self._task.spec
         if task.broken:
@@ -104,7 +118,7 @@ class _Explanation:
             absent = f"runner is up{where}: start `scriptrunner watch`, or call `scriptrunner tick`."
             return f"{coming}, but no {absent}" if coming else f"No {absent}"
         job = view.waiting[0] if view.waiting else None
-        if job and job.run_at < self._now - 500:
+        if job and job.run_at < self._now - 500 and not exception_at(spec.timing, self._now):
             awaited = waiting.awaited(self._project, task, job)
             return f"It has been due since {self._time(job.run_at)}, and waits for {awaited}."
         if job and job.attempt > 1:

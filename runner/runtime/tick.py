@@ -21,7 +21,7 @@ from runner.runtime.log import Log
 from runner.runtime.rescanner import Rescanner
 from runner.runtime.shutdown import Shutdown
 
-FIRST_CYCLE_TIMEOUT_S = 10
+CYCLE_TIMEOUT_S = 10
 
 
 def tick(flags: Flags, duration: int | None = None, as_command: bool = False) -> int:
@@ -47,12 +47,11 @@ def tick(flags: Flags, duration: int | None = None, as_command: bool = False) ->
             schedules=True, is_tick=True, accepts=with_each_loop_once if duration is None else _is_for_tick
         )
         Rescanner(project, engine).scan()
-        deadline = time.monotonic() + FIRST_CYCLE_TIMEOUT_S
-        while not engine.step(mode):
-            if engine.fault and time.monotonic() > deadline:
-                raise engine.fault
+        _complete_a_cycle(engine, mode)
         outbox.start()
         stack.callback(outbox.stop)
+        if duration is not None or any(task.spec.on_file for task in engine.registry.tasks.values()):
+            _take_files(engine, replace(mode, schedules=duration is not None), shutdown, stack)
         if duration is not None:
             while not shutdown.requests and (left := began + duration / 1000 - time.monotonic()) > 0:
                 engine.step(mode, min(left, 1))
@@ -66,6 +65,26 @@ def tick(flags: Flags, duration: int | None = None, as_command: bool = False) ->
             outbox.drain()
             Pruner(engine).prune_after_tick()
     return sum(statuses[status] for status in FAILURES)
+
+
+def _complete_a_cycle(engine: Engine, mode: EngineMode) -> None:
+    deadline = time.monotonic() + CYCLE_TIMEOUT_S
+    while not engine.step(mode):
+        if engine.fault and time.monotonic() > deadline:
+            raise engine.fault
+
+
+def _take_files(engine: Engine, mode: EngineMode, shutdown: Shutdown, stack: ExitStack) -> None:
+    """Goes on until the files that are in the inboxes now have their jobs, and the engine has seen those."""
+    from runner.engine.inboxes.inboxes import Inboxes
+
+    inboxes = Inboxes(engine)
+    inboxes.start()
+    stack.callback(inboxes.stop)
+    while inboxes.are_catching_up and not shutdown.requests:
+        engine.step(mode, 0.01)
+    engine.wake()
+    _complete_a_cycle(engine, mode)
 
 
 def _is_for_tick(job: Job) -> bool:

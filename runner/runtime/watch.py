@@ -113,11 +113,12 @@ def _start_dashboard(settings: Settings, log: Log, stack: ExitStack) -> str:
 
 def _start_services(engine: Engine, catalog: Catalog, stack: ExitStack) -> "Watcher":
     from runner.catalog.watcher import Watcher
+    from runner.engine.inboxes.inboxes import Inboxes
     from runner.runtime.alert_delivery import outbox_for
 
     watcher = Watcher(catalog, engine.offer)
     engine.events.subscribe(FileOutdated, lambda event: watcher.recheck(event.path))
-    for service in (watcher, outbox_for(engine), Pruner(engine)):
+    for service in (watcher, Inboxes(engine), outbox_for(engine), Pruner(engine)):
         service.start()
         stack.callback(service.stop)
     return watcher

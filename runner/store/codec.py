@@ -43,7 +43,7 @@ def decode_spec(text: str) -> TaskSpec:
         values["timing"] = _from_dict(Timing, values["timing"])
     if "overlap" in values:
         values["overlap"] = Overlap(values["overlap"])
-    if "catchup" in values:
+    if isinstance(values.get("catchup"), str):
         values["catchup"] = Catchup(values["catchup"])
     spec: TaskSpec = _from_dict(TaskSpec, values)
     return spec

@@ -34,8 +34,9 @@ class Requeued(NamedTuple):
     run: int
 
 
-def lane(task: int, queue: str) -> str:
-    return f"{task}:{queue}"
+def lane(task: int, queue: str, host: str = "") -> str:
+    """Jobs that only one host may take have a lane of their own, so that they hold up no others."""
+    return f"{task}:{queue}@{host}" if host else f"{task}:{queue}"
 
 
 def select(db: Database, rest: str, params: Sequence[object] = (), columns: str = _COLUMNS) -> list[Job]:
@@ -53,7 +54,7 @@ def new(task: int, kind: Kind, now: int, run_at: int, **details: object) -> Job:
 
 def add(db: Database, jobs: Sequence[Job]) -> Iterator[int]:
     """Store the jobs, and give their ids."""
-    rows = [(lane(job.task, job.queue) if job.is_in_lane else "", *_new_values(job)) for job in jobs]
+    rows = [(lane(job.task, job.queue, job.host) if job.is_in_lane else "", *_new_values(job)) for job in jobs]
     return db.append("jobs", ["lane", *_NEW_COLUMNS], rows) if rows else iter(())
 
 
@@ -74,6 +75,11 @@ def name_job(db: Database, task: int, name: str, job: int) -> None:
 def get(db: Database, id: int) -> Job | None:
     """None if it has finished."""
     return next(iter(select(db, "WHERE id = ? AND lane IS NOT NULL", (id,))), None)
+
+
+def state_and_run(db: Database, id: int) -> tuple[str, int | None] | None:
+    """Also of a job that has finished. None if it was cancelled, or its history is gone."""
+    return db.one("SELECT state, run FROM jobs WHERE id = ?", (id,))
 
 
 def outside_lanes(db: Database, tasks: Collection[int]) -> list[Job]:

@@ -1,5 +1,7 @@
 """Posted jobs, as users look at them and act on them."""
 
+from collections import defaultdict
+from heapq import merge
 from typing import NamedTuple
 
 from runner.model.job import LISTED_STATES, Job
@@ -12,29 +14,36 @@ class Depth(NamedTuple):
     queue: str
     state: str
     jobs: int
+    hosts: tuple[str, ...] = ("",)  # Of its lanes. Empty for that of the jobs that any host may take.
 
 
 def depths(db: Database, task: int | None = None) -> list[Depth]:
     """How many posted jobs there are, for each task, queue and state. It reads the lane index alone."""
     first, last = ("0", "a") if task is None else (f"{task}:", f"{task};")
-    found = []
+    counts: defaultdict[tuple[int, str, str], dict[str, int]] = defaultdict(dict)
     for state in LISTED_STATES:
         sql = "SELECT lane, COUNT(*) FROM jobs WHERE state = ? AND lane <> '' AND lane > ? AND lane < ? GROUP BY lane"
         for name, count in db.all(sql, (state.value, first, last)):
-            owner, queue = name.split(":", 1)
+            owner, rest = name.split(":", 1)
+            queue, _, host = rest.partition("@")
             if queue:
-                found.append(Depth(int(owner), queue, state.value, count))
-    return found
+                counts[int(owner), queue, state.value][host] = count
+    return [Depth(*key, sum(by_host.values()), tuple(by_host)) for key, by_host in counts.items()]
+
+
+def _lanes(depth: Depth) -> list[str]:
+    return [lane(depth.task, depth.queue, host) for host in depth.hosts]
 
 
 def front(db: Database, depth: Depth, limit: int) -> list[Job]:
     rest = "WHERE state = ? AND lane <> '' AND lane = ? ORDER BY priority DESC, run_at, id LIMIT ?"
-    return select(db, rest, (depth.state, lane(depth.task, depth.queue), limit))
+    fronts = [select(db, rest, (depth.state, name, limit)) for name in _lanes(depth)]
+    return list(merge(*fronts, key=lambda job: (job.run_at, job.id)))[:limit]
 
 
 def ids(db: Database, depth: Depth) -> list[int]:
     sql = "SELECT id FROM jobs WHERE state = ? AND lane <> '' AND lane = ?"
-    return list(db.values(sql, (depth.state, lane(depth.task, depth.queue))))
+    return [id for name in _lanes(depth) for id in db.values(sql, (depth.state, name))]
 
 
 def retry(db: Database, jobs: list[int], now: int) -> None:

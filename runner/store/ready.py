@@ -139,10 +139,10 @@ def take(db: Database, ids: Collection[int]) -> Iterator[Taken]:
     return map(Taken._make, db.numbered("runs", _lock_ready(db, _TAKEN, ids))) if ids else iter(())
 
 
-def take_front(db: Database, task: int, queue: str, count: int) -> Iterator[Taken]:
+def take_front(db: Database, task: int, queue: str, count: int, host: str = "") -> Iterator[Taken]:
     """The first jobs of a lane that no other transaction has."""
     sql = f"{_TAKEN} WHERE {_IN_LANES} AND lane = ? {_LANE_ORDER} LIMIT ? {db.skip_locked}"
-    return map(Taken._make, db.numbered("runs", sql, (lane(task, queue), count)))
+    return map(Taken._make, db.numbered("runs", sql, (lane(task, queue, host), count)))
 
 
 def lock(db: Database, ids: Collection[int]) -> Iterator[int]:

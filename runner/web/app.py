@@ -1,11 +1,9 @@
-"""The routes, and how a request reaches the store."""
+"""The routes."""
 
 import asyncio
 import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import TypeVar
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -19,15 +17,14 @@ from starlette.types import ASGIApp
 from runner.model.errors import NotFound, StoreUnavailable, UserError, WrongUse
 from runner.model.settings import Settings
 from runner.operations.project import Project
-from runner.store.state import State
-from runner.web import health, params, rendering
+from runner.web import health, hooks, params, rendering
 from runner.web.api import actions, metrics, queries
 from runner.web.auth import AuthMiddleware, base_path
+from runner.web.db_executor import DbExecutor
 from runner.web.pages import views
 from runner.web.params import Params
 from runner.web.server_process import FAULT
 
-T = TypeVar("T")
 Handler = Callable[[Project, Params], Response]
 Endpoint = Callable[[Request], Awaitable[Response]]
 
@@ -63,28 +60,6 @@ _CHANGES: dict[str, Handler] = {
 }
 _STATUS = {WrongUse: 400, NotFound: 404, StoreUnavailable: 503, UserError: 409}
 _FOLLOW_INTERVAL_S = 0.2
-
-
-class DbExecutor:
-    """The one thread that uses the store. A request occupies it only while its response is computed.
-
-    With more threads, a write would wait for the GIL at every row, while the engine waits for that write.
-    """
-
-    def __init__(self, settings: Settings) -> None:
-        self._settings, self._thread, self._readers = settings, ThreadPoolExecutor(1), asyncio.Lock()
-        self._project: Project | None = None
-
-    async def read(self, work: Callable[[Project], T]) -> T:
-        async with self._readers:  # Reads queue here, so that a change such as Stop waits for at most one.
-            return await self.change(work)
-
-    async def change(self, work: Callable[[Project], T]) -> T:
-        return await asyncio.wrap_future(self._thread.submit(lambda: work(self._opened())))
-
-    def _opened(self) -> Project:
-        self._project = project = self._project or Project(self._settings, State(self._settings.state), {})
-        return project
 
 
 def _query_params(request: Request) -> Params:
@@ -153,6 +128,7 @@ def application(settings: Settings, token: str) -> ASGIApp:
             *(Route(path, change(act), methods=["POST"]) for path, act in _CHANGES.items()),
             *(Route(path, read(answer), middleware=gzip) for path, answer in (_PAGES | _READS).items()),
             Route("/api/runs/{id}/output", output),
+            Route("/hooks/{task:path}", partial(hooks.receive, executor), methods=["POST"]),
             Route("/healthz", healthz),
             Route("/static/{name}", rendering.static, middleware=gzip),
         ],

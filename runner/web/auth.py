@@ -77,7 +77,7 @@ class AuthMiddleware:
 
     async def _admit(self, request: Request) -> ASGIApp:
         path = request.scope["path"]
-        if path == "/healthz":
+        if path == "/healthz" or path.startswith("/hooks/"):  # Each hook checks a secret of its own.
             return self._app
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
         has_token = scheme.lower() == "bearer" and _same(given.strip(), self._token)

@@ -18,14 +18,22 @@ _BETWEEN = re.compile(r"[\s,:]*")
 _decoder = json.JSONDecoder()
 
 
-async def body(request: Request, limit: int = MAX_BODY_BYTES) -> str:
+def check_length(length: int, limit: int) -> None:
+    if length > limit:
+        raise HTTPException(413, f"the body is larger than {limit:,} bytes; send less at a time")
+
+
+async def raw_body(request: Request, limit: int) -> bytes:
     data = bytearray()
     async for part in request.stream():
         data += part
-        if len(data) > limit:
-            raise HTTPException(413, f"the body is larger than {limit:,} bytes; send less at a time")
+        check_length(len(data), limit)
+    return bytes(data)
+
+
+async def body(request: Request, limit: int = MAX_BODY_BYTES) -> str:
     try:
-        return data.decode("utf-8-sig")
+        return (await raw_body(request, limit)).decode("utf-8-sig")
     except UnicodeError:
         raise HTTPException(400, "the body is not UTF-8; convert it") from None
 

@@ -109,7 +109,7 @@ def login_page(base: str, target: str, wrong: bool = False) -> Response:
 def refusal(request: Request, base: str, status: int, message: str, admitted: bool = True) -> Response:
     """JSON for programs, and a page for people."""
     path, query = request.scope["path"], request.scope["query_string"].decode(errors="replace")
-    if path.startswith("/api/") or path == "/metrics":
+    if path.startswith(("/api/", "/hooks/")) or path == "/metrics":
         headers = {"www-authenticate": "Bearer"} if status == 401 else None
         return Response(json.dumps({"error": message}) + "\n", status, headers, "application/json")
     if status == 401:

@@ -46,7 +46,7 @@ def test_the_specs_that_the_first_release_stored():
 
 
 def test_a_spec_with_no_trigger_or_a_newer_hosts_is_no_loop():
-    newer = json.dumps(json.loads(encode(BARE)) | {"triggers": ["webhook"]})
+    newer = json.dumps(json.loads(encode(BARE)) | {"triggers": ["from-the-future"]})
     assert [spec.is_loop for spec in (BARE, decode_spec(encode(BARE)), decode_spec(newer))] == [False] * 3
 
 

@@ -52,6 +52,10 @@ CREATE TABLE runs (
     losses INTEGER NOT NULL DEFAULT 0, pipeline INTEGER, cpu_ms INTEGER, max_rss INTEGER, result TEXT);
 INSERT INTO "runs" VALUES(1,1,1,'manual','succeeded',1,'0a1b2c3d','961040fcd6','',1,'',NULL,1798993394862,1798993394864,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL);
 INSERT INTO "runs" VALUES(2,1,2,'manual','failed',1,'0a1b2c3d','fa3421c050','',1,'',NULL,1798993395003,1798993395005,2,NULL,'disk full (exit code 2)',NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL);
+CREATE TABLE seen_files (
+    task INTEGER NOT NULL, key TEXT NOT NULL, host TEXT NOT NULL, size INTEGER NOT NULL, modified_ns INTEGER NOT NULL,
+    changed_ns INTEGER NOT NULL, identity TEXT NOT NULL, device INTEGER NOT NULL, job INTEGER NOT NULL,
+    gone_at INTEGER NOT NULL, PRIMARY KEY (task, key, host)) WITHOUT ROWID;
 CREATE TABLE slots (
     resource TEXT NOT NULL, number INTEGER NOT NULL, task INTEGER NOT NULL, scope TEXT NOT NULL,
     worker INTEGER NOT NULL, host TEXT NOT NULL, launcher TEXT NOT NULL, run INTEGER NOT NULL, kind TEXT NOT NULL,
@@ -86,6 +90,7 @@ CREATE INDEX runs_by_task ON runs (task, id);
 CREATE INDEX runs_claimed ON runs (task, worker) WHERE claim IS NOT NULL;
 CREATE INDEX runs_stopping ON runs (host) WHERE claim IS NOT NULL AND stop IS NOT NULL;
 CREATE INDEX alerts_by_target ON alerts (target, kind, id);
+CREATE INDEX seen_files_by_absence ON seen_files (task, host, gone_at);
 DELETE FROM "sqlite_sequence";
 INSERT INTO "sqlite_sequence" VALUES('alerts',0);
 INSERT INTO "sqlite_sequence" VALUES('jobs',3);

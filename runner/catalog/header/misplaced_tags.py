@@ -11,7 +11,7 @@ from runner.catalog.python_syntax import parse_python
 
 _MENTION = re.compile(r"""@([A-Za-z][\w-]*+)(?=[\s:="“]|$)""")
 _AFTER_COMMENT_MARK = re.compile(r"(?:^\s*(?://+|--|;+|/?\*+|<!---?)|(?:^|\s)#+)\s*$")
-_TRIGGER_WORDS = "(?:schedule|cron|frequency|every|after|queue)"
+_TRIGGER_WORDS = "(?:schedule|cron|frequency|every|after|queue|on[-_ ]?file|webhook)"
 _UNREAD_SCHEDULE = re.compile(
     rf"(?i)[^\w@`]*+(?:@\s*+{_TRIGGER_WORDS}\b|(?:schedule|cron|frequency)\s*+(?:[:=]|[\d*@]|(?:hourly|daily|weekly|every)\b))"
 )

@@ -50,6 +50,28 @@ def _duration_or_none(text: str) -> int | None:
     return None if text.lower() in ("none", "never", "off") else parse_duration(text) or None
 
 
+def _catchup(text: str) -> Catchup | int:
+    if text[0] in "0123456789.":
+        return parse_duration(text) or Catchup.SKIP
+    try:
+        return Catchup(text.lower())
+    except ValueError:
+        raise ValueError(f"{values.quote(text)} is none of {', '.join(Catchup)}, or a duration") from None
+
+
+def _show_catchup(value: Catchup | int) -> str:
+    return format_duration(value) if isinstance(value, int) else value.value
+
+
+def _file_pattern(text: str) -> tuple[str]:
+    """A folder with a slash at its end stands for all its files."""
+    if re.search(r"\{.*,.*\}", text):
+        raise ValueError("a pattern has no {a,b}; repeat the tag for each")
+    if re.search(r"[*?].*(,\s*|\s)[~/*]", text):
+        raise ValueError("it takes one pattern; repeat the tag for each")
+    return (text + "*" if text.endswith("/") else text + "/*" if text.split("/")[-1] == "**" else text,)
+
+
 def _force_stop(text: str) -> bool:
     """Lucee reads any number but 0 as true, and its manual shows `@forceStop 10000`."""
     return bool(text.strip("0")) if text.isascii() and text.isdigit() else values.boolean(text)
@@ -100,6 +122,7 @@ TAGS = (
     Tag("timezone", OPTION, "timezone", values.zone, "Europe/Zurich"),
     Tag("from", OPTION, "first", str, "2030-03-01 09:00"),
     Tag("until", OPTION, "last", str, "2030-12-31", stops_on_error=True),
+    Tag("except", OPTION, "exceptions", lambda text: (text,), "sun 02:00-04:00", many=True),
     Tag("workers", OPTION, "workers", values.whole_number(1, MAX_WORKERS), "4", aliases=("concurrentThreadCount",)),
     _duration_option("sleepBefore", "sleep_before", "5s", "howLongToSleepBeforeTheCall"),
     _duration_option("sleepAfter", "sleep_after", "30s", "howLongToSleepAfterTheCall"),
@@ -108,11 +131,13 @@ TAGS = (
     Tag("forceStop", OPTION, "force_stop", _force_stop, "true", bare="true"),
     Tag("timeout", OPTION, "timeout", _duration_or_none, "10m", format_duration),
     Tag("overlap", OPTION, "overlap", lambda text: Overlap(values.choice(*Overlap)(text)), "queue"),
-    Tag("catchup", OPTION, "catchup", lambda text: Catchup(values.choice(*Catchup)(text)), "all"),
+    Tag("catchup", OPTION, "catchup", _catchup, "all", _show_catchup),
     Tag("retries", OPTION, "retries", values.whole_number(0, 10_000), "3"),
     _duration_option("retryDelay", "retry_delay", "1m"),
     _duration_option("jitter", "jitter", "5m"),
     Tag("after", Trigger.AFTER, "after", values.comma_list, "backup.sh", many=True),
+    Tag("onFile", Trigger.FILE, "on_file", _file_pattern, "/inbox/*.csv", many=True),
+    Tag("webhook", Trigger.WEBHOOK, "webhook", variable_name, "DEPLOY_SECRET", stops_on_error=True),
     Tag("lock", OPTION, "lock", values.label, "database"),
     Tag("queue", Trigger.QUEUE, "queue", values.label, "mail", bare="default"),
     _duration_option("timeSlice", "time_slice", "2m"),
@@ -140,7 +165,7 @@ TAGS = (
 TRIGGER_FIELDS = {tag.field: tag.trigger for tag in TAGS if tag.trigger}
 DECLARING_TAGS = ("task", "listener")  # A script needs one of these to be a task.
 LOOP_FIELDS = ("sleep_before", "sleep_after", "sleep_after_error")
-TIMING_FIELDS = ("schedules", "timezone", "first", "last")
+TIMING_FIELDS = ("schedules", "timezone", "first", "last", "exceptions")
 
 
 @lru_cache(maxsize=1024)

@@ -9,6 +9,7 @@ from runner.model.host import scope_of
 from runner.model.job import Job, Kind
 from runner.model.slot import Slot
 from runner.model.task import Catchup, Overlap, Task, TaskSpec
+from runner.schedule.exceptions import exception_at
 
 ON_TIME_MS = 1000  # A job that is looked at this close to its due time is judged as of that time.
 EARLIER_JOB_WAITING = Block(BlockReason.OVERLAP, "an earlier run was still waiting to start")
@@ -50,6 +51,8 @@ def admit(
     if block := _job_block(job, task, now, paused, missed_before):
         return Skip(block) if is_skippable(job) else Wait(block)
     spec = task.spec
+    if spec.timing.exceptions and (verdict := _by_exceptions(job, spec, now)):
+        return verdict
     if (
         earlier == Kind.CATCHUP
         and is_skippable(job)
@@ -104,13 +107,37 @@ def _job_block(job: Job, task: Task, now: int, paused: bool, missed_before: int)
     if job.kind == Kind.MANUAL and not task.broken:
         return None  # `run` works on a paused task too.
     if job.kind == Kind.SCHEDULE and obeys_overlap(job):
-        if task.spec.catchup is Catchup.SKIP and job.run_at < missed_before:
+        if _is_too_late(job, task.spec.catchup, now, missed_before):
             return Block(BlockReason.RUNNER_DOWN)
         # The job is claimed a little before or after its time, which must not put it outside @from or @until.
         for due in (job.run_at, job.scheduled_for):
             if due is not None and abs(now - due) < ON_TIME_MS:
                 now = due
     return task_block(task, paused, now)
+
+
+def _is_too_late(job: Job, catchup: Catchup | int, now: int, missed_before: int) -> bool:
+    """Whether @catchup rules out a time that was missed."""
+    if not isinstance(catchup, int):
+        return catchup is Catchup.SKIP and job.run_at < missed_before
+    due = job.scheduled_for or job.run_at
+    was_missed = job.run_at < missed_before or job.queued_at > due + ON_TIME_MS
+    return was_missed and now - due > catchup
+
+
+def _by_exceptions(job: Job, spec: TaskSpec, now: int) -> Skip | Wait | None:
+    """What comes due during an exception is skipped, if it can be. All else waits for its end, but for `run`."""
+    if job.kind == Kind.MANUAL:
+        return None
+    if is_skippable(job) and (block := exception_block(spec, job.scheduled_for or job.run_at)):
+        return Skip(block)
+    block = exception_block(spec, max(now, job.run_at))
+    return Wait(block) if block else None
+
+
+def exception_block(spec: TaskSpec, moment: int) -> Block | None:
+    exception = exception_at(spec.timing, moment)
+    return Block(BlockReason.EXCEPTED, exception.cause) if exception else None
 
 
 def _by_workers(job: Job, spec: TaskSpec, load: Load) -> Admit | Wait:

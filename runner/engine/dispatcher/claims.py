@@ -87,7 +87,8 @@ class ClaimWriter:
         return [own._replace(due_at=self._leases.rivals.due_at(own)), *batch.slots[1:]]
 
     def _front(self, order: Order) -> Iterator[Taken]:
-        return ready.take_front(self._db, order.task.id, order.job.queue, sum(batch.size for batch in order.batches))
+        job, count = order.job, sum(batch.size for batch in order.batches)
+        return ready.take_front(self._db, job.task, job.queue, count, job.host)
 
     def _has(self, slot: Slot) -> bool:
         held = self._held.get(slot.key)

@@ -109,6 +109,6 @@ class Dispatcher:
         after = self._lanes_after
         of_listeners = [finder.lane_head(listener.id, "") for listener in registry.listeners]
         heads = list(finder.lane_heads(after, LANES_WHEN_FULL))
-        lanes = [jobs.lane(head.job.task, head.job.queue) for head in heads]
+        lanes = [jobs.lane(head.job.task, head.job.queue, head.job.host) for head in heads]
         self._lanes_after = max(lanes) if len(lanes) == LANES_WHEN_FULL else ""
         return [*heads, *chain(*of_listeners)], not (after or self._lanes_after)

@@ -189,7 +189,10 @@ class Selection:
                 self._choice.others_can_act |= pool == THIS_HOST and bool(head.other_hosts)
             case _:
                 return
-        if (workers or self._own_workers(task)) and _can_claim(program := self._resolve(task)):
+        # A queue may have a second lane, of jobs that are tied to this host. One of the two is served in a cycle.
+        if (served := self._lanes.get((task.id, job.queue))) and (served[1].batches or not workers):
+            self._choice.has_more |= bool(workers)
+        elif (workers or self._own_workers(task)) and _can_claim(program := self._resolve(task)):
             self._lanes[task.id, job.queue] = (
                 head,
                 Order(task, program, job, [self._take(job, task, n) for n in workers]),
@@ -287,8 +290,9 @@ class Selection:
         return job.kind != Kind.LOOP or task.spec.is_loop  # In a rolling deploy, it may be a loop on other hosts only.
 
     def _share(self, head: Candidate, task: Task) -> int:
-        """A task's @workers are divided evenly among the hosts, unless each host has its own."""
-        hosts = 1 if head.job.kind != Kind.POSTED or scope_of(task.spec, self._load.host) else 1 + head.other_hosts
+        """A task's @workers are divided evenly among the hosts, unless each has its own or the jobs are for one."""
+        is_divided = head.job.kind == Kind.POSTED and not (head.job.host or scope_of(task.spec, self._load.host))
+        hosts = 1 + head.other_hosts if is_divided else 1
         return math.ceil(task.spec.workers / hosts)
 
     def _yields(self, job: Job, task: Task) -> bool:

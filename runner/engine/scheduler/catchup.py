@@ -1,12 +1,14 @@
 """Decisions about the clock: which due times run, which were missed, and what to do when time jumps."""
 
 from functools import lru_cache
+from itertools import groupby
 from typing import NamedTuple
 from zlib import crc32
 
 from runner.model.job import MAX_CATCHUP_JOBS
 from runner.model.task import Catchup, TaskSpec, Timing
-from runner.schedule.timeline import is_fixed_time, next_time, times_between
+from runner.schedule.exceptions import exception_at
+from runner.schedule.timeline import is_fixed_time, next_time, times_between, without_exceptions
 
 # A gap or jump shorter than this only makes runs late. After a longer one, the runner counts as having been down.
 MAX_LAG_MS = 60_000
@@ -26,23 +28,42 @@ class Plan(NamedTuple):
     caught_up: tuple[int, ...]
     on_time: tuple[int, ...]
     next_at: int | None
+    excepted: tuple[tuple[str, Missed], ...] = ()  # The late times that fell in exceptions, with the causes.
 
 
 @lru_cache(maxsize=64)  # Tasks that are due together mostly ask the same question.
-def plan(timing: Timing, catchup: Catchup, due: int, awake_since: int, horizon: int) -> Plan:
-    """What to do about the times from `due` to `horizon`. Those before `awake_since` passed while no runner was up."""
-    on_time = []
-    next_at = due if due >= awake_since else next_time(timing, awake_since - 1)
+def plan(timing: Timing, catchup: Catchup | int, due: int, awake_since: int, horizon: int) -> Plan:
+    """What to do about the times from `due` to `horizon`. Those before `awake_since` passed while no runner was up.
+
+    An excepted time that is not late gets its job like any other, and the dispatcher skips that.
+    """
+    on_time, all_times = [], without_exceptions(timing)
+    next_at = due if due >= awake_since else next_time(all_times, awake_since - 1)
     while next_at is not None and next_at <= horizon:
         on_time.append(next_at)
-        next_at = next_time(timing, next_at)
+        next_at = next_time(all_times, next_at)
     if due >= awake_since:
         return Plan(None, (), tuple(on_time), next_at)
-    late = times_between(timing, due - 1, awake_since - 1, MAX_CATCHUP_JOBS + 1) or [due]
-    wanted = {Catchup.ALL: MAX_CATCHUP_JOBS, Catchup.ONCE: 0 if on_time else 1, Catchup.SKIP: 0}[catchup]
+    passed = times_between(all_times, due - 1, awake_since - 1, MAX_CATCHUP_JOBS + 1) or [due]
+    late = times_between(timing, due - 1, awake_since - 1, MAX_CATCHUP_JOBS + 1) if timing.exceptions else passed
+    one_runs_anyway = any(not exception_at(timing, time) for time in on_time)
+    if isinstance(catchup, int):
+        catchup = Catchup.ONCE if late and horizon - late[-1] <= catchup else Catchup.SKIP
+    wanted = {Catchup.ALL: MAX_CATCHUP_JOBS, Catchup.ONCE: 0 if one_runs_anyway else 1, Catchup.SKIP: 0}[catchup]
     dropped = late[: max(len(late) - wanted, 0)]
-    missed = Missed(due, dropped[-1], len(dropped) if late[0] == due else None) if dropped else None
-    return Plan(missed, tuple(late[len(dropped) :]), tuple(on_time), next_at)
+    missed = None
+    if dropped:
+        first = (next_time(timing, due - 1) or due) if timing.exceptions else due
+        missed = Missed(first, dropped[-1], len(dropped) if late[0] == first else None)
+    return Plan(missed, tuple(late[len(dropped) :]), tuple(on_time), next_at, _excepted(timing, passed))
+
+
+def _excepted(timing: Timing, times: list[int]) -> tuple[tuple[str, Missed], ...]:
+    def cause_of(time: int) -> str:
+        return exception.cause if (exception := exception_at(timing, time)) else ""
+
+    stretches = ((cause, list(group)) for cause, group in groupby(times, cause_of) if cause)
+    return tuple((cause, Missed(group[0], group[-1], len(group))) for cause, group in stretches)
 
 
 def starts_over(timing: Timing, through: int, now: int) -> bool:

@@ -1,10 +1,11 @@
 """Turns tasks into jobs: one for each due time, and those for a boot or a tick."""
 
 import os
+from dataclasses import replace
 
 from runner.engine.registry import Registry
 from runner.engine.scheduler import catchup
-from runner.model.block_reason import BlockReason
+from runner.model.block_reason import Block, BlockReason
 from runner.model.host import belongs_on, scope_of
 from runner.model.job import Job, JobState, Kind
 from runner.model.run import SkippedRun
@@ -39,17 +40,14 @@ class DueJobs:
         for position, task in sorted(ours, key=lambda pair: pair[1].spec.name):
             # The stored timing, not this host's: in a rolling deploy, all hosts follow the latest.
             timing, mode = decode_timing(position.timing), task.spec.catchup
+            if exceptions := task.spec.timing.exceptions:
+                timing = replace(timing, exceptions=exceptions)
             if is_short_gap and mode is Catchup.SKIP:
                 mode = Catchup.ONCE
             if timing.last is not None and self._now > timing.last:
                 mode = Catchup.SKIP
             plan = catchup.plan(timing, mode, position.next_at or 0, awake_since, horizon)
-            if missed := plan.missed:
-                reason = BlockReason.PAUSED if task.id in paused else BlockReason.RUNNER_DOWN
-                skipped = SkippedRun(
-                    task.id, Kind.SCHEDULE.value, reason.value, missed.first, missed.last, missed.times
-                )
-                runs.record_skip(self._db, skipped, self._state.host, self._now)
+            self._record_skips(task, plan, task.id in paused)
             late_kind = Kind.CATCHUP if mode is Catchup.ALL else Kind.SCHEDULE
             added += [self._job(task, late_kind, time, self._now, position.scope) for time in plan.caught_up]
             added += [
@@ -59,6 +57,14 @@ class DueJobs:
         schedules.save(self._db, moved)
         jobs.add(self._db, added)
         return moved
+
+    def _record_skips(self, task: Task, plan: catchup.Plan, is_paused: bool) -> None:
+        skips = [(missed, Block(BlockReason.EXCEPTED, cause)) for cause, missed in plan.excepted]
+        if plan.missed:
+            skips.append((plan.missed, Block(BlockReason.PAUSED if is_paused else BlockReason.RUNNER_DOWN)))
+        for missed, block in sorted(skips, key=lambda skip: skip[0].last):
+            skipped = SkippedRun(task.id, Kind.SCHEDULE.value, str(block), missed.first, missed.last, missed.times)
+            runs.record_skip(self._db, skipped, self._state.host, self._now)
 
     def _is_ours(self, task: Task) -> bool:
         return task.good and task.spec.enabled and belongs_on(task.spec, self._registry.host_name)

@@ -9,7 +9,7 @@ from runner.model.host import scope_of
 from runner.model.job import JobState, Kind
 from runner.model.run import SkippedRun
 from runner.model.task import SchedulePosition, Task, Timing
-from runner.schedule.timeline import next_time
+from runner.schedule.timeline import next_time, without_exceptions
 from runner.store import jobs, runs, schedules, tasks
 from runner.store.codec import decode_timing, encode
 from runner.store.state import State
@@ -36,7 +36,7 @@ class Reconciler:
         existing = {(old.task, old.scope): old for old in schedules.of_tasks(self._db, good, lock=True)}
         new, on_each_host = [], set()
         for task in good.values():
-            timing, scope = task.spec.timing, scope_of(task.spec, self._host)
+            timing, scope = without_exceptions(task.spec.timing), scope_of(task.spec, self._host)
             if not (timing.schedules and task.spec.enabled):
                 continue
             if scope:

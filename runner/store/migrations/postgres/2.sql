@@ -47,3 +47,9 @@ ALTER TABLE specs ADD belongs BIGINT NOT NULL DEFAULT 1;
 -- Each job leaves old row versions behind. Vacuum by their number, not by their share of a table that holds history.
 ALTER TABLE jobs SET (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 20000);
 ALTER TABLE runs SET (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 20000);
+
+CREATE TABLE seen_files (
+    task BIGINT NOT NULL, key TEXT COLLATE "C" NOT NULL, host TEXT COLLATE "C" NOT NULL, size BIGINT NOT NULL,
+    modified_ns BIGINT NOT NULL, changed_ns BIGINT NOT NULL, identity TEXT COLLATE "C" NOT NULL, device BIGINT NOT NULL,
+    job BIGINT NOT NULL, gone_at BIGINT NOT NULL, PRIMARY KEY (task, key, host));
+CREATE INDEX seen_files_by_absence ON seen_files (task, host, gone_at);

@@ -67,3 +67,10 @@ ALTER TABLE hosts ADD COLUMN forgotten INTEGER NOT NULL DEFAULT 0;
 
 -- Whether the host's name matches the task's @host.
 ALTER TABLE specs ADD COLUMN belongs INTEGER NOT NULL DEFAULT 1;
+
+-- The files that @onFile has taken, as each host last saw them. See model/seen_file.py.
+CREATE TABLE seen_files (
+    task INTEGER NOT NULL, key TEXT NOT NULL, host TEXT NOT NULL, size INTEGER NOT NULL, modified_ns INTEGER NOT NULL,
+    changed_ns INTEGER NOT NULL, identity TEXT NOT NULL, device INTEGER NOT NULL, job INTEGER NOT NULL,
+    gone_at INTEGER NOT NULL, PRIMARY KEY (task, key, host)) WITHOUT ROWID;
+CREATE INDEX seen_files_by_absence ON seen_files (task, host, gone_at);

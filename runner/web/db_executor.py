@@ -1,0 +1,34 @@
+"""How a request reaches the store."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from runner.model.settings import Settings
+from runner.operations.project import Project
+from runner.store.state import State
+
+T = TypeVar("T")
+
+
+class DbExecutor:
+    """The one thread that uses the store. A request occupies it only while its response is computed.
+
+    With more threads, a write would wait for the GIL at every row, while the engine waits for that write.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._thread, self._readers = settings, ThreadPoolExecutor(1), asyncio.Lock()
+        self._project: Project | None = None
+
+    async def read(self, work: Callable[[Project], T]) -> T:
+        async with self._readers:  # Reads queue here, so that a change such as Stop waits for at most one.
+            return await self.change(work)
+
+    async def change(self, work: Callable[[Project], T]) -> T:
+        return await asyncio.wrap_future(self._thread.submit(lambda: work(self._opened())))
+
+    def _opened(self) -> Project:
+        self._project = project = self._project or Project(self._settings, State(self._settings.state), {})
+        return project
