@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import _io
 import _signal  # type: ignore[import-not-found]
 import _thread
 import _weakref
 import atexit
 import gc
-import io
 import os
 import sys
 import time
@@ -166,7 +166,7 @@ def _any_needs_finalising(objects: list[Any]) -> bool:
     kinds = {kind for kind in set(map(type, objects)) if hasattr(kind, "__del__") or kind.__module__ == "sqlite3"}
     for item in objects if kinds else ():
         if type(item) in kinds:
-            done = item.gi_frame is None if type(item) is _GENERATOR else isinstance(item, io.IOBase) and item.closed
+            done = item.gi_frame is None if type(item) is _GENERATOR else isinstance(item, _io._IOBase) and item.closed
             if not done:
                 return True
     return False

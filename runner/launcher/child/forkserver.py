@@ -108,6 +108,9 @@ def _warm_up(channel: Channel, instructions: Instructions, inherited: InheritedS
         channel.send(Record.ERROR, f"{what} {refusal}, so it is done afresh for each run")
         _shut_down(_disown_finalizers())
     channel.send(Record.INSTALLED_FILE, *installed)
+    if not (instructions.preload_py or instructions.preload):  # They might send warnings elsewhere.
+        for path in (instructions.bootstrap_py, instructions.script):
+            imports.compile_ahead(path)
     inherited.finalizers = _disown_finalizers()
     gc.collect()
     kinds = _io.TextIOWrapper, _io.BufferedWriter
@@ -117,6 +120,7 @@ def _warm_up(channel: Channel, instructions: Instructions, inherited: InheritedS
     del sys.modules["__main__"]  # Each child makes its own, which is not frozen.
     inherited.last_module = next(reversed(sys.modules))
     gc.freeze()
+    inherited.native.fill_heap_gaps()
 
 
 def _load(channel: Channel, instructions: Instructions, inherited: InheritedState) -> None:

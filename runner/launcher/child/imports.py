@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import sys
 import time
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 machinery: Any = sys.modules["_frozen_importlib_external"]  # What importlib.machinery exports, without importing it.
 _stat = os.stat  # The real one, not the wrapper with which inputs.py records what set-up code reads.
 _STANDARD = (os.path.dirname(os.__file__) + "/", os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + "/")
+_compiled_ahead: dict[str, tuple[bytes, Any]] = {}  # By path, the source and its code.
 
 
 class RunnerFinder:
@@ -86,7 +88,24 @@ def extend_path(first: Sequence[str], last: Sequence[str]) -> None:
 
 def compile_file(path: str) -> Any:
     with open(path, "rb") as file:
-        return compile(file.read(), path, "exec", dont_inherit=True)
+        source = file.read()
+    known, code = _compiled_ahead.get(path, (None, None))
+    return code if source == known else compile(source, path, "exec", dont_inherit=True)
+
+
+def compile_ahead(path: str) -> None:
+    """In a forkserver, for its children. A file with an error or a warning is left for each run to compile."""
+    stderr, sys.stderr = sys.stderr, io.StringIO()
+    try:
+        with open(path, "rb") as file:
+            source = file.read()
+        code = compile(source, path, "exec", dont_inherit=True)
+        if not sys.stderr.tell():
+            _compiled_ahead[path] = source, code
+    except Exception:
+        pass
+    finally:
+        sys.stderr = stderr
 
 
 def new_module(name: str, path: str) -> Any:
