@@ -2,21 +2,18 @@
 
 import json
 import math
-import os
 import re
-import threading
 import time
 from collections.abc import Sequence
 from typing import NoReturn
 
 from runner.config.values import LABEL
 from runner.model.errors import NotFound, UserError, WrongUse
-from runner.model.job import DEFAULT_QUEUE, Kind
+from runner.model.job import DEFAULT_QUEUE, Job, Kind
 from runner.model.post import PostedJob, PostRequest, PostResult
 from runner.model.task import Task
 from runner.operations import lookup
-from runner.operations.exclusion import discovery
-from runner.operations.project import RUN_STATE, Project, open_existing, sync_folder
+from runner.operations.project import Project, sync_folder
 from runner.schedule.durations import parse_duration
 from runner.store import jobs
 
@@ -90,7 +87,24 @@ def post(
     queue: str | None = None,
 ) -> list[PostedJob]:
     """Store a job for each checked payload: all of them, durably, or none."""
-    state, spec = project.state, task.spec
+    state, task_name = project.state, task.spec.name
+    new = new_jobs(task, payloads, delay, name, queue, now := state.now())
+    with state.db.transaction():
+        if name is not None and (first := jobs.reserve_name(state.db, task.id, name, now)) is not None:
+            return [PostedJob(first, task_name, True)]
+        ids = jobs.add(state.db, new)
+        if name is not None:
+            ids = iter([id := next(ids)])
+            jobs.name_job(state.db, task.id, name, id)
+    state.wake()
+    return [PostedJob(id, task_name, False) for id in ids]
+
+
+def new_jobs(
+    task: Task, payloads: Sequence[str], delay: str, name: str | None, queue: str | None, now: int
+) -> list[Job]:
+    """The jobs that a post stands for, not stored yet. Every post is checked against its task's spec here."""
+    spec = task.spec
     if spec.listener:
         raise UserError(f"{spec.name} is a listener, and takes no jobs; post to a task")
     if queue is not None and not re.fullmatch(LABEL, queue):
@@ -103,46 +117,12 @@ def post(
         wait = parse_duration(delay) if delay else 0
     except ValueError as error:
         raise WrongUse(f"delay: {error}") from None
-    with state.db.transaction():
-        now = state.now()
-        if name is not None and (first := jobs.reserve_name(state.db, task.id, name, now)) is not None:
-            return [PostedJob(first, spec.name, True)]
-        job = jobs.new(task.id, Kind.POSTED, now, now + wait, queue=queue or spec.queue or DEFAULT_QUEUE, name=name)
-        ids = jobs.add(state.db, [job._replace(payload=payload) for payload in payloads])
-        if name is not None:
-            ids = iter([id := next(ids)])
-            jobs.name_job(state.db, task.id, name, id)
-    state.wake()
-    return [PostedJob(id, spec.name, False) for id in ids]
+    queue = queue or spec.queue or DEFAULT_QUEUE
+    return [jobs.new(task.id, Kind.POSTED, now, now + wait, queue=queue, name=name, payload=text) for text in payloads]
 
 
-def post_request(project: Project, request: PostRequest) -> PostResult:
-    """The request's flags are not used: the caller has chosen the project."""
-    task = target(project, request.task)
+def post_request(project: Project, request: PostRequest, task: Task | None = None) -> PostResult:
+    """The request's flags are not used: the caller has chosen the project, and may have looked up the task."""
+    task = task or target(project, request.task)
     payloads = [checked_payload(payload) for payload in request.payloads]
     return PostResult(task.spec.name, post(project, task, payloads, request.delay, request.name, request.queue))
-
-
-class _OpenProjects(threading.local):
-    def __init__(self) -> None:
-        self.by_key: dict[object, Project] = {}
-        self.next_conflict_check = 0.0
-
-
-_open = _OpenProjects()
-
-
-def post_from_python(request: PostRequest) -> PostResult:
-    """Keeps the database open for the next call from the same thread."""
-    places = map(os.environ.get, (RUN_STATE, "SCRIPTRUNNER_TASKS", "SCRIPTRUNNER_STATE", "XDG_STATE_HOME"))
-    key = os.getpid(), os.getcwd(), *places, *request.flags.items()
-    project = _open.by_key.get(key)
-    if project is None or not project.state.is_intact():
-        project = _open.by_key[key] = open_existing(request.flags)
-        if RUN_STATE not in os.environ and not project.is_watched:
-            sync_folder(project)
-    if time.monotonic() > _open.next_conflict_check:
-        # A runner may have started on another state since this one was opened.
-        discovery.require_no_conflict(project.settings, project.flags)
-        _open.next_conflict_check = time.monotonic() + 1
-    return post_request(project, request)

@@ -80,7 +80,7 @@ class Connection:
 
 def run_helper() -> None:
     """Serve the socket on stdin until the process that started this one closes it."""
-    from runner.operations.enqueue import post_from_python
+    from runner.operations.poster import post_from_python
 
     connected = socket.socket(fileno=0)
     connected.setblocking(True)

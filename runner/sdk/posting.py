@@ -7,8 +7,10 @@ import os
 import sys
 from collections.abc import Callable, Mapping
 from datetime import timedelta
-from functools import partial
+from functools import cache, partial
 
+from runner.model.environment import Variables
+from runner.model.errors import UserError
 from runner.model.post import PostedJob, PostError, PostRequest, PostResult
 from runner.sdk import IN_TEST_VARIABLE
 
@@ -17,7 +19,9 @@ capture: Callable[[PostRequest], PostResult] | None = None
 # In a run that a Sandbox started, this variable names the socket that takes the run's posts.
 CAPTURE_VARIABLE = "TASK_TEST_QUEUE"
 
+_RELAY_VARIABLES = Variables(CAPTURE_VARIABLE, IN_TEST_VARIABLE, "TASK_RELAY")
 _needs_helper = sys.version_info < (3, 11)
+_encode = json.JSONEncoder(allow_nan=False, ensure_ascii=False).encode
 
 
 def post(
@@ -50,7 +54,7 @@ def post(
 
 def payload_text(payload: object) -> str:
     try:
-        text = json.dumps(payload, allow_nan=False, ensure_ascii=False)
+        text = _encode(payload)
         text.encode()
     except (TypeError, ValueError, RecursionError) as error:
         raise PostError(f"the payload is not JSON ({error}); use dicts, lists, text and finite numbers") from None
@@ -72,18 +76,19 @@ def _absolute(path: str | os.PathLike[str] | None) -> str | None:
 
 def relay_for(flags: Mapping[str, object]) -> Callable[[PostRequest], PostResult] | None:
     """How to post if this process may not open the state: to its test's sandbox, or through its runner."""
-    if address := os.environ.get(CAPTURE_VARIABLE):
+    address, in_test, prefix = _RELAY_VARIABLES.values()
+    if address:
         from runner.sdk.relay_client import post_to_sandbox
 
         return partial(post_to_sandbox, address)
     # Only a flag counts as naming a test state: a variable may name the real one.
-    if os.environ.get(IN_TEST_VARIABLE) and not flags.get("state"):
+    if in_test and not flags.get("state"):
         raise PostError(
             "a test tried to post to the real queue, so nothing was posted; give the test the `scriptrunner` fixture, "
             "which takes the posts of the test and of the tasks that it runs, or name a test state with state= or "
             "--state"
         )
-    prefix = os.environ.get("TASK_RELAY")  # Set in a run under another @user.
+    # TASK_RELAY is set in a run under another @user.
     if prefix and not ("TASK_STATE_DIR" in os.environ or any(map(flags.get, ("tasks", "state", "database")))):
         from runner.sdk.relay_client import post_to_runner
 
@@ -91,15 +96,18 @@ def relay_for(flags: Mapping[str, object]) -> Callable[[PostRequest], PostResult
     return None
 
 
+@cache
+def _local_poster() -> Callable[[PostRequest], PostResult]:
+    from runner.operations.poster import post_from_python
+
+    return post_from_python
+
+
 def _store(request: PostRequest) -> PostResult:
     global _needs_helper
     if not _needs_helper:
-        from runner.model.errors import UserError
-
         try:
-            from runner.operations.enqueue import post_from_python
-
-            return post_from_python(request)
+            return _local_poster()(request)
         except ImportError as error:  # Such as a missing database driver, which the runner's own Python has.
             if "TASK_RUNNER_PYTHON" not in os.environ:
                 raise PostError(f"this Python cannot store jobs: {error}") from error

@@ -58,6 +58,22 @@ def add(db: Database, jobs: Sequence[Job]) -> Iterator[int]:
     return db.append("jobs", ["lane", *_NEW_COLUMNS], rows) if rows else iter(())
 
 
+def tasks_version(db: Database) -> int:
+    """The database's triggers change this number with any task's name or spec."""
+    return int(db.value("SELECT value FROM tasks_version"))
+
+
+_POSTED_COLUMNS = [name for name in _NEW_COLUMNS if name not in ("scheduled_for", "worker", "name", "cursor")]
+_posted_values = attrgetter(*_POSTED_COLUMNS)
+_ADD_POSTED = f"""INSERT INTO jobs (lane, {", ".join(_POSTED_COLUMNS)}) SELECT ?{", ?" * len(_POSTED_COLUMNS)}
+    FROM tasks_version WHERE value = ? RETURNING id"""
+
+
+def add_posted(db: Database, job: Job, version: int) -> Iterator[tuple[int]]:
+    """Store an unnamed job and give its id, if `tasks_version` is still this. Durable without a transaction."""
+    return db.query(_ADD_POSTED, (lane(job.task, job.queue), *_posted_values(job), version))
+
+
 def reserve_name(db: Database, task: int, name: str, now: int) -> int | None:
     """Returns the job that has the name already. If there is none, call `name_job` in the same transaction."""
     db.run(

@@ -38,6 +38,7 @@ class State:
         self.url, self.project = url, project
         self.db = _postgres(url, project) if url else SQLite(self.path(SQLITE_FILE))
         self.is_new = schema.migrate(self.db)
+        self._lasting_file = self.path(_HOST_FILE if url else SQLITE_FILE)
         self._opened_inode = self._inode()
 
     @staticmethod
@@ -94,7 +95,7 @@ class State:
 
     def _inode(self) -> int | None:
         try:
-            return os.stat(self.path(_HOST_FILE if self.url else SQLITE_FILE)).st_ino
+            return os.stat(self._lasting_file).st_ino
         except FileNotFoundError:
             return None
 

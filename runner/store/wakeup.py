@@ -2,6 +2,7 @@
 
 import errno
 import os
+import time
 from contextlib import suppress
 
 from runner.model.errors import StoreUnavailable
@@ -9,6 +10,7 @@ from runner.store import access
 
 WATCH = "watch"
 FOLDER = "bells"
+LISTING_LIFETIME_S = 0.002  # A stream of posts lists the folder only this often. An engine takes longer to start.
 
 
 class WakeupPipe:
@@ -38,13 +40,27 @@ class WakeupPipe:
         os.close(fd)
 
 
-def ring_all(state: str, but: str) -> None:
-    """Wake every engine except the one named `but`. One that cannot be reached is skipped, since engines also poll."""
-    for name in _names(state):
-        with suppress(OSError, StoreUnavailable):
-            if name != but and (fd := _opened(state, name)) is not None:
-                with open(fd, "wb", buffering=0) as pipe:
-                    pipe.write(b".")
+class Waker:
+    """Rings the engines' pipes. An engine that it misses, or cannot reach, finds the change when it next polls."""
+
+    def __init__(self, state: str) -> None:
+        self._state = state
+        self._names: list[str] = []
+        self._listed_until = 0.0
+
+    def ring_all(self, but: str) -> None:
+        if (now := time.monotonic()) >= self._listed_until:
+            with suppress(StoreUnavailable):
+                self._names, self._listed_until = _names(self._state), now + LISTING_LIFETIME_S
+        for name in self._names:
+            try:
+                if name != but and (fd := _opened(self._state, name)) is not None:
+                    try:
+                        os.write(fd, b".")
+                    finally:
+                        os.close(fd)
+            except (OSError, StoreUnavailable):
+                continue
 
 
 def listening(state: str) -> list[str]:
@@ -67,7 +83,7 @@ def _names(state: str) -> list[str]:
 
 
 def _opened(state: str, name: str) -> int | None:
-    path = os.path.join(state, FOLDER, name)
+    path = f"{state}/{FOLDER}/{name}"
     try:
         return os.open(path, os.O_WRONLY | os.O_NONBLOCK)
     except OSError as error:

@@ -74,6 +74,8 @@ CREATE TABLE tasks (
         fingerprint TEXT NOT NULL, is_new INTEGER NOT NULL DEFAULT 1, withdrawn_at INTEGER);
 INSERT INTO "tasks" VALUES(1,'backup.sh',1798993394670,0,2,1,2,1798993394864,1,1,1,'06ef3f1f9ec9d1a228f21388ead49fef',0,NULL);
 INSERT INTO "tasks" VALUES(2,'mail.sh',1798993394670,1,NULL,NULL,NULL,NULL,0,0,0,'6609897fde35cf1aa10b117799d1b0dc',0,NULL);
+CREATE TABLE tasks_version (value INTEGER NOT NULL PRIMARY KEY);
+INSERT INTO "tasks_version" VALUES(-569869203168557095);
 CREATE TABLE workers (
         task INTEGER NOT NULL, scope TEXT NOT NULL, number INTEGER NOT NULL, iterations INTEGER NOT NULL,
         errors INTEGER NOT NULL, consecutive_errors INTEGER NOT NULL, last_duration INTEGER, last_started_at INTEGER,
@@ -91,6 +93,14 @@ CREATE INDEX runs_claimed ON runs (task, worker) WHERE claim IS NOT NULL;
 CREATE INDEX runs_stopping ON runs (host) WHERE claim IS NOT NULL AND stop IS NOT NULL;
 CREATE INDEX alerts_by_target ON alerts (target, kind, id);
 CREATE INDEX seen_files_by_absence ON seen_files (task, host, gone_at);
+CREATE TRIGGER task_renamed AFTER UPDATE OF name ON tasks BEGIN
+    UPDATE tasks_version SET value = random(); END;
+CREATE TRIGGER spec_added AFTER INSERT ON specs BEGIN
+    UPDATE tasks_version SET value = random(); END;
+CREATE TRIGGER spec_changed AFTER UPDATE OF name, title, spec ON specs BEGIN
+    UPDATE tasks_version SET value = random(); END;
+CREATE TRIGGER spec_removed AFTER DELETE ON specs BEGIN
+    UPDATE tasks_version SET value = random(); END;
 DELETE FROM "sqlite_sequence";
 INSERT INTO "sqlite_sequence" VALUES('alerts',0);
 INSERT INTO "sqlite_sequence" VALUES('jobs',3);

@@ -10,6 +10,13 @@ from runner.model.errors import StoreUnavailable
 from runner.store import wakeup
 from runner.store.backends.database import Database, Row, Rows
 
+_PAGE_BYTES = 2048  # Of a new file. Half the default, since most commits change a few bytes on each of several pages.
+# Syncing the log is quicker where it is overwritten than where it grows, so commits that sync keep it short. For the
+# others, the checkpoint is the only sync, so it comes less often.
+_DURABLE = ("synchronous = FULL", "wal_autocheckpoint = 300")
+_NOT_DURABLE = ("synchronous = NORMAL", "wal_autocheckpoint = 2000")
+# SQLite has RETURNING only from version 3.35, so `query` stands in for it on an INSERT of at most one row.
+_RETURNING_ID = " RETURNING id"
 _DAMAGED = (
     "it was left as it is: stop the runner, move it aside with its -wal and -shm files, and restore a backup "
     "(sqlite3's .recover may save its content)"
@@ -31,7 +38,9 @@ class SQLite(Database):
 
     def __init__(self, path: str) -> None:
         self.place = path
+        self._waker = wakeup.Waker(os.path.dirname(path))
         self._connection: sqlite3.Connection | None = None
+        self._cursor: sqlite3.Cursor  # Set with the connection.
         self._durable = True
         self._synced_changes = 0
 
@@ -40,11 +49,12 @@ class SQLite(Database):
             # Create it with mode 600, so that it is never readable by others. SQLite's other files copy that mode.
             os.close(os.open(self.place, os.O_CREAT | os.O_RDONLY, 0o600))
         connection = sqlite3.connect(self.place, isolation_level=None, timeout=0, cached_statements=256)
-        self._connection, self._durable = connection, True
+        self._connection, self._cursor, self._durable = connection, connection.cursor(), True
         try:
             if not self.value("PRAGMA page_count"):
+                self.all(f"PRAGMA page_size = {_PAGE_BYTES}")
                 self.all("PRAGMA auto_vacuum = INCREMENTAL")
-            for pragma in ("journal_mode = WAL", "synchronous = FULL", "journal_size_limit = 8000000"):
+            for pragma in ("journal_mode = WAL", *_DURABLE, "journal_size_limit = 8000000"):
                 self.all(f"PRAGMA {pragma}")
         except StoreUnavailable:
             self.close()
@@ -52,14 +62,21 @@ class SQLite(Database):
         return connection
 
     def query(self, sql: str, params: Sequence[object] = ()) -> Iterator[Row]:
-        return iter(self.all(sql, params))
+        if not sql.endswith(_RETURNING_ID):
+            return iter(self.all(sql, params))
+        if not self._durable and self._connection and not self._connection.in_transaction:
+            self._set_durable(True)
+        self.all(sql.removesuffix(_RETURNING_ID), params)
+        return iter([(self._cursor.lastrowid,)] if self._cursor.rowcount else [])
 
     def all(self, sql: str, params: Sequence[object] = ()) -> list[Row]:
         # SQLite's own waiting backs off to 100 ms between tries, which lets a busy writer starve the others.
         waited = 0.0
         while True:
             try:
-                return (self._connection or self._connect()).execute(sql, params).fetchall()
+                if not self._connection:
+                    self._connect()
+                return self._cursor.execute(sql, params).fetchall()
             except (sqlite3.DatabaseError, OSError) as error:
                 if _code(error) != "BUSY" or waited >= self.lock_timeout_s:
                     raise self._explained(error) from None
@@ -105,10 +122,14 @@ class SQLite(Database):
         return StoreUnavailable(f"{self.place}: {getattr(error, 'strerror', None) or error}; {fix}")
 
     def begin(self, durable: bool, lock_project: bool) -> None:
-        if durable != self._durable:
-            self.all(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
-            self._durable = durable
+        self._set_durable(durable)
         self.all("BEGIN IMMEDIATE")
+
+    def _set_durable(self, durable: bool) -> None:
+        if durable != self._durable:
+            for pragma in _DURABLE if durable else _NOT_DURABLE:
+                self.all(f"PRAGMA {pragma}")
+            self._durable = durable
 
     def commit(self) -> None:
         self.all("COMMIT")
@@ -139,7 +160,7 @@ class SQLite(Database):
         self.all(statement)
 
     def notify(self, sender: str) -> None:
-        wakeup.ring_all(os.path.dirname(self.place), but=sender)
+        self._waker.ring_all(but=sender)
 
     def upkeep(self) -> None:
         """Flush what was not written durably. The checkpoint also shows whether the disk is full."""

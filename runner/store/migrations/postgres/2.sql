@@ -53,3 +53,11 @@ CREATE TABLE seen_files (
     modified_ns BIGINT NOT NULL, changed_ns BIGINT NOT NULL, identity TEXT COLLATE "C" NOT NULL, device BIGINT NOT NULL,
     job BIGINT NOT NULL, gone_at BIGINT NOT NULL, PRIMARY KEY (task, key, host));
 CREATE INDEX seen_files_by_absence ON seen_files (task, host, gone_at);
+
+CREATE TABLE tasks_version (value BIGINT NOT NULL PRIMARY KEY);
+INSERT INTO tasks_version VALUES (random() * 1e15);
+CREATE FUNCTION change_tasks_version() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT AS
+    $$ BEGIN UPDATE tasks_version SET value = random() * 1e15; RETURN NULL; END $$;
+CREATE TRIGGER task_renamed AFTER UPDATE OF name ON tasks EXECUTE FUNCTION change_tasks_version();
+CREATE TRIGGER specs_changed AFTER INSERT OR DELETE OR UPDATE OF name, title, spec ON specs
+    EXECUTE FUNCTION change_tasks_version();

@@ -74,3 +74,16 @@ CREATE TABLE seen_files (
     changed_ns INTEGER NOT NULL, identity TEXT NOT NULL, device INTEGER NOT NULL, job INTEGER NOT NULL,
     gone_at INTEGER NOT NULL, PRIMARY KEY (task, key, host)) WITHOUT ROWID;
 CREATE INDEX seen_files_by_absence ON seen_files (task, host, gone_at);
+
+-- This number changes with any task's name or spec, so a post can tell whether an earlier lookup still holds. It is
+-- random, so that a database that was restored or made anew does not reach the same number with other tasks.
+CREATE TABLE tasks_version (value INTEGER NOT NULL PRIMARY KEY);
+INSERT INTO tasks_version VALUES (random());
+CREATE TRIGGER task_renamed AFTER UPDATE OF name ON tasks BEGIN
+    UPDATE tasks_version SET value = random(); END;
+CREATE TRIGGER spec_added AFTER INSERT ON specs BEGIN
+    UPDATE tasks_version SET value = random(); END;
+CREATE TRIGGER spec_changed AFTER UPDATE OF name, title, spec ON specs BEGIN
+    UPDATE tasks_version SET value = random(); END;
+CREATE TRIGGER spec_removed AFTER DELETE ON specs BEGIN
+    UPDATE tasks_version SET value = random(); END;

@@ -1,0 +1,86 @@
+"""Posts for a program that does so again and again, keeping its project open and remembering the tasks it named."""
+
+import os
+import threading
+import time
+from typing import NamedTuple
+
+from runner.model.environment import Variables
+from runner.model.errors import UserError
+from runner.model.post import PostedJob, PostRequest, PostResult
+from runner.model.task import Task
+from runner.operations import enqueue
+from runner.operations.exclusion import discovery
+from runner.operations.project import RUN_STATE, Project, open_existing, sync_folder
+from runner.store import jobs
+
+# A lookup also reads the database's clock, and chooses among the hosts' specs by who was seen last. Neither is covered
+# by the tasks' version, so it is repeated after this long, or if this machine's clock was set or suspended meanwhile.
+LOOKUP_LIFETIME_MS = 60_000
+MAX_CLOCK_CHANGE_MS = 100
+
+
+class _Lookup(NamedTuple):
+    task: Task
+    version: int  # Of all tasks, read before this one.
+    at: int
+    clock_offset: int
+
+
+class Poster:
+    """For one thread. A lone job for a task that it has looked up before takes one statement."""
+
+    def __init__(self, project: Project) -> None:
+        self.project = project
+        self._lookups: dict[str, _Lookup] = {}
+
+    def post(self, request: PostRequest) -> PostResult:
+        if request.name is not None or len(request.payloads) != 1:
+            return enqueue.post_request(self.project, request)
+        if (lookup := self._lookups.get(request.task)) and (result := self._post_unless_outdated(lookup, request)):
+            return result
+        state = self.project.state
+        version, task = jobs.tasks_version(state.db), enqueue.target(self.project, request.task)
+        self._lookups[request.task] = _Lookup(task, version, state.now(), state.db.clock_offset())
+        return enqueue.post_request(self.project, request, task)
+
+    def _post_unless_outdated(self, lookup: _Lookup, request: PostRequest) -> PostResult | None:
+        state, task = self.project.state, lookup.task
+        db, now = state.db, state.now()
+        clock_change = abs(db.clock_offset() - lookup.clock_offset)
+        if abs(now - lookup.at) > LOOKUP_LIFETIME_MS or clock_change > MAX_CLOCK_CHANGE_MS:
+            return None
+        payloads = [enqueue.checked_payload(request.payloads[0])]
+        try:
+            (job,) = enqueue.new_jobs(task, payloads, request.delay, None, request.queue, now)
+        except UserError:
+            return None  # The task as it is now may accept it.
+        added = jobs.add_posted(db, job, lookup.version)
+        db.notify("command")  # Not `wake`, which hides a failure: on PostgreSQL, this also sends the job.
+        row = next(added, None)
+        return PostResult(task.spec.name, [PostedJob(row[0], task.spec.name, False)]) if row else None
+
+
+class _Posters(threading.local):
+    def __init__(self) -> None:
+        self.by_key: dict[object, Poster] = {}
+        self.next_conflict_check = 0.0
+
+
+_posters = _Posters()
+_PLACES = Variables(RUN_STATE, "SCRIPTRUNNER_TASKS", "SCRIPTRUNNER_STATE", "XDG_STATE_HOME")
+
+
+def post_from_python(request: PostRequest) -> PostResult:
+    """Post to the project that the request's flags, the environment and the working folder name."""
+    key = os.getpid(), os.getcwd(), _PLACES.values(), *request.flags.items()
+    poster = _posters.by_key.get(key)
+    if poster is None or not poster.project.state.is_intact():
+        poster = _posters.by_key[key] = Poster(open_existing(request.flags))
+        if RUN_STATE not in os.environ and not poster.project.is_watched:
+            sync_folder(poster.project)
+    if time.monotonic() > _posters.next_conflict_check:
+        # A runner may have started on another state since this one was opened.
+        discovery.require_no_conflict(poster.project.settings, poster.project.flags)
+        _posters.next_conflict_check = time.monotonic() + 1
+    return poster.post(request)
