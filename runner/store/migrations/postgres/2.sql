@@ -56,8 +56,8 @@ CREATE INDEX seen_files_by_absence ON seen_files (task, host, gone_at);
 
 CREATE TABLE tasks_version (value BIGINT NOT NULL PRIMARY KEY);
 INSERT INTO tasks_version VALUES (random() * 1e15);
-CREATE FUNCTION change_tasks_version() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT AS
-    $$ BEGIN UPDATE tasks_version SET value = random() * 1e15; RETURN NULL; END $$;
+CREATE FUNCTION change_tasks_version() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+    EXECUTE format('UPDATE %I.tasks_version SET value = random() * 1e15', TG_TABLE_SCHEMA); RETURN NULL; END $$;
 CREATE TRIGGER task_renamed AFTER UPDATE OF name ON tasks EXECUTE FUNCTION change_tasks_version();
 CREATE TRIGGER specs_changed AFTER INSERT OR DELETE OR UPDATE OF name, title, spec ON specs
     EXECUTE FUNCTION change_tasks_version();
