@@ -17,7 +17,6 @@ from runner.launcher.event_loop import EventLoop
 from runner.launcher.protocol import Ended, Returned, Start
 from runner.launcher.run.execution import Run, WorkerKey
 
-RECHECK_S = 0.02  # Within a batch, how often the files that a process has loaded are checked for changes.
 _MAX_ENGINE_SILENCE_S = 2  # An engine that works acknowledges each run. One that is frozen may have lost its claims.
 
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import deque
 from functools import partial
 
-from runner.launcher.batches import RECHECK_S
 from runner.launcher.event_loop import NEVER, EventLoop
 from runner.launcher.process.command import Command
 from runner.launcher.process.kill_tree import TERM_GRACE_S, kill_group
 from runner.launcher.process.registry import Process, Processes
 from runner.launcher.run.execution import Run, WorkerKey
 
+_RECHECK_S = 0.02  # Within a batch, how often the script and the files that it has loaded are checked for changes.
 _MAX_FAILURES = 2  # In a row. Then the process is replaced, in case its state is at fault, such as a dead connection.
 
 
@@ -38,7 +38,7 @@ class PersistentWorkers:
         """The command of the run's process, if the run is in a batch and no check of its files is due yet."""
         slot = self.slots.get(run.worker)
         if run.follows and slot and slot.command and slot.command.program is run.program:
-            return slot.command if now <= slot.checked_at + RECHECK_S else None
+            return slot.command if now <= slot.checked_at + _RECHECK_S else None
         return None
 
     def acquire(self, run: Run, now: float) -> WorkerSlot | None:
@@ -46,7 +46,7 @@ class PersistentWorkers:
         slot = self.slots.get(run.worker) or self.slots.setdefault(run.worker, WorkerSlot())
         if slot.run in (None, run) and slot.process and slot.kill_at == NEVER:
             stale = slot.command is not run.command or slot.process.is_exiting
-            if not run.follows or now > slot.checked_at + RECHECK_S:
+            if not run.follows or now > slot.checked_at + _RECHECK_S:
                 slot.checked_at, stale = now, stale or not slot.process.sources.is_current()
             if stale:
                 self._stop_process(slot, now)

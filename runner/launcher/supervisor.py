@@ -9,7 +9,7 @@ from collections import deque
 from contextlib import suppress
 from functools import cache, partial
 
-from runner.launcher.batches import RECHECK_S, Batches
+from runner.launcher.batches import Batches
 from runner.launcher.event_loop import NEVER, EventLoop, coarse_now_ms, now_ms
 from runner.launcher.forkserver.pool import Pool
 from runner.launcher.handouts import Handouts
@@ -203,8 +203,7 @@ class Supervisor:
             if not (slot := self.persistent_workers.acquire(run, now)):
                 return
             process = slot.process
-        checked_since = self._slice_began - (RECHECK_S if run.follows else 0)
-        if process or not self.pool.acquire(command, partial(self._on_forked, run, command), checked_since):
+        if process or not self.pool.acquire(command, partial(self._on_forked, run, command), self._slice_began):
             self._start_in(run, process)
 
     def _on_forked(self, run: Run, command: Command, process: Process | None) -> None:
