@@ -10,6 +10,8 @@ from collections.abc import Collection, Hashable
 from runner.model.errors import Locked
 
 FAULT_AFTER_S = 3
+LOCK_TIMEOUT_S = 2
+SHORT_LOCK_TIMEOUT_S = 0.05  # While a row is known to be locked, so that other work does not wait for it.
 MIN_RETRY_MS, MAX_RETRY_MS = 2, 1000
 
 
@@ -18,6 +20,17 @@ class LockWaits:
         self._place = place
         self._since: dict[str, dict[Hashable, float]] = {}  # For each source, when each row was first found locked.
         self._tables: dict[str, str] = {}
+        self._timed_out_at = -math.inf
+
+    def note_timeout(self) -> None:
+        """A statement has waited for a lock in vain."""
+        self._timed_out_at = time.monotonic()
+
+    @property
+    def timeout_s(self) -> float:
+        """How long the next statement may wait for a lock."""
+        has_just_timed_out = time.monotonic() < self._timed_out_at + FAULT_AFTER_S
+        return SHORT_LOCK_TIMEOUT_S if has_just_timed_out or self.is_stuck else LOCK_TIMEOUT_S
 
     def note(self, source: str, rows: Collection[Hashable], table: str = "") -> float:
         """These are all the rows that the source now waits for. Returns in how many milliseconds to try again."""

@@ -45,8 +45,6 @@ REPORT_DELAY_S = 0.02  # A launcher's reports that let no job start are collecte
 UPKEEP_INTERVAL_S = 1.0
 POLL_INTERVAL_S = 0.05  # For a database that cannot wake the engine.
 SILENCE_TIMEOUT_S = 5
-LOCK_TIMEOUT_S = 2
-SHORT_LOCK_TIMEOUT_S = 0.05  # While a row is known to be locked, so that other work does not wait for it.
 
 
 class _Offer(NamedTuple):
@@ -143,7 +141,7 @@ class Engine:
     def _cycle(self, mode: EngineMode, audit: bool) -> None:
         """With `audit`, it also looks for what no event reports: other hosts' changes, and runs that are lost."""
         db, began = self.state.db, time.monotonic()
-        db.lock_timeout_s = SHORT_LOCK_TIMEOUT_S if self._lock_waits.is_stuck else LOCK_TIMEOUT_S
+        db.lock_timeout_s = self._lock_waits.timeout_s
         self.scheduler.clock.check(is_failing=bool(self.fault))
         self.events.publish(events.CycleStarting())
         launcher = self.launchers.for_new_runs() if mode.accepts else None
@@ -180,6 +178,7 @@ class Engine:
         except Locked as error:
             if is_needed:
                 raise
+            self._lock_waits.note_timeout()
             self._lock_waits.note(operation, [error.table], error.table)
         else:
             self._lock_waits.note(operation, ())

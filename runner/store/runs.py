@@ -56,18 +56,22 @@ def last_id(db: Database) -> int:
 
 
 def record_skip(db: Database, skipped: SkippedRun, host: str, now: int) -> None:
-    """It extends the task's latest record if that has the same reason. A `run` always gets a record of its own."""
-    same = """SELECT id FROM (SELECT id, status, reason, kind FROM runs WHERE task = ? ORDER BY id DESC LIMIT 1) AS last
-        WHERE status = 'skipped' AND reason = ? AND 'manual' NOT IN (kind, ?)"""
+    """It extends the task's latest record if that has the same reason, and no other transaction has it locked.
+
+    A `run` always gets a record of its own.
+    """
+    same = """SELECT id FROM runs WHERE id = (SELECT id FROM runs WHERE task = ? ORDER BY id DESC LIMIT 1)
+        AND status = 'skipped' AND reason = ? AND 'manual' NOT IN (kind, ?)"""
     like = (skipped.task, skipped.reason, skipped.kind)
-    sql = f"UPDATE runs SET missed = missed + ?, missed_until = ?, ended_at = ? WHERE id = ({same})"
+    sql = f"UPDATE runs SET missed = missed + ?, missed_until = ?, ended_at = ? WHERE id = ({same} {db.skip_locked})"
     db.run(sql, (skipped.times, skipped.last, now, *like))
+    extended = f"{same} AND missed_until = ? AND ended_at = ?"
     db.run(
         f"""INSERT INTO runs (task, job, kind, status, attempt, host, scheduled_for, ended_at, reason, blocked_by,
-        missed, missed_until) SELECT ?, ?, ?, 'skipped', 1, ?, ?, ?, ?, ?, ?, ? WHERE NOT EXISTS ({same})""",
+        missed, missed_until) SELECT ?, ?, ?, 'skipped', 1, ?, ?, ?, ?, ?, ?, ? WHERE NOT EXISTS ({extended})""",
         (
             *(skipped.task, skipped.job, skipped.kind, host, skipped.first, now),
-            *(skipped.reason, skipped.blocked_by, skipped.times, skipped.last, *like),
+            *(skipped.reason, skipped.blocked_by, skipped.times, skipped.last, *like, skipped.last, now),
         ),
     )
 

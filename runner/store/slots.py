@@ -16,10 +16,14 @@ def every(db: Database) -> Iterator[Slot]:
 
 
 def take(db: Database, wanted: Sequence[Slot], host: str, tasks: Collection[int]) -> Iterator[Slot]:
-    """Take those that are free. Gives all that the host then has for these tasks, locked until the commit."""
+    """Take those that are free. Gives all that the host then has for these tasks, locked until the commit.
+
+    Any that another transaction has locked is left out, so that it holds up no other task's claims.
+    """
     # In one order on all hosts, so that two never wait for each other.
     db.insert("slots", Slot._fields, sorted(wanted, key=lambda slot: slot.key), "ON CONFLICT DO NOTHING")
-    return map(Slot._make, db.query(f"{_SELECT} WHERE task IN {id_list(tasks)} AND host = ? {db.for_update}", (host,)))
+    ours = f"{_SELECT} WHERE task IN {id_list(tasks)} AND host = ? {db.skip_locked}"
+    return map(Slot._make, db.query(ours, (host,)))
 
 
 def set_runs(db: Database, first_claims: Mapping[Slot, Claim]) -> None:

@@ -43,6 +43,8 @@ class Finisher:
             try:
                 recorded = Recorder(state, registry).finish(group, known, lapsing)
             except Locked as error:
+                self._lock_waits.note_timeout()
+                state.db.lock_timeout_s = self._lock_waits.timeout_s
                 if len(by_task := _by_task(group, known)) > 1:
                     groups += by_task.values()
                 else:
