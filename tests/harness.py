@@ -44,7 +44,7 @@ class Runner:
         self.log_file = project.root / f"runner-{len(project.runners)}.log"
         with self.log_file.open("wb") as log:
             self.process = subprocess.Popen(
-                [*prefix, COMMAND, *args],
+                [*prefix, project.command, *args],
                 **{"cwd": project.root, "env": project.env, "stdout": log, "stderr": log} | options,
                 stdin=subprocess.DEVNULL,
                 start_new_session=True,
@@ -58,6 +58,15 @@ class Runner:
     def logged(self, text):
         wait_for(lambda: text in self.log or self.process.poll() is not None, describe=lambda: self.log)
         assert text in self.log, self.log
+
+    def launchers(self):
+        """The launcher processes that it started itself."""
+        found = []
+        for child in psutil.Process(self.pid).children():
+            with suppress(psutil.Error):
+                if "runner.launcher" in " ".join(child.cmdline()):
+                    found.append(child)
+        return found
 
     def signal(self, number):
         self.process.send_signal(number)
@@ -89,6 +98,7 @@ class Project:
             "LANG": "C.UTF-8",
             "TZ": "UTC",
         }
+        self.command = COMMAND
         self.runners = []
 
     def __enter__(self):
@@ -102,9 +112,10 @@ class Project:
             assert "internal error" not in runner.log, runner.log
 
     def kill_all(self):
-        for process in self.processes():
-            with suppress(psutil.Error):
-                process.kill()
+        while found := self.processes():  # Again, for any that was started meanwhile.
+            for process in found:
+                with suppress(psutil.Error):
+                    process.kill()
 
     def processes(self, named=""):
         """Whatever this project started that is still alive, known by the home that only it has."""
@@ -144,7 +155,7 @@ class Project:
     def cli(self, *args, code=0, **options):
         """Run a command to its end. Its exit code must be `code`, unless that is None."""
         done = subprocess.run(
-            [COMMAND, *map(str, args)],
+            [self.command, *map(str, args)],
             **{"cwd": self.root, "env": self.env, "timeout": 120, "text": True, "input": ""} | options,
             capture_output=True,
         )
