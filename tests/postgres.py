@@ -12,11 +12,20 @@ import pytest
 PASSWORD = "not-for-logs-7391"
 
 
+def missing(what):
+    """Skips the test, except in CI, which must run them all."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not installed")
+
+
 class Server:
+    def __init__(self, **settings):
+        """The settings are those of postgresql.conf."""
+        self._settings = {"listen_addresses": "''"} | settings
+
     def __enter__(self):
         found = [*sorted(glob.glob("/usr/lib/postgresql/*/bin/initdb"), reverse=True), shutil.which("initdb")][0]
         if found is None:
-            (pytest.fail if os.environ.get("CI") else pytest.skip)("PostgreSQL's server is not installed")
+            missing("PostgreSQL's server")
         self._bin = Path(found).parent
         self._folder = Path(tempfile.mkdtemp(prefix="pg-"))
         self._owner = "nobody" if os.geteuid() == 0 else None  # The server refuses to run as root.
@@ -42,10 +51,17 @@ class Server:
         shutil.rmtree(self._folder)
 
     def start(self):
-        self._run("pg_ctl", "start", "--wait", "--log=log", "-o", f"-c listen_addresses='' -k {self._folder}")
+        options = "".join(f" -c {name}={value}" for name, value in self._settings.items())
+        self._run("pg_ctl", "start", "--wait", "--log=log", "-o", f"-k {self._folder}{options}")
 
     def crash(self):
         self._run("pg_ctl", "stop", "--wait", "--mode=immediate")
+
+    def connect(self):
+        """A connection of the test's own."""
+        import psycopg  # The built wheel is also tried without the driver.
+
+        return psycopg.connect(self.url, autocommit=True)
 
     def _run(self, program, *args):
         command = [self._bin / program, "--pgdata=data", *args]

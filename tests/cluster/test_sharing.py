@@ -5,18 +5,8 @@ import shutil
 import signal
 from collections import Counter
 
+from tests.cluster.scripts import GATED
 from tests.postgres import PASSWORD
-
-GATED = 'echo "$WHERE" >> "$OUT/started"; echo "on $WHERE"; while [ ! -e "$OUT/go" ]; do sleep 0.05; done'
-NOTE_JOB = """
-import os, time, runner
-
-class Note(runner.Task):
-    def invoke(self, context):
-        time.sleep(0.002)
-        with open(os.environ["OUT"] + "/jobs", "a") as file:
-            file.write(f"{context.payload} {os.environ['WHERE']}\\n")
-"""
 
 
 def test_a_time_starts_once_or_on_each_host_or_on_the_chosen_one(cluster):
@@ -114,45 +104,6 @@ def test_an_outage_longer_than_the_lease_loses_no_run(cluster, own_server):
         assert runner.log.count(" error ") == 1 and PASSWORD not in runner.log
 
 
-def test_three_runners_lose_no_job_and_start_no_time_twice_through_kills_a_freeze_and_a_restart(cluster, own_server):
-    a, b, c = hosts = cluster(3, own_server)
-    for host in hosts:
-        host.python("note.py", "@queue @workers 3", NOTE_JOB)
-        host.shell(
-            "clock.sh",
-            "@schedule * * * * * * @overlap allow @catchup all",
-            'echo "$TASK_SCHEDULED_FOR" >> "$OUT/times"',
-        )
-    runners = [host.watch() for host in hosts]
-    a.cli("post", "note", "--stdin", input="\n".join(map(str, range(10_000))))
-
-    def after(count):
-        a.await_lines("jobs", count, timeout=120)
-
-    after(1000)
-    runners[0].kill()
-    runners[0] = a.watch()
-    after(2500)
-    runners[1].signal(signal.SIGSTOP)
-    after(4500)
-    own_server.crash()
-    own_server.start()
-    after(6000)
-    runners[1].signal(signal.SIGCONT)
-    after(7000)
-    c.kill_all()
-    a.until(lambda: a.json("jobs", "--limit", 1) == [], timeout=120)
-    a.until(lambda: not any(run["host"] == "c" for run in a.runs(status="running")))
-    for runner in runners[:2]:
-        runner.stop()
-
-    done = [line.split() for line in a.lines("jobs")]
-    assert {int(job) for job, _ in done} == set(range(10_000))
-    assert {host for _, host in done} == {"a", "b", "c"}
-    assert max(Counter(a.lines("times")).values()) == 1
-    assert a.runs(status="running") == []
-
-
 def test_sqlite_state_is_copied_whole_and_the_runner_goes_on_from_it(project, postgres):
     project.shell("a.sh", "@queue", 'echo "so far $TASK_ITERATIONS"')
     project.cli("run", "a")
@@ -178,8 +129,9 @@ def test_a_host_that_lost_its_database_setting_does_not_start_alone(cluster):
 
 def test_ticks_alone_find_a_dead_hosts_run_lost(cluster):
     a, b = cluster(2)
-    a.shell("a.sh", "", GATED)
+    a.shell("a.sh", "@queue", GATED)
     a.watch()
+    a.cli("post", "a")
     a.await_runs("a", "running")
     a.kill_all()
     b.until(lambda: b.cli("tick", code=None) and b.runs(status="lost"))
