@@ -16,10 +16,10 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["docs/commands.md", "docs/queue.md"])
+@pytest.mark.parametrize("page", ["docs/commands.md", "docs/queue.md", "docs/inputs.md"])
 def test_a_console_example_prints_what_it_shows(project, page):
     for script in blocks(page, "sh"):
-        project.write("mail.sh", script)
+        project.write(re.search(r"`tasks/(\w+\.sh)`", (ROOT / page).read_text())[1], script)
     (session,) = blocks(page, "console")
     for step in session.split("$ ")[1:]:
         command, _, shown = step.partition("\n")

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any
 
-from runner.catalog.environment.masking import is_secret, shown_words
+from runner.catalog.environment.masking import is_secret, shown_input, shown_words
 from runner.catalog.header.tags import LOOP_FIELDS, TAGS, TIMING_FIELDS
 from runner.model.job import POSTED_RETRIES
 from runner.model.secrets import MASK
@@ -21,6 +21,8 @@ def describe(spec: TaskSpec) -> list[tuple[str, str]]:
         for item in value if tag.many else [value]:
             if tag.field == "env" and is_secret(item[0], spec):
                 item = (item[0], MASK)
+            elif tag.field == "inputs":
+                item = shown_input(item, spec)
             elif tag.field == "args":
                 item = [MASK if word in secrets else word for word in item]
             text = tag.show(item)

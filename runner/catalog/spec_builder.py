@@ -39,6 +39,7 @@ class SpecBuilder:
         self.preset = {"title": title, "group": group, **preset}  # By field: defaults for this kind of task.
         self.given: dict[str, Any] = {}  # By field: the values of the tags.
         self.written: dict[str, WrittenTag] = {}  # By field: the first tag that set it.
+        self._input_tags: dict[str, WrittenTag] = {}  # By variable.
         self.problems: list[Problem] = []
         self.fatal = False
 
@@ -46,6 +47,8 @@ class SpecBuilder:
         """Adds the entry to the parsed file."""
         self._add_errors(header.errors)
         written = header.tags
+        if self.source.origin in CRON_ORIGINS and not header.declares_task:
+            written = [tag for tag in written if tag.key != "input"]  # There it only documents the script.
         if overrides := defaults.overrides.get(self.name):
             replaced = {tag.known for tag in overrides} - {None, BY_NAME["env"]}
             written = [tag for tag in written if tag.known not in replaced] + overrides
@@ -107,7 +110,7 @@ class SpecBuilder:
         if name in DECLARING_TAGS and text.lower() == "false":
             self.fatal = True
             raise ValueError("it takes a title; to turn this off, set enabled to false")
-        if "@" in text and not written.table and tag.field not in ("description", "args", "env"):
+        if "@" in text and not written.table and tag.field not in ("description", "args", "env", "inputs"):
             for other in _SECOND_TAG.findall(text):
                 if second := BY_NAME.get(tags.normalize(other)) or (name == "task" and tags.suggest_tag(other)):
                     self.fatal |= second.stops_on_error
@@ -130,6 +133,10 @@ class SpecBuilder:
             raise ValueError(str(error)) from None
 
     def _set(self, tag: Tag, written: WrittenTag, value: Any) -> None:
+        for declared in value if tag.field == "inputs" else ():
+            if declared.variable in self._input_tags:
+                raise ValueError(f"another input is {declared.variable} too; rename or remove one of the two")
+            self._input_tags[declared.variable] = written
         if tag.field not in self.given:
             self.given[tag.field], self.written[tag.field] = value, written
         elif tag.many:
@@ -149,6 +156,10 @@ class SpecBuilder:
             fields.setdefault("sleep_after", 0)
         if "env" in given:
             fields["env"] = tuple(dict(given["env"]).items())
+        for declared in given.get("inputs", ()):  # @secret may name an input as a payload has it, or by its variable.
+            names = declared.name, declared.variable
+            if any(name in given.get("secrets", ()) for name in names):
+                fields["secrets"] = tuple(dict.fromkeys(fields["secrets"] + names))
         if "cwd" in given:
             fields["cwd"] = self._path("cwd", given["cwd"])
         if "env_files" in given:
@@ -194,6 +205,11 @@ class SpecBuilder:
                 self._reject(written, f"{_spelled(written)} is for listeners; write @listener in place of @task")
         if timing.first is not None and timing.last is not None and timing.first > timing.last:
             self._reject(self.written["last"], "@until is before @from; correct one of them", fatal=True)
+        if spec.inputs and set(timing.schedules) - {MANUAL}:
+            for declared in (declared for declared in spec.inputs if declared.is_required):
+                fix = f"add a default, as in {declared.name}=VALUE, or remove the schedule"
+                message = f"the input {declared.name} is required, and a schedule gives it no value; {fix}"
+                self._reject(self._input_tags[declared.variable], message)
         if spec.user:
             self._check_user(spec.user)
         if self.problems:

@@ -6,14 +6,14 @@ import sys
 
 import click
 
-from runner.cli import check, control, jobs, run, setup, status
+from runner.cli import by_hand, check, control, jobs, run, setup, status
 from runner.cli.display import warn
 from runner.cli.options import add_project_options
 from runner.model.errors import UserError, WrongUse
 from runner.model.post import PostError
 
 SECTIONS = {
-    "Run": (run.watch, run.tick, run.run),
+    "Run": (run.watch, run.tick, by_hand.run, by_hand.rerun, by_hand.backfill),
     "Look": (status.list_, status.show, status.why, status.runs, status.logs, status.hosts, status.login),
     "Check": (check.check, check.next_, check.test_alert),
     "Steer": (control.pause, control.resume, control.stop),

@@ -74,6 +74,10 @@ def table(
     return "\n".join([*head, *map(line, cells)])
 
 
+def cut(text: str | None, length: int = 60) -> str | None:
+    return text if text is None or len(text) <= length else f"{text[: length - 1]}…"
+
+
 def moment(at: int | None) -> str:
     """In this machine's time zone."""
     return "" if at is None else time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at // 1000))

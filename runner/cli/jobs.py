@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from runner.cli.display import moment, print_json, say, table
-from runner.cli.options import combined, flags, json_option, read_project, task_argument
+from runner.cli.display import cut, moment, print_json, say, table
+from runner.cli.options import combined, flags, inputs_argument, json_option, read_project, task_argument
 from runner.model.errors import UserError, WrongUse
 from runner.model.post import PostRequest
 from runner.model.text import counted
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @task_argument()
+@inputs_argument
 @click.option("--payload", metavar="JSON", help="What the job is about; at most 1 MB.  [default: null]")
 @click.option("--stdin", "from_stdin", is_flag=True, help="Post a job for each line of JSON on stdin: all, or none.")
 @click.option("--delay", metavar="DURATION", default="", help="Start no sooner than this from now.")
@@ -26,13 +27,21 @@ if TYPE_CHECKING:
 @click.option("--queue", metavar="QUEUE", help="In place of the task's own queue.")
 @json_option
 def post(
-    task: str, payload: str | None, from_stdin: bool, delay: str, name: str | None, queue: str | None, as_json: bool
+    task: str,
+    inputs: dict[str, str],
+    payload: str | None,
+    from_stdin: bool,
+    delay: str,
+    name: str | None,
+    queue: str | None,
+    as_json: bool,
 ) -> None:
     """Put a job on the queue, whether or not a runner is up.
 
     \b
     Examples:
       scriptrunner post mail --payload '{"user": 7}' --delay 5m
+      scriptrunner post purge customer=42
       scriptrunner post mail --stdin < users.jsonl
     """
     from runner.operations import enqueue
@@ -42,12 +51,13 @@ def post(
     if from_stdin and payload is not None:
         raise WrongUse("give --payload or --stdin, not both")
     payloads = _lines_of_stdin() if from_stdin else [enqueue.checked_payload("null" if payload is None else payload)]
-    if relay := relay_for(flags()):
-        full_name, posted = relay(PostRequest(task, list(payloads), delay, name, queue, {}))
+    relay = relay_for(flags())
+    request = PostRequest(task, list(payloads), delay, name, queue, {}, inputs)
+    if relay:
+        full_name, posted = relay(request)
     else:
         project = refreshed(open_existing(flags()))
-        found = enqueue.target(project, task)
-        full_name, posted = found.spec.name, enqueue.post(project, found, list(payloads), delay, name, queue)
+        full_name, posted = enqueue.post_request(project, request)
     if as_json:
         print_json([job._asdict() for job in posted] if from_stdin else posted[0]._asdict())
     elif len(posted) != 1:
@@ -124,17 +134,13 @@ def list_(
         return
     rows = []
     for view in found:
-        job, due, note = view.job, moment(view.job.run_at), _cut(view.waits_for or view.job.error)
-        rows.append((job.id, view.task, job.queue, job.state, job.attempt, due, job.name, note, _cut(job.payload)))
+        job, due, note = view.job, moment(view.job.run_at), cut(view.waits_for or view.job.error)
+        rows.append((job.id, view.task, job.queue, job.state, job.attempt, due, job.name, note, cut(job.payload)))
     headings = ("JOB", "TASK", "QUEUE", "STATE", "ATTEMPT", "DUE", "NAME", "NOTE", "PAYLOAD")
     if rows:
         click.echo(table(headings, rows, tint=("STATE",), fit=True))
     totals = {lane.state: sum(other.jobs for other in lanes if other.state == lane.state) for lane in lanes}
     say(", ".join(f"{count:,} {state}" for state, count in totals.items()) or "No jobs.")
-
-
-def _cut(text: str | None) -> str | None:
-    return text if text is None or len(text) <= 60 else f"{text[:59]}…"
 
 
 @jobs.command()

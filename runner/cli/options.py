@@ -85,6 +85,19 @@ def duration(_ctx: click.Context, _param: click.Parameter, text: str | None) -> 
         raise click.BadParameter(str(error)) from None
 
 
+def _inputs(_ctx: click.Context, _param: click.Parameter, words: tuple[str, ...]) -> dict[str, str]:
+    inputs: dict[str, str] = {}
+    for word in words:
+        name, equals, value = word.partition("=")
+        if not (name and equals):
+            raise WrongUse(f"{word[:60]!r} is not NAME=VALUE; name the input. A script's arguments go after --")
+        if name in inputs:
+            raise WrongUse(f"the input {name} is given twice; give it once")
+        inputs[name] = value
+    return inputs
+
+
+inputs_argument = click.argument("inputs", metavar="[NAME=VALUE]...", nargs=-1, callback=_inputs)
 folder_argument = click.argument("folder", metavar="[DIR]", required=False, type=click.Path(file_okay=False))
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 group_option = click.option("--group", metavar="NAME", help="The tasks of this group.")

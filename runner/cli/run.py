@@ -1,4 +1,4 @@
-"""The commands that start runs."""
+"""The commands that run a folder's tasks: `watch` and `tick`."""
 
 import os
 import sys
@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from runner.cli.display import warn
-from runner.cli.options import combined, duration, flags, folder_argument, setting, task_argument
+from runner.cli.options import combined, duration, flags, folder_argument, setting
 from runner.model.errors import UserError, WrongUse
-from runner.model.text import counted, outcome
+from runner.model.text import counted
 
 if TYPE_CHECKING:
     from runner.operations.project import Project
@@ -103,49 +102,3 @@ def tick(folder: str | None, length: int | None) -> None:
 
     with _fatal_error_logged(given := flags(folder)):
         sys.exit(1 if tick.tick(given, length, as_command=True) else 0)
-
-
-@click.command()
-@task_argument()
-@click.option("--payload", metavar="JSON", help="Give it this payload, as a queued job would have.")
-def run(task: str, payload: str | None) -> None:
-    """Run a task now, show its output, and exit with its code.
-
-    The run is recorded like any other. It needs no runner, and goes through the runner when one is up.
-
-    \b
-    Example:
-      scriptrunner run db/backup
-    """
-    from runner.model.run import Chunk, Status
-    from runner.operations import enqueue
-    from runner.operations.project import open_or_create, refreshed, sync_folder
-    from runner.runtime import run_now
-
-    opened = open_or_create(flags())
-    if not opened.is_watched:
-        sync_folder(opened, replace_folder=True)
-    found = enqueue.target(refreshed(opened), task)
-    for problem in () if found.broken else found.problems:
-        warn(f"scriptrunner: using its last good settings: {problem}")
-
-    streams = set()
-
-    def show(chunk: Chunk) -> None:
-        streams.add(chunk.stream)
-        data = memoryview(chunk.data)
-        with suppress(BrokenPipeError):
-            while data:
-                data = data[os.write(chunk.stream or 2, data) :]
-
-    def explain_wait(awaited: str) -> None:
-        warn(f"scriptrunner: {found.spec.name} waits for {awaited}")
-
-    checked = None if payload is None else enqueue.checked_payload(payload)
-    result = run_now.ManualRun(opened, found, checked).follow(show, explain_wait)
-    if result.status == Status.SUCCEEDED:
-        return
-    # A script that wrote to stderr and exited with an error code has explained its failure already.
-    if result.status != Status.FAILED or not result.exit_code or 2 not in streams:
-        warn(f"scriptrunner: run {result.id} {outcome(result.status, '', result.reason)}")
-    sys.exit(result.exit_code or (128 + result.signal if result.signal else 1))

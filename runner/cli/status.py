@@ -124,11 +124,11 @@ def runs(task: str | None, limit: int, status: str | None, group: str | None, as
     if as_json:
         from runner.operations import documents
 
-        print_json([documents.run(run) for run in found])
+        print_json(documents.runs(project, found))
     else:
         from runner.cli import tables
 
-        click.echo(tables.of_runs(found, project.state.now(), project.state.db.shared) if found else "No runs.")
+        click.echo(tables.of_runs(project, found) if found else "No runs.")
 
 
 @click.command()

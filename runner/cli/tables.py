@@ -1,14 +1,16 @@
 """The tables of tasks and runs that several commands print."""
 
+import json
+import shlex
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from runner.cli.display import moment, progress_bar, table
+from runner.cli.display import cut, moment, progress_bar, table
 from runner.model.errors import WrongUse
-from runner.model.run import Run, Status
+from runner.model.run import Run, RunDetails, Status
 from runner.model.text import counted
-from runner.operations import lookup, status
+from runner.operations import lookup, run_details, status
 from runner.operations.project import Project, refreshed
 from runner.operations.status import TaskView, trigger_in_words
 from runner.schedule.durations import span
@@ -64,14 +66,21 @@ def _when(view: TaskView) -> str:
     return trigger_in_words(view.task.spec) if view.task.good else "unknown"
 
 
-def of_runs(runs: Sequence[Run], now: int, with_host: bool) -> str:
-    rows = []
-    for run in runs:
+def of_runs(project: Project, runs: Sequence[Run]) -> str:
+    rows, now, with_host = [], project.state.now(), project.state.db.shared
+    for run, details in zip(runs, run_details.shown(project, runs), strict=True):
         started = moment(run.started_at or run.scheduled_for)
         took = "" if run.started_at is None else span((run.ended_at or now) - run.started_at)
         attempt, host = run.attempt if run.attempt > 1 else "", run.host if with_host else ""
-        rows.append((run.id, run.task, run.status, started, took, attempt, host, _note(run)))
-    return table(("RUN", "TASK", "STATUS", "STARTED", "TOOK", "ATTEMPT", "HOST", "NOTE"), rows, ("STATUS",), fit=True)
+        given, result = cut(_given(details), 32), cut(run_details.in_short(details.result), 32)
+        rows.append((run.id, run.task, run.status, started, took, attempt, host, given, result, _note(run)))
+    headings = ("RUN", "TASK", "STATUS", "STARTED", "TOOK", "ATTEMPT", "HOST", "INPUTS", "RESULT", "NOTE")
+    return table(headings, rows, ("STATUS",), fit=True)
+
+
+def _given(details: RunDetails) -> str:
+    args = shlex.join(["--", *json.loads(details.args)]) if details.args else ""
+    return f"{run_details.in_short(details.payload)} {args}".strip()
 
 
 def _note(run: Run) -> str:

@@ -24,6 +24,7 @@ class Launchers:
         self._folder = state.path(LAUNCHERS_FOLDER)
         LauncherClient.pin_code(self._folder)
         self._clients: dict[str, LauncherClient] = {}
+        self.stdin: int | None = None  # What the runs of new launchers read, in place of /dev/null.
         self._own: LauncherClient | None = None
         self._adopted: set[str] = set()
         self.runs: dict[int, Claim] = {}  # Each run whose end has yet to be recorded.
@@ -41,7 +42,7 @@ class Launchers:
 
     def start_another(self) -> str:
         """Returns its id. Unless it becomes our own, it ends once it has no runs."""
-        client = LauncherClient.start(self._folder)
+        client = LauncherClient.start(self._folder, self.stdin)
         self._clients[client.id] = client
         return client.id
 

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from runner.engine.cron_handover import Handover
 from runner.model.host import belongs_on
-from runner.model.job import Kind
+from runner.model.job import BY_HAND
 from runner.model.listing import Listing
 from runner.model.settings import Settings
 from runner.model.task import Entry, Origin, Problem, Task, TaskSpec
@@ -190,4 +190,4 @@ def _identify(
 def _withdraw(state: State, ids: list[int], now: int) -> None:
     """Only a runner clears schedules and other jobs, since a command may see the folder with other settings."""
     gone = tasks.withdraw(state.db, state.host, ids, now)
-    jobs.delete(state.db, [job.id for job in jobs.waiting_outside_lanes(state.db, gone) if job.kind == Kind.MANUAL])
+    jobs.delete(state.db, [job.id for job in jobs.waiting_outside_lanes(state.db, gone) if job.kind in BY_HAND])

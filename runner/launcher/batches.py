@@ -88,5 +88,6 @@ def inherit(requests: list[Start], variables: dict[str, str], success: Ended) ->
     for request in requests:
         if request.variables:
             variables.update(request.variables)
-    variables.update(following_variables(request.run, iterations, success.started_at, success.ended_at))
+    ids = request.run, request.job, request.pipeline
+    variables.update(following_variables(*ids, iterations, success.started_at, success.ended_at))
     return request._replace(variables=variables)

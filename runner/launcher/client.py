@@ -56,8 +56,8 @@ class LauncherClient:
             snapshot(folder)
 
     @classmethod
-    def start(cls, folder: str) -> LauncherClient:
-        """A new launcher. Raises OSError if the machine cannot start one now."""
+    def start(cls, folder: str, stdin: int | None = None) -> LauncherClient:
+        """A new launcher, whose runs read `stdin`. Raises OSError if the machine cannot start one now."""
         _reap()
         folder, id = os.path.abspath(folder), os.urandom(5).hex()
         os.makedirs(folder, 0o700, exist_ok=True)
@@ -80,7 +80,7 @@ class LauncherClient:
             fds = (theirs.fileno(), listener.fileno(), alive)
             child = subprocess.Popen(
                 [sys.executable, "-I", "-S", "-Wignore", "-c", _MAIN, code, home, *map(str, fds)],
-                stdin=subprocess.DEVNULL,
+                stdin=subprocess.DEVNULL if stdin is None else stdin,
                 stdout=subprocess.DEVNULL,
                 stderr=temporary.enter_context(open(f"{home}/faults", "wb")),
                 pass_fds=fds,

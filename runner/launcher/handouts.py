@@ -30,7 +30,7 @@ from runner.launcher.process.kill_tree import HAS_PROC, kill_group
 from runner.launcher.process.registry import Process, Processes
 from runner.launcher.protocol import Ended, LauncherEvent, Output, Start
 from runner.launcher.run.execution import Run
-from runner.launcher.run.mask import Mask
+from runner.launcher.run.mask import Mask, input_secrets
 
 _MAX_DURATION_S = 0.02
 _MIN_RUNS = 4  # Fewer are not worth a log.
@@ -76,7 +76,7 @@ class Handouts:
             return False
         ids = [request.run for request in followers]
         terms: dict[str, Any] = {
-            "runs": [(request.run, request.variables, request.payload) for request in followers],
+            "runs": [(start.run, start.job, start.pipeline, start.variables, start.payload) for start in followers],
             "until": until,
             "log": log_path(self._folder, run.id),
             "pipes": [f"/proc/{os.getpid()}/fd/{fd}" for fd in sorted(process.pipes, key=process.pipes.__getitem__)],
@@ -140,6 +140,8 @@ def _choose(run: Run, now: float) -> tuple[list[Start], float]:
         size += len(request.payload or "")
         if size > _MAX_PAYLOAD_BYTES or request.program is not program or request.worker != worker:
             break
+        if request.variables and input_secrets(request.variables, program.secrets):  # The log is not masked for them.
+            break
         if 0 < request.deadline < until:
             until = request.deadline
         chosen.append(request)
@@ -164,11 +166,11 @@ def read_log(log: int, runs: list[int], started_at: int) -> tuple[list[LauncherE
         for run in runs[:-1]:
             start = end + 4
             end = start + int.from_bytes(data[end:start], "little")
-            ended_at, out, err, _ = marshal.loads(data[start:end])
+            ended_at, out, err, result, _ = marshal.loads(data[start:end])
             if out:
                 events.append(Output(run, 0, 1, out := _PATTERNS_ONLY.whole(out)))
             if err:
                 events.append(Output(run, len(out), 2, _PATTERNS_ONLY.whole(err)))
-            events.append(Ended(run, "succeeded", started_at, ended_at, 0))
+            events.append(Ended(run, "succeeded", started_at, ended_at, 0, None, "", "", False, result))
             count, started_at = count + 1, ended_at
     return events, count

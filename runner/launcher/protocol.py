@@ -62,6 +62,9 @@ class Start(NamedTuple):
     follows: int = 0  # The previous run of its batch, which must succeed before this one starts. See batches.py.
     max_wait_ms: int = 0  # If the run ahead lasts longer, this one and the rest of its batch are returned. 0: never.
     deadline: float = 0  # On time.monotonic(); 0: none. The run is then returned, or ended as lost if it has started.
+    # For a run that follows another. Its TASK_JOB_ID and TASK_PIPELINE_ID cost less as numbers than in `variables`.
+    job: int = 0
+    pipeline: int = 0
 
 
 class Started(NamedTuple):
@@ -96,6 +99,7 @@ class Ended(NamedTuple):
     message: str = ""  # One masked line on why it was not a plain success, of at most 1,000 characters and no NUL.
     stderr_tail: str = ""  # Masked, at most 4,000 characters and no NUL. Empty after a success.
     continues: bool = False
+    result: str | None = None  # Valid JSON. It is not masked, since later jobs get it as their payload.
 
 
 class Returned(NamedTuple):

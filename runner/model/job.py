@@ -14,9 +14,13 @@ class Kind(StrEnum):
     CATCHUP = "catchup"
     LOOP = "loop"
     MANUAL = "manual"
+    BACKFILL = "backfill"
     AFTER = "after"
     POSTED = "posted"
     EVENT = "event"
+
+
+BY_HAND = (Kind.MANUAL, Kind.BACKFILL)  # `run`, `rerun` and `backfill` make these.
 
 
 class JobState(StrEnum):
@@ -50,6 +54,10 @@ class Job(NamedTuple):
     has_run: bool = False  # It is a retry, a continuation or a loop's next iteration.
     losses: int = 0  # How many of its runs were lost with their launcher or host.
     waits_for: str = ""  # See store/ready.py.
+    args: str | None = None  # A JSON list, to follow the task's @args.
+    started_by: str | None = None  # Who asked for it, if anyone did.
+    parent: int | None = None  # The job that caused it.
+    pipeline: int | None = None  # None: it starts a pipeline, which has this job's id.
 
     @property
     def is_in_lane(self) -> bool:

@@ -13,6 +13,7 @@ class PostRequest(NamedTuple):
     name: str | None
     queue: str | None
     flags: Mapping[str, object]  # Which project: the values of --tasks, --state and --database.
+    inputs: Mapping[str, str] = {}  # The NAME=VALUE words of a command line, to be added to each payload.
 
 
 class PostedJob(NamedTuple):

@@ -3,7 +3,8 @@
 from enum import StrEnum
 from typing import NamedTuple
 
-from runner.model.task import Task
+from runner.model.job import POSTED_RETRIES, Kind
+from runner.model.task import Task, TaskSpec
 
 
 class Status(StrEnum):
@@ -36,6 +37,13 @@ class Claim(NamedTuple):
     started_at: int | None = None
     stop: str | None = None  # Why someone asked for it to be stopped.
     losses: int = 0  # Its job's.
+    pipeline: int = 0  # The id of the job that started its pipeline, which may be its own job.
+
+    def has_retry_left(self, spec: TaskSpec) -> bool:
+        """Whether its job gets another attempt if this one fails. A posted job's lost runs use up no retry."""
+        if self.kind == Kind.POSTED:
+            return self.attempt - self.losses <= (POSTED_RETRIES if spec.retries is None else spec.retries)
+        return self.kind not in (Kind.MANUAL, Kind.EVENT) and self.attempt <= (spec.retries or 0)
 
 
 class Run(NamedTuple):
@@ -58,6 +66,18 @@ class Run(NamedTuple):
     blocked_by: int | None
     missed: int | None  # How many times a skipped record stands for. None: too many to count.
     missed_until: int | None
+    pipeline: int | None = None
+
+
+class RunDetails(NamedTuple):
+    """What a run was given, and what it gave back. The first three are its job's, and None if that is gone."""
+
+    payload: str | None = None  # JSON, like `args` and `result`.
+    args: str | None = None
+    started_by: str | None = None
+    result: str | None = None
+    cpu_ms: int | None = None
+    max_rss: int | None = None  # Bytes.
 
 
 class Outcome(NamedTuple):
@@ -69,6 +89,7 @@ class Outcome(NamedTuple):
     exit_code: int | None
     signal: int | None
     reason: str | None
+    result: str | None  # JSON. Like a payload, it is masked only where it is shown.
     run: int
 
 

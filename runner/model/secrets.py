@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 from _json import encode_basestring, encode_basestring_ascii  # type: ignore[attr-defined,unused-ignore]
 from collections.abc import Collection, Iterable, Iterator
+from functools import lru_cache
 
 MASK = "***"
 SHORTEST_SECRET = 8  # Shorter values, such as `true` or `null`, would be masked in ordinary words.
@@ -31,6 +32,7 @@ _PATH_SUFFIXES = ("_FILE", "_PATH", "_DIR")
 _SHELL_SPECIAL = " \t!\"$&'()*,;<>?[\\]^`{|}"
 
 
+@lru_cache(maxsize=1024)
 def has_secret_name(name: str) -> bool:
     name = name.upper()
     return not name.endswith(_PATH_SUFFIXES) and bool(_SECRET_NAME.search(name))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
+from runner.model.input import Input
 from runner.model.trigger import Trigger
 
 CRON_PATH = "/usr/bin:/bin"
@@ -123,6 +124,7 @@ class TaskSpec:
     time_slice: int = 600_000
     host: str = ""  # A glob on the host's name, or `each`.
     args: tuple[str, ...] = ()
+    inputs: tuple[Input, ...] = ()
     cwd: str = ""  # Absolute. Empty: the user's home.
     env: Pairs = ()
     env_files: tuple[str, ...] = ()  # Absolute.

@@ -21,4 +21,5 @@ class Trigger(StrEnum):
     FILE = "file"
     WEBHOOK = "webhook"
     LISTENER = "listener"
+    INPUTS = "inputs"  # Whoever has values for it starts it.
     LOOP = "loop"  # What the spec builder gives a task whose tags are all options.

@@ -1,4 +1,4 @@
-"""Pause, resume, stop, and run now."""
+"""Pause, resume, stop and cancel."""
 
 import time
 from collections.abc import Collection, Sequence
@@ -6,15 +6,14 @@ from collections.abc import Collection, Sequence
 from runner.engine.dispatcher.admission import task_block
 from runner.model.block_reason import Block, BlockReason
 from runner.model.errors import UserError
-from runner.model.host import belongs_on
-from runner.model.job import Kind
+from runner.model.job import BY_HAND
 from runner.model.run import Run, Status
 from runner.model.task import Task
 from runner.model.text import counted, outcome
 from runner.operations import status
 from runner.operations.exclusion import ownership
 from runner.operations.project import Project, record_outcomes
-from runner.store import claims, hosts, jobs, runs, tasks, wakeup
+from runner.store import claims, jobs, runs, tasks, wakeup
 from runner.store.queues import Depth
 
 STOP_TIMEOUT_S = 12  # KILL follows TERM after 5.
@@ -27,7 +26,7 @@ def set_paused(project: Project, chosen: Sequence[Task], paused: bool, max_names
         were_paused = tasks.paused_among(db, ids)
         tasks.set_paused(db, ids, paused)
         under_way = [claim.run for claim in claims.every(db) if claim.task in ids and claim.started_at is not None]
-        asked_for = [job for job in jobs.outside_lanes(db, ids) if job.kind == Kind.MANUAL and job.run is None]
+        asked_for = [job for job in jobs.outside_lanes(db, ids) if job.kind in BY_HAND and job.run is None]
     project.state.wake()
 
     def named(some: Sequence[Task]) -> str:
@@ -136,21 +135,3 @@ def await_end(project: Project, asked: Collection[int]) -> None:
             ownership.require_own(project.settings, "ending a run with no runner up")
             record_outcomes(project, until=lambda: not left() or time.monotonic() > deadline)
         time.sleep(0.02)
-
-
-def request_run(project: Project, task: Task, payload: str | None = None) -> int:
-    """Store a job that starts the task now, even if it is paused; on this host if it may. Returns the job's id."""
-    state = project.state
-    if task.broken:
-        raise UserError(f"{task.spec.name} cannot start: {task.problems[0]}")
-    if task.spec.listener:
-        raise UserError(f"{task.spec.name} is a listener; run a task that it listens to")
-    having = [host.id for host in hosts.having(state.db, task.id) if belongs_on(task.spec, host.name)]
-    if not having:
-        raise UserError(f"no host matches `@host {task.spec.host}` of {task.spec.name}; see `scriptrunner hosts`")
-    host = state.host if state.host in having else ""
-    with state.db.transaction():
-        now = state.now()
-        (id,) = jobs.add(state.db, [jobs.new(task.id, Kind.MANUAL, now, now, host=host, payload=payload)])
-    state.wake()
-    return id

@@ -1,19 +1,22 @@
 """Tasks, runs, jobs and hosts as the JSON that the commands and the HTTP API give."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
-from runner.catalog.environment.masking import masked, shown_command, task_secrets
+from runner.catalog.environment.masking import masked, shown_command, shown_input, task_secrets
+from runner.model.input import Input
 from runner.model.run import Run, Worker
 from runner.model.task import Problem, TaskSpec
 from runner.model.text import iso
+from runner.operations import run_details
 from runner.operations.jobs import JobView
 from runner.operations.project import Project
 from runner.operations.status import HostLoad, TaskView, trigger_in_words
 
 Document = dict[str, Any]
 
-_FREE_TEXT_TAGS = ("args", "env", "interpreter")  # Their values may contain secrets.
+_FREE_TEXT_TAGS = ("args", "input", "env", "interpreter")  # Their values may contain secrets.
 
 
 def _time(moment: int | None) -> str | None:
@@ -41,7 +44,12 @@ def spec(found: TaskSpec) -> Document:
         "line": source.line,
         "command": shown_command(found) or source.call or None,
         "user": found.user or None,
+        "inputs": [_input(shown_input(declared, found)) for declared in found.inputs],
     }
+
+
+def _input(declared: Input) -> Document:
+    return declared._asdict() | {"choices": list(declared.choices), "required": declared.is_required}
 
 
 def task(view: TaskView) -> Document:
@@ -51,7 +59,7 @@ def task(view: TaskView) -> Document:
         "held": view.task.held or None,
         "running": [running.id for running in view.running],
         "progress": next((running.progress for running in view.running if running.progress is not None), None),
-        "last_run": view.last and run(view.last),
+        "last_run": view.last and _run(view.last),
         "last_success_at": _time(view.stats.succeeded_at),
         "consecutive_failures": view.stats.streak,
         "next_at": _time(view.next_at),
@@ -78,7 +86,21 @@ def task_details(project: Project, view: TaskView) -> Document:
     return document | {"settings": settings, "workers": counters, "why": why.why(project, found)}
 
 
-def run(found: Run) -> Document:
+def runs(project: Project, found: Sequence[Run]) -> list[Document]:
+    """With what each was given and what it gave back, masked."""
+    return [
+        _run(run)
+        | details._asdict()
+        | {
+            "payload": json.loads(details.payload or "null"),
+            "args": json.loads(details.args or "[]"),
+            "result": json.loads(details.result or "null"),
+        }
+        for run, details in zip(found, run_details.shown(project, found), strict=True)
+    ]
+
+
+def _run(found: Run) -> Document:
     document = {
         "id": found.id,
         "task": found.task,
@@ -92,6 +114,7 @@ def run(found: Run) -> Document:
         "reason": found.reason,
         "trigger": found.kind,
         "job": found.job,
+        "pipeline": found.pipeline,
         "worker": found.worker,
         "signal": found.signal,
         "progress": found.progress,

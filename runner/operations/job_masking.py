@@ -1,6 +1,7 @@
-"""Masks a job's payload and cursor for display. What is stored, and what a run gets, is never masked."""
+"""Masks a job's payload, cursor and result for display. What is stored, and what a run gets, is never masked."""
 
 import json
+import os
 import re
 from collections.abc import Collection, Iterable
 from functools import lru_cache
@@ -8,6 +9,8 @@ from functools import lru_cache
 from runner.catalog.environment.masking import masked, without_named_values
 from runner.model.job import Job
 from runner.model.secrets import MASK, SHORTEST_SECRET, has_secret_name
+from runner.model.settings import Settings
+from runner.model.task import Origin, Source, Task, TaskSpec
 
 _STRING = r'"(?:[^"\\]++|\\.)*+"'
 _JSON_TOKEN = re.compile(rf"(?P<string>{_STRING})(?P<colon>\s*+:)?|(?P<number>-?\d[\d.eE+-]*+)|[][{{}},]")
@@ -15,11 +18,17 @@ _KEYS = re.compile(r'"([^"]*+)"\s*+:|"[^"]*+"')  # For JSON with no backslash. O
 _JSON_START = re.compile(r'(?:json:)?(?=\s*+[\[{"])')
 
 
+def spec_for_masking(settings: Settings, name: str, task: Task | None) -> TaskSpec:
+    """A deleted task's jobs are masked with the variables that a script of its name would get."""
+    root = settings.tasks or settings.state
+    return task.spec if task else TaskSpec(name, Source(Origin.SCRIPT, root, os.path.join(root, name)))
+
+
 class JobMask:
     """For the jobs of one task. `declared` holds the names in its @secret tags."""
 
     def __init__(self, secrets: Iterable[str], declared: Collection[str] = ()) -> None:
-        self._secrets = list(secrets)
+        self._secrets, self._declared = list(secrets), declared
         self._is_secret = lru_cache(10_000)(lambda name: name in declared or has_secret_name(name.replace("-", "_")))
         # A quick test that most jobs pass: a text with none of these and no secret key has nothing to mask.
         self._signs = re.compile("|".join(map(re.escape, ["\\", "://", "=", *self._secrets])))
@@ -27,9 +36,16 @@ class JobMask:
     def job(self, job: Job) -> Job:
         for field in ("payload", "cursor", "name", "error"):
             text = getattr(job, field)
-            if text and (self._signs.search(text) or any(map(self._is_secret, _KEYS.findall(text)))):
+            if text and self._may_hold_secrets(text):
                 job = job._replace(**{field: self._json(text) if field == "payload" else self._text(text)})  # type: ignore[arg-type]
         return job
+
+    def document(self, text: str) -> str:
+        """A payload or a result. It stays valid JSON."""
+        return self._json(text) if self._may_hold_secrets(text) else text
+
+    def _may_hold_secrets(self, text: str) -> bool:
+        return bool(self._signs.search(text)) or any(map(self._is_secret, _KEYS.findall(text)))
 
     def _text(self, text: str) -> str:
         """Free text, which may itself be JSON: a cursor, or a webhook's body inside a payload."""
@@ -40,18 +56,19 @@ class JobMask:
     def _json(self, document: str) -> str:
         """It replaces single tokens, so the result is valid JSON and every other number keeps its digits."""
         enclosing = [False]  # For each open array or object, whether it is under a secret key.
-        is_under_secret_key = False
+        is_under_secret_key, key = False, ""
 
         def replaced(token: re.Match[str]) -> str:
-            nonlocal is_under_secret_key
+            nonlocal is_under_secret_key, key
             if token["string"]:
                 value = json.loads(token["string"])
                 if token["colon"]:
-                    is_under_secret_key = enclosing[-1] or self._is_secret(value)
+                    is_under_secret_key, key = enclosing[-1] or self._is_secret(value), value
                 shown = MASK if value and is_under_secret_key and not token["colon"] else self._text(value)
                 return token[0] if shown == value else json.dumps(shown) + (token["colon"] or "")
             if number := token["number"]:
-                is_secret = number in self._secrets or (is_under_secret_key and len(number) >= SHORTEST_SECRET)
+                may_be_secret = len(number) >= SHORTEST_SECRET or key in self._declared
+                is_secret = number in self._secrets or (is_under_secret_key and may_be_secret)
                 return json.dumps(MASK) if is_secret else number
             if token[0] in "[{":
                 enclosing.append(is_under_secret_key)

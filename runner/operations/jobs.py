@@ -1,6 +1,5 @@
 """Looks at posted jobs, retries them and cancels them."""
 
-import os
 import time
 from collections.abc import Collection, Iterator, Sequence
 from itertools import chain
@@ -11,9 +10,9 @@ from runner.engine.dispatcher.admission import exception_block, task_block
 from runner.model.block_reason import Block, BlockReason
 from runner.model.errors import NotFound, UserError
 from runner.model.job import Job, JobState, Kind
-from runner.model.task import Origin, Source, Task, TaskSpec
+from runner.model.task import Task
 from runner.operations import control
-from runner.operations.job_masking import JobMask
+from runner.operations.job_masking import JobMask, spec_for_masking
 from runner.operations.project import Project
 from runner.store import jobs, queues, tasks
 
@@ -71,9 +70,7 @@ def _views(project: Project, found: Sequence[Job]) -> list[JobView]:
 
 
 def _mask(project: Project, name: str, task: Task | None) -> JobMask:
-    """A deleted task's jobs are masked with the variables that a script of its name would get."""
-    root = project.settings.tasks or project.settings.state
-    spec = task.spec if task else TaskSpec(name, Source(Origin.SCRIPT, root, os.path.join(root, name)))
+    spec = spec_for_masking(project.settings, name, task)
     return JobMask(task_secrets(spec, project.settings), spec.secrets)
 
 

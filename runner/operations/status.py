@@ -104,7 +104,7 @@ def _triggers_in_words(spec: TaskSpec) -> str:
         parts.append("webhook")
     if spec.queue is not None:
         parts.append(f"jobs from queue {spec.queue or 'default'}")
-    return "; ".join(parts)
+    return "; ".join(parts) or "only when run or posted"
 
 
 def host_states(project: Project) -> list[tuple[Host, bool]]:

@@ -11,7 +11,7 @@ from runner.engine.dispatcher.admission import Replace, Wait, admit, is_skippabl
 from runner.engine.dispatcher.limits import Load, Pool
 from runner.model.block_reason import Block, BlockReason
 from runner.model.host import EACH_HOST, belongs_on
-from runner.model.job import Job, JobState, Kind
+from runner.model.job import BY_HAND, Job, JobState
 from runner.model.run import Status
 from runner.model.slot import Slot
 from runner.model.task import Task
@@ -75,7 +75,7 @@ def _block_text(project: Project, task: Task, job: Job, taken: Sequence[Slot]) -
     state, spec = project.state, task.spec
     eligible = {id for id, name in hosts.having(state.db, task.id) if job.host in ("", id) and belongs_on(spec, name)}
     live = [host for host, is_up in status.host_states(project) if is_up and host.id in eligible]
-    if not live and not (job.kind == Kind.MANUAL and job.host == state.host):  # `run` needs no runner here.
+    if not live and not (job.kind in BY_HAND and job.host == state.host):  # `run` needs no runner here.
         where = f" on a host that matches @host {spec.host}" if spec.host not in ("", EACH_HOST) else ""
         return f"a runner, since none is up{where or ' on a host that has it'}"
 

@@ -94,6 +94,6 @@ def outcome(project: Project, job: int) -> Document:
     """The job's state, and how its latest run went."""
     state, latest = jobs.state_and_run(project.state.db, job) or (CANCELLED, None)
     run = runs.get(project.state.db, latest) if latest else None
-    shown = documents.run(run) if run else {}
+    shown = documents.runs(project, [run])[0] if run else {}
     keys = {"run": "id", "exit_code": "exit_code", "result": "result", "error": "reason"}
     return {"status": state} | {key: shown.get(source) for key, source in keys.items()}

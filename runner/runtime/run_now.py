@@ -1,92 +1,99 @@
-"""Runs a task now and follows it: through the runner if one is up, and otherwise with an engine of its own."""
+"""Follows jobs that were asked for by hand: through the runner if one is up, or else with an engine of its own."""
 
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from runner.model.errors import UserError
-from runner.model.job import JobState
+from runner.model.job import Job, JobState
 from runner.model.run import Chunk, Run
 from runner.model.task import Task
-from runner.operations import control, waiting
+from runner.operations import manual_jobs, waiting
 from runner.operations.exclusion import ownership
 from runner.operations.logs import Tail
 from runner.operations.project import Project
-from runner.store import claims, jobs, runs
+from runner.store import claims, job_records, runs
 
 if TYPE_CHECKING:
     from runner.runtime.single_job_engine import SingleJobEngine
 
 POLL_INTERVAL_S = 0.01
+_UNFINISHED = (JobState.DELAYED, JobState.READY, JobState.RUNNING)
 
 
-class ManualRun:
-    def __init__(self, project: Project, task: Task, payload: str | None) -> None:
-        self._project, self._db, self._task = project, project.state.db, task
-        self._seen = runs.last_id(self._db)
-        self._job = control.request_run(project, task, payload)
+class Follower:
+    """Make it before the jobs are stored. `on_wait` is told what a job waits for. An interrupt withdraws them all."""
+
+    def __init__(
+        self, project: Project, on_output: Callable[[Chunk], None], on_wait: Callable[[str], None], here: bool = False
+    ) -> None:
+        self._project, self._db, self._here = project, project.state.db, here
+        self._on_output, self._on_wait = on_output, on_wait
+        self._last_earlier_run = runs.last_id(self._db)
+        self._jobs: Sequence[int] = ()
         self._engine: SingleJobEngine | None = None
-        self._interrupts = 0
+        self.is_interrupted = False
 
-    def follow(self, on_output: Callable[[Chunk], None], on_wait: Callable[[str], None]) -> Run:
-        """Returns the job's last run. An interrupt stops it. `on_wait` is told what the job waits for."""
+    def follow(self, task: Task, jobs: Sequence[int]) -> Iterator[Run]:
+        """Each job's last run, in order. A job that was withdrawn or removed before it started has none."""
+        self._jobs = jobs
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, self._interrupt)
         try:
-            return self._follow(on_output, on_wait)
+            yield from filter(None, (self._follow(task, job) for job in jobs))
         finally:
             if self._engine:
                 signal.signal(signal.SIGINT, signal.SIG_DFL)  # Alerts that are being sent go on alone.
                 self._engine.close()
 
-    def _interrupt(self, *_: object) -> None:
-        self._interrupts += 1
+    def follow_one(self, task: Task, job: int) -> Run:
+        if ended := list(self.follow(task, [job])):
+            return ended[0]
+        raise UserError(f"{task.spec.name} was {'interrupted' if self.is_interrupted else 'removed'} before it started")
 
-    def _follow(self, on_output: Callable[[Chunk], None], on_wait: Callable[[str], None]) -> Run:
+    def _interrupt(self, *_: object) -> None:
+        self.is_interrupted = True
+
+    def _follow(self, task: Task, id: int) -> Run | None:
         tail: Tail | None = None
         last: Run | None = None
+        withdrawn: Job | None = None  # As it was then. If it has moved on since, it may have escaped.
         explain_at: float | None = time.monotonic() + 1
-        cancelled = False
         while True:
-            if self._interrupts and not cancelled:
-                cancelled = self._cancel()
-            job = jobs.get(self._db, self._job)
-            under_way = job is not None or any(claim.job == self._job for claim in claims.every(self._db))
-            if tail is None and (run := runs.of_job(self._db, self._task.id, self._job, self._seen)):
-                tail, self._seen, explain_at = Tail(self._project, run), run.id, None
+            job = job_records.find(self._db, id)
+            job = job if job and job.state in _UNFINISHED else None
+            if self.is_interrupted and job and job != withdrawn:
+                manual_jobs.withdraw(self._project, self._jobs, "interrupted")
+                withdrawn = job
+                continue
+            under_way = job is not None or any(claim.job == id for claim in claims.every(self._db))
+            seen = last.id if last else self._last_earlier_run
+            if tail is None and (run := runs.of_job(self._db, task.id, id, seen)):
+                tail, explain_at = Tail(self._project, run), None
             if tail:
                 for chunk in tail.read():
-                    on_output(chunk)
+                    self._on_output(chunk)
                 if tail.ended:
-                    last, tail = tail.run, None  # It may have asked to continue.
+                    last, tail = tail.run, None  # It may have asked to continue, or be retried.
                     continue
             elif not under_way:
-                if last is None:
-                    raise UserError(
-                        f"{self._task.spec.name} was {'interrupted' if cancelled else 'removed'} before it started"
-                    )
                 return last
             elif explain_at and job and job.state == JobState.READY and time.monotonic() > explain_at:
                 explain_at = None
-                on_wait(waiting.awaited(self._project, self._task, job))
-            self._wait(is_for_this_host=job is None or bool(job.host))
+                self._on_wait(f"{task.spec.name} waits for {waiting.awaited(self._project, task, job)}")
+            self._wait(id, is_for_this_host=job is None or job.host == self._project.state.host)
 
-    def _cancel(self) -> bool:
-        control.cancel_jobs(self._project, [self._job], "interrupted")
-        self._project.state.wake()
-        return True
-
-    def _wait(self, is_for_this_host: bool) -> None:
-        if self._engine is None and is_for_this_host and not self._project.is_watched:
+    def _wait(self, job: int, is_for_this_host: bool) -> None:
+        if self._engine is None and is_for_this_host and (self._here or not self._project.is_watched):
             from runner.runtime.single_job_engine import SingleJobEngine
 
             if ownership.other_owner(self._project.settings) is not None:
-                self._cancel()
-                ownership.require_own(self._project.settings, "a run with no runner up")
-            self._engine = SingleJobEngine(self._project, self._job)
+                manual_jobs.withdraw(self._project, self._jobs, "interrupted")
+                ownership.require_own(self._project.settings, "run --here" if self._here else "a run with no runner up")
+            self._engine = SingleJobEngine(self._project, self._here)
         if self._engine:
-            self._engine.step(retry_faults=not self._interrupts)
+            self._engine.step(job, retry_faults=not self.is_interrupted)
         else:
             time.sleep(POLL_INTERVAL_S)

@@ -1,10 +1,12 @@
-"""Does a runner's work for one job, where no runner is up."""
+"""Does a runner's work for one job at a time: where no runner is up, and for `run --here`."""
 
 import sys
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from runner.engine.events import AlertsStored, Fault
+from runner.engine import registry
+from runner.engine.events import AlertsStored, Fault, FileOutdated
 from runner.engine.loop import Engine
 from runner.engine.mode import EngineMode
 from runner.model.text import printable
@@ -17,27 +19,45 @@ if TYPE_CHECKING:
 
 
 class SingleJobEngine:
-    def __init__(self, project: Project, job: int) -> None:
+    def __init__(self, project: Project, here: bool) -> None:
+        """With `here`, its runs get this process's input and variables, and it does not give way to a runner."""
+        self._project, self._here = project, here
         self._outbox: Outbox | None = None
-        self._mode = EngineMode(accepts=lambda _: not project.is_watched, only_job=job)
-        self._engine = Engine(project.state, project.settings)
+        self._mode = EngineMode(accepts=lambda _: here or not project.is_watched)
+        self._engine = Engine(project.state, replace(project.settings, inherit_env=True) if here else project.settings)
+        if here and sys.stdin:
+            self._engine.launchers.stdin = sys.stdin.fileno()
         self._engine.events.subscribe(AlertsStored, self._start_outbox)
         self._engine.events.subscribe(Fault, _print_fault)
-        Rescanner(project, self._engine)
+        if project.is_watched:
+            self._engine.events.subscribe(FileOutdated, self._reload_tasks)
+        else:
+            Rescanner(project, self._engine)
+        self._was_idle = False
         self._relay = ExitStack()
         self._relay.enter_context(relay_server.serving(project))
 
-    def step(self, retry_faults: bool) -> None:
+    def step(self, job: int, retry_faults: bool) -> None:
         """A fault is raised, unless `retry_faults` is set and there is a run to record."""
-        self._engine.step(self._mode, 0.05)
+        # A runner does not know of the job of `run --here`, so it does not say when a lock is free.
+        if job != self._mode.only_job or (self._here and not self._engine.launchers.runs and self._was_idle):
+            self._mode = replace(self._mode, only_job=job)
+            self._engine.wake()
+        self._was_idle = not self._engine.step(self._mode, 0.05)
         if self._engine.fault and not (retry_faults and self._engine.launchers.runs):
             raise self._engine.fault
 
     def close(self) -> None:
         self._engine.close()
         self._relay.close()
+        if self._here:
+            self._project.state.wake()  # The run may have freed a lock, or made jobs for the runner.
         if self._outbox:
             self._outbox.drain()
+
+    def _reload_tasks(self, _: FileOutdated) -> None:
+        """The runner stores each edit."""
+        self._engine.registry = registry.stored(self._project.state, self._project.settings)
 
     def _start_outbox(self, _: AlertsStored) -> None:
         if self._outbox is None:

@@ -14,6 +14,8 @@ import inspect
 import json
 from typing import Any
 
+from runner.sdk.context import Context, append_report, result_json
+
 
 def main(target: str, kwargs_json: str, folder: str) -> None:
     sys.path[:0] = [folder, os.getcwd()]
@@ -28,18 +30,18 @@ def main(target: str, kwargs_json: str, folder: str) -> None:
         pass
     else:
         if "context" in signature.parameters and "context" not in kwargs:
-            from runner.sdk.context import Context
-
             kwargs["context"] = Context()
     result = function(**kwargs)
     if inspect.isawaitable(result):
         import asyncio
 
-        asyncio.run(_awaited(result))
+        result = asyncio.run(_awaited(result))
+    if text := result_json(result):
+        append_report(Context(), f"result={text}")
 
 
-async def _awaited(result: Any) -> None:
-    await result
+async def _awaited(result: Any) -> Any:
+    return await result
 
 
 def _find(target: str) -> Any:

@@ -6,7 +6,7 @@ import sys
 
 from runner.sdk.awaiting import awaited, event_loop
 from runner.sdk.classes import CursorTask, Listener, PersistentBase, Task, drop_unused_check
-from runner.sdk.context import Context, Event
+from runner.sdk.context import Context, Event, result_json
 from runner.sdk.payload_file import VARIABLE, PayloadFile
 
 TYPE_CHECKING = False
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
     from typing import Any
 
-    Serve = Callable[[Mapping[str, str], "str | None"], None]
+    Serve = Callable[[Mapping[str, str], "str | None"], "str | None"]
 
 _HANDLERS = {"start": "on_execution_start", "end": "on_execution_end", "error": "on_error"}
 _METHODS = ("invoke", "run_batch", *_HANDLERS.values())
@@ -25,14 +25,13 @@ class ClassError(Exception):
 
 
 def build(namespace: dict[str, Any], provided: Mapping[str, object]) -> Serve:
-    """Build the script's one class. `serve(variables, payload)` then performs a run, and raises if it fails."""
+    """Build the script's one class. `serve(variables, payload)` then performs a run, and gives its result or raises."""
     drop_unused_check()
     instance = _construct(_choose(namespace), provided)
 
-    def invoke(variables: Mapping[str, str], payload: str | None) -> None:
-        result = instance.invoke(Context(variables, payload))
-        if result is not None:
-            awaited(result)
+    def invoke(variables: Mapping[str, str], payload: str | None) -> str | None:
+        returned = instance.invoke(Context(variables, payload))
+        return None if returned is None else result_json(awaited(returned))
 
     def notify(variables: Mapping[str, str], payload: str | None) -> None:
         kind = variables.get("TASK_EVENT", "")
@@ -43,10 +42,10 @@ def build(namespace: dict[str, Any], provided: Mapping[str, object]) -> Serve:
         event = Event(context.name, context, error, variables.get("TASK_TITLE", ""))
         awaited(getattr(instance, _HANDLERS[kind])(event))
 
-    perform = invoke if isinstance(instance, Task) else notify
+    perform: Serve = invoke if isinstance(instance, Task) else notify
     file: PayloadFile | None = None
 
-    def serve(variables: Mapping[str, str], payload: str | None) -> None:
+    def serve(variables: Mapping[str, str], payload: str | None) -> str | None:
         nonlocal file
         if payload is None or not (path := variables.get(VARIABLE)):
             return perform(variables, payload)

@@ -57,7 +57,7 @@ class Task(PersistentBase):
     """A task that keeps its state between runs. Annotated attributes are filled from the bootstrap's `provide()`."""
 
     def invoke(self, context: Context) -> object:
-        """Perform one run, and raise to fail it. It may be `async def`."""
+        """Perform one run, and return its result or raise to fail it. It may be `async def`."""
         raise NotImplementedError(f"{type(self).__name__} has no invoke(self, context); define it")
 
 

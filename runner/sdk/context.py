@@ -37,6 +37,18 @@ def _from_json(text: str) -> Any:
     return json.loads(text)
 
 
+def _to_date(text: str) -> object:
+    return _from_iso(text).date()
+
+
+_INPUT_TYPES: dict[str, Callable[[str], object]] = {
+    "int": int,
+    "number": float,
+    "bool": "true".__eq__,
+    "date": _to_date,
+}
+
+
 class Context:
     """A run's TASK_* variables, each read when it is asked for. `Context()` is that of the current process."""
 
@@ -45,7 +57,10 @@ class Context:
     id: str = _variable("TASK_ID", default="")  # Names the worker, and is the same for all its runs.
     name: str = _variable("TASK_NAME", default="")
     run_id: int | None = _variable("TASK_RUN_ID", int)
+    job_id: int | None = _variable("TASK_JOB_ID", int)
+    pipeline_id: int | None = _variable("TASK_PIPELINE_ID", int)
     attempt: int = _variable("TASK_ATTEMPT", int, 1)  # Counts from 1.
+    last_attempt: bool = _variable("TASK_LAST_ATTEMPT", "true".__eq__, True)  # No retry will follow a failure.
     scheduled_for: datetime | None = _variable("TASK_SCHEDULED_FOR", _from_iso)
     time_slice: int | None = _variable("TASK_TIME_SLICE", int)  # Milliseconds that a cursor task works at a time.
     report: str | None = _variable("TASK_REPORT")  # The file that progress and cursors are appended to.
@@ -88,6 +103,19 @@ class Context:
         return self._payload
 
     @property
+    def inputs(self) -> dict[str, Any]:
+        """Each declared input, as its type. In a script that was started by hand, each INPUT_* variable, as text."""
+        variables = self._variables
+        if "TASK_INPUTS" not in variables:
+            return {name[6:].lower(): text for name, text in variables.items() if name.startswith("INPUT_")}
+        found = {}
+        for declaration in variables["TASK_INPUTS"].split():
+            name, _, kind = declaration.partition(":")
+            text, parse = variables[f"INPUT_{name.upper().replace('-', '_')}"], _INPUT_TYPES.get(kind)
+            found[name] = (parse(text) if text else None) if parse else text
+        return found
+
+    @property
     def cursor(self) -> Any:
         """The cursor that the job had saved when this run started, or None."""
         return read_cursor(self._variables.get("TASK_CURSOR", ""))
@@ -122,6 +150,16 @@ def append_report(context: Context, line: str) -> None:
             data = f"{line}\n".encode()
             while data:  # A full disk first shows as a short write.
                 data = data[file.write(data) :]
+
+
+def result_json(returned: object) -> str | None:
+    """What a task's function returned, as one line of JSON. None if it returned nothing that JSON can hold."""
+    import json
+
+    try:
+        return None if returned is None else json.dumps(returned, allow_nan=False)
+    except (TypeError, ValueError, RecursionError):
+        return None
 
 
 def write_cursor(cursor: object) -> str:

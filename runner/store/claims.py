@@ -11,7 +11,8 @@ from runner.model.run import Claim, Outcome
 from runner.store.backends.database import Database, id_list
 
 _COLUMNS = ["id" if name == "run" else name for name in Claim._fields]
-_SELECT = f"SELECT {', '.join(_COLUMNS)} FROM runs WHERE claim IS NOT NULL"
+_VALUES = ", ".join(_COLUMNS).replace("pipeline", "COALESCE(pipeline, job)")  # Format 1 had no pipelines.
+_SELECT = f"SELECT {_VALUES} FROM runs WHERE claim IS NOT NULL"
 _IS_LIVE = "(claim = 'held' OR status = 'running' AND started_at IS NOT NULL)"
 _OUTCOME_COLUMNS = [name for name in Outcome._fields if name != "run"]
 

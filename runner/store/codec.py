@@ -6,6 +6,7 @@ from dataclasses import MISSING, fields
 from functools import lru_cache
 from typing import Any
 
+from runner.model.input import Input
 from runner.model.task import Catchup, Origin, Overlap, Problem, Source, TaskSpec, Timing
 from runner.model.trigger import Trigger
 
@@ -45,6 +46,8 @@ def decode_spec(text: str) -> TaskSpec:
         values["overlap"] = Overlap(values["overlap"])
     if isinstance(values.get("catchup"), str):
         values["catchup"] = Catchup(values["catchup"])
+    if "inputs" in values:
+        values["inputs"] = tuple(Input(*_as_tuple(fields)[: len(Input._fields)]) for fields in values["inputs"])
     spec: TaskSpec = _from_dict(TaskSpec, values)
     return spec
 

@@ -17,7 +17,8 @@ from runner.store.jobs import lane
 WAITS_FOR_TASK = "task"  # Its task is paused, broken or the like.
 BACKLOG_COUNTED = 16
 
-_JOB = ", ".join("NULL" if name in ("name", "error", "cursor", "payload") else f"jobs.{name}" for name in Job._fields)
+_TEXTS = ("name", "error", "cursor", "payload", "args", "started_by")
+_JOB = ", ".join("NULL" if name in _TEXTS else f"jobs.{name}" for name in Job._fields)
 _UNQUEUED = "lane = '' AND state = 'ready'"
 _IN_LANES = "state = 'ready' AND lane <> ''"
 _LANE_ORDER = "ORDER BY priority DESC, run_at, id"
@@ -47,9 +48,11 @@ class Taken(NamedTuple):
     last_run: int | None
     cursor: str | None
     payload: str | None
+    args: str | None
+    pipeline: int
 
 
-_TAKEN = "SELECT id, attempt, losses, run, cursor, payload FROM jobs"
+_TAKEN = "SELECT id, attempt, losses, run, cursor, payload, args, COALESCE(pipeline, id) AS pipeline FROM jobs"
 
 
 class Finder:

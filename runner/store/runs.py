@@ -2,12 +2,12 @@
 
 from collections.abc import Collection, Sequence
 
-from runner.model.run import Run, SkippedRun
+from runner.model.run import Run, RunDetails, SkippedRun
 from runner.store.backends.database import Database, id_list
 
 _SELECT = """SELECT runs.id, task, tasks.name, job, kind, status, attempt, COALESCE(hosts.name, host), worker,
-    scheduled_for, started_at, ended_at, exit_code, signal, reason, progress, blocked_by, missed, missed_until
-    FROM runs JOIN tasks ON tasks.id = task LEFT JOIN hosts ON hosts.id = host"""
+    scheduled_for, started_at, ended_at, exit_code, signal, reason, progress, blocked_by, missed, missed_until,
+    COALESCE(pipeline, job) FROM runs JOIN tasks ON tasks.id = task LEFT JOIN hosts ON hosts.id = host"""
 
 # A claim is not shown as a run until it has started, since the launcher may still return it.
 _IS_SHOWN = "(status <> 'running' OR started_at IS NOT NULL)"
@@ -51,6 +51,17 @@ def of_job(db: Database, task: int, job: int, after: int) -> Run | None:
     return next(iter(found), None)
 
 
+def details(db: Database, ids: Collection[int]) -> dict[int, RunDetails]:
+    """By run. They are read apart from the runs, since a payload or a result may be large."""
+    sql = f"""SELECT runs.id, {", ".join(RunDetails._fields)} FROM runs LEFT JOIN jobs ON jobs.id = job
+        WHERE runs.id IN {id_list(ids)}"""
+    return {id: RunDetails._make(row) for id, *row in db.all(sql)} if ids else {}
+
+
+def host_id(db: Database, id: int) -> str:
+    return db.value("SELECT host FROM runs WHERE id = ?", (id,)) or ""
+
+
 def last_id(db: Database) -> int:
     return db.value("SELECT MAX(id) FROM runs") or 0
 
@@ -81,7 +92,8 @@ def delete(db: Database, ids: Collection[int]) -> None:
     if not ids:
         return
     among = id_list(ids)
+    is_finished = "lane IS NULL AND state <> 'running'"  # The job of `run --here` never has a lane.
     its_jobs = f"SELECT job FROM runs WHERE id IN {among}"
-    db.run(f"DELETE FROM jobs WHERE id IN ({its_jobs}) AND lane IS NULL AND run IN {among}")
+    db.run(f"DELETE FROM jobs WHERE id IN ({its_jobs}) AND {is_finished} AND run IN {among}")
     db.run(f"DELETE FROM runs WHERE id IN {among}")
     db.run(f"DELETE FROM output WHERE run IN {among}")

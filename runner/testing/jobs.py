@@ -24,6 +24,7 @@ class Result:
     progress: float | None
     cursor: Any  # The last one that it saved.
     continues: bool
+    result: Any  # What it reported or returned, as it comes back from JSON.
 
     @property
     def ok(self) -> bool:

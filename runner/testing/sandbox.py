@@ -6,7 +6,7 @@ import os
 import tempfile
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from datetime import datetime
@@ -17,6 +17,7 @@ from runner.catalog.catalog import Catalog
 from runner.catalog.environment.variables import runner_environment
 from runner.engine import registry
 from runner.engine.command import run_env
+from runner.engine.command.job_inputs import input_variables, with_arguments
 from runner.engine.command.resolver import Resolver
 from runner.engine.completion.retries import Transition, decide_transition
 from runner.launcher.protocol import Ended, Output, Program, Reported, Returned, Start
@@ -74,17 +75,27 @@ class Sandbox:
     def close(self) -> None:
         self._cleanup.close()
 
-    def run(self, task: str, payload: object = None, *, env: Mapping[str, str] | None = None, **context: Any) -> Result:
+    def run(
+        self,
+        task: str,
+        payload: object = None,
+        *,
+        args: Sequence[str] = (),
+        env: Mapping[str, str] | None = None,
+        **context: Any,
+    ) -> Result:
         """Run a task once, with its hooks, and then the jobs that it posted.
 
-        `env` adds variables. The other keywords are attributes of `runner.Context`, such as `iterations=3` or
-        `cursor="page 2"`, and for a listener also `event` and `title`.
+        The payload's keys give its inputs. `args` adds arguments, and `env` variables. The other keywords are
+        attributes of `runner.Context`, such as `iterations=3`, and for a listener also `event` and `title`.
         """
+        if "inputs" in context:
+            raise TypeError("give the inputs as the payload, as in run('purge', {'customer': 42})")
         text = None if payload is None else enqueue.checked_payload(posting.payload_text(payload))
         with self._lock:
             with self._project() as project:
                 found = self._usable(project, task)
-            result = self._perform(found, self._claim(found, Kind.MANUAL), text, context, env or {})
+            result = self._perform(found, self._claim(found, Kind.MANUAL), text, context, env or {}, args)
             if self.queue.immediate:
                 self.queue.run_queued()
             return result
@@ -133,26 +144,34 @@ class Sandbox:
         with self._lock:
             with self._project() as project:
                 task = self._usable(project, job.task)
-            claim = self._claim(task, Kind.POSTED)._replace(job=job.id, attempt=job.attempt, queue=job.queue)
+            claim = self._claim(task, Kind.POSTED, job.id)._replace(attempt=job.attempt, queue=job.queue)
             result = self._perform(task, claim, self._payloads[job.id], {}, {})
         job.runs.append(result)
         errors = self._workers[task.id].consecutive_errors
         return decide_transition(claim._replace(started_at=0), task.spec, result.status, result.continues, errors)
 
-    def _claim(self, task: Task, kind: Kind) -> Claim:
+    def _claim(self, task: Task, kind: Kind, posted_job: int = 0) -> Claim:
         run = next(self._run_ids)
         unused: dict[str, Any] = dict.fromkeys(("host", "launcher", "scope", "queue"), "")
-        # The job id is negative, so that it is never that of a posted job.
-        return Claim(run=run, task=task.id, job=-run, kind=kind, attempt=1, worker=1, scheduled_for=None, **unused)
+        job = posted_job or -run  # Negative, so that it is never the id of a posted job.
+        return Claim(run, task.id, job, kind, attempt=1, worker=1, scheduled_for=None, pipeline=job, **unused)
 
     def _perform(
-        self, task: Task, claim: Claim, payload: str | None, context: dict[str, Any], env: Mapping[str, str]
+        self,
+        task: Task,
+        claim: Claim,
+        payload: str | None,
+        context: dict[str, Any],
+        env: Mapping[str, str],
+        args: Sequence[str] = (),
     ) -> Result:
         given = run_env.run_variables(task, claim, self._workers[task.id], self._cursors.get(claim.job))
         if task.spec.listener:
             given |= {"TASK_EVENT": "end", "TASK_TITLE": ""}
         given |= _context_variables(context, given) | {posting.CAPTURE_VARIABLE: self._executor.address}
+        given |= input_variables(task.spec, payload)
         program = self._program(task, env)
+        program = with_arguments(program, task.spec, args) if args else program
         events = self._executor.perform(Start(claim.run, program, claim.worker, given, payload))
         end = next(event for event in events if isinstance(event, Ended | Returned))
         if not isinstance(end, Ended):
@@ -172,9 +191,8 @@ class Sandbox:
                     self._cursors[claim.job] = event.cursor
         stdout, stderr = (data.decode(errors="replace") for data in output.values())
         cursor = read_cursor(self._cursors.get(claim.job, ""))
-        return Result(
-            task.spec.name, end.status, end.exit_code, stdout, stderr, end.message, progress, cursor, end.continues
-        )
+        reported = progress, cursor, end.continues, json.loads(end.result or "null")
+        return Result(task.spec.name, end.status, end.exit_code, stdout, stderr, end.message, *reported)
 
     def _program(self, task: Task, env: Mapping[str, str]) -> Program:
         """How to start the task, with the test's current variables and databases."""
@@ -211,5 +229,5 @@ def _context_variables(context: dict[str, Any], known: dict[str, str]) -> dict[s
         elif isinstance(value, datetime):
             chosen[name] = (value if value.tzinfo else value.astimezone()).isoformat(timespec="milliseconds")
         else:
-            chosen[name] = json.dumps(value) if isinstance(value, dict) else str(value)
+            chosen[name] = json.dumps(value) if isinstance(value, dict | bool) else str(value)
     return chosen

@@ -51,6 +51,8 @@ _READS = {
 }
 _CHANGES: dict[str, Handler] = {
     "/api/run": actions.run,
+    "/api/rerun": actions.rerun,
+    "/api/backfill": actions.backfill,
     "/api/stop": actions.stop,
     "/api/pause": partial(actions.set_paused, paused=True),
     "/api/resume": partial(actions.set_paused, paused=False),

@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable, Iterable
 
 from runner.catalog.environment.variables import known_variables
+from runner.config import inputs
+from runner.model.input import Input
 from runner.model.secrets import MASK, has_secret_name, secret_texts
 from runner.model.settings import Settings
 from runner.model.task import TaskSpec
@@ -52,6 +54,12 @@ def shown_url(url: str) -> str:
 
 def is_secret(name: str, spec: TaskSpec) -> bool:
     return name in spec.secrets or has_secret_name(name.replace("-", "_"))
+
+
+def shown_input(declared: Input, spec: TaskSpec) -> Input:
+    if not declared.default:
+        return declared
+    return declared._replace(default=MASK if inputs.is_secret(declared, spec) else shown_words(declared.default, spec))
 
 
 def shown_command(spec: TaskSpec, secrets: Iterable[str] = ()) -> str:

@@ -21,7 +21,7 @@ _MALFORMED = re.compile(
 )
 # A name and one value, after a bullet or with a dot in the name.
 _MALFORMED_UNKNOWN = re.compile(r"(?:[-*•]\s*+|(?=@[\w-]++\.\w))@(?P<name>[A-Za-z][\w.-]*+)(?P<next>[\s:=]++)\S++$")
-_PLAIN_WORDS = ("task", "from", "until", "after", "every", "user", "group", "host")
+_PLAIN_WORDS = ("task", "from", "until", "after", "every", "user", "group", "host", "input")
 _FIELD = r"(?:\*|\d\d?+)(?:[/,-]\d\d?+)*+"
 _CRON_FIELDS = re.compile(rf"(?<![\w*/,-])(?!\*\s){_FIELD}\s++{_FIELD}\s++{_FIELD}\s++\*\s++(?!\d\d)[\w*]")
 
@@ -77,7 +77,7 @@ def _mentions(text: str, start: int, python: bool) -> Iterator[WrittenTag]:
         before = text[max(0, match.start() - 200) : match.start()].rpartition("\n")[2]
         value, _, following = text[match.end() : match.end() + 400].partition("\n")
         if _AFTER_COMMENT_MARK.search(before):
-            documents_code = name == "description" and "*" in before
+            documents_code = name == "input" or (name == "description" and "*" in before)
             is_tag = not documents_code and (bool(value.strip()) or not is_definition(following))
         else:  # In a misplaced docstring, or without its comment mark.
             alone = len(before.strip(" \t\"'")) < 2 and re.fullmatch(f"{_TRIGGER_WORDS}|task|enabled", name)

@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 
 from runner.catalog.environment.masking import shown_url
 from runner.config import values
+from runner.config.inputs import parse_declaration, show_declaration
 from runner.config.toml_file import as_text
+from runner.model.input import Input
 from runner.model.task import Catchup, Overlap, Pairs
 from runner.model.trigger import Trigger
 from runner.schedule.durations import format_duration, parse_duration
@@ -101,6 +103,10 @@ def _variables(text: str) -> Pairs:
     return ((variable_name(name), values.unquote(value)),)
 
 
+def _input(text: str) -> tuple[Input]:
+    return (parse_declaration(text),)
+
+
 def _names(check: Callable[[str], str]) -> Callable[[str], tuple[str, ...]]:
     return lambda text: tuple(map(check, values.comma_list(",".join(text.split()))))
 
@@ -143,6 +149,7 @@ TAGS = (
     _duration_option("timeSlice", "time_slice", "2m"),
     Tag("host", OPTION, "host", lambda text: "each" if text.lower() == "each" else _host(text), "web-*"),
     Tag("args", OPTION, "args", _words, '--to "New York"', shlex.join),
+    Tag("input", Trigger.INPUTS, "inputs", _input, "days:int=7  How far back", show_declaration, many=True),
     Tag("cwd", OPTION, "cwd", str, "/srv/shop"),
     Tag("env", OPTION, "env", _variables, "LEVEL=debug", "=".join, many=True),
     Tag("envFile", OPTION, "env_files", lambda text: (text,), "/etc/shop.env", many=True),

@@ -3,7 +3,7 @@
 import json
 
 from runner.model.run import Claim, Worker
-from runner.model.task import Task
+from runner.model.task import Task, TaskSpec
 from runner.model.text import iso
 from runner.schedule.zones import parse_zone
 
@@ -19,7 +19,10 @@ def run_variables(task: Task, claim: Claim, worker: Worker, cursor: str | None =
         "TASK_ID": worker_id(task.id, claim.scope, claim.worker),
         "TASK_NAME": task.spec.name,
         "TASK_RUN_ID": str(claim.run),
-        **job_variables(claim.attempt, cursor),
+        "TASK_JOB_ID": str(claim.job),
+        "TASK_PIPELINE_ID": str(claim.pipeline),
+        "TASK_INPUTS": " ".join(f"{declared.name}:{declared.type}" for declared in task.spec.inputs),
+        **attempt_variables(task.spec, claim, cursor),
         "TASK_SCHEDULED_FOR": "" if due is None else iso(due, parse_zone(task.spec.timing.timezone)),
         "TASK_TIME_SLICE": str(task.spec.time_slice),
         "TASK_ITERATIONS": str(worker.iterations),
@@ -32,9 +35,10 @@ def run_variables(task: Task, claim: Claim, worker: Worker, cursor: str | None =
     }
 
 
-def job_variables(attempt: int, cursor: str | None) -> dict[str, str]:
-    """Those that may differ between the jobs of one lane."""
-    return {"TASK_ATTEMPT": str(attempt), "TASK_CURSOR": cursor or ""}
+def attempt_variables(spec: TaskSpec, claim: Claim, cursor: str | None) -> dict[str, str]:
+    """Those that differ between the jobs of one lane only if some have run before."""
+    is_last = "false" if claim.has_retry_left(spec) else "true"
+    return {"TASK_ATTEMPT": str(claim.attempt), "TASK_LAST_ATTEMPT": is_last, "TASK_CURSOR": cursor or ""}
 
 
 def after_success(worker: Worker, started_at: int, duration: int) -> Worker:

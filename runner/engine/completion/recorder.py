@@ -180,8 +180,8 @@ class Recorder:
         if status is Status.SKIPPED and claim.kind != Kind.MANUAL and row.is_held:
             self._inactive.append(claim)
         else:
-            outcome = Outcome(event.status, started_at, at, event.exit_code, event.signal, message or None, claim.run)
-            self._outcomes.append(outcome)
+            how = event.exit_code, event.signal, message or None, event.result
+            self._outcomes.append(Outcome(event.status, started_at, at, *how, claim.run))
         if not row.is_held:
             return None  # This only corrects the run's own record. Its job has gone on without it.
 

@@ -50,7 +50,7 @@ def decide_transition(
             has_allowance = losses <= max(POSTED_RETRIES, spec.retries or 0)
             return Transition(Step.RETRY, 0, claim.attempt + 1, losses) if has_allowance else Transition(Step.GIVE_UP)
     failed, failures = status in FAILURES, claim.attempt - (losses if posted else 0)
-    if failed and not claim.stop and failures <= _retries(claim.kind, spec):
+    if failed and not claim.stop and claim.has_retry_left(spec):
         return Transition(Step.RETRY, retry_delay(spec.retry_delay, failures), claim.attempt + 1, losses)
     if claim.kind == Kind.LOOP and spec.is_loop and claim.worker <= spec.workers:
         sleep = spec.sleep_before + (spec.sleep_after_error if failed else spec.sleep_after)
@@ -58,14 +58,6 @@ def decide_transition(
         floor = min(1000, retry_delay(10, consecutive_errors)) if failed else 1000 * (status == Status.SKIPPED)
         return Transition(Step.NEXT_ITERATION, max(sleep, floor), losses=losses if status == Status.LOST else 0)
     return Transition(Step.GIVE_UP) if posted else _DONE
-
-
-def _retries(kind: str, spec: TaskSpec) -> int:
-    if kind in (Kind.MANUAL, Kind.EVENT):
-        return 0
-    if spec.retries is None:
-        return POSTED_RETRIES if kind == Kind.POSTED else 0
-    return spec.retries
 
 
 def retry_delay(first: int, failed_attempts: int) -> int:

@@ -6,7 +6,7 @@ from itertools import count
 from runner.engine.dispatcher.limits import Load, Pool, limits_of, workers_of
 from runner.model.block_reason import Block, BlockReason
 from runner.model.host import scope_of
-from runner.model.job import Job, Kind
+from runner.model.job import BY_HAND, Job, Kind
 from runner.model.slot import Slot
 from runner.model.task import Catchup, Overlap, Task, TaskSpec
 from runner.schedule.exceptions import exception_at
@@ -104,8 +104,8 @@ def is_skippable(job: Job) -> bool:
 
 
 def _job_block(job: Job, task: Task, now: int, paused: bool, missed_before: int) -> Block | None:
-    if job.kind == Kind.MANUAL and not task.broken:
-        return None  # `run` works on a paused task too.
+    if job.kind in BY_HAND and not task.broken:
+        return None  # These start even if the task is paused.
     if job.kind == Kind.SCHEDULE and obeys_overlap(job):
         if _is_too_late(job, task.spec.catchup, now, missed_before):
             return Block(BlockReason.RUNNER_DOWN)
@@ -161,9 +161,10 @@ def _by_overlap(job: Job, spec: TaskSpec, load: Load, earlier: str | None) -> De
     busy = _busy(job, spec, load)
     if spec.overlap is Overlap.ALLOW:
         return Admit([_lowest_free(busy)])
-    # Posted jobs are no overlap, and neither are a loop's runs while one of its workers is asleep.
+    # Posted and backfilled jobs are no overlap, and neither are a loop's runs while one of its workers is asleep.
     has_idle_copy = spec.is_loop and len(busy) < spec.workers
-    overlapping = [] if has_idle_copy else [slot for slot in busy.values() if slot.kind != Kind.POSTED]
+    others = [slot for slot in busy.values() if slot.kind not in (Kind.POSTED, Kind.BACKFILL)]
+    overlapping = [] if has_idle_copy else others
     if not overlapping:
         return Skip(EARLIER_JOB_WAITING) if earlier else _by_workers(job, spec, load)
     run = min(slot.run for slot in overlapping)

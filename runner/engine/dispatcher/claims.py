@@ -1,22 +1,24 @@
 """Stores the dispatcher's choice in one transaction, and builds the launcher's instruction for each claim."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from runner.engine.cluster.leases import Leases
 from runner.engine.cluster.rivals import expiry_of
-from runner.engine.command.run_env import job_variables, run_variables
+from runner.engine.command.job_inputs import input_variables, with_arguments
+from runner.engine.command.run_env import attempt_variables, run_variables
 from runner.engine.dispatcher.prefetch import Prefetcher
 from runner.engine.dispatcher.selection import Batch, Choice, Order
 from runner.engine.launchers import Launchers
 from runner.launcher.protocol import Program, Start
 from runner.model.block_reason import Block
+from runner.model.errors import WrongUse
 from runner.model.job import Kind
 from runner.model.run import Claim, SkippedRun, Worker
 from runner.model.slot import Slot
 from runner.model.task import Task
-from runner.store import claims, jobs, ready, runs, slots, workers
+from runner.store import claims, job_records, jobs, ready, runs, slots, workers
 from runner.store.ready import Taken
 from runner.store.state import State
 from runner.store.workers import WorkerKey
@@ -118,36 +120,50 @@ class ClaimWriter:
         job, own = order.job, self._held[batch.slots[0].key]
         launcher = self._launchers.start_another() if hand[0].losses >= ISOLATE_AFTER_LOSSES else own.launcher
         shared = own.host, launcher, own.scope, own.worker, job.queue, job.scheduled_for
-        made = [Claim(t.run, job.task, t.id, job.kind, t.attempt, *shared, losses=t.losses) for t in hand]
+        made = [
+            Claim(t.run, job.task, t.id, job.kind, t.attempt, *shared, None, None, t.losses, t.pipeline) for t in hand
+        ]
         self._result.claims += made
         if not batch.follows:
             self._used |= {self._held[slot.key]: made[0] for slot in batch.slots}
         if isinstance(order.program, Block):
             self._result.cannot_start[made[0].run] = order.program.detail
         else:
-            self._add_starts(order, order.program, made[0], hand, batch.follows, self._leases.deadline(own.due_at))
+            claimed = zip(made, hand, strict=True)
+            self._add_starts(order, order.program, claimed, batch.follows, self._leases.deadline(own.due_at))
 
     def _add_starts(
-        self, order: Order, program: Program, claim: Claim, hand: Sequence[Taken], follows: int, deadline: float
+        self, order: Order, program: Program, claimed: Iterable[tuple[Claim, Taken]], follows: int, deadline: float
     ) -> None:
-        starts, worker, first = self._result.starts, claim.worker, hand[0]
-        previous = None
-        if not follows:
-            counters, payload = self._counters.get(WorkerKey.of(claim), Worker()), first.payload
-            variables = run_variables(order.task, claim, counters, first.cursor)
-            if claim.kind == Kind.EVENT:  # Its payload is the variables of the run that the listener is told about.
-                variables, payload = variables | json.loads(payload or "{}"), None
-            not_before = order.job.run_at - self._db.clock_offset() if claim.kind == Kind.SCHEDULE else 0
-            starts.append(Start(first.run, program, worker, variables, payload, not_before, deadline=deadline))
-            follows, previous, hand = first.run, (first.attempt, first.cursor), hand[1:]
-        max_wait_ms, unchanged = self._prefetcher.max_wait_ms(claim.task), dict[str, str]()
-        for taken in hand:
-            own = taken.attempt, taken.cursor
-            variables = unchanged if own == previous else job_variables(*own)
-            starts.append(
-                Start(taken.run, program, worker, variables, taken.payload, 0, follows, max_wait_ms, deadline)
-            )
-            follows, previous = taken.run, own
+        """Each run follows the one before. A job whose inputs are wrong is left out, and fails at once."""
+        spec, starts, max_wait_ms = order.task.spec, self._result.starts, self._prefetcher.max_wait_ms(order.task.id)
+        previous, nothing = None, dict[str, str]()
+        for claim, taken in claimed:
+            try:
+                variables = input_variables(spec, taken.payload) if spec.inputs else nothing
+                its_program = with_arguments(program, spec, json.loads(taken.args)) if taken.args else program
+            except WrongUse as error:
+                self._result.cannot_start[claim.run] = str(error)
+                continue
+            attempt = taken.attempt, taken.losses, taken.cursor
+            if follows:
+                if attempt != previous:
+                    variables = variables | attempt_variables(spec, claim, taken.cursor)
+                rest = 0, follows, max_wait_ms, deadline, taken.id, taken.pipeline
+                starts.append(Start(claim.run, its_program, claim.worker, variables, taken.payload, *rest))
+            else:
+                starts.append(self._first_start(order, its_program, claim, taken, variables, deadline))
+            follows, previous = claim.run, attempt
+
+    def _first_start(
+        self, order: Order, program: Program, claim: Claim, taken: Taken, inputs: dict[str, str], deadline: float
+    ) -> Start:
+        counters, payload = self._counters.get(WorkerKey.of(claim), Worker()), taken.payload
+        variables = run_variables(order.task, claim, counters, taken.cursor) | inputs
+        if claim.kind == Kind.EVENT:  # Its payload is the variables of the run that the listener is told about.
+            variables, payload = variables | json.loads(payload or "{}"), None
+        not_before = order.job.run_at - self._db.clock_offset() if claim.kind == Kind.SCHEDULE else 0
+        return Start(claim.run, program, claim.worker, variables, payload, not_before, deadline=deadline)
 
     def _skip(self, choice: Choice, locked: set[int]) -> None:
         for job, task, block in choice.skips:
@@ -157,5 +173,7 @@ class ClaimWriter:
             time = job.run_at if job.scheduled_for is None else job.scheduled_for
             skipped = SkippedRun(task.id, job.kind, str(block), time, time, blocked_by=block.run, job=job.id)
             runs.record_skip(self._db, skipped, self._state.host, self._state.now())
+            if job.kind == Kind.MANUAL:
+                job_records.finish_skipped(self._db, task.id, job.id)
             self._result.skipped.append((task, skipped))
         jobs.delete(self._db, locked)

@@ -64,6 +64,7 @@ class Record:
     EXITING = ":exiting"  # A persistent worker is exiting between runs.
     OWN_FILE = ":own-file"  # An input that the process has gone on to write itself.
     MOVED_FILE = ":moved-file"  # An input that the process has gone on to rename or remove.
+    RESULT = ":result"  # What a class task's run returned, as JSON.
     RUN_DONE = ":run-done"  # A class task's run has ended: its exit code, and "quick" if a handout would pay.
     # From a run or a forkserver.
     ERROR = ":error"  # Why the script did not start, or why the forkserver cannot be forked.

@@ -132,7 +132,7 @@ class ScriptRunner:
     def _run_persistent(self, payload: str | None) -> int:
         worker = PersistentWorker(self._channel, self._native, self._instructions.script)
         self._run_hooks()
-        variables = self._variables or {k: v for k, v in os.environ.items() if k.startswith("TASK_")}
+        variables = self._variables or {k: v for k, v in os.environ.items() if k.startswith(("TASK_", "INPUT_"))}
         try:
             return worker.serve(self._is_active, self._bootstrap.get("provide"), variables, payload)
         finally:

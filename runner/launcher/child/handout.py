@@ -17,10 +17,13 @@ if TYPE_CHECKING:
     from typing import Any
 
 LOG_BYTES = 1 << 16
+_MAX_UNCHECKED_BRACKETS = 200  # A result with more may be nested too deeply, which is for the launcher to judge.
 _date = (0, "")  # The last second that was formatted, and its text.
 
 
-def following_variables(run: int, iterations: int, started_at: int, ended_at: int) -> dict[str, str]:
+def following_variables(
+    run: int, job: int, pipeline: int, iterations: int, started_at: int, ended_at: int
+) -> dict[str, str]:
     """The variables that change from one run of a batch to the next, given the times of the one ahead."""
     global _date
     second, ms = divmod(started_at, 1000)
@@ -28,6 +31,8 @@ def following_variables(run: int, iterations: int, started_at: int, ended_at: in
         _date = second, strftime("%Y-%m-%dT%H:%M:%S", gmtime(second))
     return {
         "TASK_RUN_ID": str(run),
+        "TASK_JOB_ID": str(job),
+        "TASK_PIPELINE_ID": str(pipeline),
         "TASK_ITERATIONS": str(iterations),
         "TASK_CONSECUTIVE_ERRORS": "0",
         "TASK_LAST_EXECUTION_DATE": f"{_date[1]}.{ms:03}+00:00",
@@ -39,7 +44,7 @@ class Handout:
     def __init__(self, started_at: int, terms: dict[str, Any]) -> None:
         """`started_at` is the start of the run that came with the handout, which is the current one."""
         self._started_at = started_at
-        self._runs = terms["runs"][::-1]  # The id, variables and payload of each. The next is the last.
+        self._runs = terms["runs"][::-1]  # The id, job, pipeline, variables and payload of each. The next is the last.
         self._until: float = terms["until"]
         self._folder: str = terms["folder"]
         self._payload_path: str = terms["payload_path"]
@@ -55,23 +60,26 @@ class Handout:
         except OSError:
             self._runs = []
 
-    def advance(self, variables: dict[str, str]) -> tuple[dict[str, str], str | None] | None:
+    def advance(self, variables: dict[str, str], result: str | None) -> tuple[dict[str, str], str | None] | None:
         """The run with these variables has succeeded. Returns the next one's changed variables, and its payload.
 
         None: the handout is over, and the run must be reported to the launcher as any other.
         """
         if not self._runs or monotonic() > self._until or os.access(variables["TASK_REPORT"], os.F_OK):
             return None
+        if result and result.count("[") + result.count("{") > _MAX_UNCHECKED_BRACKETS:
+            return None
         started_at, ended_at = self._started_at, max(time_ns() // 1_000_000, self._started_at)
         log, stdout, stderr = self._fds
         out, err = self._take(stdout), self._take(stderr)
-        if not self._append(log, ended_at, out, err):
+        if not self._append(log, ended_at, out, err, result):
             _put_back(stdout, out)
             _put_back(stderr, err)
             return None
         self._started_at = ended_at
-        run, own, payload = self._runs.pop()
-        changes = following_variables(run, int(variables.get("TASK_ITERATIONS", 0)) + 1, started_at, ended_at)
+        run, job, pipeline, own, payload = self._runs.pop()
+        iterations = int(variables.get("TASK_ITERATIONS", 0)) + 1
+        changes = following_variables(run, job, pipeline, iterations, started_at, ended_at)
         changes["TASK_REPORT"] = f"{self._folder}/{run}.report"
         changes["TASK_PAYLOAD_FILE"] = "" if payload is None else self._payload_path
         return {**own, **changes} if own else changes, payload
@@ -84,11 +92,12 @@ class Handout:
         except BlockingIOError:  # The handout has just been closed, and the launcher reads the pipe again.
             return b""
 
-    def _append(self, log: int, ended_at: int, out: bytes, err: bytes) -> bool:
+    def _append(self, log: int, ended_at: int, out: bytes, err: bytes, result: str | None) -> bool:
         for secret in self._secrets if out or err else ():
             if secret in out or secret in err:  # Whoever reads a dead launcher's log could not mask it.
                 return False
-        body = marshal.dumps((ended_at, out, err, True), 4)  # A partial write lacks the True, and cannot be loaded.
+        # A partial write lacks the True, and cannot be loaded.
+        body = marshal.dumps((ended_at, out, err, result, True), 4)
         self._size += 4 + len(body)
         if self._size >= LOG_BYTES:
             return False

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from .native import Native
 
 _QUICK_S = 0.001
+_MAX_SENT_RESULT = 2_000_000  # Enough for the launcher to see that a result is too large.
 
 
 class PersistentWorker:
@@ -41,14 +42,14 @@ class PersistentWorker:
         perform = None
         handout: Handout | None = None
         while True:
-            code, began, was_performed = 0, monotonic(), False
+            code, began, was_performed, result = 0, monotonic(), False, None
             is_first_active_run = not perform and is_active()
             if is_first_active_run:  # A failure here ends the process, so that the next run builds the class again.
                 perform = self._build(provide)
             try:
                 if perform and (is_first_active_run or is_active()):
                     was_performed = True
-                    perform(variables, payload)
+                    result = perform(variables, payload)
             except BaseException as error:
                 code = abs(print_exception(error))
                 if isinstance(error, SystemExit) and is_from_signal_handler(error):
@@ -60,10 +61,12 @@ class PersistentWorker:
             self._report_inputs()  # The bootstrap's, if it has kept the class from being built.
             flush_output()
             self._report_modules()
-            following = handout.advance(variables) if handout and was_performed and not code else None
+            following = handout.advance(variables, result) if handout and was_performed and not code else None
             if not following:
                 if handout:
                     handout.close()
+                if result:
+                    channel.send(Record.RESULT, result[:_MAX_SENT_RESULT])
                 channel.send(Record.RUN_DONE, f"{code} quick" if monotonic() < began + _QUICK_S else str(code))
             try:
                 if following:

@@ -110,7 +110,8 @@ class Processes:
         theirs: dict[int, int] = {}
         ours: dict[int, int] = {}
         try:
-            theirs[0] = unnamed_file(os.fsencode(stdin)) if stdin else os.dup(self._spawner.null)
+            # The launcher's own input is /dev/null, except under `run --here`.
+            theirs[0] = unnamed_file(os.fsencode(stdin)) if stdin else os.dup(0)
             for stream in (1, 2):
                 ours[stream], theirs[stream] = os.pipe()
                 if setting.account:  # Or it could not open /dev/stderr.

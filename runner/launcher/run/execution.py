@@ -18,7 +18,7 @@ from runner.launcher.process.files import RunFiles, create, discard
 from runner.launcher.process.kill_tree import ProcessTable, Termination, kill_group
 from runner.launcher.process.registry import Process, Processes
 from runner.launcher.protocol import Ended, Reported, Start, Started
-from runner.launcher.run.mask import Mask, mask_for
+from runner.launcher.run.mask import Mask, input_secrets, mask_for
 from runner.launcher.run.outcome import (
     Evidence,
     Outcome,
@@ -30,6 +30,7 @@ from runner.launcher.run.outcome import (
 )
 from runner.launcher.run.output import Capture, LateOutput
 from runner.launcher.run.report_file import Report
+from runner.launcher.run.result import result_of
 from runner.launcher.shell import ScriptFile
 from runner.launcher.wire import frame
 
@@ -74,7 +75,7 @@ class Run:
     _mask: Mask | None = None
     _termination: Termination | None = None
     _forced_outcome: Outcome | None = None  # Of a run that is stopped or timed out.
-    _error = b""
+    _error = _returned = b""
     _skipped = _may_move = False
     started_at = _moves = _exited_at = 0
     _timeout_at = _read_report_at = _check_termination_at = _pipes_quiet_at = _pipes_timeout_at = NEVER
@@ -171,7 +172,9 @@ class Run:
         return payload_path
 
     def mask_in(self, process: Process) -> Mask:
-        return mask_for(self.command.environment, frozenset(process.hook_variables), self.program.secrets)
+        mask = mask_for(self.command.environment, frozenset(process.hook_variables), self.program.secrets)
+        own = input_secrets(self.variables, self.program.secrets) if self.variables.get("TASK_INPUTS") else ()
+        return Mask([*mask.secrets, *own]) if own else mask
 
     def _make_mask(self) -> Mask:
         assert self.process
@@ -211,6 +214,8 @@ class Run:
                 self._finish(int(code))
         elif kind == Record.ERROR:
             self._error = text
+        elif kind == Record.RESULT:
+            self._returned = text
         elif kind == Record.SKIPPED:
             self._skipped = True
         elif kind == Record.HOOKS_DONE:
@@ -321,6 +326,7 @@ class Run:
             (self._capture.send if has_late_output else self._capture.close)(time.monotonic())
         stderr = self._capture.stderr if self._capture else b""
         self._read_report(last=True)
+        result = self._result()
         if self._forced_outcome:
             status, message = self._forced_outcome.status, one_line(encode(self._forced_outcome.message), mask)
         else:
@@ -335,8 +341,16 @@ class Run:
         ended_at = max(self._exited_at or now_ms(), self.started_at)
         tail = "" if status == "succeeded" else mask.text(plain_text(stderr))[-4000:]
         continues = status == "succeeded" and self._report.continues
-        ended = Ended(self.id, status, self.started_at, ended_at, exit_code, signal, message, tail, continues)
+        ended = Ended(self.id, status, self.started_at, ended_at, exit_code, signal, message, tail, continues, result)
         self._services.on_end(self, ended)
+
+    def _result(self) -> str | None:
+        """One that cannot be used fails the run, since later jobs may depend on it."""
+        try:
+            return result_of([b"result=" + self._returned]) if self._returned else self._report.result()
+        except ValueError as error:
+            self._report.problem = str(error)
+            return None
 
     def _evidence(self, process: Process, code: int, stderr: bytes) -> Evidence:
         return Evidence(

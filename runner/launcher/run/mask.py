@@ -95,6 +95,12 @@ def _is_lookup_key(name: str) -> bool:
     return name.endswith(("key", "keys")) and not has_secret_name(f"{name}_x")
 
 
+def input_secrets(variables: dict[str, str], declared: tuple[str, ...]) -> list[bytes]:
+    """The texts to mask for a run's INPUT_* variables, which differ from one job to the next."""
+    inputs = [pair for pair in variables.items() if pair[0].startswith("INPUT_")]
+    return list(map(encode, secret_texts(inputs, declared)))
+
+
 @lru_cache(maxsize=256)
 def mask_for(given: Variables, set_by_hooks: Variables, declared: tuple[str, ...]) -> Mask:
     return Mask(map(encode, secret_texts(given | set_by_hooks, declared)))

@@ -6,8 +6,8 @@ from runner.engine.dispatcher.admission import task_block
 from runner.model.errors import UserError, WrongUse
 from runner.model.job import JobState
 from runner.model.task import Task
-from runner.model.text import counted
-from runner.operations import control, enqueue, jobs, lookup, waiting
+from runner.model.text import counted, iso
+from runner.operations import caller, control, enqueue, jobs, lookup, manual_jobs, waiting
 from runner.operations.project import Project
 from runner.operations.waiting import StartState, Verdict
 from runner.store import runs, tasks
@@ -38,22 +38,54 @@ def _payload(text: str, place: str = "the payload") -> str:
         raise WrongUse(str(error)) from None
 
 
+def _request(params: Params) -> manual_jobs.Request:
+    written, args = params.as_written("payload"), params.fields.get("args")
+    if not (args is None or (isinstance(args, list) and all(isinstance(arg, str) for arg in args))):
+        raise WrongUse("args must be an array of strings")
+    return manual_jobs.Request(caller.API, written and _payload(written), args or ())
+
+
 def run(project: Project, params: Params) -> Response:
-    """A named task starts even if it is paused. In a group, paused, held and disabled tasks are left out."""
-    params.only("task", "group", "payload")
-    by, written = _one_of(params, "task", "group"), params.as_written("payload")
-    chosen, payload = _tasks(project, params, by), written and _payload(written)
+    """A named task starts even if it is paused. A group leaves out those that are paused or cannot start as asked."""
+    params.only("task", "group", "payload", "args", "as_of")
+    by, request, as_of = _one_of(params, "task", "group"), _request(params), params.text("as_of")
+    chosen = _tasks(project, params, by)
+    times = [None if as_of is None else manual_jobs.moment(task.spec, "as_of", as_of) for task in chosen]
     paused, now = tasks.paused_among(project.state.db, [task.id for task in chosen]), project.state.now()
     requested, left_out, last_run = [], [], runs.last_id(project.state.db)
-    for task in chosen:
+    for task, time in zip(chosen, times, strict=True):
         try:
             if by == "group" and (block := task_block(task, task.id in paused, now)):
                 raise UserError(str(block))
-            requested.append((task, control.request_run(project, task, payload)))
+            requested.append((task, manual_jobs.run(project, task, request._replace(scheduled_for=time))))
         except UserError as error:
-            if by == "task" or type(error) is not UserError:
+            if by == "task" or type(error) not in (UserError, WrongUse):
                 raise
             left_out.append({"task": task.spec.name, "reason": str(error)})
+    return _started(project, requested, last_run, left_out)
+
+
+def rerun(project: Project, params: Params) -> Response:
+    params.only("run")
+    if (number := params.number("run")) is None:
+        raise WrongUse("run is missing; give the number of the run to repeat")
+    last_run = runs.last_id(project.state.db)
+    return _started(project, [manual_jobs.rerun(project, lookup.run(project, number), caller.API)], last_run, [])
+
+
+def backfill(project: Project, params: Params) -> Response:
+    params.only("task", "from", "until", "payload", "args", "dry_run")
+    task, dry_run = enqueue.target(project, params.required("task")), params.flag("dry_run")
+    times = manual_jobs.backfill_times(project, task.spec, params.required("from"), params.text("until"))
+    ids = manual_jobs.backfill(project, task, _request(params), times, dry_run)
+    message = f"{'would queue' if dry_run else 'queued'} {counted(len(times), 'job')} of {task.spec.name}"
+    return answer({"times": list(map(iso, times)), "jobs": ids, "message": message}, 202 if ids else 200)
+
+
+def _started(
+    project: Project, requested: list[tuple[Task, int]], last_run: int, left_out: list[dict[str, str]]
+) -> Response:
+    """Says what will become of each new job. `last_run` is the newest run from before they were stored."""
     verdicts = waiting.verdicts(project, requested, last_run)
     named = [(task.spec.name, verdict) for (task, _), verdict in zip(requested, verdicts, strict=True)]
     jobs = [{"id": id, "task": name, **v._asdict()} for (_, id), (name, v) in zip(requested, named, strict=True)]

@@ -57,11 +57,11 @@ def chosen_runs(project: Project, params: Params, limit: int) -> list[Run]:
 
 def runs(project: Project, params: Params) -> Response:
     params.only("task", "group", "job", "status", "before", "limit")
-    return answer([documents.run(run) for run in chosen_runs(project, params, _limit(params))])
+    return answer(documents.runs(project, chosen_runs(project, params, _limit(params))))
 
 
 def run(project: Project, params: Params) -> Response:
-    return answer(documents.run(lookup.run(project, params.number("id") or 0)))
+    return answer(documents.runs(project, [lookup.run(project, params.number("id") or 0)])[0])
 
 
 def output_tail(project: Project, params: Params) -> logs.Tail:

@@ -1,0 +1,33 @@
+"""What a job's own inputs add to its run: variables and arguments."""
+
+import re
+import shlex
+from collections.abc import Sequence
+
+from runner.config.inputs import checked_inputs
+from runner.launcher.protocol import Program
+from runner.model.errors import WrongUse
+from runner.model.task import TaskSpec
+
+_QUOTED_OR_ESCAPED = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.)*"|\\.""", re.DOTALL)
+# After any of these, a shell would run more words as a command, drop them, or take them for something else.
+_TAKES_NO_WORDS = re.compile(r"(?:[;&|<>)}\\\n]|(?:^|[;&\n]\s*)(?:fi|done|esac))[ \t]*\Z|(?:^|[\s;&|])#|<<")
+
+
+def input_variables(spec: TaskSpec, payload: str | None) -> dict[str, str]:
+    """Raises WrongUse if an input is missing or wrong."""
+    found = checked_inputs(spec, payload)
+    return {declared.variable: found[declared.name] for declared in spec.inputs}
+
+
+def require_takes_arguments(spec: TaskSpec) -> None:
+    if _TAKES_NO_WORDS.search(_QUOTED_OR_ESCAPED.sub("x", spec.source.command)):
+        raise WrongUse(f"{spec.name}: arguments cannot follow the end of its command; put the command in a script")
+
+
+def with_arguments(program: Program, spec: TaskSpec, args: Sequence[str]) -> Program:
+    """Raises WrongUse if the task cannot take them."""
+    if not spec.source.command:
+        return program._replace(args=(*program.args, *args))
+    require_takes_arguments(spec)
+    return program._replace(args=(f"{program.args[0]} {shlex.join(args)}",))

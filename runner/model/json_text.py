@@ -1,0 +1,52 @@
+"""What a payload or a result may be. The launcher uses this too, so `json` is imported only when it is needed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+
+MAX_JSON_BYTES = 1_000_000
+MAX_JSON_DEPTH = 200
+
+
+def checked_json(text: str) -> str:
+    """It is returned as written, so that no number loses a digit. A ValueError's message goes on from "the payload"."""
+    text = text.strip()
+    try:
+        value = _decoder()(text)
+        text.encode()
+        if text.count("[") + text.count("{") > MAX_JSON_DEPTH and _depth(value) > MAX_JSON_DEPTH:
+            raise RecursionError
+    except RecursionError:
+        raise ValueError(f"is nested more than {MAX_JSON_DEPTH} deep") from None
+    except UnicodeError:
+        raise ValueError("is not UTF-8") from None
+    except ValueError as error:
+        cause = f"{error.msg} at character {error.pos + 1}" if hasattr(error, "pos") else error  # type: ignore[attr-defined]
+        raise ValueError(f"is not valid JSON ({cause})") from None
+    return text
+
+
+@cache
+def _decoder() -> Callable[[str], object]:
+    import json
+
+    return json.JSONDecoder(parse_constant=_no_constant, parse_float=_finite).decode
+
+
+def _no_constant(name: str) -> None:
+    raise ValueError(f"{name} is not JSON")
+
+
+def _finite(text: str) -> float:
+    if abs(number := float(text)) == float("inf"):
+        raise ValueError(f"{text[:20]} is too large a number")
+    return number
+
+
+def _depth(value: object) -> int:
+    depth, level = 0, [value]
+    while level := [item for item in level if isinstance(item, (list, dict))]:
+        level = [item for box in level for item in (box.values() if isinstance(box, dict) else box)]
+        depth += 1
+    return depth

@@ -1,0 +1,68 @@
+"""What runs were given and what they gave back, with secrets masked for display."""
+
+import json
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+
+from runner.catalog.environment.masking import is_secret, shown_words, task_secrets
+from runner.engine.command.job_inputs import input_variables
+from runner.model.errors import WrongUse
+from runner.model.run import Run, RunDetails
+from runner.model.secrets import MASK, secret_texts
+from runner.model.task import TaskSpec
+from runner.operations.job_masking import JobMask, spec_for_masking
+from runner.operations.project import Project
+from runner.store import runs, tasks
+
+_NAMED_VALUE = re.compile(r"(-*([\w-]+)=).+", re.DOTALL)
+
+
+def shown(project: Project, found: Sequence[Run]) -> list[RunDetails]:
+    db = project.state.db
+    stored = runs.details(db, [run.id for run in found])
+    present = tasks.anywhere(db, project.state.host, {run.task_id for run in found})
+
+    @cache
+    def of_task(id: int, name: str) -> tuple[TaskSpec, set[str], JobMask]:
+        spec = spec_for_masking(project.settings, name, present.get(id))
+        secrets = task_secrets(spec, project.settings)
+        return spec, secrets, JobMask(secrets, spec.secrets)
+
+    def masked(run: Run, details: RunDetails) -> RunDetails:
+        if not (details.payload or details.args or details.result):
+            return details
+        spec, secrets, mask = of_task(run.task_id, run.task)
+        with suppress(WrongUse):  # A secret input may come back in the result, under any name.
+            if own := secret_texts(input_variables(spec, details.payload).items(), spec.secrets):
+                mask = JobMask(secrets := secrets | own, spec.secrets)
+        return details._replace(
+            payload=details.payload and mask.document(details.payload),
+            args=details.args and json.dumps(_shown_args(json.loads(details.args), spec, secrets)),
+            result=details.result and mask.document(details.result),
+        )
+
+    return [masked(run, stored.get(run.id, RunDetails())) for run in found]
+
+
+def _shown_args(args: Sequence[str], spec: TaskSpec, secrets: set[str]) -> list[str]:
+    def one(before: str, arg: str) -> str:
+        if before.startswith("--") and "=" not in before and is_secret(before[2:], spec) and arg[:1] != "-":
+            return MASK
+        named = _NAMED_VALUE.fullmatch(arg)
+        return named[1] + MASK if named and is_secret(named[2], spec) else shown_words(arg, spec, secrets)
+
+    return list(map(one, ["", *args], args))
+
+
+def in_short(document: str | None) -> str:
+    """A payload or a result on one line. An object is written as NAME=VALUE pairs."""
+
+    def text(value: object) -> str:
+        return value if isinstance(value, str) and value.split() == [value] else json.dumps(value, ensure_ascii=False)
+
+    value = json.loads(document or "null")
+    if isinstance(value, dict):
+        return " ".join(f"{name}={text(item)}" for name, item in value.items())
+    return "" if value is None else text(value)

@@ -1,0 +1,30 @@
+"""Jobs that have no lane, and so are out of every dispatcher's sight: finished ones, and those of `run --here`."""
+
+from collections.abc import Collection
+
+from runner.model.job import Job
+from runner.store import jobs
+from runner.store.backends.database import Database, id_list
+
+
+def find(db: Database, id: int) -> Job | None:
+    """Finished or not."""
+    return next(iter(jobs.select(db, "WHERE id = ?", (id,))), None)
+
+
+def hide(db: Database, id: int) -> None:
+    """Only an engine that asks for the job by its id will start it. If that engine dies first, it never runs."""
+    db.run("UPDATE jobs SET lane = NULL WHERE id = ?", (id,))
+
+
+def finish_skipped(db: Database, task: int, id: int) -> None:
+    """Call it once the skip is recorded. The job is kept as long as that record, which can then be rerun."""
+    record = "SELECT MAX(id) FROM runs WHERE task = ? AND job = ?"
+    db.run(f"UPDATE jobs SET state = 'failed', lane = NULL, run = ({record}) WHERE id = ?", (task, id, id))
+
+
+def withdraw(db: Database, ids: Collection[int]) -> None:
+    """Those that are waiting will not start. One that has run before is kept as long as its last run."""
+    waiting = f"id IN {id_list(ids)} AND state || '' IN ('ready', 'delayed')"
+    db.run(f"DELETE FROM jobs WHERE {waiting} AND run IS NULL")
+    db.run(f"UPDATE jobs SET state = 'failed', lane = NULL WHERE {waiting}")
