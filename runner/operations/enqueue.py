@@ -20,6 +20,7 @@ from runner.store import jobs
 MAX_PAYLOAD_BYTES = 1_000_000
 MAX_PAYLOAD_DEPTH = 200
 MAX_NAME_LENGTH = 200
+_POSTED = Kind.POSTED.value
 
 
 def _no_constant(name: str) -> NoReturn:
@@ -117,8 +118,9 @@ def new_jobs(
         wait = parse_duration(delay) if delay else 0
     except ValueError as error:
         raise WrongUse(f"delay: {error}") from None
-    queue = queue or spec.queue or DEFAULT_QUEUE
-    return [jobs.new(task.id, Kind.POSTED, now, now + wait, queue=queue, name=name, payload=text) for text in payloads]
+    queue, run_at = queue or spec.queue or DEFAULT_QUEUE, now + wait
+    state = jobs.state_at(now, run_at)
+    return [Job(0, task.id, _POSTED, state, run_at, now, queue=queue, name=name, payload=text) for text in payloads]
 
 
 def post_request(project: Project, request: PostRequest, task: Task | None = None) -> PostResult:
