@@ -41,6 +41,10 @@ class LockWaits:
         self._since[source], self._tables[source] = {row: before.get(row, now) for row in rows}, table
         return min(max((now - max(self._since[source].values())) * 1000, MIN_RETRY_MS), MAX_RETRY_MS)
 
+    def longer_than(self, source: str, seconds: float) -> set[Hashable]:
+        """The rows that the source has waited for this long."""
+        return {row for row, since in self._since.get(source, {}).items() if time.monotonic() - since > seconds}
+
     @property
     def is_stuck(self) -> bool:
         return bool(self._since) and self.fault() is not None

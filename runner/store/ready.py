@@ -3,8 +3,11 @@
 The cost does not grow with the number of jobs that wait:
 
 - Of each lane, only the first job is read.
-- A job outside the lanes that cannot start is marked with what it `waits_for`. Of the jobs that wait for the same
-  thing, only the first is read again. Nothing has to release them, so no release can be missed.
+- A job outside the lanes that cannot start is marked with what it `waits_for`, which puts it in a *line*. Of each
+  line, only the first job is read again. Nothing has to release them, so no release can be missed.
+
+The first row of an index is found with ORDER BY and LIMIT, never with MIN. PostgreSQL would read all rows for MIN
+whenever its statistics say that few jobs wait, as they do when a burst follows a quiet time.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -23,9 +26,12 @@ _UNQUEUED = "lane = '' AND state = 'ready'"
 _IN_LANES = "state = 'ready' AND lane <> ''"
 _LANE_ORDER = "ORDER BY priority DESC, run_at, id"
 _OURS = """host IN ('', ?) AND (SELECT belongs FROM specs WHERE task = jobs.task AND specs.host = ?) = 1"""
-_EARLIER = """FROM jobs AS other WHERE lane = '' AND task = jobs.task AND state || '' = 'ready'
-    AND host IN ('', jobs.host) AND (run_at, id) < (jobs.run_at, jobs.id)
-    AND (kind = 'catchup' OR kind IN ('schedule', 'after', 'manual') AND has_run = 0)"""
+_SKIPPABLE = """FROM jobs AS other WHERE lane = '' AND task = jobs.task AND state || '' = 'ready'
+    AND host IN ('', jobs.host) AND (kind = 'catchup' OR kind IN ('schedule', 'after', 'manual') AND has_run = 0)"""
+# In two steps, since SQLite does not search an index for (run_at, id) as a pair. Catch-up jobs all have one run_at.
+_PREVIOUS = f"""COALESCE((SELECT id {_SKIPPABLE} AND run_at = jobs.run_at AND id < jobs.id ORDER BY run_at DESC, id DESC
+    LIMIT 1), (SELECT id {_SKIPPABLE} AND run_at < jobs.run_at ORDER BY run_at DESC, id DESC LIMIT 1))"""
+_FIRST_KIND = f"(SELECT kind {_SKIPPABLE} AND (run_at, id) < (jobs.run_at, jobs.id) ORDER BY run_at, id LIMIT 1)"
 
 
 class Candidate(NamedTuple):
@@ -56,57 +62,65 @@ _TAKEN = "SELECT id, attempt, losses, run, cursor, payload, args, COALESCE(pipel
 
 
 class Finder:
-    """Its methods only queue their queries. Hosts that were last seen before `live_since` count as down."""
+    """Its methods only queue their queries."""
 
-    def __init__(self, db: Database, host: str = "", live_since: int = 0) -> None:
+    def __init__(
+        self, db: Database, host: str = "", live_since: int = 0, passed_over: Collection[tuple[int, str]] = ()
+    ) -> None:
+        """Hosts that were last seen before `live_since` count as down.
+
+        Lines are read without the jobs that have one of the tasks and kinds in `passed_over`.
+        """
         self._db = db
         others = """SELECT COUNT(*) FROM specs JOIN hosts ON hosts.id = specs.host WHERE task = jobs.task AND host <> ?
             AND broken = 0 AND held = '' AND belongs = 1 AND seen_at >= ? AND free > 0"""
         self._facts = f"{_JOB}, (SELECT paused FROM tasks WHERE id = jobs.task), {f'({others})' if db.shared else 0}"
-        self._with_earlier = f"""{self._facts}, (SELECT id {_EARLIER} ORDER BY run_at DESC, id DESC LIMIT 1),
-            (SELECT kind {_EARLIER} ORDER BY run_at, id LIMIT 1), 1"""
+        self._with_earlier = f"{self._facts}, {_PREVIOUS}, {_FIRST_KIND}, 1"
         self._with_backlog = f"""{self._facts}, NULL, NULL, (SELECT COUNT(*) FROM
             (SELECT 1 FROM jobs AS other WHERE {_IN_LANES} AND lane = jobs.lane LIMIT {BACKLOG_COUNTED}) AS front)"""
         self._params = (host, live_since) if db.shared else ()
-        self._host = host
+        self._ours = f"{_OURS} AND task || kind NOT IN ({', '.join('?' * len(passed_over))})" if passed_over else _OURS
+        self._our_params = (host, host, *(f"{task}{kind}" for task, kind in passed_over))
 
     def by_id(self, id: int) -> Iterator[Candidate]:
         """For an engine that runs no other job, so it does not wait for earlier ones."""
         return self._read(f"SELECT {self._facts}, NULL, NULL, 1 FROM jobs WHERE id = ? AND state || '' = 'ready'", id)
 
-    def unjudged(self, with_stalled_tasks: bool) -> Iterator[Candidate]:
-        """Other hosts' too. `with_stalled_tasks` adds those that wait for a task that is not simply paused."""
-        sql = f"SELECT {self._with_earlier} FROM jobs WHERE {_UNQUEUED} AND waits_for = ''"
-        if not with_stalled_tasks:
-            return self._read(sql)
-        unpaused = "(SELECT paused FROM tasks WHERE id = jobs.task) = 0"
-        stalled = f"SELECT {self._with_earlier} FROM jobs WHERE {_UNQUEUED} AND waits_for = '{WAITS_FOR_TASK}'"
-        return self._read(f"{sql} UNION ALL {stalled} AND {unpaused}", *self._params)
+    def unjudged(self, count: int, after: Job | None = None) -> Iterator[Candidate]:
+        """Those in no line or lane, oldest first. Other hosts' too."""
+        start, place = ("AND (run_at, id) > (?, ?)", (after.run_at, after.id)) if after else ("", ())
+        sql = f"SELECT {self._with_earlier} FROM jobs WHERE {_UNQUEUED} AND waits_for = '' {start}"
+        return self._read(f"{sql} ORDER BY run_at, jobs.id LIMIT ?", *place, count)
+
+    def of_stalled_tasks(self) -> Iterator[Candidate]:
+        """Those that wait for a task that is not simply paused."""
+        sql = f"SELECT {self._with_earlier} FROM jobs WHERE {_UNQUEUED} AND waits_for = '{WAITS_FOR_TASK}'"
+        return self._read(f"{sql} AND (SELECT paused FROM tasks WHERE id = jobs.task) = 0")
 
     def first_waiting(self) -> Iterator[tuple[str, Candidate | None]]:
-        """Each thing that jobs wait for, with the first of them that this host could run, if there is one."""
-        front = f"SELECT id FROM jobs WHERE {_UNQUEUED} AND waits_for = found AND {_OURS} ORDER BY run_at, id"
+        """Each line, with the first of its jobs that this host could run, if there is one."""
+        line_after = f"(SELECT waits_for FROM jobs WHERE {_UNQUEUED} AND waits_for > {{}} ORDER BY waits_for LIMIT 1)"
+        front = f"SELECT id FROM jobs WHERE {_UNQUEUED} AND waits_for = found AND {self._ours} ORDER BY run_at, id"
         rows = self._db.query(
-            f"""WITH RECURSIVE things (found) AS (SELECT MIN(waits_for) FROM jobs WHERE {_UNQUEUED} AND waits_for > ''
-                UNION ALL SELECT (SELECT MIN(waits_for) FROM jobs WHERE {_UNQUEUED} AND waits_for > found)
-                FROM things WHERE found IS NOT NULL)
-            SELECT found, {self._with_earlier} FROM things LEFT JOIN jobs ON id = ({front} LIMIT 1)
+            f"""WITH RECURSIVE lines (found) AS (SELECT {line_after.format("''")}
+                UNION ALL SELECT {line_after.format("found")} FROM lines WHERE found IS NOT NULL)
+            SELECT found, {self._with_earlier} FROM lines LEFT JOIN jobs ON id = ({front} LIMIT 1)
             WHERE found <> '{WAITS_FOR_TASK}'""",
-            (*self._params, self._host, self._host),
+            (*self._params, *self._our_params),
         )
         return ((row[0], None if row[1] is None else _candidate(row[1:])) for row in rows)
 
-    def waiting_for(self, thing: str, count: int) -> Iterator[Candidate]:
+    def waiting_in(self, line: str, count: int) -> Iterator[Candidate]:
         """The first that this host could run."""
-        sql = f"SELECT {self._with_earlier} FROM jobs WHERE {_UNQUEUED} AND waits_for = ? AND {_OURS}"
-        return self._read(f"{sql} ORDER BY run_at, jobs.id LIMIT ?", thing, self._host, self._host, count)
+        sql = f"SELECT {self._with_earlier} FROM jobs WHERE {_UNQUEUED} AND waits_for = ? AND {self._ours}"
+        return self._read(f"{sql} ORDER BY run_at, jobs.id LIMIT ?", line, *self._our_params, count)
 
     def lane_heads(self, after: str = "", count: int = 1_000_000) -> Iterator[Candidate]:
         """The first ready job of each of the `count` lanes whose names come after that one."""
+        lane_after = f"(SELECT lane FROM jobs WHERE {_IN_LANES} AND lane > {{}} ORDER BY lane LIMIT 1)"
         rows = self._db.query(
-            f"""WITH RECURSIVE lanes (found, number) AS (SELECT MIN(lane), 1 FROM jobs WHERE {_IN_LANES} AND lane > ?
-                UNION ALL SELECT (SELECT MIN(lane) FROM jobs WHERE {_IN_LANES} AND lane > found), number + 1
-                FROM lanes WHERE found IS NOT NULL AND number < ?)
+            f"""WITH RECURSIVE lanes (found, number) AS (SELECT {lane_after.format("?")}, 1 UNION ALL
+                SELECT {lane_after.format("found")}, number + 1 FROM lanes WHERE found IS NOT NULL AND number < ?)
             SELECT {self._with_backlog} FROM lanes JOIN jobs
             ON id = (SELECT id FROM jobs WHERE {_IN_LANES} AND lane = found {_LANE_ORDER} LIMIT 1)""",
             (after, count, *self._params),
@@ -153,9 +167,9 @@ def lock(db: Database, ids: Collection[int]) -> Iterator[int]:
     return db.values(_lock_ready(db, "SELECT id FROM jobs", ids)) if ids else iter(())
 
 
-def mark_waiting(db: Database, ids_by_thing: Mapping[str, Sequence[int]]) -> None:
-    for thing, ids in ids_by_thing.items():
-        db.run(f"UPDATE jobs SET waits_for = ? WHERE id IN ({_lock_ready(db, 'SELECT id FROM jobs', ids)})", (thing,))
+def mark_waiting(db: Database, ids_by_line: Mapping[str, Sequence[int]]) -> None:
+    for line, ids in ids_by_line.items():
+        db.run(f"UPDATE jobs SET waits_for = ? WHERE id IN ({_lock_ready(db, 'SELECT id FROM jobs', ids)})", (line,))
 
 
 def judge_again(db: Database, tasks: Collection[int]) -> None:

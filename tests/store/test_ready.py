@@ -43,26 +43,26 @@ def test_of_the_jobs_that_wait_for_one_thing_only_the_first_that_this_host_can_r
     add(state.db, 1, waits_for="lock:x", host="another")
     ours = add(state.db, 2, 50, waits_for="lock:x")
     add(state.db, 3, waits_for="lock:y")
-    assert ids(finder.unjudged(with_stalled_tasks=True)) == []
+    assert ids(finder.unjudged(9)) == ids(finder.of_stalled_tasks()) == []
     assert {thing: first and first.job.id for thing, first in finder.first_waiting()} == {
         "lock:x": ours[0],
         "lock:y": None,
     }
-    assert ids(finder.waiting_for("lock:x", 3)) == ours[:3]
+    assert ids(finder.waiting_in("lock:x", 3)) == ours[:3]
 
 
 def test_a_pause_and_a_resume_have_a_tasks_jobs_judged_again(state, finder):
     waiting, _ = add(state.db, 1, 2, waits_for="lock:x"), add(state.db, 2, waits_for="lock:x")
     with state.db.transaction():
         tasks.set_paused(state.db, [1], True)
-    assert [(found.job.id, found.is_paused) for found in finder.unjudged(False)] == [(id, True) for id in waiting]
+    assert [(found.job.id, found.is_paused) for found in finder.unjudged(9)] == [(id, True) for id in waiting]
 
 
 def test_jobs_that_wait_for_their_task_are_read_only_on_request_and_never_while_it_is_paused(state, finder):
     with state.db.transaction():
         tasks.set_paused(state.db, [1], True)
     _, broken = (add(state.db, task, kind=Kind.LOOP, waits_for=ready.WAITS_FOR_TASK) for task in (1, 2))
-    assert (ids(finder.unjudged(False)), list(finder.first_waiting()), ids(finder.unjudged(True))) == ([], [], broken)
+    assert (ids(finder.unjudged(9)), list(finder.first_waiting()), ids(finder.of_stalled_tasks())) == ([], [], broken)
 
 
 def test_a_job_knows_of_the_earlier_ones_that_were_not_read(state, finder):
@@ -70,7 +70,7 @@ def test_a_job_knows_of_the_earlier_ones_that_were_not_read(state, finder):
     (previous,) = add(state.db, 1, waits_for="lock:x")
     add(state.db, 1, waits_for="lock:x", host="another")
     (last,) = add(state.db, 1)
-    assert [(found.previous, found.first_kind) for found in finder.unjudged(False)] == [(previous, "catchup")]
+    assert [(found.previous, found.first_kind) for found in finder.unjudged(9)] == [(previous, "catchup")]
     assert ids(finder.by_id(last)) == [last]
 
 

@@ -5,7 +5,7 @@ It does not touch the database, so the files that it reads cannot hold up a tran
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -13,8 +13,10 @@ from runner.engine.command.resolver import Resolver
 from runner.engine.cron_handover import Handover
 from runner.engine.dispatcher.admission import Admit, Decision, Replace, Skip, Wait, admit, is_skippable, runs_alone
 from runner.engine.dispatcher.fairness import Fairness
-from runner.engine.dispatcher.limits import THIS_HOST, Load, Pool, limits_of, workers_of
+from runner.engine.dispatcher.limits import THIS_HOST, Pool, limits_of, workers_of
+from runner.engine.dispatcher.lines import line_for, pool_of
 from runner.engine.dispatcher.prefetch import Demand, Prefetcher
+from runner.engine.dispatcher.survey import Survey
 from runner.engine.mode import EngineMode
 from runner.engine.registry import Registry
 from runner.launcher.protocol import Program
@@ -25,22 +27,9 @@ from runner.model.run import Claim
 from runner.model.slot import Slot
 from runner.model.task import Task
 from runner.store.ready import BACKLOG_COUNTED, WAITS_FOR_TASK, Candidate
-from runner.store.workers import WorkerKey
 
 NOT_READY_RETRY_MS = 250
 REPLACE_RETRY_MS = 20
-_LOOPS = "loops of "
-
-
-class Survey(NamedTuple):
-    """What the dispatcher has read."""
-
-    candidates: list[Candidate]
-    load: Load
-    unfinished: Mapping[WorkerKey, Sequence[Claim]]  # The runs of this engine's busy workers, in order.
-    paused: Collection[int]  # Among the tasks that have prefetched runs.
-    wanted_elsewhere: list[str]  # What jobs wait for that only other hosts can run.
-    is_shared: bool
 
 
 class Batch(NamedTuple):
@@ -66,20 +55,14 @@ class Choice:
     skips: list[tuple[Job, Task, Block]] = field(default_factory=list)
     replaced: list[int] = field(default_factory=list)  # Runs to stop.
     recalled: set[str] = field(default_factory=set)  # The tasks whose prefetched jobs must go back.
-    marks: defaultdict[str, list[int]] = field(
-        default_factory=lambda: defaultdict(list)
-    )  # Jobs, by what they wait for.
+    marks: defaultdict[str, list[int]] = field(default_factory=lambda: defaultdict(list))  # Jobs, by their new line.
+    declined: list[Job] = field(default_factory=list)  # They are at the front of a line, but not for this engine.
     jobs_wait: bool = False
     has_more: bool = False  # Jobs that were not read may be able to start too.
     retry_at: float = math.inf  # When a waiting job may be able to start, even if no run ends.
     is_preparing: bool = False  # A job waits only for its script to be read again, or its dependencies installed.
     stale_files: set[str] = field(default_factory=set)  # They have changed since the catalog read them.
     others_can_act: bool = False  # There is work that only another engine can take.
-
-
-def queue_for(pool: Pool, kind: str) -> str:
-    """What a job is marked as waiting for. Loops wait apart, since all other jobs go before them."""
-    return f"{_LOOPS}{pool}" if kind == Kind.LOOP else str(pool)
 
 
 class Selection:
@@ -100,14 +83,17 @@ class Selection:
         self._handover, self._choice = Handover(now), Choice()
         self._lanes: dict[tuple[int, str], tuple[Candidate, Order]] = {}  # Those that may get jobs, by task and queue.
         self._wanted: defaultdict[str, set[tuple[int, str]]] = defaultdict(set)  # The tasks and queues, by pool.
-        self._wanted_elsewhere = {thing.removeprefix(_LOOPS) for thing in survey.wanted_elsewhere} - {str(THIS_HOST)}
+        self._wanted_elsewhere = set(map(pool_of, survey.lines_elsewhere)) - {str(THIS_HOST)}
 
     def choose(self, mode: EngineMode, missed_before: int) -> Choice:
         choice, ours = self._choice, []
         for candidate in self._survey.candidates:
             if mode.accepts and mode.accepts(candidate.job) and self._is_for_this_host(candidate):
                 ours.append(candidate)
-            elif not candidate.is_paused and (task := self._registry.everywhere.get(candidate.job.task)):
+                continue
+            if candidate.job.waits_for not in ("", WAITS_FOR_TASK):
+                choice.declined.append(candidate.job)
+            if not candidate.is_paused and (task := self._registry.everywhere.get(candidate.job.task)):
                 self._wanted_elsewhere.update(
                     str(pool) for pool in self._pools(candidate.job, task) if pool != THIS_HOST
                 )
@@ -147,7 +133,7 @@ class Selection:
             self._choice.has_more = bool(lines_read - lines_still_waiting - {"", WAITS_FOR_TASK})
 
     def _carry_out(self, job: Job, task: Task, decision: Decision) -> str | None:
-        """Returns what the job waits for, or "" if it must be judged again. None if it is claimed or skipped."""
+        """Returns the line that the job waits in, or "" to judge it again. None if it is claimed or skipped."""
         match decision:
             case Admit([worker]) if not self._yields(job, task):
                 program = self._resolve(task)
@@ -156,8 +142,8 @@ class Selection:
                     return None
                 if job.kind == Kind.MANUAL and program == Block(BlockReason.BEING_WRITTEN):
                     return self._carry_out(job, task, Skip(Block(BlockReason.BEING_WRITTEN)))  # Someone is waiting.
-            case Wait(_, pool):
-                return queue_for(self._note_wait(job, pool), job.kind) if pool else WAITS_FOR_TASK
+            case Wait(block, pool):
+                return line_for(job, block, self._note_wait(job, pool)) if pool else WAITS_FOR_TASK
             case Skip() | Replace() if job.kind == Kind.SCHEDULE and job.run_at > self._now:
                 self._retry_at(job.run_at)  # It is not quite due, and what is in its way may be gone by then.
             case Skip(block):
