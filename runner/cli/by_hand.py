@@ -169,13 +169,9 @@ def _target(project: "Project", name: str) -> "Task":
 
 
 def _request(task: "Task", payload: str | None, inputs: dict[str, str], args: list[str]) -> "Request":
-    from runner.config.inputs import payload_with
     from runner.operations import caller, enqueue, manual_jobs
 
-    if task.broken:  # Its declarations are unknown. The job is refused for the problem itself.
-        return manual_jobs.Request(caller.user())
-    payload = payload_with(task.spec, payload if payload is None else enqueue.checked_payload(payload), inputs)
-    return manual_jobs.Request(caller.user(), payload and enqueue.checked_payload(payload), args)
+    return manual_jobs.Request(caller.user(), enqueue.with_inputs(task, payload, inputs), args)
 
 
 def _note(text: str) -> None:

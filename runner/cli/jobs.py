@@ -44,7 +44,7 @@ def post(
       scriptrunner post purge customer=42
       scriptrunner post mail --stdin < users.jsonl
     """
-    from runner.operations import enqueue
+    from runner.operations import caller, enqueue
     from runner.operations.project import open_existing, refreshed
     from runner.sdk.posting import relay_for
 
@@ -57,7 +57,7 @@ def post(
         full_name, posted = relay(request)
     else:
         project = refreshed(open_existing(flags()))
-        full_name, posted = enqueue.post_request(project, request)
+        full_name, posted = enqueue.post_request(project, request, caller.poster())
     if as_json:
         print_json([job._asdict() for job in posted] if from_stdin else posted[0]._asdict())
     elif len(posted) != 1:

@@ -127,7 +127,7 @@ def checked_inputs(spec: TaskSpec, payload: str | None) -> dict[str, str]:
     return found
 
 
-def payload_with(spec: TaskSpec, payload: str | None, texts: Mapping[str, str]) -> str | None:
+def payload_with(spec: TaskSpec, payload: str | None, texts: Mapping[str, str]) -> str:
     """The payload with these inputs as further keys, each of its declared type. For a command line or a form."""
     by_name = {declared.name: declared for declared in spec.inputs}
     for name in texts:
@@ -135,8 +135,6 @@ def payload_with(spec: TaskSpec, payload: str | None, texts: Mapping[str, str]) 
             guess = values.close_match(name.lower(), by_name)
             fix = f"its inputs are {', '.join(by_name)}" if by_name else f"declare it with `@input {name}`"
             raise WrongUse(printable(f"{spec.name} has no input {name}; {f'did you mean {guess}?' if guess else fix}"))
-    if not texts:
-        return payload
     given = _decode(payload or "null")
     if not isinstance(given, dict | None):
         raise WrongUse("NAME=VALUE adds a key to the payload, so the payload must be an object")

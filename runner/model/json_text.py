@@ -9,8 +9,13 @@ MAX_JSON_BYTES = 1_000_000
 MAX_JSON_DEPTH = 200
 
 
+class InvalidJson(ValueError):
+    def __init__(self, cause: str, fix: str) -> None:
+        self.cause, self.fix = cause, fix  # The cause is written to follow "the payload".
+
+
 def checked_json(text: str) -> str:
-    """It is returned as written, so that no number loses a digit. A ValueError's message goes on from "the payload"."""
+    """It is returned as written, so that no number loses a digit. Raises InvalidJson."""
     text = text.strip()
     try:
         value = _decoder()(text)
@@ -18,12 +23,12 @@ def checked_json(text: str) -> str:
         if text.count("[") + text.count("{") > MAX_JSON_DEPTH and _depth(value) > MAX_JSON_DEPTH:
             raise RecursionError
     except RecursionError:
-        raise ValueError(f"is nested more than {MAX_JSON_DEPTH} deep") from None
+        raise InvalidJson(f"is nested more than {MAX_JSON_DEPTH} deep", "flatten it") from None
     except UnicodeError:
-        raise ValueError("is not UTF-8") from None
+        raise InvalidJson("is not UTF-8", "convert it") from None
     except ValueError as error:
         cause = f"{error.msg} at character {error.pos + 1}" if hasattr(error, "pos") else error  # type: ignore[attr-defined]
-        raise ValueError(f"is not valid JSON ({cause})") from None
+        raise InvalidJson(f"is not valid JSON ({cause})", 'write it like {"user": 7}') from None
     return text
 
 

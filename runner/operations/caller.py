@@ -5,12 +5,18 @@ import pwd
 from functools import cache
 
 from runner.model.text import printable
+from runner.operations.project import RUN_STATE
 
 API = "API"
 
 
 def user() -> str:
     return printable(os.environ.get("SUDO_USER", ""))[:200] or _name_of(os.getuid())
+
+
+def poster() -> str | None:
+    """None inside a run, whose posts nobody has asked for."""
+    return None if RUN_STATE in os.environ else user()
 
 
 @cache

@@ -1,15 +1,14 @@
 """Puts jobs on the queue."""
 
-import json
-import math
 import re
 import time
-from collections.abc import Sequence
-from typing import NoReturn
+from collections.abc import Mapping, Sequence
 
+from runner.config.inputs import checked_inputs, payload_with
 from runner.config.values import LABEL
 from runner.model.errors import NotFound, UserError, WrongUse
 from runner.model.job import DEFAULT_QUEUE, Job, Kind
+from runner.model.json_text import MAX_JSON_BYTES, InvalidJson, checked_json
 from runner.model.post import PostedJob, PostRequest, PostResult
 from runner.model.task import Task
 from runner.operations import lookup
@@ -17,50 +16,28 @@ from runner.operations.project import Project, sync_folder
 from runner.schedule.durations import parse_duration
 from runner.store import jobs
 
-MAX_PAYLOAD_BYTES = 1_000_000
-MAX_PAYLOAD_DEPTH = 200
+MAX_PAYLOAD_BYTES = MAX_JSON_BYTES
 MAX_NAME_LENGTH = 200
 _POSTED = Kind.POSTED.value
-
-
-def _no_constant(name: str) -> NoReturn:
-    raise ValueError(f"{name} is not JSON")
-
-
-def _finite(text: str) -> float:
-    if math.isinf(number := float(text)):
-        raise ValueError(f"{text[:20]} is too large a number")
-    return number
-
-
-_decode = json.JSONDecoder(parse_constant=_no_constant, parse_float=_finite).decode
 
 
 def checked_payload(text: str, place: str = "the payload") -> str:
     """Validate the JSON. It is returned as written, not encoded again, so that no number loses a digit."""
     text = text.strip()
+    if len(text) > MAX_PAYLOAD_BYTES or len(text.encode(errors="replace")) > MAX_PAYLOAD_BYTES:
+        raise UserError(f"{place} is larger than 1 MB; store the data elsewhere, and post where it is")
     try:
-        if len(text) > MAX_PAYLOAD_BYTES or len(text.encode()) > MAX_PAYLOAD_BYTES:
-            raise UserError(f"{place} is larger than 1 MB; store the data elsewhere, and post where it is")
-        value = _decode(text)
-        if text.count("[") + text.count("{") > MAX_PAYLOAD_DEPTH and _depth(value) > MAX_PAYLOAD_DEPTH:
-            raise RecursionError
-    except RecursionError:
-        raise UserError(f"{place} is nested more than {MAX_PAYLOAD_DEPTH} deep; flatten it") from None
-    except UnicodeError:
-        raise UserError(f"{place} is not UTF-8; convert it") from None
-    except ValueError as error:
-        cause = f"{error.msg} at character {error.pos + 1}" if isinstance(error, json.JSONDecodeError) else error
-        raise UserError(f"""{place} is not valid JSON ({cause}); write it like {{"user": 7}}""") from None
-    return text
+        return checked_json(text)
+    except InvalidJson as error:
+        raise UserError(f"{place} {error.cause}; {error.fix}") from None
 
 
-def _depth(value: object) -> int:
-    depth, level = 0, [value]
-    while level := [item for item in level if isinstance(item, list | dict)]:
-        level = [item for box in level for item in (box.values() if isinstance(box, dict) else box)]
-        depth += 1
-    return depth
+def with_inputs(task: Task, payload: str | None, inputs: Mapping[str, str]) -> str | None:
+    """The checked payload, with the NAME=VALUE words of a command line as further keys."""
+    payload = payload if payload is None else checked_payload(payload)
+    if inputs and not task.good:
+        raise UserError(f"the inputs of {task.spec.name} are unknown: {task.problems[0]}")
+    return checked_payload(payload_with(task.spec, payload, inputs)) if inputs else payload
 
 
 def target(project: Project, name: str) -> Task:
@@ -86,10 +63,11 @@ def post(
     delay: str = "",
     name: str | None = None,
     queue: str | None = None,
+    started_by: str | None = None,
 ) -> list[PostedJob]:
     """Store a job for each checked payload: all of them, durably, or none."""
     state, task_name = project.state, task.spec.name
-    new = new_jobs(task, payloads, delay, name, queue, now := state.now())
+    new = new_jobs(task, payloads, delay, name, queue, now := state.now(), started_by)
     with state.db.transaction():
         if name is not None and (first := jobs.reserve_name(state.db, task.id, name, now)) is not None:
             return [PostedJob(first, task_name, True)]
@@ -102,7 +80,13 @@ def post(
 
 
 def new_jobs(
-    task: Task, payloads: Sequence[str], delay: str, name: str | None, queue: str | None, now: int
+    task: Task,
+    payloads: Sequence[str],
+    delay: str,
+    name: str | None,
+    queue: str | None,
+    now: int,
+    started_by: str | None,
 ) -> list[Job]:
     """The jobs that a post stands for, not stored yet. Every post is checked against its task's spec here."""
     spec = task.spec
@@ -118,13 +102,28 @@ def new_jobs(
         wait = parse_duration(delay) if delay else 0
     except ValueError as error:
         raise WrongUse(f"delay: {error}") from None
+    for number, payload in enumerate(payloads if spec.inputs and task.good else (), 1):
+        try:
+            checked_inputs(spec, payload)
+        except WrongUse as error:
+            raise WrongUse(f"payload {number}: {error}. Nothing was posted." if len(payloads) > 1 else error) from None
     queue, run_at = queue or spec.queue or DEFAULT_QUEUE, now + wait
     state = jobs.state_at(now, run_at)
-    return [Job(0, task.id, _POSTED, state, run_at, now, queue=queue, name=name, payload=text) for text in payloads]
+    return [
+        Job(0, task.id, _POSTED, state, run_at, now, queue=queue, name=name, payload=text, started_by=started_by)
+        for text in payloads
+    ]
 
 
-def post_request(project: Project, request: PostRequest, task: Task | None = None) -> PostResult:
+def post_request(
+    project: Project, request: PostRequest, started_by: str | None = None, task: Task | None = None
+) -> PostResult:
     """The request's flags are not used: the caller has chosen the project, and may have looked up the task."""
     task = task or target(project, request.task)
-    payloads = [checked_payload(payload) for payload in request.payloads]
-    return PostResult(task.spec.name, post(project, task, payloads, request.delay, request.name, request.queue))
+    options = request.delay, request.name, request.queue, started_by
+    return PostResult(task.spec.name, post(project, task, payloads_of(request, task), *options))
+
+
+def payloads_of(request: PostRequest, task: Task) -> list[str]:
+    """Checked, and as they will be stored."""
+    return [with_inputs(task, payload, request.inputs) or "null" for payload in request.payloads]

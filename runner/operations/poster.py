@@ -9,7 +9,7 @@ from runner.model.environment import Variables
 from runner.model.errors import UserError
 from runner.model.post import PostedJob, PostRequest, PostResult
 from runner.model.task import Task
-from runner.operations import enqueue
+from runner.operations import caller, enqueue
 from runner.operations.exclusion import discovery
 from runner.operations.project import RUN_STATE, Project, open_existing, sync_folder
 from runner.store import jobs
@@ -32,17 +32,18 @@ class Poster:
 
     def __init__(self, project: Project) -> None:
         self.project = project
+        self._started_by = caller.poster()
         self._lookups: dict[str, _Lookup] = {}
 
     def post(self, request: PostRequest) -> PostResult:
         if request.name is not None or len(request.payloads) != 1:
-            return enqueue.post_request(self.project, request)
+            return enqueue.post_request(self.project, request, self._started_by)
         if (lookup := self._lookups.get(request.task)) and (result := self._post_unless_outdated(lookup, request)):
             return result
         state = self.project.state
         version, task = jobs.tasks_version(state.db), enqueue.target(self.project, request.task)
         self._lookups[request.task] = _Lookup(task, version, state.now(), state.db.clock_offset())
-        return enqueue.post_request(self.project, request, task)
+        return enqueue.post_request(self.project, request, self._started_by, task)
 
     def _post_unless_outdated(self, lookup: _Lookup, request: PostRequest) -> PostResult | None:
         state, task = self.project.state, lookup.task
@@ -52,7 +53,7 @@ class Poster:
             return None
         payloads = [enqueue.checked_payload(request.payloads[0])]
         try:
-            (job,) = enqueue.new_jobs(task, payloads, request.delay, None, request.queue, now)
+            (job,) = enqueue.new_jobs(task, payloads, request.delay, None, request.queue, now, self._started_by)
         except UserError:
             return None  # The task as it is now may accept it.
         added = jobs.add_posted(db, job, lookup.version)

@@ -134,7 +134,7 @@ class Sandbox:
         except UserError as error:
             raise PostError(str(error)) from None
         queue, delay = request.queue or task.spec.queue or DEFAULT_QUEUE, parse_duration(request.delay or "0")
-        for posted, payload in zip(result.jobs, request.payloads, strict=True):
+        for posted, payload in zip(result.jobs, enqueue.payloads_of(request, task), strict=True):
             if not posted.duplicate:
                 self._payloads[posted.id] = payload
                 self.queue.add(Job(posted.id, posted.task, json.loads(payload), request.name, queue, delay))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from runner.model.json_text import MAX_JSON_BYTES, checked_json
+from runner.model.json_text import MAX_JSON_BYTES, InvalidJson, checked_json
 
 TOO_LARGE = "its result is larger than 1 MB; store the data elsewhere, and report where it is"
 
@@ -40,9 +40,9 @@ def result_of(lines: Iterable[bytes]) -> str | None:
 def _checked(data: bytes) -> str:
     try:
         return checked_json(data.decode(errors="surrogateescape"))
-    except ValueError as error:
-        fix = "write JSON on one line after result=, or plain text after result.NAME="
-        raise ValueError(f"its result {error}; {fix}") from None
+    except InvalidJson as error:
+        hint = "result= takes JSON on one line, and result.NAME= takes plain text"
+        raise ValueError(f"its result {error.cause}; {error.fix} ({hint})") from None
 
 
 def _with_members(text: str, members: dict[bytes, bytes]) -> str:

@@ -138,7 +138,7 @@ def post(project: Project, params: Params) -> Response:
         payloads = [_payload(text, f"payloads[{index}]") for index, text in enumerate(members(batch))]
     task = enqueue.target(project, params.required("task"))
     posted = enqueue.post(
-        project, task, payloads, params.text("delay") or "", params.text("name"), params.text("queue")
+        project, task, payloads, params.text("delay") or "", params.text("name"), params.text("queue"), caller.API
     )
     status = 201 if posted and not posted[0].duplicate else 200
     return answer([job._asdict() for job in posted] if batch else posted[0]._asdict(), status)
