@@ -60,7 +60,7 @@ def test_every_command_is_in_the_reference():
 
 
 def test_every_variable_is_in_the_reference(project):
-    project.shell("a.sh", "@schedule manual", "env")
+    project.shell("a.sh", "@onFile /nowhere/", "env")
     given = set(re.findall(r"^TASK_\w+", project.cli("run", "a").stdout, re.MULTILINE))
     assert set(re.findall(r"TASK_[A-Z_]+", (ROOT / "docs/environment.md").read_text())) == given
 

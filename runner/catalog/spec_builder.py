@@ -16,6 +16,7 @@ from runner.catalog.header.tags import BY_NAME, DECLARING_TAGS, LOOP_FIELDS, TRI
 from runner.catalog.parsed_file import Defaults, ParsedFile
 from runner.config import values
 from runner.config.files import NOT_UTF8, UnusableFile, absolute, current_signature, problem
+from runner.model.seen_file import FILE_KEY
 from runner.model.task import CRON_ORIGINS, Entry, Origin, Problem, Source, TaskSpec, Timing
 from runner.model.trigger import Trigger
 from runner.schedule.durations import parse_duration
@@ -209,6 +210,10 @@ class SpecBuilder:
             for declared in (declared for declared in spec.inputs if declared.is_required):
                 fix = f"add a default, as in {declared.name}=VALUE, or remove the schedule"
                 message = f"the input {declared.name} is required, and a schedule gives it no value; {fix}"
+                self._reject(self._input_tags[declared.variable], message)
+        for declared in spec.inputs if spec.on_file else ():
+            if declared.is_required and declared.name != FILE_KEY:
+                message = f"the input {declared.name} is required, and a file gives it no value; add a default"
                 self._reject(self._input_tags[declared.variable], message)
         if spec.user:
             self._check_user(spec.user)

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from typing import TYPE_CHECKING
 
 import click
 
@@ -9,6 +10,9 @@ from runner.cli.display import moment, print_json, say, table, tinted, warn
 from runner.cli.options import flags, folder_argument, json_option, read_project, task_argument
 from runner.model.errors import UserError, WrongUse
 from runner.model.text import counted, iso, printable
+
+if TYPE_CHECKING:
+    from runner.model.task import Timing
 
 
 @click.command()
@@ -64,33 +68,38 @@ def check(folder: str | None, as_json: bool) -> None:
 
 
 @click.command("next")
-@click.argument("expression", metavar="EXPR")
+@click.argument("expression", metavar="EXPR|TASK")
+@click.option("--except", "exceptions", metavar="WHEN", multiple=True, help="Leave out these times, as @except does.")
 @click.option("--timezone", metavar="ZONE", help="An IANA name.  [default: the setting, else the machine's]")
 @click.option("--after", metavar="ISO", help="Start from this moment.  [default: now]")
 @click.option("--count", "-n", metavar="N", type=click.IntRange(1, 100_000), default=5, show_default=True)
 @json_option
-def next_(expression: str, timezone: str | None, after: str | None, count: int, as_json: bool) -> None:
-    """Print the coming times of a schedule.
+def next_(
+    expression: str, exceptions: tuple[str, ...], timezone: str | None, after: str | None, count: int, as_json: bool
+) -> None:
+    """Print the coming times of a schedule, or of a task.
 
     \b
     Examples:
       scriptrunner next '30 2 * * 1-5' --timezone Europe/Zurich
       scriptrunner next 'weekly on monday at 09:00' --count 3
+      scriptrunner next db/backup
     """
+    from dataclasses import replace
     from datetime import datetime
 
-    from runner.config.settings import load_settings
-    from runner.model.task import Timing
-    from runner.schedule.expressions import parse
-    from runner.schedule.machine_zone import machine_zone
+    from runner.catalog.exception_files import names_a_file, read_exceptions, read_exceptions_file
     from runner.schedule.timeline import in_words, next_time
     from runner.schedule.wallclock import parse_moment
     from runner.schedule.zones import named_zone, parse_zone
 
     try:
-        zone = named_zone(timezone) if timezone else parse_zone(load_settings(flags()).timezone or machine_zone())
-        at: int | None = parse_moment(after, zone.key) if after else time.time_ns() // 1_000_000
-        timing = Timing((parse(expression).text,), zone.key)
+        timing = _timing_of(expression, named_zone(timezone).key if timezone else "")
+        for text in exceptions:
+            more = read_exceptions_file(text) if names_a_file(text, ".") else read_exceptions(text)
+            timing = replace(timing, exceptions=(*timing.exceptions, *more))
+        zone = parse_zone(timing.timezone)
+        at: int | None = parse_moment(after, timing.timezone) if after else time.time_ns() // 1_000_000
     except ValueError as error:
         raise WrongUse(str(error)) from None
     times: list[str] = []
@@ -104,6 +113,30 @@ def next_(expression: str, timezone: str | None, after: str | None, count: int, 
         print_json(times)
     else:
         say(*times)
+
+
+def _timing_of(text: str, zone: str) -> "Timing":
+    """Of a schedule, or else of the task with that name. Raises ValueError, with what is wrong with the schedule."""
+    from dataclasses import replace
+
+    from runner.config.settings import load_settings
+    from runner.model.task import Timing
+    from runner.schedule.expressions import parse
+    from runner.schedule.machine_zone import machine_zone
+
+    try:
+        schedule = parse(text).text
+    except ValueError as error:
+        from runner.operations import lookup
+
+        try:
+            task = lookup.task(read_project(), text)
+        except UserError:
+            raise error from None
+        if not (task.good and task.spec.timing.schedules):
+            raise UserError(str(task.problems[0]) if task.problems else f"{task.spec.name} has no @schedule") from None
+        return replace(task.spec.timing, timezone=zone or task.spec.timing.timezone)
+    return Timing((schedule,), zone or load_settings(flags()).timezone or machine_zone())
 
 
 @click.command("test-alert")

@@ -1,8 +1,10 @@
 """Validates a task folder, and runs nothing in it."""
 
 import os
+import queue
 import shutil
 import sys
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
@@ -25,6 +27,8 @@ from runner.operations import webhooks
 from runner.operations.project import Flags, require_folder
 from runner.store import output, runs, tasks
 from runner.store.state import LAUNCHERS_FOLDER, State
+
+INBOX_TIMEOUT_S = 5
 
 
 class Report(NamedTuple):
@@ -71,10 +75,20 @@ def check(flags: Flags) -> Report:
 def _idle_triggers(entries: list[Entry], settings: Settings) -> Iterator[Problem]:
     """These are only warnings, since the runner may have other variables and mounts than this command."""
     for spec in (entry.spec for entry in entries if belongs_on(entry.spec, settings.host_name)):
-        messages = Matches(spec.on_file).problems[:1]
+        messages = _inbox_problems(spec.on_file) if spec.on_file else []
         if spec.webhook and not webhooks.secret_of(spec, settings):
             messages.append(f"{spec.webhook} is empty or not set, so the hook refuses every request; set it in .env")
         yield from (problem(spec.source.file, spec.source.line, message) for message in messages)
+
+
+def _inbox_problems(patterns: tuple[str, ...]) -> list[str]:
+    """It looks from another thread, since a mount may hang."""
+    answer: queue.SimpleQueue[list[str]] = queue.SimpleQueue()
+    threading.Thread(target=lambda: answer.put(Matches(patterns).problems[:1]), daemon=True).start()
+    try:
+        return answer.get(timeout=INBOX_TIMEOUT_S)
+    except queue.Empty:
+        return [f"{', '.join(patterns)} was not searched within {INBOX_TIMEOUT_S}s; check its mount"]
 
 
 def _require_on_path(program: Program) -> None:

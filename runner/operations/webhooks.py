@@ -16,7 +16,7 @@ from runner.model.task import Task, TaskSpec
 from runner.operations import documents, enqueue
 from runner.operations.documents import Document
 from runner.operations.project import Project
-from runner.store import jobs, runs, tasks
+from runner.store import job_records, runs, tasks
 
 CANCELLED = "cancelled"
 
@@ -86,14 +86,14 @@ def _delivery_name(body: bytes, headers: Mapping[str, str]) -> str | None:
 
 
 def has_ended(project: Project, job: int) -> bool:
-    found = jobs.state_and_run(project.state.db, job)
-    return found is None or found[0] in (JobState.SUCCEEDED, JobState.FAILED)
+    found = job_records.find(project.state.db, job)
+    return found is None or found.state in (JobState.SUCCEEDED, JobState.FAILED)
 
 
 def outcome(project: Project, job: int) -> Document:
     """The job's state, and how its latest run went."""
-    state, latest = jobs.state_and_run(project.state.db, job) or (CANCELLED, None)
-    run = runs.get(project.state.db, latest) if latest else None
+    found = job_records.find(project.state.db, job)
+    run = runs.get(project.state.db, found.run) if found and found.run else None
     shown = documents.runs(project, [run])[0] if run else {}
     keys = {"run": "id", "exit_code": "exit_code", "result": "result", "error": "reason"}
-    return {"status": state} | {key: shown.get(source) for key, source in keys.items()}
+    return {"status": found.state if found else CANCELLED} | {key: shown.get(source) for key, source in keys.items()}

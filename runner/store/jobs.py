@@ -93,11 +93,6 @@ def get(db: Database, id: int) -> Job | None:
     return next(iter(select(db, "WHERE id = ? AND lane IS NOT NULL", (id,))), None)
 
 
-def state_and_run(db: Database, id: int) -> tuple[str, int | None] | None:
-    """Also of a job that has finished. None if it was cancelled, or its history is gone."""
-    return db.one("SELECT state, run FROM jobs WHERE id = ?", (id,))
-
-
 def outside_lanes(db: Database, tasks: Collection[int]) -> list[Job]:
     return select(db, f"WHERE lane = '' AND task IN {id_list(tasks)} ORDER BY run_at, id", columns=_WITHOUT_PAYLOAD)
 

@@ -25,6 +25,7 @@ from runner.model.errors import UserError
 from runner.model.job import DEFAULT_QUEUE, Kind
 from runner.model.post import PostError, PostRequest, PostResult
 from runner.model.run import FAILURES, Claim, Status, Worker
+from runner.model.seen_file import FILE_KEY
 from runner.model.task import Task
 from runner.operations import enqueue, lookup
 from runner.operations.project import Project, require_folder
@@ -81,20 +82,28 @@ class Sandbox:
         payload: object = None,
         *,
         args: Sequence[str] = (),
+        file: str | os.PathLike[str] | None = None,
         env: Mapping[str, str] | None = None,
         **context: Any,
     ) -> Result:
         """Run a task once, with its hooks, and then the jobs that it posted.
 
-        The payload's keys give its inputs. `args` adds arguments, and `env` variables. The other keywords are
-        attributes of `runner.Context`, such as `iterations=3`, and for a listener also `event` and `title`.
+        The payload's keys give its inputs. `args` adds arguments, and `env` variables. `file` is a file that has
+        arrived for an `@onFile` task. The other keywords are attributes of `runner.Context`, such as `iterations=3`,
+        and for a listener also `event` and `title`.
         """
         if "inputs" in context:
             raise TypeError("give the inputs as the payload, as in run('purge', {'customer': 42})")
+        if file is not None:
+            if payload is not None:
+                raise TypeError("a file's job has the file as its payload; give one of the two")
+            payload = {FILE_KEY: os.path.abspath(file)}
         text = None if payload is None else enqueue.checked_payload(posting.payload_text(payload))
         with self._lock:
             with self._project() as project:
                 found = self._usable(project, task)
+            if file is not None and not found.spec.on_file:
+                raise UserError(f"{found.spec.name} takes no files; give it an @onFile tag")
             result = self._perform(found, self._claim(found, Kind.MANUAL), text, context, env or {}, args)
             if self.queue.immediate:
                 self.queue.run_queued()

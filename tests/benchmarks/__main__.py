@@ -12,7 +12,7 @@ import sys
 import time
 import traceback
 
-from tests.benchmarks import backlog, cluster, commands, folders, lateness, loops, pages, queues, report, tricks
+from tests.benchmarks import backlog, cluster, commands, files, folders, lateness, loops, pages, queues, report, tricks
 from tests.benchmarks.trials import Plan
 
 CASES = {
@@ -23,6 +23,7 @@ CASES = {
     **queues.CASES,
     **cluster.CASES,
     "backlog": backlog.backlog,
+    "files": files.files,
     "sweep": commands.sweep,
     "pages": pages.pages,
     "tricks": tricks.tricks,

@@ -62,6 +62,11 @@ def test_patterns_become_absolute_and_the_task_is_no_loop(folder):
     assert folder.scan().warnings == ()
 
 
+def test_a_file_gives_no_input_but_its_path(folder):
+    (problem,) = folder.tagged("@onFile /in/", "@input file", "@input mode=dry", "@input customer").problems
+    assert "customer is required, and a file gives it no value" in problem.message
+
+
 def test_an_inbox_where_scripts_become_tasks_gets_a_warning(folder):
     spec_of(folder, "@onFile inbox/*.csv")
     assert "a script that is dropped becomes a task" in folder.scan().warnings[0].message

@@ -140,7 +140,7 @@ class ClaimWriter:
         previous, nothing = None, dict[str, str]()
         for claim, taken in claimed:
             try:
-                variables = input_variables(spec, taken.payload) if spec.inputs else nothing
+                variables = input_variables(spec, taken.payload) if spec.inputs or spec.on_file else nothing
                 its_program = with_arguments(program, spec, json.loads(taken.args)) if taken.args else program
             except WrongUse as error:
                 self._result.cannot_start[claim.run] = str(error)
