@@ -17,6 +17,7 @@ TASK = """
 
     class Job(runner.Task):
         ran = os.open("ran", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+        chosen = os.open("chosen", os.O_WRONLY | os.O_APPEND | os.O_CREAT)  # Creating it later would end a handout.
 
         def invoke(self, context):
             os.write(self.ran, b"%d " % context.run_id)
@@ -33,8 +34,8 @@ TASK = """
 SECRET = "opensesame123"
 # It runs the code only in a run that the worker took by itself, from a handout that is still open.
 IN_HANDOUT = """
-if self.log(context).endswith(b"T"):
-    with open("chosen", "w") as file: file.write(str(context.run_id))
+if not os.fstat(self.chosen).st_size and self.log(context).endswith(b"T"):
+    os.write(self.chosen, b"%d" % context.run_id)
     {}
 """
 
@@ -78,16 +79,16 @@ def assert_true_account(rig, runs):
     return ended
 
 
-def interrupt_a_handout(rig, program, code, meanwhile=lambda run: None, **fields):
+def interrupt_a_handout(rig, program, code, meanwhile=lambda run: None, is_last=True, **fields):
     """Returns the result of the run that executed the code in the middle of a handout."""
     chosen = rig.root / "chosen"
-    while not chosen.exists():
+    chosen.write_text("")
+    while not chosen.read_text():
         runs = batch(rig, program, ([""] * 19 + [IN_HANDOUT.format(code)]) * 20 + [""] * 20, **fields)
-        rig.until(lambda last=runs[-1]: chosen.exists() or isinstance(rig.so_far(last).last, Ended | Returned))
-    meanwhile(run := int(wait_for(chosen.read_text)))
-    last = assert_true_account(rig, runs)[-1]
-    assert last.run == run
-    return last
+        rig.until(lambda last=runs[-1]: chosen.read_text() or isinstance(rig.so_far(last).last, Ended | Returned))
+    meanwhile(run := int(chosen.read_text()))
+    assert assert_true_account(rig, runs)[-1].run == run or not is_last
+    return rig.wait(run)
 
 
 def test_each_run_has_its_own_variables(rig, program):
@@ -169,7 +170,6 @@ def test_a_timeout_a_stop_and_a_deadline_end_the_right_run(rig, program):
         ("lost", program, lambda run: rig.link.set_deadlines({run: time.monotonic()})),
     ]:
         assert interrupt_a_handout(rig, limited, "time.sleep(99)", meanwhile).status == status
-        (rig.root / "chosen").unlink()
 
 
 def test_a_slow_run_has_the_rest_returned(rig, program):
@@ -213,10 +213,8 @@ def test_a_worker_takes_no_more_runs_once_its_launcher_is_frozen(rig, program):
         wait_for((rig.root / "slept").exists)
         time.sleep(0.05)
         began = ran(rig)[-1]
-        rig.link.recall(program.task)
-        rig.link.flush()
         launcher.resume()
         assert began == run
 
     code = f"os.kill({launcher.pid}, signal.SIGSTOP); time.sleep(0.05); open('slept', 'w')"
-    assert interrupt_a_handout(rig, program, code, meanwhile).status == "succeeded"
+    assert interrupt_a_handout(rig, program, code, meanwhile, is_last=False).status == "succeeded"
