@@ -62,6 +62,7 @@ class Context:
     attempt: int = _variable("TASK_ATTEMPT", int, 1)  # Counts from 1.
     last_attempt: bool = _variable("TASK_LAST_ATTEMPT", "true".__eq__, True)  # No retry will follow a failure.
     scheduled_for: datetime | None = _variable("TASK_SCHEDULED_FOR", _from_iso)
+    file: str | None = _variable("TASK_FILE")  # The file that has arrived, for a task with @onFile.
     time_slice: int | None = _variable("TASK_TIME_SLICE", int)  # Milliseconds that a cursor task works at a time.
     report: str | None = _variable("TASK_REPORT")  # The file that progress and cursors are appended to.
 
