@@ -50,7 +50,7 @@ def _applies(field: str, spec: TaskSpec) -> bool:
     if field in LOOP_FIELDS:
         return spec.is_loop
     if field in ("overlap", "catchup", "jitter"):
-        return bool(timing.schedules or (field == "overlap" and spec.after))
+        return bool(timing.schedules or (field == "overlap" and spec.sets_overlap))
     if field == "timezone":
         return bool(timing.schedules or timing.first or timing.last or timing.exceptions)
     if field == "retry_delay":

@@ -34,7 +34,7 @@ class ParsedFile:
     ignored_tasks: list[Entry] = field(default_factory=list)  # See Listing.ignored_tasks.
     unread: bool = False  # The file is still being written.
     inputs: dict[str, Signature] = field(default_factory=dict)  # A change to one of these files means parsing again.
-    after_tags: dict[str, WrittenTag] = field(default_factory=dict)  # By task name, to locate problems with @after.
+    step_tags: dict[str, dict[str, WrittenTag]] = field(default_factory=dict)  # By task and field, to locate problems.
 
     def warn(self, path: str, line: int | None, message: str) -> None:
         self.warnings.append(problem(path, line, message))

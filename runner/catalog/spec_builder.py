@@ -17,7 +17,7 @@ from runner.catalog.parsed_file import Defaults, ParsedFile
 from runner.config import values
 from runner.config.files import NOT_UTF8, UnusableFile, absolute, current_signature, problem
 from runner.model.seen_file import FILE_KEY
-from runner.model.task import CRON_ORIGINS, Entry, Origin, Problem, Source, TaskSpec, Timing
+from runner.model.task import CRON_ORIGINS, STEP_FIELDS, Entry, Origin, Problem, Source, TaskSpec, Timing
 from runner.model.trigger import Trigger
 from runner.schedule.durations import parse_duration
 from runner.schedule.expressions import ASAP, MANUAL, REBOOT
@@ -60,8 +60,8 @@ class SpecBuilder:
         if self.source.origin is Origin.SCRIPT and not self.problems:
             self._add_errors(malformed_tags(header))
         self._check(spec)
-        if spec.after:
-            self.parsed.after_tags[self.name] = self.written["after"]
+        if spec.upstream:
+            self.parsed.step_tags[self.name] = {name: self.written[name] for name in STEP_FIELDS if getattr(spec, name)}
         # Last good settings must not keep a task running that its header now turns off.
         ended = spec.timing.last is not None and spec.timing.last < time.time() * 1000
         fatal = bool(self.problems) and (self.fatal or not spec.enabled or ended)
@@ -98,7 +98,7 @@ class SpecBuilder:
             return tuple(map(_checked_text, value))
         if isinstance(value, dict) or not tag.many:
             raise ValueError(f"it takes no {'mapping' if isinstance(value, dict) else 'list'}; give one value")
-        if not value and tag.field in ("schedules", "after", "on_file"):
+        if not value and tag.field in ("schedules", "on_file", *STEP_FIELDS):
             raise ValueError("the list is empty; give it a value, or use the schedule manual")
         return tuple(part for text in value for part in self._parse_text(tag, written, text.strip()))
 
@@ -171,9 +171,13 @@ class SpecBuilder:
             fields["secrets"] = tuple(dict.fromkeys((*given.get("secrets", ()), given["webhook"])))
         if (words := given.get("interpreter")) and "/" in words[0]:
             fields["interpreter"] = (self._path("interpreter", words[0]), *words[1:])
-        if "after" in given and "schedules" not in given:
-            fields.pop("schedules", None)
-        triggers = tuple(trigger for name, trigger in TRIGGER_FIELDS.items() if name in fields) or (Trigger.LOOP,)
+        if not given.keys().isdisjoint(STEP_FIELDS):
+            fields["sets_overlap"] = "overlap" in given
+            if "schedules" not in given:
+                fields.pop("schedules", None)
+        triggers = tuple({trigger: None for name, trigger in TRIGGER_FIELDS.items() if name in fields}) or (
+            Trigger.LOOP,
+        )
         zone = fields.pop("timezone")
         first = self._moment("first", fields.pop("first"), zone) if "first" in fields else None
         last = self._moment("last", fields.pop("last"), zone) if "last" in fields else None

@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import replace
 
-from runner.catalog.dependencies import resolve_after
+from runner.catalog.dependencies import resolve_steps
 from runner.catalog.environment.variables import environment_key, run_environment, runner_environment
 from runner.catalog.parsed_file import ParsedFile
 from runner.catalog.scan.copies import find_copies
@@ -52,8 +52,8 @@ def assemble(
         if table.is_override and name not in entries and not table.errors:
             problems.append(problem(table.file, table.line, explain_unmatched(name, table)))
     _prevent_accidental_loops(entries, tables)
-    dependents = [entry.spec for entry in entries.values() if entry.spec.after]
-    resolve_after(entries, {spec.name: files[spec.source.file].after_tags[spec.name] for spec in dependents})
+    steps = [entry.spec for entry in entries.values() if entry.spec.upstream]
+    resolve_steps(entries, {spec.name: files[spec.source.file].step_tags[spec.name] for spec in steps})
     others = [name for name, entry in entries.items() if entry.spec.source.origin is not Origin.SCRIPT]
     if others:
         warnings += prevent_double_runs(entries, others, folders)

@@ -9,7 +9,7 @@ import click
 from runner.cli.display import cut, moment, print_json, say, table
 from runner.cli.options import combined, flags, inputs_argument, json_option, read_project, task_argument
 from runner.model.errors import UserError, WrongUse
-from runner.model.post import PostRequest
+from runner.model.post import RUN_VARIABLES, PostRequest
 from runner.model.text import counted
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ def post(
         raise WrongUse("give --payload or --stdin, not both")
     payloads = _lines_of_stdin() if from_stdin else [enqueue.checked_payload("null" if payload is None else payload)]
     relay = relay_for(flags())
-    request = PostRequest(task, list(payloads), delay, name, queue, {}, inputs)
+    request = PostRequest(task, list(payloads), delay, name, queue, {}, inputs, RUN_VARIABLES.values())
     if relay:
         full_name, posted = relay(request)
     else:
@@ -69,10 +69,11 @@ def post(
 
 
 def _lines_of_stdin() -> Iterator[str]:
-    from runner.operations.enqueue import MAX_PAYLOAD_BYTES, checked_payload
+    from runner.model.json_text import MAX_JSON_BYTES
+    from runner.operations.enqueue import checked_payload
 
     with open(sys.stdin.fileno(), encoding="utf-8-sig", errors="surrogateescape", closefd=False) as stdin:
-        for number, line in enumerate(iter(lambda: stdin.readline(MAX_PAYLOAD_BYTES + 100), ""), 1):
+        for number, line in enumerate(iter(lambda: stdin.readline(MAX_JSON_BYTES + 100), ""), 1):
             try:
                 if line.strip():
                     yield checked_payload(line, f"line {number} of stdin")

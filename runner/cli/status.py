@@ -102,11 +102,16 @@ def why(task: str, as_json: bool) -> None:
 
 @click.command()
 @task_argument(required=False)
-@click.option("--limit", "-n", metavar="N", type=click.IntRange(1, 10**9), default=20, show_default=True)
+@click.option(
+    "--limit", "-n", metavar="N", type=click.IntRange(1, 10**9), help="[default: 20, or 1,000 for a pipeline]"
+)
 @click.option("--status", type=click.Choice(_STATUSES), help="Only runs with this status.")
+@click.option("--pipeline", metavar="ID", type=click.IntRange(1, 2**62), help="Only the runs of this pipeline.")
 @group_option
 @json_option
-def runs(task: str | None, limit: int, status: str | None, group: str | None, as_json: bool) -> None:
+def runs(
+    task: str | None, limit: int | None, status: str | None, pipeline: int | None, group: str | None, as_json: bool
+) -> None:
     """Show the history of runs, newest first.
 
     \b
@@ -120,7 +125,8 @@ def runs(task: str | None, limit: int, status: str | None, group: str | None, as
     if task and group:
         raise WrongUse("name a task or a --group, not both")
     project = read_project()
-    found = latest(project.state.db, limit, lookup.task_ids(project, task or None, group or None), status)
+    ids = lookup.task_ids(project, task or None, group or None)
+    found = latest(project.state.db, limit or (1000 if pipeline else 20), ids, status, pipeline=pipeline)
     if as_json:
         from runner.operations import documents
 

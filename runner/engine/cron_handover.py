@@ -53,7 +53,7 @@ class Handover:
         for job in jobs.waiting_outside_lanes(db, [task.id]):
             is_waiting = not job.has_run and job.host in ("", state.host)
             if is_waiting and job.scheduled_for is not None and job.scheduled_for <= released_at:
-                jobs.delete(db, [job.id])
+                jobs.cancel(db, [job.id])
                 missed.append(job.scheduled_for)
         if missed:
             count = len(missed) if len(missed) <= MAX_CATCHUP_JOBS else None

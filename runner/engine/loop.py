@@ -3,6 +3,7 @@
 A cycle is made of separate operations, each with a transaction of its own, and each left out if it has nothing to do:
 
 - finish: record the runs that ended (completion/)
+- advance: start the steps that follow them (pipelines/)
 - schedule: make jobs of the times that are due (scheduler/)
 - claim: take the jobs that may start (dispatcher/)
 
@@ -27,6 +28,7 @@ from runner.engine.dispatcher.selection import Choice
 from runner.engine.launchers import Launchers
 from runner.engine.lock_waits import LockWaits
 from runner.engine.mode import EngineMode
+from runner.engine.pipelines.advance import Advance
 from runner.engine.prewarm import Prewarmer
 from runner.engine.registry import Difference, Registry
 from runner.engine.scheduler.catchup import MAX_LAG_MS
@@ -35,7 +37,7 @@ from runner.engine.timer import CycleTimer
 from runner.engine.wakeups import Wakeups
 from runner.launcher.protocol import Ended, LauncherEvent, Returned
 from runner.model.errors import Locked, UserError
-from runner.model.job import JobState, Kind
+from runner.model.job import Kind
 from runner.model.listing import Listing
 from runner.model.settings import Settings
 from runner.store import claims, hosts, tasks
@@ -67,6 +69,7 @@ class Engine:
         self._offers: list[_Offer] = []
         self._choice = Choice()  # The dispatcher's latest.
         self._catalog_version = 0
+        self._has_endings = False
         self._next_upkeep = 0.0
         state.db.timeout_s = SILENCE_TIMEOUT_S
 
@@ -107,7 +110,12 @@ class Engine:
     @property
     def has_startable_jobs(self) -> bool:
         """True while a job that could start is waiting for a later cycle."""
-        return self._choice.is_preparing or self.launchers.is_backing_off or self._timer.has_overdue_work
+        return (
+            self._choice.is_preparing
+            or self._has_endings
+            or self.launchers.is_backing_off
+            or self._timer.has_overdue_work
+        )
 
     def close(self) -> None:
         if not self.fault:
@@ -119,11 +127,14 @@ class Engine:
     def _wait(self, timeout_s: float) -> None:
         timeout_s = min(timeout_s, self._timer.seconds_left(), self._next_upkeep - time.monotonic())
         poll, pipe = select.poll(), self._wakeups.pipe
-        for fd in (pipe.fd, *self.launchers.filenos()):
+        # Once a cycle is on its way, further wake-ups add nothing, and interrupting this thread slows their sender.
+        for fd in (*(() if self._timer.has_wakeup else (pipe.fd,)), *self.launchers.filenos()):
             poll.register(fd, select.POLLIN)
         if any(fd == pipe.fd for fd, _ in poll.poll(max(timeout_s, 0) * 1000)):
             pipe.clear()
             self._timer.on_wakeup()
+        elif self._timer.has_wakeup:
+            pipe.clear()
 
     def _receive(self) -> None:
         if received := self.launchers.receive():
@@ -135,7 +146,7 @@ class Engine:
         if type(event) is not Ended:
             return type(event) is Returned
         if self.launchers.runs[event.run].kind == Kind.SCHEDULE:
-            return self._choice.jobs_wait or bool(self.registry.dependents)
+            return self._choice.jobs_wait or bool(self.registry.graph.steps)
         return self._dispatcher.prefetcher.end_needs_cycle(event.run)
 
     def _cycle(self, mode: EngineMode, audit: bool) -> None:
@@ -152,6 +163,8 @@ class Engine:
         if audit:
             self._renew(mode, launcher)
         has_recorded = self._finish(lapses, audit)
+        if audit or self._has_endings:
+            has_recorded |= self._advance()
         if mode.schedules and (audit or self.state.now() >= self.scheduler.next_due):
             with self._unless_locked("schedule_due"):
                 self.scheduler.schedule_due(self.registry, mode)
@@ -161,6 +174,8 @@ class Engine:
 
         next_time = self.scheduler.next_due if mode.schedules else math.inf
         self._timer.after_cycle(began, min(next_time, self._dispatcher.next_due if launcher else math.inf), has_started)
+        if self._has_endings:
+            self._timer.request()
         if not db.can_notify:
             self._timer.request(POLL_INTERVAL_S)
         self._dispatcher.prefetcher.note_cycle(time.monotonic() - began)
@@ -242,14 +257,26 @@ class Engine:
             dispatcher.prefetcher.learn(recorded.changes, recorded.returned)
             if self.state.db.shared:
                 dispatcher.fairness.note_releases(recorded.changes, self.state.now())
-            if delayed := [job.run_at for job in recorded.requeued if job.state == JobState.DELAYED]:
-                dispatcher.expect_delayed(min(delayed))
+            self._has_endings |= recorded.has_endings
+            if recorded.delayed_until:
+                dispatcher.expect_delayed(min(recorded.delayed_until))
             if recorded.has_stored_alerts:
                 publish(events.AlertsStored())
             for task, output in recorded.output:
                 publish(events.OutputStored(task, output))
             publish(events.RunsChanged(recorded.changes))
         return has_changes
+
+    def _advance(self) -> bool:
+        """True if a step got a job."""
+        self._has_endings, advance = False, Advance(self.state, self.registry)
+        with self._unless_locked("advance"):
+            has_added = advance.advance()
+            self._has_endings = advance.has_more
+            for task_skipped in advance.skipped:
+                self.events.publish(events.TimeSkipped(*task_skipped))
+            return has_added
+        return False
 
     def _claim(self, mode: EngineMode, launcher: str | None, audit: bool, has_recorded: bool) -> bool:
         """True if it claimed a job."""
@@ -277,6 +304,7 @@ class Engine:
                 self._wakeups.wake_other_engines()
             for path in choice.stale_files:
                 self.events.publish(events.FileOutdated(path))
+            self._has_endings |= any(skipped.pipeline for _, skipped in claimed.skipped)
             for task_skipped in claimed.skipped:
                 self.events.publish(events.TimeSkipped(*task_skipped))
             return bool(claimed.claims)

@@ -9,9 +9,10 @@ from runner.engine.cron_handover import Handover
 from runner.model.host import belongs_on
 from runner.model.job import BY_HAND
 from runner.model.listing import Listing
+from runner.model.pipeline import Graph
 from runner.model.settings import Settings
 from runner.model.task import Entry, Origin, Problem, Task, TaskSpec
-from runner.store import hosts, jobs, tasks
+from runner.store import hosts, jobs, pipelines, tasks
 from runner.store.state import State
 
 
@@ -39,13 +40,12 @@ class Registry:
         return [task for task in self.tasks.values() if task.spec.listener and task.spec.enabled and not task.broken]
 
     @cached_property
-    def dependents(self) -> Mapping[str, list[Task]]:
-        """By a task's name, the tasks that name it in their @after."""
-        dependents = defaultdict(list)
-        for task in self.everywhere.values():
-            for name in task.spec.after if task.good and task.spec.enabled else ():
-                dependents[name].append(task)
-        return dependents
+    def by_name(self) -> Mapping[str, Task]:
+        return {task.spec.name: task for task in self.everywhere.values()}
+
+    @cached_property
+    def graph(self) -> Graph:
+        return Graph(task.spec for task in self.everywhere.values() if task.good)
 
 
 @dataclass
@@ -115,6 +115,8 @@ def apply_listing(state: State, old: Registry, listing: Listing, digest: str, no
     if any(task.spec.host for task in [*old.tasks.values(), *current.values()]):
         foreign = [id for id, task in current.items() if not belongs_on(task.spec, registry.host_name)]
         tasks.set_foreign(db, state.host, foreign)
+    if any(before.spec.upstream or task.spec.upstream for before, task in difference.edited):
+        pipelines.look_at_unfinished(db)
     if difference.removed:
         _withdraw(state, [task.id for task in difference.removed], now)
     return registry, difference
@@ -190,4 +192,4 @@ def _identify(
 def _withdraw(state: State, ids: list[int], now: int) -> None:
     """Only a runner clears schedules and other jobs, since a command may see the folder with other settings."""
     gone = tasks.withdraw(state.db, state.host, ids, now)
-    jobs.delete(state.db, [job.id for job in jobs.waiting_outside_lanes(state.db, gone) if job.kind in BY_HAND])
+    jobs.cancel(state.db, [job.id for job in jobs.waiting_outside_lanes(state.db, gone) if job.kind in BY_HAND])

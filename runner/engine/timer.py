@@ -15,6 +15,7 @@ class CycleTimer:
         self._deadline = self._wakeups_paused_until = 0.0
         self._next_due = 0.0
         self._is_backing_off = False
+        self.has_wakeup = False  # A wake-up has been noted, and its cycle is yet to come.
 
     def seconds_left(self) -> float:
         if self._is_backing_off:
@@ -29,11 +30,13 @@ class CycleTimer:
         self._deadline = min(self._deadline, time.monotonic() + within_s)
 
     def on_wakeup(self) -> None:
+        self.has_wakeup = not self._is_backing_off
         self.request(max(self._wakeups_paused_until - time.monotonic(), 0))
 
     def after_cycle(self, began: float, next_due: float, started_runs: bool) -> None:
         self._deadline, self._next_due, self._is_backing_off = math.inf, next_due, False
+        self.has_wakeup = False
         self._wakeups_paused_until = 0 if started_runs else began + WAKEUP_PAUSE_S
 
     def after_failure(self) -> None:
-        self._is_backing_off = True
+        self._is_backing_off, self.has_wakeup = True, False

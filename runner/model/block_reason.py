@@ -20,6 +20,7 @@ class BlockReason(StrEnum):
     RUNNER_DOWN = "runner down"  # Its time passed while no runner was up.
     INACTIVE = "inactive"  # The bootstrap's active() returned false.
     OVERLAP = "overlap"
+    EARLIER_STEP = "pipeline"  # A step that it needs has not succeeded.
     # A limit is reached.
     WORKERS = "workers"
     LOCK = "lock"

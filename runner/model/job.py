@@ -29,9 +29,12 @@ class JobState(StrEnum):
     RUNNING = "running"
     FAILED = "failed"
     SUCCEEDED = "succeeded"
+    CANCELLED = "cancelled"  # Or stopped, or dropped for an overlap or a pause.
+    SKIPPED = "skipped"  # A step that could not start, because one before it did not succeed.
 
 
-LISTED_STATES = (JobState.DELAYED, JobState.READY, JobState.RUNNING, JobState.FAILED)  # Of the jobs on the queue.
+UNFINISHED = (JobState.DELAYED, JobState.READY, JobState.RUNNING)
+LISTED_STATES = (*UNFINISHED, JobState.FAILED)  # Of the jobs on the queue.
 
 
 class Job(NamedTuple):
@@ -51,13 +54,14 @@ class Job(NamedTuple):
     error: str | None = None
     cursor: str | None = None
     payload: str | None = None
-    has_run: bool = False  # It is a retry, a continuation or a loop's next iteration.
+    has_run: bool = False  # It waits where a fresh time would be skipped, as a retry or a pipeline's step does.
     losses: int = 0  # How many of its runs were lost with their launcher or host.
     waits_for: str = ""  # See store/ready.py.
     args: str | None = None  # A JSON list, to follow the task's @args.
     started_by: str | None = None  # Who asked for it, if anyone did.
     parent: int | None = None  # The job that caused it.
     pipeline: int | None = None  # None: it starts a pipeline, which has this job's id.
+    parent_task: int = 0  # The task of the job that posted or triggered it.
 
     @property
     def is_in_lane(self) -> bool:

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
+
+from runner.model.environment import Variables
+
+RUN_VARIABLES = Variables("TASK_JOB_ID", "TASK_RUN_ID")
 
 
 class PostRequest(NamedTuple):
@@ -14,6 +18,7 @@ class PostRequest(NamedTuple):
     queue: str | None
     flags: Mapping[str, object]  # Which project: the values of --tasks, --state and --database.
     inputs: Mapping[str, str] = {}  # The NAME=VALUE words of a command line, to be added to each payload.
+    from_run: Sequence[str | None] = (None, None)  # The values of RUN_VARIABLES in the process that posts.
 
 
 class PostedJob(NamedTuple):

@@ -137,3 +137,4 @@ class SkippedRun(NamedTuple):
     times: int | None = 1
     blocked_by: int | None = None
     job: int | None = None
+    pipeline: int | None = None  # Set for a step.

@@ -13,6 +13,8 @@ CRON_PATH = "/usr/bin:/bin"
 # The variable that a crontab line gets for cronie's `-n` option.
 MAIL_ONLY_FAILURES = ("TASK_MAIL", "on-failure")
 
+STEP_FIELDS = ("after", "needs", "after_failure", "finally_")  # Those of TaskSpec that name other tasks.
+
 Pairs = tuple[tuple[str, str], ...]
 
 
@@ -116,7 +118,11 @@ class TaskSpec:
     retries: int | None = None  # None: 3 for posted jobs, otherwise 0.
     retry_delay: int = 10_000
     jitter: int = 0
-    after: tuple[str, ...] = ()  # Full task names.
+    after: tuple[str, ...] = ()  # Full task names, like the next three.
+    needs: tuple[str, ...] = ()
+    after_failure: tuple[str, ...] = ()
+    finally_: tuple[str, ...] = ()
+    sets_overlap: bool = False  # It is a step with an @overlap of its own, which may drop its triggers.
     on_file: tuple[str, ...] = ()  # Absolute glob patterns.
     webhook: str = ""  # The name of the variable that holds its secret.
     lock: str = ""
@@ -147,6 +153,12 @@ class TaskSpec:
     @property
     def is_loop(self) -> bool:
         return Trigger.LOOP in self.triggers
+
+    @property
+    def upstream(self) -> tuple[str, ...]:
+        """The tasks that it names as a step of a pipeline."""
+        named = self.after + self.needs + self.after_failure + self.finally_
+        return named and tuple(dict.fromkeys(named))
 
 
 @dataclass(frozen=True, slots=True)

@@ -82,7 +82,7 @@ def cancel_jobs(project: Project, ids: Collection[int], reason: str) -> None:
     db = project.state.db
     # An engine locks runs before their jobs, so doing both in one transaction could deadlock.
     with db.transaction():
-        jobs.delete(db, ids, even_running=True)
+        jobs.cancel(db, ids, even_running=True)
     if running := [claim.run for claim in claims.every(db) if claim.job in ids]:
         with db.transaction():
             claims.ask_to_stop(db, running, reason)

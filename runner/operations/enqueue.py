@@ -1,8 +1,10 @@
 """Puts jobs on the queue."""
 
+import os
 import re
 import time
 from collections.abc import Mapping, Sequence
+from itertools import chain
 
 from runner.config.inputs import checked_inputs, payload_with
 from runner.config.values import LABEL
@@ -12,11 +14,11 @@ from runner.model.json_text import MAX_JSON_BYTES, InvalidJson, checked_json
 from runner.model.post import PostedJob, PostRequest, PostResult
 from runner.model.task import Task
 from runner.operations import lookup
-from runner.operations.project import Project, sync_folder
+from runner.operations.project import RUN_STATE, Project, sync_folder
 from runner.schedule.durations import parse_duration
-from runner.store import jobs
+from runner.store import jobs, pipelines
+from runner.store.pipelines import Parent
 
-MAX_PAYLOAD_BYTES = MAX_JSON_BYTES
 MAX_NAME_LENGTH = 200
 _POSTED = Kind.POSTED.value
 
@@ -24,7 +26,7 @@ _POSTED = Kind.POSTED.value
 def checked_payload(text: str, place: str = "the payload") -> str:
     """Validate the JSON. It is returned as written, not encoded again, so that no number loses a digit."""
     text = text.strip()
-    if len(text) > MAX_PAYLOAD_BYTES or len(text.encode(errors="replace")) > MAX_PAYLOAD_BYTES:
+    if len(text) > MAX_JSON_BYTES or len(text.encode(errors="replace")) > MAX_JSON_BYTES:
         raise UserError(f"{place} is larger than 1 MB; store the data elsewhere, and post where it is")
     try:
         return checked_json(text)
@@ -64,17 +66,20 @@ def post(
     name: str | None = None,
     queue: str | None = None,
     started_by: str | None = None,
+    parent: Parent | None = None,
 ) -> list[PostedJob]:
-    """Store a job for each checked payload: all of them, durably, or none."""
+    """Store a job for each checked payload: all of them, durably, or none. They are all in one pipeline."""
     state, task_name = project.state, task.spec.name
-    new = new_jobs(task, payloads, delay, name, queue, now := state.now(), started_by)
+    new = new_jobs(task, payloads, delay, name, queue, now := state.now(), started_by, parent)
     with state.db.transaction():
         if name is not None and (first := jobs.reserve_name(state.db, task.id, name, now)) is not None:
             return [PostedJob(first, task_name, True)]
-        ids = jobs.add(state.db, new)
-        if name is not None:
-            ids = iter([id := next(ids)])
-            jobs.name_job(state.db, task.id, name, id)
+        ids = jobs.add(state.db, new if parent else new[:1])
+        if name is not None or (len(new) > 1 and not parent):
+            first = next(ids)
+            ids = chain([first], jobs.add(state.db, [job._replace(pipeline=first) for job in new[1:]]))
+            if name is not None:
+                jobs.name_job(state.db, task.id, name, first)
     state.wake()
     return [PostedJob(id, task_name, False) for id in ids]
 
@@ -87,6 +92,7 @@ def new_jobs(
     queue: str | None,
     now: int,
     started_by: str | None,
+    parent: Parent | None,
 ) -> list[Job]:
     """The jobs that a post stands for, not stored yet. Every post is checked against its task's spec here."""
     spec = task.spec
@@ -109,10 +115,19 @@ def new_jobs(
             raise WrongUse(f"payload {number}: {error}. Nothing was posted." if len(payloads) > 1 else error) from None
     queue, run_at = queue or spec.queue or DEFAULT_QUEUE, now + wait
     state = jobs.state_at(now, run_at)
-    return [
-        Job(0, task.id, _POSTED, state, run_at, now, queue=queue, name=name, payload=text, started_by=started_by)
-        for text in payloads
-    ]
+    job = Job(0, task.id, _POSTED, state, run_at, now, queue=queue, name=name, started_by=started_by)
+    if parent:
+        job = job._replace(parent=parent.job, pipeline=parent.pipeline, parent_task=parent.task)
+    return [job._replace(payload=text) for text in payloads]
+
+
+def parent_of(project: Project, request: PostRequest) -> Parent | None:
+    """The job whose run is posting, if it is one of this state's."""
+    ids = [int(text) for text in request.from_run if isinstance(text, str) and text.isdecimal() and len(text) < 18]
+    folder = project.state.folder
+    if len(ids) != 2 or os.path.realpath(os.environ.get(RUN_STATE, folder)) != os.path.realpath(folder):
+        return None
+    return pipelines.parent(project.state.db, *ids)
 
 
 def post_request(
@@ -120,7 +135,7 @@ def post_request(
 ) -> PostResult:
     """The request's flags are not used: the caller has chosen the project, and may have looked up the task."""
     task = task or target(project, request.task)
-    options = request.delay, request.name, request.queue, started_by
+    options = request.delay, request.name, request.queue, started_by, parent_of(project, request)
     return PostResult(task.spec.name, post(project, task, payloads_of(request, task), *options))
 
 

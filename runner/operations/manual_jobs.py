@@ -9,7 +9,8 @@ from runner.config.inputs import checked_inputs
 from runner.engine.command.job_inputs import require_takes_arguments
 from runner.model.errors import UserError, WrongUse
 from runner.model.host import belongs_on, scope_of
-from runner.model.job import BY_HAND, Job, Kind
+from runner.model.job import BY_HAND, UNFINISHED, Job, JobState, Kind
+from runner.model.pipeline import RERUN
 from runner.model.run import Run
 from runner.model.task import Task, TaskSpec
 from runner.operations import lookup
@@ -17,7 +18,7 @@ from runner.operations.project import Project
 from runner.schedule.expressions import ASAP, MANUAL, REBOOT
 from runner.schedule.timeline import times_between
 from runner.schedule.wallclock import parse_moment
-from runner.store import claims, hosts, job_records, jobs, runs
+from runner.store import claims, hosts, job_records, jobs, pipelines, runs
 
 MAX_ARGS_BYTES = 100_000
 MAX_BACKFILL_JOBS = 1000
@@ -51,7 +52,10 @@ def run(project: Project, task: Task, request: Request, here: bool = False) -> i
 
 
 def rerun(project: Project, original: Run, started_by: str) -> tuple[Task, int]:
-    """Store a job like that run's, in the same pipeline. It starts as those of `run` do. Returns its task and id."""
+    """Store a job like that run's, which starts as those of `run` do. Returns its task and id.
+
+    It takes that job's place in its pipeline. But a first job that succeeded starts a new one, with all its steps.
+    """
     db, task = project.state.db, lookup.task(project, original.task)
     earlier = job_records.find(db, original.job) if original.job else None
     if earlier is None and original.kind not in _NEVER_GIVEN_INPUTS and not task.spec.listener:
@@ -63,8 +67,17 @@ def rerun(project: Project, original: Run, started_by: str) -> tuple[Task, int]:
     is_tied_to_host = earlier and not (earlier.kind in BY_HAND and earlier.pipeline is None)
     host = scope_of(task.spec, runs.host_id(db, original.id)) or (earlier.host if earlier and is_tied_to_host else "")
     job = _new_job(project, task, request, host)
-    job = job._replace(parent=earlier.parent if earlier else None, pipeline=original.pipeline)
-    return task, _store(project, [job])[0]
+    if earlier is None or (
+        earlier.state == JobState.SUCCEEDED and earlier.parent is None and earlier.kind != Kind.AFTER
+    ):
+        return task, _store(project, [job])[0]
+    job = job._replace(parent=earlier.parent, parent_task=earlier.parent_task, pipeline=original.pipeline)
+    with db.transaction():
+        ids = jobs.add(db, [job])
+        pipelines.look_again(db, [earlier.id], RERUN)
+        pipelines.mark_replaced(db, [] if earlier.state in UNFINISHED else [earlier.id])
+    project.state.wake()
+    return task, next(ids)
 
 
 def backfill_times(project: Project, spec: TaskSpec, first: str, last: str | None) -> list[int]:

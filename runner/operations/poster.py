@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from runner.model.environment import Variables
@@ -13,6 +14,7 @@ from runner.operations import caller, enqueue
 from runner.operations.exclusion import discovery
 from runner.operations.project import RUN_STATE, Project, open_existing, sync_folder
 from runner.store import jobs
+from runner.store.pipelines import Parent
 
 # A lookup also reads the database's clock, and chooses among the hosts' specs by who was seen last. Neither is covered
 # by the tasks' version, so it is repeated after this long, or if this machine's clock was set or suspended meanwhile.
@@ -34,6 +36,8 @@ class Poster:
         self.project = project
         self._started_by = caller.poster()
         self._lookups: dict[str, _Lookup] = {}
+        self._from_run: Sequence[str | None] = (None, None)
+        self._parent: Parent | None = None
 
     def post(self, request: PostRequest) -> PostResult:
         if request.name is not None or len(request.payloads) != 1:
@@ -51,9 +55,13 @@ class Poster:
         clock_change = abs(db.clock_offset() - lookup.clock_offset)
         if abs(now - lookup.at) > LOOKUP_LIFETIME_MS or clock_change > MAX_CLOCK_CHANGE_MS:
             return None
+        if request.from_run != self._from_run:
+            self._from_run, self._parent = request.from_run, enqueue.parent_of(self.project, request)
         payloads = [enqueue.checked_payload(request.payloads[0])]
         try:
-            (job,) = enqueue.new_jobs(task, payloads, request.delay, None, request.queue, now, self._started_by)
+            (job,) = enqueue.new_jobs(
+                task, payloads, request.delay, None, request.queue, now, self._started_by, self._parent
+            )
         except UserError:
             return None  # The task as it is now may accept it.
         added = jobs.add_posted(db, job, lookup.version)

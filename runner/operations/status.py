@@ -96,8 +96,14 @@ def _triggers_in_words(spec: TaskSpec) -> str:
         sleep = spec.sleep_before + spec.sleep_after
         return f"loop{copies}, " + (f"sleeping {format_duration(sleep)}" if sleep else "without sleep")
     parts = [in_words(spec.timing)] if spec.timing.schedules else []
-    if spec.after:
-        parts.append(f"after {' or '.join(spec.after)}")
+    for words, joiner, names in (
+        ("after {}", " or ", spec.after),
+        ("after {}", " and ", spec.needs),
+        ("after a failure of {}", " or ", spec.after_failure),
+        ("after {} and all that follows", " and ", spec.finally_),
+    ):
+        if names:
+            parts.append(words.format(joiner.join(names)))
     if spec.on_file:
         parts.append(f"each file of {' or '.join(spec.on_file)}")
     if spec.webhook:

@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl
 
 from runner.catalog.environment.variables import run_environment, runner_environment
 from runner.model.errors import UserError, WrongUse
-from runner.model.job import JobState
+from runner.model.job import UNFINISHED, JobState
 from runner.model.post import PostedJob
 from runner.model.settings import Settings
 from runner.model.task import Task, TaskSpec
@@ -17,8 +17,6 @@ from runner.operations import documents, enqueue
 from runner.operations.documents import Document
 from runner.operations.project import Project
 from runner.store import job_records, runs, tasks
-
-CANCELLED = "cancelled"
 
 # Each stays the same when a delivery is sent again. The first is GitHub's, and the others are GitLab's and common.
 _DELIVERY_HEADERS = ("x-github-delivery", "webhook-id", "idempotency-key")
@@ -87,7 +85,7 @@ def _delivery_name(body: bytes, headers: Mapping[str, str]) -> str | None:
 
 def has_ended(project: Project, job: int) -> bool:
     found = job_records.find(project.state.db, job)
-    return found is None or found.state in (JobState.SUCCEEDED, JobState.FAILED)
+    return found is None or found.state not in UNFINISHED
 
 
 def outcome(project: Project, job: int) -> Document:
@@ -96,4 +94,6 @@ def outcome(project: Project, job: int) -> Document:
     run = runs.get(project.state.db, found.run) if found and found.run else None
     shown = documents.runs(project, [run])[0] if run else {}
     keys = {"run": "id", "exit_code": "exit_code", "result": "result", "error": "reason"}
-    return {"status": found.state if found else CANCELLED} | {key: shown.get(source) for key, source in keys.items()}
+    return {"status": found.state if found else JobState.CANCELLED.value} | {
+        key: shown.get(source) for key, source in keys.items()
+    }

@@ -10,6 +10,7 @@ from runner.model.run import Run, Status
 from runner.model.task import Task
 from runner.model.text import counted, outcome
 from runner.operations import status, waiting
+from runner.operations.pipelines import Pipelines
 from runner.operations.project import Project
 from runner.schedule.durations import span
 from runner.schedule.exceptions import end_of_exceptions, exception_at
@@ -17,6 +18,7 @@ from runner.schedule.zones import parse_zone
 from runner.store import queues, runs
 
 RECENT_RUNS = 20
+PIPELINES_NAMED = 3
 
 _BLOCK_TEXTS = {
     BlockReason.PAUSED: "It is paused; `scriptrunner resume` lets it start again.",
@@ -35,9 +37,8 @@ class _Explanation:
         self._view = status.views(project, [task])[0]
 
     def sentences(self) -> list[str]:
-        return list(
-            filter(None, [*self._past(), self._kept_settings(), self._queue(), self._exception(), self._future()])
-        )
+        present = [self._kept_settings(), self._queue(), self._exception(), *self._pipelines()]
+        return list(filter(None, [*self._past(), *present, self._future()]))
 
     def _time(self, moment: int | None) -> str:
         when = datetime.fromtimestamp((moment or 0) // 1000, self._zone)
@@ -76,6 +77,8 @@ class _Explanation:
             BlockReason.INACTIVE: "the bootstrap's active() returned false",
         }
         reason = texts.get(run.reason or "", (run.reason or "").removeprefix(f"{BlockReason.OVERLAP}: "))
+        if reason.startswith(f"{BlockReason.EARLIER_STEP}: "):
+            return f"It was skipped in pipeline {run.pipeline}, because {reason.partition(': ')[2]}."
         if reason.startswith(f"{BlockReason.EXCEPTED}: "):
             reason = f"the task has @except {reason.partition(': ')[2]}"
         if run.blocked_by and (blocker := runs.get(self._db, run.blocked_by)):
@@ -105,6 +108,12 @@ class _Explanation:
             return ""
         end = end_of_exceptions(timing, self._now)
         return f"It starts nothing{f' until {self._time(end)}' if end else ''}, because of @except {exception.cause}."
+
+    def _pipelines(self) -> list[str]:
+        awaited = Pipelines(self._project).awaited_by(self._task) if self._task.spec.upstream else {}
+        sentences = [f"In pipeline {id} it waits for {', '.join(names)}." for id, names in awaited.items()]
+        more = ["It waits in later pipelines too."] if len(sentences) > PIPELINES_NAMED else []
+        return sentences[:PIPELINES_NAMED] + more
 
     def _future(self) -> str:
         task, view, spec = self._task, self._view, self._task.spec

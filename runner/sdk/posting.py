@@ -11,7 +11,7 @@ from functools import cache, partial
 
 from runner.model.environment import Variables
 from runner.model.errors import UserError
-from runner.model.post import PostedJob, PostError, PostRequest, PostResult
+from runner.model.post import RUN_VARIABLES, PostedJob, PostError, PostRequest, PostResult
 from runner.sdk import IN_TEST_VARIABLE
 
 # While a runner.testing.Sandbox is open, this takes the posts of the test's own process.
@@ -48,7 +48,7 @@ def post(
     except ValueError as error:
         raise PostError(f"delay: {error}") from None
     flags = {"tasks": _absolute(tasks), "state": _absolute(state), "database": database}
-    request = PostRequest(task, [payload_text(payload)], wait, name, queue, flags)
+    request = PostRequest(task, [payload_text(payload)], wait, name, queue, flags, from_run=RUN_VARIABLES.values())
     return (capture or relay_for(flags) or _store)(request).jobs[0]
 
 

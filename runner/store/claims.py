@@ -79,6 +79,13 @@ def end(db: Database, outcomes: Sequence[Outcome]) -> None:
     db.update("runs", ["claim", *_OUTCOME_COLUMNS], ["id"], [(None, *outcome) for outcome in outcomes])
 
 
+def drop(db: Database, runs: Collection[int]) -> None:
+    """Delete the runs and their output."""
+    if runs:
+        db.run(f"DELETE FROM runs WHERE id IN {id_list(runs)}")
+        db.run(f"DELETE FROM output WHERE run IN {id_list(runs)}")
+
+
 def lapse(db: Database, runs: Collection[int]) -> None:
     if runs:
         db.run(f"UPDATE runs SET claim = 'lapsed' WHERE id IN {id_list(runs)}")

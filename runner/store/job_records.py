@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from runner.model.job import Job
-from runner.store import jobs
+from runner.store import jobs, pipelines
 from runner.store.backends.database import Database, id_list
 
 
@@ -25,6 +25,7 @@ def finish_skipped(db: Database, task: int, id: int) -> None:
 
 def withdraw(db: Database, ids: Collection[int]) -> None:
     """Those that are waiting will not start. One that has run before is kept as long as its last run."""
+    pipelines.look_again(db, ids)
     waiting = f"id IN {id_list(ids)} AND state || '' IN ('ready', 'delayed')"
     db.run(f"DELETE FROM jobs WHERE {waiting} AND run IS NULL")
     db.run(f"UPDATE jobs SET state = 'failed', lane = NULL WHERE {waiting}")

@@ -12,13 +12,14 @@ from typing import NamedTuple
 
 from runner.model.job import Job, JobState, Kind
 from runner.model.run import Claim
+from runner.store import pipelines
 from runner.store.backends.database import Database, id_list
 
 NAME_LIFETIME_MS = 7 * 86_400_000
 
 _COLUMNS = ", ".join(Job._fields)
 _WITHOUT_PAYLOAD = _COLUMNS.replace("payload", "NULL")
-_NEW_COLUMNS = [name for name in Job._fields if name not in ("id", "run", "error", "has_run", "losses", "waits_for")]
+_NEW_COLUMNS = [name for name in Job._fields if name not in ("id", "run", "waits_for")]
 _new_values = attrgetter(*_NEW_COLUMNS)
 _BY_RUN = ("id", "run")  # Chooses a job only while that is its current run.
 
@@ -54,7 +55,7 @@ def new(task: int, kind: Kind, now: int, run_at: int, **details: object) -> Job:
 
 def add(db: Database, jobs: Sequence[Job]) -> Iterator[int]:
     """Store the jobs, and give their ids."""
-    rows = [(lane(job.task, job.queue, job.host) if job.is_in_lane else "", *_new_values(job)) for job in jobs]
+    rows = [(_lane_of(job), *_new_values(job)) for job in jobs]
     return db.append("jobs", ["lane", *_NEW_COLUMNS], rows) if rows else iter(())
 
 
@@ -63,7 +64,8 @@ def tasks_version(db: Database) -> int:
     return int(db.value("SELECT value FROM tasks_version"))
 
 
-_POSTED_COLUMNS = [name for name in _NEW_COLUMNS if name not in ("scheduled_for", "worker", "name", "cursor")]
+_NEVER_POSTED = ("scheduled_for", "worker", "name", "cursor", "error", "has_run", "losses", "args")
+_POSTED_COLUMNS = [name for name in _NEW_COLUMNS if name not in _NEVER_POSTED]
 _posted_values = attrgetter(*_POSTED_COLUMNS)
 _ADD_POSTED = f"""INSERT INTO jobs (lane, {", ".join(_POSTED_COLUMNS)}) SELECT ?{", ?" * len(_POSTED_COLUMNS)}
     FROM tasks_version WHERE value = ? RETURNING id"""
@@ -72,6 +74,12 @@ _ADD_POSTED = f"""INSERT INTO jobs (lane, {", ".join(_POSTED_COLUMNS)}) SELECT ?
 def add_posted(db: Database, job: Job, version: int) -> Iterator[tuple[int]]:
     """Store an unnamed job and give its id, if `tasks_version` is still this. Durable without a transaction."""
     return db.query(_ADD_POSTED, (lane(job.task, job.queue), *_posted_values(job), version))
+
+
+def _lane_of(job: Job) -> str | None:
+    if job.is_in_lane:
+        return lane(job.task, job.queue, job.host)
+    return None if job.state == JobState.SKIPPED else ""
 
 
 def reserve_name(db: Database, task: int, name: str, now: int) -> int | None:
@@ -99,12 +107,6 @@ def outside_lanes(db: Database, tasks: Collection[int]) -> list[Job]:
 
 def waiting_outside_lanes(db: Database, tasks: Collection[int]) -> list[Job]:
     return [job for job in outside_lanes(db, tasks) if job.state != JobState.RUNNING]
-
-
-def counts_outside_lanes(db: Database, tasks: Collection[int]) -> Iterator[tuple[int, int]]:
-    """Each task with the number of its jobs that wait."""
-    sql = f"SELECT task, COUNT(*) FROM jobs WHERE lane = '' AND task IN {id_list(tasks)} AND state <> 'running'"
-    return db.query(f"{sql} GROUP BY task") if tasks else iter(())
 
 
 def first_due(db: Database, tasks: Collection[int]) -> Iterator[tuple[int, int]]:
@@ -144,7 +146,7 @@ def give_up(db: Database, errors: Sequence[tuple[Claim, str]]) -> None:
     db.update("jobs", ["state", "error"], _BY_RUN, [("failed", error, c.job, c.run) for c, error in errors])
 
 
-def save_cursors(db: Database, cursors: Mapping[Claim, str | None]) -> None:
+def save_cursors(db: Database, cursors: Mapping[Claim, str]) -> None:
     db.update("jobs", ["cursor"], _BY_RUN, [(cursor, claim.job, claim.run) for claim, cursor in cursors.items()])
 
 
@@ -154,10 +156,18 @@ def reschedule(db: Database, id: int, now: int, run_at: int) -> None:
     db.run(sql, (state_at(now, run_at), now, run_at, id))
 
 
-def delete(db: Database, ids: Collection[int], even_running: bool = False) -> None:
-    if ids:
-        condition = "lane IS NOT NULL" + ("" if even_running else " AND state <> 'running'")
-        db.run(f"DELETE FROM jobs WHERE id IN {id_list(ids)} AND {condition}")
+def cancel(db: Database, ids: Collection[int], even_running: bool = False) -> None:
+    """Those that a pipeline may ask about are kept, as cancelled. The others are deleted."""
+    if not ids:
+        return
+    chosen = f"id IN {id_list(ids)} AND lane IS NOT NULL"
+    db.run(f"DELETE FROM jobs WHERE {chosen} AND pipeline IS NULL AND state <> 'running'")
+    db.run(
+        f"""UPDATE jobs SET state = 'cancelled', lane = NULL, run = NULL,
+        payload = CASE WHEN kind = 'posted' AND run IS NULL THEN NULL ELSE payload END
+        WHERE {chosen} {"" if even_running else "AND state <> 'running'"}"""
+    )
+    pipelines.look_again(db, ids)
 
 
 def pull_back(db: Database, now: int) -> None:

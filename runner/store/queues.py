@@ -5,6 +5,8 @@ from heapq import merge
 from typing import NamedTuple
 
 from runner.model.job import LISTED_STATES, Job
+from runner.model.pipeline import RERUN
+from runner.store import pipelines
 from runner.store.backends.database import Database, id_list
 from runner.store.jobs import lane, select
 
@@ -48,6 +50,7 @@ def ids(db: Database, depth: Depth) -> list[int]:
 
 def retry(db: Database, jobs: list[int], now: int) -> None:
     """Make failed and delayed jobs ready now. A failed one gets all its attempts again."""
+    pipelines.look_again(db, jobs, RERUN)
     db.run(
         f"""UPDATE jobs SET attempt = CASE WHEN state = 'failed' THEN 1 ELSE attempt END,
         losses = CASE WHEN state = 'failed' THEN 0 ELSE losses END, state = 'ready', run_at = ?, queued_at = ?

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from runner.model.settings import Settings
 from runner.store import hosts, runs
-from runner.store.backends.database import Database
+from runner.store.backends.database import Database, id_list
 
 _DAY_MS = 86_400_000
 _TIMEOUT_S = 600  # It adds up whole tables.
@@ -21,7 +21,7 @@ def prune(db: Database, settings: Settings, now: int) -> Iterator[None]:
         now = _trusted_time(db, now, max(settings.keep_for // 4, _DAY_MS))
     cutoff = now - settings.keep_for
     sizes = Counter[int](dict(db.all("SELECT task, SUM(length(data)) FROM output JOIN runs ON id = run GROUP BY task")))
-    sizes.update(dict(db.all(f"SELECT task, {_PAYLOAD_SIZE} FROM jobs WHERE lane IS NULL GROUP BY task")))
+    sizes.update(dict(db.all(f"SELECT task, {_PAYLOAD_SIZE} FROM jobs WHERE lane IS NULL AND run > 0 GROUP BY task")))
     allowance = _fair_share(sorted(sizes.values()), settings.keep_output)
     for task, count, oldest in db.all("SELECT task, COUNT(*), MIN(id) FROM runs GROUP BY task"):
         extra_runs, extra_bytes = count - settings.keep_runs, sizes.get(task, 0) - allowance
@@ -30,6 +30,12 @@ def prune(db: Database, settings: Settings, now: int) -> Iterator[None]:
     while expired := db.all("SELECT task, name FROM job_names WHERE expires_at <= ? LIMIT ?", (now, _BATCH_RUNS)):
         with db.transaction(durable=False):
             db.many(f"DELETE FROM job_names WHERE task = ? AND name = ? AND expires_at <= {now:d}", expired)
+        yield
+    without_run = "SELECT id FROM jobs WHERE id > ? AND lane IS NULL AND run IS NULL AND run_at < ? ORDER BY id LIMIT ?"
+    old = [0]
+    while old := list(db.values(without_run, (old[-1], cutoff, _BATCH_RUNS))):
+        with db.transaction(durable=False):
+            db.run(f"DELETE FROM jobs WHERE id IN {id_list(old)}")
         yield
     if db.shared:
         with db.write():

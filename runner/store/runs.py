@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from runner.model.run import Run, RunDetails, SkippedRun
+from runner.store import claims
 from runner.store.backends.database import Database, id_list
 
 _SELECT = """SELECT runs.id, task, tasks.name, job, kind, status, attempt, COALESCE(hosts.name, host), worker,
@@ -31,12 +32,17 @@ def running(db: Database) -> list[Run]:
 
 
 def latest(
-    db: Database, limit: int, tasks: Collection[int] | None = None, status: str | None = None, before: int | None = None
+    db: Database,
+    limit: int,
+    tasks: Collection[int] | None = None,
+    status: str | None = None,
+    before: int | None = None,
+    pipeline: int | None = None,
 ) -> list[Run]:
     """Newest first. Listeners' runs are left out unless they are asked for by task."""
     conditions = ["kind <> 'event'" if tasks is None else f"task IN {id_list(tasks)}"]
     params: list[object] = []
-    for condition, value in (("status = ?", status), ("id < ?", before)):
+    for condition, value in (("status = ?", status), ("id < ?", before), ("COALESCE(pipeline, job) = ?", pipeline)):
         if value is not None:
             conditions.append(condition)
             params.append(value)
@@ -69,20 +75,30 @@ def last_id(db: Database) -> int:
 def record_skip(db: Database, skipped: SkippedRun, host: str, now: int) -> None:
     """It extends the task's latest record if that has the same reason, and no other transaction has it locked.
 
-    A `run` always gets a record of its own.
+    A `run` and a step get records of their own.
     """
     same = """SELECT id FROM runs WHERE id = (SELECT id FROM runs WHERE task = ? ORDER BY id DESC LIMIT 1)
-        AND status = 'skipped' AND reason = ? AND 'manual' NOT IN (kind, ?)"""
-    like = (skipped.task, skipped.reason, skipped.kind)
+        AND status = 'skipped' AND reason = ? AND 'manual' NOT IN (kind, ?) AND COALESCE(pipeline, ?) IS NULL"""
+    like = (skipped.task, skipped.reason, skipped.kind, skipped.pipeline)
     sql = f"UPDATE runs SET missed = missed + ?, missed_until = ?, ended_at = ? WHERE id = ({same} {db.skip_locked})"
     db.run(sql, (skipped.times, skipped.last, now, *like))
     extended = f"{same} AND missed_until = ? AND ended_at = ?"
     db.run(
         f"""INSERT INTO runs (task, job, kind, status, attempt, host, scheduled_for, ended_at, reason, blocked_by,
-        missed, missed_until) SELECT ?, ?, ?, 'skipped', 1, ?, ?, ?, ?, ?, ?, ? WHERE NOT EXISTS ({extended})""",
+        missed, missed_until, pipeline) SELECT ?, ?, ?, 'skipped', 1, ?, ?, ?, ?, ?, ?, ?, ?
+        WHERE NOT EXISTS ({extended})""",
         (
             *(skipped.task, skipped.job, skipped.kind, host, skipped.first, now),
-            *(skipped.reason, skipped.blocked_by, skipped.times, skipped.last, *like, skipped.last, now),
+            *(
+                skipped.reason,
+                skipped.blocked_by,
+                skipped.times,
+                skipped.last,
+                skipped.pipeline,
+                *like,
+                skipped.last,
+                now,
+            ),
         ),
     )
 
@@ -94,6 +110,5 @@ def delete(db: Database, ids: Collection[int]) -> None:
     among = id_list(ids)
     is_finished = "lane IS NULL AND state <> 'running'"  # The job of `run --here` never has a lane.
     its_jobs = f"SELECT job FROM runs WHERE id IN {among}"
-    db.run(f"DELETE FROM jobs WHERE id IN ({its_jobs}) AND {is_finished} AND run IN {among}")
-    db.run(f"DELETE FROM runs WHERE id IN {among}")
-    db.run(f"DELETE FROM output WHERE run IN {among}")
+    db.run(f"DELETE FROM jobs WHERE id IN ({its_jobs}) AND {is_finished} AND (run IS NULL OR run IN {among})")
+    claims.drop(db, ids)

@@ -12,10 +12,10 @@ from starlette.responses import Response
 
 from runner.model.errors import WrongUse
 from runner.model.job import JobState
+from runner.model.json_text import MAX_JSON_BYTES
 from runner.model.task import Task
 from runner.operations import webhooks
 from runner.operations.documents import Document
-from runner.operations.enqueue import MAX_PAYLOAD_BYTES
 from runner.schedule.durations import format_duration, parse_duration
 from runner.web import params
 from runner.web.api.queries import answer
@@ -41,7 +41,7 @@ async def receive(executor: DbExecutor, request: Request) -> Response:
     if wait_ms is None:
         return answer(posted._asdict(), 200 if posted.duplicate else 201)
     outcome = await _await_outcome(executor, request, posted.id, wait_ms)
-    statuses = {JobState.SUCCEEDED: 200, JobState.FAILED: _FAILED, webhooks.CANCELLED: _FAILED}
+    statuses = {JobState.SUCCEEDED: 200, JobState.FAILED: _FAILED, JobState.CANCELLED: _FAILED}
     return answer(posted._asdict() | outcome, statuses.get(outcome["status"], _UNFINISHED))
 
 
@@ -53,12 +53,12 @@ async def _authenticated(executor: DbExecutor, request: Request) -> tuple[Task, 
             lambda project: webhooks.opened_by(project, request.path_params["task"], is_proof_of)
         )
 
-    params.check_length(int(request.headers.get("content-length", 0)), MAX_PAYLOAD_BYTES)
+    params.check_length(int(request.headers.get("content-length", 0)), MAX_JSON_BYTES)
     tokens = _tokens(request.headers)
     if tokens and (task := await opened_by(lambda secret: any(hmac.compare_digest(token, secret) for token in tokens))):
-        return task, await params.raw_body(request, MAX_PAYLOAD_BYTES)
+        return task, await params.raw_body(request, MAX_JSON_BYTES)
     if signature := request.headers.get("x-hub-signature-256", "").encode("latin-1"):
-        body = await params.raw_body(request, MAX_PAYLOAD_BYTES)
+        body = await params.raw_body(request, MAX_JSON_BYTES)
         if task := await opened_by(lambda secret: hmac.compare_digest(signature, _github_signature(secret, body))):
             return task, body
     raise HTTPException(401, _REFUSED)

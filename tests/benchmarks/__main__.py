@@ -12,7 +12,20 @@ import sys
 import time
 import traceback
 
-from tests.benchmarks import backlog, cluster, commands, files, folders, lateness, loops, pages, queues, report, tricks
+from tests.benchmarks import (
+    backlog,
+    cluster,
+    commands,
+    files,
+    folders,
+    lateness,
+    loops,
+    pages,
+    pipelines,
+    queues,
+    report,
+    tricks,
+)
 from tests.benchmarks.trials import Plan
 
 CASES = {
@@ -21,6 +34,7 @@ CASES = {
     **folders.CASES,
     "history": commands.history,
     **queues.CASES,
+    **pipelines.CASES,
     **cluster.CASES,
     "backlog": backlog.backlog,
     "files": files.files,

@@ -17,6 +17,9 @@ INSERT INTO "counters" VALUES('jumped_from',0);
 INSERT INTO "counters" VALUES('jumped_to',0);
 INSERT INTO "counters" VALUES('pruned_at',1798993394712);
 INSERT INTO "counters" VALUES('tasks',3);
+CREATE TABLE endings (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, pipeline INTEGER NOT NULL, task INTEGER NOT NULL, job INTEGER NOT NULL,
+    status TEXT NOT NULL, host TEXT NOT NULL);
 CREATE TABLE hosts (
         id TEXT PRIMARY KEY, name TEXT NOT NULL, folder TEXT NOT NULL DEFAULT '', stamp TEXT NOT NULL DEFAULT '',
         boot TEXT NOT NULL DEFAULT '', seen_at INTEGER NOT NULL DEFAULT 0, free INTEGER NOT NULL DEFAULT -1,
@@ -35,9 +38,10 @@ CREATE TABLE jobs (
     run_at INTEGER NOT NULL, queued_at INTEGER NOT NULL, scheduled_for INTEGER, queue TEXT NOT NULL,
     host TEXT NOT NULL, worker INTEGER, attempt INTEGER NOT NULL, run INTEGER, name TEXT, error TEXT, cursor TEXT,
     has_run INTEGER NOT NULL DEFAULT 0, losses INTEGER NOT NULL DEFAULT 0, waits_for TEXT NOT NULL DEFAULT '',
-    priority INTEGER NOT NULL DEFAULT 0, key TEXT, parent INTEGER, pipeline INTEGER, started_by TEXT, args TEXT,
+    priority INTEGER NOT NULL DEFAULT 0, key TEXT, parent INTEGER, pipeline INTEGER,
+    parent_task INTEGER NOT NULL DEFAULT 0, is_replaced INTEGER NOT NULL DEFAULT 0, started_by TEXT, args TEXT,
     payload TEXT);
-INSERT INTO "jobs" VALUES(3,'2:mail',2,'posted','ready',1798993395168,1798993395168,NULL,'mail','',NULL,1,NULL,'welcome',NULL,NULL,0,0,'',0,NULL,NULL,NULL,NULL,NULL,'{"user": 7}');
+INSERT INTO "jobs" VALUES(3,'2:mail',2,'posted','ready',1798993395168,1798993395168,NULL,'mail','',NULL,1,NULL,'welcome',NULL,NULL,0,0,'',0,NULL,NULL,NULL,0,0,NULL,NULL,'{"user": 7}');
 CREATE TABLE output (
         run INTEGER NOT NULL, position INTEGER NOT NULL, stream INTEGER NOT NULL, data BLOB NOT NULL,
         PRIMARY KEY (run, position));
@@ -75,7 +79,7 @@ CREATE TABLE tasks (
 INSERT INTO "tasks" VALUES(1,'backup.sh',1798993394670,0,2,1,2,1798993394864,1,1,1,'06ef3f1f9ec9d1a228f21388ead49fef',0,NULL);
 INSERT INTO "tasks" VALUES(2,'mail.sh',1798993394670,1,NULL,NULL,NULL,NULL,0,0,0,'6609897fde35cf1aa10b117799d1b0dc',0,NULL);
 CREATE TABLE tasks_version (value INTEGER NOT NULL PRIMARY KEY);
-INSERT INTO "tasks_version" VALUES(-569869203168557095);
+INSERT INTO "tasks_version" VALUES(2111357087183320703);
 CREATE TABLE workers (
         task INTEGER NOT NULL, scope TEXT NOT NULL, number INTEGER NOT NULL, iterations INTEGER NOT NULL,
         errors INTEGER NOT NULL, consecutive_errors INTEGER NOT NULL, last_duration INTEGER, last_started_at INTEGER,
@@ -88,6 +92,9 @@ CREATE INDEX jobs_by_lane ON jobs (state, lane, priority DESC, run_at, id) WHERE
 CREATE INDEX jobs_delayed ON jobs (run_at) WHERE state = 'delayed';
 CREATE INDEX jobs_unqueued ON jobs (task, run_at, id) WHERE lane = '';
 CREATE INDEX jobs_waiting ON jobs (waits_for, run_at, id) WHERE lane = '' AND state = 'ready';
+CREATE INDEX jobs_by_pipeline ON jobs (pipeline, task, parent_task, state, id)
+    WHERE pipeline IS NOT NULL AND is_replaced = 0;
+CREATE INDEX endings_by_pipeline ON endings (pipeline);
 CREATE INDEX runs_by_task ON runs (task, id);
 CREATE INDEX runs_claimed ON runs (task, worker) WHERE claim IS NOT NULL;
 CREATE INDEX runs_stopping ON runs (host) WHERE claim IS NOT NULL AND stop IS NOT NULL;
@@ -105,4 +112,5 @@ DELETE FROM "sqlite_sequence";
 INSERT INTO "sqlite_sequence" VALUES('alerts',0);
 INSERT INTO "sqlite_sequence" VALUES('jobs',3);
 INSERT INTO "sqlite_sequence" VALUES('runs',2);
+INSERT INTO "sqlite_sequence" VALUES('endings',0);
 COMMIT;

@@ -146,7 +146,7 @@ def test_a_finished_job_is_kept_as_long_as_its_run_and_its_payload_counts_as_out
 def test_an_id_is_never_given_out_twice(db):
     with db.write():
         first = list(jobs.add(db, [jobs.new(1, Kind.POSTED, 0, 0, queue="q")] * 3))
-        jobs.delete(db, first)
+        jobs.cancel(db, first)
         assert list(jobs.add(db, [jobs.new(1, Kind.POSTED, 0, 0, queue="q")])) == [first[-1] + 1]
 
 

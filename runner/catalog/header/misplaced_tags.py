@@ -11,7 +11,7 @@ from runner.catalog.python_syntax import parse_python
 
 _MENTION = re.compile(r"""@([A-Za-z][\w-]*+)(?=[\s:="“]|$)""")
 _AFTER_COMMENT_MARK = re.compile(r"(?:^\s*(?://+|--|;+|/?\*+|<!---?)|(?:^|\s)#+)\s*$")
-_TRIGGER_WORDS = "(?:schedule|cron|frequency|every|after|queue|on[-_ ]?file|webhook)"
+_TRIGGER_WORDS = "(?:schedule|cron|frequency|every|after|after[-_ ]?failure|needs|finally|queue|on[-_ ]?file|webhook)"
 _UNREAD_SCHEDULE = re.compile(
     rf"(?i)[^\w@`]*+(?:@\s*+{_TRIGGER_WORDS}\b|(?:schedule|cron|frequency)\s*+(?:[:=]|[\d*@]|(?:hourly|daily|weekly|every)\b))"
 )
@@ -21,7 +21,7 @@ _MALFORMED = re.compile(
 )
 # A name and one value, after a bullet or with a dot in the name.
 _MALFORMED_UNKNOWN = re.compile(r"(?:[-*•]\s*+|(?=@[\w-]++\.\w))@(?P<name>[A-Za-z][\w.-]*+)(?P<next>[\s:=]++)\S++$")
-_PLAIN_WORDS = ("task", "from", "until", "after", "every", "user", "group", "host", "input")
+_PLAIN_WORDS = ("task", "from", "until", "after", "needs", "finally", "every", "user", "group", "host", "input")
 _FIELD = r"(?:\*|\d\d?+)(?:[/,-]\d\d?+)*+"
 _CRON_FIELDS = re.compile(rf"(?<![\w*/,-])(?!\*\s){_FIELD}\s++{_FIELD}\s++{_FIELD}\s++\*\s++(?!\d\d)[\w*]")
 

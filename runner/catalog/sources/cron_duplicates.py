@@ -83,7 +83,7 @@ class _Scripts:
         self._by_file: dict[str, list[TaskSpec]] = {}
         for entry in entries.values():
             spec = entry.spec
-            by_itself = spec.is_loop or spec.after or set(spec.timing.schedules) - {MANUAL}
+            by_itself = spec.is_loop or spec.upstream or set(spec.timing.schedules) - {MANUAL}
             if spec.source.script == spec.source.file and spec.enabled and by_itself and not entry.fatal:
                 self._by_file.setdefault(spec.source.script.rpartition("/")[2], []).append(spec)
 

@@ -1,7 +1,7 @@
 """Which runs must never overlap others, and when another host is due to want the place of one."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from runner.engine.registry import Registry
 from runner.model.job import Kind
@@ -26,7 +26,7 @@ class Rivals:
     def __init__(self, state: State) -> None:
         self._state = state
         self._known_for: object = None
-        self._by_name: dict[str, Task] = {}
+        self._by_name: Mapping[str, Task] = {}
         self._elsewhere: dict[int, Task] = {}
         self._by_lock: dict[str, list[Task]] = {}
         self._paused: set[int] = set()
@@ -40,7 +40,7 @@ class Rivals:
         live = sorted(lease.host for lease in others if lease.free >= 0 and now < lease.seen_at + lease.lock_term)
         if (live, version, registry) != self._known_for:
             runnable, every = tasks.runnable_on(db, live), registry.everywhere.values()
-            self._by_name = {task.spec.name: task for task in every}
+            self._by_name = registry.by_name
             self._elsewhere = {task.id: task for task in every if task.id in runnable}
             self._by_lock = defaultdict(list)
             for task in self._elsewhere.values():
@@ -75,6 +75,8 @@ class Rivals:
         while to_visit:
             if (spec := to_visit.pop().spec).enabled:
                 times.append(now if spec.is_loop else next_time(spec.timing, now))
-                to_visit += [self._by_name[name] for name in spec.after if name in self._by_name and name not in seen]
-                seen.update(spec.after)
+                to_visit += [
+                    self._by_name[name] for name in spec.upstream if name in self._by_name and name not in seen
+                ]
+                seen.update(spec.upstream)
         return min((time for time in times if time is not None), default=None)

@@ -1,1 +1,1 @@
-"""Records how runs ended, and what follows: retries, dependent tasks and listeners."""
+"""Records how runs ended, and what follows: retries and listeners."""

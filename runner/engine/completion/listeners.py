@@ -44,7 +44,7 @@ def drop_oldest_events(state: State, registry: Registry) -> None:
         if dropped := jobs.overflow(state.db, listener.id, MAX_WAITING_EVENTS):
             now, reason = state.now(), f"dropped: more than {MAX_WAITING_EVENTS:,} events were waiting"
             with state.db.transaction(durable=False):
-                jobs.delete(state.db, dropped)
+                jobs.cancel(state.db, dropped)
                 skipped = SkippedRun(listener.id, Kind.EVENT.value, reason, now, now, len(dropped))
                 runs.record_skip(state.db, skipped, state.host, now)
 

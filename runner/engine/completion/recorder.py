@@ -1,4 +1,4 @@
-"""The finish operation: stores what the launchers report, with counters, retries, dependents and alerts.
+"""The finish operation: stores what the launchers report, with counters, retries and alerts.
 
 It takes two round trips. The first locks the claims and reads all that the decisions need, and the second writes.
 """
@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 
 from runner.engine.command import run_env
 from runner.engine.completion import listeners
-from runner.engine.completion.dependents import Dependents
 from runner.engine.completion.retries import Step, Transition, decide_transition
+from runner.engine.pipelines.advance import store_endings
 from runner.engine.registry import Registry
 from runner.launcher.protocol import OUTPUT_HEAD, OUTPUT_TAIL, Ended, LauncherEvent, Output, Reported, Started
 from runner.model.block_reason import BlockReason
-from runner.model.job import JobState, Kind
+from runner.model.job import Job, JobState, Kind
 from runner.model.run import FAILURES, Change, Claim, Outcome, SkippedRun, Status, Worker
 from runner.model.task import Origin, Source, Task, TaskSpec
 from runner.notify.rules import Notifier
@@ -22,6 +22,7 @@ from runner.store import claims, jobs, output, runs, slots, tasks, workers
 from runner.store.state import State
 from runner.store.workers import WorkerKey
 
+_JOB_STATES = {Status.SUCCEEDED: JobState.SUCCEEDED} | dict.fromkeys(FAILURES, JobState.FAILED)
 _STATUSES = {status.value: status for status in Status}
 
 
@@ -30,7 +31,8 @@ class Recorded:
     changes: list[Change] = field(default_factory=list)
     output: list[tuple[Task, Output]] = field(default_factory=list)
     returned: list[Claim] = field(default_factory=list)  # They never started.
-    requeued: list[jobs.Requeued] = field(default_factory=list)
+    delayed_until: list[int] = field(default_factory=list)  # The times of the jobs that it has put off.
+    has_endings: bool = False  # A step may follow.
     events_posted: int = 0
     has_stored_alerts: bool = False
 
@@ -47,8 +49,11 @@ class Recorder:
         self._starts: dict[int, int] = {}
         self._outcomes: list[Outcome] = []
         self._chunks: list[Output] = []
-        self._cursors: dict[Claim, str | None] = {}
+        self._cursors: dict[Claim, str] = {}
         self._finished: defaultdict[JobState, list[Claim]] = defaultdict(list)
+        self._ended: list[tuple[Task, Claim, Status]] = []
+        self._requeued: list[jobs.Requeued] = []
+        self._next_iterations: list[Job] = []
         self._given_up: list[tuple[Claim, str]] = []
         self._inactive: list[Claim] = []
         self._dropped: list[int] = []
@@ -70,7 +75,6 @@ class Recorder:
             has_failure = any(event.status in FAILURES for event in ending)
             streaks = tasks.lock(db, by_id, only_with_incident=not has_failure)
             notifier = Notifier(db, self._registry.settings, by_id, [involved[event.run] for event in ending])
-            self._dependents = Dependents(self._state, self._registry, by_id.values())
 
             self._stored = {row.run: row for row in stored if row.launcher == involved[row.run].launcher}
             self._workers, self._streaks = dict(counters), dict(streaks)
@@ -177,7 +181,7 @@ class Recorder:
         del self._stored[claim.run]
         if claim.run in self._lapsing:
             self._left_open.append(claim.run)
-        if status is Status.SKIPPED and claim.kind != Kind.MANUAL and row.is_held:
+        if status is Status.SKIPPED and claim.kind not in (Kind.MANUAL, Kind.AFTER) and row.is_held:
             self._inactive.append(claim)
         else:
             how = event.exit_code, event.signal, message or None, event.result
@@ -194,9 +198,14 @@ class Recorder:
         self._changed_workers[key] = worker
         streak = 0 if status is Status.SKIPPED else self._count(claim, status, at)
         transition = decide_transition(claim, task.spec, status, event.continues, worker.consecutive_errors)
-        self._apply(claim, status, transition, message, min(at, self._now))
-        if status is Status.SUCCEEDED and not event.continues:
-            self._dependents.start(task, self._now)
+        self._apply(
+            task,
+            claim,
+            Status.STOPPED if event.continues and claim.stop else status,
+            transition,
+            message,
+            min(at, self._now),
+        )
         retried = status in FAILURES and transition.step in (Step.RETRY, Step.RESUME)
         change = Change(task, claim, status, at, worker, duration, event.exit_code, message, streak, retried)
         return self._result.changes.append(change)
@@ -214,18 +223,23 @@ class Recorder:
             results.failures += 1
         return results.streak + (0 if results.successes else self._streaks.get(claim.task, 0))
 
-    def _apply(self, claim: Claim, status: Status, transition: Transition, message: str, ended_at: int) -> None:
-        if transition.step is Step.DONE:
-            self._finished[JobState.SUCCEEDED if status is Status.SUCCEEDED else JobState.FAILED].append(claim)
-        elif transition.step is Step.GIVE_UP:
+    def _apply(self, task: Task, claim: Claim, status: Status, transition: Transition, message: str, at: int) -> None:
+        # A job that goes on at once takes its place behind those that are waiting now.
+        now, run_at, step = self._now, max(at + transition.delay, self._now), transition.step
+        if run_at > now:
+            self._result.delayed_until.append(run_at)
+        if step in (Step.RETRY, Step.RESUME):
+            again = transition.attempt, transition.losses, message or None, claim.job, claim.run
+            self._requeued.append(jobs.Requeued(jobs.state_at(now, run_at), now, run_at, *again))
+            return
+        self._ended.append((task, claim, status))
+        if step is Step.GIVE_UP:
             self._given_up.append((claim, message or claim.stop or ""))
         else:
-            # A job that goes on at once takes its place behind those that are waiting now.
-            now, run_at = self._now, max(ended_at + transition.delay, self._now)
-            again = transition.attempt, transition.losses, message or None, claim.job, claim.run
-            self._result.requeued.append(jobs.Requeued(jobs.state_at(now, run_at), now, run_at, *again))
-            if transition.step is Step.NEXT_ITERATION:
-                self._cursors[claim] = None
+            self._finished[_JOB_STATES.get(status, JobState.CANCELLED)].append(claim)
+        if step is Step.NEXT_ITERATION:
+            details = {"host": claim.scope, "worker": claim.worker, "losses": transition.losses}
+            self._next_iterations.append(jobs.new(task.id, Kind.LOOP, now, run_at, **details))
 
     def _write(self, involved: Mapping[int, Claim]) -> None:
         db = self._db
@@ -233,18 +247,20 @@ class Recorder:
         claims.end(db, self._outcomes)
         claims.lapse(db, self._left_open)
         self._write_output()
-        runs.delete(db, self._dropped + [claim.run for claim in self._inactive])
-        for claim in self._inactive:
-            time = claim.scheduled_for or self._now
-            skipped = SkippedRun(claim.task, claim.kind, BlockReason.INACTIVE.value, time, time)
-            runs.record_skip(db, skipped, claim.host, self._now)
+        claims.drop(db, self._dropped)
         jobs.save_cursors(db, self._cursors)
         for state, finished in self._finished.items():
             jobs.finish(db, finished, state)
         jobs.give_up(db, self._given_up)
-        jobs.requeue(db, self._result.requeued)
+        jobs.requeue(db, self._requeued)
+        jobs.add(db, self._next_iterations)
         jobs.unclaim(db, self._result.returned)
-        self._dependents.save()
+        runs.delete(db, [claim.run for claim in self._inactive])
+        for claim in self._inactive:
+            time = claim.scheduled_for or self._now
+            skipped = SkippedRun(claim.task, claim.kind, BlockReason.INACTIVE.value, time, time)
+            runs.record_skip(db, skipped, claim.host, self._now)
+        self._result.has_endings = store_endings(self._state, self._registry.graph, self._ended)
         workers.save(db, self._changed_workers)
         slots.release_idle(db, {(c.launcher, c.task) for run, c in involved.items() if run not in self._stored})
 

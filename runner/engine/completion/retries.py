@@ -15,7 +15,7 @@ class Step(Enum):
     GIVE_UP = auto()
     RETRY = auto()
     RESUME = auto()  # The same job goes on, with its cursor.
-    NEXT_ITERATION = auto()  # A loop starts again, without its cursor.
+    NEXT_ITERATION = auto()  # The job is done, and its loop gets a new one.
 
 
 class Transition(NamedTuple):

@@ -171,9 +171,9 @@ class ClaimWriter:
                 self._result.missed.append(job.id)
                 continue
             time = job.run_at if job.scheduled_for is None else job.scheduled_for
-            skipped = SkippedRun(task.id, job.kind, str(block), time, time, blocked_by=block.run, job=job.id)
+            skipped = SkippedRun(task.id, job.kind, str(block), time, time, 1, block.run, job.id, job.pipeline)
             runs.record_skip(self._db, skipped, self._state.host, self._state.now())
             if job.kind == Kind.MANUAL:
                 job_records.finish_skipped(self._db, task.id, job.id)
             self._result.skipped.append((task, skipped))
-        jobs.delete(self._db, locked)
+        jobs.cancel(self._db, locked)

@@ -67,7 +67,7 @@ class Reconciler:
         runs.record_skip(self._db, SkippedRun(task, str(kind), reason, time, time), self._host, self._now)
 
     def _set_loops(self, good: dict[int, Task], edited: Collection[int], only_missing: bool) -> None:
-        """A loop has one job for each of its workers, which is queued again after each iteration."""
+        """A loop has one job for each of its workers, and gets a new one after each iteration."""
         existing = defaultdict(list)
         for job in jobs.outside_lanes(self._db, good):
             if job.kind == Kind.LOOP:
@@ -87,7 +87,7 @@ class Reconciler:
                 elif job.state != JobState.RUNNING and (job.host == scope or not (job.host and scope)):
                     surplus.append(job.id)
             added += [jobs.new(id, Kind.LOOP, self._now, start_at, host=scope, worker=n) for n in sorted(missing)]
-        jobs.delete(self._db, () if only_missing else surplus)
+        jobs.cancel(self._db, () if only_missing else surplus)
         jobs.add(self._db, added)
 
     def clean_up_removed_tasks(self) -> None:
@@ -101,8 +101,10 @@ class Reconciler:
         orphans = [job for job in jobs.waiting_outside_lanes(db, is_gone_everywhere) if is_orphan(job.task, job.host)]
         for job in orphans:
             if job.kind != Kind.LOOP:
-                self._skip(job.task, job.kind, "the task was removed", job.scheduled_for or job.run_at)
-        jobs.delete(db, [job.id for job in orphans])
+                time = job.scheduled_for or job.run_at
+                skipped = SkippedRun(job.task, job.kind, "the task was removed", time, time, pipeline=job.pipeline)
+                runs.record_skip(db, skipped, self._host, self._now)
+        jobs.cancel(db, [job.id for job in orphans])
         jobs.drop_events(db, [task for task, everywhere in is_gone_everywhere.items() if everywhere])
         schedules.delete(
             db, [old for old in schedules.of_tasks(db, is_gone_everywhere) if is_orphan(old.task, old.scope)]

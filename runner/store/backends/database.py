@@ -8,7 +8,7 @@ from typing import Any
 Row = tuple[Any, ...]
 Rows = Sequence[Sequence[object]]
 
-NUMBERED_TABLES = ("jobs", "runs", "alerts")  # The database gives their rows ids, and never gives one out again.
+NUMBERED_TABLES = ("jobs", "runs", "alerts", "endings")  # The database gives out their ids, and each only once.
 
 
 class Database(ABC):
@@ -47,6 +47,9 @@ class Database(ABC):
     @abstractmethod
     def update(self, table: str, columns: Sequence[str], key: Sequence[str], rows: Rows) -> None:
         """Each row holds the new values for `columns`, then the values for `key` that choose the row to change."""
+
+    def lock_numbers(self, numbers: Sequence[int]) -> None:  # noqa: B027
+        """Wait for other transactions that have locked one of these numbers, if writers can run side by side."""
 
     @abstractmethod
     def skip_ids(self, table: str, last: int) -> None:

@@ -179,6 +179,10 @@ class Postgres(Database):
             assignments, condition = ", ".join(pairs[: len(columns)]), " AND ".join(pairs[len(columns) :])
             self._queue(Statement(f"UPDATE {table} SET {assignments} FROM {source} WHERE {condition}", params, False))
 
+    def lock_numbers(self, numbers: Sequence[int]) -> None:
+        keys = sorted({number % 2**31 for number in numbers})
+        self.many(f"SELECT pg_advisory_xact_lock({self._lock}, CAST(? AS integer))", [(key,) for key in keys])
+
     def skip_ids(self, table: str, last: int) -> None:
         self.run(f"SELECT setval('{table}_ids', ?, false)", (last + 1,))
 

@@ -45,12 +45,13 @@ def task(project: Project, params: Params) -> Response:
 def chosen_runs(project: Project, params: Params, limit: int) -> list[Run]:
     name, group, job = params.text("task"), params.text("group"), params.number("job")
     status, before = params.choice("status", Status), params.number("before")
+    pipeline = params.number("pipeline")
     if name and group:
         raise WrongUse("give task or group, not both")
     ids = lookup.task_ids(project, name, group)
     if job is None:
-        return stored_runs.latest(project.state.db, limit, ids, status, before)
-    if not (name and ids) or status or before:
+        return stored_runs.latest(project.state.db, limit, ids, status, before, pipeline)
+    if not (name and ids) or status or before or pipeline:
         raise WrongUse("job goes with task, and with no other filter")
     return history.runs_of_job(project.state.db, ids[0], job, limit)
 

@@ -16,12 +16,20 @@ ALTER TABLE jobs ALTER id SET DEFAULT nextval('jobs_ids'), ALTER lane DROP NOT N
     ADD has_run BIGINT NOT NULL DEFAULT 0, ADD losses BIGINT NOT NULL DEFAULT 0,
     ADD waits_for TEXT COLLATE "C" NOT NULL DEFAULT '', ADD priority BIGINT NOT NULL DEFAULT 0,
     ADD key TEXT COLLATE "C", ADD parent BIGINT, ADD pipeline BIGINT, ADD started_by TEXT COLLATE "C",
-    ADD args TEXT COLLATE "C";
+    ADD parent_task BIGINT NOT NULL DEFAULT 0, ADD is_replaced BIGINT NOT NULL DEFAULT 0, ADD args TEXT COLLATE "C";
 UPDATE jobs SET has_run = 1 WHERE run IS NOT NULL AND state <> 'running';
 CREATE INDEX jobs_by_lane ON jobs (state, lane, priority DESC, run_at, id) WHERE lane <> '';
 CREATE INDEX jobs_delayed ON jobs (run_at) WHERE state = 'delayed';
 CREATE INDEX jobs_unqueued ON jobs (task, run_at, id) WHERE lane = '';
 CREATE INDEX jobs_waiting ON jobs (waits_for, run_at, id) WHERE lane = '' AND state = 'ready';
+CREATE INDEX jobs_by_pipeline ON jobs (pipeline, task, parent_task, state, id)
+    WHERE pipeline IS NOT NULL AND is_replaced = 0;
+
+CREATE SEQUENCE endings_ids;
+CREATE TABLE endings (
+    id BIGINT PRIMARY KEY DEFAULT nextval('endings_ids'), pipeline BIGINT NOT NULL, task BIGINT NOT NULL,
+    job BIGINT NOT NULL, status TEXT COLLATE "C" NOT NULL, host TEXT COLLATE "C" NOT NULL);
+CREATE INDEX endings_by_pipeline ON endings (pipeline);
 
 CREATE SEQUENCE runs_ids OWNED BY runs.id;
 ALTER TABLE runs ALTER id SET DEFAULT nextval('runs_ids'), DROP lock, ADD claim TEXT COLLATE "C",

@@ -13,14 +13,15 @@ INSERT INTO slots SELECT 'workers:' || task || ':' || scope, worker, task, scope
     queue, lock, 'never', NULL FROM runs
     WHERE id IN (SELECT MIN(id) FROM runs WHERE status = 'running' GROUP BY task, scope, worker);
 
--- Work that is to be run, or was. A finished job has no lane, which takes it out of every index but the first.
+-- Work that is to be run, or was. A finished job has no lane, which takes it out of the indexes of waiting jobs.
 ALTER TABLE jobs RENAME TO old_jobs;
 CREATE TABLE jobs (
     id INTEGER PRIMARY KEY AUTOINCREMENT, lane TEXT, task INTEGER NOT NULL, kind TEXT NOT NULL, state TEXT NOT NULL,
     run_at INTEGER NOT NULL, queued_at INTEGER NOT NULL, scheduled_for INTEGER, queue TEXT NOT NULL,
     host TEXT NOT NULL, worker INTEGER, attempt INTEGER NOT NULL, run INTEGER, name TEXT, error TEXT, cursor TEXT,
     has_run INTEGER NOT NULL DEFAULT 0, losses INTEGER NOT NULL DEFAULT 0, waits_for TEXT NOT NULL DEFAULT '',
-    priority INTEGER NOT NULL DEFAULT 0, key TEXT, parent INTEGER, pipeline INTEGER, started_by TEXT, args TEXT,
+    priority INTEGER NOT NULL DEFAULT 0, key TEXT, parent INTEGER, pipeline INTEGER,
+    parent_task INTEGER NOT NULL DEFAULT 0, is_replaced INTEGER NOT NULL DEFAULT 0, started_by TEXT, args TEXT,
     payload TEXT);
 INSERT INTO jobs (id, lane, task, kind, state, run_at, queued_at, scheduled_for, queue, host, worker, attempt, run,
     name, error, cursor, payload, has_run) SELECT *, run IS NOT NULL AND state <> 'running' FROM old_jobs;
@@ -29,6 +30,14 @@ CREATE INDEX jobs_by_lane ON jobs (state, lane, priority DESC, run_at, id) WHERE
 CREATE INDEX jobs_delayed ON jobs (run_at) WHERE state = 'delayed';
 CREATE INDEX jobs_unqueued ON jobs (task, run_at, id) WHERE lane = '';
 CREATE INDEX jobs_waiting ON jobs (waits_for, run_at, id) WHERE lane = '' AND state = 'ready';
+CREATE INDEX jobs_by_pipeline ON jobs (pipeline, task, parent_task, state, id)
+    WHERE pipeline IS NOT NULL AND is_replaced = 0;
+
+-- Jobs that have ended, until their pipelines' next steps are decided.
+CREATE TABLE endings (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, pipeline INTEGER NOT NULL, task INTEGER NOT NULL, job INTEGER NOT NULL,
+    status TEXT NOT NULL, host TEXT NOT NULL);
+CREATE INDEX endings_by_pipeline ON endings (pipeline);
 
 -- One row for each attempt at a job. It has a claim until its launcher has reported its end.
 ALTER TABLE runs RENAME TO old_runs;
@@ -56,6 +65,7 @@ CREATE INDEX alerts_by_target ON alerts (target, kind, id);
 
 DELETE FROM sqlite_sequence;
 INSERT INTO sqlite_sequence SELECT name, value - 1 FROM counters WHERE name IN ('jobs', 'runs', 'alerts');
+INSERT INTO sqlite_sequence VALUES ('endings', 0);
 DELETE FROM counters WHERE name IN ('jobs', 'runs', 'alerts');
 
 -- Each host states its own terms. Others add up for how long it has been silent while the database was up.

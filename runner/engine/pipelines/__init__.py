@@ -1,0 +1,1 @@
+"""Starts the steps that name other tasks: @after, @needs, @afterFailure and @finally."""

@@ -1,0 +1,10 @@
+#!/bin/sh
+# @task "Upload to site A"
+# @group Backup
+# @after compress
+# @input archive  The file to upload
+set -eu
+site=$(dirname "$INPUT_ARCHIVE")/site-a
+mkdir -p "$site"
+cp "$INPUT_ARCHIVE" "$site" # In place of rsync.
+echo "result.copy_a=$site/$(basename "$INPUT_ARCHIVE")" >>"${TASK_REPORT:-/dev/stdout}"

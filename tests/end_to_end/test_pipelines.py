@@ -1,0 +1,183 @@
+"""Steps, joins and fan-out, through the installed command and on both databases."""
+
+import json
+import os
+import shutil
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+GATE = 'while [ ! -e "$OUT/go" ]; do sleep 0.02; done'
+NOTE = 'echo "$TASK_NAME $(cat "${TASK_PAYLOAD_FILE:-/dev/null}")" >> "$OUT/ran"'
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def either(request, project):
+    if request.param == "postgres":
+        url = request.getfixturevalue("postgres").url
+        project.env |= {"SCRIPTRUNNER_DATABASE": url, "SCRIPTRUNNER_PROJECT": os.urandom(4).hex()}
+    return project
+
+
+def outcomes(project, pipeline):
+    runs = project.json("runs", "--pipeline", pipeline)[::-1]
+    return [(Path(run["task"]).stem, run["status"]) for run in runs]
+
+
+def test_the_sample_backup_survives_a_failed_upload(either):
+    shutil.copytree(Path(__file__).parents[2] / "sample_tasks/backup", either.tasks, dirs_exist_ok=True)
+    folder = either.home / ".cache/scriptrunner-samples/backup"
+    folder.mkdir(parents=True)
+    (folder / "site-b").touch()  # A file where its folder should be.
+    either.watch()
+    either.cli("run", "dump", "--as-of", "2030-05-06 02:00")
+    (clean_up,) = either.await_runs("clean-up", "succeeded")
+    (failed,), (skipped,) = either.runs("upload-b"), either.runs("verify")
+    assert (failed["status"], skipped["status"], skipped["reason"]) == (
+        "failed",
+        "skipped",
+        "pipeline: upload-b.sh failed",
+    )
+    assert "because upload-b.sh failed" in either.cli("why", "verify").stdout
+    assert [path.name for path in folder.glob("2030*")] == ["2030-05-06.txt.gz"]
+
+    (folder / "site-b").unlink()
+    either.cli("rerun", failed["id"])
+    either.await_runs("clean-up", "succeeded", 2)
+    assert outcomes(either, clean_up["pipeline"])[6:] == [
+        (task, "succeeded") for task in ("upload-b", "verify", "clean-up")
+    ]
+    assert [path.parent.name for path in sorted(folder.rglob("2030*"))] == ["site-a", "site-b"]
+    assert {run["scheduled_for"] for run in either.runs()} == {failed["scheduled_for"]}
+
+
+def test_pipelines_of_the_same_tasks_keep_their_results_apart(either):
+    either.shell("first.sh", "@queue @workers 4 @input n:int", 'echo "result.from_first=$INPUT_N" >> "$TASK_REPORT"')
+    for side in "ab":
+        body = f'sleep 0.0$(($$ % 5)); echo "result.{side}=$INPUT_N" >> "$TASK_REPORT"'
+        either.shell(f"{side}.sh", "@after first @workers 3 @input n:int", body)
+    either.shell("join.sh", "@needs a, b", NOTE)
+    either.watch()
+    for n in range(8):
+        either.cli("post", "first", "--payload", json.dumps({"n": n}))
+    payloads = [json.loads(line.split(" ", 1)[1]) for line in either.await_lines("ran", 8)]
+    expected = [{"n": n, "from_first": str(n), "a": str(n), "b": str(n)} for n in range(8)]
+    assert sorted(payloads, key=lambda payload: payload["n"]) == expected
+
+
+def test_a_fan_out_joins_once_and_a_retried_job_carries_it_on(either):
+    either.shell("split.sh", "@schedule manual", "seq 30 | scriptrunner post work --stdin")
+    either.shell(
+        "work.sh", "@queue @workers 3 @retries 0", '[ "$(cat "$TASK_PAYLOAD_FILE")" != 7 ] || [ -e "$OUT/go" ]'
+    )
+    either.shell("join.sh", "@needs work", NOTE)
+    either.watch()
+    either.cli("run", "split")
+    assert [run["reason"] for run in either.await_runs("join", "skipped")] == ["pipeline: work.sh failed"]
+    (either.out / "go").touch()
+    either.cli("jobs", "retry", "--task", "work")
+    (join,) = either.await_runs("join", "succeeded")
+    assert Counter(outcomes(either, join["pipeline"]))["work", "succeeded"] == 30
+    assert outcomes(either, join["pipeline"])[-1] == ("join", "succeeded")
+
+
+def test_a_join_says_what_it_waits_for_and_gives_up_when_that_is_cancelled(either):
+    either.shell("split.sh", "@schedule manual", "scriptrunner post work")
+    either.shell("work.sh", "@queue")
+    either.shell("join.sh", "@needs split, work")
+    either.shell("clean.sh", "@finally split")
+    either.watch()
+    either.cli("pause", "work")
+    either.cli("run", "split")
+    for step in ("join", "clean"):
+        assert (
+            f"In pipeline {either.runs()[0]['pipeline']} it waits for work.sh (paused)."
+            in either.cli("why", step).stdout
+        )
+    either.cli("jobs", "cancel", "--task", "work")
+    either.await_runs("clean", "succeeded")
+    assert [run["reason"] for run in either.runs("join")] == ["pipeline: work.sh was stopped or did not run"]
+
+
+def test_an_edit_frees_a_join_that_was_waiting(project):
+    project.shell("first.sh", "@schedule manual")
+    project.shell("slow.sh", "@after first", GATE)
+    project.shell("join.sh", "@needs first, slow")
+    project.watch()
+    project.cli("run", "first")
+    project.await_runs("slow", "running")
+    project.shell("join.sh", "@needs first")
+    project.await_runs("join", "succeeded")
+
+
+def test_no_trigger_is_dropped_while_a_step_is_busy_unless_it_sets_overlap(project):
+    project.shell("first.sh", "@schedule manual")
+    project.shell("each.sh", "@after first", GATE)
+    project.shell("lossy.sh", "@after first @overlap skip", f"{GATE} # It may skip.")
+    project.watch()
+    for _ in range(4):
+        project.cli("run", "first")
+    project.await_runs("lossy", "skipped", 3)
+    (project.out / "go").touch()
+    assert [run["pipeline"] for run in project.await_runs("each", "succeeded", 4)] == [
+        run["pipeline"] for run in project.runs("first")
+    ]
+
+
+def test_triggers_from_a_queue_merge_into_the_newest(either):
+    either.shell("work.sh", "@queue", 'echo >> "$OUT/done"')
+    either.shell("report.sh", "@after work", f'wc -l < "$OUT/done" >> "$OUT/seen"; {GATE}')
+    either.watch()
+    either.cli("post", "work")
+    either.await_lines("seen")
+    for _ in range(2):
+        either.cli("post", "work", "--stdin", input="1\n" * 10)
+    either.await_runs("work", "succeeded", 21)
+    (either.out / "go").touch()
+    either.await_runs("report", "succeeded", 2)
+    assert ([int(line) for line in either.lines("seen")], len(either.runs("report"))) == ([1, 21], 2)
+
+
+def test_after_failure_waits_for_the_last_retry_and_ignores_a_stop(project):
+    project.shell(
+        "flaky.sh", "@queue @retries 2 @retryDelay 10ms", 'echo "result.try=$TASK_ATTEMPT" >> "$TASK_REPORT"; exit 1'
+    )
+    project.shell("stuck.sh", "@queue", GATE)
+    project.shell("alarm.sh", "@afterFailure flaky, stuck", NOTE)
+    project.shell("clean.sh", "@finally stuck")
+    project.watch()
+    project.cli("post", "stuck")
+    project.await_runs("stuck", "running")
+    project.cli("stop", "stuck")
+    project.await_runs("clean", "succeeded")
+    project.cli("post", "flaky")
+    assert project.await_lines("ran") == ['alarm.sh {"try": "3"}']
+
+
+def test_each_iteration_of_a_loop_is_a_pipeline(project):
+    project.shell("loop.sh", "@sleepAfter 10ms", 'echo "result.n=$TASK_ITERATIONS" >> "$TASK_REPORT"')
+    project.shell("join.sh", "@needs loop", NOTE)
+    project.watch()
+    assert project.await_lines("ran", 3)[:3] == [f'join.sh {{"n": "{n}"}}' for n in range(3)]
+
+
+@pytest.mark.parametrize(
+    ("tags", "message"),
+    [
+        ("@needs a, b", "step.sh:3: @needs names a.sh and b.sh, which each start a pipeline of their own"),
+        ("@finally aa", '@finally "aa" names no task'),
+        ("@afterFailure step", "@afterFailure makes a cycle of step.sh"),
+    ],
+)
+def test_check_finds_pipelines_that_cannot_work(project, tags, message):
+    project.shell("a.sh", "@schedule daily")
+    project.shell("b.sh", "@schedule hourly")
+    project.shell("step.sh", tags)
+    assert message in project.cli("check", code=1).stdout
+
+
+def test_a_pipeline_of_too_many_tasks_is_refused(project):
+    tables = [f'[tasks.t{n}]\ncommand = "true"\nafter = "t{n - 1}"' for n in range(1, 1001)]
+    project.write("scriptrunner.toml", "\n".join(['[tasks.t0]\ncommand = "true"\nschedule = "daily"', *tables]))
+    assert "its pipeline links 1,001 tasks, and the limit is 1,000" in project.cli("check", code=1).stdout
