@@ -46,7 +46,8 @@ class Leases:
         self.is_forgotten = False
         self.catalog_version = 0
         self._renewed_at = -math.inf
-        self._lock_term_s = 0.0
+        self._lock_term = 0  # As it is stored.
+        self._checked: Lease | None = None  # This host's own, from `check_others` until the next renewal.
         self._free: int | None = None  # As it is stored. None if this engine is not its host's runner.
         self._due_times: dict[Slot, int | None] = {}  # For the workers of our launchers whose runs are kept apart.
 
@@ -59,7 +60,7 @@ class Leases:
             at_risk, given_up = claims.of_silent_hosts(db, host), claims.lapsed_on(db, host)
             version = db.values("SELECT value FROM counters WHERE name = ?", (hosts.CATALOG_VERSION,))
         leases, workers = {lease.host: lease for lease in found}, [slot for slot in taken if slot.is_worker]
-        own = leases.pop(host, None)
+        self._checked = own = leases.pop(host, None)
         self.is_forgotten, self.catalog_version = bool(own and own.is_forgotten), next(version)
         self.silent_hosts = frozenset(id for id, lease in leases.items() if lease.seen_at + lease.term < now)
         self.others_are_up = len(self.silent_hosts) < len(leases)
@@ -83,45 +84,60 @@ class Leases:
 
     def renew(self, registry: Registry, free: int | None) -> None:
         """`free` is how many more runs this host would take, or None if this engine is not its runner."""
-        settings, due_times = registry.settings, self._due_times
-        self._due_times = {}
-        changed = {slot: due for slot, due in due_times.items() if due != slot.due_at}
-        self._set_deadlines({slot: due for slot, due in changed.items() if _is_earlier(due, slot.due_at)})
+        settings, checked, due_times = registry.settings, self._checked, self._due_times
+        self._checked, self._due_times = None, {}
+        lock_term = max(settings.lock_lease, 2 * settings.lease)
+        if self._lock_term and not checked:
+            lock_term = self._lock_term  # It changes only together with the deadlines.
         if free is None and self._free is not None:
             free = 0  # It is shutting down.
-        began, lock_term = time.monotonic(), max(settings.lock_lease, 2 * settings.lease)
+        began, now = time.monotonic(), self._state.now()
+        # The commit may succeed without our hearing of it.
+        earlier = {
+            slot: due
+            for slot, due in due_times.items()
+            if checked and _ends(now + lock_term, due) < _ends(checked.seen_at + checked.lock_term, slot.due_at)
+        }
+        self._set_deadlines(earlier, began + lock_term / 1000)
         with self._db.transaction():
-            hosts.renew(self._db, self._state.host, self._state.now(), free, settings.lease, lock_term)
-            slots.set_due_times(self._db, changed)
-        self._renewed_at, self._lock_term_s, self._free = began, lock_term / 1000, free
-        self._set_deadlines(due_times)
+            hosts.renew(self._db, self._state.host, now, free, settings.lease, lock_term)
+            slots.set_due_times(self._db, {slot: due for slot, due in due_times.items() if due != slot.due_at})
+        self._renewed_at, self._lock_term, self._free = began, lock_term, free
+        self._set_deadlines(due_times, self._expires_at)
 
     def is_outdated(self, free: int | None) -> bool:
         """Whether this host has filled up, or has room again, since it last said."""
         return bool(free) != bool(self._free) and time.monotonic() > self._renewed_at + MIN_RENEWAL_INTERVAL_S
 
     @property
+    def _expires_at(self) -> float:
+        """When `lock_lease` has passed since the last renewal, on the monotonic clock."""
+        return self._renewed_at + self._lock_term / 1000
+
+    @property
     def allows_claims(self) -> bool:
-        return not self._db.shared or time.monotonic() < self._renewed_at + self._lock_term_s
+        return not self._db.shared or time.monotonic() < self._expires_at
 
     def deadline(self, due_at: int | None) -> float:
         """For the launcher: a time on the monotonic clock, or 0 for none."""
-        if due_at is None:
-            return 0
-        return max(self._renewed_at + self._lock_term_s, time.monotonic() + (due_at - self._state.now()) / 1000)
+        return self._deadline(due_at, self._expires_at)
 
-    def _set_deadlines(self, due_times: Mapping[Slot, int | None]) -> None:
-        if due_times and self._lock_term_s:
-            self._launchers.set_deadlines({WorkerKey.of(s): self.deadline(due) for s, due in due_times.items()})
+    def _deadline(self, due_at: int | None, expires_at: float) -> float:
+        return 0 if due_at is None else max(expires_at, time.monotonic() + (due_at - self._state.now()) / 1000)
+
+    def _set_deadlines(self, due_times: Mapping[Slot, int | None], expires_at: float) -> None:
+        if deadlines := {WorkerKey.of(slot): self._deadline(due, expires_at) for slot, due in due_times.items()}:
+            self._launchers.set_deadlines(deadlines)
 
     def resign(self, registry: Registry) -> None:
         if self._free is not None:
-            self._due_times = {}
+            self._checked, self._due_times = None, {}
             self.renew(registry, -1)
 
 
-def _is_earlier(time: int | None, than: int | None) -> bool:
-    return time is not None and (than is None or time < than)
+def _ends(expires_at: int, due_at: int | None) -> float:
+    """A run's deadline, by the database's clock."""
+    return math.inf if due_at is None else max(expires_at, due_at)
 
 
 def lapses_after(lease: Lease, slot: Slot | None) -> float:
