@@ -99,5 +99,10 @@ def _prune_task(db: Database, task: int, cutoff: int, extra_runs: int, extra_byt
 
 
 def _forget_hosts(db: Database, cutoff: int) -> None:
-    if gone := list(db.values("SELECT id FROM hosts WHERE seen_at > 0 AND seen_at < ? AND forgotten = 0", (cutoff,))):
+    """Not one that still holds a slot. Only the user can say that its run has ended, with `hosts forget`."""
+    silent = "SELECT id FROM hosts WHERE seen_at > 0 AND seen_at < ?"
+    if gone := list(db.values(f"{silent} AND forgotten = 0 AND id NOT IN (SELECT host FROM slots)", (cutoff,))):
         hosts.forget(db, gone, cutoff)
+    # The jobs that they had prefetched went to other hosts, and these claims were kept in case they reported on them.
+    unstarted = "claim IS NOT NULL AND claim = 'lapsed' AND started_at IS NULL"
+    db.run(f"DELETE FROM runs WHERE {unstarted} AND host IN ({silent})", (cutoff,))
