@@ -19,6 +19,7 @@ from runner.store.jobs import lane
 
 WAITS_FOR_TASK = "task"  # Its task is paused, broken or the like.
 BACKLOG_COUNTED = 16
+MAX_BATCH_BYTES = 10_000_000  # Of payloads read from a server at once. More might not arrive before the timeout.
 
 _TEXTS = ("name", "error", "cursor", "payload", "args", "started_by")
 _JOB = ", ".join("NULL" if name in _TEXTS else f"jobs.{name}" for name in Job._fields)
@@ -58,7 +59,10 @@ class Taken(NamedTuple):
     pipeline: int
 
 
-_TAKEN = "SELECT id, attempt, losses, run, cursor, payload, args, COALESCE(pipeline, id) AS pipeline FROM jobs"
+_TAKEN = (
+    "SELECT id, attempt, losses, run AS last_run, cursor, payload, args, COALESCE(pipeline, id) AS pipeline FROM jobs"
+)
+_TAKEN_NAMES = ", ".join(Taken._fields[1:])
 
 
 class Finder:
@@ -159,6 +163,10 @@ def take(db: Database, ids: Collection[int]) -> Iterator[Taken]:
 def take_front(db: Database, task: int, queue: str, count: int, host: str = "") -> Iterator[Taken]:
     """The first jobs of a lane that no other transaction has."""
     sql = f"{_TAKEN} WHERE {_IN_LANES} AND lane = ? {_LANE_ORDER} LIMIT ? {db.skip_locked}"
+    if db.shared:  # Batches are sized by the payloads that came before, and these may be far larger.
+        before = "SUM(octet_length(payload)) OVER (ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)"
+        sql = f"""SELECT {_TAKEN_NAMES} FROM (SELECT *, {before} AS bytes FROM ({sql}) AS front) AS sized
+            WHERE COALESCE(bytes, 0) < {MAX_BATCH_BYTES}"""
     return map(Taken._make, db.numbered("runs", sql, (lane(task, queue, host), count)))
 
 

@@ -1,0 +1,45 @@
+"""What the dispatcher reads from PostgreSQL stays small, whatever waits."""
+
+import pytest
+
+from runner.model.job import Kind
+from runner.store import jobs, ready
+
+WAITING = 2000
+
+
+def rows_read(db, query):
+    count = "SELECT SUM(pg_stat_get_xact_tuples_returned(indexrelid)) FROM pg_index WHERE indrelid = 'jobs'::regclass"
+    with db.transaction():
+        before = db.value(count)
+        assert list(query())
+        return db.value(count) - before
+
+
+@pytest.mark.parametrize("query", ["first_waiting", "lane_heads"])
+def test_a_burst_after_a_quiet_time_is_not_read_whole(new_state, query):
+    db = new_state("postgres").db
+    posted = [jobs.new(1, Kind.POSTED, 0, 0, queue="q")] * WAITING
+    with db.transaction():
+        jobs.add(db, posted * 10)
+        db.run("UPDATE jobs SET state = 'succeeded', lane = NULL")
+    db.all("ANALYZE jobs")
+    with db.transaction():
+        jobs.add(db, posted)
+        ready.mark_waiting(db, {"line": list(jobs.add(db, [jobs.new(1, Kind.CATCHUP, 0, 0)] * WAITING))})
+    finder = ready.Finder(db)
+    with db.transaction():
+        db.run("INSERT INTO specs VALUES (1, '', '', '', '', '', 1, 0, '')")
+        list(getattr(finder, query)())  # The indexes learn which of their rows are dead.
+    assert rows_read(db, getattr(finder, query)) < 100
+
+
+def test_a_batch_ends_early_where_its_payloads_are_large(new_state, monkeypatch):
+    monkeypatch.setattr(ready, "MAX_BATCH_BYTES", 2500)
+    db = new_state("postgres").db
+    with db.transaction():
+        sizes = (3000, 0, 1000, 1000, 1000, 1000)
+        ids = list(jobs.add(db, [jobs.new(1, Kind.POSTED, 0, 0, queue="q", payload="x" * n or None) for n in sizes]))
+        assert [taken.id for taken in ready.take_front(db, 1, "q", 9)] == ids[:1]
+        jobs.delete(db, ids[:1])
+        assert [taken.id for taken in ready.take_front(db, 1, "q", 9)] == ids[1:5]
