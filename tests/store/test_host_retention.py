@@ -34,7 +34,9 @@ def test_a_host_that_holds_a_place_stays_listed_so_that_hosts_forget_can_free_it
 def test_the_claims_that_a_host_had_prefetched_go_with_it(state):
     with state.db.transaction():
         state.db.run("INSERT INTO tasks (id, name, first_seen, paused, fingerprint) VALUES (1, 'a', 0, 0, '')")
-        claims.add(state.db, [claim(run=run, host=host, started_at=None) for run, host in ((1, "gone"), (2, "cut off"))])
+        claims.add(
+            state.db, [claim(run=run, host=host, started_at=None) for run, host in ((1, "gone"), (2, "cut off"))]
+        )
         claims.lapse(state.db, [1, 2])
     assert prune(state) == ["cut off"]
     assert state.db.all("SELECT id FROM runs") == [(2,)]
