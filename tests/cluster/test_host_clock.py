@@ -47,7 +47,8 @@ def test_a_step_of_two_hours_changes_no_due_time_and_no_recorded_time(cluster, l
     a.cli("post", "job", "--delay", "1h")
     runner.stop()
 
-    assert a.runs("later") == a.runs("job") == [] and len(a.runs("across")) == 1
+    assert a.runs("later") == a.runs("job") == []
+    assert len(a.runs("across")) == 1
     assert a.json("show", "later")["next_at"] == due
     assert [seconds(job["run_at"]) for job in a.json("jobs")] == pytest.approx([began + 3600] * 2, abs=600)
     for file in a.out.glob("at *"):

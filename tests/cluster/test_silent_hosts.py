@@ -90,43 +90,25 @@ def test_runs_that_nothing_waits_for_outlast_a_cut_and_can_be_stopped_after_it(c
     assert b.json("jobs") == b.lines("shared") == []
 
 
-def test_a_host_that_was_alone_keeps_its_run_and_its_lock_until_it_is_forgotten(cluster, network):
+def test_a_host_that_was_alone_keeps_its_run_and_a_due_time_waits_until_it_is_forgotten(cluster, network):
     a, b = cluster(2)
     proxy = network(a)
     for host in (a, b):
-        host.shell("loop.sh", "@sleepAfter 1s @sleepAfterError 1s @lock x", exclusive("lock"))
-    b.shell("clock.sh", "@every 1s", 'echo >> "$OUT/clock"')
+        host.shell("single.sh", "@every 1s", 'echo "$TASK_SCHEDULED_FOR" >> "$OUT/times"\n' + exclusive("single"))
+    b.shell("clock.sh", "@every 1s", 'echo "$TASK_SCHEDULED_FOR" >> "$OUT/clock"')
     (a.out / "hold-a").touch()
     a.watch()
-    a.await_lines("lock")
+    a.await_lines("single")
 
     proxy.cut()
     b.watch()  # The first host does not know of it, and so has no reason to end its run.
     pass_seconds(b, PAST_THE_LOCK_LEASE_S)
-    assert a.processes(named="loop.sh")
-    assert (b.lines("lock"), b.lines("shared")) == (["a"], [])
+    assert a.processes(named="single.sh")
+    assert (b.lines("single"), b.lines("shared")) == (["a"], [])
 
     a.kill_all()
+    before_forgetting = b.lines("clock")[-1]
     b.cli("hosts", "forget", "a")
-    assert b.await_lines("lock", 2)[1] == "b"
-    assert statuses(b, "loop")[0] == ("a", "lost")
-
-
-def test_a_time_that_comes_due_while_a_dead_host_holds_its_place_waits(cluster):
-    a, b = hosts = cluster(2)
-    for host in hosts:
-        host.env["SCRIPTRUNNER_LOCK_LEASE"] = "5m"
-        host.shell("a.sh", "@every 1s", 'echo "$TASK_SCHEDULED_FOR" >> "$OUT/times"\n' + exclusive("place"))
-    b.shell("clock.sh", "@every 1s", 'echo "$TASK_SCHEDULED_FOR" >> "$OUT/clock"')
-    (a.out / "hold-a").touch()
-    a.watch()
-    a.await_lines("place")
-    b.watch()
-    a.kill_all()
-    pass_seconds(b, 9)
-    b.until(lambda: not b.json("hosts")[0]["alive"])
-    assert b.lines("place") == ["a"]
-
-    earlier = b.lines("clock")[-1]
-    b.cli("hosts", "forget", "a")
-    assert b.await_lines("times", 2)[1] < earlier
+    assert b.await_lines("single", 2)[1] == "b"
+    assert b.lines("times")[1] < before_forgetting
+    assert statuses(b, "single")[0] == ("a", "lost")

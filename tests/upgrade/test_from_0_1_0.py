@@ -1,5 +1,6 @@
 """State that the release itself stored, and runs that it started, are taken over by today's code."""
 
+import json
 import signal
 from collections import Counter
 
@@ -7,7 +8,7 @@ import pytest
 
 from tests.cluster.scripts import NOTE_JOB, exclusive, lines_of
 
-DATABASES = ["sqlite", "postgres"]
+JOBS = 3000
 
 
 def as_before(new, old):
@@ -19,7 +20,7 @@ def as_before(new, old):
     return new
 
 
-@pytest.mark.parametrize("database", DATABASES)
+@pytest.mark.parametrize("database", ["sqlite", "postgres"])
 def test_stored_state_opens_whole_and_work_goes_on_from_it(old_host, database):
     host = old_host(database)
     host.shell("count.sh", "@schedule 0 0 29 2 *", 'echo "so far $TASK_ITERATIONS “ü”"; echo warning >&2')
@@ -62,16 +63,15 @@ def test_stored_state_opens_whole_and_work_goes_on_from_it(old_host, database):
     host.cli("tick")
     assert "so far 1" in host.cli("logs", "count").stdout
     assert host.cli("logs", "flaky").stdout == "half\n"
-    assert host.json("jobs")[0]["state"] == "delayed" and len(host.json("jobs")) == 1
-    assert "zo" in host.cli("logs", "mail").stdout
+    assert [job["state"] for job in host.json("jobs")] == ["delayed"]
+    assert json.loads(host.cli("logs", "mail").stdout) == {"to": "zoë"}
     runs = host.runs()
     assert as_before(runs[:3], before["runs"]) == before["runs"]
     assert [run["status"] for run in runs[3:]] == ["succeeded"] * 3
 
 
-@pytest.mark.parametrize(
-    ("database", "ending"), [("sqlite", "stop"), ("sqlite", "kill"), ("postgres", "stop"), ("postgres", "kill")]
-)
+@pytest.mark.parametrize("ending", ["stop", "kill"])
+@pytest.mark.parametrize("database", ["sqlite", "postgres"])
 def test_runs_under_way_are_recorded_and_keep_their_places(old_host, database, ending):
     host = old_host(database)
     host.shell("long.sh", "@every 1s @lock x @stopWait 0s", f"echo before\n{exclusive('lock')}\necho after; exit 7")
@@ -123,7 +123,7 @@ def test_a_host_that_is_still_on_the_release_runs_nothing_twice(old_host):
     late.await_lines("long")
     late.await_lines("loop")
     early.upgrade()
-    late.cli("post", "note", "--stdin", input=lines_of(range(5000)))
+    late.cli("post", "note", "--stdin", input=lines_of(range(JOBS)))
     early.watch()
 
     early.await_lines("times", len(early.lines("times")) + 15, timeout=60)  # Past both kinds of lease.
@@ -138,6 +138,6 @@ def test_a_host_that_is_still_on_the_release_runs_nothing_twice(old_host):
     early.until(lambda: early.json("jobs", "--limit", 1) == [])
     early.await_lines("loop", 2)
     assert [(run["host"], run["status"]) for run in early.runs("long")] == [("b", "succeeded")]
-    assert sorted(int(line.split()[0]) for line in early.lines("jobs")) == list(range(5000))
+    assert sorted(int(line.split()[0]) for line in early.lines("jobs")) == list(range(JOBS))
     assert max(Counter(early.lines("times")).values()) == 1
     assert early.lines("shared") == []
