@@ -11,10 +11,10 @@ from runner.model.block_reason import Block, BlockReason
 from runner.model.errors import NotFound, UserError
 from runner.model.job import Job, JobState, Kind
 from runner.model.task import Task
-from runner.operations import control
+from runner.operations import control, status
 from runner.operations.job_masking import JobMask, spec_for_masking
 from runner.operations.project import Project
-from runner.store import jobs, queues, tasks
+from runner.store import hosts, jobs, queues, tasks
 
 _ORDER = {JobState.FAILED: 0, JobState.RUNNING: 1, JobState.READY: 2, JobState.DELAYED: 3}
 _BLOCK_TEXTS = {
@@ -55,6 +55,7 @@ def listed(project: Project, depths: Sequence[queues.Depth], limit: int) -> list
 def _views(project: Project, found: Sequence[Job]) -> list[JobView]:
     db, ids = project.state.db, {job.task for job in found}
     stats_by_id, present = tasks.stats_by_id(db, ids), tasks.anywhere(db, project.state.host, ids)
+    down = _hosts_that_are_down(project) if any(job.host for job in found) else {}
 
     def waits_for(job: Job) -> str:
         if job.state in (JobState.FAILED, JobState.RUNNING):
@@ -63,10 +64,18 @@ def _views(project: Project, found: Sequence[Job]) -> list[JobView]:
         block = task_block(task, stats_by_id[job.task].paused, starts_at) if task else Block(BlockReason.DELETED)
         if task and not block and (excepted := exception_block(task.spec, starts_at)):
             return f"its task has @except {excepted.detail}"
+        if not block and job.host in down:
+            return f"only the host {down[job.host]} can run it, and no runner is up there"
         return _BLOCK_TEXTS.get(block.reason, f"its task is {block.reason}") if block else ""
 
     masks = {id: _mask(project, stats_by_id[id].name, present.get(id)) for id in ids}
     return [JobView(masks[job.task].job(job), stats_by_id[job.task].name, waits_for(job)) for job in found]
+
+
+def _hosts_that_are_down(project: Project) -> dict[str, str]:
+    """Their names by id, those that were forgotten included."""
+    up = {host.id for host, is_up in status.host_states(project) if is_up}
+    return {id: name for id, name in hosts.names(project.state.db) if id not in up}
 
 
 def _mask(project: Project, name: str, task: Task | None) -> JobMask:

@@ -13,7 +13,7 @@ from runner.model.job import UNFINISHED, JobState
 from runner.model.post import PostedJob
 from runner.model.settings import Settings
 from runner.model.task import Task, TaskSpec
-from runner.operations import documents, enqueue
+from runner.operations import caller, documents, enqueue
 from runner.operations.documents import Document
 from runner.operations.project import Project
 from runner.store import job_records, runs, tasks
@@ -53,7 +53,7 @@ def deliver(project: Project, task: Task, body: bytes, headers: Mapping[str, str
         raise WrongUse("the body is not UTF-8; convert it") from None
     except UserError as error:
         raise WrongUse(str(error)) from None
-    return enqueue.post(project, task, [payload], name=_delivery_name(body, headers))[0]
+    return enqueue.post(project, task, [payload], name=_delivery_name(body, headers), started_by=caller.API)[0]
 
 
 def _as_json(body: str, content_type: str) -> str:

@@ -4,13 +4,14 @@ import asyncio
 import hmac
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from runner.model.errors import WrongUse
+from runner.model.errors import StoreUnavailable, WrongUse
 from runner.model.job import JobState
 from runner.model.json_text import MAX_JSON_BYTES
 from runner.model.task import Task
@@ -92,7 +93,8 @@ def _wait_of(request: Request) -> int | None:
 async def _await_outcome(executor: DbExecutor, request: Request, job: int, wait_ms: int) -> Document:
     began, (shortest_s, longest_s) = time.monotonic(), POLL_INTERVALS_S
     while (waited := time.monotonic() - began) < wait_ms / 1000 and not await request.is_disconnected():
-        if await executor.read(lambda project: webhooks.has_ended(project, job)):
-            break
+        with suppress(StoreUnavailable):  # The job is stored, so an error would make the sender repeat it needlessly.
+            if await executor.read(lambda project: webhooks.has_ended(project, job)):
+                break
         await asyncio.sleep(min(max(waited / 10, shortest_s), longest_s))
     return await executor.read(lambda project: webhooks.outcome(project, job))

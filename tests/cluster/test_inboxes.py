@@ -36,7 +36,8 @@ def test_a_local_file_runs_on_its_own_host_beside_posted_jobs(cluster):
     runners[0].stop()
     a.cli("resume", "load")
     b.await_runs("load", "succeeded", 23)  # The jobs of the host that is down hold up no others, and are left to it.
-    assert len(b.json("jobs", "--limit", 100)) == 20
+    waiting = [job["waits_for"] for job in b.json("jobs", "--limit", 100)]
+    assert waiting == ["only the host a can run it, and no runner is up there"] * 20
     a.watch()
     assert sorted(a.await_lines("taken", 40)) == sorted(f"{host} {n} {host}" for host in "ab" for n in range(20))
 

@@ -58,7 +58,7 @@ def test_temporary_names_are_left_out_until_they_are_renamed(project, inbox):
     assert taken_by_now(project, inbox) == []
     (inbox / "new/deep").mkdir(parents=True)
     (inbox / ".a.csv.Xy12Ab").rename(inbox / "new/deep/a.csv")
-    assert taken_by_now(project, inbox) == ["a.csv x"]
+    assert project.await_lines("taken", 2)[1:] == ["a.csv x"]
 
 
 @pytest.mark.parametrize("script", ["a.sh", "a.py", "class.py"])
@@ -117,7 +117,7 @@ def test_the_files_of_a_folder_that_was_away_are_not_taken_again(project, inbox,
     runner.logged("works again")
     (away / "b.csv").write_text("2")
     away.rename(inbox)
-    assert taken_by_now(project, inbox) == ["a.csv 1", "b.csv 2"]
+    assert project.await_lines("taken", 2) == ["a.csv 1", "b.csv 2"]  # The older one would have come first.
 
 
 def test_files_wait_through_a_pause_and_a_failed_one_can_be_retried(project, inbox):

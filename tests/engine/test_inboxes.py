@@ -71,6 +71,7 @@ def test_where_the_system_cannot_tell_events_and_quiet_decide(tmp_path, monkeypa
     monkeypatch.setattr(arrivals, "is_open_for_writing", lambda _: None)
     monkeypatch.setattr(time, "time", lambda: path.stat().st_ctime + age)
     (files := Arrivals()).note_event(str(path), event_says_open)
+    files.start_look()
     assert files.seconds_left(str(path), path.stat()) == pytest.approx(left, abs=0.001)
 
 

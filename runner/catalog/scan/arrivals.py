@@ -18,6 +18,12 @@ class Arrivals:
     def __init__(self) -> None:
         self._is_open: dict[str, bool] = {}  # By the latest file event that told.
         self._unchanged: dict[str, tuple[tuple[int, ...], float]] = {}  # Each file's stamp, and when it was first seen.
+        self.start_look()
+
+    def start_look(self) -> None:
+        """Call it before listing the files. All are judged as of this moment, so that none overtakes an older one."""
+        self._wall_time, self._monotonic_time = time.time(), time.monotonic()
+        self._noted_before = list(self._is_open)
 
     def note_event(self, path: str | None, is_open: bool | None) -> None:
         if path is None:
@@ -27,10 +33,11 @@ class Arrivals:
 
     def seconds_left(self, path: str, status: os.stat_result) -> float | None:
         """0 if the file is complete. Otherwise how much longer it must stay as it is, or None while it is open."""
-        stamp, now = stamp_of(status), time.monotonic()
+        stamp = stamp_of(status)
         if self._unchanged.get(path, (None,))[0] != stamp:
-            self._unchanged[path] = stamp, now
-        age = max(time.time() - status.st_ctime, now - self._unchanged[path][1])  # A file server's clock may be ahead.
+            self._unchanged[path] = stamp, time.monotonic()
+        watched = self._monotonic_time - self._unchanged[path][1]  # For a file server whose clock is ahead.
+        age = max(self._wall_time - status.st_ctime, watched)
         if age < SETTLE_S:
             return SETTLE_S - age
         is_open = is_open_for_writing(path)
@@ -40,12 +47,9 @@ class Arrivals:
             return max(QUIET_S - age, 0)
         return None if is_open else 0
 
-    def keep_only(self, waiting: Collection[str], noted_before: Collection[str]) -> None:
+    def end_look(self, waiting: Collection[str]) -> None:
         """Drops what is known of the files that are done with, or that no pattern matches."""
         self._unchanged = {path: seen for path, seen in self._unchanged.items() if path in waiting}
-        for path in noted_before:
+        for path in self._noted_before:
             if path not in waiting and not (self._is_open.get(path) and os.path.lexists(path)):
                 self._is_open.pop(path, None)
-
-    def noted(self) -> list[str]:
-        return list(self._is_open)

@@ -3,7 +3,7 @@
 import os
 import re
 import stat
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 
 from runner.catalog.scan.walk import MAX_DEPTH, Folder
@@ -22,7 +22,9 @@ def fixed_folder(pattern: str) -> str:
 class Matches:
     """One look at what some absolute patterns match."""
 
-    def __init__(self, patterns: Iterable[str]) -> None:
+    def __init__(self, patterns: Iterable[str], on_progress: Callable[[], None] = lambda: None) -> None:
+        """`on_progress` is called for each name, so that a slow mount can be told from one that hangs."""
+        self._on_progress = on_progress
         self.files: dict[str, os.stat_result] = {}
         self.folders: dict[str, Folder] = {}  # Those that were searched.
         self.problems: list[str] = []
@@ -33,10 +35,13 @@ class Matches:
                 self.problems.append(f"{shown(pattern)} is a folder; to take its files, end the pattern with /*")
 
     def _search(self, root: str, folder: str, parts: list[str]) -> None:
+        entries = []
         try:
             status = os.stat(folder)
             with os.scandir(folder) as listing:
-                entries = list(listing)
+                for entry in listing:
+                    self._on_progress()
+                    entries.append(entry)
         except OSError as error:
             is_missing = isinstance(error, FileNotFoundError | NotADirectoryError)
             if folder == root or not (is_missing or folder.endswith("/lost+found")):
@@ -51,6 +56,7 @@ class Matches:
         if part == "**":
             self._match(root, entries, rest)
         for entry in entries:
+            self._on_progress()
             try:
                 if not _name_matches(entry.name, part):
                     continue

@@ -126,8 +126,8 @@ def _is_too_late(job: Job, catchup: Catchup | int, now: int, missed_before: int)
 
 
 def _by_exceptions(job: Job, spec: TaskSpec, now: int) -> Skip | Wait | None:
-    """What comes due during an exception is skipped, if it can be. All else waits for its end, but for `run`."""
-    if job.kind == Kind.MANUAL:
+    """What comes due during an exception is skipped if it can be, and otherwise waits. Jobs made by hand run."""
+    if job.kind in BY_HAND:
         return None
     if is_skippable(job) and (block := exception_block(spec, job.scheduled_for or job.run_at)):
         return Skip(block)

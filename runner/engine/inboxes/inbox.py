@@ -4,7 +4,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from typing import Concatenate, ParamSpec, TypeVar
 
 from runner.catalog.scan.arrivals import SETTLE_S, Arrivals
 from runner.catalog.scan.file_identity import stamp_of, version_of
@@ -16,6 +16,7 @@ from runner.engine.inboxes.shared_state import SharedState
 from runner.model.seen_file import FileVersion
 from runner.model.task import Task
 from runner.store import seen_files
+from runner.store.state import State
 
 FILES_PER_TRANSACTION = 500
 MIN_PAUSE_S = 0.1
@@ -23,6 +24,7 @@ POLL_INTERVAL_S = 2.0  # Network file systems send no events, and neither does a
 # In a large inbox the pauses grow, so that listing it takes at most these shares of a processor.
 BUSY_SHARE, IDLE_SHARE = 0.1, 0.01
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 
@@ -32,7 +34,7 @@ class Inbox:
     def __init__(self, task: Task, shared: SharedState, report: Callable[[Exception | str | None], None]) -> None:
         self.task = task
         self.has_caught_up = False  # The files that were there at its start are taken, unless they are being written.
-        self.busy_since: float | None = None  # When the look that is under way last got an answer.
+        self.busy_since: float | None = None  # Since when it has waited for the file system.
         self._shared, self._report = shared, report
         self._arrivals, self._events = Arrivals(), FolderEvents(self._on_event)
         self._taken: dict[str, tuple[int, ...]] | None = None  # By key, the stamps of the taken files that are there.
@@ -49,18 +51,28 @@ class Inbox:
         self._arrivals.note_event(path, is_open)
         self._changed.set()
 
+    def _note_progress(self) -> None:
+        self.busy_since = time.monotonic()
+
+    def _in_store(self, work: Callable[Concatenate[State, P], T], *args: P.args, **options: P.kwargs) -> T:
+        self.busy_since = None  # The database has timeouts of its own.
+        result = self._shared.call(work, *args, **options)
+        self._note_progress()
+        return result
+
     def _run(self) -> None:
         while not self._stopping.is_set():
-            self._changed.clear()
             next_look = self._try_to_look()
             self._stopping.wait(max(MIN_PAUSE_S, self._listing_cost_s / BUSY_SHARE))
             self._changed.wait(next_look - time.monotonic())
+            self._changed.clear()
         self._try_to_look()  # For the files that the last runs moved away, in case they are back by the next start.
         self._events.close()
 
     def _try_to_look(self) -> float:
         """Returns when to look again, even if there is no event."""
-        self.busy_since, waits = time.monotonic(), []
+        self._note_progress()
+        waits = []
         try:
             waits = self._look()
         except Exception as error:
@@ -72,15 +84,16 @@ class Inbox:
     def _look(self) -> list[float]:
         """Returns when each file that is not complete yet may be."""
         if self._taken is None:
-            known = self._shared.call(lambda state: seen_files.present(state.db, self.task.id, state.host))
+            known = self._in_store(lambda state: seen_files.present(state.db, self.task.id, state.host))
             self._taken = {file.key: file.version.stamp for file in known}
-        taken, began, noted = self._taken, time.thread_time(), self._arrivals.noted()
-        matches = Matches(self.task.spec.on_file)
+        taken, began = self._taken, time.thread_time()
+        self._arrivals.start_look()
+        matches = Matches(self.task.spec.on_file, self._note_progress)
         paths = {intake.key_of(path): path for path in matches.files}
         new = {path: status for key, path in paths.items() if taken.get(key) != stamp_of(status := matches.files[path])}
         self._listing_cost_s = time.thread_time() - began
         for keys in _batches(list(taken.keys() - paths.keys())):
-            self._shared.call(intake.note_gone, self.task, keys)
+            self._in_store(intake.note_gone, self.task, keys)
             for key in keys:
                 del taken[key]
         if self._stopping.is_set():
@@ -88,8 +101,8 @@ class Inbox:
         if self._events.watch(matches.folders):
             self._changed.set()  # Files may have come into a new folder before its watch.
         waiting = self._take_complete(new, taken)
-        self._arrivals.keep_only(waiting, noted)
-        self._shared.call(intake.take_over, self.task)
+        self._arrivals.end_look(waiting)
+        self._in_store(intake.take_over, self.task)
         self._report(f"{self.task.spec.name}: {matches.problems[0]}" if matches.problems else None)
         self.has_caught_up |= not any(at and new[path].st_ctime <= self._started_at for path, at in waiting.items())
         return [at or time.monotonic() + SETTLE_S for at in waiting.values()]
@@ -100,9 +113,9 @@ class Inbox:
         """In the order of their arrival. Returns when each of the others may be complete, or None while it is open."""
         waiting: dict[str, float | None] = {}
         for paths in _batches(sorted(new, key=lambda path: (new[path].st_ctime_ns, path))):
-            self.busy_since = time.monotonic()
             complete: dict[str, FileVersion] = {}
             for path in paths:
+                self._note_progress()
                 if (left := self._arrivals.seconds_left(path, new[path])) != 0:
                     waiting[path] = left and time.monotonic() + left
                 elif version := _version_if_unchanged(path, new[path]):
@@ -110,7 +123,7 @@ class Inbox:
                 else:
                     waiting[path] = None
             if complete:
-                self._shared.call(intake.take, self.task, complete)
+                self._in_store(intake.take, self.task, complete)
                 taken.update((intake.key_of(path), version.stamp) for path, version in complete.items())
         return waiting
 
