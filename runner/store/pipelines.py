@@ -46,15 +46,21 @@ def by_pipeline(pairs: Iterable[tuple[int, T]]) -> defaultdict[int, list[T]]:
 
 def members(db: Database, ids: Collection[int]) -> Iterator[tuple[int, Member]]:
     """Each with its pipeline. It steps through an index from one kind of job to the next, however many there are."""
-    previous = f"""SELECT id FROM jobs WHERE {_IS_MEMBER} AND pipeline = last.pipeline
-        AND (task, parent_task, state) < (last.task, last.parent_task, last.state) {_ORDER}"""
+    # One comparison of all three columns would do, but SQLite then walks through the rows that are equal.
+    earlier = (
+        "task = last.task AND parent_task = last.parent_task AND state < last.state",
+        "task = last.task AND parent_task < last.parent_task",
+        "task < last.task",
+    )
+    probe = f"(SELECT id FROM jobs WHERE {_IS_MEMBER} AND pipeline = last.pipeline AND {{}} {_ORDER})"
+    previous = f"COALESCE({', '.join(map(probe.format, earlier))})"
     alike = f"""SELECT 1 FROM jobs AS other WHERE {_IS_MEMBER} AND pipeline = jobs.pipeline AND task = jobs.task
-        AND parent_task = jobs.parent_task AND state = jobs.state AND id < jobs.id LIMIT 1"""
+        AND parent_task = jobs.parent_task AND state = jobs.state AND id < jobs.id {_ORDER}"""
     asked = " UNION ALL ".join(f"SELECT CAST({id:d} AS BIGINT) AS id" for id in ids)
     rows = db.query(
         f"""WITH RECURSIVE found (pipeline, job) AS (
             SELECT id, (SELECT id FROM jobs WHERE {_IS_MEMBER} AND pipeline = asked.id {_ORDER}) FROM ({asked}) AS asked
-            UNION ALL SELECT found.pipeline, ({previous}) FROM found JOIN jobs AS last ON last.id = found.job)
+            UNION ALL SELECT found.pipeline, {previous} FROM found JOIN jobs AS last ON last.id = found.job)
         SELECT COALESCE(pipeline, id), (SELECT name FROM tasks WHERE id = task),
         (SELECT name FROM tasks WHERE id = parent_task), state, id, kind, ({alike}) IS NOT NULL,
         (SELECT result FROM runs WHERE id = run), error FROM jobs WHERE is_replaced = 0
@@ -78,7 +84,7 @@ def look_again(db: Database, jobs: Collection[int], status: str = "") -> None:
         has_others = f"SELECT 1 FROM jobs AS other WHERE {_IS_MEMBER} AND pipeline = COALESCE(jobs.pipeline, jobs.id)"
         db.run(
             f"""{_NEW_ENDING} SELECT DISTINCT COALESCE(pipeline, id), task, 0, ?, '' FROM jobs
-            WHERE id IN {id_list(jobs)} AND ({has_others} LIMIT 1) IS NOT NULL""",
+            WHERE id IN {id_list(jobs)} AND ({has_others} {_ORDER}) IS NOT NULL""",
             (status,),
         )
 

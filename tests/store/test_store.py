@@ -12,7 +12,7 @@ from runner.model.job import JobState, Kind
 from runner.model.run import Claim, Outcome, SkippedRun
 from runner.model.settings import Settings
 from runner.model.task import Origin, Overlap, Problem, Source, Task, TaskSpec, Timing
-from runner.store import claims, hosts, jobs, output, queues, ready, retention, runs, tasks
+from runner.store import claims, hosts, jobs, output, pipelines, queues, ready, retention, runs, tasks
 from runner.store.backends import transfer
 from runner.store.migrations import schema
 from runner.store.state import State
@@ -257,3 +257,17 @@ def test_a_clock_that_jumps_ahead_ages_no_history_for_a_week(db):
     assert kept(db, 1) == list(ids)
     prune(db, 3658 * DAY)
     assert kept(db, 1) == [ids[-1]]
+
+
+def test_a_pipeline_is_summed_up_without_reading_each_of_its_jobs(new_state):
+    db = new_state("sqlite").db
+    with db.write():
+        tasks.add(db, ["split", "work"], 0, False)
+        (first,) = jobs.add(db, [jobs.new(1, Kind.MANUAL, 0, 0)])
+        *others, _ = jobs.add(db, [jobs.new(2, Kind.POSTED, 0, 0, queue="q", pipeline=first, parent_task=1)] * 5000)
+        jobs.cancel(db, others)
+    steps = []
+    db._connection.set_progress_handler(lambda: steps.append(1), 1)
+    found = {(m.task, m.parent_task, m.state, m.is_one_of_several) for _, m in pipelines.members(db, [first])}
+    assert found == {("split", None, "ready", 0), ("work", "split", "cancelled", 1), ("work", "split", "ready", 0)}
+    assert len(steps) < 2000

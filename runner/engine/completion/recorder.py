@@ -14,7 +14,7 @@ from runner.engine.pipelines.advance import store_endings
 from runner.engine.registry import Registry
 from runner.launcher.protocol import OUTPUT_HEAD, OUTPUT_TAIL, Ended, LauncherEvent, Output, Reported, Started
 from runner.model.block_reason import BlockReason
-from runner.model.job import Job, JobState, Kind
+from runner.model.job import BY_HAND, Job, JobState, Kind
 from runner.model.run import FAILURES, Change, Claim, Outcome, SkippedRun, Status, Worker
 from runner.model.task import Origin, Source, Task, TaskSpec
 from runner.notify.rules import Notifier
@@ -181,7 +181,7 @@ class Recorder:
         del self._stored[claim.run]
         if claim.run in self._lapsing:
             self._left_open.append(claim.run)
-        if status is Status.SKIPPED and claim.kind not in (Kind.MANUAL, Kind.AFTER) and row.is_held:
+        if status is Status.SKIPPED and claim.kind not in (*BY_HAND, Kind.AFTER) and row.is_held:
             self._inactive.append(claim)
         else:
             how = event.exit_code, event.signal, message or None, event.result
