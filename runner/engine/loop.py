@@ -292,6 +292,7 @@ class Engine:
         )
         with self._unless_locked("claims"):
             choice, claimed = dispatcher.claim(self.registry, self._resolver, mode, launcher, missed_before, audit)
+            has_news = has_recorded or claimed.claims or choice.marks or choice.replaced != self._choice.replaced
             self._choice = choice
             for task in choice.recalled:
                 launchers.own.recall(task)
@@ -300,7 +301,7 @@ class Engine:
             dispatcher.prefetcher.note_launched([start.follows for start in claimed.starts], launchers.runs)
             for run, cause in claimed.cannot_start.items():
                 launchers.fail(run, cause)
-            if choice.others_can_act and (has_recorded or claimed.claims or choice.marks):
+            if choice.others_can_act and has_news:
                 self._wakeups.wake_other_engines()
             for path in choice.stale_files:
                 self.events.publish(events.FileOutdated(path))

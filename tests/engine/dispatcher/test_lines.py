@@ -10,8 +10,9 @@ from runner.catalog.catalog import Catalog
 from runner.engine.loop import Engine
 from runner.engine.mode import WATCH, EngineMode
 from runner.model.job import Kind
-from runner.store import claims, jobs, ready, tasks
+from runner.store import claims, jobs, ready, slots, tasks
 from runner.store.state import State
+from tests.engine.records import claim, slot
 from tests.harness import wait_for
 
 UNTIL_RELEASED = 'until [ -e "$OUT/release${TASK_ID##*worker}" ]; do sleep 0.02; done'
@@ -161,3 +162,17 @@ def test_a_cycle_reads_a_bounded_number_of_new_jobs_and_all_get_their_turn(proje
     host.until(lambda: marked.append(host.db.value(count)) or marked[-1] == 35)
     assert sorted(set(marked) - {0}) == [4, 14, 24, 34, 35]
     host.until(lambda: not host.engine.has_startable_jobs)
+
+
+def test_the_host_of_a_run_that_is_replaced_is_woken_once(project, start, monkeypatch):
+    project.shell("a.sh", "@schedule manual @overlap replace")
+    host, wakeups = start(), []
+    with host.db.transaction():
+        claims.add(host.db, [claim(run=1000, host="another")])
+        slots.take(host.db, [slot(run=1000, host="another")], "another", [1])
+    monkeypatch.setattr(host.state, "wake", wakeups.append)
+    host.add("a.sh", Kind.AFTER)
+    host.until(lambda: list(claims.stop_requests(host.db, "another")))
+    for _ in range(3):
+        wait_for(lambda: host.engine.step(WATCH))
+    assert len(wakeups) == 1
