@@ -202,10 +202,12 @@ class Postgres(Database):
 
     def rollback(self) -> None:
         self._unsent = []
-        if self._pipeline and self._is_open:
-            with suppress(StoreUnavailable):
-                self.all("ROLLBACK")
-        self._is_open, self._idle_timeout_s = False, 0
+        try:
+            if self._pipeline and self._is_open:
+                with suppress(StoreUnavailable):
+                    self.all("ROLLBACK")
+        finally:
+            self._is_open, self._idle_timeout_s = False, 0
 
     def close(self) -> None:
         if self._pipeline:
