@@ -13,7 +13,7 @@ from runner.model.text import counted, outcome
 from runner.operations import status
 from runner.operations.exclusion import ownership
 from runner.operations.project import Project, record_outcomes
-from runner.store import claims, jobs, runs, tasks, wakeup
+from runner.store import claims, job_records, jobs, runs, tasks, wakeup
 from runner.store.queues import Depth
 
 STOP_TIMEOUT_S = 12  # KILL follows TERM after 5.
@@ -62,8 +62,14 @@ def retry_message(project: Project, count: int, job_ids: Collection[int], lanes:
 
 
 def ask_to_stop(project: Project, task_ids: Collection[int] | None = (), run: int | None = None) -> list[int]:
-    """None is every task, also those whose scripts were deleted. Returns the runs that were asked."""
+    """None is every task, also those whose scripts were deleted. Returns the runs that were asked.
+
+    Stopping a task also withdraws the rest of its backfill.
+    """
     db = project.state.db
+    if backfill := [id for id, task in job_records.unfinished_backfills(db) if task_ids is None or task in task_ids]:
+        with db.transaction():
+            job_records.withdraw(db, backfill)
     with db.transaction():
         every = claims.every(db)
         if task_ids is None:

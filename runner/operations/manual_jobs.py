@@ -61,8 +61,9 @@ def rerun(project: Project, original: Run, started_by: str) -> tuple[Task, int]:
     if earlier is None and original.kind not in _NEVER_GIVEN_INPUTS and not task.spec.listener:
         cause = "its job is no longer kept, so what it was given is unknown"
         raise UserError(f"run {original.id} cannot be repeated: {cause}; use `scriptrunner run {task.spec.name}`")
-    payload, args = (earlier.payload, earlier.args) if earlier else (None, None)
-    request = Request(started_by, payload, json.loads(args or "[]"), original.scheduled_for)
+    request = Request(started_by, scheduled_for=original.scheduled_for)
+    if earlier:
+        request = Request(started_by, earlier.payload, json.loads(earlier.args or "[]"), earlier.scheduled_for)
     # The first job of a `run` has a host only because the command was typed there.
     is_tied_to_host = earlier and not (earlier.kind in BY_HAND and earlier.pipeline is None)
     host = scope_of(task.spec, runs.host_id(db, original.id)) or (earlier.host if earlier and is_tied_to_host else "")

@@ -23,6 +23,11 @@ def finish_skipped(db: Database, task: int, id: int) -> None:
     db.run(f"UPDATE jobs SET state = 'failed', lane = NULL, run = ({record}) WHERE id = ?", (task, id, id))
 
 
+def unfinished_backfills(db: Database) -> list[tuple[int, int]]:
+    """The id and the task of each of their jobs."""
+    return db.all("SELECT id, task FROM jobs WHERE lane = '' AND kind = 'backfill'")
+
+
 def withdraw(db: Database, ids: Collection[int]) -> None:
     """Those that are waiting will not start. One that has run before is kept as long as its last run."""
     pipelines.look_again(db, ids)

@@ -169,7 +169,7 @@ def test_here_has_the_callers_variables_and_input_and_waits_for_a_lock(anywhere)
 
 
 def test_a_skipped_or_interrupted_run_can_be_repeated(project):
-    project.shell("a.sh", "@input n", f'{AT_GATE}; echo "$INPUT_N"')
+    project.shell("a.sh", "@input n", f'{AT_GATE}; echo "$INPUT_N$TASK_SCHEDULED_FOR"')
     first = project.start("run", "a", "n=1")
     project.await_lines("log")
     assert "was skipped" in project.cli("run", "a", "n=2", code=1).stderr
@@ -194,11 +194,12 @@ def test_backfill_runs_each_time_in_order_and_goes_on_after_a_failure(anywhere, 
     assert "in the future" in anywhere.cli("backfill", "a", "--from", "2999-01-01", code=2).stderr
 
 
-def test_an_interrupted_backfill_leaves_no_job_behind(project):
+@pytest.mark.parametrize("how", ["interrupt", "stop"])
+def test_a_backfill_that_is_ended_leaves_no_job_behind(project, how):
     project.shell("a.sh", "@schedule daily", AT_GATE)
     command = project.start("backfill", "a", "--from", "2020-01-01", "--until", "2020-01-09")
     project.await_lines("log")
-    command.signal(signal.SIGINT)
+    command.signal(signal.SIGINT) if how == "interrupt" else project.cli("stop", "a")
     assert command.wait() == 1
     (project.out / "gate").touch()
     project.cli("tick")

@@ -27,3 +27,5 @@ def test_a_backfill_is_queued(web):
     answer = web.post("backfill", 202, **span)
     found = sorted((run["job"], run["scheduled_for"]) for run in web.await_runs("yearly", "succeeded", 2))
     assert found == list(zip(answer["jobs"], answer["times"], strict=True))
+    assert 'start_delay_seconds{task="yearly.sh"' not in web.client.get("/metrics").text
+    assert 'duration_seconds{task="yearly.sh"' in web.client.get("/metrics").text

@@ -7,13 +7,19 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 from starlette.responses import Response
 
-from runner.model.job import LISTED_STATES
+from runner.model.job import BY_HAND, LISTED_STATES
+from runner.model.run import Run
 from runner.operations import jobs, lookup, status
 from runner.operations.project import Project
 from runner.operations.status import TaskView, host_loads
 from runner.store import ready, tasks
 from runner.web import health
 from runner.web.params import Params
+
+
+def _start_delay(run: Run) -> float | None:
+    """A retry, a rerun or a backfill is not late for its scheduled time."""
+    return _seconds(run.started_at, run.scheduled_for) if run.attempt == 1 and run.kind not in BY_HAND else None
 
 
 def _seconds(end: int | None, start: int | None = 0) -> float | None:
@@ -32,9 +38,7 @@ TASK_GAUGES: dict[str, tuple[str, Callable[[TaskView, int], float | None]]] = {
     ),
     "last_start_delay_seconds": (
         "How long after its scheduled time its last run started.",
-        lambda view, now: (
-            _seconds(view.last.started_at, view.last.scheduled_for) if view.last and view.last.attempt == 1 else None
-        ),
+        lambda view, now: _start_delay(view.last) if view.last else None,
     ),
     "late_seconds": (
         "How long it has been due without starting.",
