@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from runner.engine.dispatcher.admission import exception_block, is_skippable, task_block
+from runner.engine.dispatcher.admission import exception_block, skipping_exception, task_block
 from runner.model.block_reason import Block, BlockReason
 from runner.model.host import Host, belongs_on
 from runner.model.job import Job, Kind
@@ -69,7 +69,7 @@ def views(project: Project, found: Sequence[Task]) -> list[TaskView]:
 
 def _start_after_exceptions(job: Job, spec: TaskSpec, now: int) -> int | None:
     """None if an exception will have it skipped."""
-    if is_skippable(job) and exception_block(spec, job.scheduled_for or job.run_at):
+    if skipping_exception(job, spec):
         return None
     start = max(job.run_at, now)
     return end_of_exceptions(spec.timing, start) if exception_block(spec, start) else job.run_at

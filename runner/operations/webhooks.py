@@ -94,6 +94,5 @@ def outcome(project: Project, job: int) -> Document:
     run = runs.get(project.state.db, found.run) if found and found.run else None
     shown = documents.runs(project, [run])[0] if run else {}
     keys = {"run": "id", "exit_code": "exit_code", "result": "result", "error": "reason"}
-    return {"status": found.state if found else JobState.CANCELLED.value} | {
-        key: shown.get(source) for key, source in keys.items()
-    }
+    status = found.state if found else JobState.CANCELLED.value
+    return {"status": status} | {key: shown.get(source) for key, source in keys.items()}

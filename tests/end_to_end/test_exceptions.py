@@ -46,6 +46,18 @@ def test_ticks_record_the_skips_and_commands_see_an_edit(project):
     assert [(task["state"], task["problems"]) for task in project.json("list")] == [("idle", [])]
 
 
+def test_a_step_is_skipped_for_its_pipelines_time_and_what_follows_goes_on(project):
+    project.shell("dump.sh", "@schedule manual")
+    project.shell("report.sh", "@after dump @except 2020-12-25")
+    project.shell("tidy.sh", "@finally dump")
+    for day in ("2020-12-25", "2020-12-26"):
+        project.cli("run", "dump", "--as-of", day)
+    project.watch()
+    project.await_runs("tidy", "succeeded", 2)
+    found = sorted((run["scheduled_for"][:10], run["status"], run["reason"]) for run in project.runs("report"))
+    assert found == [("2020-12-25", "skipped", "excepted: 2020-12-25"), ("2020-12-26", "succeeded", None)]
+
+
 def test_a_missed_time_runs_only_within_its_limit(project):
     due = 0
     while time.time() >= due:  # The first tick has to come before the time.

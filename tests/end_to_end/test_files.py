@@ -159,6 +159,14 @@ def test_a_post_sets_the_variable_only_for_a_task_that_takes_files(project, inbo
     assert sorted(project.lines("seen")) == ["files.sh "] * 3 + ["files.sh /a", "other.sh unset"]
 
 
+def test_a_later_step_gets_the_path_as_an_input(project, inbox):
+    project.shell("load.sh", "@onFile ../inbox/")
+    project.shell("archive.sh", "@after load @input file", 'echo "$INPUT_FILE ${TASK_FILE-unset}" >> "$OUT/seen"')
+    (inbox / "a.csv").touch()
+    project.cli("tick")
+    assert project.lines("seen") == [f"{inbox}/a.csv unset"]
+
+
 def test_the_test_fixture_runs_a_task_with_a_file(project, inbox):
     project.shell("load.sh", "@onFile /nowhere/*.csv", 'cat "$TASK_FILE"')
     project.shell("other.sh", "@queue")

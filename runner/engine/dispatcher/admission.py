@@ -129,10 +129,17 @@ def _by_exceptions(job: Job, spec: TaskSpec, now: int) -> Skip | Wait | None:
     """What comes due during an exception is skipped if it can be, and otherwise waits. Jobs made by hand run."""
     if job.kind in BY_HAND:
         return None
-    if is_skippable(job) and (block := exception_block(spec, job.scheduled_for or job.run_at)):
+    if block := skipping_exception(job, spec):
         return Skip(block)
     block = exception_block(spec, max(now, job.run_at))
     return Wait(block) if block else None
+
+
+def skipping_exception(job: Job, spec: TaskSpec) -> Block | None:
+    """The exception that the job's time falls in, if it is skipped for that. A step has its pipeline's time."""
+    is_scheduled_step = job.kind == Kind.AFTER and job.scheduled_for is not None and job.run is None
+    can_be_skipped = is_scheduled_step or (is_skippable(job) and job.kind not in BY_HAND)
+    return exception_block(spec, job.scheduled_for or job.run_at) if can_be_skipped else None
 
 
 def exception_block(spec: TaskSpec, moment: int) -> Block | None:
