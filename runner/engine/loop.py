@@ -71,7 +71,7 @@ class Engine:
         self._catalog_version = 0
         self._has_endings = False
         self._next_upkeep = 0.0
-        state.db.timeout_s = SILENCE_TIMEOUT_S
+        state.db.timeout_s, state.db.joins_by_index = SILENCE_TIMEOUT_S, True
 
     def offer(self, listing: Listing, digest: str = "") -> None:
         """Give it the task folder's content. Safe from any thread."""

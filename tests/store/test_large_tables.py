@@ -19,6 +19,7 @@ def rows_read(db, query):
 @pytest.mark.parametrize("query", ["first_waiting", "lane_heads"])
 def test_a_burst_after_a_quiet_time_is_not_read_whole(new_state, query):
     db = new_state("postgres").db
+    db.joins_by_index = True  # As on an engine's connection.
     posted = [jobs.new(1, Kind.POSTED, 0, 0, queue="q")] * WAITING
     with db.transaction():
         jobs.add(db, posted * 10)

@@ -21,6 +21,8 @@ class Database(ABC):
     lock_timeout_s = 30.0  # How long a statement waits for another transaction. Then it raises Locked.
     latency_ms = 0  # Of the quickest recent round trip.
     timeout_s = 35.0  # How long a server may stay silent.
+    # For a connection whose joins each match few rows. Otherwise a server may hash a whole table, and keep that plan.
+    joins_by_index = False
 
     # Endings for a SELECT that keep other transactions from changing its rows. The second leaves out those in use.
     for_update = skip_locked = ""

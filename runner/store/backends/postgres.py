@@ -28,15 +28,14 @@ _LISTENER_CHECK_S = 3
 # only after committing it. One under the project's lock gets longer, to go through thousands of tasks.
 _IDLE_TIMEOUT_S, _LOCKED_IDLE_TIMEOUT_S = 5, 15
 
-# Opens each transaction. Rows are always looked up by index, even in joins: the jobs table changes faster than its
-# statistics, and a plan that reads all of it may be kept while it grows. Commits are always flushed: a server that
-# restarts must forget neither a post nor a claim whose run is under way.
+# Opens each transaction. Index scans are forced, since the jobs table changes faster than its statistics. Commits are
+# always flushed: a server that restarts must forget neither a post nor a claim whose run is under way.
 _PREAMBLE = """SELECT extract(epoch FROM clock_timestamp())::float8,
     extract(epoch FROM pg_postmaster_start_time())::float8, pg_backend_pid(), concat(
     set_config('search_path', ?, true), set_config('lock_timeout', ?, true), set_config('statement_timeout', ?, true),
     set_config('idle_in_transaction_session_timeout', ?, true), set_config('jit', 'off', true),
     set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
-    set_config('enable_hashjoin', 'off', true), set_config('enable_mergejoin', 'off', true),
+    set_config('enable_hashjoin', ?, true), set_config('enable_mergejoin', ?, true),
     CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END) = ''"""
 
 # The server's own timeout misses a host that went silent in the middle of sending.
@@ -95,7 +94,8 @@ class Postgres(Database):
             if not self._is_open:
                 self._connect()
                 timeouts = (self.lock_timeout_s, self.timeout_s, self._idle_timeout_s)
-                preamble = Statement(_PREAMBLE, (self._schema, *(f"{seconds * 1000:.0f}" for seconds in timeouts)))
+                joins = ["off" if self.joins_by_index else "on"] * 2
+                preamble = Statement(_PREAMBLE, (self._schema, *(f"{s * 1000:.0f}" for s in timeouts), *joins))
                 begin = [Statement("BEGIN ISOLATION LEVEL READ COMMITTED")] if self._idle_timeout_s else []
                 statements, self._is_open = [*begin, preamble, *statements], bool(begin)
             if not self._pipeline:
