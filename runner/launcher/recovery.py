@@ -15,7 +15,7 @@ from runner.launcher.event_loop import now_ms
 from runner.launcher.handouts import close_log, log_path, read_log
 from runner.launcher.journal import read_journal, segment_path
 from runner.launcher.process.kill_tree import HAS_PROC, ProcessTable, Termination
-from runner.launcher.protocol import Ended, LauncherEvent, Reported, Returned, Started
+from runner.launcher.protocol import FINAL_EVENTS, Ended, LauncherEvent, Reported, Returned, Started
 from runner.launcher.run.report_file import Report
 
 _RECHECK_S = 1
@@ -61,6 +61,12 @@ class Recovery:
             if isinstance(record, EventFrame) and record.number > self._received:
                 self._received = record.number
                 yield record.events
+
+    def unfinished(self) -> set[int]:
+        """The runs that may have started, and have no outcome in the journal."""
+        runs = {run for note in self._notes.values() for run in (note.run, *note.handed_out)}
+        frames = (record for record in read_journal(self._folder) if isinstance(record, EventFrame))
+        return runs - {event.run for frame in frames for event in frame.events if isinstance(event, FINAL_EVENTS)}
 
     def acknowledge(self) -> None:
         """All that was replayed is committed, so the next engine goes on from there."""

@@ -12,6 +12,7 @@ from contextlib import suppress
 from runner.launcher import codec
 from runner.launcher.child.native import become_subreaper
 from runner.launcher.event_loop import NEVER, EventLoop
+from runner.launcher.guard import Guard
 from runner.launcher.process.files import remove_folder, remove_public
 from runner.launcher.process.spawn import Spawner
 from runner.launcher.protocol import Program, Returned
@@ -34,6 +35,7 @@ class Launcher:
         self._listener = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, listener)
         self._listener.setblocking(False)
         self._programs: dict[str, Program] = {}
+        self._guard = Guard(folder)
         self._closed = False
         self._send_at = NEVER
         self._engine: Wire | None = None
@@ -83,6 +85,8 @@ class Launcher:
     def _handle(self, request: codec.Request) -> None:
         supervisor = self._supervisor
         if isinstance(request, codec.Launch):
+            if any(start.deadline for start in request.starts):
+                self._guard.start()
             supervisor.submit(request.starts)
         elif isinstance(request, codec.Acknowledge):
             self._journal.acknowledge(request.number)
@@ -104,6 +108,8 @@ class Launcher:
         elif isinstance(request, codec.Recall):
             supervisor.recall(request.task)
         elif isinstance(request, codec.SetDeadlines):
+            if any(request.deadlines.values()):
+                self._guard.start()
             supervisor.set_deadlines(request.deadlines)
         elif isinstance(request, codec.Close):
             self._closed = True
@@ -148,6 +154,7 @@ class Launcher:
     def _shut_down(self) -> None:
         self._loop.forget(self._listener.fileno())
         self._listener.close()
+        self._guard.dismiss()
         deadline = time.monotonic() + _EXIT_TIMEOUT_S
         while self._supervisor.processes.living and not self._loop.is_due(deadline, time.monotonic()):
             self._loop.poll(block=True)

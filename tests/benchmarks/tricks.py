@@ -50,7 +50,7 @@ def shell_burst(plan):
 
 
 def class_jobs(plan):
-    count = plan.size(2000, 20)
+    count = plan.size(10_000, 20)
     return queues.drain(queues.PERSISTENT[trials.OURS], count, count)
 
 
@@ -76,7 +76,7 @@ STDLIB_LOOP = Load(
     "a loop with five standard imports", "runs/s", lambda plan: loops.ours(plan.size(1.5, 0.3), lateness.USUAL)
 )
 BOOTSTRAP_LOOP = Load("a loop under a `_bootstrap.py`", "runs/s", bootstrap_loop)
-CLASS_JOBS = Load("2,000 jobs for a class task", "jobs/s", class_jobs)
+CLASS_JOBS = Load("10,000 jobs for a class task", "jobs/s", class_jobs)
 FIRST_JOB = Load("from the first post to its job", "ms", first_job)
 WORKER_MEMORY = Load("a worker's own memory after 20,000 jobs", "MB", worker_memory)
 
@@ -96,6 +96,9 @@ TRICKS = [
         r"self\._native\.set_variable if self\._native else ",
         "",
     ),
+    Trick("Handouts", CLASS_JOBS, "launcher/handouts.py", r"_MIN_RUNS = \d+", "_MIN_RUNS = 10**9"),
+    Trick("Compiling ahead", LOOP, f"{CHILD}/forkserver.py", r"imports\.compile_ahead\(path\)", "pass"),
+    Trick("Filling heap gaps", LOOP, f"{CHILD}/native.py", r"_MAX_GAPS = \d+", "_MAX_GAPS = 0"),
     Trick("Keeping `@queue` tasks warm", FIRST_JOB, "engine/prewarm.py", r"KEPT_WARM = \d+", "KEPT_WARM = 0"),
     Trick("Prefetching", CLASS_JOBS, "engine/dispatcher/prefetch.py", r"MAX_DEPTH = \d+", "MAX_DEPTH = 1"),
     Trick(

@@ -115,6 +115,17 @@ def test_a_run_is_ended_at_its_deadline(rig, program, engine):
     assert "could not renew its lease" in result.message
 
 
+def test_a_run_with_a_deadline_does_not_outlive_its_launcher_even_with_no_engine(rig, program):
+    daemon = int(rig.run(rig.command("setsid sleep 99 >/dev/null 2>&1 & echo $!")).out)
+    (run,) = batch(rig, program, "print(os.getpid(), flush=True); time.sleep(99)", deadline=time.monotonic() + 3600)
+    script = int(rig.printed(run))
+    rig.launcher.kill()
+    wait_for(lambda: not is_alive(script))
+    assert is_alive(daemon), "that run had ended, and left it behind"
+    os.kill(daemon, 9)
+    assert rig.wait(run).status == "lost"
+
+
 def test_a_deadline_can_be_lifted(rig, program):
     deadline = time.monotonic() + 0.5
     (run,) = batch(rig, program, f"while time.monotonic() < {deadline + 0.2}: time.sleep(0.01)", deadline=deadline)
