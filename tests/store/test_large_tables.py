@@ -42,5 +42,5 @@ def test_a_batch_ends_early_where_its_payloads_are_large(new_state, monkeypatch)
         sizes = (3000, 0, 1000, 1000, 1000, 1000)
         ids = list(jobs.add(db, [jobs.new(1, Kind.POSTED, 0, 0, queue="q", payload="x" * n or None) for n in sizes]))
         assert [taken.id for taken in ready.take_front(db, 1, "q", 9)] == ids[:1]
-        jobs.delete(db, ids[:1])
+        db.run("DELETE FROM jobs WHERE id = ?", ids[:1])
         assert [taken.id for taken in ready.take_front(db, 1, "q", 9)] == ids[1:5]
