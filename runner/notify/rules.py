@@ -91,7 +91,7 @@ def _note_pings(db: Database, settings: Settings, changes: Sequence[Change], now
             if counts[target.id, kind] <= CHANNELS[target.channel].max_waiting:
                 facts = {"run": change.claim.run, "signal": signal, "text": _ping_text(change, settings)}
                 newest[target].append(Alert(kind, change.task.id, facts))
-    for target, pings in newest.items():
+    for target, pings in sorted(newest.items()):  # In one order on all hosts, since this locks the target.
         targets.enqueue(db, target, pings[::-1], now)
     return bool(newest)
 

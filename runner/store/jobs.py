@@ -115,7 +115,8 @@ def first_due(db: Database, tasks: Collection[int]) -> Iterator[tuple[int, int]]
     parts = [
         "MIN(run_at) FROM jobs WHERE lane = '' AND task = tasks.id AND state <> 'running'",
         f"run_at FROM jobs WHERE state = 'ready' AND {of_task} LIMIT 1",
-        f"run_at FROM jobs WHERE state = 'delayed' AND {of_task} ORDER BY lane, priority DESC, run_at LIMIT 1",
+        # The subquery keeps the planner from sorting all that the index of delayed jobs holds.
+        f"run_at FROM jobs WHERE state = (SELECT 'delayed') AND {of_task} ORDER BY lane, priority DESC, run_at LIMIT 1",
     ]
     times = " UNION ALL ".join(
         f"SELECT id, (SELECT {part}) AS at FROM tasks WHERE id IN {id_list(tasks)}" for part in parts

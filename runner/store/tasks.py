@@ -181,7 +181,7 @@ def lock(db: Database, ids: Collection[int], only_with_incident: bool = False) -
 
 
 def add_results(db: Database, results: Mapping[int, Results]) -> None:
-    """Each host adds its own, so none has to read the totals. Call it last, since it locks rows that all hosts use."""
+    """Each host adds its own, so none has to read the totals. Call it late, since it locks rows that all hosts use."""
     db.many(
         """UPDATE tasks SET last_run = ?, last_success = COALESCE(?, last_success),
         last_failure = COALESCE(?, last_failure), succeeded_at = COALESCE(?, succeeded_at), streak = streak * ? + ?,

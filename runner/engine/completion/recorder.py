@@ -85,8 +85,8 @@ class Recorder:
             self._write(involved)
             changes, wrote = self._result.changes, {chunk.run for chunk in self._chunks}
             self._result.events_posted = listeners.post_events(self._state, self._registry, changes, self._now)
+            tasks.add_results(db, self._results)  # All hosts lock tasks before alert targets, or they would deadlock.
             self._result.has_stored_alerts = notifier.note(changes, self._streaks.keys(), wrote, self._now)
-            tasks.add_results(db, self._results)
         return self._result
 
     def add_late_output(self, chunks: Sequence[tuple[str, Output]]) -> Recorded:
