@@ -20,11 +20,11 @@ def script(imports=("requests",)):
     return python_script(imports, 'os.environ["TASK_ITERATIONS"]')
 
 
-def ours(seconds, imports=("requests",), bootstrap=""):
+def ours(seconds, imports=("requests",), bootstrap="", preamble=""):
     with scratch() as project:
         if bootstrap:
             project.write("_bootstrap.py", bootstrap)
-        project.python("loop.py", "@sleepAfter 0", script(imports))
+        project.python("loop.py", "@sleepAfter 0", script(imports).replace("began =", f"{preamble}began =", 1))
         runner = project.watch()
         await_stamps(project, 2)
         time.sleep(seconds)

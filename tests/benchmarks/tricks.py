@@ -75,6 +75,8 @@ LOOP = Load("a loop importing `requests`", "runs/s", lambda plan: loops.ours(pla
 STDLIB_LOOP = Load(
     "a loop with five standard imports", "runs/s", lambda plan: loops.ours(plan.size(1.5, 0.3), lateness.USUAL)
 )
+FUNCTIONS = "".join(f"def f{n}(a, b):\n    return [a * {n} + c for c in b if c]\n" for n in range(100))
+LONG_LOOP = Load("a loop of 200 lines", "runs/s", lambda plan: loops.ours(plan.size(1.5, 0.3), preamble=FUNCTIONS))
 BOOTSTRAP_LOOP = Load("a loop under a `_bootstrap.py`", "runs/s", bootstrap_loop)
 CLASS_JOBS = Load("10,000 jobs for a class task", "jobs/s", class_jobs)
 FIRST_JOB = Load("from the first post to its job", "ms", first_job)
@@ -97,8 +99,7 @@ TRICKS = [
         "",
     ),
     Trick("Handouts", CLASS_JOBS, "launcher/handouts.py", r"_MIN_RUNS = \d+", "_MIN_RUNS = 10**9"),
-    Trick("Compiling ahead", LOOP, f"{CHILD}/forkserver.py", r"imports\.compile_ahead\(path\)", "pass"),
-    Trick("Filling heap gaps", LOOP, f"{CHILD}/native.py", r"_MAX_GAPS = \d+", "_MAX_GAPS = 0"),
+    Trick("Compiling ahead", LONG_LOOP, f"{CHILD}/forkserver.py", r"imports\.compile_ahead\(path\)", "pass"),
     Trick("Keeping `@queue` tasks warm", FIRST_JOB, "engine/prewarm.py", r"KEPT_WARM = \d+", "KEPT_WARM = 0"),
     Trick("Prefetching", CLASS_JOBS, "engine/dispatcher/prefetch.py", r"MAX_DEPTH = \d+", "MAX_DEPTH = 1"),
     Trick(

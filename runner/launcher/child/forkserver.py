@@ -120,7 +120,6 @@ def _warm_up(channel: Channel, instructions: Instructions, inherited: InheritedS
     del sys.modules["__main__"]  # Each child makes its own, which is not frozen.
     inherited.last_module = next(reversed(sys.modules))
     gc.freeze()
-    inherited.native.fill_heap_gaps()
 
 
 def _load(channel: Channel, instructions: Instructions, inherited: InheritedState) -> None:

@@ -12,7 +12,6 @@ if TYPE_CHECKING:
 
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
-_MAX_GAPS = 3000
 
 
 class Native:
@@ -25,8 +24,8 @@ class Native:
         self._char: Any = type("Char", (c._SimpleCData,), {"_type_": "c"})
         integer = type("Integer", (c._SimpleCData,), {"_type_": "i"})
         function = type("Function", (c.CFuncPtr,), {"_flags_": c.FUNCFLAG_CDECL, "_restype_": integer})
-        functions = (function(c.dlsym(c.dlopen(None), name)) for name in ("fflush", "prctl", "putenv", "malloc"))
-        self.fflush, self.prctl, self._putenv, self._malloc = functions
+        names = "fflush", "prctl", "putenv"
+        self.fflush, self.prctl, self._putenv = (function(c.dlsym(c.dlopen(None), name)) for name in names)
         self._entries: dict[bytes, tuple[bytes, bytes]] = {}
         with open("/proc/self/stat", "rb") as file:
             self._bounds = [int(field) for field in file.read().rpartition(b")")[2].split()[45:49]]
@@ -59,17 +58,6 @@ class Native:
         """Set the TASK_REPORT that /proc/PID/environ shows, by which the launcher finds a run's orphans."""
         room = len(self._marker)
         self._marker[:] = os.fsencode(report)[:room].ljust(room, b"\0")
-
-    def fill_heap_gaps(self) -> None:
-        """Use up the scattered free blocks of the C heap, or a child would copy a page for each that it used."""
-        for size in (1024, 256, 24):
-            previous = in_a_row = 0
-            for _ in range(_MAX_GAPS):
-                address = self._malloc(size)  # Its low 32 bits, which show well enough whether two are neighbours.
-                in_a_row = in_a_row + size if 0 < address - previous <= size + 24 else 0
-                previous = address
-                if in_a_row >= 8192:
-                    break
 
     def set_variable(self, name: str, value: str) -> None:
         """Like `os.environ[name] = value`, but without its leak: setenv keeps every value that it was ever given.
