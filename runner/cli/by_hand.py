@@ -81,7 +81,7 @@ def run(task: str, inputs: dict[str, str], payload: str | None, as_of: str | Non
     follower = Follower(project, output.show, _note, here)
     job = manual_jobs.run(project, found, request, here)
     if project.is_watched and not here:
-        _note("this goes through the runner, so it does not see this shell's variables; with --here it does")
+        _note_variables(project, found)
     _exit_as(project, follower.follow_one(found, job), output)
 
 
@@ -181,6 +181,15 @@ def _note(text: str) -> None:
 def _note_problems(task: "Task") -> None:
     for problem in () if task.broken else task.problems:
         _note(f"using its last good settings: {problem}")
+
+
+def _note_variables(project: "Project", task: "Task") -> None:
+    """Away from a terminal it says this only if it seems to matter, since cron mails all that is written."""
+    from runner.operations.caller_variables import not_passed_on
+
+    if (names := not_passed_on(project, task.spec)) or sys.stderr.isatty():
+        which = f", such as {', '.join(names[:3])}" if names else ""
+        _note(f"this goes through the runner, so it does not see this shell's variables{which}; with --here it does")
 
 
 def _exit_as(project: "Project", ended: "Run", output: _Output) -> None:

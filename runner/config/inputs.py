@@ -146,6 +146,18 @@ def payload_with(spec: TaskSpec, payload: str | None, texts: Mapping[str, str]) 
     return f"{{{', '.join(members)}}}"
 
 
+def with_defaults(spec: TaskSpec | None, payload: str | None) -> str | None:
+    """The payload, with the default of each input that it leaves out. Empty defaults add nothing."""
+    if not (spec and spec.inputs and isinstance(given := json.loads(payload or "null") or {}, dict)):
+        return payload
+    defaults = {item.name: item.default for item in spec.inputs if item.default and given.get(item.name) is None}
+    if not defaults:
+        return payload
+    if not given or defaults.keys() & given.keys():
+        payload = json.dumps({name: value for name, value in given.items() if name not in defaults})
+    return payload_with(spec, payload, defaults)
+
+
 def _as_json(declared: Input, text: str) -> str:
     """A wrong value stays a string, for `checked_inputs` to refuse."""
     try:

@@ -4,11 +4,13 @@ import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 
 from runner.catalog.environment.masking import is_secret, shown_words, task_secrets
 from runner.engine.command.job_inputs import input_variables
 from runner.model.errors import WrongUse
+from runner.model.pipeline import reachable
 from runner.model.run import Run, RunDetails
 from runner.model.secrets import MASK, secret_texts
 from runner.model.task import TaskSpec
@@ -22,18 +24,28 @@ _NAMED_VALUE = re.compile(r"(-*([\w-]+)=).+", re.DOTALL)
 def shown(project: Project, found: Sequence[Run]) -> list[RunDetails]:
     db = project.state.db
     stored = runs.details(db, [run.id for run in found])
-    present = tasks.anywhere(db, project.state.host, {run.task_id for run in found})
 
     @cache
-    def of_task(id: int, name: str) -> tuple[TaskSpec, set[str], JobMask]:
-        spec = spec_for_masking(project.settings, name, present.get(id))
-        secrets = task_secrets(spec, project.settings)
+    def spec_of(name: str) -> TaskSpec:
+        id = tasks.id_named(db, name) or 0
+        return spec_for_masking(project.settings, name, tasks.anywhere(db, project.state.host, [id]).get(id))
+
+    @cache
+    def secrets_of(name: str) -> set[str]:
+        return task_secrets(spec_of(name), project.settings)
+
+    @cache
+    def of_task(name: str) -> tuple[TaskSpec, set[str], JobMask]:
+        """A step's payload comes from the tasks before it, so what is secret for them is secret for it."""
+        names = reachable([name], lambda task: spec_of(task).upstream)
+        spec = replace(spec_of(name), secrets=tuple({secret for task in names for secret in spec_of(task).secrets}))
+        secrets = set[str]().union(*map(secrets_of, names))
         return spec, secrets, JobMask(secrets, spec.secrets)
 
     def masked(run: Run, details: RunDetails) -> RunDetails:
         if not (details.payload or details.args or details.result):
             return details
-        spec, secrets, mask = of_task(run.task_id, run.task)
+        spec, secrets, mask = of_task(run.task)
         with suppress(WrongUse):  # A secret input may come back in the result, under any name.
             if own := secret_texts(input_variables(spec, details.payload).items(), spec.secrets):
                 mask = JobMask(secrets := secrets | own, spec.secrets)

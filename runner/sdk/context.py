@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
 
 MAX_CURSOR_BYTES = 4000  # In its stored form.
 _JSON_MARK = "json:"
+_NEVER_TOO_LARGE = 400  # JSON of this length cannot be nested too deeply either.
 _UNREAD = object()
 
 
@@ -154,13 +156,31 @@ def append_report(context: Context, line: str) -> None:
 
 
 def result_json(returned: object) -> str | None:
-    """What a task's function returned, as one line of JSON. None if it returned nothing that JSON can hold."""
+    """What a task's function returned, as one line of JSON. None if it returned nothing that a result can be."""
     import json
 
     try:
-        return None if returned is None else json.dumps(returned, allow_nan=False)
-    except (TypeError, ValueError, RecursionError):
+        text = json.dumps(returned, allow_nan=False)
+    except Exception:
         return None
+    if len(text) > _NEVER_TOO_LARGE and (fault := _past_limit(text)):
+        # The work is done, and the function may have been written with no thought of a result.
+        print(f"scriptrunner: the return value {fault}, so it is not kept as the result", file=sys.stderr)
+        return None
+    return None if returned is None else text
+
+
+def _past_limit(text: str) -> str:
+    from runner.model.json_text import MAX_JSON_BYTES, MAX_JSON_DEPTH, InvalidJson, checked_json
+
+    if len(text) > MAX_JSON_BYTES:
+        return "is larger than 1 MB"
+    try:
+        if text.count("[") + text.count("{") > MAX_JSON_DEPTH:
+            checked_json(text)
+    except InvalidJson as error:
+        return error.cause
+    return ""
 
 
 def write_cursor(cursor: object) -> str:

@@ -3,14 +3,16 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__all__ = ["Job", "Queue", "Result", "Sandbox"]
+__all__ = ["Job", "Pipeline", "Queue", "Result", "Sandbox"]
 
 if TYPE_CHECKING:
     from runner.testing.jobs import Job, Queue, Result
+    from runner.testing.pipeline import Pipeline
     from runner.testing.sandbox import Sandbox
 else:
     # pytest loads the plugin in every project, so the engine is imported only by tests that use it.
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module("runner.testing.sandbox" if name == "Sandbox" else "runner.testing.jobs"), name)
+        module = name.lower() if name in ("Pipeline", "Sandbox") else "jobs"
+        return getattr(import_module(f"runner.testing.{module}"), name)

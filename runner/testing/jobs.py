@@ -1,14 +1,17 @@
 """A test's queue: its jobs run one at a time and in order, and no delay is ever waited for."""
 
+import json
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from runner.engine.completion.retries import Step, Transition
+from runner.model.job import Kind
 from runner.model.run import FAILURES, Status
 
 MAX_RUNS = 10_000
+_FINAL_STATES = {Status.SUCCEEDED.value: "completed", Status.SKIPPED.value: "skipped"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,9 +42,29 @@ class Job:
     name: str | None
     queue: str
     delay: int  # Milliseconds.
-    state: str = "queued"  # Or delayed, running, completed or failed.
+    state: str = "queued"  # Or delayed, running, completed or failed. In a pipeline, also skipped.
     attempt: int = 1
     runs: list[Result] = field(default_factory=list)
+    skipped_because: str = ""  # For a step that an earlier one held back.
+    # The rest is for the sandbox.
+    kind: Kind = field(default=Kind.POSTED, repr=False)
+    parent_task: str | None = field(default=None, repr=False)
+    args: Sequence[str] = field(default=(), repr=False)
+    payload_text: str | None = field(default=None, repr=False)
+
+    @property
+    def result(self) -> Any:
+        """That of its last run."""
+        return self.runs[-1].result if self.runs else None
+
+    @property
+    def error(self) -> str:
+        """Why its last run failed, or why it was skipped."""
+        return self.runs[-1].error if self.runs else self.skipped_because
+
+
+def decoded(text: str | None) -> Any:
+    return json.loads(text or "null")
 
 
 class Queue:
@@ -92,6 +115,9 @@ class Queue:
         job.state = "queued"
         self._waiting.append(job)
 
+    def _on_end(self, job: Job) -> None:
+        """It has had its last run."""
+
     def run_queued(self) -> None:
         """Run the waiting jobs, with their retries, their continuations and the jobs that they post."""
         for _ in range(MAX_RUNS):
@@ -101,7 +127,8 @@ class Queue:
             job.state = "running"
             transition = self._perform(job)
             if transition.step in (Step.DONE, Step.GIVE_UP):
-                job.state = "completed" if transition.step is Step.DONE else "failed"
+                job.state = _FINAL_STATES.get(job.runs[-1].status, "failed")
+                self._on_end(job)
             elif job.runs[-1].status == Status.SKIPPED:
                 job.state, job.delay = "delayed", transition.delay
             else:

@@ -15,13 +15,14 @@ from typing import Any, Self
 
 from runner.catalog.catalog import Catalog
 from runner.catalog.environment.variables import runner_environment
+from runner.config.inputs import checked_inputs
 from runner.engine import registry
 from runner.engine.command import run_env
 from runner.engine.command.job_inputs import input_variables, with_arguments
 from runner.engine.command.resolver import Resolver
 from runner.engine.completion.retries import Transition, decide_transition
 from runner.launcher.protocol import Ended, Output, Program, Reported, Returned, Start
-from runner.model.errors import UserError
+from runner.model.errors import UserError, WrongUse
 from runner.model.job import DEFAULT_QUEUE, Kind
 from runner.model.post import PostError, PostRequest, PostResult
 from runner.model.run import FAILURES, Claim, Status, Worker
@@ -35,7 +36,8 @@ from runner.sdk.context import read_cursor, write_cursor
 from runner.store.state import State
 from runner.testing import django_databases
 from runner.testing.executor import Executor
-from runner.testing.jobs import Job, Queue, Result
+from runner.testing.jobs import Job, Queue, Result, decoded
+from runner.testing.pipeline import Pipeline
 
 
 class Sandbox:
@@ -47,7 +49,9 @@ class Sandbox:
         self._lock = threading.RLock()
         self._run_ids = itertools.count(1)
         self._workers: defaultdict[int, Worker] = defaultdict(Worker)
-        self._payloads: dict[int, str] = {}
+        self._own_job_ids = itertools.count(-1, -1)  # Negative, so that none is the id of a posted job.
+        self._posts_go_to = self.queue  # During a run of a pipeline, that pipeline.
+        self._posting_task: str | None = None
         self._cursors: dict[int, str] = {}
         with ExitStack() as stack:
             folder = stack.enter_context(
@@ -94,20 +98,51 @@ class Sandbox:
         """
         if "inputs" in context:
             raise TypeError("give the inputs as the payload, as in run('purge', {'customer': 42})")
+        with self._lock:
+            found, text = self._checked(task, payload, file)
+            result = self._perform(found, self._claim(found, Kind.MANUAL), text, context, env or {}, args)
+            if self.queue.immediate:
+                self.queue.run_queued()
+            return result
+
+    def run_pipeline(
+        self,
+        task: str,
+        payload: object = None,
+        *,
+        args: Sequence[str] = (),
+        file: str | os.PathLike[str] | None = None,
+        env: Mapping[str, str] | None = None,
+        scheduled_for: datetime | None = None,
+    ) -> Pipeline:
+        """Run a task, with the steps that follow it and the jobs that they post. `env` is for all of them."""
+        with self._lock:
+            found, text = self._checked(task, payload, file)
+            pipeline = Pipeline(self._run_job, lambda: self._registry.graph, self._full_name, self._own_job_ids)
+            pipeline.env, pipeline.scheduled_for = dict(env or {}), scheduled_for
+            first = Job(next(self._own_job_ids), found.spec.name, decoded(text), None, "", 0, kind=Kind.MANUAL)
+            first.args, first.payload_text = args, text
+            pipeline.add(first)
+            pipeline.run_queued()
+            return pipeline
+
+    def _checked(self, name: str, payload: object, file: str | os.PathLike[str] | None) -> tuple[Task, str | None]:
+        """The task, and the text of the payload."""
         if file is not None:
             if payload is not None:
                 raise TypeError("a file's job has the file as its payload; give one of the two")
             payload = {FILE_KEY: os.path.abspath(file)}
         text = None if payload is None else enqueue.checked_payload(posting.payload_text(payload))
-        with self._lock:
-            with self._project() as project:
-                found = self._usable(project, task)
-            if file is not None and not found.spec.on_file:
-                raise UserError(f"{found.spec.name} takes no files; give it an @onFile tag")
-            result = self._perform(found, self._claim(found, Kind.MANUAL), text, context, env or {}, args)
-            if self.queue.immediate:
-                self.queue.run_queued()
-            return result
+        with self._project() as project:
+            task = self._usable(project, name)
+        if file is not None and not task.spec.on_file:
+            raise UserError(f"{task.spec.name} takes no files; give it an @onFile tag")
+        checked_inputs(task.spec, text)
+        return task, text
+
+    def _full_name(self, name: str) -> str:
+        with self._lock, self._project() as project:
+            return lookup.task(project, name).spec.name
 
     @contextmanager
     def _project(self) -> Iterator[Project]:
@@ -145,24 +180,42 @@ class Sandbox:
         queue, delay = request.queue or task.spec.queue or DEFAULT_QUEUE, parse_duration(request.delay or "0")
         for posted, payload in zip(result.jobs, enqueue.payloads_of(request, task), strict=True):
             if not posted.duplicate:
-                self._payloads[posted.id] = payload
-                self.queue.add(Job(posted.id, posted.task, json.loads(payload), request.name, queue, delay))
+                job = Job(posted.id, posted.task, json.loads(payload), request.name, queue, delay)
+                job.payload_text, job.parent_task = payload, self._posting_task
+                self._posts_go_to.add(job)
         return result
 
-    def _run_job(self, job: Job) -> Transition:
+    def _run_job(self, job: Job, pipeline: Pipeline | None = None) -> Transition:
         with self._lock:
             with self._project() as project:
                 task = self._usable(project, job.task)
-            claim = self._claim(task, Kind.POSTED, job.id)._replace(attempt=job.attempt, queue=job.queue)
-            result = self._perform(task, claim, self._payloads[job.id], {}, {})
+            claim = self._claim(task, job.kind, job.id)._replace(attempt=job.attempt, queue=job.queue)
+            if pipeline is None:
+                result = self._perform(task, claim, job.payload_text, {}, {})
+            else:
+                result = self._perform_in(pipeline, task, claim, job)
         job.runs.append(result)
         errors = self._workers[task.id].consecutive_errors
         return decide_transition(claim._replace(started_at=0), task.spec, result.status, result.continues, errors)
 
-    def _claim(self, task: Task, kind: Kind, posted_job: int = 0) -> Claim:
-        run = next(self._run_ids)
+    def _perform_in(self, pipeline: Pipeline, task: Task, claim: Claim, job: Job) -> Result:
+        try:
+            checked_inputs(task.spec, job.payload_text)
+        except WrongUse as error:  # As under a runner, a step that lacks an input fails without starting.
+            return Result(job.task, Status.FAILED.value, None, "", "", str(error), None, None, False, None)
+        time = None if job.kind == Kind.POSTED else pipeline.scheduled_for
+        claim = claim._replace(
+            pipeline=pipeline.jobs[0].id, scheduled_for=round(time.timestamp() * 1000) if time else None
+        )
+        self._posts_go_to, self._posting_task = pipeline, job.task
+        try:
+            return self._perform(task, claim, job.payload_text, {}, pipeline.env, job.args)
+        finally:
+            self._posts_go_to, self._posting_task = self.queue, None
+
+    def _claim(self, task: Task, kind: Kind, job: int = 0) -> Claim:
+        run, job = next(self._run_ids), job or next(self._own_job_ids)
         unused: dict[str, Any] = dict.fromkeys(("host", "launcher", "scope", "queue"), "")
-        job = posted_job or -run  # Negative, so that it is never the id of a posted job.
         return Claim(run, task.id, job, kind, attempt=1, worker=1, scheduled_for=None, pipeline=job, **unused)
 
     def _perform(

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from runner.config.inputs import checked_inputs, parse_declaration, payload_with, show_declaration
+from runner.config.inputs import checked_inputs, parse_declaration, payload_with, show_declaration, with_defaults
 from runner.engine.command.job_inputs import require_takes_arguments
 from runner.model.errors import WrongUse
 from runner.model.input import Input
@@ -95,6 +95,14 @@ def test_inputs_join_a_payload_that_keeps_its_digits():
     for payload in ('{"n": 1}', "[1]"):
         with pytest.raises(WrongUse):
             payload_with(spec, payload, {"n": "2"})
+
+
+@pytest.mark.parametrize(
+    ("payload", "filled"),
+    [(None, '{"n": 3}'), ('{"n": null}', '{"n": 3}'), ('{"n": 0}', '{"n": 0}'), ('{"a": 1.10}', '{"a": 1.10, "n": 3}')],
+)
+def test_defaults_fill_what_a_payload_leaves_out(payload, filled):
+    assert with_defaults(task("n:int=3", "note="), payload) == filled
 
 
 @settings(derandomize=True, max_examples=300, deadline=None)

@@ -22,7 +22,9 @@ def test_run_streams_records_and_exits_with_the_scripts_code(project, watched):
     if watched:
         project.watch(env=project.env | {"WHOSE": "runner"})
     done = project.cli("run", "a", code=7, env=project.env | {"WHOSE": "caller"})
-    assert (done.stdout, done.stderr) == (f"out {'runner' if watched else 'caller'}\n", "err\n")
+    *notes, error = done.stderr.splitlines()
+    assert (done.stdout, error) == (f"out {'runner' if watched else 'caller'}\n", "err")
+    assert ["such as WHOSE;" in note for note in notes] == [True] * watched
     (run,) = project.runs()
     assert (run["status"], run["exit_code"], run["attempt"], run["host"]) == ("failed", 7, 1, os.uname().nodename)
     assert re.fullmatch(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}\+00:00", run["started_at"])

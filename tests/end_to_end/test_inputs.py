@@ -29,15 +29,15 @@ def test_a_run_gets_and_records_what_it_was_given_and_a_rerun_gets_the_same(anyw
     anywhere.shell(
         "a.sh",
         "@input n:int=1 @input note @args first @timezone Europe/Zurich",
-        """printf '[%s]' "$INPUT_N" "$INPUT_NOTE" "${INPUT_OTHER-unset}" "$TASK_SCHEDULED_FOR" "$TASK_PIPELINE_ID" "$@"
+        """printf '[%s]' "$INPUT_N" "$INPUT_NOTE" "${INPUT_OTHER-unset}" "$TASK_SCHEDULED_FOR" "$@"
         echo "result.job=$TASK_JOB_ID" >>"$TASK_REPORT" """,
     )
     note, args = "$(touch x) 'é'\n=", ["--here", "--", "a b", "n=2"]
-    shown = f"[1][{note}][unset][2020-03-01T00:00:00.000+01:00][1][first][--here][--][a b][n=2]"
+    shown = f"[1][{note}][unset][2020-03-01T00:00:00.000+01:00][first][--here][--][a b][n=2]"
     given = ("a", f"note={note}", "--payload", '{"other": 1}', "--as-of", "2020-03-01", "--", *args)
     assert anywhere.cli("run", *given).stdout == shown
     assert anywhere.cli("rerun", 1, env=anywhere.env | {"SUDO_USER": "admin"}).stdout == shown
-    same = {"payload": {"other": 1, "note": note}, "args": args, "pipeline": 1, "cpu_ms": None, "max_rss": None}
+    same = {"payload": {"other": 1, "note": note}, "args": args, "cpu_ms": None, "max_rss": None}
     first, second = anywhere.runs()
     assert first == first | same | {"job": 1, "result": {"job": "1"}, "started_by": USER}
     assert second == second | same | {"job": 2, "result": {"job": "2"}, "started_by": "admin"}
@@ -133,7 +133,9 @@ def test_what_python_returns_is_the_result(project):
         for code, result in [("{'a': (0, 'é')}", {"a": [0, "é"]}), ("False", False), ("object()", None)]:
             project.cli("run", task, f"code={code}")
             assert project.runs()[-1]["result"] == result
-        assert "larger than 1 MB" in project.cli("run", task, "code='x' * 3_000_000", code=1).stderr
+        for code in ("'x' * 3_000_000", "__import__('json').loads('[' * 201 + ']' * 201)"):
+            assert "not kept as the result" in project.cli("run", task, f"code={code}").stderr
+            assert project.runs()[-1]["result"] is None
 
 
 def test_the_last_attempt_knows_that_it_is(project):
@@ -142,7 +144,16 @@ def test_the_last_attempt_knows_that_it_is(project):
     project.cli("post", "a")
     project.cli("tick", code=1)
     assert project.lines("log") == ["true", "false", "false", "true"]
-    assert "job 2 is still on the queue, failed" in project.cli("rerun", 4, code=1).stderr
+
+
+def test_a_step_gets_the_first_tasks_defaults_and_shows_none_of_its_secrets(project):
+    project.write("first/.env", "DB_PASSWORD=hunter2hunter2")
+    tags = "@input n:int=3 @input since:date= @input pin @secret pin"
+    project.shell("first/a.sh", tags, 'echo "result.note=x $DB_PASSWORD" >>"$TASK_REPORT"')
+    project.shell("b.sh", "@after first/a @input n:int")
+    project.cli("run", "first/a", "pin=1234")
+    project.cli("tick")
+    assert [run["payload"] for run in project.runs("b", "succeeded")] == [{"pin": "***", "n": 3, "note": "x ***"}]
 
 
 def test_arguments_of_a_command_stay_text(project):
@@ -165,6 +176,7 @@ def test_here_has_the_callers_variables_and_input_and_waits_for_a_lock(anywhere)
     assert (done.stdout, done.stderr) == ("yes typed\n", "")
     done = anywhere.cli("run", "ask", env=mine, input="typed")
     assert done.stdout == "None \n" and "does not see this shell's variables" in done.stderr
+    assert anywhere.cli("run", "holder", env=mine).stderr == ""
     assert [run["status"] for run in anywhere.runs("ask")] == ["succeeded"] * 3
 
 

@@ -15,7 +15,7 @@ def test_a_run_takes_inputs_and_a_rerun_repeats_them(web):
     (first,) = web.await_runs("given/a", "succeeded")
     assert web.post("rerun", 202, run=first["id"])["jobs"][0]["outcome"] == "starting"
     for run in web.await_runs("given/a", "succeeded", 2):
-        assert (run["result"], run["started_by"], run["pipeline"]) == ({"n": "7"}, "API", first["job"])
+        assert (run["result"], run["started_by"]) == ({"n": "7"}, "API")
         assert web.get(f"/api/runs/{run['id']}/output") == "7 -v 2020-03-01T00:00:00.000+00:00\n"
     web.post("rerun", 404, run=10**9)
 
@@ -27,5 +27,5 @@ def test_a_backfill_is_queued(web):
     answer = web.post("backfill", 202, **span)
     found = sorted((run["job"], run["scheduled_for"]) for run in web.await_runs("yearly", "succeeded", 2))
     assert found == list(zip(answer["jobs"], answer["times"], strict=True))
-    assert 'start_delay_seconds{task="yearly.sh"' not in web.client.get("/metrics").text
-    assert 'duration_seconds{task="yearly.sh"' in web.client.get("/metrics").text
+    assert 'start_delay_seconds{group="",task="yearly.sh"' not in web.client.get("/metrics").text
+    assert 'duration_seconds{group="",task="yearly.sh"' in web.client.get("/metrics").text

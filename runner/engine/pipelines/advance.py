@@ -6,6 +6,7 @@ join fires once. If the engine dies in between, the ending is still there for th
 
 from collections.abc import Iterable, Sequence
 
+from runner.config.inputs import with_defaults
 from runner.engine.pipelines.payloads import payload_for
 from runner.engine.pipelines.steps import NewStep, decide
 from runner.engine.registry import Registry
@@ -86,7 +87,10 @@ class Advance:
         pipelines.mark_replaced(self._db, decisions.replaced)
         # The jobs of a bulk post are all first jobs, and none speaks for the others.
         posted = sum(1 + m.is_one_of_several for m in members if m.kind == Kind.POSTED and not m.parent_task)
-        inputs = first.payload if first and posted < 2 else None
+        inputs = None
+        if first and posted < 2 and decisions.new:
+            task = self._registry.everywhere.get(first.task)
+            inputs = with_defaults(task.spec if task else None, first.payload)
         for step in decisions.new:
             job = self._job(id, first, step, payload_for(step, self._graph, members, inputs))
             if step.trigger and self._graph.merges(step.task, step.trigger.task):

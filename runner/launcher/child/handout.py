@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from typing import Any
 
 LOG_BYTES = 1 << 16
-_MAX_UNCHECKED_BRACKETS = 200  # A result with more may be nested too deeply, which is for the launcher to judge.
 _date = (0, "")  # The last second that was formatted, and its text.
 
 
@@ -66,8 +65,6 @@ class Handout:
         None: the handout is over, and the run must be reported to the launcher as any other.
         """
         if not self._runs or monotonic() > self._until or os.access(variables["TASK_REPORT"], os.F_OK):
-            return None
-        if result and result.count("[") + result.count("{") > _MAX_UNCHECKED_BRACKETS:
             return None
         started_at, ended_at = self._started_at, max(time_ns() // 1_000_000, self._started_at)
         log, stdout, stderr = self._fds

@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from .native import Native
 
 _QUICK_S = 0.001
-_MAX_SENT_RESULT = 2_000_000  # Enough for the launcher to see that a result is too large.
 
 
 class PersistentWorker:
@@ -66,7 +65,7 @@ class PersistentWorker:
                 if handout:
                     handout.close()
                 if result:
-                    channel.send(Record.RESULT, result[:_MAX_SENT_RESULT])
+                    channel.send(Record.RESULT, result)
                 channel.send(Record.RUN_DONE, f"{code} quick" if monotonic() < began + _QUICK_S else str(code))
             try:
                 if following:

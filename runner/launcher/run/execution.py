@@ -30,7 +30,6 @@ from runner.launcher.run.outcome import (
 )
 from runner.launcher.run.output import Capture, LateOutput
 from runner.launcher.run.report_file import Report
-from runner.launcher.run.result import result_of
 from runner.launcher.shell import ScriptFile
 from runner.launcher.wire import frame
 
@@ -347,7 +346,7 @@ class Run:
     def _result(self) -> str | None:
         """One that cannot be used fails the run, since later jobs may depend on it."""
         try:
-            return result_of([b"result=" + self._returned]) if self._returned else self._report.result()
+            return self._returned.decode() if self._returned else self._report.result()
         except ValueError as error:
             self._report.problem = str(error)
             return None

@@ -1,4 +1,4 @@
-"""Puts a run's result together, from its `result=JSON` and `result.NAME=TEXT` report lines or its return value."""
+"""Puts a run's result together, from its `result=JSON` and `result.NAME=TEXT` report lines."""
 
 from __future__ import annotations
 

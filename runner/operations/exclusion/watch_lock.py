@@ -20,6 +20,7 @@ class WatchInfo(NamedTuple):
 
     login_link: str = ""
     max_parallel: int = 0
+    pid: int = 0  # `publish` sets it.
 
 
 @contextmanager
@@ -48,7 +49,7 @@ def held(state: str, folder: str) -> Iterator[None]:
 def publish(state: str, info: WatchInfo) -> None:
     path = os.path.join(state, _INFO_FILE)
     with open(os.open(f"{path}.new", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
-        json.dump(info._asdict(), file)
+        json.dump(info._replace(pid=os.getpid())._asdict(), file)
     os.replace(f"{path}.new", path)
 
 

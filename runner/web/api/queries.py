@@ -100,7 +100,7 @@ def queues(project: Project, params: Params) -> Response:
     params.only("task", "queue", "status")
     lanes = chosen_lanes(project, params)
     known = stored_tasks.stats_by_id(project.state.db, {lane.task for lane in lanes})
-    return answer([lane._asdict() | {"task": known[lane.task].name} for lane in lanes])
+    return answer([{"task": known[d.task].name, "queue": d.queue, "state": d.state, "jobs": d.jobs} for d in lanes])
 
 
 def hosts(project: Project, params: Params) -> Response:
