@@ -51,7 +51,7 @@ class Handover:
                 schedules.save(db, [position._replace(through=released_at, next_at=next_time(timing, released_at))])
                 missed += [position.next_at, *times_between(timing, position.next_at, released_at, MAX_CATCHUP_JOBS)]
         for job in jobs.waiting_outside_lanes(db, [task.id]):
-            is_waiting = not job.has_run and job.kind not in BY_HAND and job.host in ("", state.host)
+            is_waiting = not job.must_run and job.kind not in BY_HAND and job.host in ("", state.host)
             if is_waiting and job.scheduled_for is not None and job.scheduled_for <= released_at:
                 jobs.cancel(db, [job.id])
                 missed.append(job.scheduled_for)

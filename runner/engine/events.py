@@ -48,6 +48,13 @@ class TimeSkipped(NamedTuple):
     skipped: SkippedRun
 
 
+class PlaceKept(NamedTuple):
+    """The run's host has long been silent, but the run may still be going, so no other may take its place."""
+
+    run: int
+    host: str
+
+
 class Fault(NamedTuple):
     """A part of the runner failed, and will try again. It may be published from any thread."""
 

@@ -16,10 +16,9 @@ import select
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
-from typing import NamedTuple
 
 from runner.engine import events, registry
+from runner.engine.catalog_sync import CatalogSync, Offer
 from runner.engine.cluster.leases import Lapse, Leases
 from runner.engine.command.resolver import Resolver
 from runner.engine.completion.finisher import Finisher
@@ -30,7 +29,6 @@ from runner.engine.lock_waits import LockWaits
 from runner.engine.mode import EngineMode
 from runner.engine.pipelines.advance import Advance
 from runner.engine.prewarm import Prewarmer
-from runner.engine.registry import Difference, Registry
 from runner.engine.scheduler.catchup import MAX_LAG_MS
 from runner.engine.scheduler.scheduler import Scheduler
 from runner.engine.timer import CycleTimer
@@ -40,7 +38,7 @@ from runner.model.errors import Locked, UserError
 from runner.model.job import Kind
 from runner.model.listing import Listing
 from runner.model.settings import Settings
-from runner.store import claims, hosts, tasks
+from runner.store import claims
 from runner.store.state import State
 
 REPORT_DELAY_S = 0.02  # A launcher's reports that let no job start are collected for this long.
@@ -49,33 +47,27 @@ POLL_INTERVAL_S = 0.05  # For a database that cannot wake the engine.
 SILENCE_TIMEOUT_S = 5
 
 
-class _Offer(NamedTuple):
-    listing: Listing
-    digest: str
-
-
 class Engine:
     def __init__(self, state: State, settings: Settings, name: str = "") -> None:
         self.state, self.events = state, events.Events()
         self.registry = registry.stored(state, settings)
         self.launchers = Launchers(state, self.events)
         self.fault: Exception | None = None  # Why the latest cycle failed.
-        self._lock_waits, self._leases = LockWaits(state.db.place), Leases(state, self.launchers)
+        self._lock_waits, self._leases = LockWaits(state.db.place), Leases(state, self.launchers, self.events)
         self.scheduler = Scheduler(state, self._lock_waits)
         self._dispatcher = Dispatcher(state, self.launchers, self._leases, self._lock_waits)
         self._finisher = Finisher(state, self.launchers, self._lock_waits)
         self._wakeups, self._timer = Wakeups(state, name), CycleTimer(state.now)
         self._resolver, self._prewarmer = Resolver(settings, self.wake), Prewarmer(state)
-        self._offers: list[_Offer] = []
+        self._catalog = CatalogSync(state, self.scheduler, self._leases)
         self._choice = Choice()  # The dispatcher's latest.
-        self._catalog_version = 0
-        self._has_endings = False
+        self._has_endings = False  # Jobs have ended that steps may follow.
         self._next_upkeep = 0.0
         state.db.timeout_s, state.db.joins_by_index = SILENCE_TIMEOUT_S, True
 
     def offer(self, listing: Listing, digest: str = "") -> None:
         """Give it the task folder's content. Safe from any thread."""
-        self._offers.append(_Offer(listing, digest))
+        self._catalog.offers.append(Offer(listing, digest))
         self.wake()
 
     def wake(self) -> None:
@@ -157,9 +149,7 @@ class Engine:
         self.events.publish(events.CycleStarting())
         launcher = self.launchers.for_new_runs() if mode.accepts else None
         lapses = self._check_hosts() if audit and db.shared else []
-        has_changed_tasks = False
-        with self._unless_locked("catalog", is_needed=bool(self._offers) and not self.registry.listing):
-            has_changed_tasks = self._update_catalog(mode)
+        has_changed_tasks = self._update_catalog(mode)
         if audit:
             self._renew(mode, launcher)
         has_recorded = self._finish(lapses, audit)
@@ -212,42 +202,19 @@ class Engine:
         return (self._dispatcher.room if launcher else 0) if mode.schedules else None
 
     def _update_catalog(self, mode: EngineMode) -> bool:
-        """The only part of a cycle that takes the project's lock. True if this host's tasks were compared anew."""
-        db, clock, offers = self.state.db, self.scheduler.clock, self._offers[:]
-        clock.was_interrupted |= self._leases.is_forgotten and mode.schedules
-        others_changed = self._leases.catalog_version > self._catalog_version
-        if not (offers or others_changed or (mode.schedules and self.scheduler.needs_reconciling)):
+        """True if this host's tasks were compared anew."""
+        difference = None
+        with self._unless_locked("catalog", is_needed=bool(self._catalog.offers) and not self.registry.listing):
+            self.registry, difference = self._catalog.update(self.registry, mode)
+        if not difference:
             return False
-        with db.write(durable=False):
-            now, version = self.state.now(), db.counter(hosts.CATALOG_VERSION)
-            current, difference = self._updated_registry(offers[-1] if offers else None, now)
-            if others_changed := db.shared and version != self._catalog_version:
-                current = current.with_elsewhere(tasks.only_elsewhere(db, self.state.host))
-            if mode.schedules and self.scheduler.reconcile(current, difference, others_changed, now):
-                db.set_counter(hosts.CATALOG_VERSION, version := version + 1)
-        self.registry, self._catalog_version = current, version
-        self._leases.catalog_version, self._leases.is_forgotten, clock.was_interrupted = version, False, False
-        del self._offers[: len(offers)]
-        if mode.schedules:
-            self.scheduler.on_reconciled(now)
-        if difference:
-            for old in difference.removed + [old for old, _ in difference.edited]:
-                self.launchers.retire(old.spec.name)
-                self._resolver.forget(old.spec.name)
-            self.events.publish(events.TasksChanged(current, difference))
-        return bool(difference)
-
-    def _updated_registry(self, offer: _Offer | None, now: int) -> tuple[Registry, Difference | None]:
-        current = self.registry
-        if self.scheduler.clock.was_interrupted and current.listing:
-            # The database may have been restored, or other hosts may have forgotten this one: compare afresh.
-            offer = offer or _Offer(current.listing, "")
-            current = registry.stored(self.state, current.settings, replace(current.listing, entries={}))
-        if not offer:
-            return current, None
-        if offer.listing.settings != self._resolver.settings:
-            self._resolver = Resolver(offer.listing.settings, self.wake)
-        return registry.apply_listing(self.state, current, offer.listing, offer.digest, now)
+        if self.registry.settings != self._resolver.settings:
+            self._resolver = Resolver(self.registry.settings, self.wake)
+        for old in difference.removed + [old for old, _ in difference.edited]:
+            self.launchers.retire(old.spec.name)
+            self._resolver.forget(old.spec.name)
+        self.events.publish(events.TasksChanged(self.registry, difference))
+        return True
 
     def _finish(self, lapses: list[Lapse], audit: bool) -> bool:
         """True if a run started or ended."""
@@ -285,6 +252,8 @@ class Engine:
             self._choice = Choice()
             launchers.recall_all(self.registry)
             launchers.stop_all(claims.stop_requests(self.state.db, self.state.host) if launchers.runs else ())
+            if has_recorded and self.state.db.shared:
+                self._wakeups.wake_other_engines()  # They can use the places that this one has freed.
             return False
         # Due times before this passed while no runner was up.
         missed_before = (

@@ -54,7 +54,7 @@ class Job(NamedTuple):
     error: str | None = None
     cursor: str | None = None
     payload: str | None = None
-    has_run: bool = False  # It waits where a fresh time would be skipped, as a retry or a pipeline's step does.
+    must_run: bool = False  # It waits where a fresh time would be skipped, as retries and steps do.
     losses: int = 0  # How many of its runs were lost with their launcher or host.
     waits_for: str = ""  # See store/ready.py.
     args: str | None = None  # A JSON list, to follow the task's @args.

@@ -34,7 +34,15 @@ class ActivityLog:
         source.subscribe(events.RunsChanged, self._on_runs)
         source.subscribe(events.OutputStored, self._on_output)
         source.subscribe(events.TimeSkipped, self._on_skip)
+        source.subscribe(events.PlaceKept, self._on_place_kept)
         source.subscribe(events.Fault, lambda event: log.fault(event.source, event.error))
+
+    def _on_place_kept(self, event: events.PlaceKept) -> None:
+        self._log.warning(
+            f"the host {event.host} is down, and its run {event.run} keeps its place until it is back; "
+            f"if it is gone for good, use `scriptrunner hosts forget {event.host}`",
+            run=event.run,
+        )
 
     def _on_tasks(self, event: events.TasksChanged) -> None:
         log, difference = self._log, event.difference

@@ -64,7 +64,7 @@ def tasks_version(db: Database) -> int:
     return int(db.value("SELECT value FROM tasks_version"))
 
 
-_NEVER_POSTED = ("scheduled_for", "worker", "name", "cursor", "error", "has_run", "losses", "args")
+_NEVER_POSTED = ("scheduled_for", "worker", "name", "cursor", "error", "must_run", "losses", "args")
 _POSTED_COLUMNS = [name for name in _NEW_COLUMNS if name not in _NEVER_POSTED]
 _posted_values = attrgetter(*_POSTED_COLUMNS)
 _ADD_POSTED = f"""INSERT INTO jobs (lane, {", ".join(_POSTED_COLUMNS)}) SELECT ?{", ?" * len(_POSTED_COLUMNS)}
@@ -139,7 +139,7 @@ def finish(db: Database, claims: Sequence[Claim], state: JobState) -> None:
 
 def requeue(db: Database, changes: Sequence[Requeued]) -> None:
     """For jobs whose run has ended, and that get another."""
-    db.update("jobs", ["has_run", *Requeued._fields[:-2]], _BY_RUN, [(1, *change) for change in changes])
+    db.update("jobs", ["must_run", *Requeued._fields[:-2]], _BY_RUN, [(1, *change) for change in changes])
 
 
 def give_up(db: Database, errors: Sequence[tuple[Claim, str]]) -> None:

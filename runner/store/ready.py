@@ -28,7 +28,7 @@ _IN_LANES = "state = 'ready' AND lane <> ''"
 _LANE_ORDER = "ORDER BY priority DESC, run_at, id"
 _OURS = """host IN ('', ?) AND (SELECT belongs FROM specs WHERE task = jobs.task AND specs.host = ?) = 1"""
 _SKIPPABLE = """FROM jobs AS other WHERE lane = '' AND task = jobs.task AND state || '' = 'ready'
-    AND host IN ('', jobs.host) AND (kind = 'catchup' OR kind IN ('schedule', 'after', 'manual') AND has_run = 0)"""
+    AND host IN ('', jobs.host) AND (kind = 'catchup' OR kind IN ('schedule', 'after', 'manual') AND must_run = 0)"""
 # In two steps, since SQLite does not search an index for (run_at, id) as a pair. Catch-up jobs all have one run_at.
 _PREVIOUS = f"""COALESCE((SELECT id {_SKIPPABLE} AND run_at = jobs.run_at AND id < jobs.id ORDER BY run_at DESC, id DESC
     LIMIT 1), (SELECT id {_SKIPPABLE} AND run_at < jobs.run_at ORDER BY run_at DESC, id DESC LIMIT 1))"""

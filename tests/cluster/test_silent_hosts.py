@@ -101,10 +101,11 @@ def test_a_host_that_was_alone_keeps_its_run_and_a_due_time_waits_until_it_is_fo
     a.await_lines("single")
 
     proxy.cut()
-    b.watch()  # The first host does not know of it, and so has no reason to end its run.
+    other = b.watch()  # The first host does not know of it, and so has no reason to end its run.
     pass_seconds(b, PAST_THE_LOCK_LEASE_S)
     assert a.processes(named="single.sh")
     assert (b.lines("single"), b.lines("shared")) == (["a"], [])
+    assert other.log.count("hosts forget a") == 1 and "hosts forget a" in b.cli("why", "single").stdout
 
     a.kill_all()
     before_forgetting = b.lines("clock")[-1]

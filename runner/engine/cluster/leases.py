@@ -18,6 +18,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from runner.engine.cluster.rivals import Rivals, expiry_of
+from runner.engine.events import Events, PlaceKept
 from runner.engine.launchers import Launchers
 from runner.engine.registry import Registry
 from runner.model.run import Claim
@@ -37,8 +38,9 @@ class Lapse(NamedTuple):
 
 
 class Leases:
-    def __init__(self, state: State, launchers: Launchers) -> None:
-        self._state, self._db, self._launchers = state, state.db, launchers
+    def __init__(self, state: State, launchers: Launchers, events: Events) -> None:
+        self._state, self._db, self._launchers, self._events = state, state.db, launchers, events
+        self._reported: set[int] = set()  # The runs that keep their places although their hosts are silent.
         self.rivals = Rivals(state)
         self.silent_hosts: frozenset[str] = frozenset()  # Those whose lease has expired.
         self.others_are_up = state.db.shared
@@ -70,7 +72,18 @@ class Leases:
         self.rivals.refresh(registry, leases.values(), self.catalog_version, ours)
         self._due_times = {slot: self.rivals.due_at(slot) for slot in ours}
         self._take_back(registry, [run for run in given_up if run in self._launchers.runs])
+        self._report_kept_places([slot for slot in workers if slot.host in leases], leases)
         return list(_lapses(at_risk, leases, {WorkerKey.of(slot): slot for slot in workers}))
+
+    def _report_kept_places(self, workers: list[Slot], leases: Mapping[str, Lease]) -> None:
+        """Nothing but their hosts' return, or someone's word, will free these."""
+        reported, self._reported = self._reported, set()
+        for slot in workers:
+            lease = leases[slot.host]
+            if lease.silence >= lease.lock_term and lapses_after(lease, slot) == math.inf:
+                self._reported.add(slot.run)
+                if slot.run not in reported:
+                    self._events.publish(PlaceKept(slot.run, lease.name))
 
     def _take_back(self, registry: Registry, runs: list[int]) -> None:
         """These runs were given up as lost while this host was silent, but their launcher has reported no end."""

@@ -90,7 +90,7 @@ def task_block(task: Task, paused: bool, now: int) -> Block | None:
 
 def obeys_overlap(job: Job) -> bool:
     """@overlap applies to a due time, an @after or a `run`, but to no retry or continuation of one."""
-    return job.kind in (Kind.SCHEDULE, Kind.AFTER, Kind.MANUAL) and not job.has_run
+    return job.kind in (Kind.SCHEDULE, Kind.AFTER, Kind.MANUAL) and not job.must_run
 
 
 def runs_alone(job: Job, spec: TaskSpec) -> bool:
@@ -159,7 +159,8 @@ def _by_workers(job: Job, spec: TaskSpec, load: Load) -> Admit | Wait:
     if not job.is_in_lane:
         return Admit([_lowest_free(busy)])
     # Each host begins at a different number. They then seldom want the same worker, and each keeps its processes.
-    first = 0 if scope_of(spec, load.host) else int(load.position * size)
+    # But after @workers was lowered, more numbers are free than places, so all must ask for the same ones.
+    first = 0 if scope_of(spec, load.host) or max(busy, default=0) > size else int(load.position * size)
     numbers = [(first + step) % size + 1 for step in range(size)]
     return Admit([number for number in numbers if number not in busy][: size - len(busy)])
 

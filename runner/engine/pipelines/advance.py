@@ -110,7 +110,7 @@ class Advance:
             host=self._host_for(task, first, step),
             parent=step.trigger.job if step.trigger else None,
             parent_task=parent.id if parent else 0,
-            has_run=not task.spec.sets_overlap,
+            must_run=not task.spec.sets_overlap,
         )
 
     def _host_for(self, task: Task, first: Job | None, step: NewStep) -> str:

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from runner.engine.cluster.leases import Leases
+from runner.engine.events import Events
 from runner.engine.registry import Registry
 from runner.model.errors import StoreUnavailable
 from runner.model.settings import Settings
@@ -38,7 +39,7 @@ class Host:
 
     def __init__(self, folder):
         self.state, self.launcher = State(folder), Launcher()
-        self.db, self.leases = self.state.db, Leases(self.state, self.launcher)
+        self.db, self.leases = self.state.db, Leases(self.state, self.launcher, Events())
         with self.db.write():
             hosts.describe(self.db, self.state.host, "here", "/", "", ())
             slots.take(self.db, [slot(host=self.state.host, expiry=Expiry.LOCK_LEASE.value)], self.state.host, [1])

@@ -45,7 +45,7 @@ def test_a_time_waits_for_a_worker_that_a_posted_job_has():
 
 
 def test_a_retry_waits_where_a_fresh_time_is_skipped():
-    assert decide(job(attempt=2, has_run=True), spec(), [slot()]) == NO_WORKER
+    assert decide(job(attempt=2, must_run=True), spec(), [slot()]) == NO_WORKER
 
 
 def test_run_takes_a_sleeping_worker_of_a_loop():
@@ -102,6 +102,13 @@ def test_hosts_that_want_the_same_place_ask_for_the_same_slots():
     assert [each.key for each in here] == [each.key for each in there] == expected
 
 
+@pytest.mark.parametrize(("busy", "expected"), [([], [[1, 2], [2, 1]]), ([5], [[1], [1]])])
+def test_hosts_begin_at_different_workers_unless_that_could_exceed_a_lowered_limit(busy, expected):
+    taken = [slot(Kind.POSTED, worker=number) for number in busy]
+    loads = [Load(taken, "a", Settings("", ""), position=position) for position in (0, 0.5)]
+    assert [admit(job(Kind.POSTED, queue="q"), Task(1, spec(workers=2)), load, 0).workers for load in loads] == expected
+
+
 def test_a_worker_counts_once_however_many_slots_it_has():
     settings = Settings("", "", max_parallel=5, queues=(("mail", 3),))
     load = Load([], "here", settings)
@@ -116,7 +123,7 @@ def test_a_time_waits_for_the_place_of_a_silent_host(overlap):
 
 
 def test_a_continuation_that_was_handed_back_is_no_fresh_time():
-    assert decide(job(run=None, has_run=True), spec(), [slot()]) == NO_WORKER
+    assert decide(job(run=None, must_run=True), spec(), [slot()]) == NO_WORKER
 
 
 def test_no_decision_takes_a_busy_worker_or_exceeds_a_limit():
@@ -126,7 +133,7 @@ def test_no_decision_takes_a_busy_worker_or_exceeds_a_limit():
         busy, max_parallel = rng.sample(range(1, 6), rng.randint(0, 4)), rng.randint(1, 6)
         kinds = [kind for kind in Kind if kind != Kind.EVENT]
         slots = [slot(rng.choice(kinds), worker, worker) for worker in busy]
-        waiting = job(rng.choice(kinds), has_run=rng.random() < 0.5)
+        waiting = job(rng.choice(kinds), must_run=rng.random() < 0.5)
         decision = decide(waiting, task, slots, max_parallel=max_parallel, earlier=rng.choice([None, Kind.SCHEDULE]))
         if isinstance(decision, Admit):
             starts += 1

@@ -101,7 +101,7 @@ def test_a_retry_does_not_wait_behind_a_job_that_overlap_holds_back(project, sta
     host.until(lambda: len(claims.every(host.db)) == 2)
     queued, retry = host.add("a.sh"), host.add("a.sh", Kind.SCHEDULE)
     with host.db.transaction():
-        host.db.run("UPDATE jobs SET has_run = 1 WHERE id = ?", (retry,))
+        host.db.run("UPDATE jobs SET must_run = 1 WHERE id = ?", (retry,))
     host.until_marked(queued, retry)
     host.release(2)
     host.until(lambda: host.has_claimed(retry))

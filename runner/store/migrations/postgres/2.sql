@@ -13,11 +13,11 @@ INSERT INTO slots SELECT 'workers:' || task || ':' || scope, worker, task, scope
 DROP INDEX jobs_by_lane, jobs_delayed, jobs_unqueued;
 CREATE SEQUENCE jobs_ids OWNED BY jobs.id;
 ALTER TABLE jobs ALTER id SET DEFAULT nextval('jobs_ids'), ALTER lane DROP NOT NULL,
-    ADD has_run BIGINT NOT NULL DEFAULT 0, ADD losses BIGINT NOT NULL DEFAULT 0,
+    ADD must_run BIGINT NOT NULL DEFAULT 0, ADD losses BIGINT NOT NULL DEFAULT 0,
     ADD waits_for TEXT COLLATE "C" NOT NULL DEFAULT '', ADD priority BIGINT NOT NULL DEFAULT 0,
     ADD key TEXT COLLATE "C", ADD parent BIGINT, ADD pipeline BIGINT, ADD started_by TEXT COLLATE "C",
     ADD parent_task BIGINT NOT NULL DEFAULT 0, ADD is_replaced BIGINT NOT NULL DEFAULT 0, ADD args TEXT COLLATE "C";
-UPDATE jobs SET has_run = 1 WHERE run IS NOT NULL AND state <> 'running';
+UPDATE jobs SET must_run = 1 WHERE run IS NOT NULL AND state <> 'running';
 CREATE INDEX jobs_by_lane ON jobs (state, lane, priority DESC, run_at, id) WHERE lane <> '';
 CREATE INDEX jobs_delayed ON jobs (run_at) WHERE state = 'delayed';
 CREATE INDEX jobs_unqueued ON jobs (task, run_at, id) WHERE lane = '';

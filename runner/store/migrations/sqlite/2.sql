@@ -19,12 +19,12 @@ CREATE TABLE jobs (
     id INTEGER PRIMARY KEY AUTOINCREMENT, lane TEXT, task INTEGER NOT NULL, kind TEXT NOT NULL, state TEXT NOT NULL,
     run_at INTEGER NOT NULL, queued_at INTEGER NOT NULL, scheduled_for INTEGER, queue TEXT NOT NULL,
     host TEXT NOT NULL, worker INTEGER, attempt INTEGER NOT NULL, run INTEGER, name TEXT, error TEXT, cursor TEXT,
-    has_run INTEGER NOT NULL DEFAULT 0, losses INTEGER NOT NULL DEFAULT 0, waits_for TEXT NOT NULL DEFAULT '',
+    must_run INTEGER NOT NULL DEFAULT 0, losses INTEGER NOT NULL DEFAULT 0, waits_for TEXT NOT NULL DEFAULT '',
     priority INTEGER NOT NULL DEFAULT 0, key TEXT, parent INTEGER, pipeline INTEGER,
     parent_task INTEGER NOT NULL DEFAULT 0, is_replaced INTEGER NOT NULL DEFAULT 0, started_by TEXT, args TEXT,
     payload TEXT);
 INSERT INTO jobs (id, lane, task, kind, state, run_at, queued_at, scheduled_for, queue, host, worker, attempt, run,
-    name, error, cursor, payload, has_run) SELECT *, run IS NOT NULL AND state <> 'running' FROM old_jobs;
+    name, error, cursor, payload, must_run) SELECT *, run IS NOT NULL AND state <> 'running' FROM old_jobs;
 DROP TABLE old_jobs;
 CREATE INDEX jobs_by_lane ON jobs (state, lane, priority DESC, run_at, id) WHERE lane <> '';
 CREATE INDEX jobs_delayed ON jobs (run_at) WHERE state = 'delayed';
