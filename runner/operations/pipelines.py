@@ -25,8 +25,8 @@ class Pipelines:
 
     def __init__(self, project: Project) -> None:
         self._state, self._db = project.state, project.state.db
-        self._tasks = {task.spec.name: task for task in tasks.anywhere(self._db, project.state.host).values()}
-        self.graph = Graph(task.spec for task in self._tasks.values() if task.good)
+        self.tasks = {task.spec.name: task for task in tasks.anywhere(self._db, project.state.host).values()}
+        self.graph = Graph(task.spec for task in self.tasks.values() if task.good)
 
     def progress(self, ids: Collection[int]) -> dict[int, Progress]:
         """Pipelines that have no jobs left are left out."""
@@ -56,7 +56,7 @@ class Pipelines:
         return sorted({*begun[:MAX_PIPELINES_EXPLAINED], *running[:MAX_PIPELINES_EXPLAINED]})
 
     def _describe(self, name: str) -> str:
-        if not (task := self._tasks.get(name)):
+        if not (task := self.tasks.get(name)):
             return f"{name} (deleted)"
         block = task_block(task, bool(tasks.paused_among(self._db, [task.id])), self._state.now())
         return f"{name} ({block})" if block else name

@@ -1,15 +1,17 @@
 """History in the shapes that the dashboard draws. The cost follows what is drawn, not how much is kept."""
 
 from bisect import bisect_left
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
+from runner.model.job import Job
 from runner.model.run import Run
 from runner.store import runs
-from runner.store.backends.database import Database, Row
+from runner.store.backends.database import Database, Row, id_list
 
 _MAX_TASKS_PER_QUERY = 100  # SQLite joins at most 500 queries with UNION.
+_MAX_RUNS_FOR_PIPELINES = 2000
 
 
 class Mark(NamedTuple):
@@ -77,6 +79,37 @@ def _first_since(db: Database, moment: int) -> int:
 def runs_of_job(db: Database, task: int, job: int, limit: int) -> list[Run]:
     """Newest first."""
     return runs.select(db, "task = ? AND job = ? ORDER BY runs.id DESC LIMIT ?", (task, job, limit))
+
+
+def skip_of_job(db: Database, task: int, job: int) -> Run | None:
+    found = runs.select(db, "task = ? AND job = ? AND status = 'skipped' ORDER BY runs.id DESC LIMIT 1", (task, job))
+    return next(iter(found), None)
+
+
+def bare_jobs(db: Database, ids: Collection[int]) -> list[Job]:
+    """Finished ones too, and without their payloads, which may be large."""
+    columns = ", ".join("NULL" if name == "payload" else name for name in Job._fields)
+    return list(map(Job._make, db.all(f"SELECT {columns} FROM jobs WHERE id IN {id_list(ids)}")))
+
+
+def job_counts(db: Database, pipeline: int) -> dict[str, Counter[str]]:
+    """How many jobs the pipeline has, by task and state. They are grouped in the order of its index."""
+    sql = """SELECT (SELECT name FROM tasks WHERE id = task), state, COUNT(*) FROM jobs
+        WHERE {} AND is_replaced = 0 GROUP BY task, parent_task, state"""
+    found: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for condition in ("pipeline = ?", "id = ? AND pipeline IS NULL"):
+        for task, state, count in db.all(sql.format(condition), (pipeline,)):
+            found[task][state] += count
+    return found
+
+
+def latest_pipelines(db: Database, task: int, count: int) -> dict[int, int]:
+    """Those of the task's latest runs, each with the time of the earliest of these runs."""
+    sql = f"""SELECT pipeline, MIN(began) FROM (
+            SELECT COALESCE(pipeline, job) AS pipeline, COALESCE(started_at, ended_at) AS began FROM runs
+            WHERE task = ? ORDER BY id DESC LIMIT {_MAX_RUNS_FOR_PIPELINES}) AS latest
+        WHERE pipeline IS NOT NULL AND began IS NOT NULL GROUP BY pipeline ORDER BY pipeline DESC LIMIT ?"""
+    return dict(db.all(sql, (task, count)))
 
 
 def output_size(db: Database, run: int) -> int:

@@ -18,10 +18,10 @@ from runner.model.errors import NotFound, StoreUnavailable, UserError, WrongUse
 from runner.model.settings import Settings
 from runner.operations.project import Project
 from runner.web import health, hooks, params, rendering
-from runner.web.api import actions, metrics, queries
+from runner.web.api import actions, metrics, pipelines, queries
 from runner.web.auth import AuthMiddleware, base_path
 from runner.web.db_executor import DbExecutor
-from runner.web.pages import views
+from runner.web.pages import input_form, views
 from runner.web.params import Params
 from runner.web.server_process import FAULT
 
@@ -31,6 +31,8 @@ Endpoint = Callable[[Request], Awaitable[Response]]
 _PAGES = {
     "/": views.overview,
     "/task": views.task,
+    "/start": views.start,
+    "/pipelines/{id}": views.pipeline,
     "/runs": views.run_list,
     "/runs/{id}": views.run,
     "/timeline": views.timeline,
@@ -43,6 +45,7 @@ _READS = {
     "/api/tasks/{task:path}": queries.task,
     "/api/runs": queries.runs,
     "/api/runs/{id}": queries.run,
+    "/api/pipelines/{id}": pipelines.pipeline,
     "/api/jobs": queries.job_list,
     "/api/jobs/{id}": queries.job,
     "/api/queues": queries.queues,
@@ -51,6 +54,7 @@ _READS = {
 }
 _CHANGES: dict[str, Handler] = {
     "/api/run": actions.run,
+    "/api/run/form": input_form.submit,
     "/api/rerun": actions.rerun,
     "/api/backfill": actions.backfill,
     "/api/stop": actions.stop,

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 import re
+import shlex
 from datetime import datetime, tzinfo
 from http import HTTPStatus
 from importlib.resources import files
@@ -19,8 +20,9 @@ from starlette.responses import HTMLResponse, Response
 from runner.model.text import counted
 from runner.operations.status import trigger_in_words
 from runner.schedule.durations import format_duration, span
+from runner.web.params import members
 
-_TYPES = {"app.css": "text/css", "app.js": "text/javascript", "output.js": "text/javascript"}
+_TYPES = {"app.css": "text/css"} | dict.fromkeys(("app.js", "form.js", "output.js"), "text/javascript")
 _STATIC = {name: (files("runner.web") / "static" / name).read_bytes() for name in _TYPES}
 _VERSION = hashlib.sha256(b"".join(_STATIC.values())).hexdigest()[:10]
 
@@ -38,6 +40,14 @@ def _rough(ms: int) -> str:
 def _prose(text: str) -> Markup:
     """Escape a message, and show its `backticked` parts as code."""
     return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text))))
+
+
+def _entries(document: str) -> list[tuple[str, str]]:
+    """A JSON object's keys and values, or else one value with no key. Numbers keep their digits."""
+    document = document.strip()
+    parts = members(document) if document.startswith("{") else ['""', document]
+    texts = [json.loads(part) if part.startswith('"') else part for part in parts]
+    return [] if document == "null" else list(zip(texts[::2], texts[1::2], strict=True))
 
 
 class Clock(NamedTuple):
@@ -78,6 +88,8 @@ _templates.filters |= {
     "counted": counted,
     "number": "{:,}".format,
     "json": json.dumps,
+    "entries": _entries,
+    "command_line": lambda args: shlex.join(json.loads(args)),
     "words": lambda status: status.replace("_", " "),
     "sentence": lambda text: text[:1].upper() + text[1:],
     "when": trigger_in_words,

@@ -52,3 +52,9 @@ def page(browser):
         page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
         yield page
         assert not faults
+
+
+@pytest.fixture
+def visit(web, page):
+    page.request.get(web.link, max_redirects=0)
+    return lambda path: page.goto(web.url + path)

@@ -2,18 +2,11 @@
 
 import re
 
-import pytest
 from playwright.sync_api import expect
 
 from tests.web.served import gate
 
 MARKUP = "<img src=x onerror=boom()>"
-
-
-@pytest.fixture
-def visit(web, page):
-    page.request.get(web.link, max_redirects=0)
-    return lambda path: page.goto(web.url + path)
 
 
 def button(page, name):

@@ -10,7 +10,7 @@ from starlette.responses import Response
 from runner.model.errors import NotFound
 from runner.model.job import JobState
 from runner.notify.monitor import resume_times
-from runner.operations import documents, jobs, logs, lookup
+from runner.operations import documents, jobs, logs, lookup, pipeline_view, run_details
 from runner.operations.project import Project
 from runner.operations.status import host_loads, host_states, views
 from runner.schedule.machine_zone import machine_zone
@@ -20,11 +20,11 @@ from runner.store import history, runs, tasks
 from runner.web import health, rendering
 from runner.web.api import queries
 from runner.web.auth import base_path
-from runner.web.pages import charts
+from runner.web.pages import charts, input_form, pipeline_graph
 from runner.web.pages.task_list import Row, task_list
 from runner.web.params import Params
 
-_STRIP_RUNS, _PLOT_RUNS, _PAGE_ROWS, _MAX_QUEUE_ROWS = 20, 60, 50, 12
+_STRIP_RUNS, _PLOT_RUNS, _PAGE_ROWS, _MAX_QUEUE_ROWS, _PIPELINE_ROWS = 20, 60, 50, 12, 5
 
 
 def _page(project: Project, params: Params, template: str, /, **values: Any) -> Response:
@@ -70,6 +70,7 @@ def task(project: Project, params: Params) -> Response:
     latest = None
     with suppress(NotFound):
         latest = logs.latest_run(project, id)
+    began = history.latest_pipelines(db, id, _PIPELINE_ROWS)
     return _page(
         project,
         params,
@@ -81,7 +82,19 @@ def task(project: Project, params: Params) -> Response:
         latest=latest,
         plot=charts.plot(history.recent(db, [id], _PLOT_RUNS)[id], now),
         runs=runs.latest(db, 15, [id]),
+        pipelines=[(number, state, began[number]) for number, state in pipeline_view.states(project, began).items()],
     )
+
+
+def start(project: Project, params: Params) -> Response:
+    found = lookup.task(project, params.required("name"))
+    return _page(project, params, "start", task=found, fields=input_form.fields(project, found.spec))
+
+
+def pipeline(project: Project, params: Params) -> Response:
+    view = pipeline_view.view(project, params.number("id") or 0)
+    found = {run.id: run for run in runs.by_ids(project.state.db, [step.run for step in view.steps if step.run])}
+    return _page(project, params, "pipeline", pipeline=view, drawing=pipeline_graph.draw(view.steps), runs=found)
 
 
 def run_list(project: Project, params: Params, gone: bool = False) -> Response:
@@ -102,6 +115,8 @@ def run(project: Project, params: Params) -> Response:
         run=found,
         task=tasks.anywhere(db, project.state.host, [found.task_id]).get(found.task_id),
         job=job,
+        details=run_details.shown(project, [found])[0],
+        in_pipeline=bool(found.pipeline and pipeline_view.states(project, [found.pipeline])),
         size=history.output_size(db, found.id),
         earlier=next(iter(runs.latest(db, 1, [found.task_id], before=found.id)), None),
         later=history.run_after(db, found.task_id, found.id),

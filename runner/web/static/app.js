@@ -7,11 +7,11 @@ const offline = document.getElementById("offline");
 const toast = document.getElementById("toast");
 const REFRESH_INTERVAL_MS = 2000;
 
-// Changes only what differs, so that focus, scrolling and live output stay as they are.
+// Changes only what differs, so that focus, scrolling, live output and a form's fields stay as they are.
 function morph(old, fresh) {
   if (old.isEqualNode(fresh)) return;
   if (old.nodeType !== Node.ELEMENT_NODE) return void (old.nodeValue = fresh.nodeValue);
-  if (old.hasAttribute("data-output")) return;
+  if (old.matches("[data-output], [data-keep]")) return;
   for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
 
@@ -81,11 +81,12 @@ async function refresh(forced = false) {
   timer = setTimeout(refresh, Math.max(REFRESH_INTERVAL_MS, Math.min(5 * (performance.now() - began), 15000)));
 }
 
+const sentence = (text) => text[0].toUpperCase() + text.slice(1);
 let toastTimer;
 
 // A long message, such as what a run waits for, stays for longer.
 function say(text, failed) {
-  toast.textContent = text[0].toUpperCase() + text.slice(1);
+  toast.textContent = sentence(text);
   toast.className = failed ? "shown failed" : "shown";
   clearTimeout(toastTimer);
   toastTimer = setTimeout(() => (toast.className = ""), failed || text.length > 40 ? 10000 : 3000);
@@ -93,30 +94,36 @@ function say(text, failed) {
 
 const busy = new WeakSet();
 
-document.addEventListener("click", async (event) => {
-  const button = event.target.closest("button[data-post]");
-  if (!button || busy.has(button) || event.detail > 1) return; // A double click must not run a task twice.
-  const { post, fields, confirm: question } = button.dataset;
-  if (question && !confirm(question)) return;
-  busy.add(button);
+// Posts to the API for a button or a form, and shows the answer. `onAnswer` sees it first.
+async function act(control, route, body, onAnswer = () => {}) {
+  if (busy.has(control)) return;
+  busy.add(control);
+  const opensRun = control.closest("[data-opens-run]");
   try {
     const headers = { "content-type": "application/json" };
-    const response = await fetch(`${main.dataset.base}/api/${post}`, { method: "POST", headers, body: fields });
+    const response = await fetch(`${main.dataset.base}/api/${route}`, { method: "POST", headers, body });
     const answer = await response.json();
+    onAnswer(answer);
     const [job] = answer.jobs ?? [];
     say(answer.message ?? answer.error, !response.ok || answer.jobs?.some(({ outcome }) => outcome === "skipped"));
-    if (job?.outcome === "starting") await openNewRun(job);
+    if (opensRun && job?.outcome === "starting") await openNewRun(job);
   } catch {
     say("the runner did not answer, so this may not have happened", true);
   }
   await refresh(true);
-  busy.delete(button);
+  busy.delete(control);
   setTimeout(refresh, 400); // By then the engine has acted on it.
+}
+
+document.addEventListener("click", (event) => {
+  const button = event.target.closest("button[data-post]");
+  if (!button || busy.has(button) || event.detail > 1) return; // A double click must not run a task twice.
+  const { post, fields, confirm: question } = button.dataset;
+  if (!question || confirm(question)) act(button, post, fields);
 });
 
-// After "Run again" on a run's page (the one with #facts), go to the new run's page.
 async function openNewRun(job) {
-  for (let tries = 0; tries < 20 && document.getElementById("facts"); tries++) {
+  for (let tries = 0; tries < 20; tries++) {
     const query = new URLSearchParams({ task: job.task, job: job.id });
     const [run] = await (await fetch(`${main.dataset.base}/api/runs?${query}`)).json();
     if (run) return location.assign(`${main.dataset.base}/runs/${run.id}`);
@@ -136,7 +143,7 @@ search.addEventListener("input", () => {
 });
 
 document.addEventListener("keydown", (event) => {
-  if (event.ctrlKey || event.metaKey || event.altKey) return;
+  if (event.ctrlKey || event.metaKey || event.altKey || event.target.closest(".field")) return;
   const typing = event.target === search;
   const step = typing ? { ArrowDown: 1 }[event.key] : { j: 1, k: -1 }[event.key];
   if (step) {
