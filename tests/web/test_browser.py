@@ -54,7 +54,7 @@ def test_buttons_run_stop_pause_and_resume(web, page, visit):
     button(page, "Pause all: group jobs").click()
     expect(page.get_by_role("status")).to_have_text("Paused 2 tasks")
     button(page, "Resume: jobs/other.sh").click()
-    expect(button(page, "Pause: jobs/other.sh")).to_be_visible()
+    expect(button(page, "Pause: jobs/other.sh")).to_be_enabled()
     assert [task["paused"] for task in web.get("/api/tasks", group="jobs")] == [True, False]
     visit("/task?name=jobs/long.sh")
     expect(page.locator("code", has_text="scriptrunner resume")).to_be_visible()
@@ -117,6 +117,7 @@ def test_the_queue_retries_and_cancels(web, page, visit):
     expect(page.locator(f"#job-{one['id']}")).to_contain_text(re.compile(r'{"to":\s?"one"}.*bounced', re.S))
     web.open_gate("send")
     button(page, f"Retry: job {one['id']}").click()
+    page.mouse.move(0, 0)
     expect(page.locator(".jobs li")).to_have_count(1)
     page.locator("[data-row]").click()
     expect(page.locator("#payload")).to_contain_text("two")

@@ -4,8 +4,10 @@
 const main = document.getElementById("main");
 const search = document.querySelector("[role=search] input");
 const offline = document.getElementById("offline");
+const held = document.getElementById("held");
 const toast = document.getElementById("toast");
 const REFRESH_INTERVAL_MS = 2000;
+const POINTER_AT_REST_MS = 5000;
 
 // Changes only what differs, so that focus, scrolling, live output and a form's fields stay as they are.
 function morph(old, fresh) {
@@ -15,7 +17,7 @@ function morph(old, fresh) {
   for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
 
-  const kind = (node) => `${node.nodeName}#${node.id ?? ""}`;
+  const kind = (node) => `${node.nodeName}#${node.id ?? ""}#${node.dataset?.action ?? ""}`;
   const unmatched = new Map();
   for (const node of old.childNodes) unmatched.get(kind(node))?.push(node) ?? unmatched.set(kind(node), [node]);
   const wanted = [...fresh.childNodes].map((node) => {
@@ -50,6 +52,30 @@ function show(page) {
   followOutputs();
 }
 
+let pointerMovedAt = -Infinity;
+document.addEventListener("pointermove", (event) => {
+  pointerMovedAt = event.pointerType === "touch" ? -Infinity : performance.now();
+});
+
+// Whether showing the fresh page would move or remove the row or the buttons that the pointer is on.
+// A pointer that was merely left on a row does not count, or a page that nobody attends would stay out of date.
+function wouldMoveTarget(fresh) {
+  if (pointerMovedAt === -Infinity) return false;
+  const isAiming = performance.now() - pointerMovedAt < POINTER_AT_REST_MS;
+  const target = main.querySelector(isAiming ? ":is(li, tr, .lane, .actions):hover" : ".actions:hover")?.closest("[id]");
+  const blocksUpTo = (root) => {
+    const blocks = [...root.querySelectorAll("[id], .notice, .cause")].map((block) => block.id);
+    return blocks.slice(0, blocks.indexOf(target.id) + 1).join(" ");
+  };
+  return Boolean(target) && blocksUpTo(main) !== blocksUpTo(fresh);
+}
+
+function holdStill(until) {
+  held.hidden = !until;
+  const text = until && `This page is holding still, and may be out of date, until ${until}.`;
+  if (held.textContent !== text) held.textContent = text;
+}
+
 let timer;
 let latest = 0;
 
@@ -68,8 +94,10 @@ async function refresh(forced = false) {
       const then = main.querySelector("[data-then]")?.dataset.then;
       if (response.status === 401) return location.reload();
       if (response.status === 404 && then) return location.replace(then);
-      if (response.ok || document.getElementById("refusal")) show(page);
-      else problem = page.getElementById("refusal").textContent;
+      const waits = response.ok && !forced && wouldMoveTarget(page.getElementById("main"));
+      holdStill(waits ? "the pointer moves away" : "");
+      if (!response.ok && !document.getElementById("refusal")) problem = page.getElementById("refusal").textContent;
+      else if (!waits) show(page);
     } catch {
       problem = "The runner does not answer";
     }
@@ -116,10 +144,10 @@ async function act(control, route, body, onAnswer = () => {}) {
 }
 
 document.addEventListener("click", (event) => {
-  const button = event.target.closest("button[data-post]");
+  const button = event.target.closest("button[data-action]:not([aria-disabled])");
   if (!button || busy.has(button) || event.detail > 1) return; // A double click must not run a task twice.
-  const { post, fields, confirm: question } = button.dataset;
-  if (!question || confirm(question)) act(button, post, fields);
+  const { action, fields, confirm: question } = button.dataset;
+  if (!question || confirm(question)) act(button, action, fields);
 });
 
 async function openNewRun(job) {

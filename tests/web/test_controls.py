@@ -1,0 +1,47 @@
+"""Controls stay where they are, and do what they say."""
+
+from playwright.sync_api import expect
+
+from tests.web.served import gate
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name)
+
+
+def update(page):
+    """What the page's timer does, without the wait."""
+    page.evaluate("refresh()")
+
+
+def test_a_button_keeps_its_place_and_meaning_when_a_run_starts(web, page, visit):
+    web.add("steady/a.sh", body=gate("steady"))
+    visit("/?group=steady")
+    places = [each.bounding_box() for each in page.locator("main button").all()]
+    button(page, "Pause: steady/a.sh").focus()
+    web.run("steady/a", "running")
+    update(page)
+    expect(button(page, "Stop: steady/a.sh")).to_be_enabled()
+    assert [each.bounding_box() for each in page.locator("main button").all()] == places
+    page.keyboard.press("Enter")
+    expect(button(page, "Pause: steady/a.sh")).to_be_disabled()
+    expect(button(page, "Pause: steady/a.sh")).to_be_focused()
+    web.open_gate("steady")
+    assert web.get("/api/tasks/steady/a")["paused"] and len(web.get("/api/runs", task="steady/a")) == 1
+
+
+def test_rows_do_not_move_under_the_pointer(web, page, visit):
+    web.add("rows/a.sh")
+    web.add("rows/b.sh", body="exit 1")
+    visit("/?group=rows")
+    pause = button(page, "Pause: rows/a.sh")
+    pause.hover()
+    place = pause.bounding_box()
+    web.run("rows/b", "failed")
+    update(page)
+    expect(page.locator("#held")).to_contain_text("until the pointer moves away")
+    assert pause.bounding_box() == place
+    page.mouse.move(0, 0)
+    update(page)
+    expect(page.locator("#trouble")).to_contain_text("rows/b.sh")
+    expect(page.locator("#held")).to_be_hidden()
