@@ -12,6 +12,10 @@ T = TypeVar("T")
 
 _IS_MEMBER = "pipeline IS NOT NULL AND is_replaced = 0"
 _ORDER = "ORDER BY task DESC, parent_task DESC, state DESC, id DESC LIMIT 1"
+_ALIKE = f"""SELECT id FROM jobs AS other WHERE {_IS_MEMBER} AND pipeline = jobs.pipeline AND task = jobs.task
+    AND parent_task = jobs.parent_task AND state = jobs.state AND id < jobs.id {_ORDER}"""
+_UNFINISHED = ("lane = ''", "lane <> '' AND state <> 'failed'")  # Each has an index of its own.
+_PIPELINES_PER_QUERY = 100
 _NEW_ENDING = "INSERT INTO endings (pipeline, task, job, status, host)"
 
 
@@ -54,15 +58,13 @@ def members(db: Database, ids: Collection[int]) -> Iterator[tuple[int, Member]]:
     )
     probe = f"(SELECT id FROM jobs WHERE {_IS_MEMBER} AND pipeline = last.pipeline AND {{}} {_ORDER})"
     previous = f"COALESCE({', '.join(map(probe.format, earlier))})"
-    alike = f"""SELECT 1 FROM jobs AS other WHERE {_IS_MEMBER} AND pipeline = jobs.pipeline AND task = jobs.task
-        AND parent_task = jobs.parent_task AND state = jobs.state AND id < jobs.id {_ORDER}"""
     asked = " UNION ALL ".join(f"SELECT CAST({id:d} AS BIGINT) AS id" for id in ids)
     rows = db.query(
         f"""WITH RECURSIVE found (pipeline, job) AS (
             SELECT id, (SELECT id FROM jobs WHERE {_IS_MEMBER} AND pipeline = asked.id {_ORDER}) FROM ({asked}) AS asked
             UNION ALL SELECT found.pipeline, {previous} FROM found JOIN jobs AS last ON last.id = found.job)
         SELECT COALESCE(pipeline, id), (SELECT name FROM tasks WHERE id = task),
-        (SELECT name FROM tasks WHERE id = parent_task), state, id, kind, ({alike}) IS NOT NULL,
+        (SELECT name FROM tasks WHERE id = parent_task), state, id, kind, ({_ALIKE}) IS NOT NULL,
         (SELECT result FROM runs WHERE id = run), error FROM jobs WHERE is_replaced = 0
         AND id IN (SELECT job FROM found UNION SELECT id FROM ({asked}) AS asked)"""
     )
@@ -72,6 +74,19 @@ def members(db: Database, ids: Collection[int]) -> Iterator[tuple[int, Member]]:
 def first_jobs(db: Database, ids: Collection[int]) -> Iterator[Job]:
     """Even those that have finished, or were done again."""
     return map(Job._make, db.query(f"SELECT {', '.join(Job._fields)} FROM jobs WHERE id IN {id_list(ids)}"))
+
+
+def jobs_still_needed(db: Database) -> set[int]:
+    """The jobs that unfinished pipelines' steps will be decided from. Of many that are alike, two are enough."""
+    begun = "SELECT COALESCE(pipeline, id) FROM jobs WHERE {} AND COALESCE(pipeline, run) > 0"
+    ids = list(db.values(" UNION ".join([*map(begun.format, _UNFINISHED), "SELECT pipeline FROM endings"])))
+    needed = set(ids)
+    for start in range(0, len(ids), _PIPELINES_PER_QUERY):
+        found = [member for _, member in members(db, ids[start : start + _PIPELINES_PER_QUERY])]
+        needed.update(member.job for member in found)
+        if several := [member.job for member in found if member.is_one_of_several]:
+            needed.update(db.values(f"SELECT ({_ALIKE}) FROM jobs WHERE id IN {id_list(several)}"))
+    return needed
 
 
 def add_endings(db: Database, new: Sequence[NewEnding]) -> None:
@@ -91,7 +106,7 @@ def look_again(db: Database, jobs: Collection[int], status: str = "") -> None:
 
 def look_at_unfinished(db: Database) -> None:
     """The steps have changed, so one may no longer have to wait."""
-    for waiting in ("lane = ''", "lane <> '' AND state <> 'failed'"):
+    for waiting in _UNFINISHED:
         db.run(f"{_NEW_ENDING} SELECT DISTINCT pipeline, 0, 0, '', '' FROM jobs WHERE {waiting} AND pipeline + 0 > 0")
 
 

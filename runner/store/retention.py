@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from runner.model.settings import Settings
-from runner.store import hosts, runs
+from runner.store import hosts, pipelines, runs
 from runner.store.backends.database import Database, id_list
 
 _DAY_MS = 86_400_000
@@ -12,6 +13,13 @@ _TIMEOUT_S = 600  # It adds up whole tables.
 _BATCH_RUNS = 500
 _BATCH_BYTES = 10_000_000
 _PAYLOAD_SIZE = "COALESCE(SUM(length(payload)), 0)"  # Finished jobs' payloads count as output.
+
+
+class _Needed(NamedTuple):
+    """What unfinished pipelines still need, which is kept beyond the limits."""
+
+    last_run: int  # Later runs may belong to pipelines that began after `jobs` was read.
+    jobs: set[int]
 
 
 def prune(db: Database, settings: Settings, now: int) -> Iterator[None]:
@@ -23,10 +31,11 @@ def prune(db: Database, settings: Settings, now: int) -> Iterator[None]:
     sizes = Counter[int](dict(db.all("SELECT task, SUM(length(data)) FROM output JOIN runs ON id = run GROUP BY task")))
     sizes.update(dict(db.all(f"SELECT task, {_PAYLOAD_SIZE} FROM jobs WHERE lane IS NULL AND run > 0 GROUP BY task")))
     allowance = _fair_share(sorted(sizes.values()), settings.keep_output)
+    needed = _Needed(db.value("SELECT MAX(id) FROM runs") or 0, pipelines.jobs_still_needed(db))
     for task, count, oldest in db.all("SELECT task, COUNT(*), MIN(id) FROM runs GROUP BY task"):
         extra_runs, extra_bytes = count - settings.keep_runs, sizes.get(task, 0) - allowance
         if extra_runs > 0 or extra_bytes > 0 or _ended_before(db, oldest, cutoff):
-            yield from _prune_task(db, task, cutoff, extra_runs, extra_bytes)
+            yield from _prune_task(db, task, cutoff, extra_runs, extra_bytes, needed)
     while expired := db.all("SELECT task, name FROM job_names WHERE expires_at <= ? LIMIT ?", (now, _BATCH_RUNS)):
         with db.transaction(durable=False):
             db.many(f"DELETE FROM job_names WHERE task = ? AND name = ? AND expires_at <= {now:d}", expired)
@@ -35,7 +44,7 @@ def prune(db: Database, settings: Settings, now: int) -> Iterator[None]:
     old = [0]
     while old := list(db.values(without_run, (old[-1], cutoff, _BATCH_RUNS))):
         with db.transaction(durable=False):
-            db.run(f"DELETE FROM jobs WHERE id IN {id_list(old)}")
+            db.run(f"DELETE FROM jobs WHERE id IN {id_list(set(old) - needed.jobs)}")
         yield
     if db.shared:
         with db.write():
@@ -71,24 +80,28 @@ def _ended_before(db: Database, run: int, cutoff: int) -> bool:
     return bool(db.all("SELECT 1 FROM runs WHERE id = ? AND COALESCE(ended_at, 0) < ?", (run, cutoff)))
 
 
-def _prune_task(db: Database, task: int, cutoff: int, extra_runs: int, extra_bytes: int) -> Iterator[None]:
+def _prune_task(
+    db: Database, task: int, cutoff: int, extra_runs: int, extra_bytes: int, needed: _Needed
+) -> Iterator[None]:
     after, finished = 0, False
     while not finished:
         rows = db.all(
             f"""SELECT id, ended_at, (SELECT COALESCE(SUM(length(data)), 0) FROM output WHERE run = id) +
-            (SELECT {_PAYLOAD_SIZE} FROM jobs WHERE id = runs.job AND run = runs.id AND lane IS NULL) FROM runs
-            WHERE task = ? AND id > ? AND status <> 'running' ORDER BY id LIMIT ?""",
-            (task, after, _BATCH_RUNS),
+            (SELECT {_PAYLOAD_SIZE} FROM jobs WHERE id = runs.job AND run = runs.id AND lane IS NULL),
+            (SELECT id FROM jobs WHERE id = runs.job AND COALESCE(run, runs.id) = runs.id) AS its_job FROM runs
+            WHERE task = ? AND id > ? AND id <= ? AND status <> 'running' ORDER BY id LIMIT ?""",
+            (task, after, needed.last_run, _BATCH_RUNS),
         )
         kept = db.all("SELECT last_run, last_success, last_failure FROM tasks WHERE id = ?", (task,))[0]
         to_delete, freed, finished = [], 0, not rows
-        for after, ended_at, size in rows:
+        for after, ended_at, size, job in rows:
             if after in kept:
                 continue
             finished = extra_runs <= 0 and extra_bytes <= 0 and ended_at >= cutoff
             if finished:
                 break
-            to_delete.append(after)
+            if job not in needed.jobs:
+                to_delete.append(after)
             extra_runs, extra_bytes, freed = extra_runs - 1, extra_bytes - size, freed + size
             if freed >= _BATCH_BYTES:
                 break
