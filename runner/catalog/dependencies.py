@@ -29,14 +29,11 @@ def resolve_steps(entries: dict[str, Entry], tags: Mapping[str, Mapping[str, Wri
                 else:
                     text = _unresolved(wanted, found, entries, suggest=len(errors) < 3)
                     errors[name].append((tag, f"{_label(tag)} {quote(wanted)} {text}"))
-        apart = [task for task in dict.fromkeys(resolved[name].get("needs", ())) if _has_own_times(entries[task].spec)]
-        if len(apart) > 1:
-            text = (
-                f"@needs names {apart[0]} and {apart[1]}, which each start a pipeline of their own and so never meet; "
-                "replace the schedule of one with @after, or start both @after a third task"
-            )
-            errors[name].append((tags[name]["needs"], text))
     graph = {name: [task for found in fields.values() for task in found] for name, fields in resolved.items()}
+    origins = _sole_origins(graph, entries)
+    for name, fields in resolved.items():
+        if text := _never_meet(fields.get("needs", []), origins):
+            errors[name].append((tags[name]["needs"], text))
     for cycle in _cycles(graph):
         members = ", ".join(sorted(cycle)[:10])
         for name in cycle:
@@ -79,8 +76,38 @@ def _label(tag: WrittenTag) -> str:
     return f"@{tag.known.name if tag.known else tag.name}"
 
 
+def _sole_origins(graph: Graph, entries: Mapping[str, Entry]) -> dict[str, str]:
+    """For each task that runs only in the pipelines of one scheduled task or loop, that task."""
+    origins: dict[str, str] = {}
+    unseen = set(graph).union(*graph.values())
+    for name in (name for start in graph for name in _depth_first(start, graph, unseen)):
+        spec, found = entries[name].spec, {origins.get(named) for named in graph.get(name, ())}
+        if _has_own_times(spec):
+            origins[name] = name
+        elif len(found) == 1 and (origin := found.pop()) and spec.queue is None and not _has_schedule(spec):
+            origins[name] = origin
+    return origins
+
+
+def _never_meet(needs: list[str], origins: Mapping[str, str]) -> str:
+    """The problem, if two of these belong to different pipelines."""
+    by_origin = {origins[task]: task for task in needs if task in origins}
+    if len(by_origin) < 2:
+        return ""
+    (one, first), (other, second), *_ = by_origin.items()
+    which = "which" if (one, other) == (first, second) else f"but {one} and {other}"
+    return (
+        f"@needs names {first} and {second}, {which} each start a pipeline of their own and so never meet; "
+        "replace the schedule of one with @after, or start both @after a third task"
+    )
+
+
+def _has_schedule(spec: TaskSpec) -> bool:
+    return bool(set(spec.timing.schedules) - {MANUAL})
+
+
 def _has_own_times(spec: TaskSpec) -> bool:
-    return not spec.upstream and (spec.is_loop or bool(set(spec.timing.schedules) - {MANUAL}))
+    return not spec.upstream and (spec.is_loop or _has_schedule(spec))
 
 
 def _unresolved(wanted: str, found: list[str], entries: Mapping[str, Entry], suggest: bool) -> str:
