@@ -5,7 +5,7 @@ from datetime import datetime
 from runner.catalog.header.tags import BY_NAME
 from runner.model.block_reason import BlockReason
 from runner.model.host import EACH_HOST
-from runner.model.job import JobState
+from runner.model.job import JobState, Kind
 from runner.model.run import Run, Status
 from runner.model.task import Task
 from runner.model.text import counted, outcome
@@ -37,7 +37,7 @@ class _Explanation:
         self._view = status.views(project, [task])[0]
 
     def sentences(self) -> list[str]:
-        present = [self._kept_settings(), self._queue(), self._exception(), *self._pipelines()]
+        present = [self._kept_settings(), self._queue(), self._triggers(), self._exception(), *self._pipelines()]
         return list(filter(None, [*self._past(), *present, self._future()]))
 
     def _time(self, moment: int | None) -> str:
@@ -78,7 +78,8 @@ class _Explanation:
         }
         reason = texts.get(run.reason or "", (run.reason or "").removeprefix(f"{BlockReason.OVERLAP}: "))
         if reason.startswith(f"{BlockReason.EARLIER_STEP}: "):
-            return f"It was skipped in pipeline {run.pipeline}, because {reason.partition(': ')[2]}."
+            listing = f"see `scriptrunner runs --pipeline {run.pipeline}`"
+            return f"It was skipped in pipeline {run.pipeline}, because {reason.partition(': ')[2]}; {listing}."
         if reason.startswith(f"{BlockReason.EXCEPTED}: "):
             reason = f"the task has @except {reason.partition(': ')[2]}"
         if run.blocked_by and (blocker := runs.get(self._db, run.blocked_by)):
@@ -101,6 +102,10 @@ class _Explanation:
                 counts[JobState(depth.state)] += depth.jobs
         parts = [f"{counted(count, 'job')} {state}" for state, count in counts.items() if count]
         return f"It has {', '.join(parts)}; see `scriptrunner jobs`." if parts else ""
+
+    def _triggers(self) -> str:
+        count = sum(job.kind == Kind.AFTER and job.run is None for job in self._view.waiting)
+        return f"It has {counted(count, 'trigger')} waiting." if count else ""
 
     def _exception(self) -> str:
         timing = self._task.spec.timing
@@ -136,4 +141,6 @@ class _Explanation:
             return f"{coming}."
         if spec.is_loop:
             return ""
+        if spec.upstream and not spec.timing.schedules:
+            return f"It starts {status.trigger_in_words(spec)}."
         return f"It has no coming time ({status.trigger_in_words(spec)})."

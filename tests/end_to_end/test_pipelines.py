@@ -111,6 +111,34 @@ def test_an_edit_frees_a_join_that_was_waiting(project):
     project.await_runs("join", "succeeded")
 
 
+def test_a_pipeline_ends_when_a_step_is_skipped_for_its_dates_or_the_size_of_its_payload(project):
+    large = """printf 'result.%s=%0600000d\\n' "$TASK_NAME" 1 >> "$TASK_REPORT\""""
+    project.shell("first.sh", "@schedule manual", large)
+    project.shell("second.sh", "@after first", large)
+    project.shell("third.sh", "@after second")
+    project.shell("early.sh", "@after first @from 2999-01-01")
+    project.shell("late.sh", "@after first @until 2020-01-01")
+    project.shell("off.sh", "@after first @enabled false")
+    for step in ("third", "early", "late", "off"):
+        project.shell(f"needs-{step}.sh", f"@needs first, {step}")
+    project.cli("run", "first")
+    project.cli("tick")
+    assert {run["task"]: run["reason"] for run in project.runs() if run["task"].startswith("needs-")} == {
+        "needs-third.sh": "pipeline: the results for third.sh add up to more than 1 MB",
+        "needs-early.sh": "pipeline: early.sh is before its @from",
+        "needs-late.sh": "pipeline: late.sh is past its @until",
+        "needs-off.sh": "pipeline: off.sh never ran (it has @enabled false)",
+    }
+
+
+def test_why_counts_the_triggers_that_wait(project):
+    project.shell("first.sh", "@schedule manual")
+    project.shell("step.sh", "@after first")
+    for _ in range(2):
+        project.cli("run", "first")
+    assert "It has 2 triggers waiting." in project.cli("why", "step").stdout
+
+
 def test_no_trigger_is_dropped_while_a_step_is_busy_unless_it_sets_overlap(project):
     project.shell("first.sh", "@schedule manual")
     project.shell("each.sh", "@after first", GATE)
@@ -166,6 +194,7 @@ def test_each_iteration_of_a_loop_is_a_pipeline(project):
     ("tags", "message"),
     [
         ("@needs a, b", "step.sh:3: @needs names a.sh and b.sh, which each start a pipeline of their own"),
+        ("@needs a, after-b", "@needs names a.sh and after-b.sh, but a.sh and b.sh each start a pipeline of their own"),
         ("@finally aa", '@finally "aa" names no task'),
         ("@afterFailure step", "@afterFailure makes a cycle of step.sh"),
     ],
@@ -173,8 +202,13 @@ def test_each_iteration_of_a_loop_is_a_pipeline(project):
 def test_check_finds_pipelines_that_cannot_work(project, tags, message):
     project.shell("a.sh", "@schedule daily")
     project.shell("b.sh", "@schedule hourly")
+    project.shell("after-b.sh", "@after b")
+    project.shell("after-either.sh", "@after a, b")
+    project.shell("sound.sh", "@needs b, after-b, after-either")
     project.shell("step.sh", tags)
-    assert message in project.cli("check", code=1).stdout
+    found = project.cli("check", code=1).stdout
+    assert message in found
+    assert "sound.sh:" not in found
 
 
 def test_a_pipeline_of_too_many_tasks_is_refused(project):

@@ -7,6 +7,7 @@ join fires once. If the engine dies in between, the ending is still there for th
 from collections.abc import Iterable, Sequence
 
 from runner.config.inputs import with_defaults
+from runner.engine.dispatcher.admission import task_block
 from runner.engine.pipelines.payloads import payload_for
 from runner.engine.pipelines.steps import NewStep, decide
 from runner.engine.registry import Registry
@@ -54,6 +55,7 @@ class Advance:
         self._state, self._db, self._registry, self._graph = state, state.db, registry, registry.graph
         self._jobs: list[Job] = []
         self._merged: dict[tuple[int, int], Job] = {}  # By step and triggering task.
+        self._refused: set[int] = set()  # Pipelines with a step that was to start, and was skipped after all.
         self.skipped: list[tuple[Task, SkippedRun]] = []
         self.has_more = False
 
@@ -76,8 +78,9 @@ class Advance:
             for id, its_endings in own_endings.items():
                 self._advance(id, first_jobs.get(id), members[id], its_endings, id not in unsettled)
             self._write()
+            pipelines.look_again(db, self._refused)
             pipelines.delete_endings(db, endings)
-        self.has_more = len(oldest) == PIPELINES_PER_TRANSACTION or bool(unsettled)
+        self.has_more = len(oldest) == PIPELINES_PER_TRANSACTION or bool(unsettled or self._refused)
         return bool(self._jobs or self._merged)
 
     def _advance(
@@ -92,17 +95,27 @@ class Advance:
             task = self._registry.everywhere.get(first.task)
             inputs = with_defaults(task.spec if task else None, first.payload)
         for step in decisions.new:
-            job = self._job(id, first, step, payload_for(step, self._graph, members, inputs))
+            payload = payload_for(step, self._graph, members, inputs)
+            is_too_large = len((payload or "").encode()) > MAX_JSON_BYTES
+            if not step.skipped_because and (cause := self._refusal(step.task, is_too_large)):
+                step = NewStep(step.task, skipped_because=cause)
+                self._refused.add(id)
+            job = self._job(id, first, step, None if is_too_large else payload)
             if step.trigger and self._graph.merges(step.task, step.trigger.task):
                 self._merged[job.task, job.parent_task] = job
             else:
                 self._jobs.append(job)
 
+    def _refusal(self, step: str, is_payload_too_large: bool) -> str:
+        """Why the step gets no run although its turn has come, if so."""
+        block = task_block(self._registry.by_name[step], False, self._state.now())
+        if block and block.reason in (BlockReason.BEFORE_FROM, BlockReason.PAST_UNTIL):
+            return f"{step} is {block}"
+        return f"the results for {step} add up to more than 1 MB" if is_payload_too_large else ""
+
     def _job(self, pipeline: int, first: Job | None, step: NewStep, payload: str | None) -> Job:
         by_name, now, cause = self._registry.by_name, self._state.now(), step.skipped_because
         task, parent = by_name[step.task], by_name.get(step.trigger.task) if step.trigger else None
-        if payload and len(payload.encode()) > MAX_JSON_BYTES:
-            payload, cause = None, cause or f"the results for {step.task} add up to more than 1 MB"
         job = jobs.new(task.id, Kind.AFTER, now, now, payload=payload, pipeline=pipeline, error=cause or None)
         return job._replace(
             state=JobState.SKIPPED.value if cause else job.state,

@@ -120,8 +120,12 @@ class _Pipeline:
         if self._waits(spec.name, awaited - {spec.name}) or not any(map(self._has_jobs, named)):
             return
         absent = [task for task in spec.needs if not (self._has_jobs(task) or self._graph.is_queue(task))]
-        cause = self._failure_among(spec.needs) or (f"{absent[0]} never ran" if absent else "")
+        cause = self._failure_among(spec.needs) or (self._absence(absent[0]) if absent else "")
         self._add(NewStep(spec.name, skipped_because=cause))
+
+    def _absence(self, task: str) -> str:
+        spec = self._graph.specs.get(task)
+        return f"{task} never ran" + (" (it has @enabled false)" if spec and not spec.enabled else "")
 
     def _waits(self, step: str, awaited: set[str]) -> bool:
         if awaited:
