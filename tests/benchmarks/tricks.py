@@ -95,7 +95,7 @@ TRICKS = [
         "`putenv` for a worker's variables",
         WORKER_MEMORY,
         f"{CHILD}/persistent_worker.py",
-        r"self\._native\.set_variable if self\._native else ",
+        r"self\._native\.set_variables if self\._native else ",
         "",
     ),
     Trick("Handouts", CLASS_JOBS, "launcher/handouts.py", r"_MIN_RUNS = \d+", "_MIN_RUNS = 10**9"),

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
     from typing import Any
 
+_ENCODING = sys.getfilesystemencoding()
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -26,7 +27,8 @@ class Native:
         function = type("Function", (c.CFuncPtr,), {"_flags_": c.FUNCFLAG_CDECL, "_restype_": integer})
         names = "fflush", "prctl", "putenv"
         self.fflush, self.prctl, self._putenv = (function(c.dlsym(c.dlopen(None), name)) for name in names)
-        self._entries: dict[bytes, tuple[bytes, bytes]] = {}
+        self._entries: dict[bytes, bytes] = {}
+        self._previous_entries: dict[bytes, bytes | None] = {}
         with open("/proc/self/stat", "rb") as file:
             self._bounds = [int(field) for field in file.read().rpartition(b")")[2].split()[45:49]]
         if len(self._bounds) < 4 or not all(self._bounds):
@@ -59,16 +61,19 @@ class Native:
         room = len(self._marker)
         self._marker[:] = os.fsencode(report)[:room].ljust(room, b"\0")
 
-    def set_variable(self, name: str, value: str) -> None:
-        """Like `os.environ[name] = value`, but without its leak: setenv keeps every value that it was ever given.
+    def set_variables(self, variables: dict[str, str]) -> None:
+        """Like `os.environ.update`, but without its leak: setenv keeps every value that it was ever given.
 
         putenv uses our bytes without copying them. The previous value is kept too: another thread may be reading it.
         """
-        key, data = name.encode(), os.fsencode(value)
-        entry = key + b"=" + data
-        self._putenv(entry)
-        self._entries[key] = entry, self._entries.get(key, (b"", b""))[0]
-        os.environb._data[key] = data  # type: ignore[attr-defined]
+        putenv, entries, previous = self._putenv, self._entries, self._previous_entries
+        known = os.environb._data  # type: ignore[attr-defined]
+        for name, value in variables.items():
+            key = name.encode()
+            known[key] = data = value.encode(_ENCODING, "surrogateescape")  # `os.fsencode`, at half the cost.
+            previous[key] = entries.get(key)
+            entries[key] = entry = key + b"=" + data
+            putenv(entry)
 
     def copy_variables(self) -> None:
         """Give the C library its own copies, before the interpreter's shutdown frees ours."""

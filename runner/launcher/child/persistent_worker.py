@@ -104,10 +104,8 @@ class PersistentWorker:
             report_search_path(self._channel)
 
     def _set_variables(self, previous: dict[str, str], variables: dict[str, str]) -> None:
-        set_variable = self._native.set_variable if self._native else os.environ.__setitem__
-        for name, value in variables.items():
-            if previous.get(name) != value:
-                set_variable(name, value)
+        changed = {name: value for name, value in variables.items() if previous.get(name) != value}
+        (self._native.set_variables if self._native else os.environ.update)(changed)
 
     def _report_modules(self) -> None:
         if len(sys.modules) != self._module_count:
