@@ -29,8 +29,10 @@ class Stretch(NamedTuple):
     status: str
     start: int
     end: int
-    runs: int
+    runs: int  # Records.
     last_run: int
+    times: int = 1  # One skipped record may stand for many.
+    is_uncounted: bool = False  # There were more times than that.
 
 
 def _for_each(db: Database, tasks: Sequence[int], query: str) -> Iterator[Row]:
@@ -54,15 +56,16 @@ def stretches(db: Database, tasks: Sequence[int], since: int, step: int, most: i
 
     The last run that started before `since` is included, since it may have ended after it.
     """
-    query = f"""SELECT task, MIN(began), status, MAX(ended), COUNT(*), MAX(id) FROM (
-            SELECT task, id, status, COALESCE(started_at, scheduled_for, ended_at) AS began,
+    query = f"""SELECT task, MIN(began), status, MAX(ended), COUNT(*), MAX(id), SUM(COALESCE(missed, 1)),
+        COUNT(missed_until) > COUNT(missed) FROM (
+            SELECT task, id, status, missed, missed_until, COALESCE(started_at, scheduled_for, ended_at) AS began,
             COALESCE(missed_until, ended_at) AS ended FROM runs WHERE task = {{task}} AND status <> 'running'
             AND id >= COALESCE((SELECT MAX(id) FROM runs WHERE task = {{task}} AND id < {_first_since(db, since):d}), 0)
             ORDER BY id DESC LIMIT {most:d}) AS latest
         GROUP BY task, status, began / {step:d}"""
     found = defaultdict(list)
-    for task, start, status, end, count, last_run in sorted(_for_each(db, tasks, query)):
-        found[task].append(Stretch(status, start, end, count, last_run))
+    for task, start, status, end, count, last_run, times, is_uncounted in sorted(_for_each(db, tasks, query)):
+        found[task].append(Stretch(status, start, end, count, last_run, int(times), bool(is_uncounted)))
     return found
 
 

@@ -100,3 +100,17 @@ def test_durations_are_rounded_for_a_glance():
     assert list(map(span, (-5, 999, 1290, 61_500, HOUR + 61_000, DAY + 90 * 60_000))) == [
         *("0ms", "999ms", "1.2s", "1m1s", "1h1m", "1d1h")
     ]
+
+
+def test_skips_have_their_own_track_and_count_times(site):
+    fill(site, [(at, at + 5, 1, "succeeded") for at in range(NOW - HOUR, NOW, 120_000)])
+    with site.state.db.write():
+        site.state.db.many(
+            """INSERT INTO runs (id, task, status, kind, attempt, host, scheduled_for, ended_at, missed, missed_until)
+            VALUES (?, 1, 'skipped', '', 1, '', ?, ?, 3, ?)""",
+            [(100 + n, at, at, at + 2) for n, at in enumerate(range(NOW - HOUR + 60_000, NOW, 120_000))],
+        )
+    placed = {each.bar.status: each for each in charts.Timeline(site, [view()], NOW).placed(view())}
+    good, skipped = placed["succeeded"], placed["skipped"]
+    assert (good.bar.times, skipped.bar.times, skipped.bar.is_uncounted) == (30, 90, False)
+    assert good.y + good.height < skipped.y

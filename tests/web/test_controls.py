@@ -45,3 +45,15 @@ def test_rows_do_not_move_under_the_pointer(web, page, visit):
     update(page)
     expect(page.locator("#trouble")).to_contain_text("rows/b.sh")
     expect(page.locator("#held")).to_be_hidden()
+
+
+def test_the_keyboard_reaches_the_timelines_bars_and_their_reasons(web, page, visit):
+    web.add("bars.sh", body="echo disk full >&2; exit 1")
+    run = web.run("bars", "failed")
+    visit("/timeline?q=bars.sh")
+    page.keyboard.press("j")
+    page.keyboard.press("ArrowRight")
+    expect(page.get_by_role("status")).to_contain_text("disk full")
+    expect(page.get_by_role("link", name="disk full")).to_be_focused()
+    page.keyboard.press("Enter")
+    expect(page.locator("h1")).to_contain_text(f"Run #{run['id']}")

@@ -11,12 +11,14 @@ from runner.model.task import Timing
 from runner.operations.project import Project
 from runner.operations.status import TaskView
 from runner.schedule.timeline import next_time
-from runner.store import history
+from runner.store import history, runs
 from runner.store.history import Mark, Stretch
 
 DAY = 86_400_000
 _STEP_MS = 600_000  # Runs closer together than this are one bar.
 _MAX_TIMELINE_RUNS = 100_000  # Shared evenly between the tasks on a page.
+_TRACKS = dict.fromkeys(FAILURES, 0) | dict.fromkeys((Status.SUCCEEDED, Status.RUNNING), 1)  # The rest go below.
+_LANE_TOP, _LANE_HEIGHT, _TRACK_GAP = 6, 18, 3  # Pixels.
 _AXIS_TOPS_MS = [size * unit for unit in (1, 10, 100) for size in (2, 4, 6, 10)] + [
     *(size * unit for unit in (1000, 60_000) for size in (2, 4, 6, 10, 20, 30, 40, 60)),
     *(hours * 3_600_000 for hours in (2, 4, 6, 12, 24, 48)),
@@ -55,14 +57,20 @@ def strip(marks: Sequence[Mark], now: int) -> list[Bar]:
     return [Bar(mark, duration, round(4 * duration / longest)) for mark, duration in zip(marks, took, strict=True)]
 
 
+class PlacedBar(NamedTuple):
+    bar: Stretch
+    y: float
+    height: float
+    reason: str | None  # That of its last run.
+
+
 class Timeline:
     """The past day and the coming one. Besides runs' statuses, a bar may be `due`, `looping` or `unread`."""
 
     def __init__(self, project: Project, views: Sequence[TaskView], now: int) -> None:
+        self._db = project.state.db
         self._now, self._most = now, _MAX_TIMELINE_RUNS // max(len(views), 1)
-        self._past = history.stretches(
-            project.state.db, [view.task.id for view in views], now - DAY, _STEP_MS, self._most
-        )
+        self._past = history.stretches(self._db, [view.task.id for view in views], now - DAY, _STEP_MS, self._most)
 
     def x(self, moment: int) -> float:
         return round(min(max(50 + 50 * (moment - self._now) / DAY, 0), 100), 2)
@@ -75,8 +83,22 @@ class Timeline:
             if when.hour % 6 == 0 and when.minute == 0:
                 yield self.x(moment), when
 
+    def placed(self, view: TaskView) -> list[PlacedBar]:
+        """Failures, successes and skips each get a track of the task's lane, so that none covers another."""
+        bars = self.bars(view)
+        tracks = sorted({_track(bar) for bar in bars if bar.last_run})
+        explained = [bar.last_run for bar in bars if bar.last_run and bar.status != Status.SUCCEEDED]
+        reasons = {run.id: run.reason for run in runs.by_ids(self._db, explained)} if explained else {}
+
+        def place(bar: Stretch) -> PlacedBar:
+            index, count = (tracks.index(_track(bar)), len(tracks)) if bar.last_run else (0, 1)
+            step = (_LANE_HEIGHT + _TRACK_GAP) / count
+            return PlacedBar(bar, _LANE_TOP + index * step, step - _TRACK_GAP, reasons.get(bar.last_run))
+
+        return list(map(place, bars))
+
     def bars(self, view: TaskView) -> list[Stretch]:
-        """In the order of drawing, so that a failure is never under a success."""
+        """In the order of drawing."""
         now, past = self._now, self._past.get(view.task.id, [])
         bars = [bar for bar in _joined(past) if bar.end >= now - DAY]
         if past and sum(bar.runs for bar in past) >= self._most and past[0].start > now - DAY:
@@ -97,6 +119,10 @@ class Timeline:
         return _joined(Stretch("due", time, time, 1, 0) for time in times)
 
 
+def _track(bar: Stretch) -> int:
+    return _TRACKS.get(Status(bar.status), 2)
+
+
 @lru_cache(maxsize=512)
 def _due(timing: Timing, step: int) -> tuple[int, ...]:
     """The first due time within each step, for a day from this step on."""
@@ -113,7 +139,13 @@ def _joined(stretches: Iterable[Stretch]) -> list[Stretch]:
         bars = by_status.setdefault(new.status, [])
         if bars and new.start - bars[-1].end <= _STEP_MS * 1.05:
             old = bars[-1]
-            bars[-1] = Stretch(old.status, old.start, max(old.end, new.end), old.runs + new.runs, new.last_run)
+            bars[-1] = new._replace(
+                start=old.start,
+                end=max(old.end, new.end),
+                runs=old.runs + new.runs,
+                times=old.times + new.times,
+                is_uncounted=old.is_uncounted or new.is_uncounted,
+            )
         else:
             bars.append(new)
     return [bar for bars in by_status.values() for bar in bars]

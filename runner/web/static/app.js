@@ -17,7 +17,7 @@ function morph(old, fresh) {
   for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
 
-  const kind = (node) => `${node.nodeName}#${node.id ?? ""}#${node.dataset?.action ?? ""}`;
+  const kind = (node) => `${node.nodeName}#${node.id ?? ""}#${node.dataset?.action ?? node.dataset?.key ?? ""}`;
   const unmatched = new Map();
   for (const node of old.childNodes) unmatched.get(kind(node))?.push(node) ?? unmatched.set(kind(node), [node]);
   const wanted = [...fresh.childNodes].map((node) => {
@@ -185,6 +185,19 @@ document.addEventListener("keydown", (event) => {
     if (event.key === "Escape") search.blur();
     return;
   }
+  event.preventDefault();
+});
+
+// On the timeline, the arrows move from a task's name through its bars, in the order of time.
+document.addEventListener("keydown", (event) => {
+  const step = { ArrowRight: 1, ArrowLeft: -1 }[event.key];
+  const lane = event.target.closest(".lane");
+  if (!step || !lane || event.ctrlKey || event.metaKey || event.altKey) return;
+  const bars = [...lane.querySelectorAll("[data-bar]")].sort((a, b) => a.dataset.bar - b.dataset.bar);
+  const stops = [lane.querySelector("[data-row]"), ...bars];
+  const next = stops[stops.indexOf(event.target) + step];
+  next?.focus();
+  if (next?.dataset.bar) say(next.textContent.trim());
   event.preventDefault();
 });
 
