@@ -1,0 +1,17 @@
+"""What the pages say is complete and unambiguous."""
+
+import re
+
+from playwright.sync_api import expect
+
+
+def test_times_name_their_zone_where_a_task_has_its_own(web, page, visit):
+    web.add("tokyo.sh", "@schedule 51 9 1 1 * @timezone Asia/Tokyo")
+    visit("/task?name=tokyo.sh")
+    here = page.locator("footer span").first.inner_text().removeprefix("Times are in ")
+    expect(page.locator("#why")).to_contain_text(re.compile("times in Asia/Tokyo.*09:51", re.S))
+    for card in ("#history", "#schedule"):
+        expect(page.locator(card)).to_contain_text(f"times in {here}")
+    visit("/?q=tokyo")
+    expect(page.locator(".who")).to_contain_text("in Asia/Tokyo")
+    expect(page.locator(".next")).to_contain_text(here)
