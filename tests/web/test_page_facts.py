@@ -15,3 +15,10 @@ def test_times_name_their_zone_where_a_task_has_its_own(web, page, visit):
     visit("/?q=tokyo")
     expect(page.locator(".who")).to_contain_text("in Asia/Tokyo")
     expect(page.locator(".next")).to_contain_text(here)
+
+
+def test_a_group_has_buttons_even_with_no_rows_of_its_own(web):
+    web.add("outer/inner/a.sh", body="exit 1")
+    web.run("outer/inner/a", "failed")
+    for asked, groups in (("outer", ["outer", "outer/inner"]), ("outer/inner", ["outer/inner"])):
+        assert re.findall('"Pause all: group (.*?)"', web.get("/", group=asked)) == groups

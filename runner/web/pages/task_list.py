@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 from runner.catalog.environment.masking import shown_command
@@ -49,7 +50,7 @@ class Row(NamedTuple):
 
 class Section(NamedTuple):
     group: str | None  # None: the tasks in trouble, from every group.
-    rows: list[Row]  # Those on this page.
+    rows: list[Row]  # Those on this page. There may be none, if they are all in trouble or in subgroups.
     members: list[Row]  # The whole group, whatever is shown.
 
 
@@ -78,6 +79,12 @@ def _rank(row: Row) -> tuple[int, str]:
     return len(FILTERS), row.view.task.spec.group
 
 
+def _groups(row: Row) -> list[str]:
+    """Its group and those that contain it, outermost first."""
+    group = row.view.task.spec.group
+    return list(accumulate(group.split("/"), "{}/{}".format)) if group else []
+
+
 def task_list(project: Project, params: Params, size: int) -> TaskList:
     now, resumed = project.state.now(), resume_times(project.state.db)
     show, words = params.choice("show", FILTERS), (params.text("q") or "").casefold().split()[:20]
@@ -93,10 +100,15 @@ def task_list(project: Project, params: Params, size: int) -> TaskList:
     for row in shown[(page - 1) * size : page * size]:
         group = None if row.in_trouble else row.view.task.spec.group
         sections.setdefault(group, Section(group, [], [])).rows.append(row)
+    # A group above the one that was asked for is left out, since only some of its tasks were read.
+    depth = (params.text("group") or "").count("/")
+    with_rows = {row.view.task.spec.group for row in shown if not row.in_trouble}
+    for row in shown[(page - 1) * size : page * size]:
+        for group in _groups(row)[depth:]:
+            if group not in with_rows:
+                sections.setdefault(group, Section(group, [], []))
     for row in every:
-        group = row.view.task.spec.group
-        while group:  # A group's buttons act on its subgroups too, as --group does.
-            if group in sections:
-                sections[group].members.append(row)
-            group = group.rpartition("/")[0]
-    return TaskList(list(sections.values()), counts, len(every), len(shown), page, pages)
+        for group in sections.keys() & _groups(row):  # A group's buttons act on its subgroups too, as --group does.
+            sections[group].members.append(row)
+    ordered = sorted(sections.values(), key=lambda section: (section.group is not None, section.group))
+    return TaskList(ordered, counts, len(every), len(shown), page, pages)
