@@ -22,3 +22,21 @@ def test_a_group_has_buttons_even_with_no_rows_of_its_own(web):
     web.run("outer/inner/a", "failed")
     for asked, groups in (("outer", ["outer", "outer/inner"]), ("outer/inner", ["outer/inner"])):
         assert re.findall('"Pause all: group (.*?)"', web.get("/", group=asked)) == groups
+
+
+def test_a_failure_stays_in_view_after_a_stop_and_on_a_phone(web, page, visit):
+    web.add("sick.sh", body='[ -e "$OUT/sick" ] && sleep 600; echo disk full >&2; exit 1')
+    web.run("sick", "failed")
+    web.open_gate("sick")
+    web.post("stop", 202, run=web.run("sick", "running")["id"])
+    web.await_runs("sick", "stopped")
+    page.set_viewport_size({"width": 360, "height": 700})
+    visit("/?q=sick")
+    expect(page.locator(".cause")).to_contain_text("disk full")
+    visit("/task?name=sick.sh")
+    expect(page.locator("#failure")).to_contain_text("disk full")
+    for words in ("Failed", "disk full"):
+        expect(page.locator("#history").get_by_text(words)).to_be_visible()
+    page.locator("#failure").select_text()
+    page.evaluate("refresh()")
+    expect(page.locator("#held")).to_contain_text("until the selection is cleared")

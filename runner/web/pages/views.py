@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -9,6 +10,7 @@ from starlette.responses import Response
 
 from runner.model.errors import NotFound
 from runner.model.job import JobState
+from runner.model.run import Run
 from runner.notify.monitor import resume_times
 from runner.operations import documents, jobs, logs, lookup, pipeline_view, run_details
 from runner.operations.project import Project
@@ -45,11 +47,25 @@ def _page(project: Project, params: Params, template: str, /, **values: Any) -> 
     )
 
 
+def _failures(project: Project, rows: Iterable[Row]) -> dict[int, Run]:
+    """The last failure of each task that is failing. Its latest run may be another, such as one that was stopped."""
+    ids = [row.view.stats.last_failure or 0 for row in rows if row.view.stats.streak]
+    return {run.task_id: run for run in runs.by_ids(project.state.db, ids)} if ids else {}
+
+
 def overview(project: Project, params: Params) -> Response:
     found, now = task_list(project, params, 100), project.state.now()
     recent = history.recent(project.state.db, [row.view.task.id for row in found.rows], _STRIP_RUNS)
     strips = {task: charts.strip(marks, now) for task, marks in recent.items()}
-    return _page(project, params, "overview", task_list=found, strips=strips, folder=project.settings.tasks)
+    return _page(
+        project,
+        params,
+        "overview",
+        task_list=found,
+        strips=strips,
+        failures=_failures(project, found.rows),
+        folder=project.settings.tasks,
+    )
 
 
 def timeline(project: Project, params: Params) -> Response:
@@ -70,12 +86,14 @@ def task(project: Project, params: Params) -> Response:
     latest = None
     with suppress(NotFound):
         latest = logs.latest_run(project, id)
+    row = Row.of(view, now, resume_times(db).get(id, 0))
     began = history.latest_pipelines(db, id, _PIPELINE_ROWS)
     return _page(
         project,
         params,
         "task",
-        row=Row.of(view, now, resume_times(db).get(id, 0)),
+        row=row,
+        failure=_failures(project, [row]).get(id),
         details=documents.task_details(project, view),
         has_jobs=any(lane.state != JobState.RUNNING for lane in jobs.lanes(project, id)),
         coming=coming,

@@ -85,6 +85,7 @@ async function refresh(forced = false) {
   const began = performance.now();
   const selection = getSelection();
   const isCopying = !selection.isCollapsed && main.contains(selection.anchorNode);
+  if (isCopying && !forced) holdStill("the selection is cleared");
   if (forced || !(document.hidden || isCopying)) {
     let problem = "";
     try {
