@@ -171,6 +171,9 @@ def _target(project: "Project", name: str) -> "Task":
 def _request(task: "Task", payload: str | None, inputs: dict[str, str], args: list[str]) -> "Request":
     from runner.operations import caller, enqueue, manual_jobs
 
+    for declared in task.spec.inputs if caller.poster() else ():  # Inside a run, the variables are that run's own.
+        if declared.variable in os.environ and declared.name not in inputs:
+            _note(f"{declared.variable} is not taken from this shell; write {declared.name}=VALUE after the task")
     return manual_jobs.Request(caller.user(), enqueue.with_inputs(task, payload, inputs), args)
 
 

@@ -68,13 +68,15 @@ def _when(view: TaskView) -> str:
 
 def of_runs(project: Project, runs: Sequence[Run]) -> str:
     rows, now, with_host = [], project.state.now(), project.state.db.shared
+    with_pipeline = any(run.pipeline not in (None, run.job) for run in runs)
     for run, details in zip(runs, run_details.shown(project, runs), strict=True):
         started = moment(run.started_at or run.scheduled_for)
         took = "" if run.started_at is None else span((run.ended_at or now) - run.started_at)
         attempt, host = run.attempt if run.attempt > 1 else "", run.host if with_host else ""
         given, result = cut(_given(details), 32), cut(run_details.in_short(details.result), 32)
-        rows.append((run.id, run.task, run.status, started, took, attempt, host, given, result, _note(run)))
-    headings = ("RUN", "TASK", "STATUS", "STARTED", "TOOK", "ATTEMPT", "HOST", "INPUTS", "RESULT", "NOTE")
+        pipeline = run.pipeline if with_pipeline else ""
+        rows.append((run.id, run.task, pipeline, run.status, started, took, attempt, host, given, result, _note(run)))
+    headings = ("RUN", "TASK", "PIPELINE", "STATUS", "STARTED", "TOOK", "ATTEMPT", "HOST", "INPUTS", "RESULT", "NOTE")
     return table(headings, rows, ("STATUS",), fit=True)
 
 

@@ -18,7 +18,7 @@ def not_passed_on(project: Project, spec: TaskSpec) -> list[str]:
     text = spec.source.command
     with suppress(OSError), open(spec.source.script, errors="replace") as file:
         text += file.read(_MAX_SEARCHED_BYTES)
-    words = {*re.findall(r"\w+", text), *(declared.variable for declared in spec.inputs)}
+    words = set(re.findall(r"\w+", text)) - {declared.variable for declared in spec.inputs}
     named = {
         name: value for name, value in runner_environment().items() if name in words and not _USUAL.fullmatch(name)
     }

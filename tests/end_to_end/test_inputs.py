@@ -154,6 +154,14 @@ def test_a_step_gets_the_first_tasks_defaults_and_shows_none_of_its_secrets(proj
     project.cli("run", "first/a", "pin=1234")
     project.cli("tick")
     assert [run["payload"] for run in project.runs("b", "succeeded")] == [{"pin": "***", "n": 3, "note": "x ***"}]
+    heading, step, _ = (line.split()[:3] for line in project.cli("runs").stdout.splitlines())
+    assert (heading, step) == (["RUN", "TASK", "PIPELINE"], ["2", "b.sh", "1"])
+
+
+def test_an_input_that_is_set_as_a_variable_is_not_ignored_in_silence(project):
+    project.shell("purge.sh", PURGE, 'echo "$INPUT_MODE"')
+    done = project.cli("run", "purge", "customer=1", env=project.env | {"INPUT_MODE": "real"})
+    assert done.stdout == "dry\n" and "write mode=VALUE" in done.stderr
 
 
 def test_arguments_of_a_command_stay_text(project):
