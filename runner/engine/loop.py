@@ -28,6 +28,7 @@ from runner.engine.launchers import Launchers
 from runner.engine.lock_waits import LockWaits
 from runner.engine.mode import EngineMode
 from runner.engine.pipelines.advance import Advance
+from runner.engine.pipelines.backlog import Backlog
 from runner.engine.prewarm import Prewarmer
 from runner.engine.scheduler.catchup import MAX_LAG_MS
 from runner.engine.scheduler.scheduler import Scheduler
@@ -62,6 +63,7 @@ class Engine:
         self._catalog = CatalogSync(state, self.scheduler, self._leases)
         self._choice = Choice()  # The dispatcher's latest.
         self._has_endings = False  # Jobs have ended that steps may follow.
+        self._backlog = Backlog()
         self._next_upkeep = 0.0
         state.db.timeout_s, state.db.joins_by_index = SILENCE_TIMEOUT_S, True
 
@@ -236,7 +238,7 @@ class Engine:
 
     def _advance(self) -> bool:
         """True if a step got a job."""
-        self._has_endings, advance = False, Advance(self.state, self.registry)
+        self._has_endings, advance = False, Advance(self.state, self.registry, self._backlog)
         with self._unless_locked("advance"):
             has_added = advance.advance()
             self._has_endings = advance.has_more

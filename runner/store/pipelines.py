@@ -89,6 +89,11 @@ def jobs_still_needed(db: Database) -> set[int]:
     return needed
 
 
+def count_unfinished(db: Database, step: int) -> int:
+    """Its jobs other than posted ones."""
+    return int(db.value("SELECT COUNT(*) FROM jobs WHERE lane = '' AND task = ?", (step,)))
+
+
 def add_endings(db: Database, new: Sequence[NewEnding]) -> None:
     db.insert("endings", NewEnding._fields, new)
 

@@ -8,6 +8,9 @@ from pathlib import Path
 
 import pytest
 
+import runner
+from runner.engine.pipelines import backlog
+
 GATE = 'while [ ! -e "$OUT/go" ]; do sleep 0.02; done'
 NOTE = 'echo "$TASK_NAME $(cat "${TASK_PAYLOAD_FILE:-/dev/null}")" >> "$OUT/ran"'
 
@@ -129,6 +132,24 @@ def test_a_pipeline_ends_when_a_step_is_skipped_for_its_dates_or_the_size_of_its
         "needs-late.sh": "pipeline: late.sh is past its @until",
         "needs-off.sh": "pipeline: off.sh never ran (it has @enabled false)",
     }
+
+
+def test_triggers_of_a_step_that_cannot_start_do_not_pile_up(project, monkeypatch, tmp_path):
+    monkeypatch.setattr(backlog, "MAX_WAITING_TRIGGERS", 2)
+    project.shell("first.sh", "@sleepAfter 0")
+    project.shell("second.sh", "@after first @host no-such-host")
+    for _ in range(4):
+        runner.tick(project.tasks, state=tmp_path / "own-state")
+    skipped = project.json("runs", "second", "--state", tmp_path / "own-state")
+    assert [run["reason"] for run in skipped] == ["pipeline: second.sh has too many triggers waiting"] * 2
+
+
+def test_a_file_name_that_is_not_utf8_reaches_the_next_step(either):
+    either.shell("first.sh", "@schedule manual", r"""printf 'result.file=a\377\n' >> "$TASK_REPORT" """)
+    either.shell("step.sh", "@after first @input file", 'printf %s "$INPUT_FILE" > "$OUT/name"')
+    either.cli("run", "first")
+    either.cli("tick")
+    assert (either.out / "name").read_bytes() == b"a\xff"
 
 
 def test_why_counts_the_triggers_that_wait(project):

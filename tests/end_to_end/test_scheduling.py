@@ -206,10 +206,3 @@ def test_a_long_tick_takes_in_edits(project):
     project.await_lines("ran")
     project.write("scriptrunner.toml", table.format("newer"))
     project.until(lambda: "newer" in project.lines("ran"))
-
-
-def test_dependents_that_cannot_start_do_not_pile_up(project):
-    project.shell("first.sh", "@sleepAfter 0")
-    project.shell("second.sh", "@after first @host no-such-host")
-    project.watch()
-    project.until(lambda: [run["missed"] > 10 for run in project.runs("second")] == [True])

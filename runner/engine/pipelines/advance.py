@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 
 from runner.config.inputs import with_defaults
 from runner.engine.dispatcher.admission import task_block
+from runner.engine.pipelines.backlog import Backlog
 from runner.engine.pipelines.payloads import payload_for
 from runner.engine.pipelines.steps import NewStep, decide
 from runner.engine.registry import Registry
@@ -51,7 +52,8 @@ def store_endings(state: State, graph: Graph, ended: Iterable[tuple[Task, Claim,
 class Advance:
     """For one transaction."""
 
-    def __init__(self, state: State, registry: Registry) -> None:
+    def __init__(self, state: State, registry: Registry, backlog: Backlog) -> None:
+        self._backlog = backlog
         self._state, self._db, self._registry, self._graph = state, state.db, registry, registry.graph
         self._jobs: list[Job] = []
         self._merged: dict[tuple[int, int], Job] = {}  # By step and triggering task.
@@ -111,6 +113,8 @@ class Advance:
         block = task_block(self._registry.by_name[step], False, self._state.now())
         if block and block.reason in (BlockReason.BEFORE_FROM, BlockReason.PAST_UNTIL):
             return f"{step} is {block}"
+        if self._backlog.is_full(self._db, self._registry.by_name[step].id):
+            return f"{step} has too many triggers waiting"
         return f"the results for {step} add up to more than 1 MB" if is_payload_too_large else ""
 
     def _job(self, pipeline: int, first: Job | None, step: NewStep, payload: str | None) -> Job:

@@ -24,7 +24,8 @@ def payload_for(step: NewStep, graph: Graph, members: Sequence[Member], inputs: 
     merged = _as_object(inputs)
     for result in results:
         merged |= result
-    return json.dumps(merged, ensure_ascii=False)
+    # A file name that is not UTF-8 has lone surrogates, which can only be stored as JSON escapes.
+    return json.dumps(merged, ensure_ascii=False).encode(errors="backslashreplace").decode()
 
 
 def _ancestors(step: NewStep, graph: Graph, by_task: dict[str, list[Member]]) -> list[str]:
