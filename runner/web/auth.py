@@ -12,7 +12,7 @@ from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from runner.model.settings import Settings
-from runner.web import params, rendering
+from runner.web import params, rendering, sessions
 from runner.web.server_process import TOKEN_FILE, host_and_port
 
 _HEADERS = {
@@ -25,7 +25,6 @@ _HEADERS = {
     "referrer-policy": "same-origin",
     "cache-control": "no-store",
 }
-_SESSION_LIFETIME_S = 30 * 86_400
 
 
 def base_path(settings: Settings) -> str:
@@ -52,7 +51,7 @@ class AuthMiddleware:
         if not self._local:
             self._names |= {gethostname().lower(), settings.host.lower()}
         # The cookie does not reveal the token. Its name is unique, since all ports of a host share their cookies.
-        self._session = hmac.new(token.encode(), b"session", "sha256").hexdigest()
+        self._sessions = sessions.Sessions(settings.state, token)
         self._cookie = f"scriptrunner-{hmac.new(token.encode(), b'name', 'sha256').hexdigest()[:8]}"
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -86,11 +85,13 @@ class AuthMiddleware:
             self._check_origin(request, has_token)
         if path == "/login":
             return await self._log_in(request)
-        if not (has_token or _same(request.cookies.get(self._cookie, ""), self._session)):
+        cookie = request.cookies.get(self._cookie, "")
+        if not (has_token or self._sessions.is_valid(cookie)):
             raise HTTPException(
                 401, f"send `Authorization: Bearer TOKEN`; the token is in {TOKEN_FILE} in the state folder"
             )
         if path == "/logout" and request.method == "POST":
+            self._sessions.end(cookie)
             return self._with_session(request, "/", "")
         return self._app
 
@@ -125,7 +126,7 @@ class AuthMiddleware:
             target = "/"
         if not _same(fields.get("token", "").strip(), self._token):
             return rendering.login_page(self._base, target, wrong="token" in fields)
-        return self._with_session(request, target, self._session)
+        return self._with_session(request, target, self._sessions.begin())
 
     def _with_session(self, request: Request, target: str, session: str) -> Response:
         response = RedirectResponse(self._base + target, 303)
@@ -133,7 +134,7 @@ class AuthMiddleware:
         response.set_cookie(
             self._cookie,
             session,
-            max_age=_SESSION_LIFETIME_S if session else 0,
+            max_age=sessions.LIFETIME_S if session else 0,
             path=self._base or "/",
             secure=is_public and self._public_origin.startswith("https:"),
             httponly=True,

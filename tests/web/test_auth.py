@@ -9,6 +9,7 @@ from starlette.responses import Response
 from runner.model.settings import Settings
 from runner.web import app
 from runner.web.auth import AuthMiddleware
+from runner.web.sessions import Sessions
 
 _PATHS = [*app._PAGES, *app._READS, "/api/runs/1/output?follow=true", "/static/app.js", "/nothing"]
 
@@ -96,3 +97,13 @@ def test_beyond_loopback_an_unknown_name_needs_the_token(host, with_token, code)
     headers = {"host": host} | ({"authorization": f"Bearer {'t' * 20}"} if with_token else {})
     with ThreadPoolExecutor() as threads:  # Playwright may have a loop running in this one.
         assert threads.submit(asyncio.run, client.get("/", headers=headers)).result().status_code == code
+
+
+def test_logging_out_ends_that_session_alone(web, cookie):
+    other = {"cookie": web.stranger.get(web.link).headers["set-cookie"].partition(";")[0]}
+    web.stranger.cookies.clear()
+    assert web.stranger.post("/logout", headers=cookie | {"origin": web.url}).status_code == 303
+    assert [web.stranger.get("/", headers=each).status_code for each in (cookie, other)] == [401, 200]
+    name, _, value = cookie["cookie"].partition("=")
+    assert not Sessions(str(web.project.state), web.token).is_valid(value)  # As after a restart.
+    assert web.stranger.get("/", headers={"cookie": f"{name}=9{value}"}).status_code == 401
