@@ -1,19 +1,31 @@
 """What scripts import. Each name is loaded on first use, so that `import runner` costs next to nothing."""
 
-__all__ = ["Context", "CursorTask", "Event", "Listener", "PostError", "PostedJob", "Task", "post", "tick"]
+__all__ = [
+    "Context",
+    "CursorTask",
+    "Event",
+    "Listener",
+    "PostError",
+    "PostedJob",
+    "Task",
+    "apost",
+    "post",
+    "post_many",
+    "tick",
+]
 
 TYPE_CHECKING = False  # Type checkers take it as true; importing `typing` for it takes milliseconds.
 if TYPE_CHECKING:
     from runner.model.post import PostedJob, PostError
     from runner.sdk.classes import CursorTask, Listener, Task
     from runner.sdk.context import Context, Event
-    from runner.sdk.posting import post
+    from runner.sdk.posting import apost, post, post_many
     from runner.sdk.tick import tick
 else:
     _MODULES = {
         **dict.fromkeys(("CursorTask", "Listener", "Task"), "classes"),
         **dict.fromkeys(("Context", "Event"), "context"),
-        **dict.fromkeys(("PostedJob", "PostError", "post"), "posting"),
+        **dict.fromkeys(("PostedJob", "PostError", "apost", "post", "post_many"), "posting"),
         "tick": "tick",
     }
 

@@ -9,7 +9,7 @@ import click
 from runner.cli.display import cut, moment, print_json, say, table
 from runner.cli.options import combined, flags, inputs_argument, json_option, read_project, task_argument
 from runner.model.errors import UserError, WrongUse
-from runner.model.post import RUN_VARIABLES, PostRequest
+from runner.model.post import RUN_VARIABLES, Post, PostOptions, PostRequest, within_limits
 from runner.model.text import counted
 
 if TYPE_CHECKING:
@@ -21,9 +21,18 @@ if TYPE_CHECKING:
 @task_argument()
 @inputs_argument
 @click.option("--payload", metavar="JSON", help="What the job is about; at most 1 MB.  [default: null]")
-@click.option("--stdin", "from_stdin", is_flag=True, help="Post a job for each line of JSON on stdin: all, or none.")
-@click.option("--delay", metavar="DURATION", default="", help="Start no sooner than this from now.")
-@click.option("--name", metavar="KEY", help="The task accepts this name once in 7 days.")
+@click.option(
+    "--stdin",
+    "from_stdin",
+    is_flag=True,
+    help="Post a job for each line of JSON on stdin, up to 100,000: all, or none.",
+)
+@click.option("--delay", metavar="DURATION", help="Start no sooner than this from now.")
+@click.option("--at", metavar="TIME", help="Start no sooner than this; in the task's zone unless it has an offset.")
+@click.option("--name", metavar="NAME", help="The task accepts this name once in 7 days.")
+@click.option("--key", metavar="KEY", help="The task's jobs with this key run one at a time, in posting order.")
+@click.option("--replace", is_flag=True, help="Cancel the waiting jobs of that key.")
+@click.option("--priority", metavar="N", type=int, help="Higher runs first.  [default: the task's @priority, or 0]")
 @click.option("--queue", metavar="QUEUE", help="In place of the task's own queue.")
 @json_option
 def post(
@@ -31,10 +40,8 @@ def post(
     inputs: dict[str, str],
     payload: str | None,
     from_stdin: bool,
-    delay: str,
-    name: str | None,
-    queue: str | None,
     as_json: bool,
+    **given: Any,
 ) -> None:
     """Put a job on the queue, whether or not a runner is up.
 
@@ -42,6 +49,7 @@ def post(
     Examples:
       scriptrunner post mail --payload '{"user": 7}' --delay 5m
       scriptrunner post purge customer=42
+      scriptrunner post deploy --key prod --replace
       scriptrunner post mail --stdin < users.jsonl
     """
     from runner.operations import caller, enqueue
@@ -52,7 +60,9 @@ def post(
         raise WrongUse("give --payload or --stdin, not both")
     payloads = _lines_of_stdin() if from_stdin else [enqueue.checked_payload("null" if payload is None else payload)]
     relay = relay_for(flags())
-    request = PostRequest(task, list(payloads), delay, name, queue, {}, inputs, RUN_VARIABLES.values())
+    options = PostOptions(**given)
+    posts = within_limits(Post(text, options) for text in payloads)
+    request = PostRequest(task, posts, {}, inputs, RUN_VARIABLES.values())
     if relay:
         full_name, posted = relay(request)
     else:
@@ -63,7 +73,7 @@ def post(
     elif len(posted) != 1:
         say(f"posted {counted(len(posted), 'job')} to {full_name}")
     elif posted[0].duplicate:
-        say(f"duplicate: {full_name} already took the name {name}, for job {posted[0].id}")
+        say(f"duplicate: {full_name} already took the name {options.name}, for job {posted[0].id}")
     else:
         say(f"posted job {posted[0].id} to {full_name}")
 

@@ -2,20 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from runner.model.environment import Variables
 
 RUN_VARIABLES = Variables("TASK_JOB_ID", "TASK_RUN_ID")
+MAX_JOBS_PER_POST = 100_000  # They are stored in one transaction, and on SQLite all other writers wait for it.
+MAX_BYTES_PER_POST = 100_000_000  # Of all their payloads.
+
+
+class PostOptions(NamedTuple):
+    """As the user gave them. operations/post_options.py checks them."""
+
+    delay: str | None = None
+    at: str | None = None
+    name: str | None = None
+    key: str | None = None
+    replace: bool = False
+    priority: int | None = None  # None: the task's.
+    queue: str | None = None
+
+
+class Post(NamedTuple):
+    """One job that is asked for."""
+
+    payload: str  # JSON text.
+    options: PostOptions = PostOptions()
 
 
 class PostRequest(NamedTuple):
     task: str
-    payloads: list[str]  # JSON texts, one for each job.
-    delay: str
-    name: str | None
-    queue: str | None
+    posts: list[Post]  # All are stored, or none.
     flags: Mapping[str, object]  # Which project: the values of --tasks, --state and --database.
     inputs: Mapping[str, str] = {}  # The NAME=VALUE words of a command line, to be added to each payload.
     from_run: Sequence[str | None] = (None, None)  # The values of RUN_VARIABLES in the process that posts.
@@ -34,3 +52,17 @@ class PostResult(NamedTuple):
 
 class PostError(Exception):
     """The job was refused, or could not be stored. The message says why."""
+
+
+def within_limits(posts: Iterable[Post]) -> list[Post]:
+    """It stops reading at the first limit that is passed, so an endless source is refused too."""
+    taken, size = [], 0
+    for post in posts:
+        taken.append(post)
+        size += len(post.payload.encode(errors="replace"))
+        if len(taken) > MAX_JOBS_PER_POST or size > MAX_BYTES_PER_POST:
+            raise PostError(
+                f"one post takes at most {MAX_JOBS_PER_POST:,} jobs and {MAX_BYTES_PER_POST // 10**6} MB of payloads; "
+                "post them in several parts. Nothing was posted."
+            )
+    return taken

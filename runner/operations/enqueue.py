@@ -1,25 +1,22 @@
 """Puts jobs on the queue."""
 
 import os
-import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 
 from runner.config.inputs import checked_inputs, payload_with
-from runner.config.values import LABEL
 from runner.model.errors import NotFound, UserError, WrongUse
 from runner.model.job import DEFAULT_QUEUE, Job, Kind
 from runner.model.json_text import MAX_JSON_BYTES, InvalidJson, checked_json
-from runner.model.post import PostedJob, PostRequest, PostResult
+from runner.model.post import Post, PostedJob, PostOptions, PostRequest, PostResult
 from runner.model.task import Task
-from runner.operations import lookup
+from runner.operations import lookup, post_options
 from runner.operations.project import RUN_STATE, Project, sync_folder
-from runner.schedule.durations import parse_duration
 from runner.store import jobs, pipelines
+from runner.store.backends.database import Database
 from runner.store.pipelines import Parent
 
-MAX_NAME_LENGTH = 200
 _POSTED = Kind.POSTED.value
 
 
@@ -59,66 +56,68 @@ def target(project: Project, name: str) -> Task:
 
 
 def post(
-    project: Project,
-    task: Task,
-    payloads: Sequence[str],
-    delay: str = "",
-    name: str | None = None,
-    queue: str | None = None,
-    started_by: str | None = None,
-    parent: Parent | None = None,
+    project: Project, task: Task, posts: Sequence[Post], started_by: str | None = None, parent: Parent | None = None
 ) -> list[PostedJob]:
-    """Store a job for each checked payload: all of them, durably, or none. They are all in one pipeline."""
-    state, task_name = project.state, task.spec.name
-    new = new_jobs(task, payloads, delay, name, queue, now := state.now(), started_by, parent)
+    """Store a job for each post, whose payload has been checked: all of them, durably, or none."""
+    state = project.state
+    new = new_jobs(task, posts, now := state.now(), started_by, parent)
     with state.db.transaction():
-        if name is not None and (first := jobs.reserve_name(state.db, task.id, name, now)) is not None:
-            return [PostedJob(first, task_name, True)]
-        ids = jobs.add(state.db, new if parent else new[:1])
-        if name is not None or (len(new) > 1 and not parent):
-            first = next(ids)
-            ids = chain([first], jobs.add(state.db, [job._replace(pipeline=first) for job in new[1:]]))
-            if name is not None:
-                jobs.name_job(state.db, task.id, name, first)
+        first_of = {job.name: jobs.reserve_name(state.db, task.id, job.name, now) for job in new if job.name}
+        ids = _add_as_one_pipeline(state.db, [job for job in new if not (job.name and first_of[job.name])])
+        posted = []
+        for job in new:
+            first = first_of[job.name] if job.name else None
+            posted.append(PostedJob(first or next(ids), task.spec.name, bool(first)))
+            if job.name and not first:
+                jobs.name_job(state.db, task.id, job.name, posted[-1].id)
     state.wake()
-    return [PostedJob(id, task_name, False) for id in ids]
+    return posted
 
 
-def new_jobs(
-    task: Task,
-    payloads: Sequence[str],
-    delay: str,
-    name: str | None,
-    queue: str | None,
-    now: int,
-    started_by: str | None,
-    parent: Parent | None,
-) -> list[Job]:
-    """The jobs that a post stands for, not stored yet. Every post is checked against its task's spec here."""
+def _add_as_one_pipeline(db: Database, new: Sequence[Job]) -> Iterator[int]:
+    if len(new) < 2 or new[0].pipeline:
+        return jobs.add(db, new)
+    first = next(jobs.add(db, new[:1]))
+    return chain([first], jobs.add(db, [job._replace(pipeline=first) for job in new[1:]]))
+
+
+def new_jobs(task: Task, posts: Sequence[Post], now: int, started_by: str | None, parent: Parent | None) -> list[Job]:
+    """The jobs that the posts stand for, not stored yet. Every post is checked against its task's spec here."""
     spec = task.spec
     if spec.listener:
         raise UserError(f"{spec.name} is a listener, and takes no jobs; post to a task")
-    if queue is not None and not re.fullmatch(LABEL, queue):
-        raise WrongUse("a queue's name is up to 100 letters, digits, dots and dashes")
-    if name is not None and not (0 < len(name) <= MAX_NAME_LENGTH and name.isprintable()):
-        raise WrongUse(f"a job's name is 1 to {MAX_NAME_LENGTH} printable characters")
-    if name is not None and len(payloads) != 1:
-        raise WrongUse("a name stands for one job; post named jobs one at a time")
+    new, names, last_options = [], set(), None
     try:
-        wait = parse_duration(delay) if delay else 0
-    except ValueError as error:
-        raise WrongUse(f"delay: {error}") from None
-    for number, payload in enumerate(payloads if spec.inputs and task.good else (), 1):
-        try:
-            checked_inputs(spec, payload)
-        except WrongUse as error:
-            raise WrongUse(f"payload {number}: {error}. Nothing was posted." if len(payloads) > 1 else error) from None
-    queue, run_at = queue or spec.queue or DEFAULT_QUEUE, now + wait
-    state = jobs.state_at(now, run_at)
-    job = Job(0, task.id, _POSTED, state, run_at, now, queue=queue, name=name, started_by=started_by)
-    if parent:
-        job = job._replace(parent=parent.job, pipeline=parent.pipeline, parent_task=parent.task)
-    return [job._replace(payload=text) for text in payloads]
+        for payload, options in posts:
+            if options is not last_options:  # The jobs of a bulk post often share theirs.
+                job, last_options = _job_for(task, options, now, started_by, parent), options
+            if spec.inputs and task.good:
+                checked_inputs(spec, payload)
+            if job.name in names:
+                raise WrongUse("a name stands for one job; give each job its own, or post named jobs one at a time")
+            if job.name:
+                names.add(job.name)
+            new.append(job._replace(payload=payload))
+    except WrongUse as error:
+        raise WrongUse(f"payload {len(new) + 1}: {error}. Nothing was posted." if len(posts) > 1 else error) from None
+    return new
+
+
+def _job_for(task: Task, options: PostOptions, now: int, started_by: str | None, parent: Parent | None) -> Job:
+    post_options.check(options)
+    run_at = post_options.due_time(options, task.spec, now)
+    job = Job(
+        0,
+        task.id,
+        _POSTED,
+        jobs.state_at(now, run_at),
+        run_at,
+        now,
+        queue=options.queue or task.spec.queue or DEFAULT_QUEUE,
+        name=options.name,
+        started_by=started_by,
+    )
+    return job._replace(parent=parent.job, pipeline=parent.pipeline, parent_task=parent.task) if parent else job
 
 
 def parent_of(project: Project, request: PostRequest) -> Parent | None:
@@ -135,10 +134,10 @@ def post_request(
 ) -> PostResult:
     """The request's flags are not used: the caller has chosen the project, and may have looked up the task."""
     task = task or target(project, request.task)
-    options = request.delay, request.name, request.queue, started_by, parent_of(project, request)
-    return PostResult(task.spec.name, post(project, task, payloads_of(request, task), *options))
+    posted = post(project, task, checked_posts(request, task), started_by, parent_of(project, request))
+    return PostResult(task.spec.name, posted)
 
 
-def payloads_of(request: PostRequest, task: Task) -> list[str]:
-    """Checked, and as they will be stored."""
-    return [with_inputs(task, payload, request.inputs) or "null" for payload in request.payloads]
+def checked_posts(request: PostRequest, task: Task) -> list[Post]:
+    """With their payloads checked, and as they will be stored."""
+    return [Post(with_inputs(task, payload, request.inputs) or "null", options) for payload, options in request.posts]

@@ -40,7 +40,7 @@ class Poster:
         self._parent: Parent | None = None
 
     def post(self, request: PostRequest) -> PostResult:
-        if request.name is not None or len(request.payloads) != 1:
+        if len(request.posts) != 1 or request.posts[0].options.name is not None:
             return enqueue.post_request(self.project, request, self._started_by)
         if (lookup := self._lookups.get(request.task)) and (result := self._post_unless_outdated(lookup, request)):
             return result
@@ -57,11 +57,8 @@ class Poster:
             return None
         if request.from_run != self._from_run:
             self._from_run, self._parent = request.from_run, enqueue.parent_of(self.project, request)
-        payloads = [enqueue.checked_payload(request.payloads[0])]
         try:
-            (job,) = enqueue.new_jobs(
-                task, payloads, request.delay, None, request.queue, now, self._started_by, self._parent
-            )
+            (job,) = enqueue.new_jobs(task, enqueue.checked_posts(request, task), now, self._started_by, self._parent)
         except UserError:
             return None  # The task as it is now may accept it.
         added = jobs.add_posted(db, job, lookup.version)

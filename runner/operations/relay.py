@@ -14,10 +14,10 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
-from runner.model.post import PostedJob, PostError, PostRequest, PostResult
+from runner.model.post import MAX_BYTES_PER_POST, Post, PostedJob, PostError, PostOptions, PostRequest, PostResult
 
 READY = True
-_MAX_REQUEST_BYTES = 50_000_000
+_MAX_REQUEST_BYTES = 4 * MAX_BYTES_PER_POST  # JSON escapes the payloads once more, and each job has its options.
 
 
 class Connection:
@@ -51,9 +51,10 @@ class Connection:
 
     def post(self, request: PostRequest) -> PostResult:
         """The client's side of one post."""
-        line = json.dumps(request).encode() + b"\n"
+        # The server refuses an option of the wrong type. One that JSON cannot hold reaches it as an object.
+        line = json.dumps(request, default=lambda _: {}).encode() + b"\n"
         if len(line) > _MAX_REQUEST_BYTES:
-            raise PostError("this run can post at most 50 MB at once; post the jobs in several parts")
+            raise PostError("this is too much to post at once from this run; post the jobs in several parts")
         self.await_ready()
         self._is_ready = False
         self._socket.sendall(line)
@@ -69,13 +70,24 @@ class Connection:
             return False
         reply: object
         try:
-            reply = store(PostRequest(*json.loads(line)))
+            reply = store(_request(line))
         except (UserError, PostError) as error:
             reply = str(error)
         except Exception as error:
             reply = f"the job could not be stored: {error!r}"
         self.send(reply)
         return True
+
+
+def _request(line: bytes) -> PostRequest:
+    try:
+        task, posts, *rest = json.loads(line)
+        request = PostRequest(task, [Post(payload, PostOptions(*options)) for payload, options in posts], *rest)
+        if isinstance(task, str) and all(isinstance(post.payload, str) for post in request.posts):
+            return request
+    except (TypeError, ValueError):
+        pass
+    raise PostError("the request is not a post; use runner.post or `scriptrunner post`")
 
 
 def run_helper() -> None:

@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl
 from runner.catalog.environment.variables import run_environment, runner_environment
 from runner.model.errors import UserError, WrongUse
 from runner.model.job import UNFINISHED, JobState
-from runner.model.post import PostedJob
+from runner.model.post import Post, PostedJob, PostOptions
 from runner.model.settings import Settings
 from runner.model.task import Task, TaskSpec
 from runner.operations import caller, documents, enqueue
@@ -53,7 +53,7 @@ def deliver(project: Project, task: Task, body: bytes, headers: Mapping[str, str
         raise WrongUse("the body is not UTF-8; convert it") from None
     except UserError as error:
         raise WrongUse(str(error)) from None
-    return enqueue.post(project, task, [payload], name=_delivery_name(body, headers), started_by=caller.API)[0]
+    return enqueue.post(project, task, [Post(payload, PostOptions(name=_delivery_name(body, headers)))], caller.API)[0]
 
 
 def _as_json(body: str, content_type: str) -> str:

@@ -13,7 +13,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import TYPE_CHECKING
 
-from runner.model.errors import WrongUse
 from runner.model.post import PostRequest, PostResult
 from runner.operations.project import Project
 from runner.operations.relay import Connection
@@ -81,12 +80,9 @@ class _Server:
     def _store(self, request: PostRequest) -> PostResult:
         from runner.operations import enqueue
 
-        match request:
-            case PostRequest(task=str(), payloads=list(), delay=str(), name=str() | None, queue=str() | None):
-                runner = self._runner_project
-                self._project = self._project or runner._replace(state=runner.state.reopened())
-                return enqueue.post_request(self._project, request)
-        raise WrongUse("the request is not a post; use runner.post or `scriptrunner post`")
+        runner = self._runner_project
+        self._project = self._project or runner._replace(state=runner.state.reopened())
+        return enqueue.post_request(self._project, request)
 
     def _is_own_run(self, pid: int, uid: int) -> bool:
         """Whether it descends from a launcher, even an earlier runner's. A launcher adopts its runs' orphans."""

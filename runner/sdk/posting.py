@@ -5,14 +5,33 @@ from __future__ import annotations
 import json
 import os
 import sys
-from collections.abc import Callable, Mapping
-from datetime import timedelta
+from collections.abc import Callable, Iterable, Mapping
+from datetime import date, datetime, timedelta
 from functools import cache, partial
 
 from runner.model.environment import Variables
 from runner.model.errors import UserError
-from runner.model.post import RUN_VARIABLES, PostedJob, PostError, PostRequest, PostResult
+from runner.model.post import (
+    RUN_VARIABLES,
+    Post,
+    PostedJob,
+    PostError,
+    PostOptions,
+    PostRequest,
+    PostResult,
+    within_limits,
+)
 from runner.sdk import IN_TEST_VARIABLE
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, TypeVar
+    from uuid import UUID
+
+    Payload = TypeVar("Payload")
+    Duration = float | timedelta | str
+    Key = str | int | UUID
+    Path = str | os.PathLike[str]
 
 # While a runner.testing.Sandbox is open, this takes the posts of the test's own process.
 capture: Callable[[PostRequest], PostResult] | None = None
@@ -28,28 +47,116 @@ def post(
     task: str,
     payload: object = None,
     *,
-    delay: float | timedelta | str | None = None,
+    delay: Duration | None = None,
+    at: date | str | None = None,
     name: str | None = None,
+    key: Key | None = None,
+    replace: bool = False,
+    priority: int | None = None,
     queue: str | None = None,
-    tasks: str | os.PathLike[str] | None = None,
-    state: str | os.PathLike[str] | None = None,
+    tasks: Path | None = None,
+    state: Path | None = None,
     database: str | None = None,
 ) -> PostedJob:
     """Queue a job for a task. It is stored durably before this returns, whether or not a runner is up.
 
-    `delay` is seconds, a timedelta or text such as "5m". A task accepts a `name` once in 7 days. `tasks`, `state` and
-    `database` are the command's flags of those names; inside a run, none is needed.
+    `delay` is seconds, a timedelta or text such as "5m"; `at` is a moment in its place. A task accepts a `name` once in
+    7 days. Its jobs with one `key` run one at a time and in order, and `replace` cancels those that wait. A higher
+    `priority` runs first. `tasks`, `state` and `database` are the command's flags of those names; inside a run, none is
+    needed.
     """
-    for label, value in (("task", task), ("name", name), ("queue", queue)):
-        if not isinstance(value, str) and (value is not None or label == "task"):
-            raise PostError(f"{label} is of type {type(value).__name__}; pass a str")
+    job = Post(payload_text(payload), _options(delay, at, name, key, replace, priority, queue))
+    return _send(task, [job], _flags(tasks, state, database))[0]
+
+
+async def apost(
+    task: str,
+    payload: object = None,
+    *,
+    delay: Duration | None = None,
+    at: date | str | None = None,
+    name: str | None = None,
+    key: Key | None = None,
+    replace: bool = False,
+    priority: int | None = None,
+    queue: str | None = None,
+    tasks: Path | None = None,
+    state: Path | None = None,
+    database: str | None = None,
+) -> PostedJob:
+    """As `post`, without blocking the event loop."""
+    import asyncio
+
+    job = Post(payload_text(payload), _options(delay, at, name, key, replace, priority, queue))
+    return (await asyncio.to_thread(_send, task, [job], _flags(tasks, state, database)))[0]
+
+
+def post_many(
+    task: str,
+    payloads: Iterable[Payload],
+    *,
+    delay: Duration | Callable[[Payload], Duration | None] | None = None,
+    at: date | str | Callable[[Payload], date | str | None] | None = None,
+    name: str | Callable[[Payload], str | None] | None = None,
+    key: Key | Callable[[Payload], Key | None] | None = None,
+    replace: bool | Callable[[Payload], bool] = False,
+    priority: int | Callable[[Payload], int | None] | None = None,
+    queue: str | Callable[[Payload], str | None] | None = None,
+    tasks: Path | None = None,
+    state: Path | None = None,
+    database: str | None = None,
+) -> list[PostedJob]:
+    """Queue a job for each payload: all of them, or none.
+
+    The options are those of `post`. To give each job its own value, pass a function of the payload, as in
+    `key=lambda order: order["customer"]`.
+    """
+    if isinstance(payloads, (str, bytes, Mapping)) or not isinstance(payloads, Iterable):
+        raise PostError(f"payloads is of type {type(payloads).__name__}; pass a list, or use runner.post for one job")
+    given: list[Any] = [delay, at, name, key, replace, priority, queue]
+    shared = None if any(map(callable, given)) else _options(*given)
+
+    def job(number: int, payload: Payload) -> Post:
+        try:
+            options = shared or _options(*[value(payload) if callable(value) else value for value in given])
+            return Post(payload_text(payload), options)
+        except PostError as error:
+            raise PostError(f"payload {number}: {error}. Nothing was posted.") from None
+
+    jobs = within_limits(job(number, payload) for number, payload in enumerate(payloads, 1))
+    return _send(task, jobs, _flags(tasks, state, database))
+
+
+def _options(delay: Any, at: Any, name: Any, key: Any, replace: Any, priority: Any, queue: Any) -> PostOptions:
+    """Python's values as text, which is how the other ways of posting give them. They are checked later."""
     try:
-        wait = "" if delay is None else duration_text(delay)
+        delay = None if delay is None else duration_text(delay)
     except ValueError as error:
         raise PostError(f"delay: {error}") from None
-    flags = {"tasks": _absolute(tasks), "state": _absolute(state), "database": database}
-    request = PostRequest(task, [payload_text(payload)], wait, name, queue, flags, from_run=RUN_VARIABLES.values())
-    return (capture or relay_for(flags) or _store)(request).jobs[0]
+    if not (at is None or isinstance(at, str)):
+        at = _moment_text(at)
+    if key is not None and (type(key) is int or type(key).__name__ == "UUID"):
+        key = str(key)
+    return PostOptions(delay, at, name, key, replace, priority, queue)
+
+
+def _moment_text(moment: object) -> str:
+    if isinstance(moment, datetime) and moment.utcoffset() is None:
+        moment = moment.astimezone()  # As everywhere in Python, one without a zone is local time.
+    if not isinstance(moment, date):
+        raise PostError(f'at is of type {type(moment).__name__}; pass a datetime, or text such as "2027-03-01 09:00"')
+    return moment.isoformat()
+
+
+def _flags(tasks: Path | None, state: Path | None, database: str | None) -> dict[str, object]:
+    return {"tasks": _absolute(tasks), "state": _absolute(state), "database": database}
+
+
+def _send(task: str, posts: list[Post], flags: Mapping[str, object]) -> list[PostedJob]:
+    if not isinstance(task, str):
+        raise PostError(f"task is of type {type(task).__name__}; pass a str")
+    request = PostRequest(task, posts, flags, from_run=RUN_VARIABLES.values())
+    return (capture or relay_for(flags) or _store)(request).jobs
 
 
 def payload_text(payload: object) -> str:
@@ -61,7 +168,7 @@ def payload_text(payload: object) -> str:
     return text
 
 
-def duration_text(duration: float | timedelta | str) -> str:
+def duration_text(duration: Duration) -> str:
     if isinstance(duration, str):
         return duration
     seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
@@ -70,7 +177,7 @@ def duration_text(duration: float | timedelta | str) -> str:
     return f"{round(seconds * 1000)}ms"
 
 
-def _absolute(path: str | os.PathLike[str] | None) -> str | None:
+def _absolute(path: Path | None) -> str | None:
     return os.path.abspath(os.path.expanduser(path)) if path else None
 
 

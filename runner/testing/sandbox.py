@@ -23,16 +23,16 @@ from runner.engine.command.resolver import Resolver
 from runner.engine.completion.retries import Transition, decide_transition
 from runner.launcher.protocol import Ended, Output, Program, Reported, Returned, Start
 from runner.model.errors import UserError, WrongUse
-from runner.model.job import DEFAULT_QUEUE, Kind
+from runner.model.job import Kind
 from runner.model.post import PostError, PostRequest, PostResult
 from runner.model.run import FAILURES, Claim, Status, Worker
 from runner.model.seen_file import FILE_KEY
 from runner.model.task import Task
 from runner.operations import enqueue, lookup
 from runner.operations.project import Project, require_folder
-from runner.schedule.durations import parse_duration
 from runner.sdk import posting
 from runner.sdk.context import read_cursor, write_cursor
+from runner.store import job_records
 from runner.store.state import State
 from runner.testing import django_databases
 from runner.testing.executor import Executor
@@ -173,16 +173,17 @@ class Sandbox:
     def _accept(self, request: PostRequest) -> PostResult:
         try:
             with self._project() as project:
-                task = self._usable(project, request.task)
+                self._usable(project, request.task)
                 result = enqueue.post_request(project, request)
+                stored = [
+                    job_records.find(project.state.db, posted.id) for posted in result.jobs if not posted.duplicate
+                ]
         except UserError as error:
             raise PostError(str(error)) from None
-        queue, delay = request.queue or task.spec.queue or DEFAULT_QUEUE, parse_duration(request.delay or "0")
-        for posted, payload in zip(result.jobs, enqueue.payloads_of(request, task), strict=True):
-            if not posted.duplicate:
-                job = Job(posted.id, posted.task, json.loads(payload), request.name, queue, delay)
-                job.payload_text, job.parent_task = payload, self._posting_task
-                self._posts_go_to.add(job)
+        for new in filter(None, stored):
+            job = Job(new.id, result.task, decoded(new.payload), new.name, new.queue, new.run_at - new.queued_at)
+            job.payload_text, job.parent_task = new.payload, self._posting_task
+            self._posts_go_to.add(job)
         return result
 
     def _run_job(self, job: Job, pipeline: Pipeline | None = None) -> Transition:

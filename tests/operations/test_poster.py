@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from runner.model.errors import NotFound, StoreUnavailable, UserError, WrongUse
-from runner.model.post import PostRequest
+from runner.model.post import Post, PostOptions, PostRequest
 from runner.operations.poster import LOOKUP_LIFETIME_MS, Poster
 from runner.operations.project import open_or_create, sync_folder
 from runner.store import jobs
@@ -35,7 +35,7 @@ def poster(request, project):
 
 
 def post(poster, task="mail", payload="null", delay="", queue=None):
-    return poster.post(PostRequest(task, [payload], delay, None, queue, {})).jobs[0]
+    return poster.post(PostRequest(task, [Post(payload, PostOptions(delay, queue=queue))], {})).jobs[0]
 
 
 def scan(poster):

@@ -5,6 +5,7 @@ from starlette.responses import Response
 from runner.engine.dispatcher.admission import task_block
 from runner.model.errors import UserError, WrongUse
 from runner.model.job import JobState
+from runner.model.post import Post, PostOptions
 from runner.model.task import Task
 from runner.model.text import counted, iso
 from runner.operations import caller, control, enqueue, jobs, lookup, manual_jobs, waiting
@@ -127,7 +128,7 @@ def set_paused(project: Project, params: Params, paused: bool) -> Response:
 
 
 def post(project: Project, params: Params) -> Response:
-    params.only("task", "payload", "payloads", "delay", "name", "queue")
+    params.only("task", "payload", "payloads", *PostOptions._fields)
     if (batch := params.as_written("payloads")) is None:
         payloads = [_payload(params.as_written("payload") or "null")]
     elif (
@@ -137,11 +138,23 @@ def post(project: Project, params: Params) -> Response:
     else:
         payloads = [_payload(text, f"payloads[{index}]") for index, text in enumerate(members(batch))]
     task = enqueue.target(project, params.required("task"))
-    posted = enqueue.post(
-        project, task, payloads, params.text("delay") or "", params.text("name"), params.text("queue"), caller.API
-    )
+    options = _post_options(params)
+    posted = enqueue.post(project, task, [Post(payload, options) for payload in payloads], caller.API)
     status = 201 if posted and not posted[0].duplicate else 200
     return answer([job._asdict() for job in posted] if batch else posted[0]._asdict(), status)
+
+
+def _post_options(params: Params) -> PostOptions:
+    key = params.fields.get("key")
+    return PostOptions(
+        delay=params.text("delay"),
+        at=params.text("at"),
+        name=params.text("name"),
+        key=str(key) if type(key) is int else params.text("key"),
+        replace=params.flag("replace"),
+        priority=params.fields.get("priority"),
+        queue=params.text("queue"),
+    )
 
 
 def _jobs(project: Project, params: Params, state: str | None) -> tuple[list[int], list[Depth]]:
