@@ -1,3 +1,4 @@
+import os
 import signal
 
 import pytest
@@ -29,3 +30,12 @@ def postgres():
     """A throwaway PostgreSQL server that tests share. Each uses a project name of its own."""
     with Server() as server:
         yield server
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def either(request, project):
+    """The project, once on each database."""
+    if request.param == "postgres":
+        url = request.getfixturevalue("postgres").url
+        project.env |= {"SCRIPTRUNNER_DATABASE": url, "SCRIPTRUNNER_PROJECT": os.urandom(4).hex()}
+    return project

@@ -1,7 +1,6 @@
 """Steps, joins and fan-out, through the installed command and on both databases."""
 
 import json
-import os
 import shutil
 from collections import Counter
 from pathlib import Path
@@ -13,14 +12,6 @@ from runner.engine.pipelines import backlog
 
 GATE = 'while [ ! -e "$OUT/go" ]; do sleep 0.02; done'
 NOTE = 'echo "$TASK_NAME $(cat "${TASK_PAYLOAD_FILE:-/dev/null}")" >> "$OUT/ran"'
-
-
-@pytest.fixture(params=["sqlite", "postgres"])
-def either(request, project):
-    if request.param == "postgres":
-        url = request.getfixturevalue("postgres").url
-        project.env |= {"SCRIPTRUNNER_DATABASE": url, "SCRIPTRUNNER_PROJECT": os.urandom(4).hex()}
-    return project
 
 
 def outcomes(project, pipeline):
@@ -150,6 +141,21 @@ def test_a_file_name_that_is_not_utf8_reaches_the_next_step(either):
     either.cli("run", "first")
     either.cli("tick")
     assert (either.out / "name").read_bytes() == b"a\xff"
+
+
+def test_a_step_masks_what_was_secret_for_the_tasks_before_it(project):
+    report = 'printf "result.a=$DB_PASSWORD\\nresult.b=$PIN\\nresult.token=issued-today\\nresult.rows=12\\n"'
+    tags = "@schedule manual @env DB_PASSWORD=correct-horse @env PIN=4711 @env API_KEY=never-passed @secret PIN"
+    project.shell("first.sh", f"{tags} @input code @secret code", f'{report} >> "$TASK_REPORT"')
+    project.shell("second.sh", "@after first")
+    project.shell("third.sh", "@after second", 'tee "$OUT/got" < "$TASK_PAYLOAD_FILE"; echo; echo never-passed')
+    project.watch()
+    project.cli("run", "first", "code=90210")
+    project.await_runs("third", "succeeded")
+    real = {"code": "90210", "a": "correct-horse", "b": "4711", "token": "issued-today", "rows": "12"}
+    assert json.loads((project.out / "got").read_text()) == real
+    payload, other = project.cli("logs", "third").stdout.splitlines()[-2:]
+    assert (json.loads(payload), other) == (dict.fromkeys(real, "***") | {"rows": "12"}, "never-passed")
 
 
 def test_why_counts_the_triggers_that_wait(project):

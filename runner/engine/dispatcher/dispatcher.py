@@ -10,6 +10,7 @@ Nothing is started here. The engine hands the claims to the launcher once they a
 import math
 
 from runner.engine.cluster.leases import Leases
+from runner.engine.command.inherited_secrets import with_inherited_secrets
 from runner.engine.command.resolver import Resolver
 from runner.engine.dispatcher.claims import Claimed, ClaimWriter
 from runner.engine.dispatcher.fairness import Fairness
@@ -23,9 +24,8 @@ from runner.engine.registry import Registry
 from runner.store import ready
 from runner.store.state import State
 
-LEAVE_OUT_AFTER_S = (
-    0.25  # A job whose row stays locked this long is only tried once a second, so that others can start.
-)
+# A job whose row stays locked this long is only tried once a second, so that others can start.
+LEAVE_OUT_AFTER_S = 0.25
 
 
 class Dispatcher:
@@ -52,6 +52,8 @@ class Dispatcher:
         selection = Selection(survey, registry, resolver, self.fairness, self.prefetcher, now, launcher)
         choice = selection.choose(mode, missed_before)
         claimed = ClaimWriter(self._state, self._launchers, self._leases, self.prefetcher).write(choice)
+        if (graph := registry.graph).steps:
+            claimed.starts = [with_inherited_secrets(start, graph, resolver.settings) for start in claimed.starts]
 
         surveyor.expect(choice.marks)
         self.room = max(survey.load.room_here + claimed.unused_workers, 0)
@@ -89,10 +91,8 @@ class Dispatcher:
 
     def _failed_marks(self, choice: Choice) -> list[int]:
         """Marking skips a job whose row is locked, so the next cycle finds the same mark to make."""
-        before, self._latest_marks = (
-            self._latest_marks,
-            {(id, line) for line, ids in choice.marks.items() for id in ids},
-        )
+        before = self._latest_marks
+        self._latest_marks = {(id, line) for line, ids in choice.marks.items() for id in ids}
         return [id for id, _ in before & self._latest_marks]
 
     def _retry_locked_in_ms(self, survey: Survey, missed: set[int]) -> float:

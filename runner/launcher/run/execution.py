@@ -82,7 +82,7 @@ class Run:
 
     def __init__(self, services: RunServices, request: Start) -> None:
         self._services = services
-        self._payload = request.payload
+        self._payload, self._secrets = request.payload, request.secrets
         self.id = request.run
         self.program = request.program
         self.worker = WorkerKey(request.program.task, request.worker)
@@ -173,7 +173,7 @@ class Run:
     def mask_in(self, process: Process) -> Mask:
         mask = mask_for(self.command.environment, frozenset(process.hook_variables), self.program.secrets)
         own = input_secrets(self.variables, self.program.secrets) if self.variables.get("TASK_INPUTS") else ()
-        return Mask([*mask.secrets, *own]) if own else mask
+        return Mask([*mask.secrets, *own, *map(encode, self._secrets)]) if own or self._secrets else mask
 
     def _make_mask(self) -> Mask:
         assert self.process
