@@ -15,8 +15,10 @@ def test_the_samples_run_and_the_dashboard_shows_them(project):
     project.cli("check")
     runner = project.watch("--web", 0)
     for task in project.json("list"):
-        if not (task["listener"] or task["loop"] or "queue" in task["when"]):
+        if not (task["listener"] or task["loop"] or "queue" in task["when"] or task["name"].startswith("backup/")):
             project.until(lambda name=task["name"]: project.cli("run", name, code=None).returncode == 0)
+    project.cli("run", "backup/dump")
+    project.await_runs("backup/verify", "succeeded")
     project.await_runs("statements/write", "succeeded", 20)
     assert project.runs(status="failed") == []
 
