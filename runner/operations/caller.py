@@ -1,13 +1,17 @@
-"""Who asks for a job, as its `started_by` has it."""
+"""Who asks for something, as the audit log and a job's `started_by` have it."""
 
 import os
 import pwd
 from functools import cache
 
 from runner.model.text import printable
-from runner.operations.project import RUN_STATE
+from runner.operations.project import RUN_STATE, Project
 
-API = "API"
+API = "API"  # For a webhook, and the token in the state folder, which has no name.
+
+
+def who(project: Project) -> str:
+    return project.token_name or user()
 
 
 def user() -> str:

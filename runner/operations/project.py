@@ -27,6 +27,7 @@ class Project(NamedTuple):
     settings: Settings
     state: State
     flags: Flags
+    token_name: str = ""  # Set while the web server acts for a request.
 
     @property
     def is_watched(self) -> bool:

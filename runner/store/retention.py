@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from runner.model.settings import Settings
-from runner.store import hosts, pipelines, runs
+from runner.store import audit, hosts, pipelines, runs
 from runner.store.backends.database import Database, id_list
 
 _DAY_MS = 86_400_000
@@ -46,11 +46,19 @@ def prune(db: Database, settings: Settings, now: int) -> Iterator[None]:
         with db.transaction(durable=False):
             db.run(f"DELETE FROM jobs WHERE id IN {id_list(set(old) - needed.jobs)}")
         yield
+    for entries in _in_batches(audit.surplus(db, now, settings.keep_for)):
+        with db.transaction(durable=False):
+            audit.delete(db, entries)
+        yield
     if db.shared:
         with db.write():
             _forget_hosts(db, min(cutoff, now - _DAY_MS))
     while db.shrink():
         yield
+
+
+def _in_batches(ids: list[int]) -> Iterator[list[int]]:
+    return (ids[first : first + _BATCH_RUNS] for first in range(0, len(ids), _BATCH_RUNS))
 
 
 def _trusted_time(db: Database, now: int, span: int) -> int:

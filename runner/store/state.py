@@ -2,7 +2,6 @@
 
 import json
 import os
-import time
 from contextlib import suppress
 
 from runner.model.errors import StoreUnavailable, UserError
@@ -103,8 +102,7 @@ class State:
         return os.path.join(self.folder, name)
 
     def now(self) -> int:
-        """The time by the database's clock, so that hosts agree on it."""
-        return time.time_ns() // 1_000_000 + self.db.clock_offset()
+        return self.db.now()
 
     def wake(self, sender: str = "command") -> None:
         """Tell every other engine to look at the database. They also poll it, so a failure is ignored."""

@@ -1,5 +1,6 @@
 """What the rest of the store needs from a database."""
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -8,7 +9,8 @@ from typing import Any
 Row = tuple[Any, ...]
 Rows = Sequence[Sequence[object]]
 
-NUMBERED_TABLES = ("jobs", "runs", "alerts", "endings")  # The database gives out their ids, and each only once.
+# The database gives out their ids, and each only once.
+NUMBERED_TABLES = ("jobs", "runs", "alerts", "endings", "audit", "pauses")
 
 
 class Database(ABC):
@@ -98,6 +100,10 @@ class Database(ABC):
     def clock_offset(self) -> int:
         """How many milliseconds the database's clock is ahead of this machine's."""
         return 0
+
+    def now(self) -> int:
+        """The time by the database's clock, so that hosts agree on it."""
+        return time.time_ns() // 1_000_000 + self.clock_offset()
 
     def up_since(self) -> int:
         """When the server was last started."""

@@ -69,3 +69,27 @@ CREATE FUNCTION change_tasks_version() RETURNS trigger LANGUAGE plpgsql AS $$ BE
 CREATE TRIGGER task_renamed AFTER UPDATE OF name ON tasks EXECUTE FUNCTION change_tasks_version();
 CREATE TRIGGER specs_changed AFTER INSERT OR DELETE OR UPDATE OF name, title, spec ON specs
     EXECUTE FUNCTION change_tasks_version();
+
+CREATE SEQUENCE audit_ids;
+CREATE TABLE audit (
+    id BIGINT PRIMARY KEY DEFAULT nextval('audit_ids'), at BIGINT NOT NULL, who TEXT COLLATE "C",
+    action TEXT COLLATE "C" NOT NULL, task BIGINT NOT NULL, group_name TEXT COLLATE "C",
+    detail TEXT COLLATE "C" NOT NULL, host TEXT COLLATE "C" NOT NULL, version TEXT COLLATE "C" NOT NULL);
+CREATE INDEX audit_by_task ON audit (task, id);
+
+CREATE SEQUENCE pauses_ids;
+CREATE TABLE pauses (
+    id BIGINT PRIMARY KEY DEFAULT nextval('pauses_ids'), scope TEXT COLLATE "C" NOT NULL, task BIGINT NOT NULL,
+    group_name TEXT COLLATE "C" NOT NULL, who TEXT COLLATE "C" NOT NULL, reason TEXT COLLATE "C" NOT NULL,
+    at BIGINT NOT NULL, ends_at BIGINT, exempt TEXT COLLATE "C" NOT NULL);
+INSERT INTO pauses (scope, task, group_name, who, reason, at, exempt)
+    SELECT CASE WHEN is_new = 1 THEN 'start_paused' ELSE 'task' END, id, '', '', '', 0, '[]' FROM tasks WHERE paused = 1;
+ALTER TABLE tasks ADD paused_at BIGINT NOT NULL DEFAULT 0, ADD pause_ends_at BIGINT;
+
+CREATE TABLE tokens (
+    name TEXT COLLATE "C" PRIMARY KEY, hash TEXT COLLATE "C" NOT NULL, can_change BIGINT NOT NULL,
+    added_at BIGINT NOT NULL, added_by TEXT COLLATE "C" NOT NULL);
+CREATE TABLE logouts (session TEXT COLLATE "C" PRIMARY KEY, expires_at BIGINT NOT NULL);
+
+ALTER TABLE jobs ADD catchup TEXT COLLATE "C";
+ALTER TABLE runs ADD catchup TEXT COLLATE "C", ADD is_stuck BIGINT NOT NULL DEFAULT 0;

@@ -97,3 +97,32 @@ CREATE TRIGGER spec_changed AFTER UPDATE OF name, title, spec ON specs BEGIN
     UPDATE tasks_version SET value = random(); END;
 CREATE TRIGGER spec_removed AFTER DELETE ON specs BEGIN
     UPDATE tasks_version SET value = random(); END;
+
+-- Who did what, and each change to a task. See model/audit.py.
+CREATE TABLE audit (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, at INTEGER NOT NULL, who TEXT, action TEXT NOT NULL, task INTEGER NOT NULL,
+    group_name TEXT, detail TEXT NOT NULL, host TEXT NOT NULL, version TEXT NOT NULL);
+CREATE INDEX audit_by_task ON audit (task, id);
+INSERT INTO sqlite_sequence VALUES ('audit', 0);
+
+-- See model/pause.py. Each task's row sums up the pauses that hold it, so that a dispatcher need not read them.
+CREATE TABLE pauses (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, scope TEXT NOT NULL, task INTEGER NOT NULL, group_name TEXT NOT NULL,
+    who TEXT NOT NULL, reason TEXT NOT NULL, at INTEGER NOT NULL, ends_at INTEGER, exempt TEXT NOT NULL);
+INSERT INTO sqlite_sequence VALUES ('pauses', 0);
+INSERT INTO pauses (scope, task, group_name, who, reason, at, exempt)
+    SELECT CASE WHEN is_new = 1 THEN 'start_paused' ELSE 'task' END, id, '', '', '', 0, '[]' FROM tasks WHERE paused = 1;
+ALTER TABLE tasks ADD COLUMN paused_at INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE tasks ADD COLUMN pause_ends_at INTEGER;
+
+-- The named tokens of the dashboard and the API, and the sessions that were ended before they expired.
+CREATE TABLE tokens (
+    name TEXT PRIMARY KEY, hash TEXT NOT NULL, can_change INTEGER NOT NULL, added_at INTEGER NOT NULL,
+    added_by TEXT NOT NULL) WITHOUT ROWID;
+CREATE TABLE logouts (session TEXT PRIMARY KEY, expires_at INTEGER NOT NULL) WITHOUT ROWID;
+
+-- The task's @catchup at the time, on a job that makes up for a missed time and on the record of those that none does.
+ALTER TABLE jobs ADD COLUMN catchup TEXT;
+ALTER TABLE runs ADD COLUMN catchup TEXT;
+-- The run was reported for holding up due times.
+ALTER TABLE runs ADD COLUMN is_stuck INTEGER NOT NULL DEFAULT 0;

@@ -1,0 +1,52 @@
+"""The audit log. An entry is added in the transaction of what it records."""
+
+from collections.abc import Collection, Sequence
+
+from runner.model.audit import Action, AuditEntry
+from runner.store.backends.database import Database, id_list
+
+MAX_DETAIL_CHARS = 2000
+KEPT_PER_ACTION = 1000  # For each task, so that a thousand calls of `run` push out no pause.
+KEPT_FOR_MS = 400 * 86_400_000
+
+_COLUMNS = AuditEntry._fields
+_SELECT = f"SELECT {', '.join(_COLUMNS)} FROM audit"
+
+
+def add(db: Database, entries: Sequence[AuditEntry]) -> None:
+    if rows := [entry._replace(action=str(entry.action), detail=_cut(entry.detail))[:-1] for entry in entries]:
+        db.insert("audit", _COLUMNS[:-1], rows)
+
+
+def _cut(detail: str) -> str:
+    return detail if len(detail) <= MAX_DETAIL_CHARS else f"{detail[: MAX_DETAIL_CHARS - 1]}…"
+
+
+def latest(
+    db: Database, limit: int, before: int | None, task: int | None = None, groups: Sequence[str] = ()
+) -> list[AuditEntry]:
+    """Newest first. With a task, only its entries and those about these groups."""
+    conditions, params = ["id < ?"], [before or 2**62, *groups]
+    if task is not None:
+        conditions.append(f"task IN (0, {task:d})")
+        conditions.append(f"(task <> 0 OR group_name IN ({', '.join('?' * len(groups)) or 'NULL'}))")
+    rows = db.all(f"{_SELECT} WHERE {' AND '.join(conditions)} ORDER BY id DESC LIMIT ?", (*params, limit))
+    return list(map(AuditEntry._make, rows))
+
+
+def changes(db: Database, tasks: Collection[int]) -> list[AuditEntry]:
+    """The additions, changes and removals of these tasks, oldest first, without their details."""
+    select, actions = _SELECT.replace("detail", "''"), [str(a) for a in (Action.ADD, Action.CHANGE, Action.REMOVE)]
+    rows = db.all(f"{select} WHERE task IN {id_list(tasks)} AND action IN (?, ?, ?) ORDER BY id", actions)
+    return list(map(AuditEntry._make, rows))
+
+
+def surplus(db: Database, now: int, keep_for: int) -> list[int]:
+    """The ids of the entries that are too old, or have too many newer ones."""
+    ranked = "SELECT id, at, ROW_NUMBER() OVER (PARTITION BY task, action ORDER BY id DESC) AS place FROM audit"
+    sql = f"SELECT id FROM ({ranked}) AS ranked WHERE place > ? OR at < ?"
+    return list(db.values(sql, (KEPT_PER_ACTION, now - max(keep_for, KEPT_FOR_MS))))
+
+
+def delete(db: Database, ids: Collection[int]) -> None:
+    db.run(f"DELETE FROM audit WHERE id IN {id_list(ids)}")
