@@ -15,9 +15,10 @@ from runner.catalog.sources.crontab import CrontabReader
 from runner.catalog.sources.script import Script, read_run_parts_script, read_script
 from runner.catalog.sources.toml_tasks import Table, build_tasks, read_tables
 from runner.catalog.validation import assemble, with_env_problems
-from runner.config.files import UnusableFile, absolute, problem, shown, status_of
+from runner.config.files import UnusableFile, problem, shown, status_of
+from runner.config.paths import absolute, task_folder
 from runner.config.permissions import distrust_reason, path_distrust_reason
-from runner.config.settings import merge, task_folder
+from runner.config.settings import merge
 from runner.config.toml_file import FILE_NAME, SettingsFile
 from runner.model.errors import UserError
 from runner.model.file_signature import Signature, signature

@@ -15,7 +15,8 @@ from runner.catalog.header.misplaced_tags import malformed_tags, unknown_tag, un
 from runner.catalog.header.tags import BY_NAME, DECLARING_TAGS, LOOP_FIELDS, TRIGGER_FIELDS, Tag
 from runner.catalog.parsed_file import Defaults, ParsedFile
 from runner.config import values
-from runner.config.files import NOT_UTF8, UnusableFile, absolute, current_signature, problem
+from runner.config.files import NOT_UTF8, UnusableFile, current_signature, problem
+from runner.config.paths import absolute
 from runner.model.seen_file import FILE_KEY
 from runner.model.task import CRON_ORIGINS, STEP_FIELDS, Entry, Origin, Problem, Source, TaskSpec, Timing
 from runner.model.trigger import Trigger

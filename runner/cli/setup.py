@@ -31,7 +31,7 @@ def new(name: str, schedule: str) -> None:
       scriptrunner new db/backup.sh
     """
     from runner.config.files import shown
-    from runner.config.settings import task_folder
+    from runner.config.paths import task_folder
     from runner.schedule.expressions import parse
 
     stem, extension = os.path.splitext(name)

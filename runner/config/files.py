@@ -3,8 +3,8 @@
 import errno
 import os
 import stat
-from contextlib import suppress
 
+from runner.config.paths import working_folder
 from runner.model.errors import UserError
 from runner.model.file_signature import Signature, signature
 from runner.model.task import Problem
@@ -25,28 +25,6 @@ class UnusableFile(UserError):
 
 def problem(path: str, line: int | None, message: str) -> Problem:
     return Problem(shown(path), line, printable(message))
-
-
-def working_folder() -> str:
-    """The working folder as the shell names it, with its symlinks unresolved."""
-    named = os.environ.get("PWD", "")
-    with suppress(OSError):
-        if os.path.isabs(named) and os.path.samefile(named, "."):
-            return os.path.normpath(named)
-    try:
-        return os.getcwd()
-    except OSError:
-        return "/"  # It was deleted, as by a deploy.
-
-
-def absolute(path: str, base: str = "") -> str:
-    path = os.path.expanduser(path)
-    if not os.path.isabs(path):
-        if not base:
-            # The kernel resolves `../x` from the real working folder, not from the symlink that led to it.
-            base = os.path.realpath(working_folder()) if path.startswith("..") else working_folder()
-        path = os.path.join(base, path)
-    return os.path.normpath(path)
 
 
 def inside(path: str, folder: str) -> bool:

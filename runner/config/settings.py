@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from runner.config import values
-from runner.config.files import UnusableFile, absolute, inside, shown
+from runner.config.files import UnusableFile, inside, shown
+from runner.config.paths import absolute, task_folder
 from runner.config.toml_file import Keys, SettingsFile, as_text
 from runner.model.errors import UserError, WrongUse
 from runner.model.settings import Settings
@@ -84,10 +85,6 @@ def load_settings(flags: Mapping[str, object]) -> Settings:
         return merge(flags, SettingsFile(task_folder(flags)))
     except OSError as error:
         raise UserError(f"{shown(task_folder(flags))}: the settings cannot be read ({error.strerror})") from None
-
-
-def task_folder(flags: Mapping[str, object]) -> str:
-    return absolute(str(flags.get("tasks") or os.environ.get("SCRIPTRUNNER_TASKS") or "tasks"))
 
 
 def merge(flags: Mapping[str, object], file: SettingsFile) -> Settings:

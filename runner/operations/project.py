@@ -10,7 +10,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from runner.config.files import UnusableFile
-from runner.config.settings import load_settings, task_folder
+from runner.config.paths import task_folder
+from runner.config.settings import load_settings
 from runner.model.errors import UserError
 from runner.model.settings import Settings
 from runner.operations.exclusion import discovery, ownership

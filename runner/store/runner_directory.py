@@ -6,13 +6,11 @@ how far to trust one by its owner, which is the only part that cannot be forged.
 """
 
 import fcntl
-import hashlib
 import json
 import os
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
 
 # Unlike /tmp, /dev/shm is not aged out, and a systemd unit with PrivateTmp still shares it.
 FOLDER = "/dev/shm" if os.path.isdir("/dev/shm") else "/tmp"
@@ -26,6 +24,8 @@ _own_paths: set[str] = set()
 
 def relay_prefix(state: str) -> str:
     """The prefix of the entries that say where this state's runners accept posts. A hash hides the folder's name."""
+    import hashlib  # Slow to load, and a process's first post reads this directory.
+
     return f"{_RELAYS}{hashlib.sha256(os.fsencode(os.path.realpath(state))).hexdigest()[:16]}-"
 
 
@@ -58,7 +58,7 @@ class Entry:
         _own_paths.discard(self._path)
 
 
-def live_entries(prefix: str) -> Iterator[tuple[int, Any]]:
+def live_entries(prefix: str) -> Iterator[tuple[int, object]]:
     """The owner and the content of each entry that another process holds."""
     try:
         paths = [f"{FOLDER}/{name}" for name in os.listdir(FOLDER)]
@@ -71,7 +71,7 @@ def live_entries(prefix: str) -> Iterator[tuple[int, Any]]:
                     yield entry
 
 
-def _read_if_live(path: str) -> tuple[int, Any] | None:
+def _read_if_live(path: str) -> tuple[int, object] | None:
     fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     try:
         status = os.fstat(fd)

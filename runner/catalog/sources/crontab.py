@@ -14,7 +14,8 @@ from runner.catalog.parsed_file import Defaults, ParsedFile, TaskFile
 from runner.catalog.sources.crontab_lines import Comment, Job, Variable, split_input, split_lines
 from runner.catalog.spec_builder import SpecBuilder
 from runner.config import values
-from runner.config.files import NOT_UTF8, UnusableFile, absolute, problem, read_text
+from runner.config.files import NOT_UTF8, UnusableFile, problem, read_text
+from runner.config.paths import absolute
 from runner.model.task import CRON_PATH, MAIL_ONLY_FAILURES, Catchup, Origin, Overlap, Pairs, Source
 from runner.schedule.cron import as_debian_reads
 from runner.schedule.expressions import parse

@@ -12,7 +12,8 @@ from runner.catalog.header.tags import BY_NAME, normalize
 from runner.catalog.parsed_file import Defaults, ParsedFile
 from runner.catalog.sources.script import Script
 from runner.catalog.spec_builder import SpecBuilder
-from runner.config.files import UnusableFile, absolute, current_signature, problem, shown
+from runner.config.files import UnusableFile, current_signature, problem, shown
+from runner.config.paths import absolute
 from runner.config.permissions import path_distrust_reason
 from runner.config.toml_file import SettingsFile, as_text
 from runner.config.values import close_match

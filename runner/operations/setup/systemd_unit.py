@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from runner.catalog.environment.accounts import account_for
 from runner.catalog.environment.variables import locale_of
-from runner.config.files import absolute
+from runner.config.paths import absolute
 from runner.config.settings import load_settings, variables_in_effect
 from runner.model.errors import UserError, WrongUse
 from runner.model.secrets import has_secret_name
