@@ -55,6 +55,8 @@ def _applies(field: str, spec: TaskSpec) -> bool:
         return bool(timing.schedules or timing.first or timing.last or timing.exceptions)
     if field == "retry_delay":
         return bool(_value(spec, "retries"))
+    if field == "priority":
+        return bool(spec.priority)
     if field == "time_slice":
         return source.resident and not spec.listener
     if field == "warm":

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 DEFAULT_QUEUE = "default"
 POSTED_RETRIES = 3  # Unless the task has @retries.
+MAX_PRIORITY = 1_000_000_000  # And its negative is the lowest.
 
 
 class Kind(StrEnum):
@@ -62,6 +63,8 @@ class Job(NamedTuple):
     parent: int | None = None  # The job that caused it.
     pipeline: int | None = None  # None: it starts a pipeline, which has this job's id.
     parent_task: int = 0  # The task of the job that posted or triggered it.
+    priority: int = 0  # Higher goes first within its lane.
+    key: str | None = None  # A task's jobs with one key run one at a time, in order. See store/keys.py.
 
     @property
     def is_in_lane(self) -> bool:

@@ -127,6 +127,7 @@ class TaskSpec:
     webhook: str = ""  # The name of the variable that holds its secret.
     lock: str = ""
     queue: str | None = None  # None: no @queue tag, and posted jobs go to `default`.
+    priority: int = 0  # Of its posted jobs.
     time_slice: int = 600_000
     host: str = ""  # A glob on the host's name, or `each`.
     args: tuple[str, ...] = ()

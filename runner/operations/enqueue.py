@@ -116,6 +116,8 @@ def _job_for(task: Task, options: PostOptions, now: int, started_by: str | None,
         queue=options.queue or task.spec.queue or DEFAULT_QUEUE,
         name=options.name,
         started_by=started_by,
+        priority=task.spec.priority if options.priority is None else options.priority,
+        key=options.key,
     )
     return job._replace(parent=parent.job, pipeline=parent.pipeline, parent_task=parent.task) if parent else job
 

@@ -4,12 +4,12 @@ import re
 
 from runner.config.values import LABEL
 from runner.model.errors import WrongUse
+from runner.model.job import MAX_PRIORITY
 from runner.model.post import PostOptions
 from runner.model.task import TaskSpec
 from runner.schedule.durations import parse_duration
 
 MAX_NAME_LENGTH = 200  # For a key too.
-MAX_PRIORITY = 1_000_000_000
 
 
 def check(options: PostOptions) -> None:

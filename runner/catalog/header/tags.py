@@ -12,6 +12,7 @@ from runner.config import values
 from runner.config.inputs import parse_declaration, show_declaration
 from runner.config.toml_file import as_text
 from runner.model.input import Input
+from runner.model.job import MAX_PRIORITY
 from runner.model.task import Catchup, Overlap, Pairs
 from runner.model.trigger import Trigger
 from runner.schedule.durations import format_duration, parse_duration
@@ -149,6 +150,7 @@ TAGS = (
     Tag("webhook", Trigger.WEBHOOK, "webhook", variable_name, "DEPLOY_SECRET", stops_on_error=True),
     Tag("lock", OPTION, "lock", values.label, "database"),
     Tag("queue", Trigger.QUEUE, "queue", values.label, "mail", bare="default"),
+    Tag("priority", OPTION, "priority", values.whole_number(-MAX_PRIORITY, MAX_PRIORITY), "10"),
     _duration_option("timeSlice", "time_slice", "2m"),
     Tag("host", OPTION, "host", lambda text: "each" if text.lower() == "each" else _host(text), "web-*"),
     Tag("args", OPTION, "args", _words, '--to "New York"', shlex.join),
