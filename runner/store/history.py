@@ -122,5 +122,9 @@ def output_size(db: Database, run: int) -> int:
     )
 
 
+def kept_output_size(db: Database, run: int) -> int:
+    return int(db.value("SELECT SUM(length(data)) FROM output WHERE run = ?", (run,)) or 0)
+
+
 def run_after(db: Database, task: int, run: int) -> Run | None:
     return next(iter(runs.select(db, "task = ? AND runs.id > ? ORDER BY runs.id LIMIT 1", (task, run))), None)

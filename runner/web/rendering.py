@@ -7,11 +7,12 @@ import re
 import shlex
 from datetime import datetime, tzinfo
 from http import HTTPStatus
-from importlib.resources import files
+from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2.filters import do_filesizeformat
 from markupsafe import Markup, escape
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -22,8 +23,9 @@ from runner.operations.status import trigger_in_words
 from runner.schedule.durations import format_duration, span
 from runner.web.params import members
 
-_TYPES = {"app.css": "text/css"} | dict.fromkeys(("app.js", "form.js", "output.js"), "text/javascript")
-_STATIC = {name: (files("runner.web") / "static" / name).read_bytes() for name in _TYPES}
+_TYPES = {".css": "text/css", ".js": "text/javascript", ".txt": "text/plain"}
+_FILES = sorted(Path(__file__).with_name("static").rglob("*"))
+_STATIC = {file.name: file.read_bytes() for file in _FILES if file.suffix in _TYPES}
 _VERSION = hashlib.sha256(b"".join(_STATIC.values())).hexdigest()[:10]
 
 # Pages shown before login have their styles inline, since static files need a login. This hash allows that style.
@@ -85,6 +87,7 @@ _templates = Environment(
 _templates.filters |= {
     "span": span,
     "prose": _prose,
+    "bytes": lambda size: do_filesizeformat(size).replace("Byte", "byte"),
     "counted": counted,
     "number": "{:,}".format,
     "json": json.dumps,
@@ -109,7 +112,8 @@ def page(template: str, base: str, clock: Clock | None, status: int = 200, **val
 async def static(request: Request) -> Response:
     if (name := request.path_params["name"]) not in _STATIC:
         raise HTTPException(404)
-    return Response(_STATIC[name], headers={"cache-control": "private, max-age=31536000"}, media_type=_TYPES[name])
+    headers = {"cache-control": "private, max-age=31536000"}
+    return Response(_STATIC[name], headers=headers, media_type=_TYPES[Path(name).suffix])
 
 
 def login_page(base: str, target: str, wrong: bool = False) -> Response:

@@ -2,9 +2,12 @@
 
 import re
 import shlex
+from contextlib import closing, contextmanager
 
 import httpx
 import psutil
+
+from tests.harness import Project
 
 
 class Served:
@@ -66,6 +69,14 @@ class Served:
 
     def open_gate(self, name):
         (self.project.out / name).touch()
+
+
+@contextmanager
+def served_project(folder):
+    with Project(folder) as project:
+        project.write("scriptrunner.toml", 'host = "web-1"')
+        with closing(Served(project)) as served:
+            yield served
 
 
 def gate(name):

@@ -1,7 +1,6 @@
 """The answer to a change says what really happens."""
 
 import pytest
-from playwright.sync_api import expect
 
 LONG = "exec sleep 600"
 
@@ -78,16 +77,3 @@ def test_a_tasks_page_links_to_its_queue_only_while_it_has_jobs(web):
     assert "Its queue" not in web.get("/task", name="linked.sh")
     web.post("jobs", 201, task="linked.sh", delay="1h")
     assert "Its queue" in web.get("/task", name="linked.sh")
-
-
-def test_run_now_shows_that_a_run_waits_or_is_skipped(web, page):
-    for name in "ab":
-        web.add(f"shown/{name}.sh", "@schedule manual @lock shown", LONG)
-    page.request.get(web.link, max_redirects=0)
-    page.goto(f"{web.url}/?group=shown")
-    for name, text in (("a", "Starting shown/a.sh"), ("b", "waits for the lock shown")):
-        page.get_by_role("button", name=f"Run now: shown/{name}.sh").click()
-        expect(page.get_by_role("status")).to_contain_text(text)
-    page.reload()
-    page.get_by_role("button", name="Run now: shown/b.sh").click()
-    expect(page.get_by_role("status")).to_contain_text("Skipped shown/b.sh (overlap")

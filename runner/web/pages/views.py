@@ -135,7 +135,8 @@ def run(project: Project, params: Params) -> Response:
         job=job,
         details=run_details.shown(project, [found])[0],
         in_pipeline=bool(found.pipeline and pipeline_view.states(project, [found.pipeline])),
-        size=history.output_size(db, found.id),
+        written=history.output_size(db, found.id),
+        size=history.kept_output_size(db, found.id),
         earlier=next(iter(runs.latest(db, 1, [found.task_id], before=found.id)), None),
         later=history.run_after(db, found.task_id, found.id),
     )

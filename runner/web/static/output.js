@@ -1,127 +1,145 @@
-// Shows a run's output as it comes, with its colours. The output goes into text nodes only, never into HTML.
+// Shows a run's output as it comes. The output goes into text nodes only, never into HTML.
 "use strict";
 
-const TAIL_BYTES = 250_000; // Anything earlier is available only as a download.
-const COMPACT_TAIL_BYTES = 20_000;
-const MAX_KEPT_CHARS = 1_000_000;
+const terminalModule = document.currentScript.src.replace("output.js", "terminal.js");
+const FULL = { tailBytes: 12_000_000, maxChars: 12_000_000 }; // More than is kept of a run.
+const COMPACT = { tailBytes: 1_000_000, maxChars: 20_000 };
+const WRITE_BYTES = 100_000; // The browser can respond to the user between two writes.
+const BLOCK_CHARS = 10_000;
+const MAX_BLOCK_CHARS = 200_000; // A block ends here even in the middle of a line.
 
-// A colour or other control sequence, a title or link, any other escape, a line's end, or another control character.
-const CONTROL = /\x1b\[([0-?]*)[ -/]*([@-~])|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)?|\x1b[ -/]*[0-~]|[\x00-\x08\x0a-\x1f\x7f]/g;
-const UNFINISHED = /\x1b(?:\[[0-?]{0,100}|\][^\x07\x1b\n]{0,2000}\x1b?|[ -/])?$/;
-
-function colour(number) {
-  if (number < 16) return `var(--ansi-${number})`;
-  if (number >= 232) return `rgb(${Array(3).fill(8 + 10 * (number - 232))})`;
-  return `rgb(${[36, 6, 1].map((size) => Math.floor((number - 16) / size) % 6).map((level) => level && 55 + 40 * level)})`;
+// The output is split into blocks, so that the browser lays out only those in view. Its own search still finds all.
+function block({ spans, lines }) {
+  const element = document.createElement("div");
+  element.style.containIntrinsicHeight = `auto ${lines}lh`;
+  for (const { text, style } of spans) {
+    if (style) element.appendChild(styledSpan(style)).append(text);
+    else element.append(text);
+  }
+  return element;
 }
 
-const STYLES = {
-  1: { fontWeight: "bold" },
-  2: { opacity: "0.7" },
-  3: { fontStyle: "italic" },
-  4: { textDecoration: "underline" },
-  9: { textDecoration: "line-through" },
-  22: { fontWeight: "", opacity: "" },
-  23: { fontStyle: "" },
-  24: { textDecoration: "" },
-  29: { textDecoration: "" },
-  39: { color: "" },
-  49: { backgroundColor: "" },
-};
+const spanByStyle = new Map();
 
-function restyled(style, parameters) {
-  const codes = parameters.replace("::", ":").split(/[;:]/).map(Number);
-  while (codes.length) {
-    const code = codes.shift();
-    const [tens, units] = [Math.floor(code / 10), code % 10];
-    const property = { 3: "color", 4: "backgroundColor", 9: "color", 10: "backgroundColor" }[tens];
-    if (code === 0) style = {};
-    else if (!property || units === 9) style = { ...style, ...STYLES[code] };
-    else if (units < 8) style = { ...style, [property]: colour(units + (tens > 4 ? 8 : 0)) };
-    else style = { ...style, [property]: codes.shift() === 5 ? colour(codes.shift()) : `rgb(${codes.splice(0, 3)})` };
-  }
-  return style;
+function styledSpan(style) {
+  if (!spanByStyle.has(style)) spanByStyle.set(style, Object.assign(document.createElement("span"), { style }));
+  return spanByStyle.get(style).cloneNode();
 }
 
-class Screen {
-  constructor(element) {
-    this.element = element;
-    this.decoder = new TextDecoder();
-    this.style = {};
-    this.pending = ""; // The start of a sequence whose end has not come yet.
-    this.returned = false; // After a carriage return, the next text replaces the line.
-    this.kept = 0;
-    this.line = element.appendChild(document.createElement("span"));
+class OutputView {
+  #element;
+  #maxChars;
+  #emulator;
+  #blocks = []; // StyledText that has scrolled off the terminal's screen, and is not on the page yet.
+  #shownChars = 0;
+  #screen = document.createElement("div");
+
+  constructor(element, maxChars, { Emulator, StyledText }) {
+    [this.#element, this.#maxChars] = [element, maxChars];
+    element.replaceChildren(this.#screen);
+    this.#emulator = new Emulator(() => {
+      const last = this.#blocks.at(-1);
+      const isFull = last?.length > BLOCK_CHARS && (last.endsLine || last.length > MAX_BLOCK_CHARS);
+      if (!last || isFull) this.#blocks.push(new StyledText());
+      return this.#blocks.at(-1);
+    });
   }
 
-  write(bytes, last) {
-    const text = this.pending + this.decoder.decode(bytes, { stream: !last });
-    const end = last ? -1 : text.search(UNFINISHED);
-    const whole = end < 0 ? text : text.slice(0, end);
-    this.pending = text.slice(whole.length);
-    const done = document.createElement("span");
-    let at = 0;
-    for (const match of whole.matchAll(CONTROL)) {
-      this.print(whole.slice(at, match.index));
-      at = match.index + match[0].length;
-      if (match[0] === "\n") this.endLine(done);
-      else if (match[0] === "\r" || match[2] === "G") this.returned = true;
-      else if (match[2] === "m") this.style = restyled(this.style, match[1]);
+  async write(bytes, isLast) {
+    const writes = [];
+    for (let start = 0; start < bytes.length || !writes.length; start += WRITE_BYTES) {
+      const end = start + WRITE_BYTES;
+      writes.push(this.#emulator.write(bytes.subarray(start, end), isLast && end >= bytes.length));
     }
-    this.print(whole.slice(at));
-    if (this.line.textContent.length > TAIL_BYTES) this.endLine(done);
-    done.normalize();
-    if (done.firstChild) this.line.before(done);
-    this.kept += done.textContent.length;
-    while (this.kept > MAX_KEPT_CHARS && this.element.children.length > 2) {
-      this.kept -= this.element.firstChild.textContent.length;
-      this.element.firstChild.remove();
-      this.element.classList.add("cut");
+    await Promise.all(writes);
+  }
+
+  draw() {
+    // The last block is still being filled, so it is drawn again each time, with the screen.
+    for (const text of this.#blocks.splice(0, this.#blocks.length - 1)) {
+      this.#screen.before(block(text));
+      this.#shownChars += text.length;
+    }
+    this.#screen.replaceChildren(...[...this.#blocks, this.#emulator.screen()].flatMap((text) => [...block(text).childNodes]));
+    while (this.#shownChars > this.#maxChars) {
+      this.#shownChars -= this.#element.firstChild.textContent.length;
+      this.#element.firstChild.remove();
+      this.#element.classList.add("cut");
     }
   }
+}
 
-  endLine(done) {
-    while (this.line.firstChild) done.append(this.line.firstChild);
-    done.append("\n");
-    this.returned = false;
+// Marks the first place that has the text, and scrolls to it. Returns whether there is one.
+function reveal(element, wanted) {
+  const pattern = new RegExp(wanted.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), "iu");
+  for (const part of element.children) {
+    const match = pattern.exec(part.textContent);
+    if (!match) continue;
+    const range = document.createRange();
+    const texts = document.createTreeWalker(part, NodeFilter.SHOW_TEXT);
+    const [start, end] = [match.index, match.index + match[0].length];
+    for (let at = 0; at < end; at += texts.currentNode.length) {
+      const node = texts.nextNode();
+      if (at <= start) range.setStart(node, Math.min(start - at, node.length));
+      range.setEnd(node, Math.min(end - at, node.length));
+    }
+    const mark = document.createElement("mark");
+    mark.append(range.extractContents().textContent);
+    range.insertNode(mark);
+    part.style.contentVisibility = "visible";
+    mark.scrollIntoView({ block: "center" });
+    return true;
   }
+  return false;
+}
 
-  print(text) {
-    if (!text) return;
-    if (this.returned) this.line.replaceChildren();
-    this.returned = false;
-    if (!Object.values(this.style).some(Boolean)) return this.line.append(text);
-    const span = document.createElement("span");
-    Object.assign(span.style, this.style);
-    span.textContent = text;
-    this.line.append(span);
+// The output from `offset` on, or null if the runner does not answer.
+async function fetchOutput(address, offset, tail) {
+  try {
+    const response = await fetch(`${address}?offset=${offset}&tail=${tail}`);
+    if (response.status === 404) return { bytes: new Uint8Array(), start: offset, next: offset, ended: true };
+    if (!response.ok) return null;
+    return {
+      bytes: new Uint8Array(await response.arrayBuffer()),
+      start: Number(response.headers.get("x-offset")),
+      next: Number(response.headers.get("x-next-offset")),
+      ended: response.headers.get("x-run-status") !== "running",
+    };
+  } catch {
+    return null;
   }
 }
 
 async function follow(element) {
-  const tail = element.classList.contains("compact") ? COMPACT_TAIL_BYTES : TAIL_BYTES;
-  let screen = new Screen(element);
+  const isCompact = element.classList.contains("compact");
+  const { tailBytes, maxChars } = isCompact ? COMPACT : FULL;
+  const terminal = await import(terminalModule);
+  let view = new OutputView(element, maxChars, terminal);
+  let wanted = element.dataset.find;
   for (let offset = 0; element.isConnected; ) {
-    const response = await fetch(`${element.dataset.output}?offset=${offset}&tail=${tail}`).catch(() => null);
-    let bytes = response?.ok && (await response.arrayBuffer().then((data) => new Uint8Array(data), () => null));
-    if (response?.status === 404) return;
-    if (bytes) {
-      const ended = response.headers.get("x-run-status") !== "running";
-      const atBottom = element.scrollHeight - element.scrollTop - element.clientHeight < 30;
-      if (Number(response.headers.get("x-offset")) > offset) {
-        element.replaceChildren();
+    const selection = getSelection();
+    const isCopying = !selection.isCollapsed && selection.containsNode(element, true);
+    // Offsets count the bytes that were cut from a run's middle too, so a tail would lose the start of what is kept.
+    const tail = isCompact || offset ? tailBytes : Number.MAX_SAFE_INTEGER;
+    const part = isCopying ? null : await fetchOutput(element.dataset.output, offset, tail);
+    if (part && (part.bytes.length || part.ended)) {
+      if (part.start > offset) {
+        view = new OutputView(element, maxChars, terminal);
         element.classList.add("cut");
-        screen = new Screen(element);
-        const lineEnd = bytes.subarray(0, 1000).indexOf(10);
-        bytes = bytes.subarray(lineEnd + 1);
+        part.bytes = part.bytes.subarray(part.bytes.subarray(0, 1000).indexOf(10) + 1); // From the first whole line.
       }
-      offset = Number(response.headers.get("x-next-offset"));
-      screen.write(bytes, ended);
-      element.dataset.state = offset ? "written" : ended ? "silent" : "waiting";
-      if (atBottom) element.scrollTop = element.scrollHeight;
-      if (ended) return;
+      await view.write(part.bytes, part.ended);
+      const isAtBottom = element.scrollHeight - element.scrollTop - element.clientHeight < 30;
+      view.draw();
+      if (wanted && reveal(element, wanted)) wanted = "";
+      else if (isAtBottom) element.scrollTop = element.scrollHeight;
     }
-    await new Promise((resolve) => setTimeout(resolve, bytes && !document.hidden ? 300 : 3000));
+    if (part) {
+      offset = part.next;
+      element.dataset.state = offset ? "written" : part.ended ? "silent" : "waiting";
+      if (part.ended) return;
+    }
+    await new Promise((resolve) => setTimeout(resolve, (part || isCopying) && !document.hidden ? 300 : 3000));
   }
 }
 

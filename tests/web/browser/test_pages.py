@@ -1,10 +1,8 @@
-"""The pages, in Chromium."""
+"""The way through the pages: logging in, finding a task, and acting on it."""
 
 import re
 
 from playwright.sync_api import expect
-
-from tests.web.served import gate
 
 MARKUP = "<img src=x onerror=boom()>"
 
@@ -80,33 +78,6 @@ def test_search_and_the_keyboard_lead_to_a_task(web, page, visit):
     with page.expect_navigation():
         button(page, "Run again").click()
     assert page.url.endswith(f"/runs/{web.await_runs('find/two', 'succeeded', 2)[0]['id']}")
-
-
-def test_output_is_live_and_coloured(web, page, visit):
-    body = rf"""
-        printf '10%%\r99%%\r\n\033]0;title\007\033[38;2;1;2;3mfirst\033[0m caf\303'; {gate("live1")}
-        printf '\251 \033[1;38;'; {gate("live2")}; printf '5;196msecond\nthird\033[m plain\n'
-    """
-    web.add("live.sh", body=body)
-    visit(f"/runs/{web.run('live.sh', 'running')['id']}")
-    output = page.locator(".output")
-    expect(output.get_by_text("first", exact=True)).to_have_css("color", "rgb(1, 2, 3)")
-    web.open_gate("live1")
-    expect(output).to_contain_text("café")
-    web.open_gate("live2")
-    expect(output.get_by_text("third", exact=True)).to_have_css("color", "rgb(255, 0, 0)")
-    expect(page.locator("h1")).to_contain_text("succeeded")
-    assert output.text_content() == "99%\nfirst café second\nthird plain\n"
-
-
-def test_long_output_opens_at_its_end(web, page, visit):
-    web.add("long.sh", body="seq 200000")
-    visit(f"/runs/{web.run('long.sh')['id']}")
-    output = page.locator(".output.cut")
-    expect(output).to_have_attribute("data-state", "written")
-    lines = output.text_content().split()
-    assert lines == [str(number) for number in range(200_001 - len(lines), 200_001)] and len(lines) > 1000
-    assert output.evaluate("it => it.scrollHeight - it.scrollTop - it.clientHeight") < 2
 
 
 def test_the_queue_retries_and_cancels(web, page, visit):

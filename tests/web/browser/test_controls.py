@@ -57,3 +57,15 @@ def test_the_keyboard_reaches_the_timelines_bars_and_their_reasons(web, page, vi
     expect(page.get_by_role("link", name="disk full")).to_be_focused()
     page.keyboard.press("Enter")
     expect(page.locator("h1")).to_contain_text(f"Run #{run['id']}")
+
+
+def test_run_now_shows_that_a_run_waits_or_is_skipped(web, page, visit):
+    for name in "ab":
+        web.add(f"shown/{name}.sh", "@schedule manual @lock shown", "exec sleep 600")
+    visit("/?group=shown")
+    for name, text in (("a", "Starting shown/a.sh"), ("b", "waits for the lock shown")):
+        page.get_by_role("button", name=f"Run now: shown/{name}.sh").click()
+        expect(page.get_by_role("status")).to_contain_text(text)
+    page.reload()
+    page.get_by_role("button", name="Run now: shown/b.sh").click()
+    expect(page.get_by_role("status")).to_contain_text("Skipped shown/b.sh (overlap")

@@ -1,0 +1,1 @@
+"""The pages, in Chromium. These tests share one browser and one runner."""
