@@ -166,11 +166,11 @@ def read_log(log: int, runs: list[int], started_at: int) -> tuple[list[LauncherE
         for run in runs[:-1]:
             start = end + 4
             end = start + int.from_bytes(data[end:start], "little")
-            ended_at, out, err, result, _ = marshal.loads(data[start:end])
+            ended_at, out, err, result, *usage, _ = marshal.loads(data[start:end])
             if out:
                 events.append(Output(run, 0, 1, out := _PATTERNS_ONLY.whole(out)))
             if err:
                 events.append(Output(run, len(out), 2, _PATTERNS_ONLY.whole(err)))
-            events.append(Ended(run, "succeeded", started_at, ended_at, 0, None, "", "", False, result))
+            events.append(Ended(run, "succeeded", started_at, ended_at, 0, None, "", "", False, result, *usage))
             count, started_at = count + 1, ended_at
     return events, count

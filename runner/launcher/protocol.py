@@ -101,6 +101,8 @@ class Ended(NamedTuple):
     stderr_tail: str = ""  # Masked, at most 4,000 characters and no NUL. Empty after a success.
     continues: bool = False
     result: str | None = None  # Valid JSON. It is not masked, since later jobs get it as their payload.
+    cpu_ms: int | None = None  # Of all its processes, like `max_rss`. None: not known.
+    max_rss: int | None = None  # Bytes.
 
 
 class Returned(NamedTuple):

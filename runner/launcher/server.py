@@ -54,7 +54,7 @@ class Launcher:
     def _on_signal(self, fd: int) -> None:
         with suppress(BlockingIOError):
             os.read(fd, 4096)
-        self._supervisor.processes.reap()
+        self._supervisor.processes.reap(self._supervisor.sampler.meter_of)
 
     def _attach(self, fd: int) -> None:
         self._engine, self._closed = Wire(fd), False

@@ -24,6 +24,7 @@ from runner.launcher.protocol import Ended, Program, Returned, Start
 from runner.launcher.run.execution import Run, RunServices
 from runner.launcher.run.outcome import timeout_message
 from runner.launcher.run.output import LateOutput
+from runner.launcher.run.sampler import Sampler
 
 _MAX_CLOCK_LAG_S = 0.05  # A coarse clock that lags by more than this was set back.
 _START_SLICE_S = 0.02  # How long runs are started in a row, before pipes and exits are attended to.
@@ -48,6 +49,7 @@ class Supervisor:
         self._delayed: dict[Run, float] = {}  # Those to start later, with the time on the monotonic clock.
         self._active: dict[int, Run] = {}  # Those that are running, or waiting for a process.
         self.late_output = LateOutput(loop)
+        self.sampler = Sampler(loop, self.processes, self._active)
         self.persistent_workers = PersistentWorkers(loop, self.processes, self.ready)
         self.urgent = False  # The engine may be waiting for one of the unsent events.
         self.batches = Batches(loop, self.runs, self._make_ready, self._give_back_follower)
@@ -61,6 +63,7 @@ class Supervisor:
             files=files,
             processes=self.processes,
             late_output=self.late_output,
+            sample=self.sampler.sample,
             on_end=self._finish,
             on_process_lost=self._start_again,
             on_bootstrap_effect=self.pool.note_bootstrap_effect,
@@ -289,6 +292,7 @@ class Supervisor:
             else:
                 del self._delayed[run]
                 self.ready.append(run)
+        self.sampler.sweep(now)
         table = cache(ProcessTable)  # Read only if a run is being terminated, and then once for all.
         for run in list(self._active.values()):
             self.batches.return_rest_if_slow(run, now)

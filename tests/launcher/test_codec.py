@@ -22,7 +22,7 @@ def test_events_and_journal_records():
         (0, 1, 10): Started(run=1, at=10),
         (1, 1, 0, 2, b"x"): Output(run=1, offset=0, stream=2, data=b"x"),
         (2, 1, 0.5, "c"): Reported(run=1, progress=0.5, cursor="c"),
-        (3, 1, "failed", 10, 20, 3, None, "m", "t", False, "7"): Ended(
+        (3, 1, "failed", 10, 20, 3, None, "m", "t", False, "7", None, None): Ended(
             run=1, status="failed", started_at=10, ended_at=20, exit_code=3, message="m", stderr_tail="t", result="7"
         ),
         (4, 2, "full"): Returned(run=2, reason="full"),

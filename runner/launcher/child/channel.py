@@ -65,7 +65,9 @@ class Record:
     OWN_FILE = ":own-file"  # An input that the process has gone on to write itself.
     MOVED_FILE = ":moved-file"  # An input that the process has gone on to rename or remove.
     RESULT = ":result"  # What a class task's run returned, as JSON.
-    RUN_DONE = ":run-done"  # A class task's run has ended: its exit code, and "quick" if a handout would pay.
+    # A class task's run has ended: its exit code, 1 if a handout would pay, its CPU milliseconds, its peak memory, and
+    # the process's CPU milliseconds so far.
+    RUN_DONE = ":run-done"
     # From a run or a forkserver.
     ERROR = ":error"  # Why the script did not start, or why the forkserver cannot be forked.
     PROJECT_FILE = ":project-file"  # A file of the user's that was loaded.
@@ -78,6 +80,7 @@ class Record:
     FORKED = ":forked"  # A child's pid, or 0 if the fork failed.
     STOPPED = ":stopped"  # The pid of a child that a signal has suspended.
     EXITED = ":exited"  # A child's pid and exit code.
+    REAPED = ":reaped"  # That child's CPU microseconds, peak memory and page faults.
 
 
 class Channel:

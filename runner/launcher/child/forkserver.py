@@ -80,7 +80,7 @@ def serve(channel: Channel, instructions: Instructions, native: Native | None) -
     inherited = InheritedState(native)
     _warm_up(channel, instructions, inherited)
     channel.send(Record.READY, "")
-    if not _fork_on_request(channel):
+    if not _fork_on_request(channel, native):
         _shut_down(inherited.finalizers)
     inherited.refresh()
     return inherited
@@ -227,7 +227,7 @@ def _shut_down(finalizers: list[Any]) -> None:
         os.killpg(0, _signal.SIGKILL)  # Ends this process, and any that the preloading started.
 
 
-def _fork_on_request(channel: Channel) -> bool:
+def _fork_on_request(channel: Channel, native: Native) -> bool:
     """True in a child; False in the forkserver, once the launcher has closed the channel."""
     socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, CHANNEL)
     socket.setblocking(True)  # The preloading may have set a default timeout.
@@ -242,7 +242,7 @@ def _fork_on_request(channel: Channel) -> bool:
         ready = dict(poller.poll())
         if reader in ready:
             os.read(reader, 4096)
-            _report_exits(channel)
+            _report_exits(channel, native)
         if CHANNEL not in ready:
             continue
         try:
@@ -271,7 +271,7 @@ def _fork_on_request(channel: Channel) -> bool:
         channel.send(Record.FORKED, str(max(pid, 0)))
 
 
-def _report_exits(channel: Channel) -> None:
+def _report_exits(channel: Channel, native: Native) -> None:
     try:
         # Report first, then reap: if we are killed in between, the launcher inherits the child and its status.
         while found := os.waitid(os.P_ALL, 0, os.WEXITED | os.WSTOPPED | os.WNOHANG | os.WNOWAIT):
@@ -281,6 +281,6 @@ def _report_exits(channel: Channel) -> None:
                 continue
             code = found.si_status if found.si_code == os.CLD_EXITED else -found.si_status
             channel.send(Record.EXITED, f"{found.si_pid} {code}")
-            os.waitpid(found.si_pid, 0)
+            channel.send(Record.REAPED, "{} {} {}".format(*native.reap(found.si_pid)))
     except OSError:
         pass

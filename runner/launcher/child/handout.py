@@ -10,11 +10,13 @@ from __future__ import annotations
 import marshal
 import os
 from fcntl import ioctl
-from time import gmtime, monotonic, strftime, time_ns
+from time import gmtime, strftime, time_ns
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
+
+    from .job_meter import Usage
 
 LOG_BYTES = 1 << 16
 _date = (0, "")  # The last second that was formatted, and its text.
@@ -59,17 +61,19 @@ class Handout:
         except OSError:
             self._runs = []
 
-    def advance(self, variables: dict[str, str], result: str | None) -> tuple[dict[str, str], str | None] | None:
+    def advance(
+        self, variables: dict[str, str], result: str | None, usage: Usage, now: float
+    ) -> tuple[dict[str, str], str | None] | None:
         """The run with these variables has succeeded. Returns the next one's changed variables, and its payload.
 
         None: the handout is over, and the run must be reported to the launcher as any other.
         """
-        if not self._runs or monotonic() > self._until or os.access(variables["TASK_REPORT"], os.F_OK):
+        if not self._runs or now > self._until or os.access(variables["TASK_REPORT"], os.F_OK):
             return None
         started_at, ended_at = self._started_at, max(time_ns() // 1_000_000, self._started_at)
         log, stdout, stderr = self._fds
         out, err = self._take(stdout), self._take(stderr)
-        if not self._append(log, ended_at, out, err, result):
+        if not self._append(log, ended_at, out, err, result, usage):
             _put_back(stdout, out)
             _put_back(stderr, err)
             return None
@@ -89,12 +93,12 @@ class Handout:
         except BlockingIOError:  # The handout has just been closed, and the launcher reads the pipe again.
             return b""
 
-    def _append(self, log: int, ended_at: int, out: bytes, err: bytes, result: str | None) -> bool:
+    def _append(self, log: int, ended_at: int, out: bytes, err: bytes, result: str | None, usage: Usage) -> bool:
         for secret in self._secrets if out or err else ():
             if secret in out or secret in err:  # Whoever reads a dead launcher's log could not mask it.
                 return False
         # A partial write lacks the True, and cannot be loaded.
-        body = marshal.dumps((ended_at, out, err, result, True), 4)
+        body = marshal.dumps((ended_at, out, err, result, usage[0], usage[1], True), 4)
         self._size += 4 + len(body)
         if self._size >= LOG_BYTES:
             return False

@@ -7,10 +7,11 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Callable, Iterable
     from typing import Any
 
 _ENCODING = sys.getfilesystemencoding()
+_RUSAGE_BYTES = 512  # More than `struct rusage` takes anywhere.
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -25,8 +26,9 @@ class Native:
         self._char: Any = type("Char", (c._SimpleCData,), {"_type_": "c"})
         integer = type("Integer", (c._SimpleCData,), {"_type_": "i"})
         function = type("Function", (c.CFuncPtr,), {"_flags_": c.FUNCFLAG_CDECL, "_restype_": integer})
-        names = "fflush", "prctl", "putenv"
-        self.fflush, self.prctl, self._putenv = (function(c.dlsym(c.dlopen(None), name)) for name in names)
+        self.function: Callable[[str], Any] = lambda name: function(c.dlsym(c.dlopen(None), name))
+        self.fflush, self.prctl, self._putenv, self._wait4 = map(self.function, ("fflush", "prctl", "putenv", "wait4"))
+        self._usage_type = self._array(_RUSAGE_BYTES)
         self._entries: dict[bytes, bytes] = {}
         self._previous_entries: dict[bytes, bytes | None] = {}
         with open("/proc/self/stat", "rb") as file:
@@ -36,8 +38,23 @@ class Native:
         self._title = self._memory(*self._bounds[:2])
         self._marker = self._title[:0]
 
+    def _array(self, size: int) -> Any:
+        return self._char * size
+
     def _memory(self, start: int, end: int) -> memoryview:
-        return memoryview((self._char * (end - start)).from_address(start)).cast("B")
+        return memoryview(self._array(end - start).from_address(start)).cast("B")
+
+    def reap(self, pid: int) -> tuple[int, int, int]:
+        """A child that has exited. Returns its CPU microseconds, its peak memory in bytes and its page faults.
+
+        `os.wait4` would import `resource`, and so hide a module of that name from the scripts.
+        """
+        usage = self._usage_type()
+        if self._wait4(pid, None, os.WNOHANG, usage) != pid:
+            raise ChildProcessError
+        fields = memoryview(usage).cast("B").cast("l")
+        user_s, user_us, system_s, system_us, kilobytes, _, _, _, faults = fields[:9]
+        return (user_s + system_s) * 1_000_000 + user_us + system_us, kilobytes * 1024, faults
 
     def set_title(self, argv: Iterable[str]) -> None:
         """What `ps` shows."""

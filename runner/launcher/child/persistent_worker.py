@@ -12,6 +12,7 @@ from .ending import describe, flush_output, is_from_signal_handler, print_except
 from .handout import Handout
 from .imports import compile_file, loaded_files, new_module
 from .inputs import InputRecorder, report_search_path
+from .job_meter import JobMeter
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ class PersistentWorker:
         channel, pid = self._channel, os.getpid()
         channel.fd = fcntl.fcntl(CHANNEL, fcntl.F_DUPFD_CLOEXEC, 20)
         os.close(CHANNEL)
-        perform = None
+        perform, meter = None, JobMeter()
         handout: Handout | None = None
         while True:
             code, began, was_performed, result = 0, monotonic(), False, None
@@ -60,13 +61,16 @@ class PersistentWorker:
             self._report_inputs()  # The bootstrap's, if it has kept the class from being built.
             flush_output()
             self._report_modules()
-            following = handout.advance(variables, result) if handout and was_performed and not code else None
+            usage = meter.end(now := monotonic())
+            has_succeeded = was_performed and not code
+            following = handout.advance(variables, result, usage, now) if handout and has_succeeded else None
             if not following:
                 if handout:
                     handout.close()
                 if result:
                     channel.send(Record.RESULT, result)
-                channel.send(Record.RUN_DONE, f"{code} quick" if monotonic() < began + _QUICK_S else str(code))
+                is_quick, total_ms = now < began + _QUICK_S, int(meter.cpu_s * 1000)
+                channel.send(Record.RUN_DONE, f"{code} {is_quick:d} {usage[0]} {usage[1] or 0} {total_ms}")
             try:
                 if following:
                     changes, payload = following
@@ -74,6 +78,7 @@ class PersistentWorker:
                     variables = {**variables, **changes}
                 elif run := channel.receive():
                     previous, (variables, payload, _, terms) = variables, run
+                    meter.begin()
                     handout = terms and Handout(*terms)
                     self._set_variables(previous, variables)
                     for name in previous.keys() - variables.keys():

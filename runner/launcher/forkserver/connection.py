@@ -14,6 +14,7 @@ from runner.launcher.forkserver.diagnostics import subject_under, write_note
 from runner.launcher.forkserver.preload_policy import Scan
 from runner.launcher.process.command import Command
 from runner.launcher.process.kill_tree import kill_group
+from runner.launcher.process.meter import Totals
 from runner.launcher.process.registry import Process, Processes
 from runner.launcher.process.sources import Signatures, Sources, local_modules
 from runner.model.file_signature import signature_of
@@ -63,6 +64,7 @@ class Forkserver:
         self.queue: deque[Fork] = deque()  # Requests that have not been sent.
         self._in_flight: deque[Fork] = deque()
         self._children: set[int] = set()
+        self._exited: tuple[int, int] | None = None  # The pid and exit code of a child that it is about to reap.
         self._sought: set[str] = set()  # The top-level names that its imports looked for.
         self._shadowed: set[Command] = set()
         self._installed = Signatures()
@@ -162,9 +164,12 @@ class Forkserver:
         if kind == Record.FORKED:
             self._on_forked(self._in_flight.popleft(), int(text))
         elif kind == Record.EXITED:
+            self._pass_on_exit(None)
             pid, code = map(int, text.split())
-            self._children.discard(pid)
-            self._processes.exited(pid, code)
+            self._exited = pid, code
+        elif kind == Record.REAPED:
+            cpu_us, peak, faults = map(int, text.split())
+            self._pass_on_exit(Totals(cpu_us / 1e6, peak, faults))
         elif kind == Record.STOPPED:
             self._processes.stopped(int(text))
         elif kind == Record.IMPORT_NAME:
@@ -180,6 +185,12 @@ class Forkserver:
             for fork in [fork for fork in self.queue if self.is_shadowed_for(fork.command)]:
                 self._cancel(fork)
         self.send_requests()
+
+    def _pass_on_exit(self, totals: Totals | None) -> None:
+        if self._exited:
+            (pid, code), self._exited = self._exited, None
+            self._children.discard(pid)
+            self._processes.exited(pid, code, totals)
 
     def _on_forked(self, fork: Fork, pid: int) -> None:
         assert fork.process
@@ -206,6 +217,7 @@ class Forkserver:
 
     def _on_exit(self) -> None:
         """The launcher inherits its children, and their runs go on."""
+        self._pass_on_exit(None)
         if not (self.is_ready or self.is_unusable or self.is_retired):
             self._mark_unusable(f"the warm interpreter ended with status {self.process.code} as it started")
         self._children.clear()

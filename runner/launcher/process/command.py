@@ -39,7 +39,7 @@ class Command:
         script_signature, self.bootstrap_signature, _ = self.signatures = self._read_signatures()
         # Whether the script is still the one whose header the engine read.
         self.matches_header = not program.signature or content_part(script_signature) == tuple(program.signature)
-        self.setting = Setting(program.cwd, program.account, program.nice, program.memory_limit)
+        self.setting = Setting(program.cwd, program.account, program.nice)
         self.interpreter = words = without_env(program.interpreter)
         name = os.path.basename(words[0]) if words else ""
         self.is_python = bool(

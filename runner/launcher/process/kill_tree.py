@@ -27,6 +27,7 @@ class ProcessInfo(NamedTuple):
     parent: int
     session: int
     born: float  # Its start time, rounded down.
+    resident: int = 0  # Its memory in bytes, where there is no /proc to ask.
 
 
 class ProcessTable:
@@ -36,10 +37,10 @@ class ProcessTable:
         self.listed = _pids()  # Also those that had ended by the time they were read.
         self.entries = _from_proc(self.listed) if HAS_PROC else _from_ps()
         self.taken = clock()
-        self.marks = cache(_read_marks)
+        self.marks = cache(read_marks)
 
 
-def _read_marks(pid: int) -> set[str]:
+def read_marks(pid: int) -> set[str]:
     """The marks that tie an orphan to its run: its TASK_REPORT, and the pipes that it writes to."""
     found = set()
     with suppress(OSError):
@@ -69,13 +70,14 @@ def _from_proc(pids: set[int]) -> dict[int, ProcessInfo]:
 def _from_ps() -> dict[int, ProcessInfo]:
     entries = {}
     now = time.time()
-    with os.popen("/bin/ps -A -o pid= -o ppid= -o stat= -o etime=") as listing:
-        for pid, parent, state, age in map(str.split, listing):
+    with os.popen("/bin/ps -A -o pid= -o ppid= -o stat= -o etime= -o rss=") as listing:
+        for pid, parent, state, age, kilobytes in map(str.split, listing):
             parts = reversed(age.replace("-", ":").split(":"))
             seconds = sum(int(part) * unit for part, unit in zip(parts, (1, 60, 3600, 86400)))
             with suppress(OSError):
                 if not state.startswith("Z"):
-                    entries[int(pid)] = ProcessInfo(int(parent), os.getsid(int(pid)), now - seconds - 1)
+                    session, born = os.getsid(int(pid)), now - seconds - 1
+                    entries[int(pid)] = ProcessInfo(int(parent), session, born, int(kilobytes) * 1024)
     return entries
 
 
@@ -139,7 +141,7 @@ class Termination:
             for pid in sorted(newborn, reverse=True):
                 with suppress(OSError):
                     session, group = os.getsid(pid), os.getpgid(pid)
-                    if session in self._sessions or (session != os.getsid(0) and self._marks & _read_marks(pid)):
+                    if session in self._sessions or (session != os.getsid(0) and self._marks & read_marks(pid)):
                         if not kill:
                             return True
                         found = True

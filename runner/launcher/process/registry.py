@@ -5,6 +5,7 @@ from __future__ import annotations
 import _signal  # type: ignore[import-not-found]
 import os
 import select
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -12,11 +13,13 @@ from functools import partial
 
 from runner.launcher import shell
 from runner.launcher.child.channel import CHANNEL, Instructions, Record
+from runner.launcher.child.job_meter import MAX_RSS_UNIT
 from runner.launcher.child.unnamed import unnamed_file
 from runner.launcher.event_loop import EventLoop
 from runner.launcher.process.command import Command
 from runner.launcher.process.files import PACKAGE, RunFiles
 from runner.launcher.process.kill_tree import clock
+from runner.launcher.process.meter import LauncherPeak, Meter, Totals
 from runner.launcher.process.sources import RECORD_KINDS, Sources
 from runner.launcher.process.spawn import Setting, Spawner
 from runner.launcher.wire import Wire, frame, socket_pair, wait_for
@@ -50,6 +53,7 @@ class Process:
         self.hook_variables: set[tuple[str, str]] = set()  # Each name and value that a hook has set.
         self.hooks_done = False
         self.sources = Sources()
+        self.meter = Meter()
         self.payload_path = ""  # The same for all its runs, since a child of it may outlive one.
         self.is_exiting = False  # It is exiting between runs, and takes no more.
         self.left_unread = False  # It ended, or its channel closed, before it had read all that was sent.
@@ -95,6 +99,7 @@ class Processes:
         self._loop = loop
         self._files = files
         self.living: dict[int, Process] = {}
+        self._own_peak = LauncherPeak()
 
     def connect(
         self,
@@ -161,6 +166,7 @@ class Processes:
     ) -> Process:
         def start(process: Process, fds: dict[int, int]) -> None:
             self.register(process, self._spawner.spawn(argv, env, setting, fds))
+            process.meter.launcher_peak = self._own_peak
 
         return self.connect(setting, stdin, start, channel=channel, awaits_runs=awaits_runs)
 
@@ -299,21 +305,28 @@ class Processes:
                 if fd not in process.pipes or not self._read(process, fd):
                     break
 
-    def reap(self) -> None:
-        """This includes the runs' orphans, since the launcher is their subreaper."""
+    def reap(self, meter_of: Callable[[int], Meter | None]) -> None:
+        """This includes the runs' orphans, since the launcher is their subreaper. `meter_of` says whose each is."""
         with suppress(ChildProcessError):
-            while (found := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
-                if os.WIFSTOPPED(found[1]):
-                    self.stopped(found[0])
+            while pid := _next_to_reap():
+                owner = meter_of(pid) if pid > 0 and pid not in self.living else None
+                pid, status, usage = os.wait4(pid, os.WNOHANG | os.WUNTRACED)
+                if not pid:
+                    return
+                totals = Totals(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * MAX_RSS_UNIT, usage.ru_minflt)
+                if os.WIFSTOPPED(status):
+                    self.stopped(pid)
+                elif owner:
+                    owner.note_orphan(totals)
                 else:
-                    self.exited(found[0], os.waitstatus_to_exitcode(found[1]))
+                    self.exited(pid, os.waitstatus_to_exitcode(status), totals)
 
     def stopped(self, pid: int) -> None:
         if process := self.living.get(pid):
             process.before_event()
             process.on_stop()
 
-    def exited(self, pid: int, code: int) -> None:
+    def exited(self, pid: int, code: int, totals: Totals | None) -> None:
         if process := self.living.pop(pid, None):
             process.before_event()
             process.close_far_end()
@@ -321,5 +334,13 @@ class Processes:
                 self._read_channel(process)
             self.close_channel(process)
             self.drain(process)
-            process.code = code
+            process.code, process.meter.totals = code, totals
             process.on_exit()
+
+
+def _next_to_reap() -> int:
+    """A child that has exited or stopped, while its session can still be read. 0: none. -1: any, on other systems."""
+    if sys.platform != "linux":
+        return -1
+    found = os.waitid(os.P_ALL, 0, os.WEXITED | os.WSTOPPED | os.WNOHANG | os.WNOWAIT)
+    return found.si_pid if found else 0

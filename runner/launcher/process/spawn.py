@@ -35,7 +35,6 @@ class Setting(NamedTuple):
     cwd: str
     account: Account | None = None  # None: our own.
     nice: int | None = None
-    memory_limit: int | None = None
 
 
 def find_program(name: str, env: Mapping[str, str], cwd: str) -> str:
@@ -81,7 +80,7 @@ class Spawner:
         try:
             for slot, target in moves:
                 os.dup2(fds[target], slot, inheritable=False)
-            if setting == Setting(setting.cwd):  # posix_spawn is quicker than a fork, but sets no user or limit.
+            if setting == Setting(setting.cwd):  # posix_spawn is quicker than a fork, but sets no user or priority.
                 with suppress(NotImplementedError):  # A Python that was built for an old C library has no `setsid`.
                     return self._posix_spawn(path, argv, env, setting.cwd, moves)
             return self._fork(path, argv, env, setting, moves)
@@ -153,11 +152,6 @@ class Spawner:
                 _attempt("cannot become the user", os.setuid, account.uid)
             _attempt(f"cannot enter the working folder {setting.cwd}", os.chdir, setting.cwd)
             self._limit_files(self._given)
-            if setting.memory_limit:
-                # Not RLIMIT_AS: Node, Go and Java reserve far more addresses than they ever use.
-                hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
-                limit = min(setting.memory_limit, hard) if hard >= 0 else setting.memory_limit
-                resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
             os.execve(path, list(argv), env)
         except BaseException as error:
             failure = error if isinstance(error, CannotStart) else _explain(path, error)

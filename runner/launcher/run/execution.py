@@ -35,6 +35,8 @@ from runner.launcher.wire import frame
 
 _REPORT_POLL_S = 0.1
 _TERMINATION_POLL_S = 0.05
+# When a run's memory is first sampled. Python needs it less: it is larger than the launcher, or measures itself.
+_FIRST_SAMPLE_S, _FIRST_PYTHON_SAMPLE_S = 0.01, 0.025
 # Output may follow the exit, as with `exec > >(tee log)`. So a run ends once its pipes are closed or have been quiet
 # for a while, which is longer after a failure, whose last line explains it. Still later output goes to LateOutput.
 _QUIET_AFTER_SUCCESS_S = 0.1
@@ -57,6 +59,7 @@ class RunServices(NamedTuple):
     files: RunFiles
     processes: Processes
     late_output: LateOutput
+    sample: Callable[[Run], None]
     on_end: Callable[[Run, Ended], None]
     on_process_lost: Callable[[Run], None]  # The run has not begun, and needs another process.
     on_bootstrap_effect: Callable[[Command, str], None]
@@ -131,6 +134,7 @@ class Run:
         assert process
         self.command, self.followers = previous.command, previous.followers
         self.begun, self._may_move = time.monotonic(), True
+        process.meter.next_job()
         self._create_files(process)
         self._services.journal.note_start(StartNote(self.id, at, process.pid, process.seen, self._report.path))
         self._attach(process, at)
@@ -149,7 +153,11 @@ class Run:
         now = time.monotonic()
         self._read_report_at = now + _REPORT_POLL_S
         self._timeout_at = now + program.timeout / 1000 if program.timeout else NEVER
-        services.loop.wake_by(min(self._read_report_at, self._timeout_at, self.deadline, self.slow_at))
+        sample_at = now + (_FIRST_PYTHON_SAMPLE_S if self.command.python else _FIRST_SAMPLE_S)
+        if program.memory_limit:  # A persistent worker may grow over many runs that are each too short for a sample.
+            sample_at = min(now + _FIRST_SAMPLE_S, process.meter.due_at)
+        process.meter.due_at = sample_at
+        services.loop.wake_by(min(sample_at, self._timeout_at, self.deadline, self.slow_at))
 
     def _create_files(self, process: Process | None) -> str:
         """Returns the path for payloads, which stays the same for all runs of a process."""
@@ -206,11 +214,11 @@ class Run:
             if not self._termination:
                 processes.drain(process)
                 self._exited_at = now_ms()
-                code, _, quick = text.partition(b" ")
-                process.is_quick = bool(quick)
+                code, is_quick, *job_usage = map(int, text.split())
+                process.is_quick = bool(is_quick)
                 if self._capture and self._capture.total_bytes > LOG_BYTES // 2:  # It could fill an unread pipe.
                     process.pause_handouts()
-                self._finish(int(code))
+                self._finish(code, job_usage)
         elif kind == Record.ERROR:
             self._error = text
         elif kind == Record.RESULT:
@@ -262,15 +270,21 @@ class Run:
         if self.process and self._exited_at and not self._termination and not self.process.pipes:
             self._finish(self.process.code)
 
-    def terminate(self, status: str, message: str) -> None:
-        """End every process of the run."""
+    def marks(self) -> set[str]:
+        """What ties a process to this run after it has left the run's session and its parent."""
+        assert self.process
+        return {self._report.path, *(f"pipe:[{os.fstat(fd).st_ino}]" for fd in self.process.pipes)}
+
+    def terminate(self, status: str, message: str, *, at_once: bool = False) -> None:
+        """End every process of the run. `at_once` leaves them no time to clean up, even if they were given some."""
         process = self.process
         if process and not self._termination and process.code is None:
             self._forced_outcome = Outcome(status, message)
-            marks = {self._report.path, *(f"pipe:[{os.fstat(fd).st_ino}]" for fd in process.pipes)}
-            self._termination = Termination(process.pid, process.seen, marks, is_alive=True)
+            self._termination = Termination(process.pid, process.seen, self.marks(), is_alive=True)
             self._check_termination_at = time.monotonic()
             self._services.loop.wake_by(self._check_termination_at)
+        if at_once and self._termination:
+            self._termination.kill_at = min(self._termination.kill_at, time.monotonic())
 
     def sweep(self, now: float, read_table: Callable[[], ProcessTable]) -> None:
         assert self.process
@@ -314,8 +328,8 @@ class Run:
         if self._report.read(last=last):
             self._services.journal.events.append(Reported(self.id, self._report.progress, self._report.cursor))
 
-    def _finish(self, code: int | None) -> None:
-        """`code` is None if the process outlived KILL."""
+    def _finish(self, code: int | None, job_usage: Sequence[int] = ()) -> None:
+        """`code` is None if the process outlived KILL. `job_usage` is what a persistent worker has measured."""
         process = self.process
         assert process
         process.release()
@@ -340,8 +354,11 @@ class Run:
         ended_at = max(self._exited_at or now_ms(), self.started_at)
         tail = "" if status == "succeeded" else mask.text(plain_text(stderr))[-4000:]
         continues = status == "succeeded" and self._report.continues
-        ended = Ended(self.id, status, self.started_at, ended_at, exit_code, signal, message, tail, continues, result)
-        self._services.on_end(self, ended)
+        if (meter := process.meter).needs_last_sample:
+            self._services.sample(self)
+        cpu_ms, max_rss = meter.end_of_job(*job_usage) if job_usage else meter.end_of_process()
+        how = exit_code, signal, message, tail, continues, result, cpu_ms, max_rss
+        self._services.on_end(self, Ended(self.id, status, self.started_at, ended_at, *how))
 
     def _result(self) -> str | None:
         """One that cannot be used fails the run, since later jobs may depend on it."""

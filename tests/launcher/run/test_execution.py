@@ -88,12 +88,6 @@ def test_a_shell_script_inherits_no_descriptor_signal_or_variable_of_ours(rig, h
 
 
 @both_ways
-def test_the_memory_limit_holds(rig, warm):
-    result = rig.run(rig.program("a.py", "x = bytearray(300_000_000)", warm=warm, memory_limit=100_000_000))
-    assert result.message == "MemoryError"
-
-
-@both_ways
 def test_python_output_arrives_while_the_run_goes_on(rig, warm):
     run = rig.start(rig.program("a.py", "import time\nprint('soon')\ntime.sleep(99)", warm=warm))
     assert rig.printed(run) == "soon\n"
