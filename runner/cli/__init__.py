@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from runner.cli import by_hand, check, control, jobs, run, setup, status
+from runner.cli import by_hand, check, control, jobs, run, setup, status, team
 from runner.cli.display import warn
 from runner.cli.options import add_project_options
 from runner.model.errors import UserError, WrongUse
@@ -18,6 +18,7 @@ SECTIONS = {
     "Check": (check.check, check.next_, check.test_alert),
     "Steer": (control.pause, control.resume, control.stop),
     "Queue": (jobs.post, jobs.jobs),
+    "Team": (team.audit,),
     "Set up": (setup.new, setup.service, setup.completion, setup.copy_state),
 }
 

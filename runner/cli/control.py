@@ -1,52 +1,66 @@
 """The commands that pause, resume and stop."""
 
+from typing import TYPE_CHECKING
+
 import click
 
 from runner.cli.display import say
-from runner.cli.options import combined, flags, group_option, read_project, task_argument
+from runner.cli.options import combined, duration, flags, group_option, read_project, task_argument
 from runner.model.errors import WrongUse
+
+if TYPE_CHECKING:
+    from runner.operations.pauses import Target
+    from runner.operations.project import Project
 
 _group_or_all = combined(group_option, click.option("--all", "everything", is_flag=True, help="Every task."))
 
 
-def _set_paused(names: tuple[str, ...], group: str | None, everything: bool, paused: bool) -> None:
-    from runner.operations import control, enqueue, lookup
+def _named(names: tuple[str, ...], group: str | None, everything: bool) -> "tuple[Project, Target]":
+    from runner.operations import pauses
     from runner.operations.project import open_existing, refreshed
 
     if bool(names) + (group is not None) + everything != 1:
         raise WrongUse("name tasks, or give --group NAME, or give --all")
     project = refreshed(open_existing(flags()))
-    chosen = [enqueue.target(project, name) for name in names] or lookup.in_group(project, group)
-    say(control.set_paused(project, chosen, paused))
+    return project, pauses.target(project, names, group)
 
 
 @click.command()
 @task_argument("names", metavar="[TASK]...", nargs=-1)
 @_group_or_all
-def pause(names: tuple[str, ...], group: str | None, everything: bool) -> None:
+@click.option("--reason", metavar="TEXT", default="", help="Why, for `list`, `why` and `audit` to show.")
+@click.option("--for", "length", metavar="DURATION", callback=duration, help="End the pause after this long.")
+def pause(names: tuple[str, ...], group: str | None, everything: bool, reason: str, length: int | None) -> None:
     """Keep tasks from starting, across restarts too.
 
-    A run that is under way goes on, and posted jobs wait.
+    A run that is under way goes on, and posted jobs wait. --group and --all also hold tasks that arrive later.
 
     \b
     Examples:
       scriptrunner pause cleanup
-      scriptrunner pause --group db
+      scriptrunner pause --group db --for 2h --reason "new disks"
     """
-    _set_paused(names, group, everything, True)
+    from runner.operations import pauses
+
+    say(pauses.pause(*_named(names, group, everything), reason, length).message)
 
 
 @click.command()
 @task_argument("names", metavar="[TASK]...", nargs=-1)
 @_group_or_all
-def resume(names: tuple[str, ...], group: str | None, everything: bool) -> None:
+@click.option("--force", is_flag=True, help="With --group or --all, also lift those tasks' own pauses.")
+def resume(names: tuple[str, ...], group: str | None, everything: bool, force: bool) -> None:
     """Let paused tasks start again.
+
+    --group and --all lift the matching pause. A task that is named starts again even during a wider pause.
 
     \b
     Example:
       scriptrunner resume --all
     """
-    _set_paused(names, group, everything, False)
+    from runner.operations import pauses
+
+    say(pauses.resume(*_named(names, group, everything), force).message)
 
 
 @click.command()

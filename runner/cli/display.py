@@ -4,13 +4,12 @@ import json
 import os
 import shutil
 import sys
-import time
 import unicodedata
 from collections.abc import Iterable, Sequence
 
 import click
 
-from runner.model.text import printable
+from runner.model.text import local_time, printable
 
 _COLOURS = (
     dict.fromkeys(("failed", "timed_out", "lost", "broken", "problem", "down"), "red")
@@ -79,8 +78,7 @@ def cut(text: str | None, length: int = 60) -> str | None:
 
 
 def moment(at: int | None) -> str:
-    """In this machine's time zone."""
-    return "" if at is None else time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at // 1000))
+    return "" if at is None else local_time(at)
 
 
 def progress_bar(percent: float) -> str:

@@ -41,6 +41,8 @@ def list_(group: str | None, live: bool, as_json: bool) -> None:
         print_json([documents.task(view) for view in found])
     elif found:
         click.echo(tables.of_tasks(found, project.state.now()))
+        for note in tables.pause_notes(found):
+            click.echo(note)
         for problem in dict.fromkeys(problem for view in found for problem in view.task.problems):
             click.echo(f"{tinted('problem:')} {printable(str(problem))}")
         if not any(alive for _, alive in status.host_states(project)):

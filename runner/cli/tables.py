@@ -3,14 +3,15 @@
 import json
 import shlex
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 
-from runner.cli.display import cut, moment, progress_bar, table
+from runner.cli.display import cut, moment, progress_bar, table, tinted
 from runner.model.errors import WrongUse
 from runner.model.run import Run, RunDetails, Status
-from runner.model.text import counted
-from runner.operations import lookup, run_details, status
+from runner.model.text import counted, printable
+from runner.operations import lookup, pauses, run_details, status
 from runner.operations.project import Project, refreshed
 from runner.operations.status import TaskView, trigger_in_words
 from runner.schedule.durations import span
@@ -21,6 +22,16 @@ _REFRESH_INTERVAL_S = 0.5
 def of_tasks(views: Sequence[TaskView], now: int) -> str:
     rows = [(v.task.spec.name, _state(v, now), _last(v.last, now), _next(v, now), _when(v)) for v in views]
     return table(("TASK", "STATE", "LAST RUN", "NEXT", "WHEN"), rows, tint=("STATE", "LAST RUN"), fit=True)
+
+
+def pause_notes(views: Sequence[TaskView]) -> list[str]:
+    """A line for each pause, which says who, why and until when. Tasks with like pauses share a line."""
+    names = defaultdict(list)
+    for view in views:
+        for pause in view.pauses:
+            names[pauses.in_words(pause, moment)].append(view.task.spec.name)
+    listed = {words: ", ".join(its) if len(its) <= 5 else counted(len(its), "task") for words, its in names.items()}
+    return [f"{tinted('paused:')} {printable(f'{some}, {words}')}" for words, some in listed.items() if words]
 
 
 def show_live(project: Project, group: str | None) -> None:

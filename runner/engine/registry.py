@@ -12,7 +12,7 @@ from runner.model.listing import Listing
 from runner.model.pipeline import Graph
 from runner.model.settings import Settings
 from runner.model.task import Entry, Origin, Problem, Task, TaskSpec
-from runner.store import hosts, jobs, pipelines, tasks
+from runner.store import hosts, jobs, pauses, pipelines, tasks
 from runner.store.state import State
 
 
@@ -112,6 +112,8 @@ def apply_listing(state: State, old: Registry, listing: Listing, digest: str, no
         digest = ""  # The digest covers neither the closing of a file nor the files outside the folder.
     hosts.describe(db, state.host, registry.host_name, listing.settings.tasks, digest, listing.problems)
     tasks.save(db, state.host, difference.added + [task for _, task in difference.changed])
+    regrouped = [task for before, task in difference.changed if task.spec.group != before.spec.group]
+    pauses.sum_up(db, state.host, [task.id for task in difference.added + regrouped])
     if any(task.spec.host for task in [*old.tasks.values(), *current.values()]):
         foreign = [id for id, task in current.items() if not belongs_on(task.spec, registry.host_name)]
         tasks.set_foreign(db, state.host, foreign)
@@ -186,7 +188,9 @@ def _identify(
         if own is not None:
             ids[name] = own
     unknown = [name for name in new if name not in ids]
-    return ids | tasks.add(state.db, unknown, now, listing.settings.start_paused)
+    added = tasks.add(state.db, unknown, now)
+    pauses.pause_new(state.db, added.values() if listing.settings.start_paused else ())
+    return ids | added
 
 
 def _withdraw(state: State, ids: list[int], now: int) -> None:

@@ -31,6 +31,16 @@ class Pause(NamedTuple):
         return (self.scope, self.task, self.group) == (other.scope, other.task, other.group)
 
 
+class PausedSpan(NamedTuple):
+    """A task's latest unbroken time under pauses."""
+
+    start: int
+    end: int | None  # None: it lasts until it is lifted.
+
+    def includes(self, moment: int) -> bool:
+        return self.start <= moment and (self.end is None or moment < self.end)
+
+
 class Pauses:
     """Those that are in force."""
 

@@ -1,6 +1,7 @@
 """Times and users' text, as they are shown."""
 
 import re
+import time
 from datetime import UTC, datetime, tzinfo
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -11,6 +12,11 @@ def iso(moment: int, zone: tzinfo | None = UTC) -> str:
     seconds, ms = divmod(moment, 1000)
     when = datetime.fromtimestamp(seconds, UTC).replace(microsecond=ms * 1000)
     return when.astimezone(zone).isoformat(timespec="milliseconds")
+
+
+def local_time(moment: int) -> str:
+    """To the second, in this machine's time zone."""
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment // 1000))
 
 
 def printable(text: str) -> str:

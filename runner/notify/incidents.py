@@ -22,7 +22,7 @@ class IncidentKind(StrEnum):
     FAILED = "failed"
     OVERDUE = "overdue"
     BROKEN = "broken"
-    IDLE = "idle"  # The task is paused, held, disabled or expired. It gives no alert; @expectEvery counts from its end.
+    IDLE = "idle"  # The task is held, disabled or expired. It gives no alert; @expectEvery counts from its end.
 
 
 def advance(incident: Incident, is_present: bool, now: int) -> Incident:

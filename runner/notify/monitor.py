@@ -71,8 +71,9 @@ class Monitor:
                 incidents.observe(IncidentKind.FAILED, self._tasks[id], False, partial(_success_facts, stats))
         if not self._has_checked:
             self._find_unreported_failures(incidents, reported=set(failed))
+        pause_ends = _pause_ends(self._db) if self._expected else {}
         for task in self._expected:
-            self._check_overdue(incidents, task, stats_by_id[task.id], now)
+            self._check_overdue(incidents, task, stats_by_id[task.id], pause_ends.get(task.id, 0), now)
         for task in self._broken:
             incidents.observe(IncidentKind.BROKEN, task, True, partial(_problem_facts, task.problems))
         for file, problems in self._files.items():
@@ -95,9 +96,12 @@ class Monitor:
         job = jobs.get(self._db, run.job or 0)
         return job is not None and job.state != JobState.FAILED and (job.kind != Kind.LOOP or job.attempt > run.attempt)
 
-    def _check_overdue(self, incidents: Incidents, task: Task, stats: TaskStats, now: int) -> None:
-        idle = incidents.update(incidents.get(task.id, IncidentKind.IDLE), overdue_at(task, stats, now) is None)
-        if (deadline := overdue_at(task, stats, now, resumed_at=idle.at)) is None:
+    def _check_overdue(self, incidents: Incidents, task: Task, stats: TaskStats, pause_end: int, now: int) -> None:
+        is_idle = overdue_at(task, stats._replace(paused=False), now) is None
+        idle = incidents.update(incidents.get(task.id, IncidentKind.IDLE), is_idle)
+        if pause_end > now:
+            self.next_check_at = min(self.next_check_at, pause_end)
+        if (deadline := overdue_at(task, stats, now, resumed_at=max(idle.at, pause_end))) is None:
             return
         if now >= deadline:
             facts = {"expect_every": task.spec.expect_every, "last_success": stats.succeeded_at}
@@ -152,5 +156,10 @@ def overdue_at(task: Task, stats: TaskStats, now: int, resumed_at: int = 0) -> i
 
 
 def resume_times(db: Database) -> dict[int, int]:
-    """Each task's `resumed_at`: when its last pause ended. The monitor records that for tasks that have alerts."""
-    return {each.task: each.at for each in alerts.incidents(db) if each.kind == IncidentKind.IDLE and not each.is_open}
+    """Each task's `resumed_at`: when it was last paused or idle. The monitor records the latter, if it has alerts."""
+    idle = {each.task: each.at for each in alerts.incidents(db) if each.kind == IncidentKind.IDLE and not each.is_open}
+    return idle | {id: max(end, idle.get(id, 0)) for id, end in _pause_ends(db).items()}
+
+
+def _pause_ends(db: Database) -> dict[int, int]:
+    return {id: span.end for id, span in tasks.paused_spans(db).items() if span.end}

@@ -1,7 +1,7 @@
 """Records who did what, and reads that back."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from runner.model.audit import Action, AuditEntry
@@ -45,6 +45,11 @@ def record_numbers(project: Project, action: Action, noun: str, numbers: Iterabl
     for task, number in sorted(numbers):
         by_task[task].append(number)
     record(project, action, {task: numbered(noun, its) for task, its in by_task.items()})
+
+
+def record_jobs(project: Project, action: Action, ids: Collection[int], states: Collection[str]) -> None:
+    """Call it before the action, which changes those of the jobs that are in one of the states."""
+    record_numbers(project, action, "job", audit.jobs_in(project.state.db, states, ids))
 
 
 def numbered(noun: str, numbers: Sequence[int]) -> str:

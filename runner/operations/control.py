@@ -1,16 +1,16 @@
-"""Pause, resume, stop and cancel."""
+"""Stops runs and cancels jobs."""
 
 import time
 from collections.abc import Collection, Sequence
 
 from runner.engine.dispatcher.admission import task_block
+from runner.model.audit import Action
 from runner.model.block_reason import Block, BlockReason
 from runner.model.errors import UserError
-from runner.model.job import BY_HAND
+from runner.model.job import LISTED_STATES, JobState
 from runner.model.run import Run, Status
-from runner.model.task import Task
 from runner.model.text import counted, outcome
-from runner.operations import status
+from runner.operations import audit, status
 from runner.operations.exclusion import ownership
 from runner.operations.project import Project, record_outcomes
 from runner.store import claims, job_records, jobs, runs, tasks, wakeup
@@ -19,33 +19,7 @@ from runner.store.queues import Depth
 STOP_TIMEOUT_S = 12  # KILL follows TERM after 5.
 
 
-def set_paused(project: Project, chosen: Sequence[Task], paused: bool, max_names: int = 5) -> str:
-    """Returns a message that says what changed, and names any runs that go on or tasks that stay blocked."""
-    db, ids = project.state.db, {task.id for task in chosen}
-    with db.transaction():
-        were_paused = tasks.paused_among(db, ids)
-        tasks.set_paused(db, ids, paused)
-        under_way = [claim.run for claim in claims.every(db) if claim.task in ids and claim.started_at is not None]
-        asked_for = [job for job in jobs.outside_lanes(db, ids) if job.kind in BY_HAND and job.run is None]
-    project.state.wake()
-
-    def named(some: Sequence[Task]) -> str:
-        return ", ".join(task.spec.name for task in some) if 0 < len(some) <= max_names else counted(len(some), "task")
-
-    if paused:
-        going_on = f"; {_runs(under_way)} will go on unless stopped" if under_way else ""
-        to_come = f"; {counted(len(asked_for), 'run')} asked for by hand will still start" if asked_for else ""
-        return f"paused {named(chosen)}{going_on}{to_come}"
-    resumed = [task for task in chosen if task.id in were_paused]
-    parts = [f"resumed {named(resumed)}" if resumed else f"nothing to resume: {named(chosen)} had no pause"]
-    now = project.state.now()
-    if blocked := [(task, block) for task in resumed or chosen if (block := task_block(task, False, now))]:
-        more = f", nor will {counted(len(blocked) - 1, 'other task')}" if len(blocked) > 1 else ""
-        parts.append(f"{blocked[0][0].spec.name} will not start by itself ({blocked[0][1]}){more}")
-    return "; ".join(parts)
-
-
-def _runs(ids: Sequence[int]) -> str:
+def runs_in_words(ids: Sequence[int]) -> str:
     return f"run {', '.join(map(str, ids))}" if len(ids) <= 5 else counted(len(ids), "run")
 
 
@@ -61,7 +35,9 @@ def retry_message(project: Project, count: int, job_ids: Collection[int], lanes:
     return message
 
 
-def ask_to_stop(project: Project, task_ids: Collection[int] | None = (), run: int | None = None) -> list[int]:
+def ask_to_stop(
+    project: Project, task_ids: Collection[int] | None = (), run: int | None = None, action: Action = Action.STOP
+) -> list[int]:
     """None is every task, also those whose scripts were deleted. Returns the runs that were asked.
 
     Stopping a task also withdraws the rest of its backfill.
@@ -69,6 +45,7 @@ def ask_to_stop(project: Project, task_ids: Collection[int] | None = (), run: in
     db = project.state.db
     if backfill := [id for id, task in job_records.unfinished_backfills(db) if task_ids is None or task in task_ids]:
         with db.transaction():
+            audit.record_jobs(project, Action.CANCEL, backfill, (JobState.DELAYED, JobState.READY))
             job_records.withdraw(db, backfill)
     with db.transaction():
         every = claims.every(db)
@@ -79,6 +56,10 @@ def ask_to_stop(project: Project, task_ids: Collection[int] | None = (), run: in
         chosen = {c.run for c in heads if c.task in task_ids}
         chosen |= {c.run for c in every if c.run == run or (c.task in task_ids and c.started_at is not None)}
         claims.ask_to_stop(db, chosen, "stopped on request")
+        stopped = [(claim.task, claim.run) for claim in every if claim.run in chosen]
+        audit.record_numbers(project, action, "run", stopped)
+        if action is not Action.STOP:  # It does more than end runs, so it counts even where there were none.
+            audit.record(project, action, dict.fromkeys(set(task_ids) - {task for task, _ in stopped}, ""))
     project.state.wake()
     return sorted(chosen)
 
@@ -88,6 +69,7 @@ def cancel_jobs(project: Project, ids: Collection[int], reason: str) -> None:
     db = project.state.db
     # An engine locks runs before their jobs, so doing both in one transaction could deadlock.
     with db.transaction():
+        audit.record_jobs(project, Action.CANCEL, ids, LISTED_STATES)
         jobs.cancel(db, ids, even_running=True)
     if running := [claim.run for claim in claims.every(db) if claim.job in ids]:
         with db.transaction():
@@ -107,10 +89,11 @@ def stopping_message(project: Project, asked: Sequence[int]) -> str:
     down = {host.id: host.name for host, is_up in status.host_states(project) if not is_up}
     unreachable = [claim for claim in claims.every(project.state.db) if claim.run in asked and claim.host in down]
     reached = sorted(set(asked) - {claim.run for claim in unreachable})
-    parts = [f"stopping {_runs(reached)}"] if reached else []
+    parts = [f"stopping {runs_in_words(reached)}"] if reached else []
     if unreachable:
         names = ", ".join(sorted({down[claim.host] for claim in unreachable}))
-        parts.append(f"{_runs([claim.run for claim in unreachable])} cannot be stopped until a runner is up on {names}")
+        waiting = runs_in_words([claim.run for claim in unreachable])
+        parts.append(f"{waiting} cannot be stopped until a runner is up on {names}")
     return "; ".join(parts)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from runner.catalog.environment.masking import masked, shown_command, shown_input, task_secrets
 from runner.model.input import Input
+from runner.model.pause import Pause
 from runner.model.run import Run, Worker
 from runner.model.task import Problem, TaskSpec
 from runner.model.text import iso
@@ -52,10 +53,22 @@ def _input(declared: Input) -> Document:
     return declared._asdict() | {"choices": list(declared.choices), "required": declared.is_required}
 
 
+def pause(found: Pause) -> Document:
+    return {
+        "scope": found.scope,
+        "group": found.group or None,
+        "who": found.who or None,
+        "reason": found.reason or None,
+        "at": _time(found.at or None),
+        "until": _time(found.until),
+    }
+
+
 def task(view: TaskView) -> Document:
     return spec(view.task.spec) | {
         "state": view.state,
         "paused": view.stats.paused,
+        "pauses": [pause(holding) for holding in view.pauses],
         "held": view.task.held or None,
         "running": [running.id for running in view.running],
         "progress": next((running.progress for running in view.running if running.progress is not None), None),

@@ -3,10 +3,11 @@
 from runner.engine import registry
 from runner.engine.completion.recorder import Recorder
 from runner.engine.launchers import lost
+from runner.model.audit import Action
 from runner.model.errors import NotFound, UserError
 from runner.model.run import Status
 from runner.model.text import counted, printable
-from runner.operations import status
+from runner.operations import audit, status
 from runner.operations.project import Project
 from runner.store import claims, hosts
 
@@ -28,6 +29,7 @@ def forget(project: Project, name: str) -> str:
     recorded = Recorder(state, registry.stored(state, project.settings)).finish(events, held, lapsing=list(held))
     with state.db.write():
         hosts.forget(state.db, gone, state.now())
+        audit.record(project, Action.FORGET_HOST, {0: name})
     state.wake()
     count = sum(change.status is Status.LOST for change in recorded.changes)
     return f"forgot {name}" + (f"; recorded {counted(count, 'run')} as lost" if count else "")

@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from runner.catalog.environment.masking import task_secrets
 from runner.engine.dispatcher.admission import exception_block, task_block
+from runner.model.audit import Action
 from runner.model.block_reason import Block, BlockReason
 from runner.model.errors import NotFound, UserError
 from runner.model.job import Job, JobState, Kind
 from runner.model.task import Task
-from runner.operations import control, status
+from runner.operations import audit, control, status
 from runner.operations.job_masking import JobMask, spec_for_masking
 from runner.operations.project import Project
 from runner.store import hosts, jobs, queues, tasks
@@ -110,13 +111,18 @@ def retry(project: Project, ids: Collection[int] = (), depths: Sequence[queues.D
             if job.state not in RETRYABLE:
                 raise UserError(f"job {job.id} is {job.state}; only a failed or delayed job can be retried")
         chosen, now = set(ids), project.state.now()
-        queues.retry(db, sorted(chosen), now)
+        _retry(project, sorted(chosen), now)
     for batch in _batches(project, depths):
         with db.transaction():
-            queues.retry(db, batch, now)
+            _retry(project, batch, now)
         chosen.update(batch)
     project.state.wake()
     return len(chosen)
+
+
+def _retry(project: Project, ids: list[int], now: int) -> None:
+    audit.record_jobs(project, Action.RETRY, ids, RETRYABLE)
+    queues.retry(project.state.db, ids, now)
 
 
 def cancel(project: Project, ids: Collection[int] = (), depths: Sequence[queues.Depth] = ()) -> int:

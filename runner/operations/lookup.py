@@ -3,6 +3,7 @@
 import os
 
 from runner.model.errors import NotFound, WrongUse
+from runner.model.pause import enclosing_groups, is_within
 from runner.model.run import Run
 from runner.model.task import Task
 from runner.model.text import printable
@@ -11,7 +12,7 @@ from runner.store import runs, tasks
 
 
 def task_id(project: Project, text: str) -> int:
-    """By name, by name without its extension, by title, or by path. A task that was deleted is found too."""
+    """By name, by name without its extension, by title, by path, or by bare file name. Deleted tasks come last."""
     db, text = project.state.db, printable(text)
     if (found := tasks.id_named(db, text)) is not None:
         return found
@@ -25,6 +26,8 @@ def task_id(project: Project, text: str) -> int:
             [task for task in candidates if task.title == text],
             [task for task in candidates if task.title and task.title.casefold() == text.casefold()],
             [task for task in candidates if task.name == path],
+            [task for task in candidates if os.path.basename(task.name) == text],
+            [task for task in candidates if os.path.splitext(os.path.basename(task.name))[0] == text],
         ):
             if len({task.id for task in matches}) > 1:
                 names = " or ".join(sorted({task.name for task in matches}))
@@ -91,11 +94,22 @@ def present_names(project: Project) -> dict[str, int]:
 def in_group(project: Project, group: str | None) -> list[Task]:
     """The tasks of a group and its subgroups, or all tasks if it is None, sorted by name."""
     every = sorted(tasks.anywhere(project.state.db, project.state.host).values(), key=lambda task: task.spec.name)
-    if group is None:
-        return every
-    chosen = [task for task in every if f"{task.spec.group}/".casefold().startswith(f"{group}/".casefold())]
-    if not chosen:
-        groups = sorted({task.spec.group for task in every} - {""})
+    name = "" if group is None else _group_among(every, group)
+    return [task for task in every if is_within(task.spec.group, name)]
+
+
+def group_named(project: Project, text: str) -> str:
+    """The group as its tasks spell it."""
+    return _group_among(in_group(project, None), text)
+
+
+def _group_among(every: list[Task], text: str) -> str:
+    """Case is ignored only if no group is spelt exactly so."""
+    groups = sorted({name for group in {task.spec.group for task in every} for name in enclosing_groups(group)} - {""})
+    matches = [text] if text in groups else [name for name in groups if name.casefold() == text.rstrip("/").casefold()]
+    if len(matches) > 1:
+        raise WrongUse(f"{printable(text)} could be the group {' or '.join(matches)}; spell it exactly")
+    if not matches:
         known = f"the groups are {', '.join(groups[:20])}" if groups else "no task has a group"
-        raise NotFound(f"there is no group {printable(group)}; {known}")
-    return chosen
+        raise NotFound(f"there is no group {printable(text)}; {known}")
+    return matches[0]

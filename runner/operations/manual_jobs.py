@@ -7,17 +7,20 @@ from typing import NamedTuple
 
 from runner.config.inputs import checked_inputs
 from runner.engine.command.job_inputs import require_takes_arguments
+from runner.model.audit import Action
 from runner.model.errors import UserError, WrongUse
 from runner.model.host import belongs_on, scope_of
 from runner.model.job import BY_HAND, UNFINISHED, Job, JobState, Kind
 from runner.model.pipeline import RERUN
 from runner.model.run import Run
 from runner.model.task import Task, TaskSpec
-from runner.operations import lookup
+from runner.model.text import iso
+from runner.operations import audit, lookup
 from runner.operations.project import Project
 from runner.schedule.expressions import ASAP, MANUAL, REBOOT
 from runner.schedule.timeline import times_between
 from runner.schedule.wallclock import parse_moment
+from runner.schedule.zones import parse_zone
 from runner.store import claims, hosts, job_records, jobs, pipelines, runs
 
 MAX_ARGS_BYTES = 100_000
@@ -45,6 +48,7 @@ def run(project: Project, task: Task, request: Request, here: bool = False) -> i
         raise UserError(f"{task.spec.name} does not run on this host; leave out --here")
     with project.state.db.transaction():
         (id,) = jobs.add(project.state.db, [job])
+        audit.record(project, Action.RUN, {task.id: f"job {id}"})
         if here:
             job_records.hide(project.state.db, id)
     project.state.wake()
@@ -71,14 +75,15 @@ def rerun(project: Project, original: Run, started_by: str) -> tuple[Task, int]:
     if earlier is None or (
         earlier.state == JobState.SUCCEEDED and earlier.parent is None and earlier.kind != Kind.AFTER
     ):
-        return task, _store(project, [job])[0]
+        return task, _store(project, [job], Action.RERUN, f"of run {original.id}")[0]
     job = job._replace(parent=earlier.parent, parent_task=earlier.parent_task, pipeline=original.pipeline)
     with db.transaction():
-        ids = jobs.add(db, [job])
+        (id,) = jobs.add(db, [job])
+        audit.record(project, Action.RERUN, {task.id: f"job {id}, of run {original.id}"})
         pipelines.look_again(db, [earlier.id], RERUN)
         pipelines.mark_replaced(db, [] if earlier.state in UNFINISHED else [earlier.id])
     project.state.wake()
-    return task, next(ids)
+    return task, id
 
 
 def backfill_times(project: Project, spec: TaskSpec, first: str, last: str | None) -> list[int]:
@@ -98,7 +103,13 @@ def backfill_times(project: Project, spec: TaskSpec, first: str, last: str | Non
 def backfill(project: Project, task: Task, request: Request, times: Sequence[int], dry_run: bool = False) -> list[int]:
     """Store a job for each time. They start in order as workers become free, and none is skipped. Returns their ids."""
     job = _new_job(project, task, request)._replace(kind=Kind.BACKFILL.value)
-    return [] if dry_run else _store(project, [job._replace(scheduled_for=time) for time in times])
+    if dry_run or not times:
+        return []
+    first, last = (
+        iso(time, parse_zone(task.spec.timing.timezone)).replace(".000", "") for time in (times[0], times[-1])
+    )
+    new = [job._replace(scheduled_for=time) for time in times]
+    return _store(project, new, Action.BACKFILL, f"for {first} to {last}")
 
 
 def withdraw(project: Project, ids: Collection[int], reason: str) -> None:
@@ -107,7 +118,9 @@ def withdraw(project: Project, ids: Collection[int], reason: str) -> None:
     with db.transaction():
         job_records.withdraw(db, ids)
     with db.transaction():
-        claims.ask_to_stop(db, [claim.run for claim in claims.every(db) if claim.job in ids], reason)
+        running = [(claim.task, claim.run) for claim in claims.every(db) if claim.job in ids]
+        claims.ask_to_stop(db, [run for _, run in running], reason)
+        audit.record_numbers(project, Action.STOP, "run", running)
     project.state.wake()
 
 
@@ -150,8 +163,9 @@ def _checked_args(spec: TaskSpec, args: Sequence[str]) -> str | None:
     return json.dumps(list(args))
 
 
-def _store(project: Project, new: Sequence[Job]) -> list[int]:
+def _store(project: Project, new: Sequence[Job], action: Action, detail: str) -> list[int]:
     with project.state.db.transaction():
-        ids = jobs.add(project.state.db, new)
+        ids = list(jobs.add(project.state.db, new))
+        audit.record(project, action, {new[0].task: f"{audit.numbered('job', ids)}, {detail}"})
     project.state.wake()
-    return list(ids)
+    return ids

@@ -8,13 +8,14 @@ from runner.engine.dispatcher.admission import exception_block, skipping_excepti
 from runner.model.block_reason import Block, BlockReason
 from runner.model.host import Host, belongs_on
 from runner.model.job import Job, Kind
+from runner.model.pause import Pause
 from runner.model.run import Run
 from runner.model.task import Task, TaskSpec, TaskStats
 from runner.operations.project import Project
 from runner.schedule.durations import format_duration
 from runner.schedule.exceptions import end_of_exceptions
 from runner.schedule.timeline import exceptions_in_words, in_words, next_time
-from runner.store import claims, hosts, jobs, runs, schedules, tasks
+from runner.store import claims, hosts, jobs, pauses, runs, schedules, tasks
 
 HOST_TIMEOUT_MS = 10_000
 OVERDUE_AFTER_MS = 1000
@@ -31,6 +32,8 @@ class TaskView(NamedTuple):
     next_at: int | None
     waiting: Sequence[Job]  # Its jobs that are not running, other than posted ones.
     due_since: int | None  # When it should have started, if it is overdue.
+    pauses: Sequence[Pause] = ()  # Those that hold it, its own first.
+    is_exempt: bool = False  # It was resumed during a pause of its group, or of all tasks.
 
 
 def views(project: Project, found: Sequence[Task]) -> list[TaskView]:
@@ -43,7 +46,7 @@ def views(project: Project, found: Sequence[Task]) -> list[TaskView]:
     for job in jobs.waiting_outside_lanes(db, ids):
         waiting[job.task].append(job)
     planned = {p.task: p.next_at for p in schedules.of_tasks(db, ids) if p.scope in ("", project.state.host)}
-    is_watched = project.is_watched
+    is_watched, in_force = project.is_watched, pauses.in_force(db)
 
     def view(task: Task) -> TaskView:
         stats, its_jobs, planned_at = stats_by_id[task.id], waiting.get(task.id, ()), planned.get(task.id)
@@ -60,9 +63,10 @@ def views(project: Project, found: Sequence[Task]) -> list[TaskView]:
             due_since = min((t for t in (*job_times, planned_at) if t and t < now - OVERDUE_AFTER_MS), default=None)
         resting = _state_at_rest(block or exception_block(task.spec, now), its_jobs, now)
         state = "running" if task.id in running else resting
-        return TaskView(
-            task, stats, block, state, running.get(task.id, ()), last.get(task.id), next_at, its_jobs, due_since
-        )
+        holding = in_force.holding(task.id, task.spec.group) if stats.paused else ()
+        is_exempt = any(task.id in pause.exempt for pause in in_force.over(task.spec.group))
+        its_runs = running.get(task.id, ()), last.get(task.id)
+        return TaskView(task, stats, block, state, *its_runs, next_at, its_jobs, due_since, holding, is_exempt)
 
     return [view(task) for task in found]
 

@@ -9,7 +9,7 @@ from runner.model.job import JobState, Kind
 from runner.model.run import Run, Status
 from runner.model.task import Task
 from runner.model.text import counted, outcome
-from runner.operations import status, waiting
+from runner.operations import pauses, status, waiting
 from runner.operations.pipelines import Pipelines
 from runner.operations.project import Project
 from runner.schedule.durations import span
@@ -21,7 +21,7 @@ RECENT_RUNS = 20
 PIPELINES_NAMED = 3
 
 _BLOCK_TEXTS = {
-    BlockReason.PAUSED: "It is paused; `scriptrunner resume` lets it start again.",
+    BlockReason.PAUSED: "`scriptrunner resume` lets it start again.",
     BlockReason.DISABLED: "It has `@enabled false`, so only `scriptrunner run` starts it.",
 }
 
@@ -38,7 +38,7 @@ class _Explanation:
 
     def sentences(self) -> list[str]:
         present = [self._kept_settings(), self._queue(), self._triggers(), self._exception(), *self._pipelines()]
-        return list(filter(None, [*self._past(), *present, self._future()]))
+        return list(filter(None, [*self._past(), *present, *self._pauses(), self._future()]))
 
     def _time(self, moment: int | None) -> str:
         when = datetime.fromtimestamp((moment or 0) // 1000, self._zone)
@@ -119,6 +119,12 @@ class _Explanation:
         sentences = [f"In pipeline {id} it waits for {', '.join(names)}." for id, names in awaited.items()]
         more = ["It waits in later pipelines too."] if len(sentences) > PIPELINES_NAMED else []
         return sentences[:PIPELINES_NAMED] + more
+
+    def _pauses(self) -> list[str]:
+        view = self._view
+        described = [f"It is paused {pauses.in_words(pause, self._time, with_start=True)}" for pause in view.pauses]
+        exempt = ["It was resumed during a wider pause, which holds other tasks."] if view.is_exempt else []
+        return [f"{sentence.rstrip('. ')}." for sentence in described] or exempt
 
     def _future(self) -> str:
         task, view, spec = self._task, self._view, self._task.spec

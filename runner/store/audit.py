@@ -50,3 +50,9 @@ def surplus(db: Database, now: int, keep_for: int) -> list[int]:
 
 def delete(db: Database, ids: Collection[int]) -> None:
     db.run(f"DELETE FROM audit WHERE id IN {id_list(ids)}")
+
+
+def jobs_in(db: Database, states: Collection[str], ids: Collection[int]) -> list[tuple[int, int]]:
+    """Of these jobs, the task and the id of each that is in one of the states, and so is named in an entry."""
+    rows = db.all(f"SELECT task, id, state FROM jobs WHERE id IN {id_list(ids)}") if ids else []
+    return [(task, id) for task, id, state in rows if state in states]

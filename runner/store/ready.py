@@ -18,11 +18,14 @@ from runner.store.backends.database import Database, Row, id_list
 from runner.store.jobs import lane
 
 WAITS_FOR_TASK = "task"  # Its task is paused, broken or the like.
+# Of a row of `tasks`, given the time. A pause ends by the clock alone, so nobody has to be there to lift it.
+IS_PAUSED = "CASE WHEN paused = 0 OR pause_ends_at <= ? THEN 0 ELSE 1 END"
 BACKLOG_COUNTED = 16
 MAX_BATCH_BYTES = 10_000_000  # Of payloads read from a server at once. More might not arrive before the timeout.
 
 _TEXTS = ("name", "error", "cursor", "payload", "args", "started_by")
 _JOB = ", ".join("NULL" if name in _TEXTS else f"jobs.{name}" for name in Job._fields)
+_TASK_IS_PAUSED = f"(SELECT {IS_PAUSED} FROM tasks WHERE id = jobs.task)"
 _UNQUEUED = "lane = '' AND state = 'ready'"
 _IN_LANES = "state = 'ready' AND lane <> ''"
 _LANE_ORDER = "ORDER BY priority DESC, run_at, id"
@@ -78,11 +81,11 @@ class Finder:
         self._db = db
         others = """SELECT COUNT(*) FROM specs JOIN hosts ON hosts.id = specs.host WHERE task = jobs.task AND host <> ?
             AND broken = 0 AND held = '' AND belongs = 1 AND seen_at >= ? AND free > 0"""
-        self._facts = f"{_JOB}, (SELECT paused FROM tasks WHERE id = jobs.task), {f'({others})' if db.shared else 0}"
+        self._facts = f"{_JOB}, {_TASK_IS_PAUSED}, {f'({others})' if db.shared else 0}"
         self._with_earlier = f"{self._facts}, {_PREVIOUS}, {_FIRST_KIND}, 1"
         self._with_backlog = f"""{self._facts}, NULL, NULL, (SELECT COUNT(*) FROM
             (SELECT 1 FROM jobs AS other WHERE {_IN_LANES} AND lane = jobs.lane LIMIT {BACKLOG_COUNTED}) AS front)"""
-        self._params = (host, live_since) if db.shared else ()
+        self._params = (db.now(), host, live_since) if db.shared else (db.now(),)
         self._ours = f"{_OURS} AND task || kind NOT IN ({', '.join('?' * len(passed_over))})" if passed_over else _OURS
         self._our_params = (host, host, *(f"{task}{kind}" for task, kind in passed_over))
 
@@ -99,7 +102,7 @@ class Finder:
     def of_stalled_tasks(self) -> Iterator[Candidate]:
         """Those that wait for a task that is not simply paused."""
         sql = f"SELECT {self._with_earlier} FROM jobs WHERE {_UNQUEUED} AND waits_for = '{WAITS_FOR_TASK}'"
-        return self._read(f"{sql} AND (SELECT paused FROM tasks WHERE id = jobs.task) = 0")
+        return self._read(f"{sql} AND {_TASK_IS_PAUSED} = 0", self._db.now())
 
     def first_waiting(self) -> Iterator[tuple[str, Candidate | None]]:
         """Each line, with the first of its jobs that this host could run, if there is one."""

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from runner.model.task import SchedulePosition
 from runner.store.backends.database import Database, id_list
+from runner.store.ready import IS_PAUSED
 
 _OURS = "scope IN ('', ?) AND (SELECT good * belongs FROM specs WHERE specs.task = clocks.task AND host = ?) = 1"
 
@@ -26,8 +27,8 @@ def take_due(db: Database, host: str, until: int) -> Iterator[SchedulePosition]:
 
 
 def paused_and_due(db: Database, until: int) -> Iterator[int]:
-    sql = "SELECT task FROM clocks WHERE next_at <= ? AND (SELECT paused FROM tasks WHERE id = task) = 1"
-    return db.values(sql, (until,))
+    sql = f"SELECT task FROM clocks WHERE next_at <= ? AND (SELECT {IS_PAUSED} FROM tasks WHERE id = task) = 1"
+    return db.values(sql, (until, db.now()))
 
 
 def take_ahead_of(db: Database, host: str, moment: int) -> Iterator[SchedulePosition]:

@@ -4,13 +4,14 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from runner.model.pause import PausedSpan
 from runner.model.task import Task, TaskStats
 from runner.store import ready
 from runner.store.backends.database import Database, Row, id_list
 from runner.store.codec import decode_problems, decode_spec, encode, encode_problems
 
 _TASK = "task, spec, specs.problems, good, broken, held"
-_SELECT_STATS = f"SELECT {', '.join(TaskStats._fields)} FROM tasks"
+_STATS = ", ".join(ready.IS_PAUSED if name == "paused" else name for name in TaskStats._fields)
 
 
 class TaskName(NamedTuple):
@@ -72,7 +73,7 @@ def id_named(db: Database, name: str) -> int | None:
 
 
 def stats_by_id(db: Database, ids: Collection[int] | None = None) -> dict[int, TaskStats]:
-    rows = db.all(_SELECT_STATS if ids is None else f"{_SELECT_STATS} WHERE id IN {id_list(ids)}")
+    rows = db.all(f"SELECT {_STATS} FROM tasks {'' if ids is None else f'WHERE id IN {id_list(ids)}'}", (db.now(),))
     return {stats.id: stats._replace(paused=bool(stats.paused)) for stats in map(TaskStats._make, rows)}
 
 
@@ -81,7 +82,15 @@ def paused_among(db: Database, ids: Collection[int]) -> set[int]:
 
 
 def paused_ids(db: Database, ids: Collection[int]) -> Iterator[int]:
-    return db.values(f"SELECT id FROM tasks WHERE id IN {id_list(ids)} AND paused = 1") if ids else iter(())
+    sql = f"SELECT id FROM tasks WHERE id IN {id_list(ids)} AND {ready.IS_PAUSED} = 1"
+    return db.values(sql, (db.now(),)) if ids else iter(())
+
+
+def paused_spans(db: Database, ids: Collection[int] | None = None) -> dict[int, PausedSpan]:
+    """Only of tasks that were ever paused."""
+    sql = "SELECT id, paused_at, pause_ends_at FROM tasks WHERE (paused = 1 OR pause_ends_at IS NOT NULL)"
+    rows = db.all(sql if ids is None else f"{sql} AND id IN {id_list(ids)}")
+    return {id: PausedSpan(start, end) for id, start, end in rows}
 
 
 def identities(db: Database) -> list[Identity]:
@@ -90,7 +99,7 @@ def identities(db: Database) -> list[Identity]:
     return list(map(Identity._make, db.all(sql)))
 
 
-def add(db: Database, names: Sequence[str], now: int, paused: bool) -> dict[str, int]:
+def add(db: Database, names: Sequence[str], now: int, paused: bool = False) -> dict[str, int]:
     ids = {name: id for id, name in enumerate(names, db.take_ids("tasks", len(names)))}
     rows = [(id, name, now, int(paused), "") for name, id in ids.items()]
     db.insert("tasks", ("id", "name", "first_seen", "paused", "fingerprint"), rows)
@@ -158,14 +167,14 @@ def set_foreign(db: Database, host: str, ids: Collection[int]) -> None:
     db.run(f"UPDATE specs SET belongs = {belongs} WHERE host = ? AND belongs <> {belongs}", (host,))
 
 
-def apply_start_paused(db: Database, paused: bool) -> None:
-    """A runner's `start_paused` decides for new tasks, not that of a command that happened to see them first."""
-    sql = "UPDATE tasks SET is_new = 0, paused = ? WHERE is_new = 1 AND id IN (SELECT task FROM specs)"
-    db.run(sql, (int(paused),))
-
-
-def set_paused(db: Database, ids: Collection[int], paused: bool) -> None:
-    db.run(f"UPDATE tasks SET paused = ?, is_new = 0 WHERE id IN {id_list(ids)}", (int(paused),))
+def set_paused(db: Database, ids: Collection[int], paused: bool, until: int | None = None) -> None:
+    """Store the sum of their pauses, as pauses.py works it out."""
+    now, among = db.now(), f"id IN {id_list(ids)}"
+    if paused:
+        since = f"CASE WHEN {ready.IS_PAUSED} = 1 THEN paused_at ELSE ? END"
+        db.run(f"UPDATE tasks SET paused_at = {since}, paused = 1, pause_ends_at = ? WHERE {among}", (now, now, until))
+    else:
+        db.run(f"UPDATE tasks SET paused = 0, pause_ends_at = ? WHERE {among}", (now,))
     ready.judge_again(db, ids)
 
 

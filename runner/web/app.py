@@ -16,6 +16,7 @@ from starlette.types import ASGIApp
 
 from runner.model.errors import NotFound, StoreUnavailable, UserError, WrongUse
 from runner.model.settings import Settings
+from runner.operations import caller
 from runner.operations.project import Project
 from runner.web import health, hooks, params, rendering
 from runner.web.api import actions, metrics, pipelines, queries
@@ -50,6 +51,7 @@ _READS = {
     "/api/jobs/{id}": queries.job,
     "/api/queues": queries.queues,
     "/api/hosts": queries.hosts,
+    "/api/audit": queries.audit_log,
     "/metrics": metrics.exposition,
 }
 _CHANGES: dict[str, Handler] = {
@@ -58,8 +60,8 @@ _CHANGES: dict[str, Handler] = {
     "/api/rerun": actions.rerun,
     "/api/backfill": actions.backfill,
     "/api/stop": actions.stop,
-    "/api/pause": partial(actions.set_paused, paused=True),
-    "/api/resume": partial(actions.set_paused, paused=False),
+    "/api/pause": actions.pause,
+    "/api/resume": actions.resume,
     "/api/jobs": actions.post,
     "/api/jobs/retry": actions.retry,
     "/api/jobs/cancel": actions.cancel,
@@ -86,7 +88,9 @@ def application(settings: Settings, token: str) -> ASGIApp:
             if request.query_params:
                 raise WrongUse("a POST takes its fields as a JSON body, not in the query")
             text = await params.body(request)
-            return await executor.change(lambda project: act(project, Params.from_json(text)))
+            return await executor.change(
+                lambda project: act(project._replace(token_name=caller.API), Params.from_json(text))
+            )
 
         return endpoint
 

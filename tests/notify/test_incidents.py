@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 
 from runner.model.task import Problem
 from runner.notify.incidents import RELAPSE_WINDOW_MS, advance
-from runner.notify.monitor import resume_times
 from runner.store.alerts import Incident
 from tests.notify.fake_host import NOWHERE
 
@@ -98,9 +97,9 @@ def test_a_task_that_is_not_meant_to_run_is_not_overdue(host):
     assert host.news() == []
     host.pause("paused", False)
     assert host.news() == []
-    (resumed_at,) = resume_times(host.db).values()
-    assert now + 5 * HOUR_MS <= resumed_at <= host.state.now()
-    host.skip(HOUR_MS)
+    host.skip(HOUR_MS - 60_000)
+    assert host.news() == []
+    host.skip(60_000)
     assert host.news() == ["paused overdue"]
 
 

@@ -9,7 +9,7 @@ from runner.engine.scheduler.catchup import MAX_LAG_MS
 from runner.engine.scheduler.clock_monitor import ClockMonitor
 from runner.engine.scheduler.due_jobs import DueJobs
 from runner.engine.scheduler.reconciler import ABSENCE_GRACE_MS, Reconciler
-from runner.store import schedules, tasks
+from runner.store import pauses, schedules, tasks
 from runner.store.state import State
 
 CLAIM_AHEAD_MS = 50  # A due time gets its job this early, so that the commits do not make its run late.
@@ -67,7 +67,7 @@ class Scheduler:
             reconciler.reconcile([task for task in registry.tasks.values() if task.id not in shared])
         if everything or difference:
             own = difference or Difference()
-            tasks.apply_start_paused(db, registry.settings.start_paused)
+            pauses.apply_start_paused(db, self._state.host, registry.settings.start_paused)
             changed = own.added + [new for _, new in own.changed]
             edited = own.added + [new for _, new in own.edited]
             reconciler.reconcile(registry.tasks.values() if everything else changed, {task.id for task in edited})

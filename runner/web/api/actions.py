@@ -8,9 +8,10 @@ from runner.model.job import JobState
 from runner.model.post import Post, PostOptions
 from runner.model.task import Task
 from runner.model.text import counted, iso
-from runner.operations import caller, control, enqueue, jobs, lookup, manual_jobs, waiting
+from runner.operations import caller, control, enqueue, jobs, lookup, manual_jobs, pauses, waiting
 from runner.operations.project import Project
 from runner.operations.waiting import StartState, Verdict
+from runner.schedule.durations import parse_duration
 from runner.store import runs, tasks
 from runner.store.queues import Depth
 from runner.web.api.queries import answer, chosen_lanes
@@ -29,7 +30,7 @@ def _one_of(params: Params, *names: str) -> str:
 def _tasks(project: Project, params: Params, by: str) -> list[Task]:
     if by == "task":
         return [enqueue.target(project, params.required("task"))]
-    return lookup.in_group(project, params.required("group") if by == "group" else None)
+    return lookup.in_group(project, params.required("group"))
 
 
 def _payload(text: str, place: str = "the payload") -> str:
@@ -39,17 +40,17 @@ def _payload(text: str, place: str = "the payload") -> str:
         raise WrongUse(str(error)) from None
 
 
-def _request(params: Params) -> manual_jobs.Request:
+def _request(project: Project, params: Params) -> manual_jobs.Request:
     written, args = params.as_written("payload"), params.fields.get("args")
     if not (args is None or (isinstance(args, list) and all(isinstance(arg, str) for arg in args))):
         raise WrongUse("args must be an array of strings")
-    return manual_jobs.Request(caller.API, written and _payload(written), args or ())
+    return manual_jobs.Request(caller.who(project), written and _payload(written), args or ())
 
 
 def run(project: Project, params: Params) -> Response:
     """A named task starts even if it is paused. A group leaves out those that are paused or cannot start as asked."""
     params.only("task", "group", "payload", "args", "as_of")
-    by, request, as_of = _one_of(params, "task", "group"), _request(params), params.text("as_of")
+    by, request, as_of = _one_of(params, "task", "group"), _request(project, params), params.text("as_of")
     chosen = _tasks(project, params, by)
     times = [None if as_of is None else manual_jobs.moment(task.spec, "as_of", as_of) for task in chosen]
     paused, now = tasks.paused_among(project.state.db, [task.id for task in chosen]), project.state.now()
@@ -71,14 +72,16 @@ def rerun(project: Project, params: Params) -> Response:
     if (number := params.number("run")) is None:
         raise WrongUse("run is missing; give the number of the run to repeat")
     last_run = runs.last_id(project.state.db)
-    return _started(project, [manual_jobs.rerun(project, lookup.run(project, number), caller.API)], last_run, [])
+    return _started(
+        project, [manual_jobs.rerun(project, lookup.run(project, number), caller.who(project))], last_run, []
+    )
 
 
 def backfill(project: Project, params: Params) -> Response:
     params.only("task", "from", "until", "payload", "args", "dry_run")
     task, dry_run = enqueue.target(project, params.required("task")), params.flag("dry_run")
     times = manual_jobs.backfill_times(project, task.spec, params.required("from"), params.text("until"))
-    ids = manual_jobs.backfill(project, task, _request(params), times, dry_run)
+    ids = manual_jobs.backfill(project, task, _request(project, params), times, dry_run)
     message = f"{'would queue' if dry_run else 'queued'} {counted(len(times), 'job')} of {task.spec.name}"
     return answer({"times": list(map(iso, times)), "jobs": ids, "message": message}, 202 if ids else 200)
 
@@ -120,11 +123,25 @@ def stop(project: Project, params: Params) -> Response:
     return answer({"runs": asked, "message": control.stopping_message(project, asked)}, 202)
 
 
-def set_paused(project: Project, params: Params, paused: bool) -> Response:
-    params.only("task", "group", "all")
-    chosen = _tasks(project, params, _one_of(params, "task", "group", "all"))
-    message = control.set_paused(project, chosen, paused, max_names=1)
-    return answer({"tasks": [task.spec.name for task in chosen], "message": message})
+def _pause_target(project: Project, params: Params) -> pauses.Target:
+    by = _one_of(params, "task", "group", "all")
+    names = [params.required("task")] if by == "task" else []
+    return pauses.target(project, names, params.required("group") if by == "group" else None)
+
+
+def pause(project: Project, params: Params) -> Response:
+    params.only("task", "group", "all", "reason", "for")
+    try:
+        duration = parse_duration(length) if (length := params.text("for")) else None
+    except ValueError as error:
+        raise WrongUse(f"for: {error}") from None
+    done = pauses.pause(project, _pause_target(project, params), params.text("reason") or "", duration, max_names=1)
+    return answer({"tasks": done.tasks, "message": done.message})
+
+
+def resume(project: Project, params: Params) -> Response:
+    params.only("task", "group", "all", "force")
+    return answer(pauses.resume(project, _pause_target(project, params), params.flag("force"), max_names=1)._asdict())
 
 
 def post(project: Project, params: Params) -> Response:
@@ -139,7 +156,7 @@ def post(project: Project, params: Params) -> Response:
         payloads = [_payload(text, f"payloads[{index}]") for index, text in enumerate(members(batch))]
     task = enqueue.target(project, params.required("task"))
     options = _post_options(params)
-    posted = enqueue.post(project, task, [Post(payload, options) for payload in payloads], caller.API)
+    posted = enqueue.post(project, task, [Post(payload, options) for payload in payloads], caller.who(project))
     status = 201 if posted and not posted[0].duplicate else 200
     return answer([job._asdict() for job in posted] if batch else posted[0]._asdict(), status)
 

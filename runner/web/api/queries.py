@@ -7,7 +7,7 @@ from starlette.responses import Response
 from runner.model.errors import WrongUse
 from runner.model.job import JobState
 from runner.model.run import Run, Status
-from runner.operations import documents, jobs, logs, lookup, status
+from runner.operations import audit, documents, jobs, logs, lookup, status
 from runner.operations.project import Project
 from runner.operations.status import host_loads
 from runner.store import history
@@ -101,6 +101,12 @@ def queues(project: Project, params: Params) -> Response:
     lanes = chosen_lanes(project, params)
     known = stored_tasks.stats_by_id(project.state.db, {lane.task for lane in lanes})
     return answer([{"task": known[d.task].name, "queue": d.queue, "state": d.state, "jobs": d.jobs} for d in lanes])
+
+
+def audit_log(project: Project, params: Params) -> Response:
+    params.only("task", "limit", "before")
+    task = lookup.task_id(project, name) if (name := params.text("task")) else None
+    return answer([entry.document() for entry in audit.entries(project, task, _limit(params), params.number("before"))])
 
 
 def hosts(project: Project, params: Params) -> Response:
