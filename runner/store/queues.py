@@ -1,6 +1,9 @@
 """Posted jobs, as users look at them and act on them."""
 
+import json
+import re
 from collections import defaultdict
+from collections.abc import Sequence
 from heapq import merge
 from typing import NamedTuple
 
@@ -9,6 +12,8 @@ from runner.model.pipeline import RERUN
 from runner.store import pipelines
 from runner.store.backends.database import Database, id_list
 from runner.store.jobs import lane, select
+
+SEARCHED_FIELDS = ("payload", "name", "key", "error")
 
 
 class Depth(NamedTuple):
@@ -37,10 +42,45 @@ def _lanes(depth: Depth) -> list[str]:
     return [lane(depth.task, depth.queue, host) for host in depth.hosts]
 
 
-def front(db: Database, depth: Depth, limit: int) -> list[Job]:
-    rest = "WHERE state = ? AND lane <> '' AND lane = ? ORDER BY priority DESC, run_at, id LIMIT ?"
-    fronts = [select(db, rest, (depth.state, name, limit)) for name in _lanes(depth)]
-    return list(merge(*fronts, key=lambda job: (job.run_at, job.id)))[:limit]
+class Position(NamedTuple):
+    """Where a job stands among those of its state. Positions sort in the order in which jobs start."""
+
+    rank: int  # The negative of its priority.
+    run_at: int
+    id: int
+
+    @classmethod
+    def of(cls, job: Job) -> "Position":
+        return cls(-job.priority, job.run_at, job.id)
+
+
+def front(db: Database, depth: Depth, limit: int, after: Position | None = None, text: str = "") -> list[Job]:
+    """The first jobs after that position. With a text, those that have it as stored, in any case of ASCII letters."""
+    # Each range is one stretch of the lane index, so that a late page costs no more than the first.
+    ranges: list[tuple[str, Sequence[object]]] = [("", ())]
+    if after:
+        same_priority = "AND priority = ? AND (run_at, id) > (?, ?)", (-after.rank, after.run_at, after.id)
+        ranges = [same_priority, ("AND priority < ?", (-after.rank,))]
+    has_text, patterns = _has_text(db, text) if text else ("", [])
+    sql = "WHERE state = ? AND lane <> '' AND lane = ? {} {} ORDER BY priority DESC, run_at, id LIMIT ?"
+    fronts = [
+        select(db, sql.format(within, has_text), (depth.state, name, *bounds, *patterns, limit))
+        for name in _lanes(depth)
+        for within, bounds in ranges
+    ]
+    return list(merge(*fronts, key=Position.of))[:limit]
+
+
+def spellings(text: str) -> set[str]:
+    """The text itself, and the ways in which a JSON string can hold it."""
+    return {text, json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1]}
+
+
+def _has_text(db: Database, text: str) -> tuple[str, list[str]]:
+    patterns = ["%" + re.sub("[!%_]", r"!\g<0>", spelling) + "%" for spelling in spellings(text)]
+    like = "ILIKE" if db.dialect == "postgres" else "LIKE"
+    tests = [f"{column} {like} ? ESCAPE '!'" for column in SEARCHED_FIELDS for _ in patterns]
+    return f"AND ({' OR '.join(tests)})", patterns * len(SEARCHED_FIELDS)
 
 
 def ids(db: Database, depth: Depth) -> list[int]:
