@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from runner.operations import audit, control, status
 from runner.operations.job_masking import JobMask, spec_for_masking
 from runner.operations.project import Project
 from runner.store import hosts, jobs, queues, tasks
+from runner.store.queues import Position
 
 _ORDER = {JobState.FAILED: 0, JobState.RUNNING: 1, JobState.READY: 2, JobState.DELAYED: 3}
 _BLOCK_TEXTS = {
@@ -40,16 +42,30 @@ def lanes(
     return sorted(found, key=lambda depth: _ORDER[JobState(depth.state)])
 
 
-def listed(project: Project, depths: Sequence[queues.Depth], limit: int) -> list[JobView]:
+class PageEnd(NamedTuple):
+    """Where a page of jobs ended. It holds even if its last job has left the queue since."""
+
+    state: JobState
+    position: Position
+
+    @classmethod
+    def at(cls, job: Job) -> "PageEnd":
+        return cls(JobState(job.state), Position.of(job))
+
+
+def listed(
+    project: Project, depths: Sequence[queues.Depth], limit: int, after: PageEnd | None = None, text: str = ""
+) -> list[JobView]:
+    """Failed jobs first, then each state in the order of starting. For a search by users, see job_search.py."""
     found: list[Job] = []
-    for state in _ORDER:
-        wanted = limit - len(found)
+    for state in list(_ORDER)[_ORDER[after.state] if after else 0 :]:
+        wanted, start = limit - len(found), after.position if after and after.state == state else None
+        front = partial(queues.front, project.state.db, after=start, text=text)
         among = [depth for depth in depths if depth.state == state and wanted]
         if len(among) > wanted:  # Only the lanes with the earliest heads can have any of the earliest jobs.
-            heads = sorted((job.run_at, job.id, d) for d in among for job in queues.front(project.state.db, d, 1))
-            among = [depth for _, _, depth in heads[:wanted]]
-        fronts = [job for depth in among for job in queues.front(project.state.db, depth, wanted)]
-        found += sorted(fronts, key=lambda job: (job.run_at, job.id))[:wanted]
+            heads = sorted((Position.of(job), depth) for depth in among for job in front(depth, 1))
+            among = [depth for _, depth in heads[:wanted]]
+        found += sorted([job for depth in among for job in front(depth, wanted)], key=Position.of)[:wanted]
     return _views(project, found)
 
 
@@ -95,16 +111,24 @@ def _posted(project: Project, id: int) -> Job:
     return job
 
 
-def _batches(project: Project, depths: Sequence[queues.Depth]) -> Iterator[list[int]]:
-    """The lanes' jobs, a transaction's worth at a time, so that the engine can write in between."""
-    ids = [id for depth in depths for id in queues.ids(project.state.db, depth)]
+def ids_in(project: Project, depths: Sequence[queues.Depth], among: Collection[int] | None = None) -> list[int]:
+    return [id for depth in depths for id in queues.ids(project.state.db, depth) if among is None or id in among]
+
+
+def _batches(ids: list[int]) -> Iterator[list[int]]:
+    """A transaction's worth at a time, so that the engine can write in between."""
     for first in range(0, len(ids), JOBS_PER_TRANSACTION):
         time.sleep(0.006 if first else 0)  # Longer than a waiting writer's pause between its tries.
         yield ids[first : first + JOBS_PER_TRANSACTION]
 
 
-def retry(project: Project, ids: Collection[int] = (), depths: Sequence[queues.Depth] = ()) -> int:
-    """Failed and delayed jobs become ready now. Returns how many."""
+def retry(
+    project: Project,
+    ids: Collection[int] = (),
+    depths: Sequence[queues.Depth] = (),
+    among: Collection[int] | None = None,
+) -> int:
+    """Failed and delayed jobs become ready now: those named, and those of the lanes that are `among`. Returns how many."""
     db = project.state.db
     with db.transaction():
         for job in [_posted(project, id) for id in ids]:
@@ -112,7 +136,7 @@ def retry(project: Project, ids: Collection[int] = (), depths: Sequence[queues.D
                 raise UserError(f"job {job.id} is {job.state}; only a failed or delayed job can be retried")
         chosen, now = set(ids), project.state.now()
         _retry(project, sorted(chosen), now)
-    for batch in _batches(project, depths):
+    for batch in _batches(ids_in(project, depths, among)):
         with db.transaction():
             _retry(project, batch, now)
         chosen.update(batch)
@@ -125,10 +149,15 @@ def _retry(project: Project, ids: list[int], now: int) -> None:
     queues.retry(project.state.db, ids, now)
 
 
-def cancel(project: Project, ids: Collection[int] = (), depths: Sequence[queues.Depth] = ()) -> int:
+def cancel(
+    project: Project,
+    ids: Collection[int] = (),
+    depths: Sequence[queues.Depth] = (),
+    among: Collection[int] | None = None,
+) -> int:
     """The jobs leave the queue, and those that are running are stopped. Returns how many."""
     chosen = {_posted(project, id).id for id in ids}
-    for batch in chain([list(chosen)], _batches(project, depths)):
+    for batch in chain([list(chosen)], _batches(ids_in(project, depths, among))):
         chosen.update(batch)
         control.cancel_jobs(project, set(batch), "its job was cancelled")
     project.state.wake()

@@ -19,7 +19,7 @@ from runner.model.settings import Settings
 from runner.operations import caller
 from runner.operations.project import Project
 from runner.web import health, hooks, params, rendering
-from runner.web.api import actions, metrics, pipelines, queries
+from runner.web.api import actions, job_actions, metrics, pipelines, queries
 from runner.web.auth import AuthMiddleware, base_path
 from runner.web.db_executor import DbExecutor
 from runner.web.pages import input_form, views
@@ -63,8 +63,8 @@ _CHANGES: dict[str, Handler] = {
     "/api/pause": actions.pause,
     "/api/resume": actions.resume,
     "/api/jobs": actions.post,
-    "/api/jobs/retry": actions.retry,
-    "/api/jobs/cancel": actions.cancel,
+    "/api/jobs/retry": job_actions.retry,
+    "/api/jobs/cancel": job_actions.cancel,
 }
 _STATUS = {WrongUse: 400, NotFound: 404, StoreUnavailable: 503, UserError: 409}
 _FOLLOW_INTERVAL_S = 0.2

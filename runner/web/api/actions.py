@@ -4,17 +4,16 @@ from starlette.responses import Response
 
 from runner.engine.dispatcher.admission import task_block
 from runner.model.errors import UserError, WrongUse
-from runner.model.job import JobState
 from runner.model.post import Post, PostOptions
 from runner.model.task import Task
 from runner.model.text import counted, iso
-from runner.operations import caller, control, enqueue, jobs, lookup, manual_jobs, pauses, waiting
+from runner.operations import caller, control, enqueue, lookup, manual_jobs, pauses, waiting
 from runner.operations.project import Project
 from runner.operations.waiting import StartState, Verdict
 from runner.schedule.durations import parse_duration
 from runner.store import runs, tasks
-from runner.store.queues import Depth
-from runner.web.api.queries import answer, chosen_lanes
+from runner.web import selection
+from runner.web.api.queries import answer
 from runner.web.params import Params, members
 
 MAX_JOBS_PER_REQUEST = 1000  # They are stored in one transaction, and the engine waits for it.
@@ -30,7 +29,8 @@ def _one_of(params: Params, *names: str) -> str:
 def _tasks(project: Project, params: Params, by: str) -> list[Task]:
     if by == "task":
         return [enqueue.target(project, params.required("task"))]
-    return lookup.in_group(project, params.required("group"))
+    among = selection.given(params)
+    return [task for task in lookup.in_group(project, params.required("group")) if among is None or task.id in among]
 
 
 def _payload(text: str, place: str = "the payload") -> str:
@@ -49,7 +49,7 @@ def _request(project: Project, params: Params) -> manual_jobs.Request:
 
 def run(project: Project, params: Params) -> Response:
     """A named task starts even if it is paused. A group leaves out those that are paused or cannot start as asked."""
-    params.only("task", "group", "payload", "args", "as_of")
+    params.only("task", "group", "payload", "args", "as_of", "selection")
     by, request, as_of = _one_of(params, "task", "group"), _request(project, params), params.text("as_of")
     chosen = _tasks(project, params, by)
     times = [None if as_of is None else manual_jobs.moment(task.spec, "as_of", as_of) for task in chosen]
@@ -113,13 +113,14 @@ def _outcome_message(outcome: StartState, verdicts: list[tuple[str, Verdict]]) -
 
 
 def stop(project: Project, params: Params) -> Response:
-    params.only("run", "task", "group", "all")
+    params.only("run", "task", "group", "all", "selection")
     by = _one_of(params, "run", "task", "group", "all")
     if by == "run":
         asked = control.ask_run_to_stop(project, lookup.run(project, params.number("run") or 0))
     else:
         name, group = (params.required(field) if field == by else None for field in ("task", "group"))
-        asked = control.ask_to_stop(project, lookup.task_ids(project, name, group))
+        ids, among = lookup.task_ids(project, name, group), selection.given(params)
+        asked = control.ask_to_stop(project, ids if among is None else among.intersection(ids or among))
     return answer({"runs": asked, "message": control.stopping_message(project, asked)}, 202)
 
 
@@ -172,27 +173,3 @@ def _post_options(params: Params) -> PostOptions:
         priority=params.fields.get("priority"),
         queue=params.text("queue"),
     )
-
-
-def _jobs(project: Project, params: Params, state: str | None) -> tuple[list[int], list[Depth]]:
-    params.only("ids", "task", "queue", "status", "all")
-    ids = params.fields.get("ids")
-    if (ids is not None) == (params.flag("all") or any(params.text(name) for name in ("task", "queue", "status"))):
-        raise WrongUse("give ids, or else choose with task, queue, status or all")
-    if ids is None:
-        return [], chosen_lanes(project, params, state)
-    if not (isinstance(ids, list) and len(ids) <= MAX_JOBS_PER_REQUEST and all(type(id) is int for id in ids)):
-        raise WrongUse(f"ids must be an array of at most {MAX_JOBS_PER_REQUEST:,} job numbers")
-    return ids, []
-
-
-def retry(project: Project, params: Params) -> Response:
-    ids, lanes = _jobs(project, params, JobState.FAILED)
-    lanes = [lane for lane in lanes if lane.state in jobs.RETRYABLE]
-    count = jobs.retry(project, ids, lanes)
-    return answer({"count": count, "message": control.retry_message(project, count, ids, lanes)})
-
-
-def cancel(project: Project, params: Params) -> Response:
-    count = jobs.cancel(project, *_jobs(project, params, None))
-    return answer({"count": count, "message": f"cancelled {counted(count, 'job')}"})

@@ -7,7 +7,7 @@ from starlette.responses import Response
 from runner.model.errors import WrongUse
 from runner.model.job import JobState
 from runner.model.run import Run, Status
-from runner.operations import audit, documents, jobs, logs, lookup, status
+from runner.operations import audit, documents, job_search, jobs, logs, lookup, status
 from runner.operations.project import Project
 from runner.operations.status import host_loads
 from runner.store import history
@@ -87,8 +87,8 @@ def _job(view: jobs.JobView) -> str:
 
 
 def job_list(project: Project, params: Params) -> Response:
-    params.only("task", "queue", "status", "limit")
-    found = jobs.listed(project, chosen_lanes(project, params), _limit(params))
+    params.only("task", "queue", "status", "grep", "limit")
+    found = job_search.find(project, chosen_lanes(project, params), _limit(params), text=params.text("grep") or "")
     return _json(f"[{', '.join(map(_job, found))}]")
 
 
