@@ -30,7 +30,8 @@ def examples(page, language):
 
 
 def test_every_field_has_its_tag_or_setting():
-    spec = {field.name for field in dataclasses.fields(TaskSpec)} - {"name", "source", "timing", "triggers"}
+    derived = {"name", "source", "timing", "triggers", "sets_overlap"}
+    spec = {field.name for field in dataclasses.fields(TaskSpec)} - derived
     assert {tag.field for tag in TAGS} == spec | set(TIMING_FIELDS)
     assert set(SETTINGS) == {field.name for field in dataclasses.fields(Settings)} - {"tasks", "env", "state_given"}
 
@@ -53,7 +54,8 @@ def test_the_tags_defaults(folder):
 
 @pytest.mark.parametrize("tag", TAGS, ids=lambda tag: tag.name)
 def test_each_tag_takes_its_example_under_each_name(folder, tag):
-    folder.write("backup.sh", "# @task\n")
+    for named in ("backup.sh", "a.sh", "b.sh"):
+        folder.write(named, f"# @task {named}\n")
     start = "# @listener\n" if tag.name in ("allow", "deny") else "" if tag.name == "task" else "# @task\n"
     names = [tag.name, *(alias for alias in tag.aliases if alias != "every")]
     specs = [dataclasses.replace(folder.spec(f"{start}# @{name} {tag.example}\n"), source=None) for name in names]

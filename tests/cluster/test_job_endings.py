@@ -40,7 +40,7 @@ def test_a_job_that_is_stopped_between_its_pieces_starts_no_dependent(project):
     runner.stop()
     project.cli("tick")
     assert project.lines("pieces") == ["cursor "]
-    assert project.runs("next") == []
+    assert [run["status"] for run in project.runs("next")] == ["skipped"]
 
 
 def test_a_continuation_that_is_handed_back_is_not_skipped_as_a_fresh_time_would_be(project):

@@ -143,7 +143,7 @@ TAGS = (
     _duration_option("retryDelay", "retry_delay", "1m"),
     _duration_option("jitter", "jitter", "5m"),
     Tag("after", Trigger.AFTER, "after", values.comma_list, "backup.sh", many=True),
-    Tag("needs", Trigger.AFTER, "needs", values.comma_list, "upload-a.sh, upload-b.sh", many=True),
+    Tag("needs", Trigger.AFTER, "needs", values.comma_list, "a.sh, b.sh", many=True),
     Tag("afterFailure", Trigger.AFTER, "after_failure", values.comma_list, "backup.sh", many=True),
     Tag("finally", Trigger.AFTER, "finally_", values.comma_list, "backup.sh", many=True),
     Tag("onFile", Trigger.FILE, "on_file", _file_pattern, "/inbox/*.csv", many=True),

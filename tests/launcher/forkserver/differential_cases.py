@@ -39,9 +39,9 @@ CASES = {
     "threads": """
         import atexit, os, threading, time
         atexit.register(print, "last")
+        print(threading.main_thread().native_id == os.getpid(), threading.current_thread().name)
         threading.Thread(target=lambda: (time.sleep(0.05), print("joined"))).start()
         threading.Thread(target=time.sleep, args=[99], daemon=True).start()
-        print(threading.main_thread().native_id == os.getpid(), threading.current_thread().name)
     """,
     "pool left open": "from concurrent.futures import ThreadPoolExecutor\nThreadPoolExecutor().submit(print, 1)",
     "__del__": "import os\n" + NOISY + "a = Noisy()",
