@@ -18,7 +18,7 @@ SECTIONS = {
     "Check": (check.check, check.next_, check.test_alert),
     "Steer": (control.pause, control.resume, control.stop),
     "Queue": (jobs.post, jobs.jobs),
-    "Team": (team.audit,),
+    "Team": (team.audit, team.token),
     "Set up": (setup.new, setup.service, setup.completion, setup.copy_state),
 }
 

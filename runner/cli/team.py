@@ -1,9 +1,10 @@
-"""The commands for a team: who did what."""
+"""The commands for a team: who did what, and who may use the dashboard and the API."""
 
 import click
 
-from runner.cli.display import moment, print_json, table
-from runner.cli.options import json_option, read_project, task_argument
+from runner.cli.display import moment, print_json, say, table, warn
+from runner.cli.options import flags, json_option, read_project, task_argument
+from runner.model.text import iso
 
 
 @click.command()
@@ -28,3 +29,71 @@ def audit(task: str | None, limit: int, as_json: bool) -> None:
     with_host = project.state.db.shared
     rows = [(moment(e.at), e.who, e.host if with_host else "", e.action, e.subject, e.detail) for e in found]
     click.echo(table(("WHEN", "WHO", "HOST", "ACTION", "TASK", "DETAIL"), rows) if rows else "No entries.")
+
+
+@click.group()
+def token() -> None:
+    """Add, list and revoke tokens for the dashboard and the API.
+
+    \b
+    Examples:
+      scriptrunner token add prometheus --read
+      scriptrunner token revoke ci
+    """
+
+
+@token.command()
+@click.argument("name")
+@click.option("--read", "only_reads", is_flag=True, help="It can change nothing.")
+def add(name: str, only_reads: bool) -> None:
+    """Make a token, and print it this once.
+
+    \b
+    Example:
+      TOKEN=$(scriptrunner token add ci)
+    """
+    from runner.operations import tokens
+    from runner.operations.project import open_existing
+
+    click.echo(tokens.add(open_existing(flags()), name, can_change=not only_reads))
+    warn(f"added the token {name}; keep it now, since it cannot be shown again")
+
+
+@token.command("list")
+@json_option
+def list_(as_json: bool) -> None:
+    """Show the tokens' names, and what each may do.
+
+    \b
+    Example:
+      scriptrunner token list
+    """
+    from runner.store import tokens
+
+    every = tokens.every(read_project().state.db)
+    if as_json:
+        print_json(
+            [
+                {"name": t.name, "read_only": not t.can_change, "added_at": iso(t.added_at), "added_by": t.added_by}
+                for t in every
+            ]
+        )
+        return
+    rows = [(t.name, "read, change" if t.can_change else "read", moment(t.added_at), t.added_by) for t in every]
+    click.echo(table(("NAME", "MAY", "ADDED", "BY"), rows) if rows else "No tokens.")
+
+
+@token.command()
+@click.argument("name")
+def revoke(name: str) -> None:
+    """Withdraw a token, and end the sessions that began with it.
+
+    \b
+    Example:
+      scriptrunner token revoke ci
+    """
+    from runner.operations import tokens
+    from runner.operations.project import open_existing
+
+    tokens.revoke(open_existing(flags()), name)
+    say(f"revoked the token {name}")

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from runner.engine import task_changes
 from runner.engine.cron_handover import Handover
 from runner.model.host import belongs_on
 from runner.model.job import BY_HAND
@@ -119,6 +120,7 @@ def apply_listing(state: State, old: Registry, listing: Listing, digest: str, no
         tasks.set_foreign(db, state.host, foreign)
     if any(before.spec.upstream or task.spec.upstream for before, task in difference.edited):
         pipelines.look_at_unfinished(db)
+    task_changes.record(state, difference.added, difference.edited, difference.removed)
     if difference.removed:
         _withdraw(state, [task.id for task in difference.removed], now)
     return registry, difference

@@ -16,11 +16,10 @@ from starlette.types import ASGIApp
 
 from runner.model.errors import NotFound, StoreUnavailable, UserError, WrongUse
 from runner.model.settings import Settings
-from runner.operations import caller
 from runner.operations.project import Project
 from runner.web import health, hooks, params, rendering
 from runner.web.api import actions, job_actions, metrics, pipelines, queries
-from runner.web.auth import AuthMiddleware, base_path
+from runner.web.auth import AuthMiddleware, base_path, token_of
 from runner.web.db_executor import DbExecutor
 from runner.web.pages import input_form, views
 from runner.web.params import Params
@@ -71,7 +70,9 @@ _FOLLOW_INTERVAL_S = 0.2
 
 
 def _query_params(request: Request) -> Params:
-    return Params({name: value for name, value in request.query_params.items() if value} | request.path_params)
+    found = Params({name: value for name, value in request.query_params.items() if value} | request.path_params)
+    found.token = token_of(request)
+    return found
 
 
 def application(settings: Settings, token: str) -> ASGIApp:
@@ -87,10 +88,8 @@ def application(settings: Settings, token: str) -> ASGIApp:
         async def endpoint(request: Request) -> Response:
             if request.query_params:
                 raise WrongUse("a POST takes its fields as a JSON body, not in the query")
-            text = await params.body(request)
-            return await executor.change(
-                lambda project: act(project._replace(token_name=caller.API), Params.from_json(text))
-            )
+            text, name = await params.body(request), token_of(request).name
+            return await executor.change(lambda project: act(project._replace(token_name=name), Params.from_json(text)))
 
         return endpoint
 

@@ -1,6 +1,7 @@
 """Authentication and security headers. This middleware wraps every route, so that none can be left open."""
 
 import hmac
+from contextlib import suppress
 from ipaddress import ip_address
 from socket import gethostname
 from urllib.parse import parse_qs, unquote, urlsplit
@@ -12,7 +13,9 @@ from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from runner.model.settings import Settings
+from runner.model.token import Token
 from runner.web import params, rendering, sessions
+from runner.web.credentials import Credentials
 from runner.web.server_process import TOKEN_FILE, host_and_port
 
 _HEADERS = {
@@ -31,17 +34,23 @@ def base_path(settings: Settings) -> str:
     return urlsplit(settings.web_url).path.rstrip("/")
 
 
-def _same(given: str, secret: str) -> bool:
-    return hmac.compare_digest(given.encode(errors="replace"), secret.encode())
+def token_of(request: Request) -> Token:
+    """The one that the request was admitted with."""
+    token: Token = request.scope["token"]
+    return token
 
 
 def _name_in(host: str) -> str:
     return (host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]).lower()
 
 
+class _AccessLost(BaseException):
+    """It is no Exception, so that the application does not report it as a fault."""
+
+
 class AuthMiddleware:
     def __init__(self, app: ASGIApp, settings: Settings, token: str) -> None:
-        self._app, self._token, self._base = app, token, base_path(settings)
+        self._app, self._credentials, self._base = app, Credentials(settings, token), base_path(settings)
         public, bound = urlsplit(settings.web_url.lower()), host_and_port(settings)[0].lower()
         default_port = ":443" if public.scheme == "https" else ":80"
         self._public_origin = f"{public.scheme}://{public.netloc}".removesuffix(default_port)
@@ -51,7 +60,7 @@ class AuthMiddleware:
         if not self._local:
             self._names |= {gethostname().lower(), settings.host.lower()}
         # The cookie does not reveal the token. Its name is unique, since all ports of a host share their cookies.
-        self._sessions = sessions.Sessions(settings.state, token)
+        self._sessions = sessions.Sessions(token)
         self._cookie = f"scriptrunner-{hmac.new(token.encode(), b'name', 'sha256').hexdigest()[:8]}"
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -60,6 +69,8 @@ class AuthMiddleware:
                 headers = MutableHeaders(scope=message)
                 for name, value in _HEADERS.items():
                     headers.setdefault(name, value)
+            elif message.get("more_body") and await self._has_lost_access(request):
+                raise _AccessLost
             await send(message)
 
         # A proxy may keep the base path in the request, or strip it.
@@ -72,27 +83,44 @@ class AuthMiddleware:
             answer = rendering.refusal(request, self._base, error.status_code, error.detail, admitted=False)
         except ClientDisconnect:
             return
-        await answer(scope, receive, send_with_headers)
+        with suppress(_AccessLost):
+            await answer(scope, receive, send_with_headers)
+
+    async def _has_lost_access(self, request: Request) -> bool:
+        """A response that follows a run's output stays open, and must not outlast its token."""
+        token = request.scope.get("token")
+        try:
+            return bool(token and token.hash and not await self._credentials.of_hash(token.hash))
+        except HTTPException:
+            return True
 
     async def _admit(self, request: Request) -> ASGIApp:
         path = request.scope["path"]
         if path == "/healthz" or path.startswith("/hooks/"):  # Each hook checks a secret of its own.
             return self._app
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
-        has_token = scheme.lower() == "bearer" and _same(given.strip(), self._token)
+        token = await self._credentials.of_secret(given.strip()) if scheme.lower() == "bearer" else None
+        has_token, is_change = token is not None, request.method not in ("GET", "HEAD")
         self._check_host(request, has_token)
-        if request.method not in ("GET", "HEAD"):
+        if is_change:
             self._check_origin(request, has_token)
         if path == "/login":
             return await self._log_in(request)
-        cookie = request.cookies.get(self._cookie, "")
-        if not (has_token or self._sessions.is_valid(cookie)):
-            raise HTTPException(
-                401, f"send `Authorization: Bearer TOKEN`; the token is in {TOKEN_FILE} in the state folder"
-            )
+        session = self._sessions.read(request.cookies.get(self._cookie, ""))
+        if session and path.startswith("/static/"):  # The page that reports a lost database needs these too.
+            return self._app
+        if session and not token:
+            token = await self._credentials.of_session(session)
+        if not token:
+            sources = f"use one from `scriptrunner token add`, or that in {TOKEN_FILE} in the state folder"
+            raise HTTPException(401, f"send `Authorization: Bearer TOKEN`; {sources}")
         if path == "/logout" and request.method == "POST":
-            self._sessions.end(cookie)
+            if session:
+                await self._credentials.log_out(session)
             return self._with_session(request, "/", "")
+        if is_change and not token.can_change:
+            raise HTTPException(403, f"the token {token.name} may only read; use one that was added without --read")
+        request.scope["token"] = token
         return self._app
 
     def _check_host(self, request: Request, has_token: bool) -> None:
@@ -124,9 +152,9 @@ class AuthMiddleware:
         target = fields.get("next", "")
         if not target.startswith("/") or target[1:2] in ("/", "\\") or not target.isprintable():
             target = "/"
-        if not _same(fields.get("token", "").strip(), self._token):
+        if not (token := await self._credentials.of_secret(fields.get("token", "").strip())):
             return rendering.login_page(self._base, target, wrong="token" in fields)
-        return self._with_session(request, target, self._sessions.begin())
+        return self._with_session(request, target, self._sessions.begin(token.hash))
 
     def _with_session(self, request: Request, target: str, session: str) -> Response:
         response = RedirectResponse(self._base + target, 303)

@@ -10,6 +10,7 @@ from starlette.requests import Request
 
 from runner.model.errors import WrongUse
 from runner.model.text import printable
+from runner.model.token import Token
 
 MAX_BODY_BYTES = 10_000_000
 MAX_ID = 2**62
@@ -48,6 +49,8 @@ def members(text: str) -> list[str]:
 
 
 class Params:
+    token = Token("", can_change=False)  # The one that the request was admitted with.
+
     def __init__(self, fields: Mapping[str, Any], source: str = "") -> None:
         self.fields, self._source = fields, source
 

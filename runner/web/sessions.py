@@ -1,44 +1,33 @@
-"""The values of the login cookie. Each is signed with the token, so hosts that share a token accept each other's."""
+"""The values of the login cookie. Each is signed with the state folder's token, so hosts that share it accept them."""
 
 import hmac
-import os
 import secrets
 import time
-
-from starlette.exceptions import HTTPException
+from typing import NamedTuple
 
 LIFETIME_S = 30 * 86_400
-_ENDED_FOLDER = "web-logouts"  # In the state folder. It has an empty file for each session that was logged out.
+
+
+class Session(NamedTuple):
+    id: str
+    expires_at: int
+    token_hash: str  # That of the named token with which it began, if it began with one.
 
 
 class Sessions:
-    def __init__(self, state: str, token: str) -> None:
-        self._ended, self._key = os.path.join(state, _ENDED_FOLDER), token.encode()
+    def __init__(self, token: str) -> None:
+        self._key = token.encode()
 
-    def begin(self) -> str:
-        return self._signed(f"{int(time.time()) + LIFETIME_S}-{secrets.token_hex(16)}")
+    def begin(self, token_hash: str) -> str:
+        return self._signed(f"{secrets.token_hex(16)}-{(int(time.time()) + LIFETIME_S) * 1000}-{token_hash}")
 
-    def is_valid(self, cookie: str) -> bool:
-        id = cookie.partition(".")[0]
-        if not (cookie.isascii() and hmac.compare_digest(cookie, self._signed(id))):
-            return False
-        return not (_has_expired(id) or os.path.exists(os.path.join(self._ended, id)))
+    def read(self, cookie: str) -> Session | None:
+        """None if it is forged or has expired. Only the database knows whether it was logged out or revoked."""
+        text = cookie.partition(".")[0]
+        if not (cookie.isascii() and hmac.compare_digest(cookie, self._signed(text))):
+            return None
+        id, expires_at, token_hash = text.split("-")
+        return Session(id, int(expires_at), token_hash) if int(expires_at) > time.time() * 1000 else None
 
-    def end(self, cookie: str) -> None:
-        if not self.is_valid(cookie):
-            return
-        try:
-            os.makedirs(self._ended, 0o700, exist_ok=True)
-            for id in filter(_has_expired, os.listdir(self._ended)):
-                os.remove(os.path.join(self._ended, id))
-            open(os.path.join(self._ended, cookie.partition(".")[0]), "w").close()
-        except OSError as error:
-            raise HTTPException(503, f"still logged in: {self._ended}: {error.strerror}; make it writable") from None
-
-    def _signed(self, id: str) -> str:
-        return f"{id}.{hmac.new(self._key, f'session {id}'.encode(), 'sha256').hexdigest()}"
-
-
-def _has_expired(id: str) -> bool:
-    expiry = id.partition("-")[0]
-    return expiry.isdecimal() and int(expiry) < time.time()
+    def _signed(self, text: str) -> str:
+        return f"{text}.{hmac.new(self._key, f'login {text}'.encode(), 'sha256').hexdigest()}"

@@ -9,7 +9,6 @@ from starlette.responses import Response
 from runner.model.settings import Settings
 from runner.web import app
 from runner.web.auth import AuthMiddleware
-from runner.web.sessions import Sessions
 
 _PATHS = [*app._PAGES, *app._READS, "/api/runs/1/output?follow=true", "/static/app.js", "/nothing"]
 
@@ -105,5 +104,4 @@ def test_logging_out_ends_that_session_alone(web, cookie):
     assert web.stranger.post("/logout", headers=cookie | {"origin": web.url}).status_code == 303
     assert [web.stranger.get("/", headers=each).status_code for each in (cookie, other)] == [401, 200]
     name, _, value = cookie["cookie"].partition("=")
-    assert not Sessions(str(web.project.state), web.token).is_valid(value)  # As after a restart.
     assert web.stranger.get("/", headers={"cookie": f"{name}=9{value}"}).status_code == 401

@@ -1,0 +1,109 @@
+"""Writes the changes in the task folder to the audit log: each once, however many hosts come to see it."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from runner.model.audit import Action, AuditEntry
+from runner.model.task import Task, TaskSpec
+from runner.store import audit, tasks
+from runner.store.codec import encode
+from runner.store.state import State
+
+_PRIVATE_TAGS = ("args", "input", "interpreter")  # Their values may hold secrets, which a log must not keep.
+
+
+def record(state: State, added: Sequence[Task], edited: Sequence[tuple[Task, Task]], removed: Sequence[Task]) -> None:
+    """Call it under the project's lock."""
+    db, now = state.db, state.now()
+    history: defaultdict[int, list[AuditEntry]] = defaultdict(list)
+    elsewhere = tasks.shared_with_others(db, state.host) if db.shared and added else set()
+    if db.shared and (ids := [task.id for task in (*added, *removed, *(new for _, new in edited))]):
+        for entry in audit.changes(db, ids):
+            history[entry.task].append(entry)
+
+    def new_entry(action: Action, task: Task, detail: str = "", version: str = "") -> AuditEntry:
+        return AuditEntry(now, None, action, task.id, None, detail, state.host, version)
+
+    def was_removed(task: Task) -> bool:
+        return bool(history[task.id]) and history[task.id][-1].action == Action.REMOVE
+
+    entries = [new_entry(Action.ADD, task) for task in added if task.id not in elsewhere or was_removed(task)]
+    entries += [new_entry(Action.REMOVE, task) for task in removed if not was_removed(task)]
+    for old, new in edited:
+        versions = version_of(old.spec), version_of(new.spec)
+        if not is_recorded(history[new.id], *versions, state.host) and (detail := in_words(old, new)):
+            entries.append(new_entry(Action.CHANGE, new, detail, versions[1]))
+    audit.add(db, entries)
+
+
+def version_of(spec: TaskSpec) -> str:
+    """The same on each host that has the same files, wherever its task folder is."""
+    text = encode(replace(spec, source=replace(spec.source, stamp=(), line=None)))
+    return hashlib.sha256(text.replace(encode(spec.source.root)[1:-1], "").encode()).hexdigest()[:16]
+
+
+def is_recorded(history: Sequence[AuditEntry], old: str, new: str, host: str) -> bool:
+    """Whether another host has recorded the new version since the old one. Before that, it would be a rollback."""
+    for entry in reversed(history):
+        if entry.version == new and entry.host != host:
+            return True
+        if entry.version == old or entry.action == Action.ADD:
+            break
+    return False
+
+
+def in_words(old: Task, new: Task) -> str:
+    """Such as `script edited; @timeout 5m -> 10m`. Empty if nothing that a user wrote has changed."""
+    before, after = old.spec.source, new.spec.source
+    parts = [f"renamed from {old.spec.name}"] if old.spec.name != new.spec.name else []
+    if after.script and before.script and before.fingerprint != after.fingerprint:
+        parts.append("script edited")
+    elif before.script != after.script and before.root == after.root and not parts:
+        parts.append("script replaced")
+    if any(getattr(before, name) != getattr(after, name) for name in ("command", "call", "kwargs", "stdin")):
+        parts.append("command changed")
+    parts += _variable_changes("variable", dict(before.variables), dict(after.variables))
+    if old.good and new.good:
+        parts += _tag_changes(old.spec, new.spec)
+    if parts and bool(old.problems) != bool(new.problems):
+        parts.append("it has a problem now" if new.problems else "its problem is mended")
+    return "; ".join(parts)
+
+
+def _tag_changes(old: TaskSpec, new: TaskSpec) -> list[str]:
+    # Each is described with the other's secrets too, since this very edit may have declared one.
+    secrets = tuple(dict.fromkeys(old.secrets + new.secrets))
+    before, after = _tags(old, secrets), _tags(new, secrets)
+    parts = _variable_changes("@env", dict(old.env), dict(new.env))
+    for tag in dict.fromkeys([*after, *before]):
+        if tag == "env" or before.get(tag) == after.get(tag):
+            continue
+        if tag in _PRIVATE_TAGS:
+            parts.append(f"@{tag} {_verb(tag in before, tag in after)}")
+        else:
+            parts.append(f"@{tag} {before.get(tag, 'none')} -> {after.get(tag, 'none')}")
+    # The secret parts of addresses are masked, so two of them may look alike.
+    hidden = [tag for tag in ("notify", "ping") if before.get(tag) == after.get(tag)]
+    return parts + [f"@{tag} changed" for tag in hidden if getattr(old, tag) != getattr(new, tag)]
+
+
+def _tags(spec: TaskSpec, secrets: tuple[str, ...]) -> dict[str, str]:
+    from runner.catalog.describe import describe
+
+    values = defaultdict(list)
+    for tag, value in describe(replace(spec, secrets=secrets)):
+        values[tag].append(value)
+    values["secret"] = list(spec.secrets)
+    return {tag: ", ".join(its) for tag, its in values.items() if its}
+
+
+def _variable_changes(noun: str, before: dict[str, str], after: dict[str, str]) -> list[str]:
+    """By name alone."""
+    changed = [name for name in before | after if before.get(name) != after.get(name)]
+    return [f"{noun} {name} {_verb(name in before, name in after)}" for name in changed]
+
+
+def _verb(was_set: bool, is_set: bool) -> str:
+    return "changed" if was_set and is_set else "added" if is_set else "removed"
