@@ -128,7 +128,7 @@ def retry(
     depths: Sequence[queues.Depth] = (),
     among: Collection[int] | None = None,
 ) -> int:
-    """Failed and delayed jobs become ready now: those named, and those of the lanes that are `among`. Returns how many."""
+    """Failed and delayed jobs become ready now. `among` limits those of the lanes. Returns how many."""
     db = project.state.db
     with db.transaction():
         for job in [_posted(project, id) for id in ids]:
