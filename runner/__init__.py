@@ -4,11 +4,17 @@ __all__ = [
     "Context",
     "CursorTask",
     "Event",
+    "Fail",
+    "Job",
+    "JobError",
+    "JobNotFound",
     "Listener",
     "PostError",
     "PostedJob",
+    "Retry",
     "Task",
     "apost",
+    "job",
     "post",
     "post_many",
     "tick",
@@ -16,16 +22,22 @@ __all__ = [
 
 TYPE_CHECKING = False  # Type checkers take it as true; importing `typing` for it takes milliseconds.
 if TYPE_CHECKING:
-    from runner.model.post import PostedJob, PostError
+    from runner.model.job_snapshot import JobError, JobNotFound
+    from runner.model.post import PostError
     from runner.sdk.classes import CursorTask, Listener, Task
     from runner.sdk.context import Context, Event
+    from runner.sdk.job_handle import Job, PostedJob, job
     from runner.sdk.posting import apost, post, post_many
+    from runner.sdk.retry_requests import Fail, Retry
     from runner.sdk.tick import tick
 else:
     _MODULES = {
         **dict.fromkeys(("CursorTask", "Listener", "Task"), "classes"),
         **dict.fromkeys(("Context", "Event"), "context"),
         **dict.fromkeys(("PostedJob", "PostError", "apost", "post", "post_many"), "posting"),
+        **dict.fromkeys(("JobError", "JobNotFound"), "job_client"),
+        **dict.fromkeys(("Fail", "Retry"), "retry_requests"),
+        **dict.fromkeys(("Job", "job"), "job_handle"),
         "tick": "tick",
     }
 

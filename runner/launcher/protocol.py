@@ -103,6 +103,7 @@ class Ended(NamedTuple):
     result: str | None = None  # Valid JSON. It is not masked, since later jobs get it as their payload.
     cpu_ms: int | None = None  # Of all its processes, like `max_rss`. None: not known.
     max_rss: int | None = None  # Bytes.
+    retry: str = ""  # The value of its last `retry=` report line. Empty after a success.
 
 
 class Returned(NamedTuple):

@@ -86,7 +86,7 @@ class Recovery:
                 events.append(Started(run, note.at))  # Its launcher may have died before it could say so.
                 if (report := Report(note.report_path)).read(last=False):
                     events.append(Reported(run, report.progress, report.cursor))
-                events.append(self._lost(run, note.at))
+                events.append(self._lost(run, note.at)._replace(retry=report.retry.decode(errors="replace").strip()))
         return events
 
     def _close_handouts(self, runs: set[int]) -> list[LauncherEvent]:

@@ -1,4 +1,4 @@
-"""Stores the jobs that runs under another `@user` post, since they may open neither the state folder nor the database.
+"""Stores and reads jobs for runs under another `@user`, which may open neither the state folder nor the database.
 
 The kernel says which process is calling, and only a descendant of one of this state's launchers is served. So there is
 no secret that could leak. The protocol is in operations/relay.py.
@@ -11,8 +11,10 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
+from runner.model.job_snapshot import JobQuery, JobSnapshot
 from runner.model.post import PostRequest, PostResult
 from runner.operations.project import Project
 from runner.operations.relay import Connection
@@ -21,6 +23,8 @@ from runner.store.state import LAUNCHERS_FOLDER
 
 if TYPE_CHECKING:
     import psutil
+
+    from runner.operations.job_reader import JobReader
 
 _READ_TIMEOUT_S = 10
 
@@ -41,6 +45,8 @@ class _Server:
     def __init__(self, project: Project) -> None:
         self._runner_project = project
         self._project: Project | None = None  # The serving thread's own connection.
+        self._reader: JobReader | None = None  # Shared by the threads that answer queries.
+        self._reader_lock = threading.Lock()
         self._launcher: psutil.Process | None = None  # The one that the last caller descended from.
         self._closing = False
         name = f"scriptrunner-{os.urandom(16).hex()}"
@@ -69,11 +75,16 @@ class _Server:
                 time.sleep(0 if self._closing else 0.1)  # Perhaps out of file descriptors.
                 continue
             client.settimeout(_READ_TIMEOUT_S)
-            with closing(Connection(client)) as connection, suppress(OSError):
-                if self._is_own_run(*connection.peer()):
-                    connection.serve(self._store)
-                else:
+            with ExitStack() as stack, suppress(OSError, RuntimeError):  # The latter if no thread can be started.
+                connection = stack.enter_context(closing(Connection(client)))
+                pid, uid = connection.peer()
+                if not self._is_own_run(pid, uid):
                     connection.send("only a process of one of this runner's runs may post through it")
+                elif isinstance(request := connection.next_request(), JobQuery):
+                    connection.answer_in_thread(request, partial(self._look_up, uid))
+                    stack.pop_all()
+                elif request:
+                    connection.answer_post(request, self._store)
         if self._project:
             self._project.state.db.close()
 
@@ -83,6 +94,17 @@ class _Server:
         runner = self._runner_project
         self._project = self._project or runner._replace(state=runner.state.reopened())
         return enqueue.post_request(self._project, request)
+
+    def _look_up(self, uid: int, query: JobQuery) -> JobSnapshot:
+        from runner.operations import job_snapshots
+        from runner.operations.job_reader import JobReader
+
+        with self._reader_lock:
+            runner = self._runner_project
+            self._reader = self._reader or JobReader(runner._replace(state=runner.state.reopened()))
+        found = self._reader.answer(query)
+        with self._reader.using_project() as project:
+            return job_snapshots.as_seen_by(project, found, uid)
 
     def _is_own_run(self, pid: int, uid: int) -> bool:
         """Whether it descends from a launcher, even an earlier runner's. A launcher adopts its runs' orphans."""

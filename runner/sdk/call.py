@@ -14,6 +14,7 @@ import inspect
 import json
 from typing import Any
 
+from runner.sdk.call_arguments import Misfit, arguments, raise_if_misfit
 from runner.sdk.context import Context, append_report, result_json
 
 
@@ -24,24 +25,37 @@ def main(target: str, kwargs_json: str, folder: str) -> None:
     kwargs = json.loads(kwargs_json or "{}")
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         sys.exit(f"call {target}: it has a `yield`, so calling it would run nothing; name a function that uses it")
+    context = Context()
+    # A file's job is queued like a posted one, but nobody chose its payload.
+    is_posted = os.environ.get("TASK_TRIGGER") == "posted" and not context.file
     try:
-        signature = inspect.signature(function)
-    except ValueError:  # Some built-in functions have none.
-        pass
-    else:
-        if "context" in signature.parameters and "context" not in kwargs:
-            kwargs["context"] = Context()
-    result = function(**kwargs)
-    if inspect.isawaitable(result):
-        import asyncio
+        args, kwargs = arguments(function, kwargs, context, is_posted)
+        result = _call(function, args, kwargs)
+        if inspect.isawaitable(result):
+            import asyncio
 
-        result = asyncio.run(_awaited(result))
+            result = asyncio.run(_awaited(result))
+    except Misfit as error:
+        append_report(context, "retry=false")
+        sys.exit(f"call {target}: {error}")
     if text := result_json(result):
-        append_report(Context(), f"result={text}")
+        append_report(context, f"result={text}")
+
+
+def _call(function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    try:
+        return function(*args, **kwargs)
+    except TypeError as error:
+        raise_if_misfit(error)
+        raise
 
 
 async def _awaited(result: Any) -> Any:
-    return await result
+    try:
+        return await result
+    except TypeError as error:
+        raise_if_misfit(error)
+        raise
 
 
 def _find(target: str) -> Any:

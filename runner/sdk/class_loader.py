@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 
+from runner.sdk import retry_requests
 from runner.sdk.awaiting import awaited, event_loop
 from runner.sdk.classes import CursorTask, Listener, PersistentBase, Task, drop_unused_check
 from runner.sdk.context import Context, Event, result_json
@@ -47,14 +48,17 @@ def build(namespace: dict[str, Any], provided: Mapping[str, object]) -> Serve:
 
     def serve(variables: Mapping[str, str], payload: str | None) -> str | None:
         nonlocal file
-        if payload is None or not (path := variables.get(VARIABLE)):
-            return perform(variables, payload)
-        file = file or PayloadFile()
-        file.offer(path, payload)
+        if payload is not None and (path := variables.get(VARIABLE)):
+            file = file or PayloadFile()
+            file.offer(path, payload)
         try:
             return perform(variables, payload)
+        except Exception as error:
+            retry_requests.report(error, Context(variables))
+            raise
         finally:
-            file.withdraw()
+            if file:
+                file.withdraw()
 
     return serve
 

@@ -9,19 +9,19 @@ from collections.abc import Callable, Iterable, Mapping
 from datetime import date, datetime, timedelta
 from functools import cache, partial
 
-from runner.model.environment import Variables
 from runner.model.errors import UserError
 from runner.model.post import (
     RUN_VARIABLES,
     Post,
-    PostedJob,
     PostError,
     PostOptions,
     PostRequest,
     PostResult,
     within_limits,
 )
-from runner.sdk import IN_TEST_VARIABLE
+from runner.sdk.durations import duration_text
+from runner.sdk.job_handle import PostedJob, handles
+from runner.sdk.routing import project_flags, route
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,10 +35,6 @@ if TYPE_CHECKING:
 
 # While a runner.testing.Sandbox is open, this takes the posts of the test's own process.
 capture: Callable[[PostRequest], PostResult] | None = None
-# In a run that a Sandbox started, this variable names the socket that takes the run's posts.
-CAPTURE_VARIABLE = "TASK_TEST_QUEUE"
-
-_RELAY_VARIABLES = Variables(CAPTURE_VARIABLE, IN_TEST_VARIABLE, "TASK_RELAY")
 _needs_helper = sys.version_info < (3, 11)
 _encode = json.JSONEncoder(allow_nan=False, ensure_ascii=False).encode
 
@@ -66,7 +62,7 @@ def post(
     needed.
     """
     job = Post(payload_text(payload), _options(delay, at, name, key, replace, priority, queue))
-    return _send(task, [job], _flags(tasks, state, database))[0]
+    return _send(task, [job], project_flags(tasks, state, database))[0]
 
 
 async def apost(
@@ -88,7 +84,7 @@ async def apost(
     import asyncio
 
     job = Post(payload_text(payload), _options(delay, at, name, key, replace, priority, queue))
-    return (await asyncio.to_thread(_send, task, [job], _flags(tasks, state, database)))[0]
+    return (await asyncio.to_thread(_send, task, [job], project_flags(tasks, state, database)))[0]
 
 
 def post_many(
@@ -124,7 +120,7 @@ def post_many(
             raise PostError(f"payload {number}: {error}. Nothing was posted.") from None
 
     jobs = within_limits(job(number, payload) for number, payload in enumerate(payloads, 1))
-    return _send(task, jobs, _flags(tasks, state, database))
+    return _send(task, jobs, project_flags(tasks, state, database))
 
 
 def _options(delay: Any, at: Any, name: Any, key: Any, replace: Any, priority: Any, queue: Any) -> PostOptions:
@@ -148,15 +144,11 @@ def _moment_text(moment: object) -> str:
     return moment.isoformat()
 
 
-def _flags(tasks: Path | None, state: Path | None, database: str | None) -> dict[str, object]:
-    return {"tasks": _absolute(tasks), "state": _absolute(state), "database": database}
-
-
 def _send(task: str, posts: list[Post], flags: Mapping[str, object]) -> list[PostedJob]:
     if not isinstance(task, str):
         raise PostError(f"task is of type {type(task).__name__}; pass a str")
     request = PostRequest(task, posts, flags, from_run=RUN_VARIABLES.values())
-    return (capture or relay_for(flags) or _store)(request).jobs
+    return handles((capture or relay_for(flags) or _store)(request).jobs, flags)
 
 
 def payload_text(payload: object) -> str:
@@ -168,39 +160,20 @@ def payload_text(payload: object) -> str:
     return text
 
 
-def duration_text(duration: Duration) -> str:
-    if isinstance(duration, str):
-        return duration
-    seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
-    if isinstance(seconds, bool) or not isinstance(seconds, (int, float)) or not 0 <= seconds < float("inf"):
-        raise ValueError(f'{duration!r} is not a duration; pass seconds from 0 up, a timedelta or text such as "5m"')
-    return f"{round(seconds * 1000)}ms"
-
-
-def _absolute(path: Path | None) -> str | None:
-    return os.path.abspath(os.path.expanduser(path)) if path else None
-
-
 def relay_for(flags: Mapping[str, object]) -> Callable[[PostRequest], PostResult] | None:
     """How to post if this process may not open the state: to its test's sandbox, or through its runner."""
-    address, in_test, prefix = _RELAY_VARIABLES.values()
-    if address:
-        from runner.sdk.relay_client import post_to_sandbox
-
-        return partial(post_to_sandbox, address)
-    # Only a flag counts as naming a test state: a variable may name the real one.
-    if in_test and not flags.get("state"):
+    sandbox, is_refused, runner = route(flags)
+    if is_refused:
         raise PostError(
             "a test tried to post to the real queue, so nothing was posted; give the test the `scriptrunner` fixture, "
             "which takes the posts of the test and of the tasks that it runs, or name a test state with state= or "
             "--state"
         )
-    # TASK_RELAY is set in a run under another @user.
-    if prefix and not ("TASK_STATE_DIR" in os.environ or any(map(flags.get, ("tasks", "state", "database")))):
-        from runner.sdk.relay_client import post_to_runner
+    if not (sandbox or runner):
+        return None
+    from runner.sdk.relay_client import post_to_runner, post_to_sandbox
 
-        return partial(post_to_runner, prefix)
-    return None
+    return partial(post_to_sandbox, sandbox) if sandbox else partial(post_to_runner, runner)
 
 
 @cache

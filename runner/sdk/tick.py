@@ -6,7 +6,7 @@ import os
 import sys
 from datetime import timedelta
 
-from runner.sdk.posting import duration_text
+from runner.sdk.durations import duration_text
 
 
 def tick(

@@ -16,6 +16,7 @@ from runner.store import pipelines
 from runner.store.backends.database import Database, id_list
 
 NAME_LIFETIME_MS = 7 * 86_400_000
+MAX_CANCELLED_PAYLOAD = 10_000  # Characters.
 
 _COLUMNS = ", ".join(Job._fields)
 _WITHOUT_PAYLOAD = _COLUMNS.replace("payload", "NULL")
@@ -158,16 +159,21 @@ def reschedule(db: Database, id: int, now: int, run_at: int) -> None:
 
 
 def cancel(db: Database, ids: Collection[int], even_running: bool = False) -> None:
-    """Those that a pipeline may ask about are kept, as cancelled. The others are deleted."""
+    """Those that a user or a pipeline may ask about are kept, as cancelled. The others are deleted."""
     if not ids:
         return
     chosen = f"id IN {id_list(ids)} AND lane IS NOT NULL"
-    db.run(f"DELETE FROM jobs WHERE {chosen} AND pipeline IS NULL AND state <> 'running'")
+    is_unasked = "pipeline IS NULL AND kind NOT IN ('posted', 'manual', 'backfill')"
+    db.run(f"DELETE FROM jobs WHERE {chosen} AND {is_unasked} AND state <> 'running'")
+    # Retention counts from `queued_at`. It measures a payload only with its run, so a large one without a run goes now.
+    is_large = f"kind = 'posted' AND run IS NULL AND length(payload) > {MAX_CANCELLED_PAYLOAD}"
     db.run(
-        f"""UPDATE jobs SET state = 'cancelled', lane = NULL, run = NULL,
-        payload = CASE WHEN kind = 'posted' AND run IS NULL THEN NULL ELSE payload END
-        WHERE {chosen} {"" if even_running else "AND state <> 'running'"}"""
+        f"""UPDATE jobs SET state = 'cancelled', lane = NULL, run = NULL, queued_at = ?,
+        payload = CASE WHEN {is_large} THEN NULL ELSE payload END
+        WHERE {chosen} {"" if even_running else "AND state <> 'running'"}""",
+        (db.now(),),
     )
+    db.announce(ids)
     pipelines.look_again(db, ids)
 
 

@@ -24,6 +24,14 @@ def written_by(db: Database, runs: Collection[int]) -> Iterator[int]:
     return db.values(f"SELECT DISTINCT run FROM output WHERE run IN {id_list(runs)}") if runs else iter(())
 
 
+def stderr_tail(db: Database, run: int, size: int) -> bytes:
+    """What it wrote to stderr within this many bytes of the last."""
+    of_stderr = "FROM output WHERE run = ? AND stream = 2"
+    last = f"SELECT position {of_stderr} ORDER BY position DESC LIMIT 1"
+    sql = f"SELECT data {of_stderr} AND position + length(data) > ({last}) - ? ORDER BY position"
+    return b"".join(db.values(sql, (run, run, size)))[-size:]
+
+
 def read(db: Database, run: int, offset: int = 0) -> list[Chunk]:
     """All from `offset` on, without overlaps. Where output was cut, a chunk on stream 0 says so, at the gap's end."""
     rows = db.all(

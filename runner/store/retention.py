@@ -9,6 +9,7 @@ from runner.store import audit, hosts, pipelines, runs
 from runner.store.backends.database import Database, id_list
 
 _DAY_MS = 86_400_000
+KEEP_WITHOUT_RUN_MS = 7 * _DAY_MS  # For a job that finished before it ever ran, unless `keep_for` is shorter.
 _TIMEOUT_S = 600  # It adds up whole tables.
 _BATCH_RUNS = 500
 _BATCH_BYTES = 10_000_000
@@ -40,9 +41,10 @@ def prune(db: Database, settings: Settings, now: int) -> Iterator[None]:
         with db.transaction(durable=False):
             db.many(f"DELETE FROM job_names WHERE task = ? AND name = ? AND expires_at <= {now:d}", expired)
         yield
-    without_run = "SELECT id FROM jobs WHERE id > ? AND lane IS NULL AND run IS NULL AND run_at < ? ORDER BY id LIMIT ?"
+    without_run = f"""SELECT id FROM jobs WHERE id > ? AND lane IS NULL AND run IS NULL AND queued_at < ?
+        AND NOT EXISTS ({runs.OF_THIS_JOB}) ORDER BY id LIMIT ?"""
     old = [0]
-    while old := list(db.values(without_run, (old[-1], cutoff, _BATCH_RUNS))):
+    while old := list(db.values(without_run, (old[-1], max(cutoff, now - KEEP_WITHOUT_RUN_MS), _BATCH_RUNS))):
         with db.transaction(durable=False):
             db.run(f"DELETE FROM jobs WHERE id IN {id_list(set(old) - needed.jobs)}")
         yield

@@ -12,6 +12,7 @@ _SELECT = """SELECT runs.id, task, tasks.name, job, kind, status, attempt, COALE
 
 # A claim is not shown as a run until it has started, since the launcher may still return it.
 _IS_SHOWN = "(status <> 'running' OR started_at IS NOT NULL)"
+OF_THIS_JOB = "SELECT 1 FROM runs WHERE job = jobs.id AND reason IS NOT NULL"  # Its runs that did not succeed.
 
 
 def select(db: Database, condition: str, params: Sequence[object] = ()) -> list[Run]:
@@ -55,6 +56,12 @@ def of_job(db: Database, task: int, job: int, after: int) -> Run | None:
     """The job's first run with an id above `after`."""
     found = select(db, "task = ? AND runs.id > ? AND job = ? ORDER BY runs.id LIMIT 1", (task, after, job))
     return next(iter(found), None)
+
+
+def attempts(db: Database, job: int, latest: int | None) -> list[Run]:
+    """The job's runs that did not succeed, and its latest."""
+    ids = "SELECT id FROM runs WHERE job = ? AND reason IS NOT NULL UNION SELECT CAST(? AS BIGINT)"
+    return select(db, f"runs.id IN ({ids}) ORDER BY runs.id", (job, latest or 0))
 
 
 def details(db: Database, ids: Collection[int]) -> dict[int, RunDetails]:
@@ -110,5 +117,7 @@ def delete(db: Database, ids: Collection[int]) -> None:
     among = id_list(ids)
     is_finished = "lane IS NULL AND state <> 'running'"  # The job of `run --here` never has a lane.
     its_jobs = f"SELECT job FROM runs WHERE id IN {among}"
-    db.run(f"DELETE FROM jobs WHERE id IN ({its_jobs}) AND {is_finished} AND (run IS NULL OR run IN {among})")
+    # A cancelled job does not name its last run.
+    has_no_other = f"run IS NULL AND NOT EXISTS ({OF_THIS_JOB} AND runs.id NOT IN {among})"
+    db.run(f"DELETE FROM jobs WHERE id IN ({its_jobs}) AND {is_finished} AND (run IN {among} OR {has_no_other})")
     claims.drop(db, ids)

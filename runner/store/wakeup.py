@@ -1,4 +1,7 @@
-"""Wakes the engines on a state folder. Each holds a named pipe open, which also shows that it is alive."""
+"""Wakes the engines on a state folder, and the processes that wait for jobs.
+
+Each holds a named pipe open, which also shows that it is alive.
+"""
 
 import errno
 import os
@@ -10,12 +13,13 @@ from runner.store import access
 
 WATCH = "watch"
 FOLDER = "bells"
+WAITERS_FOLDER = "waiters"
 LISTING_LIFETIME_S = 0.002  # A stream of posts lists the folder only this often. An engine takes longer to start.
 
 
 class WakeupPipe:
-    def __init__(self, state: str, name: str) -> None:
-        folder = os.path.join(state, FOLDER)
+    def __init__(self, state: str, name: str, subfolder: str = FOLDER) -> None:
+        folder = os.path.join(state, subfolder)
         os.makedirs(folder, mode=0o700, exist_ok=True)
         self._path = os.path.join(folder, name)
         # Other processes delete a pipe that has no reader, so it gets its real name only once it is open.
@@ -29,9 +33,11 @@ class WakeupPipe:
         with suppress(OSError):
             os.write(self.fd, b".")
 
-    def clear(self) -> None:
+    def clear(self) -> bytes:
+        """Returns what was written to it."""
         with suppress(BlockingIOError):
-            os.read(self.fd, 65536)
+            return os.read(self.fd, 65536)
+        return b""
 
     def close(self) -> None:
         with suppress(OSError):
@@ -53,14 +59,26 @@ class Waker:
             with suppress(StoreUnavailable):
                 self._names, self._listed_until = _names(self._state), now + LISTING_LIFETIME_S
         for name in self._names:
+            if name != but:
+                _write(self._state, FOLDER, name, b".")
+
+
+def tell_waiters(state: str, line: str) -> None:
+    """One that it cannot reach finds the change when it next polls."""
+    with suppress(StoreUnavailable):
+        for name in _names(state, WAITERS_FOLDER):
+            _write(state, WAITERS_FOLDER, name, f"{line}\n".encode())
+
+
+def _write(state: str, subfolder: str, name: str, data: bytes) -> None:
+    try:
+        if (fd := _opened(state, name, subfolder)) is not None:
             try:
-                if name != but and (fd := _opened(self._state, name)) is not None:
-                    try:
-                        os.write(fd, b".")
-                    finally:
-                        os.close(fd)
-            except (OSError, StoreUnavailable):
-                continue
+                os.write(fd, data)
+            finally:
+                os.close(fd)
+    except (OSError, StoreUnavailable):
+        pass
 
 
 def listening(state: str) -> list[str]:
@@ -73,17 +91,17 @@ def listening(state: str) -> list[str]:
     return alive
 
 
-def _names(state: str) -> list[str]:
+def _names(state: str, subfolder: str = FOLDER) -> list[str]:
     try:
-        return [name for name in os.listdir(os.path.join(state, FOLDER)) if not name.startswith(".")]
+        return [name for name in os.listdir(os.path.join(state, subfolder)) if not name.startswith(".")]
     except FileNotFoundError:
         return []
     except OSError as error:
         raise access.explained(error, state) from None
 
 
-def _opened(state: str, name: str) -> int | None:
-    path = f"{state}/{FOLDER}/{name}"
+def _opened(state: str, name: str, subfolder: str = FOLDER) -> int | None:
+    path = f"{state}/{subfolder}/{name}"
     try:
         return os.open(path, os.O_WRONLY | os.O_NONBLOCK)
     except OSError as error:

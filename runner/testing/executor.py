@@ -52,7 +52,8 @@ class Executor:
             client, _ = self._listener.accept()
             client.settimeout(_READ_TIMEOUT_S)
             with closing(Connection(client)) as connection, suppress(OSError):
-                connection.serve(self._accept)
+                if isinstance(request := connection.next_request(), PostRequest):
+                    connection.answer_post(request, self._accept)
 
     def close(self) -> None:
         if self._client:

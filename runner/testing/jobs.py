@@ -28,6 +28,7 @@ class Result:
     cursor: Any  # The last one that it saved.
     continues: bool
     result: Any  # What it reported or returned, as it comes back from JSON.
+    retry: str = ""  # What a failed run asked for, as its `retry=` line has it.
 
     @property
     def ok(self) -> bool:

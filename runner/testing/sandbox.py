@@ -20,7 +20,7 @@ from runner.engine import registry
 from runner.engine.command import run_env
 from runner.engine.command.job_inputs import input_variables, with_arguments
 from runner.engine.command.resolver import Resolver
-from runner.engine.completion.retries import Transition, decide_transition
+from runner.engine.completion.retries import Transition, decide_transition, retry_request
 from runner.launcher.protocol import Ended, Output, Program, Reported, Returned, Start
 from runner.model.errors import UserError, WrongUse
 from runner.model.job import Kind
@@ -32,6 +32,7 @@ from runner.operations import enqueue, lookup
 from runner.operations.project import Project, require_folder
 from runner.sdk import posting
 from runner.sdk.context import read_cursor, write_cursor
+from runner.sdk.routing import CAPTURE_VARIABLE
 from runner.store import job_records
 from runner.store.state import State
 from runner.testing import django_databases
@@ -197,7 +198,8 @@ class Sandbox:
                 result = self._perform_in(pipeline, task, claim, job)
         job.runs.append(result)
         errors = self._workers[task.id].consecutive_errors
-        return decide_transition(claim._replace(started_at=0), task.spec, result.status, result.continues, errors)
+        ending = result.status, result.continues, errors, retry_request(result.retry)
+        return decide_transition(claim._replace(started_at=0), task.spec, *ending)
 
     def _perform_in(self, pipeline: Pipeline, task: Task, claim: Claim, job: Job) -> Result:
         try:
@@ -231,7 +233,7 @@ class Sandbox:
         given = run_env.run_variables(task, claim, self._workers[task.id], self._cursors.get(claim.job))
         if task.spec.listener:
             given |= {"TASK_EVENT": "end", "TASK_TITLE": ""}
-        given |= _context_variables(context, given) | {posting.CAPTURE_VARIABLE: self._executor.address}
+        given |= _context_variables(context, given) | {CAPTURE_VARIABLE: self._executor.address}
         given |= input_variables(task.spec, payload)
         program = self._program(task, env)
         program = with_arguments(program, task.spec, args) if args else program
@@ -243,6 +245,7 @@ class Sandbox:
             refusal = self._refusal_file.read_text("utf-8")
             self._refusal_file.unlink()
             raise UserError(f"{task.spec.name} {refusal}")
+        end = end._replace(message=retry_request(end.retry).explained(end.message))
         self._count(task, end)
         progress, output = None, {1: bytearray(), 2: bytearray()}
         for event in events:
@@ -254,7 +257,7 @@ class Sandbox:
                     self._cursors[claim.job] = event.cursor
         stdout, stderr = (data.decode(errors="replace") for data in output.values())
         cursor = read_cursor(self._cursors.get(claim.job, ""))
-        reported = progress, cursor, end.continues, json.loads(end.result or "null")
+        reported = progress, cursor, end.continues, json.loads(end.result or "null"), end.retry
         return Result(task.spec.name, end.status, end.exit_code, stdout, stderr, end.message, *reported)
 
     def _program(self, task: Task, env: Mapping[str, str]) -> Program:

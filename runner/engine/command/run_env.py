@@ -22,6 +22,7 @@ def run_variables(task: Task, claim: Claim, worker: Worker, cursor: str | None =
         "TASK_JOB_ID": str(claim.job),
         "TASK_PIPELINE_ID": str(claim.pipeline),
         "TASK_INPUTS": " ".join(f"{declared.name}:{declared.type}" for declared in task.spec.inputs),
+        **({"TASK_TRIGGER": claim.kind} if task.spec.source.call else {}),  # For sdk/call.py.
         **attempt_variables(task.spec, claim, cursor),
         "TASK_SCHEDULED_FOR": "" if due is None else iso(due, parse_zone(task.spec.timing.timezone)),
         "TASK_TIME_SLICE": str(task.spec.time_slice),

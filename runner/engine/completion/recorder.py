@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from runner.engine.command import run_env
 from runner.engine.completion import listeners
-from runner.engine.completion.retries import Step, Transition, decide_transition
+from runner.engine.completion.retries import Step, Transition, decide_transition, retry_request
 from runner.engine.pipelines.advance import store_endings
 from runner.engine.registry import Registry
 from runner.launcher.protocol import OUTPUT_HEAD, OUTPUT_TAIL, Ended, LauncherEvent, Output, Reported, Started
@@ -83,6 +83,7 @@ class Recorder:
                 claim = involved[event.run]
                 self._record(by_id[claim.task], claim, event)
             self._write(involved)
+            db.announce([claim.job for claim in involved.values()])
             changes, wrote = self._result.changes, {chunk.run for chunk in self._chunks}
             self._result.events_posted = listeners.post_events(self._state, self._registry, changes, self._now)
             tasks.add_results(db, self._results)  # All hosts lock tasks before alert targets, or they would deadlock.
@@ -177,7 +178,8 @@ class Recorder:
         if may_have_started and status not in (Status.LOST, Status.SKIPPED):
             self._start(task, claim, row, event.started_at)
         started_at = self._starts.pop(claim.run, None) or row.started_at or self._database_time(event.started_at)
-        at, message = max(self._database_time(event.ended_at), started_at), _storable(event.message)
+        at, request = max(self._database_time(event.ended_at), started_at), retry_request(event.retry)
+        message = _storable(request.explained(event.message))
         del self._stored[claim.run]
         if claim.run in self._lapsing:
             self._left_open.append(claim.run)
@@ -197,7 +199,7 @@ class Recorder:
             worker = run_env.after_failure(worker, message, event.exit_code, event.signal, at, claim.run, tail)
         self._changed_workers[key] = worker
         streak = 0 if status is Status.SKIPPED else self._count(claim, status, at)
-        transition = decide_transition(claim, task.spec, status, event.continues, worker.consecutive_errors)
+        transition = decide_transition(claim, task.spec, status, event.continues, worker.consecutive_errors, request)
         self._apply(
             task,
             claim,

@@ -357,7 +357,8 @@ class Run:
         if (meter := process.meter).needs_last_sample:
             self._services.sample(self)
         cpu_ms, max_rss = meter.end_of_job(*job_usage) if job_usage else meter.end_of_process()
-        how = exit_code, signal, message, tail, continues, result, cpu_ms, max_rss
+        retry = one_line(self._report.retry, mask) if self._report.retry and status != "succeeded" else ""
+        how = exit_code, signal, message, tail, continues, result, cpu_ms, max_rss, retry
         self._services.on_end(self, Ended(self.id, status, self.started_at, ended_at, *how))
 
     def _result(self) -> str | None:

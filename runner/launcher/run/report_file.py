@@ -18,6 +18,7 @@ class Report:
     progress: float | None = None
     cursor: str | None = None
     continues = False
+    retry = b""  # As it was written. The engine reads it.
     error = b""  # A Python script's exception. It comes through this file because the channel is closed by then.
     problem = ""  # Why the file's content fails the run.
     exists = False
@@ -85,6 +86,8 @@ class Report:
                     self.progress = number
         elif key == b"continue":
             self.continues = value.strip().lower() in (b"true", b"1", b"yes")
+        elif key == b"retry":
+            self.retry = value[:1000]
         elif is_result_key(key):
             self._has_result = True
         elif key == b"\0error":

@@ -14,7 +14,7 @@ NUMBERED_TABLES = ("jobs", "runs", "alerts", "endings", "audit", "pauses")
 
 
 class Database(ABC):
-    """One connection, for one thread. Statements take `?` parameters; faults raise StoreUnavailable."""
+    """One connection, for one thread at a time. Statements take `?` parameters; faults raise StoreUnavailable."""
 
     dialect: str  # Names its folder in store/migrations.
     place: str  # Names the database in messages. Never holds a password.
@@ -28,6 +28,8 @@ class Database(ABC):
 
     # Endings for a SELECT that keep other transactions from changing its rows. The second leaves out those in use.
     for_update = skip_locked = ""
+
+    _announced: tuple[int, ...] = ()  # The lowest and the highest of the jobs that this transaction has announced.
 
     @abstractmethod
     def query(self, sql: str, params: Sequence[object] = ()) -> Iterator[Row]:
@@ -56,6 +58,10 @@ class Database(ABC):
         """Wait for other transactions that have locked one of these numbers, if writers can run side by side."""
 
     @abstractmethod
+    def last_id(self, table: str) -> int:
+        """The highest that was ever given out for a numbered table."""
+
+    @abstractmethod
     def skip_ids(self, table: str, last: int) -> None:
         """Make the table's next id the one after `last`."""
 
@@ -63,7 +69,8 @@ class Database(ABC):
     def begin(self, durable: bool, lock_project: bool) -> None: ...
 
     @abstractmethod
-    def commit(self) -> None: ...
+    def commit(self, announcement: str) -> None:
+        """After the commit, an announcement that is not empty goes to those who listen for them."""
 
     @abstractmethod
     def rollback(self) -> None: ...
@@ -96,6 +103,19 @@ class Database(ABC):
         Only a shared database has any. With the others, `notify` writes to the engines' wake-up pipes.
         """
         return iter(())
+
+    def announce(self, jobs: Collection[int]) -> None:
+        """Once this transaction has committed, wake those who wait for these jobs. See store/job_feed.py."""
+        if jobs:
+            ends = (*self._announced, min(jobs), max(jobs))
+            self._announced = min(ends), max(ends)
+
+    def listen_for_announcements(self) -> None:  # noqa: B027
+        """Only for a shared database. The connection can then be used for nothing but `announcements`."""
+
+    def announcements(self, timeout_s: float) -> list[str]:
+        """Those that have come. If there are none, it waits this long for one."""
+        return []
 
     def clock_offset(self) -> int:
         """How many milliseconds the database's clock is ahead of this machine's."""
@@ -135,9 +155,10 @@ class Database(ABC):
     def transaction(self, durable: bool = True, lock_project: bool = False) -> Iterator[None]:
         """One that is not durable survives any crash but a power cut."""
         try:
+            self._announced = ()
             self.begin(durable, lock_project)
             yield
-            self.commit()
+            self.commit(" ".join(map(str, self._announced)))
         except BaseException:
             self.rollback()
             raise

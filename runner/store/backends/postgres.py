@@ -66,6 +66,7 @@ class Postgres(Database):
         digest = hashlib.sha256(project.encode()).hexdigest()
         self._schema = f"scriptrunner_{re.sub('[^a-z0-9]', '_', project.lower())[:30]}_{digest[:8]}"
         self._lock = int(digest[:7], 16)
+        self._jobs_channel, self._listeners_lock = f"{self._schema}_jobs", -1 - self._lock
         self.place = f"PostgreSQL database {given.get('dbname', '')} on {given.get('host', 'localhost')}"
         self.round_trips, self.latency_ms = 0, 1000
         self._pipeline: Pipeline | None = None
@@ -185,6 +186,9 @@ class Postgres(Database):
         keys = sorted({number % 2**31 for number in numbers})
         self.many(f"SELECT pg_advisory_xact_lock({self._lock}, CAST(? AS integer))", [(key,) for key in keys])
 
+    def last_id(self, table: str) -> int:
+        return int(self.value(f"SELECT last_value - CAST(NOT is_called AS integer) FROM {table}_ids"))
+
     def skip_ids(self, table: str, last: int) -> None:
         self.run(f"SELECT setval('{table}_ids', ?, false)", (last + 1,))
 
@@ -195,9 +199,13 @@ class Postgres(Database):
         if lock_project:
             self.all(f"SELECT pg_advisory_xact_lock({self._lock})")
 
-    def commit(self) -> None:
+    def commit(self, announcement: str) -> None:
         if self._unsent or self._is_open:
-            self.all("COMMIT")
+            self.run("COMMIT")
+            if announcement:  # In the same round trip. The lock is free unless someone listens.
+                sql = f"SELECT pg_notify(?, ?) WHERE NOT pg_try_advisory_xact_lock({self._listeners_lock})"
+                self.run(sql, (self._jobs_channel, announcement))
+            self._send()
         self._is_open, self._idle_timeout_s = False, 0
 
     def rollback(self) -> None:
@@ -234,6 +242,16 @@ class Postgres(Database):
     def notify(self, sender: str) -> None:
         if self.can_notify:
             self.all("SELECT pg_notify(?, ?)", (self._schema, sender))
+
+    def listen_for_announcements(self) -> None:
+        self.run(f"LISTEN {self._jobs_channel}")
+        self.run(f"SELECT pg_advisory_lock_shared({self._listeners_lock})")
+        self._send()
+
+    def announcements(self, timeout_s: float) -> list[str]:
+        assert self._pipeline
+        with self._explaining_errors():
+            return self._pipeline.notifications(timeout_s)
 
     def notifications(self) -> Iterator[str]:
         self.all(f"LISTEN {self._schema}")

@@ -48,7 +48,9 @@ class SQLite(Database):
         if not os.path.exists(self.place):
             # Create it with mode 600, so that it is never readable by others. SQLite's other files copy that mode.
             os.close(os.open(self.place, os.O_CREAT | os.O_RDONLY, 0o600))
-        connection = sqlite3.connect(self.place, isolation_level=None, timeout=0, cached_statements=256)
+        connection = sqlite3.connect(
+            self.place, isolation_level=None, timeout=0, cached_statements=256, check_same_thread=False
+        )
         self._connection, self._cursor, self._durable = connection, connection.cursor(), True
         try:
             if not self.value("PRAGMA page_count"):
@@ -92,7 +94,7 @@ class SQLite(Database):
             raise self._explained(error) from None
 
     def numbered(self, table: str, sql: str, params: Sequence[object] = ()) -> Iterator[Row]:
-        rows, last = self.all(sql, params), self._last_id(table)
+        rows, last = self.all(sql, params), self.last_id(table)
         if rows:
             self.skip_ids(table, last + len(rows))
         return iter([(id, *row) for id, row in enumerate(rows, last + 1)])
@@ -109,7 +111,7 @@ class SQLite(Database):
     def update(self, table: str, columns: Sequence[str], key: Sequence[str], rows: Rows) -> None:
         self.many(f"UPDATE {table} SET {' = ?, '.join(columns)} = ? WHERE {' = ? AND '.join(key)} = ?", rows)
 
-    def _last_id(self, table: str) -> int:
+    def last_id(self, table: str) -> int:
         return int(self.value("SELECT seq FROM sqlite_sequence WHERE name = ?", (table,)))
 
     def skip_ids(self, table: str, last: int) -> None:
@@ -131,8 +133,10 @@ class SQLite(Database):
                 self.all(f"PRAGMA {pragma}")
             self._durable = durable
 
-    def commit(self) -> None:
+    def commit(self, announcement: str) -> None:
         self.all("COMMIT")
+        if announcement:
+            wakeup.tell_waiters(os.path.dirname(self.place), announcement)
 
     def rollback(self) -> None:
         try:

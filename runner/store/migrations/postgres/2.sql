@@ -39,6 +39,7 @@ UPDATE runs SET claim = 'held' WHERE status = 'running';
 DROP INDEX runs_running;
 CREATE INDEX runs_claimed ON runs (task, worker) WHERE claim IS NOT NULL;
 CREATE INDEX runs_stopping ON runs (host) WHERE claim IS NOT NULL AND stop IS NOT NULL;
+CREATE INDEX runs_unsuccessful ON runs (job) WHERE reason IS NOT NULL;
 
 CREATE SEQUENCE alerts_ids OWNED BY alerts.id;
 ALTER TABLE alerts ALTER id SET DEFAULT nextval('alerts_ids');

@@ -54,6 +54,8 @@ DROP TABLE old_runs;
 CREATE INDEX runs_by_task ON runs (task, id);
 CREATE INDEX runs_claimed ON runs (task, worker) WHERE claim IS NOT NULL;
 CREATE INDEX runs_stopping ON runs (host) WHERE claim IS NOT NULL AND stop IS NOT NULL;
+-- A job's earlier attempts. A run that succeeds has no reason, so it does not pay for this.
+CREATE INDEX runs_unsuccessful ON runs (job) WHERE reason IS NOT NULL;
 
 ALTER TABLE alerts RENAME TO old_alerts;
 CREATE TABLE alerts (

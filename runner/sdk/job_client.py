@@ -1,0 +1,86 @@
+"""Reads a job, from this process if it can, or else through the one that would store its posts."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections.abc import Callable, Mapping
+from datetime import timedelta
+from functools import partial
+
+from runner.model.errors import NotFound, UserError
+from runner.model.job_snapshot import JobError, JobNotFound, JobQuery, JobSnapshot
+from runner.schedule.durations import format_duration, parse_duration
+from runner.sdk.durations import duration_text
+from runner.sdk.routing import route
+
+# While a runner.testing.Sandbox is open, this answers the test's own process.
+capture: Callable[[JobQuery], JobSnapshot] | None = None
+
+_needs_helper = sys.version_info < (3, 11)
+
+
+def look_up(id: int, flags: Mapping[str, object], is_full: bool = False) -> JobSnapshot:
+    return _ask(JobQuery(id, flags, is_full=is_full))
+
+
+def wait_for(
+    id: int, flags: Mapping[str, object], timeout: float | timedelta | str | None, is_masked: bool = False
+) -> JobSnapshot:
+    """The finished job. Raises TimeoutError."""
+    try:
+        timeout_ms = None if timeout is None else parse_duration(duration_text(timeout))
+    except ValueError as error:
+        raise ValueError(f"timeout: {error}") from None
+    left_s = float("inf") if timeout_ms is None else timeout_ms / 1000
+    while True:
+        began = time.monotonic()
+        found = _ask(JobQuery(id, flags, left_s, is_masked=is_masked))
+        if found.is_finished:
+            return found
+        left_s -= time.monotonic() - began
+        if left_s <= 0:
+            raise TimeoutError(
+                f"job {id} of {found.task} is still {found.state} after {format_duration(timeout_ms or 0)}, and goes on"
+            )
+
+
+def _ask(query: JobQuery) -> JobSnapshot:
+    try:
+        return (capture or _relay_for(query.flags) or _read)(query)
+    except NotFound as error:
+        raise JobNotFound(str(error)) from None
+    except UserError as error:
+        raise JobError(str(error)) from None
+
+
+def _relay_for(flags: Mapping[str, object]) -> Callable[[JobQuery], JobSnapshot] | None:
+    sandbox, is_refused, runner = route(flags)
+    if is_refused:
+        raise JobError("a test tried to read the real queue; give it the `scriptrunner` fixture, or pass state=")
+    if not (sandbox or runner):
+        return None
+    from runner.sdk.relay_client import ask_runner, ask_sandbox
+
+    return partial(ask_sandbox, sandbox) if sandbox else partial(ask_runner, runner)
+
+
+def _read(query: JobQuery) -> JobSnapshot:
+    global _needs_helper
+    has_helper = "TASK_RUNNER_PYTHON" in os.environ
+    if _needs_helper and not has_helper:
+        raise JobError("outside a run, runner.job needs Python 3.11 or later; use `scriptrunner jobs show`")
+    if not _needs_helper:
+        try:
+            from runner.operations.job_reader import answer_from_python
+
+            return answer_from_python(query)
+        except ImportError as error:  # Such as a missing database driver, which the runner's own Python has.
+            if not has_helper:
+                raise JobError(f"this Python cannot read jobs: {error}") from error
+            _needs_helper = True
+
+    from runner.sdk.relay_client import ask_helper
+
+    return ask_helper(query)
