@@ -32,6 +32,12 @@ class TaskFolder:
         assert name in listing.entries, (listing.problems, listing.ignored)
         return listing.entries[name]
 
+    def write_tasks_of_examples(self):
+        """Those that the tags' examples name."""
+        self.write("backup.sh", "# @task\n")
+        for name in ("a.sh", "b.sh"):
+            self.write(name, f"# @task {name}\n# @after backup\n")
+
     def spec(self, content, name="job.sh"):
         entry = self.entry(content, name)
         assert entry.problems == ()

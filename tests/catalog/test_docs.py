@@ -54,8 +54,7 @@ def test_the_tags_defaults(folder):
 
 @pytest.mark.parametrize("tag", TAGS, ids=lambda tag: tag.name)
 def test_each_tag_takes_its_example_under_each_name(folder, tag):
-    for named in ("backup.sh", "a.sh", "b.sh"):
-        folder.write(named, f"# @task {named}\n")
+    folder.write_tasks_of_examples()
     start = "# @listener\n" if tag.name in ("allow", "deny") else "" if tag.name == "task" else "# @task\n"
     names = [tag.name, *(alias for alias in tag.aliases if alias != "every")]
     specs = [dataclasses.replace(folder.spec(f"{start}# @{name} {tag.example}\n"), source=None) for name in names]

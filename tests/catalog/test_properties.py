@@ -68,8 +68,7 @@ def test_no_slip_of_one_character_turns_a_schedule_into_a_loop(folder):
 
 
 def test_what_show_prints_reads_back_the_same(folder):
-    for named in ("backup.sh", "a.sh", "b.sh"):
-        folder.write(named, f"# @task {named}\n")
+    folder.write_tasks_of_examples()
     seeded = random.Random(1)
     visible = [pair for pair in EXAMPLES if pair[0] not in ("task", "notify", "ping", "user", "cwd")]
     for _ in range(50):
