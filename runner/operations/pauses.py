@@ -183,8 +183,13 @@ def in_words(pause: Pause, format_time: Callable[[int], str], with_start: bool =
     """What follows "paused", such as `with group db by alice until 14:00: new disks`. Empty if nothing is known."""
     if pause.scope is Scope.NEW:
         return "by start_paused"
+    details = details_in_words(pause, format_time, with_start)
+    return details if pause.task else f"with {group_in_words(pause.group)} {details}".rstrip()
+
+
+def details_in_words(pause: Pause, format_time: Callable[[int], str], with_start: bool = False) -> str:
+    """Who, when and why."""
     parts = [
-        "" if pause.task else f"with {group_in_words(pause.group)}",
         f"by {pause.who}" if pause.who else "",
         f"since {format_time(pause.at)}" if pause.at and with_start else "",
         f"until {format_time(pause.until)}" if pause.until else "",

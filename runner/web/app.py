@@ -21,7 +21,7 @@ from runner.web import health, hooks, params, rendering
 from runner.web.api import actions, job_actions, metrics, pipelines, queries
 from runner.web.auth import AuthMiddleware, base_path, token_of
 from runner.web.db_executor import DbExecutor
-from runner.web.pages import input_form, views
+from runner.web.pages import input_form, project_pages, queue_pages, run_pages, task_pages
 from runner.web.params import Params
 from runner.web.server_process import FAULT
 
@@ -29,16 +29,17 @@ Handler = Callable[[Project, Params], Response]
 Endpoint = Callable[[Request], Awaitable[Response]]
 
 _PAGES = {
-    "/": views.overview,
-    "/task": views.task,
-    "/start": views.start,
-    "/pipelines/{id}": views.pipeline,
-    "/runs": views.run_list,
-    "/runs/{id}": views.run,
-    "/timeline": views.timeline,
-    "/queue": views.queue,
-    "/queue/{id}": views.job,
-    "/hosts": views.hosts,
+    "/": task_pages.overview,
+    "/task": task_pages.task,
+    "/start": task_pages.start,
+    "/pipelines/{id}": run_pages.pipeline,
+    "/runs": run_pages.run_list,
+    "/runs/{id}": run_pages.run,
+    "/timeline": task_pages.timeline,
+    "/queue": queue_pages.queue,
+    "/queue/{id}": queue_pages.job,
+    "/audit": project_pages.audit_log,
+    "/hosts": project_pages.hosts,
 }
 _READS = {
     "/api/tasks": queries.tasks,

@@ -5,6 +5,7 @@ import hashlib
 import json
 import re
 import shlex
+from collections.abc import Sequence
 from datetime import datetime, tzinfo
 from http import HTTPStatus
 from pathlib import Path
@@ -18,9 +19,13 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
+from runner.model.pause import group_in_words
+from runner.model.task import Task
 from runner.model.text import counted
+from runner.operations import pauses
 from runner.operations.status import trigger_in_words
 from runner.schedule.durations import format_duration, span
+from runner.web import selection
 from runner.web.params import members
 
 _TYPES = {".css": "text/css", ".js": "text/javascript", ".txt": "text/plain"}
@@ -31,6 +36,7 @@ _VERSION = hashlib.sha256(b"".join(_STATIC.values())).hexdigest()[:10]
 # Pages shown before login have their styles inline, since static files need a login. This hash allows that style.
 STYLE_HASH = f"sha256-{base64.b64encode(hashlib.sha256(_STATIC['app.css']).digest()).decode()}"
 
+_MAX_NAMES = 5
 _SECOND, _MINUTE, _HOUR, _DAY = 1000, 60_000, 3_600_000, 86_400_000
 
 
@@ -50,6 +56,11 @@ def _entries(document: str) -> list[tuple[str, str]]:
     parts = members(document) if document.startswith("{") else ['""', document]
     texts = [json.loads(part) if part.startswith('"') else part for part in parts]
     return [] if document == "null" else list(zip(texts[::2], texts[1::2], strict=True))
+
+
+def _task_names(tasks: Sequence[Task]) -> str:
+    names = f" ({', '.join(task.spec.name for task in tasks)})" if len(tasks) <= _MAX_NAMES else ""
+    return counted(len(tasks), "task") + names
 
 
 class Clock(NamedTuple):
@@ -96,6 +107,11 @@ _templates.filters |= {
     "words": lambda status: status.replace("_", " "),
     "sentence": lambda text: text[:1].upper() + text[1:],
     "when": trigger_in_words,
+    "group_in_words": group_in_words,
+    "pause_in_words": pauses.in_words,
+    "pause_details": pauses.details_in_words,
+    "task_names": _task_names,
+    "selection": lambda tasks: selection.encode(task.id for task in tasks),
 }
 _templates.globals |= {"version": _VERSION, "styles": _STATIC["app.css"].decode()}
 
@@ -131,5 +147,5 @@ def refusal(request: Request, base: str, status: int, message: str, admitted: bo
     if status == 401:
         return login_page(base, quote(path) + (f"?{query}" if query else "") if request.method == "GET" else "/")
     template = "error" if admitted else "refusal"
-    values: dict[str, Any] = {"query": {}, "project": "", "several": False, "healthy": True}
+    values: dict[str, Any] = {"query": {}, "project": "", "several": False, "healthy": True, "token": None}
     return page(template, base, None, status, heading=HTTPStatus(status).phrase, message=message, **values)

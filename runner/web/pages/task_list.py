@@ -61,6 +61,7 @@ class TaskList(NamedTuple):
     shown: int  # On all pages.
     page: int
     pages: int
+    has_paused: bool  # Whatever the search.
 
     @property
     def rows(self) -> list[Row]:
@@ -111,4 +112,4 @@ def task_list(project: Project, params: Params, size: int) -> TaskList:
         for group in sections.keys() & _groups(row):  # A group's buttons act on its subgroups too, as --group does.
             sections[group].members.append(row)
     ordered = sorted(sections.values(), key=lambda section: (section.group is not None, section.group))
-    return TaskList(ordered, counts, len(every), len(shown), page, pages)
+    return TaskList(ordered, counts, len(every), len(shown), page, pages, any(view.stats.paused for view in views))

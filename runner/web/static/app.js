@@ -1,11 +1,10 @@
-// Keeps a page up to date, posts its buttons to the API, and handles the keys. The server renders all HTML.
+// Keeps a page up to date, and handles the keys. The server renders all HTML.
 "use strict";
 
 const main = document.getElementById("main");
 const search = document.querySelector("[role=search] input");
 const offline = document.getElementById("offline");
 const held = document.getElementById("held");
-const toast = document.getElementById("toast");
 const REFRESH_INTERVAL_MS = 2000;
 const POINTER_AT_REST_MS = 5000;
 
@@ -81,6 +80,7 @@ let latest = 0;
 
 async function refresh(forced = false) {
   clearTimeout(timer);
+  if (!forced && main.querySelector("[data-searched]")) return; // A search is too costly to repeat unasked.
   const request = ++latest;
   const began = performance.now();
   const selection = getSelection();
@@ -110,56 +110,6 @@ async function refresh(forced = false) {
   timer = setTimeout(refresh, Math.max(REFRESH_INTERVAL_MS, Math.min(5 * (performance.now() - began), 15000)));
 }
 
-const sentence = (text) => text[0].toUpperCase() + text.slice(1);
-let toastTimer;
-
-// A long message, such as what a run waits for, stays for longer.
-function say(text, failed) {
-  toast.textContent = sentence(text);
-  toast.className = failed ? "shown failed" : "shown";
-  clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => (toast.className = ""), failed || text.length > 40 ? 10000 : 3000);
-}
-
-const busy = new WeakSet();
-
-// Posts to the API for a button or a form, and shows the answer. `onAnswer` sees it first.
-async function act(control, route, body, onAnswer = () => {}) {
-  if (busy.has(control)) return;
-  busy.add(control);
-  const opensRun = control.closest("[data-opens-run]");
-  try {
-    const headers = { "content-type": "application/json" };
-    const response = await fetch(`${main.dataset.base}/api/${route}`, { method: "POST", headers, body });
-    const answer = await response.json();
-    onAnswer(answer);
-    const [job] = answer.jobs ?? [];
-    say(answer.message ?? answer.error, !response.ok || answer.jobs?.some(({ outcome }) => outcome === "skipped"));
-    if (opensRun && job?.outcome === "starting") await openNewRun(job);
-  } catch {
-    say("the runner did not answer, so this may not have happened", true);
-  }
-  await refresh(true);
-  busy.delete(control);
-  setTimeout(refresh, 400); // By then the engine has acted on it.
-}
-
-document.addEventListener("click", (event) => {
-  const button = event.target.closest("button[data-action]:not([aria-disabled])");
-  if (!button || busy.has(button) || event.detail > 1) return; // A double click must not run a task twice.
-  const { action, fields, confirm: question } = button.dataset;
-  if (!question || confirm(question)) act(button, action, fields);
-});
-
-async function openNewRun(job) {
-  for (let tries = 0; tries < 20; tries++) {
-    const query = new URLSearchParams({ task: job.task, job: job.id });
-    const [run] = await (await fetch(`${main.dataset.base}/api/runs?${query}`)).json();
-    if (run) return location.assign(`${main.dataset.base}/runs/${run.id}`);
-    await new Promise((resolve) => setTimeout(resolve, 150));
-  }
-}
-
 search.addEventListener("input", () => {
   if (!main.querySelector("[data-searchable]")) return;
   const url = new URL(location.href);
@@ -172,7 +122,7 @@ search.addEventListener("input", () => {
 });
 
 document.addEventListener("keydown", (event) => {
-  if (event.ctrlKey || event.metaKey || event.altKey || event.target.closest(".field")) return;
+  if (event.ctrlKey || event.metaKey || event.altKey || event.target.closest(".field, dialog")) return;
   const typing = event.target === search;
   const step = typing ? { ArrowDown: 1 }[event.key] : { j: 1, k: -1 }[event.key];
   if (step) {

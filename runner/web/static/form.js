@@ -14,9 +14,12 @@ document.addEventListener("submit", (event) => {
   const button = document.querySelector("#send button");
   if (button?.form !== event.target) return;
   event.preventDefault();
-  const controls = [...document.querySelectorAll(".field :is(input, select)")];
+  const controls = [...button.form.querySelectorAll(".field :is(input, select)")];
   const text = (control) => (control.type === "checkbox" ? String(control.checked) : control.value);
   const inputs = Object.fromEntries(controls.map((control) => [control.dataset.input, text(control)]));
-  const body = JSON.stringify({ task: JSON.parse(button.dataset.task), inputs });
-  act(button, "run/form", body, ({ fields = {} }) => showFaults(controls, new Map(Object.entries(fields))));
+  act(button, async () => {
+    const answer = await post("run/form", { task: JSON.parse(button.dataset.task), inputs });
+    showFaults(controls, new Map(Object.entries(answer.fields ?? {})));
+    return answer;
+  });
 });

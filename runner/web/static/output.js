@@ -60,7 +60,8 @@ class OutputView {
       this.#screen.before(block(text));
       this.#shownChars += text.length;
     }
-    this.#screen.replaceChildren(...[...this.#blocks, this.#emulator.screen()].flatMap((text) => [...block(text).childNodes]));
+    const open = [...this.#blocks, this.#emulator.screen()];
+    this.#screen.replaceChildren(...open.flatMap((text) => [...block(text).childNodes]));
     while (this.#shownChars > this.#maxChars) {
       this.#shownChars -= this.#element.firstChild.textContent.length;
       this.#element.firstChild.remove();
@@ -71,13 +72,12 @@ class OutputView {
 
 // Marks the first place that has the text, and scrolls to it. Returns whether there is one.
 function reveal(element, wanted) {
-  const pattern = new RegExp(wanted.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), "iu");
   for (const part of element.children) {
-    const match = pattern.exec(part.textContent);
-    if (!match) continue;
+    const start = part.textContent.indexOf(wanted);
+    if (start < 0) continue;
     const range = document.createRange();
     const texts = document.createTreeWalker(part, NodeFilter.SHOW_TEXT);
-    const [start, end] = [match.index, match.index + match[0].length];
+    const end = start + wanted.length;
     for (let at = 0; at < end; at += texts.currentNode.length) {
       const node = texts.nextNode();
       if (at <= start) range.setStart(node, Math.min(start - at, node.length));

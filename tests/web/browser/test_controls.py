@@ -24,6 +24,8 @@ def test_a_button_keeps_its_place_and_meaning_when_a_run_starts(web, page, visit
     expect(button(page, "Stop: steady/a.sh")).to_be_enabled()
     assert [each.bounding_box() for each in page.locator("main button").all()] == places
     page.keyboard.press("Enter")
+    expect(page.get_by_role("dialog")).to_contain_text("Pause steady/a.sh?")
+    page.keyboard.press("Enter")
     expect(button(page, "Pause: steady/a.sh")).to_be_disabled()
     expect(button(page, "Pause: steady/a.sh")).to_be_focused()
     web.open_gate("steady")

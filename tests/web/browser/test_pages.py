@@ -50,9 +50,10 @@ def test_buttons_run_stop_pause_and_resume(web, page, visit):
     expect(page.locator(".last").first).to_contain_text("Stopped")
     assert len(web.get("/api/runs", task="jobs/long")) == 1
     button(page, "Pause all: group jobs").click()
+    page.keyboard.press("Enter")
     expect(page.get_by_role("status")).to_have_text("Paused 2 tasks")
     button(page, "Resume: jobs/other.sh").click()
-    expect(button(page, "Pause: jobs/other.sh")).to_be_enabled()
+    expect(page.locator("li", has_text="other.sh")).to_contain_text("exempt from a pause")
     assert [task["paused"] for task in web.get("/api/tasks", group="jobs")] == [True, False]
     visit("/task?name=jobs/long.sh")
     expect(page.locator("code", has_text="scriptrunner resume")).to_be_visible()
