@@ -1,23 +1,26 @@
 """The commands for the queue."""
 
+import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from runner.cli.display import cut, moment, print_json, say, table
-from runner.cli.options import combined, flags, inputs_argument, json_option, read_project, task_argument
+from runner.cli.display import cut, moment, print_json, say, table, warn
+from runner.cli.job_wait import MayWait, awaited, exit_as, wait_option
+from runner.cli.options import F, combined, flags, inputs_argument, json_option, read_project, task_argument
 from runner.model.errors import UserError, WrongUse
-from runner.model.post import RUN_VARIABLES, Post, PostOptions, PostRequest, within_limits
+from runner.model.post import RUN_VARIABLES, Post, PostedJob, PostOptions, PostRequest, within_limits
 from runner.model.text import counted
 
 if TYPE_CHECKING:
+    from runner.model.job_snapshot import JobSnapshot
     from runner.operations.project import Project
     from runner.store.queues import Depth
 
 
-@click.command()
+@click.command(cls=MayWait)
 @task_argument()
 @inputs_argument
 @click.option("--payload", metavar="JSON", help="What the job is about; at most 1 MB.  [default: null]")
@@ -34,12 +37,14 @@ if TYPE_CHECKING:
 @click.option("--replace", is_flag=True, help="Cancel the waiting jobs of that key.")
 @click.option("--priority", metavar="N", type=int, help="Higher runs first.  [default: the task's @priority, or 0]")
 @click.option("--queue", metavar="QUEUE", help="In place of the task's own queue.")
+@wait_option
 @json_option
 def post(
     task: str,
     inputs: dict[str, str],
     payload: str | None,
     from_stdin: bool,
+    wait_s: float | None,
     as_json: bool,
     **given: Any,
 ) -> None:
@@ -50,6 +55,7 @@ def post(
       scriptrunner post mail --payload '{"user": 7}' --delay 5m
       scriptrunner post purge customer=42
       scriptrunner post deploy --key prod --replace
+      scriptrunner post export --wait 2m
       scriptrunner post mail --stdin < users.jsonl
     """
     from runner.operations import caller, enqueue
@@ -68,14 +74,43 @@ def post(
     else:
         project = refreshed(open_existing(flags()))
         full_name, posted = enqueue.post_request(project, request, caller.poster())
-    if as_json:
-        print_json([job._asdict() for job in posted] if from_stdin else posted[0]._asdict())
-    elif len(posted) != 1:
-        say(f"posted {counted(len(posted), 'job')} to {full_name}")
+        if wait_s and not _has_runner(project):
+            warn("scriptrunner: no runner is up, so the job waits for one")
+    if len(posted) != 1:
+        message = f"posted {counted(len(posted), 'job')} to {full_name}"
     elif posted[0].duplicate:
-        say(f"duplicate: {full_name} already took the name {options.name}, for job {posted[0].id}")
+        message = f"duplicate: {full_name} already took the name {options.name}, for job {posted[0].id}"
     else:
-        say(f"posted job {posted[0].id} to {full_name}")
+        message = f"posted job {posted[0].id} to {full_name}"
+    if wait_s is not None:
+        warn(message)  # Only results go to stdout.
+        _show_outcomes(posted, wait_s, as_json, from_stdin)
+    elif as_json:
+        print_json([job._asdict() for job in posted] if from_stdin else posted[0]._asdict())
+    else:
+        say(message)
+
+
+def _has_runner(project: "Project") -> bool:
+    from runner.operations import status
+
+    return any(is_up for _, is_up in status.host_states(project))
+
+
+def _show_outcomes(posted: Sequence[PostedJob], wait_s: float, as_json: bool, is_bulk: bool) -> None:
+    found = []
+    for job in awaited([job.id for job in posted], wait_s):
+        found.append(job)
+        if not as_json and (is_bulk or job.result is not None):
+            click.echo(json.dumps(job.result))
+    if as_json:
+        documents = [one._asdict() | _outcome(job) for one, job in zip(posted, found, strict=True)]
+        print_json(documents if is_bulk else documents[0])
+    exit_as(found)
+
+
+def _outcome(job: "JobSnapshot") -> dict[str, Any]:
+    return {name: getattr(job, name) for name in ("id", "task", "state", "attempt", "result", "error")}
 
 
 def _lines_of_stdin() -> Iterator[str]:
@@ -91,13 +126,15 @@ def _lines_of_stdin() -> Iterator[str]:
                 raise UserError(f"{error}. Nothing was posted.") from None
 
 
-_filters = combined(
-    click.option("--task", metavar="TASK", help="Only this task's jobs."),
-    click.option("--queue", metavar="QUEUE", help="Only jobs on this queue."),
-    click.option(
-        "--status", type=click.Choice(["ready", "delayed", "running", "failed"]), help="Only jobs in this state."
-    ),
-)
+_ON_THE_QUEUE = ("ready", "delayed", "running", "failed")
+
+
+def _filters(*states: str) -> Callable[[F], F]:
+    return combined(
+        click.option("--task", metavar="TASK", help="Only this task's jobs."),
+        click.option("--queue", metavar="QUEUE", help="Only jobs on this queue."),
+        click.option("--status", type=click.Choice(states), help="Only jobs in this state."),
+    )
 
 
 def _lanes(project: "Project", task: str | None, queue: str | None, state: str | None) -> "list[Depth]":
@@ -128,51 +165,71 @@ def jobs() -> None:
 
 @jobs.command("list")
 @task_argument("named", metavar="[TASK]", required=False)
-@_filters
+@_filters(*_ON_THE_QUEUE, "succeeded", "cancelled")
 @click.option("--limit", "-n", metavar="N", type=click.IntRange(1, 10**9), help="[default: 50; with --json, all]")
 @json_option
 def list_(
     named: str | None, task: str | None, queue: str | None, status: str | None, limit: int | None, as_json: bool
 ) -> None:
-    """List jobs, failed ones first. This is what `jobs` alone does."""
-    from runner.operations import documents, jobs
+    """List jobs, failed ones first. This is what `jobs` alone does.
 
-    project = read_project()
-    lanes = _lanes(project, named or task, queue, status)
-    found = jobs.listed(project, lanes, limit or (10**9 if as_json else 50))
+    Jobs that have succeeded or were cancelled are listed only with --status, the latest first.
+    """
+    from runner.operations import documents, jobs, lookup
+
+    project, task, limit = read_project(), named or task, limit or (10**9 if as_json else 50)
+    if status in jobs.OFF_THE_QUEUE:
+        found = jobs.finished(project, status, lookup.task_id(project, task) if task else None, queue, limit)
+        total = f"{'the latest ' * (len(found) == limit)}{len(found):,} {status}" * bool(found)
+    else:
+        lanes = _lanes(project, task, queue, status)
+        found = jobs.listed(project, lanes, limit)
+        totals = {lane.state: sum(other.jobs for other in lanes if other.state == lane.state) for lane in lanes}
+        total = ", ".join(f"{count:,} {state}" for state, count in totals.items())
     if as_json:
         print_json([documents.job(view) for view in found])
         return
     rows = []
     for view in found:
-        job, due, note = view.job, moment(view.job.run_at), cut(view.waits_for or view.job.error)
+        job, due, note = view.job, moment(view.job.run_at), cut(view.waits_for or view.job.error or view.result)
         rows.append((job.id, view.task, job.queue, job.state, job.attempt, due, job.name, note, cut(job.payload)))
     headings = ("JOB", "TASK", "QUEUE", "STATE", "ATTEMPT", "DUE", "NAME", "NOTE", "PAYLOAD")
     if rows:
         click.echo(table(headings, rows, tint=("STATE",), fit=True))
-    totals = {lane.state: sum(other.jobs for other in lanes if other.state == lane.state) for lane in lanes}
-    say(", ".join(f"{count:,} {state}" for state, count in totals.items()) or "No jobs.")
+    say(total or "No jobs.")
 
 
-@jobs.command()
+@jobs.command(cls=MayWait)
 @click.argument("job", type=int)
+@wait_option
 @json_option
-def show(job: int, as_json: bool) -> None:
-    """Show one job, with its whole payload and its last error."""
+def show(job: int, wait_s: float | None, as_json: bool) -> None:
+    """Show one job, finished or not, with its whole payload, its result and its last error."""
     from runner.operations import documents, jobs
+    from runner.sdk.routing import route
 
-    view = jobs.one(read_project(), job)
-    document = documents.job(view)
+    sandbox, _, runner = route(flags())
+    is_relayed = bool(sandbox or runner)
+    found = list(awaited([job], wait_s or 0)) if is_relayed or wait_s is not None else []
+    if is_relayed:
+        document = _outcome(found[0])
+        rows = document | {"result": None if found[0].result is None else json.dumps(found[0].result)}
+    else:
+        view = jobs.find(read_project(), job)
+        document = documents.job(view)
+        times = {"run_at": moment(view.job.run_at), "finished_at": moment(view.finished_at) or None}
+        rows = document | times | {"payload": view.job.payload, "result": view.result}
     if as_json:
         print_json(document)
     else:
-        rows = document | {"payload": view.job.payload, "run_at": moment(view.job.run_at)}
         click.echo(table(("", ""), [(key, value) for key, value in rows.items() if value is not None]))
+    if wait_s is not None:
+        exit_as(found)
 
 
 _selection = combined(
     click.argument("ids", metavar="[JOB]...", nargs=-1, type=int),
-    _filters,
+    _filters(*_ON_THE_QUEUE),
     click.option("--all", "everything", is_flag=True, help="Every job that it applies to."),
 )
 

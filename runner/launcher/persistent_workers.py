@@ -9,6 +9,7 @@ from runner.launcher.event_loop import NEVER, EventLoop
 from runner.launcher.process.command import Command
 from runner.launcher.process.kill_tree import TERM_GRACE_S, kill_group
 from runner.launcher.process.registry import Process, Processes
+from runner.launcher.protocol import Ended, Returned
 from runner.launcher.run.execution import Run, WorkerKey
 
 _RECHECK_S = 0.02  # Within a batch, how often the script and the files that it has loaded are checked for changes.
@@ -68,7 +69,7 @@ class PersistentWorkers:
         slot = self.slots[run.worker]
         slot.run, slot.failures = run, 0
 
-    def release(self, run: Run, now: float, status: str) -> None:
+    def release(self, run: Run, now: float, event: Ended | Returned | None = None) -> None:
         slot = self.slots.get(run.worker)
         if not slot or slot.run is not run:
             return
@@ -77,7 +78,10 @@ class PersistentWorkers:
             self._remove(run.worker)
             return
         slot.process.on_exit = partial(self._remove, run.worker)
-        slot.failures = 0 if status == "succeeded" else slot.failures + (status == "failed")
+        if isinstance(event, Ended):
+            # A run that refuses a retry blames its job, and not its process.
+            is_suspect = event.status == "failed" and event.retry != "false"
+            slot.failures = 0 if event.status == "succeeded" else slot.failures + is_suspect
         if slot.retired or slot.failures >= _MAX_FAILURES or slot.process.is_exiting or not slot.process.channel:
             self._stop_process(slot, now)
         self._wake_waiting(slot)

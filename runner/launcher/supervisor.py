@@ -231,7 +231,7 @@ class Supervisor:
         self.urgent = True
 
     def _start_again(self, run: Run) -> None:
-        self.persistent_workers.release(run, time.monotonic(), "")
+        self.persistent_workers.release(run, time.monotonic())
         self.ready.appendleft(run)
 
     def _delay(self, run: Run, seconds: float) -> None:
@@ -273,7 +273,7 @@ class Supervisor:
         self._delayed.pop(run, None)
         self.journal.finish(event)
         run.clean_up()
-        self.persistent_workers.release(run, time.monotonic(), event.status if isinstance(event, Ended) else "")
+        self.persistent_workers.release(run, time.monotonic(), event)
         if not self.batches.advance(run, event):
             self.urgent = True
         if not run.process and hasattr(run, "command"):

@@ -57,6 +57,7 @@ class JobSnapshot(NamedTuple):
     payload: Any = None
     attempts: Sequence[Attempt] = ()  # Oldest first.
     is_withheld: bool = False  # The caller is another user, who may see only its state and times.
+    would_time_out: bool = False  # From a test's queue, which knows that waiting longer is of no use.
 
     @property
     def is_finished(self) -> bool:

@@ -5,9 +5,8 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from runner.model.errors import NotFound, UserError
-from runner.model.job import UNFINISHED, Job, JobState
 from runner.model.job_snapshot import Attempt, JobSnapshot
-from runner.model.run import Run, Status
+from runner.model.run import Run, RunDetails, Status
 from runner.operations.project import Project
 from runner.store import job_records, output, runs, tasks
 from runner.store.job_records import Record
@@ -25,30 +24,13 @@ def record(project: Project, id: int) -> Record:
     raise NotFound(f"there has never been a job {id}; check the number, and that this is the project it was posted to")
 
 
-def error_of(found: Record) -> str | None:
-    job = found.job
-    return None if job.state == JobState.SUCCEEDED else job.error or found.reason
-
-
-def finished_at(found: Record) -> int | None:
-    if found.job.state in UNFINISHED:
-        return None
-    return found.ended_at or found.job.queued_at
-
-
-def masked_result(project: Project, job: Job) -> str | None:
-    """As `runs` shows it."""
-    from runner.operations import run_details
-
-    run = runs.get(project.state.db, job.run) if job.run and job.state not in UNFINISHED else None
-    return run_details.shown(project, [run])[0].result if run else None
-
-
 def snapshot(project: Project, id: int, is_full: bool = False, is_masked: bool = False) -> JobSnapshot:
     found = record(project, id)
-    job, result = found.job, None
-    if found.result and job.state not in UNFINISHED:
-        result = masked_result(project, job) if is_masked else found.result
+    job, data = found.job, RunDetails(found.job.payload, result=found.final_result)
+    if is_masked:
+        from runner.operations.run_details import masked_for
+
+        (data,) = masked_for(project, [(found.task, data)])
     return JobSnapshot(
         id=job.id,
         task=found.task,
@@ -59,10 +41,10 @@ def snapshot(project: Project, id: int, is_full: bool = False, is_masked: bool =
         key=job.key,
         priority=job.priority,
         run_at=_moment(job.run_at),
-        finished_at=_moment(finished_at(found)),
-        result=json.loads(result or "null"),
-        error=error_of(found),
-        payload=json.loads(job.payload or "null") if is_full else None,
+        finished_at=_moment(found.finished_at),
+        result=json.loads(data.result or "null"),
+        error=found.error,
+        payload=json.loads(data.payload or "null") if is_full else None,
         attempts=[_attempt(project, run) for run in runs.attempts(project.state.db, id, job.run)] if is_full else (),
     )
 

@@ -11,12 +11,13 @@ from runner.engine.dispatcher.admission import exception_block, task_block
 from runner.model.audit import Action
 from runner.model.block_reason import Block, BlockReason
 from runner.model.errors import NotFound, UserError
-from runner.model.job import Job, JobState, Kind
+from runner.model.job import LISTED_STATES, Job, JobState, Kind
+from runner.model.run import RunDetails
 from runner.model.task import Task
-from runner.operations import audit, control, status
+from runner.operations import audit, control, job_snapshots, run_details, status
 from runner.operations.job_masking import JobMask, spec_for_masking
 from runner.operations.project import Project
-from runner.store import hosts, jobs, queues, tasks
+from runner.store import hosts, job_records, queues, tasks
 from runner.store.queues import Position
 
 _ORDER = {JobState.FAILED: 0, JobState.RUNNING: 1, JobState.READY: 2, JobState.DELAYED: 3}
@@ -25,6 +26,7 @@ _BLOCK_TEXTS = {
     BlockReason.BROKEN: "its task has a problem",
 }
 RETRYABLE = (JobState.FAILED, JobState.DELAYED)
+OFF_THE_QUEUE = (JobState.SUCCEEDED, JobState.CANCELLED)
 JOBS_PER_TRANSACTION = 2000
 
 
@@ -32,6 +34,8 @@ class JobView(NamedTuple):
     job: Job  # With its secrets masked.
     task: str
     waits_for: str  # Set if its task is blocked.
+    result: str | None = None  # JSON, masked. Like `finished_at`, it is left out of lists of the queue.
+    finished_at: int | None = None
 
 
 def lanes(
@@ -75,7 +79,7 @@ def _views(project: Project, found: Sequence[Job]) -> list[JobView]:
     down = _hosts_that_are_down(project) if any(job.host for job in found) else {}
 
     def waits_for(job: Job) -> str:
-        if job.state in (JobState.FAILED, JobState.RUNNING):
+        if job.state not in (JobState.READY, JobState.DELAYED):
             return ""
         task, starts_at = present.get(job.task), max(job.run_at, project.state.now())
         block = task_block(task, stats_by_id[job.task].paused, starts_at) if task else Block(BlockReason.DELETED)
@@ -100,14 +104,36 @@ def _mask(project: Project, name: str, task: Task | None) -> JobMask:
     return JobMask(task_secrets(spec, project.settings), spec.secrets)
 
 
+def find(project: Project, id: int) -> JobView:
+    """A job of any kind, finished or not."""
+    return _views_with_outcomes(project, [job_snapshots.record(project, id)])[0]
+
+
+def finished(project: Project, state: str, task: int | None, queue: str | None, limit: int) -> list[JobView]:
+    """The latest posted jobs in one of the states that have left the queue."""
+    return _views_with_outcomes(project, job_records.latest_finished(project.state.db, state, task, queue, limit))
+
+
+def _views_with_outcomes(project: Project, found: Sequence[job_records.Record]) -> list[JobView]:
+    views = _views(project, [record.job._replace(error=record.error) for record in found])
+    data = [(record.task, RunDetails(record.job.payload, result=record.final_result)) for record in found]
+    return [
+        view._replace(job=view.job._replace(payload=shown.payload), result=shown.result, finished_at=record.finished_at)
+        for view, shown, record in zip(views, run_details.masked_for(project, data), found, strict=True)
+    ]
+
+
 def one(project: Project, id: int) -> JobView:
+    """A job that is on the queue."""
     return _views(project, [_posted(project, id)])[0]
 
 
 def _posted(project: Project, id: int) -> Job:
-    job = jobs.get(project.state.db, id) if 0 < id < 2**62 else None
-    if job is None or job.kind != Kind.POSTED:
-        raise NotFound(f"there is no job {id} on the queue; one that is done or cancelled leaves it")
+    job = job_snapshots.record(project, id).job
+    if job.kind != Kind.POSTED:
+        raise NotFound(f"job {id} is not on the queue, since it was not posted; `scriptrunner stop` ends its run")
+    if job.state not in LISTED_STATES:
+        raise NotFound(f"job {id} has left the queue: its state is {job.state}")
     return job
 
 

@@ -22,8 +22,13 @@ _NAMED_VALUE = re.compile(r"(-*([\w-]+)=).+", re.DOTALL)
 
 
 def shown(project: Project, found: Sequence[Run]) -> list[RunDetails]:
+    stored = runs.details(project.state.db, [run.id for run in found])
+    return masked_for(project, [(run.task, stored.get(run.id, RunDetails())) for run in found])
+
+
+def masked_for(project: Project, found: Sequence[tuple[str, RunDetails]]) -> list[RunDetails]:
+    """Each comes with the name of its task."""
     db = project.state.db
-    stored = runs.details(db, [run.id for run in found])
 
     @cache
     def spec_of(name: str) -> TaskSpec:
@@ -42,10 +47,10 @@ def shown(project: Project, found: Sequence[Run]) -> list[RunDetails]:
         secrets = set[str]().union(*map(secrets_of, names))
         return spec, secrets, JobMask(secrets, spec.secrets)
 
-    def masked(run: Run, details: RunDetails) -> RunDetails:
+    def masked(task: str, details: RunDetails) -> RunDetails:
         if not (details.payload or details.args or details.result):
             return details
-        spec, secrets, mask = of_task(run.task)
+        spec, secrets, mask = of_task(task)
         with suppress(WrongUse):  # A secret input may come back in the result, under any name.
             if own := secret_texts(input_variables(spec, details.payload).items(), spec.secrets):
                 mask = JobMask(secrets := secrets | own, spec.secrets)
@@ -55,7 +60,7 @@ def shown(project: Project, found: Sequence[Run]) -> list[RunDetails]:
             result=details.result and mask.document(details.result),
         )
 
-    return [masked(run, stored.get(run.id, RunDetails())) for run in found]
+    return [masked(task, details) for task, details in found]
 
 
 def _shown_args(args: Sequence[str], spec: TaskSpec, secrets: set[str]) -> list[str]:

@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl
 
 from runner.catalog.environment.variables import run_environment, runner_environment
 from runner.model.errors import UserError, WrongUse
-from runner.model.job import UNFINISHED, JobState
+from runner.model.job import JobState
 from runner.model.post import Post, PostedJob, PostOptions
 from runner.model.settings import Settings
 from runner.model.task import Task, TaskSpec
@@ -81,11 +81,6 @@ def _delivery_name(body: bytes, headers: Mapping[str, str]) -> str | None:
     if event := headers.get("x-gitlab-event-uuid"):
         return f"delivery {hashlib.sha256(event.encode() + body).hexdigest()}"
     return None
-
-
-def has_ended(project: Project, job: int) -> bool:
-    found = job_records.find(project.state.db, job)
-    return found is None or found.state not in UNFINISHED
 
 
 def outcome(project: Project, job: int) -> Document:

@@ -14,11 +14,12 @@ from runner.operations.exclusion import ownership
 from runner.operations.logs import Tail
 from runner.operations.project import Project
 from runner.store import claims, job_records, runs
+from runner.store.job_feed import JobFeed
 
 if TYPE_CHECKING:
     from runner.runtime.single_job_engine import SingleJobEngine
 
-POLL_INTERVAL_S = 0.01
+CHECK_INTERVAL_S = 0.2  # For an interrupt, and for the runner's end. News of the job wakes it at once.
 _UNFINISHED = (JobState.DELAYED, JobState.READY, JobState.RUNNING)
 
 
@@ -33,6 +34,7 @@ class Follower:
         self._last_earlier_run = runs.last_id(self._db)
         self._jobs: Sequence[int] = ()
         self._engine: SingleJobEngine | None = None
+        self._feed = JobFeed(project.state)
         self.is_interrupted = False
 
     def follow(self, task: Task, jobs: Sequence[int]) -> Iterator[Run]:
@@ -44,6 +46,7 @@ class Follower:
         try:
             yield from filter(None, (self._follow(task, job) for job in jobs))
         finally:
+            self._feed.close()
             if self._engine:
                 signal.signal(signal.SIGINT, signal.SIG_DFL)  # Alerts that are being sent go on alone.
                 self._engine.close()
@@ -96,4 +99,4 @@ class Follower:
         if self._engine:
             self._engine.step(job, retry_faults=not self.is_interrupted)
         else:
-            time.sleep(POLL_INTERVAL_S)
+            self._feed.wait_for(job, CHECK_INTERVAL_S)

@@ -21,29 +21,28 @@ capture: Callable[[JobQuery], JobSnapshot] | None = None
 _needs_helper = sys.version_info < (3, 11)
 
 
-def look_up(id: int, flags: Mapping[str, object], is_full: bool = False) -> JobSnapshot:
-    return _ask(JobQuery(id, flags, is_full=is_full))
-
-
-def wait_for(
-    id: int, flags: Mapping[str, object], timeout: float | timedelta | str | None, is_masked: bool = False
+def look_up(
+    id: int, flags: Mapping[str, object], wait_s: float = 0, is_full: bool = False, is_masked: bool = False
 ) -> JobSnapshot:
+    """The job once it has finished, or as it is after `wait_s`."""
+    deadline = time.monotonic() + wait_s
+    while True:  # A relay answers a long wait in parts.
+        found = _ask(JobQuery(id, flags, wait_s, is_full, is_masked))
+        if found.is_finished or found.would_time_out or (wait_s := deadline - time.monotonic()) <= 0:
+            return found
+
+
+def wait_for(id: int, flags: Mapping[str, object], timeout: float | timedelta | str | None) -> JobSnapshot:
     """The finished job. Raises TimeoutError."""
     try:
         timeout_ms = None if timeout is None else parse_duration(duration_text(timeout))
     except ValueError as error:
         raise ValueError(f"timeout: {error}") from None
-    left_s = float("inf") if timeout_ms is None else timeout_ms / 1000
-    while True:
-        began = time.monotonic()
-        found = _ask(JobQuery(id, flags, left_s, is_masked=is_masked))
-        if found.is_finished:
-            return found
-        left_s -= time.monotonic() - began
-        if left_s <= 0:
-            raise TimeoutError(
-                f"job {id} of {found.task} is still {found.state} after {format_duration(timeout_ms or 0)}, and goes on"
-            )
+    found = look_up(id, flags, float("inf") if timeout_ms is None else timeout_ms / 1000)
+    if not found.is_finished:
+        waited = "" if timeout_ms is None else f" after {format_duration(timeout_ms)}"
+        raise TimeoutError(f"job {id} of {found.task} is still {found.state}{waited}, and goes on")
+    return found
 
 
 def _ask(query: JobQuery) -> JobSnapshot:

@@ -49,6 +49,12 @@ class JobFeed:
             self.close()
             return [ANY_JOB]
 
+    def wait_for(self, job: int, timeout_s: float) -> None:
+        """Until this job may have changed."""
+        deadline = time.monotonic() + timeout_s
+        while (left := deadline - time.monotonic()) > 0 and not any(job in changed for changed in self.wait(left)):
+            pass
+
     def close(self) -> None:
         if source := self._pipe or self._db:
             source.close()

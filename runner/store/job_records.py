@@ -1,9 +1,9 @@
 """Jobs that have no lane, and so are out of every dispatcher's sight: finished ones, and those of `run --here`."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from runner.model.job import Job
+from runner.model.job import UNFINISHED, Job, JobState
 from runner.store import jobs, pipelines
 from runner.store.backends.database import Database, id_list
 
@@ -17,15 +17,41 @@ class Record(NamedTuple):
     reason: str | None
     result: str | None
 
+    @property
+    def final_result(self) -> str | None:
+        return None if self.job.state in UNFINISHED else self.result
+
+    @property
+    def error(self) -> str | None:
+        return None if self.job.state == JobState.SUCCEEDED else self.job.error or self.reason
+
+    @property
+    def finished_at(self) -> int | None:
+        """A job that is cancelled or skipped has that time in `queued_at`."""
+        return None if self.job.state in UNFINISHED else self.ended_at or self.job.queued_at
+
+
+def _records(db: Database, rest: str, params: Sequence[object]) -> list[Record]:
+    """One statement, so that the parts belong together."""
+    rows = db.all(
+        f"""SELECT {", ".join(f"jobs.{name}" for name in Job._fields)}, tasks.name, ended_at, reason, result FROM jobs
+        JOIN tasks ON tasks.id = jobs.task LEFT JOIN runs ON runs.id = jobs.run {rest}""",
+        params,
+    )
+    return [Record(Job._make(row[: len(Job._fields)]), *row[len(Job._fields) :]) for row in rows]
+
 
 def record(db: Database, id: int) -> Record | None:
-    """One statement, so that the parts belong together."""
-    row = db.one(
-        f"""SELECT {", ".join(f"jobs.{name}" for name in Job._fields)}, tasks.name, ended_at, reason, result FROM jobs
-        JOIN tasks ON tasks.id = jobs.task LEFT JOIN runs ON runs.id = jobs.run WHERE jobs.id = ?""",
-        (id,),
-    )
-    return Record(Job._make(row[: len(Job._fields)]), *row[len(Job._fields) :]) if row else None
+    return next(iter(_records(db, "WHERE jobs.id = ?", (id,))), None)
+
+
+def latest_finished(db: Database, state: str, task: int | None, queue: str | None, limit: int) -> list[Record]:
+    """Posted jobs that have left the queue, the last posted first."""
+    wanted = {"state": state, "task": task, "queue": queue}
+    given = {column: value for column, value in wanted.items() if value is not None}
+    chosen = f"""SELECT id FROM jobs WHERE lane IS NULL AND kind = 'posted' AND {" = ? AND ".join(given)} = ?
+        ORDER BY id DESC LIMIT ?"""
+    return _records(db, f"WHERE jobs.id IN ({chosen}) ORDER BY jobs.id DESC", (*given.values(), limit))
 
 
 def unfinished_among(db: Database, ids: Collection[int]) -> Iterator[int]:

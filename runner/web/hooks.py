@@ -1,29 +1,20 @@
 """`POST /hooks/TASK`. The dashboard's token does not open these routes, and a task's secret opens no other."""
 
-import asyncio
 import hmac
-import time
 from collections.abc import Callable
-from contextlib import suppress
 
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from runner.model.errors import StoreUnavailable, WrongUse
 from runner.model.job import JobState
 from runner.model.json_text import MAX_JSON_BYTES
 from runner.model.task import Task
 from runner.operations import webhooks
-from runner.operations.documents import Document
-from runner.schedule.durations import format_duration, parse_duration
-from runner.web import params
+from runner.web import job_waits, params
 from runner.web.api.queries import answer
 from runner.web.db_executor import DbExecutor
-
-MAX_WAIT_MS = 3_600_000
-POLL_INTERVALS_S = (0.02, 0.5)  # A wait looks at its job less often as it goes on.
 
 # Any answer but a success must make `curl --fail` fail. `curl --retry` would repeat a 500, and with it the job.
 _FAILED, _UNFINISHED = 424, 504
@@ -35,13 +26,16 @@ _REFUSED = (
 
 async def receive(executor: DbExecutor, request: Request) -> Response:
     task, body = await _authenticated(executor, request)
-    wait_ms = _wait_of(request)
+    query = params.Params(request.query_params)
+    query.only("wait")
+    wait_ms = job_waits.wait_of(query)
     if request.headers.get("x-github-event") == "ping":  # GitHub sends one when the hook is set up.
         return answer({"task": task.spec.name, "message": "the hook works; a ping starts no job"})
     posted = await executor.change(lambda project: webhooks.deliver(project, task, body, request.headers))
     if wait_ms is None:
         return answer(posted._asdict(), 200 if posted.duplicate else 201)
-    outcome = await _await_outcome(executor, request, posted.id, wait_ms)
+    await job_waits.await_end(executor, request, posted.id, wait_ms)
+    outcome = await executor.read(lambda project: webhooks.outcome(project, posted.id))
     statuses = {JobState.SUCCEEDED: 200, JobState.FAILED: _FAILED, JobState.CANCELLED: _FAILED}
     return answer(posted._asdict() | outcome, statuses.get(outcome["status"], _UNFINISHED))
 
@@ -74,27 +68,3 @@ def _tokens(headers: Headers) -> list[bytes]:
 
 def _github_signature(secret: bytes, body: bytes) -> bytes:
     return b"sha256=" + hmac.new(secret, body, "sha256").hexdigest().encode()
-
-
-def _wait_of(request: Request) -> int | None:
-    query = params.Params(request.query_params)
-    query.only("wait")
-    if (text := query.text("wait")) is None:
-        return None
-    try:
-        wait_ms = parse_duration(text)
-    except ValueError as error:
-        raise WrongUse(f"wait: {error}") from None
-    if wait_ms > MAX_WAIT_MS:
-        raise WrongUse(f"wait: the limit is {format_duration(MAX_WAIT_MS)}; give a shorter one")
-    return wait_ms
-
-
-async def _await_outcome(executor: DbExecutor, request: Request, job: int, wait_ms: int) -> Document:
-    began, (shortest_s, longest_s) = time.monotonic(), POLL_INTERVALS_S
-    while (waited := time.monotonic() - began) < wait_ms / 1000 and not await request.is_disconnected():
-        with suppress(StoreUnavailable):  # The job is stored, so an error would make the sender repeat it needlessly.
-            if await executor.read(lambda project: webhooks.has_ended(project, job)):
-                break
-        await asyncio.sleep(min(max(waited / 10, shortest_s), longest_s))
-    return await executor.read(lambda project: webhooks.outcome(project, job))
