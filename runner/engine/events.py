@@ -48,6 +48,15 @@ class TimeSkipped(NamedTuple):
     skipped: SkippedRun
 
 
+class RunStuck(NamedTuple):
+    """See stuck_runs.py."""
+
+    task: str
+    run: int
+    duration: int
+    reason: str
+
+
 class PlaceKept(NamedTuple):
     """The run's host has long been silent, but the run may still be going, so no other may take its place."""
 

@@ -17,7 +17,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from runner.engine import events, registry
+from runner.engine import events, registry, stuck_runs
 from runner.engine.catalog_sync import CatalogSync, Offer
 from runner.engine.cluster.leases import Lapse, Leases
 from runner.engine.command.resolver import Resolver
@@ -161,6 +161,8 @@ class Engine:
             with self._unless_locked("schedule_due"):
                 self.scheduler.schedule_due(self.registry, mode)
         has_started = self._claim(mode, launcher, audit, has_recorded)
+        if self._choice.held_up:
+            self._report_stuck_runs()
         if not audit and self._leases.is_outdated(self._free_places(mode, launcher)):
             self._renew(mode, launcher)
 
@@ -281,6 +283,12 @@ class Engine:
                 self.events.publish(events.TimeSkipped(*task_skipped))
             return bool(claimed.claims)
         return False
+
+    def _report_stuck_runs(self) -> None:
+        with self._unless_locked("stuck runs"):
+            for stuck in stuck_runs.report(self.state, self.registry, self._choice.held_up):
+                self.events.publish(stuck)
+                self.events.publish(events.AlertsStored())
 
     def _prewarm(self, mode: EngineMode) -> None:
         if mode.schedules and self.registry.listing:

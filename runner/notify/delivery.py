@@ -28,7 +28,7 @@ from runner.schedule.durations import format_duration
 from runner.store import alerts
 from runner.store.state import State
 
-_ALERT_KINDS = 5  # `max_waiting` applies to each kind.
+_ALERT_KINDS = 6  # `max_waiting` applies to each kind.
 
 
 class Delivery:

@@ -60,7 +60,6 @@ class Incidents:
 
     def observe(self, kind: IncidentKind, about: Task | str, is_present: bool, facts: Callable[[], AlertData]) -> None:
         """Update the incident of a task or a file. If that opens or closes it, make an alert with these facts."""
-        spec = None if isinstance(about, str) else about.spec
         old = self.get(0, kind, about) if isinstance(about, str) else self.get(about.id, kind)
         if (new := self.update(old, is_present)).is_open == old.is_open:
             return
@@ -68,20 +67,26 @@ class Incidents:
         if self._last_kind.get((new.task, new.file)) == alert_kind:
             return  # One success ends both a failure and being overdue.
         self._last_kind[new.task, new.file] = alert_kind
+        self.announce(alert_kind, about, {"flapping": new.relapses >= FLAPPING_RELAPSES} | facts())
+
+    def announce(self, kind: str, about: Task | str, facts: AlertData, also_for: Task | None = None) -> None:
+        """Make an alert about a task or a file. It also goes to the addresses of `also_for`."""
+        id, spec = (0, None) if isinstance(about, str) else (about.id, about.spec)
         data: AlertData = {
-            "task": spec.name if spec else new.file,
+            "task": spec.name if spec else about,
             "title": spec.title if spec else "",
             "group": spec.group if spec else "",
             "host": self._settings.host_name,
             "at": self._now,
-            "flapping": new.relapses >= FLAPPING_RELAPSES,
-        } | facts()
+        } | facts
         secrets = secrets_of(spec, self._settings)
         data |= {name: masked(data[name], secrets) for name in ("title", "reason", "stderr") if name in data}
         audience = targets.find(Topic.INCIDENTS, spec, self._settings)
+        if also_for:
+            audience = list(dict.fromkeys(audience + targets.find(Topic.INCIDENTS, also_for.spec, self._settings)))
         data["audience"] = [target.id for target in audience]
         for target in audience:
-            self._alerts[target].append(Alert(alert_kind, new.task, data))
+            self._alerts[target].append(Alert(kind, id, data))
 
     def save(self) -> bool:
         """True if any alert was stored."""

@@ -7,7 +7,7 @@ from typing import Any
 Fields = dict[str, Any]  # An alert, as templates get it.
 
 _MAX_NAMES = 200
-_KINDS = ("failed", "broken", "overdue", "recovered", "fixed", "test")  # Bad news first.
+_KINDS = ("failed", "broken", "overdue", "stuck", "recovered", "fixed", "test")  # Bad news first.
 
 
 def shortened(text: str, length: int) -> str:

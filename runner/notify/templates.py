@@ -32,7 +32,7 @@ _STDERR_LINES = 12
 _DETAIL_LENGTHS = ((1200, 1200), (600, 600), (400, 300), (300, 120), (160, 0))
 _MAX_ONE_LINE_LENGTH = 300
 _FALLBACK_BYTES = (1000, 280)  # For a service that refuses a message though its limit is not known.
-_SEVERITIES = {"failure": {"failed", "broken"}, "warning": {"overdue"}, "success": {"recovered", "fixed"}}
+_SEVERITIES = {"failure": {"failed", "broken"}, "warning": {"overdue", "stuck"}, "success": {"recovered", "fixed"}}
 
 Fits = Callable[[str, str], bool]  # Whether a service takes this title and body.
 

@@ -17,6 +17,7 @@ _SAMPLE_FACTS: dict[str, dict[str, object]] = {
     "failed": {"run": 1, "status": "failed", "exit_code": 1, "failures": 1, "reason": "exit 1", "duration": 1},
     "recovered": {"run": 2, "status": "succeeded", "duration": 1},
     "overdue": {"expect_every": 1},
+    "stuck": {"run": 3, "status": "running", "reason": "it has held up due times", "duration": 1},
     "broken": {"reason": "a.sh:2: unknown tag"},
     "fixed": {},
     "test": {},

@@ -34,8 +34,17 @@ class ActivityLog:
         source.subscribe(events.RunsChanged, self._on_runs)
         source.subscribe(events.OutputStored, self._on_output)
         source.subscribe(events.TimeSkipped, self._on_skip)
+        source.subscribe(events.RunStuck, self._on_stuck)
         source.subscribe(events.PlaceKept, self._on_place_kept)
         source.subscribe(events.Fault, lambda event: log.fault(event.source, event.error))
+
+    def _on_stuck(self, event: events.RunStuck) -> None:
+        self._log.warning(
+            f"{event.task}: run {event.run} is stuck after {span(event.duration)}: {event.reason}; "
+            f"`scriptrunner stop {event.run}` ends it",
+            task=event.task,
+            run=event.run,
+        )
 
     def _on_place_kept(self, event: events.PlaceKept) -> None:
         self._log.warning(

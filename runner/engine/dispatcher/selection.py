@@ -57,6 +57,7 @@ class Choice:
     recalled: set[str] = field(default_factory=set)  # The tasks whose prefetched jobs must go back.
     marks: defaultdict[str, list[int]] = field(default_factory=lambda: defaultdict(list))  # Jobs, by their new line.
     declined: list[Job] = field(default_factory=list)  # They are at the front of a line, but not for this engine.
+    held_up: set[int] = field(default_factory=set)  # The tasks with a new due time that finds a run in its way.
     jobs_wait: bool = False
     has_more: bool = False  # Jobs that were not read may be able to start too.
     retry_at: float = math.inf  # When a waiting job may be able to start, even if no run ends.
@@ -118,6 +119,8 @@ class Selection:
                 self._serve_lane(candidate, task, decision)
                 continue
             waits_for = self._carry_out(job, task, decision)
+            if job.kind == Kind.SCHEDULE and not job.waits_for and _is_held_up(decision):
+                self._choice.held_up.add(task.id)
             lines_read.add(job.waits_for)
             if waits_for is None:
                 settled.add(job.id)
@@ -289,6 +292,11 @@ class Selection:
         if until > self._now:
             self._retry_at(until)
         return until > self._now
+
+
+def _is_held_up(decision: Decision) -> bool:
+    reasons = BlockReason.OVERLAP, BlockReason.WORKERS, BlockReason.LOCK
+    return isinstance(decision, Skip | Wait) and decision.block.reason in reasons
 
 
 def _can_claim(program: Program | Block) -> bool:
