@@ -11,7 +11,7 @@ from runner.catalog.python_syntax import MAX_PARSED_BYTES, parse_python
 from runner.config.files import UnusableFile, current_signature, read_start
 from runner.model.file_signature import Signature
 
-_BASES = ("Task", "CursorTask", "Listener")
+_BASES = ("Task", "CursorTask", "Listener", "Worker")  # The last is runner.django's.
 _SUBCLASS = re.compile(r"class[ \t]+\w++[ \t]*+[(\[](?!(?:\w*Exception|\w+Error|object|)\))")
 _IMPORT = re.compile(r"^[ \t]*(?:from[ \t]+(\w+)|import[ \t]+([\w., \t]+))", re.MULTILINE)
 
@@ -26,7 +26,7 @@ Names = dict[str, list[_Binding]]  # A module's top-level names. `*` holds its s
 
 def seems_to_define_task_class(text: str) -> bool:
     """The guess for a script that is not parsed: it is huge, broken, or written for a newer Python than ours."""
-    subclass = r"(?m)^class \w+[^(\n]{0,80}\([^)]{0,200}\b(?:Task|CursorTask|Listener)\b"
+    subclass = rf"(?m)^class \w+[^(\n]{{0,80}}\([^)]{{0,200}}\b(?:{'|'.join(_BASES)})\b"
     return "runner" in text and bool(re.search(r"(?:from|import) runner\b", text) and re.search(subclass, text))
 
 
