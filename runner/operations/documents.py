@@ -150,6 +150,8 @@ def job(view: JobView) -> Document:
         "run_at": _time(found.run_at),
         "run": found.run,
         "error": found.error,
+        "finished_at": _time(view.finished_at),
+        "result": json.loads(view.result or "null"),
         "cursor": found.cursor,
         "payload": json.loads(found.payload or "null"),
     }

@@ -40,8 +40,8 @@ def snapshot(project: Project, id: int, is_full: bool = False, is_masked: bool =
         name=job.name,
         key=job.key,
         priority=job.priority,
-        run_at=_moment(job.run_at),
-        finished_at=_moment(found.finished_at),
+        run_at=moment(job.run_at),
+        finished_at=moment(found.finished_at),
         result=json.loads(data.result or "null"),
         error=found.error,
         payload=json.loads(data.payload or "null") if is_full else None,
@@ -63,9 +63,9 @@ def as_seen_by(project: Project, found: JobSnapshot, uid: int) -> JobSnapshot:
 
 def _attempt(project: Project, run: Run) -> Attempt:
     stderr = b"" if run.status == Status.SUCCEEDED else output.stderr_tail(project.state.db, run.id, STDERR_TAIL_BYTES)
-    times = _moment(run.started_at), _moment(run.ended_at)
+    times = moment(run.started_at), moment(run.ended_at)
     return Attempt(run.id, run.status, run.host, *times, run.reason, stderr.decode(errors="replace"))
 
 
-def _moment(ms: int | None) -> datetime | None:
+def moment(ms: int | None) -> datetime | None:
     return None if ms is None else _EPOCH + timedelta(milliseconds=ms)

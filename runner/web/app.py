@@ -17,7 +17,7 @@ from starlette.types import ASGIApp
 from runner.model.errors import NotFound, StoreUnavailable, UserError, WrongUse
 from runner.model.settings import Settings
 from runner.operations.project import Project
-from runner.web import health, hooks, params, rendering
+from runner.web import health, hooks, job_waits, params, rendering
 from runner.web.api import actions, job_actions, metrics, pipelines, queries
 from runner.web.auth import AuthMiddleware, base_path, token_of
 from runner.web.db_executor import DbExecutor
@@ -48,7 +48,6 @@ _READS = {
     "/api/runs/{id}": queries.run,
     "/api/pipelines/{id}": pipelines.pipeline,
     "/api/jobs": queries.job_list,
-    "/api/jobs/{id}": queries.job,
     "/api/queues": queries.queues,
     "/api/hosts": queries.hosts,
     "/api/audit": queries.audit_log,
@@ -114,6 +113,13 @@ def application(settings: Settings, token: str) -> ASGIApp:
         headers = {"x-offset": str(start), "x-next-offset": str(tail.offset), "x-run-status": tail.run.status}
         return Response(data, headers=headers, media_type="text/plain")
 
+    async def job(request: Request) -> Response:
+        params = _query_params(request)
+        params.only("id", "wait")
+        if wait_ms := job_waits.wait_of(params):
+            await job_waits.await_end(executor, request, params.number("id") or 0, wait_ms)
+        return await executor.read(lambda project: queries.job(project, params))
+
     async def healthz(request: Request) -> Response:
         is_healthy = health.engine_is_healthy(settings)
         return JSONResponse({"ok": is_healthy}, 200 if is_healthy else 503)
@@ -137,6 +143,7 @@ def application(settings: Settings, token: str) -> ASGIApp:
         routes=[
             *(Route(path, change(act), methods=["POST"]) for path, act in _CHANGES.items()),
             *(Route(path, read(answer), middleware=gzip) for path, answer in (_PAGES | _READS).items()),
+            Route("/api/jobs/{id}", job, middleware=gzip),
             Route("/api/runs/{id}/output", output),
             Route("/hooks/{task:path}", partial(hooks.receive, executor), methods=["POST"]),
             Route("/healthz", healthz),

@@ -88,12 +88,17 @@ def _job(view: jobs.JobView) -> str:
 
 def job_list(project: Project, params: Params) -> Response:
     params.only("task", "queue", "status", "grep", "limit")
-    found = job_search.find(project, chosen_lanes(project, params), _limit(params), text=params.text("grep") or "")
+    if (state := params.text("status")) in jobs.OFF_THE_QUEUE:
+        params.only("task", "queue", "status", "limit")
+        task = lookup.task_id(project, name) if (name := params.text("task")) else None
+        found = jobs.finished(project, state, task, params.text("queue"), _limit(params))
+    else:
+        found = job_search.find(project, chosen_lanes(project, params), _limit(params), text=params.text("grep") or "")
     return _json(f"[{', '.join(map(_job, found))}]")
 
 
 def job(project: Project, params: Params) -> Response:
-    return _json(_job(jobs.one(project, params.number("id") or 0)))
+    return _json(_job(jobs.find(project, params.number("id") or 0)))
 
 
 def queues(project: Project, params: Params) -> Response:
