@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
+from runner.model.block_reason import BlockReason
 from runner.model.run import Run, RunDetails, SkippedRun
 from runner.store import claims
 from runner.store.backends.database import Database, id_list
@@ -79,33 +80,26 @@ def last_id(db: Database) -> int:
     return db.value("SELECT MAX(id) FROM runs") or 0
 
 
-def record_skip(db: Database, skipped: SkippedRun, host: str, now: int) -> None:
+def record_skip(db: Database, skipped: SkippedRun, host: str, now: int, catchup: str = "") -> None:
     """It extends the task's latest record if that has the same reason, and no other transaction has it locked.
 
-    A `run` and a step get records of their own.
+    A `run` and a step get records of their own. The task's @catchup is kept with times that the runner missed.
     """
+    catchup = catchup if skipped.reason == BlockReason.RUNNER_DOWN else ""
     same = """SELECT id FROM runs WHERE id = (SELECT id FROM runs WHERE task = ? ORDER BY id DESC LIMIT 1)
-        AND status = 'skipped' AND reason = ? AND 'manual' NOT IN (kind, ?) AND COALESCE(pipeline, ?) IS NULL"""
-    like = (skipped.task, skipped.reason, skipped.kind, skipped.pipeline)
+        AND status = 'skipped' AND reason = ? AND COALESCE(catchup, '') = ? AND 'manual' NOT IN (kind, ?)
+        AND COALESCE(pipeline, ?) IS NULL"""
+    like = (skipped.task, skipped.reason, catchup, skipped.kind, skipped.pipeline)
     sql = f"UPDATE runs SET missed = missed + ?, missed_until = ?, ended_at = ? WHERE id = ({same} {db.skip_locked})"
     db.run(sql, (skipped.times, skipped.last, now, *like))
     extended = f"{same} AND missed_until = ? AND ended_at = ?"
     db.run(
         f"""INSERT INTO runs (task, job, kind, status, attempt, host, scheduled_for, ended_at, reason, blocked_by,
-        missed, missed_until, pipeline) SELECT ?, ?, ?, 'skipped', 1, ?, ?, ?, ?, ?, ?, ?, ?
+        missed, missed_until, pipeline, catchup) SELECT ?, ?, ?, 'skipped', 1, ?, ?, ?, ?, ?, ?, ?, ?, ?
         WHERE NOT EXISTS ({extended})""",
         (
-            *(skipped.task, skipped.job, skipped.kind, host, skipped.first, now),
-            *(
-                skipped.reason,
-                skipped.blocked_by,
-                skipped.times,
-                skipped.last,
-                skipped.pipeline,
-                *like,
-                skipped.last,
-                now,
-            ),
+            *(skipped.task, skipped.job, skipped.kind, host, skipped.first, now, skipped.reason, skipped.blocked_by),
+            *(skipped.times, skipped.last, skipped.pipeline, catchup or None, *like, skipped.last, now),
         ),
     )
 

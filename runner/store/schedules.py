@@ -5,9 +5,10 @@ That transaction locks the position first, so two hosts cannot both move it.
 
 from collections.abc import Collection, Iterator, Sequence
 
+from runner.model.pause import PausedSpan
 from runner.model.task import SchedulePosition
 from runner.store.backends.database import Database, id_list
-from runner.store.ready import IS_PAUSED
+from runner.store.tasks import WAS_EVER_PAUSED
 
 _OURS = "scope IN ('', ?) AND (SELECT good * belongs FROM specs WHERE specs.task = clocks.task AND host = ?) = 1"
 
@@ -26,9 +27,11 @@ def take_due(db: Database, host: str, until: int) -> Iterator[SchedulePosition]:
     return _select(db, f"next_at <= ? AND {_OURS} {db.skip_locked}", (until, host, host))
 
 
-def paused_and_due(db: Database, until: int) -> Iterator[int]:
-    sql = f"SELECT task FROM clocks WHERE next_at <= ? AND (SELECT {IS_PAUSED} FROM tasks WHERE id = task) = 1"
-    return db.values(sql, (until, db.now()))
+def pauses_of_due(db: Database, until: int) -> Iterator[tuple[int, PausedSpan]]:
+    """Each task that is due and was ever paused, with its latest pause."""
+    sql = f"""SELECT id, paused_at, pause_ends_at FROM tasks WHERE id IN (SELECT task FROM clocks WHERE next_at <= ?)
+        AND {WAS_EVER_PAUSED}"""
+    return ((id, PausedSpan(start, end)) for id, start, end in db.query(sql, (until,)))
 
 
 def take_ahead_of(db: Database, host: str, moment: int) -> Iterator[SchedulePosition]:

@@ -10,6 +10,7 @@ from runner.store import ready
 from runner.store.backends.database import Database, Row, id_list
 from runner.store.codec import decode_problems, decode_spec, encode, encode_problems
 
+WAS_EVER_PAUSED = "(paused = 1 OR pause_ends_at IS NOT NULL)"
 _TASK = "task, spec, specs.problems, good, broken, held"
 _STATS = ", ".join(ready.IS_PAUSED if name == "paused" else name for name in TaskStats._fields)
 
@@ -88,7 +89,7 @@ def paused_ids(db: Database, ids: Collection[int]) -> Iterator[int]:
 
 def paused_spans(db: Database, ids: Collection[int] | None = None) -> dict[int, PausedSpan]:
     """Only of tasks that were ever paused."""
-    sql = "SELECT id, paused_at, pause_ends_at FROM tasks WHERE (paused = 1 OR pause_ends_at IS NOT NULL)"
+    sql = f"SELECT id, paused_at, pause_ends_at FROM tasks WHERE {WAS_EVER_PAUSED}"
     rows = db.all(sql if ids is None else f"{sql} AND id IN {id_list(ids)}")
     return {id: PausedSpan(start, end) for id, start, end in rows}
 

@@ -9,12 +9,12 @@ GATE = 'until [ -e "$OUT/go" ]; do sleep 0.02; done'
 def test_each_run_that_holds_up_three_times_is_reported_once(project, postgres, web):
     project.env |= {"SCRIPTRUNNER_DATABASE": postgres.url, "SCRIPTRUNNER_PROJECT": "stuck"}
     project.write("scriptrunner.toml", f'notify = ["{web.url}"]')
-    project.shell("skips.sh", "@every 1s", GATE)
-    project.shell("queues.sh", "@every 1s @overlap queue", GATE)
+    project.shell("skips.sh", "@every 300ms", GATE)
+    project.shell("queues.sh", "@every 300ms @overlap queue", GATE)
     project.shell("holder.sh", "@schedule manual @lock db", GATE)
-    project.shell("waits.sh", "@every 1s @lock db")
-    project.shell("piles.sh", "@every 1s @lock db @overlap allow")
-    project.shell("allowed.sh", "@every 1s @overlap allow", GATE)
+    project.shell("waits.sh", "@every 300ms @lock db")
+    project.shell("piles.sh", "@every 300ms @lock db @overlap allow")
+    project.shell("allowed.sh", "@every 300ms @overlap allow", GATE)
     runner = project.watch()
     project.start("run", "holder")
 

@@ -172,7 +172,7 @@ class ClaimWriter:
                 continue
             time = job.run_at if job.scheduled_for is None else job.scheduled_for
             skipped = SkippedRun(task.id, job.kind, str(block), time, time, 1, block.run, job.id, job.pipeline)
-            runs.record_skip(self._db, skipped, self._state.host, self._state.now())
+            runs.record_skip(self._db, skipped, self._state.host, self._state.now(), str(task.spec.catchup))
             if job.kind == Kind.MANUAL:
                 job_records.finish_skipped(self._db, task.id, job.id)
             self._result.skipped.append((task, skipped))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from zlib import crc32
 
 from runner.model.job import MAX_CATCHUP_JOBS
+from runner.model.pause import PausedSpan
 from runner.model.task import Catchup, TaskSpec, Timing
 from runner.schedule.exceptions import exception_at
 from runner.schedule.timeline import is_fixed_time, next_time, times_between, without_exceptions
@@ -29,6 +30,8 @@ class Plan(NamedTuple):
     on_time: tuple[int, ...]
     next_at: int | None
     excepted: tuple[tuple[str, Missed], ...] = ()  # The late times that fell in exceptions, with the causes.
+    paused: Missed | None = None  # The late times that fell in a pause. `missed` has those after it.
+    before_pause: Missed | None = None
 
 
 @lru_cache(maxsize=64)  # Tasks that are due together mostly ask the same question.
@@ -56,6 +59,27 @@ def plan(timing: Timing, catchup: Catchup | int, due: int, awake_since: int, hor
         first = (next_time(timing, due - 1) or due) if timing.exceptions else due
         missed = Missed(first, dropped[-1], len(dropped) if late[0] == first else None)
     return Plan(missed, tuple(late[len(dropped) :]), tuple(on_time), next_at, _excepted(timing, passed))
+
+
+def plan_around(
+    pause: PausedSpan | None, timing: Timing, catchup: Catchup | int, due: int, awake_since: int, horizon: int
+) -> Plan:
+    """As `plan`, but a late time that fell in the pause is skipped, as it would have been with a runner up."""
+    if pause is None or due >= awake_since:
+        return plan(timing, catchup, due, awake_since, horizon)
+    start, end = max(pause.start, due), min(pause.end or awake_since, awake_since)
+    if not times_between(timing, start - 1, end - 1, 1):
+        return plan(timing, catchup, due, awake_since, horizon)
+    # Only `all` goes back beyond a time that was skipped on purpose.
+    before = plan(timing, Catchup.ALL if catchup is Catchup.ALL else Catchup.SKIP, due, start, start - 1)
+    during = plan(timing, Catchup.SKIP, before.next_at or start, end, end - 1)
+    after = plan(timing, catchup, during.next_at, awake_since, horizon) if during.next_at else Plan(None, (), (), None)
+    return after._replace(
+        caught_up=before.caught_up + after.caught_up,
+        excepted=before.excepted + during.excepted + after.excepted,
+        paused=during.missed,
+        before_pause=before.missed,
+    )
 
 
 def _excepted(timing: Timing, times: list[int]) -> tuple[tuple[str, Missed], ...]:

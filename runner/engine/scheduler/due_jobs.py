@@ -1,6 +1,7 @@
 """Turns tasks into jobs: one for each due time, and those for a boot or a tick."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 
 from runner.engine.registry import Registry
@@ -8,11 +9,12 @@ from runner.engine.scheduler import catchup
 from runner.model.block_reason import Block, BlockReason
 from runner.model.host import belongs_on, scope_of
 from runner.model.job import Job, JobState, Kind
+from runner.model.pause import PausedSpan
 from runner.model.run import SkippedRun
 from runner.model.task import Catchup, SchedulePosition, Task
 from runner.schedule.expressions import ASAP, REBOOT
 from runner.schedule.timeline import next_time
-from runner.store import hosts, jobs, runs, schedules
+from runner.store import catchups, hosts, jobs, runs, schedules
 from runner.store.codec import decode_timing
 from runner.store.state import State
 
@@ -24,7 +26,12 @@ class DueJobs:
         self._state, self._db, self._registry, self._now = state, state.db, registry, now
 
     def add_due(
-        self, due: list[SchedulePosition], paused: set[int], awake_since: int, horizon: int, is_short_gap: bool
+        self,
+        due: list[SchedulePosition],
+        pauses: Mapping[int, PausedSpan],
+        awake_since: int,
+        horizon: int,
+        is_short_gap: bool,
     ) -> list[SchedulePosition]:
         """Make a job of each time up to the horizon, and return the positions as they are then.
 
@@ -36,7 +43,7 @@ class DueJobs:
             for position in due
             if position.is_due(horizon) and (task := self._registry.tasks.get(position.task)) and self._is_ours(task)
         ]
-        added, moved = [], []
+        added, moved, made_up = [], [], []
         for position, task in sorted(ours, key=lambda pair: pair[1].spec.name):
             # The stored timing, not this host's: in a rolling deploy, all hosts follow the latest.
             timing, mode = decode_timing(position.timing), task.spec.catchup
@@ -44,10 +51,14 @@ class DueJobs:
                 timing = replace(timing, exceptions=exceptions)
             if is_short_gap and mode is Catchup.SKIP:
                 mode = Catchup.ONCE
-            if timing.last is not None and self._now > timing.last:
-                mode = Catchup.SKIP
-            plan = catchup.plan(timing, mode, position.next_at or 0, awake_since, horizon)
-            self._record_skips(task, plan, task.id in paused)
+            pause, setting = pauses.get(task.id), str(task.spec.catchup)
+            if (timing.last is not None and self._now > timing.last) or (pause and pause.includes(self._now)):
+                mode, setting = Catchup.SKIP, ""
+            plan = catchup.plan_around(pause, timing, mode, position.next_at or 0, awake_since, horizon)
+            self._record_skips(task, plan, setting)
+            # A time that has only waited for the next tick, or through a moment's outage, is merely late.
+            missed = [time for time in plan.caught_up if not is_short_gap or self._now - time > catchup.MAX_LAG_MS]
+            made_up += [(task.id, missed[-1], setting)] if missed else []
             late_kind = Kind.CATCHUP if mode is Catchup.ALL else Kind.SCHEDULE
             added += [self._job(task, late_kind, time, self._now, position.scope) for time in plan.caught_up]
             added += [
@@ -56,15 +67,17 @@ class DueJobs:
             moved.append(position._replace(through=horizon, next_at=plan.next_at))
         schedules.save(self._db, moved)
         jobs.add(self._db, added)
+        catchups.mark_jobs(self._db, made_up, self._now)
         return moved
 
-    def _record_skips(self, task: Task, plan: catchup.Plan, is_paused: bool) -> None:
+    def _record_skips(self, task: Task, plan: catchup.Plan, setting: str) -> None:
+        """`setting` is its @catchup, if that is what kept the missed times from running."""
         skips = [(missed, Block(BlockReason.EXCEPTED, cause)) for cause, missed in plan.excepted]
-        if plan.missed:
-            skips.append((plan.missed, Block(BlockReason.PAUSED if is_paused else BlockReason.RUNNER_DOWN)))
+        skips += [(missed, Block(BlockReason.RUNNER_DOWN)) for missed in (plan.before_pause, plan.missed) if missed]
+        skips += [(plan.paused, Block(BlockReason.PAUSED))] if plan.paused else []
         for missed, block in sorted(skips, key=lambda skip: skip[0].last):
             skipped = SkippedRun(task.id, Kind.SCHEDULE.value, str(block), missed.first, missed.last, missed.times)
-            runs.record_skip(self._db, skipped, self._state.host, self._now)
+            runs.record_skip(self._db, skipped, self._state.host, self._now, setting)
 
     def _is_ours(self, task: Task) -> bool:
         return task.good and task.spec.enabled and belongs_on(task.spec, self._registry.host_name)

@@ -35,12 +35,12 @@ class Scheduler:
         horizon = self._reconciled_at if starts_tick else state.now() + lead
         with db.transaction(durable=False):
             taken, due = schedules.take_due(db, state.host, horizon), schedules.due(db, state.host, -1, horizon)
-            paused, later = schedules.paused_and_due(db, horizon), schedules.next_after(db, horizon)
+            paused, later = schedules.pauses_of_due(db, horizon), schedules.next_after(db, horizon)
             positions, now = list(taken), state.now()  # By the database's clock, as it has just been read.
             self.clock.check(is_failing=False)
             is_short_gap = mode.is_tick or (last is not None and now - last <= MAX_LAG_MS)
             moved = DueJobs(state, registry, now).add_due(
-                positions, set(paused), self.clock.awake_since, min(horizon, now + lead), is_short_gap
+                positions, dict(paused), self.clock.awake_since, min(horizon, now + lead), is_short_gap
             )
         self._scheduled_at = now
         self.next_time = min(filter(None, [*later, *(position.next_at for position in moved)]), default=math.inf)
