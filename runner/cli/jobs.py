@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from runner.operations.project import Project
     from runner.store.queues import Depth
 
+_MAX_BLANK_CHARACTERS = 1_000_000  # On stdin. The limits of a post alone would not end a stream of empty lines.
+
 
 @click.command(cls=MayWait)
 @task_argument()
@@ -70,10 +72,10 @@ def post(
     posts = within_limits(Post(text, options) for text in payloads)
     request = PostRequest(task, posts, {}, inputs, RUN_VARIABLES.values())
     if relay:
-        full_name, posted = relay(request)
+        full_name, posted, _ = relay(request)
     else:
         project = refreshed(open_existing(flags()))
-        full_name, posted = enqueue.post_request(project, request, caller.poster())
+        full_name, posted, _ = enqueue.post_request(project, request, caller.poster())
         if wait_s and not _has_runner(project):
             warn("scriptrunner: no runner is up, so the job waits for one")
     if len(posted) != 1:
@@ -117,11 +119,17 @@ def _lines_of_stdin() -> Iterator[str]:
     from runner.model.json_text import MAX_JSON_BYTES
     from runner.operations.enqueue import checked_payload
 
+    max_line, blank = MAX_JSON_BYTES + 100, 0
     with open(sys.stdin.fileno(), encoding="utf-8-sig", errors="surrogateescape", closefd=False) as stdin:
-        for number, line in enumerate(iter(lambda: stdin.readline(MAX_JSON_BYTES + 100), ""), 1):
+        for number, line in enumerate(iter(lambda: stdin.readline(max_line), ""), 1):
+            blank += len(line) - len(text := line.strip())
             try:
-                if line.strip():
-                    yield checked_payload(line, f"line {number} of stdin")
+                if len(line) == max_line:
+                    raise UserError(f"line {number} of stdin is larger than 1 MB; give one payload on each line")
+                if blank > _MAX_BLANK_CHARACTERS:
+                    raise UserError("stdin has more than 1 MB of blank space; give one payload on each line")
+                if text:
+                    yield checked_payload(text, f"line {number} of stdin")
             except UserError as error:
                 raise UserError(f"{error}. Nothing was posted.") from None
 

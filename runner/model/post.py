@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
 
 from runner.model.environment import Variables
+from runner.model.record import NamedTuple
 
+RUN_STATE = "TASK_STATE_DIR"  # Inside a run, this names its runner's state folder.
 RUN_VARIABLES = Variables("TASK_JOB_ID", "TASK_RUN_ID")
 MAX_JOBS_PER_POST = 100_000  # They are stored in one transaction, and on SQLite all other writers wait for it.
 MAX_BYTES_PER_POST = 100_000_000  # Of all their payloads.
@@ -37,6 +38,8 @@ class PostRequest(NamedTuple):
     flags: Mapping[str, object]  # Which project: the values of --tasks, --state and --database.
     inputs: Mapping[str, str] = {}  # The NAME=VALUE words of a command line, to be added to each payload.
     from_run: Sequence[str | None] = (None, None)  # The values of RUN_VARIABLES in the process that posts.
+    receipt: str | None = None  # Random. If a request for one job is sent again with it, no second job is stored.
+    is_pending: bool = False  # For `connection=`: store nothing, and answer with a PendingPost.
 
 
 class PostedJob(NamedTuple):
@@ -45,9 +48,19 @@ class PostedJob(NamedTuple):
     duplicate: bool  # The task had already accepted that name, and this is the first job.
 
 
+class PendingPost(NamedTuple):
+    """The statements that store a post's jobs in the application's own transaction. See store/pending_posts.py."""
+
+    check: str  # It gives NULL, or else the index of a refusal.
+    refusals: list[str]
+    insert: str  # It gives the id of each job that turned out to be a duplicate, with that of the first job.
+    rows: str  # Its one parameter.
+
+
 class PostResult(NamedTuple):
     task: str  # Its full name, which is known even if there were no payloads.
     jobs: list[PostedJob]
+    pending: PendingPost | None = None
 
 
 class PostError(Exception):

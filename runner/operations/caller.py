@@ -4,8 +4,9 @@ import os
 import pwd
 from functools import cache
 
+from runner.model.post import RUN_STATE
 from runner.model.text import printable
-from runner.operations.project import RUN_STATE, Project
+from runner.operations.project import Project
 
 API = "API"  # For a webhook, and the token in the state folder, which has no name.
 

@@ -2,19 +2,17 @@
 
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain
+from collections.abc import Mapping, Sequence
 
 from runner.config.inputs import checked_inputs, payload_with
 from runner.model.errors import NotFound, UserError, WrongUse
 from runner.model.job import DEFAULT_QUEUE, Job, Kind
 from runner.model.json_text import MAX_JSON_BYTES, InvalidJson, checked_json
-from runner.model.post import Post, PostedJob, PostOptions, PostRequest, PostResult
+from runner.model.post import RUN_STATE, Post, PostedJob, PostOptions, PostRequest, PostResult
 from runner.model.task import Task
-from runner.operations import lookup, post_options
-from runner.operations.project import RUN_STATE, Project, sync_folder
+from runner.operations import lookup, post_options, post_storage
+from runner.operations.project import Project, sync_folder
 from runner.store import jobs, pipelines
-from runner.store.backends.database import Database
 from runner.store.pipelines import Parent
 
 _POSTED = Kind.POSTED.value
@@ -56,29 +54,19 @@ def target(project: Project, name: str) -> Task:
 
 
 def post(
-    project: Project, task: Task, posts: Sequence[Post], started_by: str | None = None, parent: Parent | None = None
+    project: Project,
+    task: Task,
+    posts: Sequence[Post],
+    started_by: str | None = None,
+    parent: Parent | None = None,
+    receipt: str | None = None,
 ) -> list[PostedJob]:
     """Store a job for each post, whose payload has been checked: all of them, durably, or none."""
     state = project.state
     new = new_jobs(task, posts, now := state.now(), started_by, parent)
-    with state.db.transaction():
-        first_of = {job.name: jobs.reserve_name(state.db, task.id, job.name, now) for job in new if job.name}
-        ids = _add_as_one_pipeline(state.db, [job for job in new if not (job.name and first_of[job.name])])
-        posted = []
-        for job in new:
-            first = first_of[job.name] if job.name else None
-            posted.append(PostedJob(first or next(ids), task.spec.name, bool(first)))
-            if job.name and not first:
-                jobs.name_job(state.db, task.id, job.name, posted[-1].id)
+    posted = post_storage.store(state.db, task, new, now, receipt)
     state.wake()
     return posted
-
-
-def _add_as_one_pipeline(db: Database, new: Sequence[Job]) -> Iterator[int]:
-    if len(new) < 2 or new[0].pipeline:
-        return jobs.add(db, new)
-    first = next(jobs.add(db, new[:1]))
-    return chain([first], jobs.add(db, [job._replace(pipeline=first) for job in new[1:]]))
 
 
 def new_jobs(task: Task, posts: Sequence[Post], now: int, started_by: str | None, parent: Parent | None) -> list[Job]:
@@ -136,8 +124,11 @@ def post_request(
 ) -> PostResult:
     """The request's flags are not used: the caller has chosen the project, and may have looked up the task."""
     task = task or target(project, request.task)
-    posted = post(project, task, checked_posts(request, task), started_by, parent_of(project, request))
-    return PostResult(task.spec.name, posted)
+    posts, parent = checked_posts(request, task), parent_of(project, request)
+    if request.is_pending:
+        now = project.state.now()
+        return post_storage.prepare(project.state.db, task, new_jobs(task, posts, now, started_by, parent), now)
+    return PostResult(task.spec.name, post(project, task, posts, started_by, parent, request.receipt))
 
 
 def checked_posts(request: PostRequest, task: Task) -> list[Post]:

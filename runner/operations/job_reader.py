@@ -8,8 +8,9 @@ from contextlib import closing, contextmanager, suppress
 
 from runner.model.errors import StoreUnavailable, UserError
 from runner.model.job_snapshot import JobQuery, JobSnapshot
+from runner.model.post import RUN_STATE
 from runner.operations import job_snapshots
-from runner.operations.project import RUN_STATE, Project, open_existing
+from runner.operations.project import Project, open_existing
 from runner.store import job_records
 from runner.store.job_feed import JobFeed
 

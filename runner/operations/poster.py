@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from runner.model.environment import Variables
 from runner.model.errors import UserError
-from runner.model.post import PostedJob, PostRequest, PostResult
+from runner.model.post import RUN_STATE, PostedJob, PostRequest, PostResult
 from runner.model.task import Task
 from runner.operations import caller, enqueue
 from runner.operations.exclusion import discovery
-from runner.operations.project import RUN_STATE, Project, open_existing, sync_folder
+from runner.operations.project import Project, open_existing, sync_folder
 from runner.store import jobs
 from runner.store.pipelines import Parent
 
@@ -40,21 +40,20 @@ class Poster:
         self._parent: Parent | None = None
 
     def post(self, request: PostRequest) -> PostResult:
-        if len(request.posts) != 1 or request.posts[0].options.name is not None:
-            return enqueue.post_request(self.project, request, self._started_by)
-        if (lookup := self._lookups.get(request.task)) and (result := self._post_unless_outdated(lookup, request)):
+        state, lookup = self.project.state, self._lookups.get(request.task)
+        now = state.now()
+        if lookup and not _is_recent(lookup, now, state.db.clock_offset()):
+            lookup = None
+        if lookup and _is_one_insert(request) and (result := self._post_unless_outdated(lookup, request, now)):
             return result
-        state = self.project.state
-        version, task = jobs.tasks_version(state.db), enqueue.target(self.project, request.task)
-        self._lookups[request.task] = _Lookup(task, version, state.now(), state.db.clock_offset())
-        return enqueue.post_request(self.project, request, self._started_by, task)
+        version = jobs.tasks_version(state.db)
+        if not lookup or lookup.version != version:
+            task = enqueue.target(self.project, request.task)
+            lookup = self._lookups[request.task] = _Lookup(task, version, state.now(), state.db.clock_offset())
+        return enqueue.post_request(self.project, request, self._started_by, lookup.task)
 
-    def _post_unless_outdated(self, lookup: _Lookup, request: PostRequest) -> PostResult | None:
-        state, task = self.project.state, lookup.task
-        db, now = state.db, state.now()
-        clock_change = abs(db.clock_offset() - lookup.clock_offset)
-        if abs(now - lookup.at) > LOOKUP_LIFETIME_MS or clock_change > MAX_CLOCK_CHANGE_MS:
-            return None
+    def _post_unless_outdated(self, lookup: _Lookup, request: PostRequest, now: int) -> PostResult | None:
+        db, task = self.project.state.db, lookup.task
         if request.from_run != self._from_run:
             self._from_run, self._parent = request.from_run, enqueue.parent_of(self.project, request)
         try:
@@ -65,6 +64,16 @@ class Poster:
         db.notify("command")  # Not `wake`, which hides a failure: on PostgreSQL, this also sends the job.
         row = next(added, None)
         return PostResult(task.spec.name, [PostedJob(row[0], task.spec.name, False)]) if row else None
+
+
+def _is_recent(lookup: _Lookup, now: int, clock_offset: int) -> bool:
+    return abs(now - lookup.at) <= LOOKUP_LIFETIME_MS and abs(clock_offset - lookup.clock_offset) <= MAX_CLOCK_CHANGE_MS
+
+
+def _is_one_insert(request: PostRequest) -> bool:
+    if len(request.posts) != 1 or request.receipt or request.is_pending:
+        return False
+    return request.posts[0].options.name is None
 
 
 class _Posters(threading.local):

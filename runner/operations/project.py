@@ -13,12 +13,12 @@ from runner.config.files import UnusableFile
 from runner.config.paths import task_folder
 from runner.config.settings import load_settings
 from runner.model.errors import UserError
+from runner.model.post import RUN_STATE
 from runner.model.settings import Settings
 from runner.operations.exclusion import discovery, ownership
 from runner.store import access, hosts, wakeup
 from runner.store.state import LAUNCHERS_FOLDER, State
 
-RUN_STATE = "TASK_STATE_DIR"  # Inside a run, this names its runner's state folder.
 REPLAY_TIME_S = 0.1  # Enough for an adopted launcher to report what happened while no engine listened.
 
 Flags = Mapping[str, object]

@@ -19,7 +19,16 @@ from datetime import datetime
 from typing import Any
 
 from runner.model.job_snapshot import Attempt, JobError, JobNotFound, JobQuery, JobSnapshot
-from runner.model.post import MAX_BYTES_PER_POST, Post, PostedJob, PostError, PostOptions, PostRequest, PostResult
+from runner.model.post import (
+    MAX_BYTES_PER_POST,
+    PendingPost,
+    Post,
+    PostedJob,
+    PostError,
+    PostOptions,
+    PostRequest,
+    PostResult,
+)
 
 READY = True
 MAX_WAIT_S = 30  # For a longer wait the client asks again, so a server does not go on for a client that has gone.
@@ -64,8 +73,8 @@ class Connection:
         self.await_ready()
         self._is_ready = False
         self._socket.sendall(line)
-        task, jobs = self._receive()
-        return PostResult(task, [PostedJob(*job) for job in jobs])
+        task, jobs, pending = self._receive()
+        return PostResult(task, [PostedJob(*job) for job in jobs], pending and PendingPost(*pending))
 
     def look_up(self, query: JobQuery) -> JobSnapshot:
         """The client's side of one query."""
@@ -135,8 +144,14 @@ def _request(line: bytes) -> PostRequest | JobQuery | None:
         if isinstance(sent := json.loads(line), dict):
             query = JobQuery(**sent)
             return query if type(query.job) is int and 0 <= query.wait_s <= MAX_WAIT_S else None
-        task, posts, *rest = sent
-        request = PostRequest(task, [Post(payload, PostOptions(*options)) for payload, options in posts], *rest)
-        if isinstance(task, str) and all(isinstance(post.payload, str) for post in request.posts):
-            return request
+        return request_from(sent)
     return None
+
+
+def request_from(sent: Any) -> PostRequest:
+    """A request as JSON gives it back. Raises TypeError or ValueError if it is not one."""
+    task, posts, *rest = sent
+    request = PostRequest(task, [Post(payload, PostOptions(*options)) for payload, options in posts], *rest)
+    if not (isinstance(task, str) and all(isinstance(post.payload, str) for post in request.posts)):
+        raise TypeError("a task's name and its payloads are text")
+    return request

@@ -20,7 +20,7 @@ from runner.model.settings import Settings
 from runner.operations.exclusion import discovery, watch_lock
 from runner.operations.exclusion.watch_lock import WatchInfo
 from runner.operations.project import Flags, Project, open_for_runner, settings_for_runner
-from runner.runtime import pid1, relay_server
+from runner.runtime import pid1, post_server, relay_server
 from runner.runtime.activity_log import ActivityLog
 from runner.runtime.log import Log
 from runner.runtime.shutdown import Shutdown
@@ -56,6 +56,7 @@ def watch(flags: Flags, summary: Callable[[Project], str]) -> None:
         engine.offer(catalog.scan())
         while not (engine.step(WATCH) or shutdown.requests):
             pass
+        stack.enter_context(post_server.serving(project))
         watcher = _start_services(engine, catalog, stack)  # Only now, so that what is due does not wait for them.
 
         _log_state_location(project, log, in_container)

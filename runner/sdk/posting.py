@@ -6,7 +6,6 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
-from datetime import date, datetime, timedelta
 from functools import cache, partial
 
 from runner.model.errors import UserError
@@ -25,6 +24,8 @@ from runner.sdk.routing import project_flags, route
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from concurrent.futures import Executor
+    from datetime import date, timedelta
     from typing import Any, TypeVar
     from uuid import UUID
 
@@ -33,8 +34,13 @@ if TYPE_CHECKING:
     Key = str | int | UUID
     Path = str | os.PathLike[str]
 
+# Opening the state takes as long as handing some tens of posts to its runner. So a process's first posts go that way.
+OFFERED_POSTS = 10
+ASYNC_THREADS = 4  # Each has a connection to the database.
+
 # While a runner.testing.Sandbox is open, this takes the posts of the test's own process.
 capture: Callable[[PostRequest], PostResult] | None = None
+_offers_left = OFFERED_POSTS
 _needs_helper = sys.version_info < (3, 11)
 _encode = json.JSONEncoder(allow_nan=False, ensure_ascii=False).encode
 
@@ -50,6 +56,7 @@ def post(
     replace: bool = False,
     priority: int | None = None,
     queue: str | None = None,
+    connection: object = None,
     tasks: Path | None = None,
     state: Path | None = None,
     database: str | None = None,
@@ -58,11 +65,11 @@ def post(
 
     `delay` is seconds, a timedelta or text such as "5m"; `at` is a moment in its place. A task accepts a `name` once in
     7 days. Its jobs with one `key` run one at a time and in order, and `replace` cancels those that wait. A higher
-    `priority` runs first. `tasks`, `state` and `database` are the command's flags of those names; inside a run, none is
-    needed.
+    `priority` runs first. With the application's own `connection` to the queue's PostgreSQL database, the job is stored
+    by its transaction. `tasks`, `state` and `database` are the command's flags of those names; a run needs none.
     """
     job = Post(payload_text(payload), _options(delay, at, name, key, replace, priority, queue))
-    return _send(task, [job], project_flags(tasks, state, database))[0]
+    return _send(task, [job], project_flags(tasks, state, database), connection)[0]
 
 
 async def apost(
@@ -76,15 +83,33 @@ async def apost(
     replace: bool = False,
     priority: int | None = None,
     queue: str | None = None,
+    connection: object = None,
     tasks: Path | None = None,
     state: Path | None = None,
     database: str | None = None,
 ) -> PostedJob:
-    """As `post`, without blocking the event loop."""
+    """As `post`, without blocking the event loop. The `connection` may be an asynchronous one."""
     import asyncio
 
-    job = Post(payload_text(payload), _options(delay, at, name, key, replace, priority, queue))
-    return (await asyncio.to_thread(_send, task, [job], project_flags(tasks, state, database)))[0]
+    from runner.sdk import transactional
+
+    posts = [Post(payload_text(payload), _options(delay, at, name, key, replace, priority, queue))]
+    flags = project_flags(tasks, state, database)
+    in_thread = partial(asyncio.get_running_loop().run_in_executor, _threads(os.getpid()))
+    if connection is not None:
+        connection = transactional.psycopg_connection(connection, may_be_async=True)
+        if transactional.is_async(connection):
+            prepared = await in_thread(_submit, task, posts, flags, True)
+            return handles(await transactional.write_async(connection, prepared), flags)[0]
+    return (await in_thread(_send, task, posts, flags, connection))[0]
+
+
+@cache
+def _threads(pid: int) -> Executor:
+    """A forked process needs its own."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(ASYNC_THREADS, "runner.apost")
 
 
 def post_many(
@@ -98,6 +123,7 @@ def post_many(
     replace: bool | Callable[[Payload], bool] = False,
     priority: int | Callable[[Payload], int | None] | None = None,
     queue: str | Callable[[Payload], str | None] | None = None,
+    connection: object = None,
     tasks: Path | None = None,
     state: Path | None = None,
     database: str | None = None,
@@ -120,7 +146,7 @@ def post_many(
             raise PostError(f"payload {number}: {error}. Nothing was posted.") from None
 
     jobs = within_limits(job(number, payload) for number, payload in enumerate(payloads, 1))
-    return _send(task, jobs, project_flags(tasks, state, database))
+    return _send(task, jobs, project_flags(tasks, state, database), connection)
 
 
 def _options(delay: Any, at: Any, name: Any, key: Any, replace: Any, priority: Any, queue: Any) -> PostOptions:
@@ -137,6 +163,8 @@ def _options(delay: Any, at: Any, name: Any, key: Any, replace: Any, priority: A
 
 
 def _moment_text(moment: object) -> str:
+    from datetime import date, datetime
+
     if isinstance(moment, datetime) and moment.utcoffset() is None:
         moment = moment.astimezone()  # As everywhere in Python, one without a zone is local time.
     if not isinstance(moment, date):
@@ -144,11 +172,20 @@ def _moment_text(moment: object) -> str:
     return moment.isoformat()
 
 
-def _send(task: str, posts: list[Post], flags: Mapping[str, object]) -> list[PostedJob]:
+def _send(task: str, posts: list[Post], flags: Mapping[str, object], connection: object) -> list[PostedJob]:
+    if connection is None:
+        return handles(_submit(task, posts, flags, False).jobs, flags)
+    from runner.sdk import transactional
+
+    connection = transactional.psycopg_connection(connection)
+    return handles(transactional.write(connection, _submit(task, posts, flags, True)), flags)
+
+
+def _submit(task: str, posts: list[Post], flags: Mapping[str, object], is_pending: bool) -> PostResult:
     if not isinstance(task, str):
         raise PostError(f"task is of type {type(task).__name__}; pass a str")
-    request = PostRequest(task, posts, flags, from_run=RUN_VARIABLES.values())
-    return handles((capture or relay_for(flags) or _store)(request).jobs, flags)
+    request = PostRequest(task, posts, flags, from_run=RUN_VARIABLES.values(), is_pending=is_pending)
+    return (capture or relay_for(flags) or _store)(request)
 
 
 def payload_text(payload: object) -> str:
@@ -184,7 +221,15 @@ def _local_poster() -> Callable[[PostRequest], PostResult]:
 
 
 def _store(request: PostRequest) -> PostResult:
-    global _needs_helper
+    global _needs_helper, _offers_left
+    if _offers_left > 0 and len(request.posts) == 1 and not request.is_pending:
+        from runner.operations import post_socket
+
+        request = request._replace(receipt=os.urandom(16).hex())
+        if result := post_socket.offer(request):
+            _offers_left -= 1
+            return result
+    _offers_left = 0
     if not _needs_helper:
         try:
             return _local_poster()(request)

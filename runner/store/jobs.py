@@ -12,10 +12,9 @@ from typing import NamedTuple
 
 from runner.model.job import Job, JobState, Kind
 from runner.model.run import Claim
-from runner.store import pipelines
-from runner.store.backends.database import Database, id_list
+from runner.store import job_names, pipelines
+from runner.store.backends.database import Database, Rows, id_list
 
-NAME_LIFETIME_MS = 7 * 86_400_000
 MAX_CANCELLED_PAYLOAD = 10_000  # Characters.
 
 _COLUMNS = ", ".join(Job._fields)
@@ -56,8 +55,12 @@ def new(task: int, kind: Kind, now: int, run_at: int, **details: object) -> Job:
 
 def add(db: Database, jobs: Sequence[Job]) -> Iterator[int]:
     """Store the jobs, and give their ids."""
-    rows = [(_lane_of(job), *_new_values(job)) for job in jobs]
-    return db.append("jobs", ["lane", *_NEW_COLUMNS], rows) if rows else iter(())
+    return db.append("jobs", *as_rows(jobs)) if jobs else iter(())
+
+
+def as_rows(jobs: Sequence[Job]) -> tuple[list[str], Rows]:
+    """The columns and the rows that store these new jobs, without their ids."""
+    return ["lane", *_NEW_COLUMNS], [(_lane_of(job), *_new_values(job)) for job in jobs]
 
 
 def tasks_version(db: Database) -> int:
@@ -81,20 +84,6 @@ def _lane_of(job: Job) -> str | None:
     if job.is_in_lane:
         return lane(job.task, job.queue, job.host)
     return None if job.state == JobState.SKIPPED else ""
-
-
-def reserve_name(db: Database, task: int, name: str, now: int) -> int | None:
-    """Returns the job that has the name already. If there is none, call `name_job` in the same transaction."""
-    db.run(
-        """INSERT INTO job_names VALUES (?, ?, 0, ?) ON CONFLICT (task, name) DO UPDATE
-        SET job = 0, expires_at = excluded.expires_at WHERE job_names.expires_at <= ?""",
-        (task, name, now + NAME_LIFETIME_MS, now),
-    )
-    return db.value("SELECT job FROM job_names WHERE task = ? AND name = ?", (task, name)) or None
-
-
-def name_job(db: Database, task: int, name: str, job: int) -> None:
-    db.run("UPDATE job_names SET job = ? WHERE task = ? AND name = ?", (job, task, name))
 
 
 def get(db: Database, id: int) -> Job | None:
@@ -173,6 +162,7 @@ def cancel(db: Database, ids: Collection[int], even_running: bool = False) -> No
         WHERE {chosen} {"" if even_running else "AND state <> 'running'"}""",
         (db.now(),),
     )
+    job_names.free(db, ids)
     db.announce(ids)
     pipelines.look_again(db, ids)
 

@@ -175,7 +175,7 @@ class Sandbox:
         try:
             with self._project() as project:
                 self._usable(project, request.task)
-                result = enqueue.post_request(project, request)
+                result = enqueue.post_request(project, request._replace(is_pending=False))
                 stored = [
                     job_records.find(project.state.db, posted.id) for posted in result.jobs if not posted.duplicate
                 ]

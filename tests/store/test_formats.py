@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from runner.store import jobs, output, ready, runs, schedules, tasks, workers
+from runner.store import job_names, jobs, output, ready, runs, schedules, tasks, workers
 from runner.store.migrations import schema
 from runner.store.state import SQLITE_FILE, State
 
@@ -29,4 +29,5 @@ def test_stored_state_opens_whole(tmp_path, number):
     ((job, *_),) = ready.Finder(db).lane_heads()
     assert jobs.get(db, job.id).payload == '{"user": 7}'
     with db.transaction():
-        assert jobs.reserve_name(db, 2, "welcome", job.queued_at) == job.id
+        assert (holder := job_names.holders(db, 2, ["welcome"])["welcome"]).job == job.id
+        assert holder.keeps_name(job.queued_at)

@@ -12,7 +12,7 @@ from runner.model.job import JobState, Kind
 from runner.model.run import Claim, Outcome, SkippedRun
 from runner.model.settings import Settings
 from runner.model.task import Origin, Overlap, Problem, Source, Task, TaskSpec, Timing
-from runner.store import claims, hosts, jobs, output, pipelines, queues, ready, retention, runs, tasks
+from runner.store import claims, hosts, job_names, jobs, output, pipelines, queues, ready, retention, runs, tasks
 from runner.store.backends import transfer
 from runner.store.migrations import schema
 from runner.store.state import State
@@ -99,10 +99,10 @@ def test_each_lane_shows_its_earliest_ready_job(db):
 
 def test_a_name_is_taken_for_seven_days_by_one_task(db):
     with db.write():
-        assert jobs.reserve_name(db, 1, "key", 0) is None
-        jobs.name_job(db, 1, "key", 9)
-        found = [jobs.reserve_name(db, task, "key", now) for task, now in ((1, 7 * DAY - 1), (1, 7 * DAY), (2, 0))]
-    assert found == [9, None, None]
+        job_names.assign(db, 1, {"key": 9}, job_names.LIFETIME_MS)
+    holder = job_names.holders(db, 1, ["key", "other"])["key"]
+    assert (holder.job, holder.keeps_name(7 * DAY - 1), holder.keeps_name(7 * DAY)) == (9, True, False)
+    assert job_names.holders(db, 2, ["key"]) == {}
 
 
 def test_a_failed_transaction_leaves_nothing(db):

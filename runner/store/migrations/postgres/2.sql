@@ -94,3 +94,32 @@ CREATE TABLE logouts (session TEXT COLLATE "C" PRIMARY KEY, expires_at BIGINT NO
 
 ALTER TABLE jobs ADD catchup TEXT COLLATE "C";
 ALTER TABLE runs ADD catchup TEXT COLLATE "C", ADD is_stuck BIGINT NOT NULL DEFAULT 0;
+
+-- The names of jobs that an application's open transaction has posted. See store/pending_posts.py. No row is ever
+-- committed, so each transaction sees only its own, and SQLite needs no such table.
+CREATE TABLE pending_names (
+    job BIGINT PRIMARY KEY, task BIGINT NOT NULL, name TEXT COLLATE "C" NOT NULL, former_job BIGINT,
+    expires_at BIGINT NOT NULL);
+CREATE INDEX pending_names_by_name ON pending_names (task, name);
+CREATE FUNCTION take_pending_names() RETURNS trigger LANGUAGE plpgsql SET search_path = '' AS $$
+DECLARE pending record;
+BEGIN
+    PERFORM set_config('search_path', quote_ident(TG_TABLE_SCHEMA), true);
+    -- The first call takes them all, in the order in which every post locks names, so that none can deadlock.
+    IF NOT EXISTS (SELECT FROM pending_names WHERE job = NEW.job) THEN RETURN NULL; END IF;
+    FOR pending IN SELECT * FROM pending_names ORDER BY task, name LOOP
+        IF pending.former_job IS NOT NULL THEN
+            DELETE FROM job_names WHERE task = pending.task AND name = pending.name AND job = pending.former_job;
+        END IF;
+        BEGIN  -- Not ON CONFLICT, which at REPEATABLE READ would fail the application's commit.
+            INSERT INTO job_names VALUES (pending.task, pending.name, pending.job, pending.expires_at);
+        EXCEPTION WHEN unique_violation THEN
+            UPDATE jobs SET state = 'cancelled', lane = NULL, pipeline = NULL,
+                error = 'another post took its name first' WHERE id = pending.job;
+        END;
+    END LOOP;
+    DELETE FROM pending_names;
+    RETURN NULL;
+END $$;
+CREATE CONSTRAINT TRIGGER names_taken_at_commit AFTER INSERT ON pending_names INITIALLY DEFERRED
+    FOR EACH ROW EXECUTE FUNCTION take_pending_names();

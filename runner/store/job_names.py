@@ -1,0 +1,67 @@
+"""Jobs' names, by which a second post of the same job is known as a duplicate.
+
+A post's receipt is kept here too, as a name that no user can give.
+"""
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import NamedTuple
+
+from runner.store.backends.database import Database, id_list
+
+LIFETIME_MS = 7 * 86_400_000
+RECEIPT_LIFETIME_MS = 3_600_000
+_NAMES_PER_QUERY = 500
+_COLUMNS = ("task", "name", "job", "expires_at")
+
+
+class Holder(NamedTuple):
+    """The job that last took a name."""
+
+    job: int
+    expires_at: int
+    waiting_key: str | None  # Its key, while it waits.
+
+    def keeps_name(self, now: int, replaced_key: str | None = None) -> bool:
+        """Not from a post that replaces it."""
+        return self.expires_at > now and (replaced_key is None or replaced_key != self.waiting_key)
+
+
+def receipt_name(receipt: str) -> str:
+    return f"\n{receipt}"
+
+
+def holders(db: Database, task: int, names: Collection[str]) -> dict[str, Holder]:
+    waiting_key = "SELECT key FROM jobs WHERE id = job AND state || '' IN ('ready', 'delayed')"
+    queries = [
+        db.query(
+            f"""SELECT name, job, expires_at, ({waiting_key}) FROM job_names
+            WHERE task = ? AND name IN ({", ".join("?" * len(some))})""",
+            (task, *some),
+        )
+        for some in _in_batches(list(names))
+    ]
+    return {name: Holder(*rest) for rows in queries for name, *rest in rows}
+
+
+def _in_batches(names: list[str]) -> Iterator[list[str]]:
+    return (names[first : first + _NAMES_PER_QUERY] for first in range(0, len(names), _NAMES_PER_QUERY))
+
+
+def lock(db: Database, task: int, names: Collection[str]) -> None:
+    """Keep other posts from taking these names until the transaction ends. A new one gets a row that has expired."""
+    if names and db.shared:
+        rows = [(task, name, 0, 0) for name in sorted(names)]
+        db.insert("job_names", _COLUMNS, rows, "ON CONFLICT (task, name) DO UPDATE SET job = job_names.job")
+
+
+def assign(db: Database, task: int, jobs: Mapping[str, int], expires_at: int) -> None:
+    if jobs:
+        db.upsert(
+            "job_names", _COLUMNS[:2], _COLUMNS[2:], [(task, name, job, expires_at) for name, job in jobs.items()]
+        )
+
+
+def free(db: Database, jobs: Collection[int]) -> None:
+    """Those of these jobs that are cancelled give up their names."""
+    cancelled = f"SELECT task, name, id FROM jobs WHERE id IN {id_list(jobs)} AND state || '' = 'cancelled'"
+    db.run(f"DELETE FROM job_names WHERE (task, name, job) IN ({cancelled} AND name IS NOT NULL)")
