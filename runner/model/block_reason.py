@@ -25,6 +25,8 @@ class BlockReason(StrEnum):
     WORKERS = "workers"
     LOCK = "lock"
     QUEUE_LIMIT = "queue limit"
+    RATE = "rate"
+    KEY = "key"  # Another job with the same key comes first.
     MAX_PARALLEL = "max_parallel"
     # Something else has to happen first.
     CATCHING_UP = "catching up"  # The task's missed times run before this one.

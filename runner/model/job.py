@@ -65,6 +65,7 @@ class Job(NamedTuple):
     parent_task: int = 0  # The task of the job that posted or triggered it.
     priority: int = 0  # Higher goes first within its lane.
     key: str | None = None  # A task's jobs with one key run one at a time, in order. See store/keys.py.
+    replaces: bool = False  # The earlier waiting jobs of its key have yet to be cancelled.
 
     @property
     def is_in_lane(self) -> bool:
@@ -73,3 +74,20 @@ class Job(NamedTuple):
 
 
 MAX_CATCHUP_JOBS = 1000
+
+Rank = tuple[int, int, int]
+
+
+def rank(priority: int, run_at: int, id: int) -> Rank:
+    """A job's place in its lane. The lowest goes first."""
+    return -priority, run_at, id
+
+
+class Queued(NamedTuple):
+    """What decides when a ready job of a lane gets its turn."""
+
+    rank: Rank
+    id: int
+    key: str | None = None
+    previous: int | None = None  # The last waiting job of its key before it.
+    holder: int | None = None  # A run that holds its key.

@@ -38,6 +38,8 @@ class Claim(NamedTuple):
     stop: str | None = None  # Why someone asked for it to be stopped.
     losses: int = 0  # Its job's.
     pipeline: int = 0  # The id of the job that started its pipeline, which may be its own job.
+    key: str | None = None  # Its job's, which it holds.
+    rate_slot: int | None = None  # See store/rates.py.
 
     def has_retry_left(self, spec: TaskSpec) -> bool:
         """Whether its job gets another attempt if this one fails. A posted job's lost runs use up no retry."""

@@ -15,6 +15,8 @@ MAIL_ONLY_FAILURES = ("TASK_MAIL", "on-failure")
 
 STEP_FIELDS = ("after", "needs", "after_failure", "finally_")  # Those of TaskSpec that name other tasks.
 
+MAX_RATE_WINDOW_MS = 366 * 86_400_000
+
 Pairs = tuple[tuple[str, str], ...]
 
 
@@ -39,6 +41,20 @@ class Catchup(StrEnum):
     ONCE = "once"
     SKIP = "skip"
     ALL = "all"
+
+
+class Rate(NamedTuple):
+    """The most runs that may start within any window of this many milliseconds."""
+
+    starts: int
+    window: int
+
+
+class Allowance(NamedTuple):
+    """What a task's rate allows at one moment."""
+
+    starts: int
+    next_at: int  # If that is none, when it allows the next.
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,6 +144,7 @@ class TaskSpec:
     lock: str = ""
     queue: str | None = None  # None: no @queue tag, and posted jobs go to `default`.
     priority: int = 0  # Of its posted jobs.
+    rate: Rate | None = None
     time_slice: int = 600_000
     host: str = ""  # A glob on the host's name, or `each`.
     args: tuple[str, ...] = ()

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from runner.model.input import Input
-from runner.model.task import Catchup, Origin, Overlap, Problem, Source, TaskSpec, Timing
+from runner.model.task import Catchup, Origin, Overlap, Problem, Rate, Source, TaskSpec, Timing
 from runner.model.trigger import Trigger
 
 _DEFAULTS = {kind: {field.name: field.default for field in fields(kind)} for kind in (TaskSpec, Source, Timing)}
@@ -46,6 +46,8 @@ def decode_spec(text: str) -> TaskSpec:
         values["overlap"] = Overlap(values["overlap"])
     if isinstance(values.get("catchup"), str):
         values["catchup"] = Catchup(values["catchup"])
+    if "rate" in values:
+        values["rate"] = Rate(*values["rate"])
     if "inputs" in values:
         values["inputs"] = tuple(Input(*_as_tuple(fields)[: len(Input._fields)]) for fields in values["inputs"])
     spec: TaskSpec = _from_dict(TaskSpec, values)

@@ -40,10 +40,10 @@ CREATE TABLE jobs (
     run_at INTEGER NOT NULL, queued_at INTEGER NOT NULL, scheduled_for INTEGER, queue TEXT NOT NULL,
     host TEXT NOT NULL, worker INTEGER, attempt INTEGER NOT NULL, run INTEGER, name TEXT, error TEXT, cursor TEXT,
     must_run INTEGER NOT NULL DEFAULT 0, losses INTEGER NOT NULL DEFAULT 0, waits_for TEXT NOT NULL DEFAULT '',
-    priority INTEGER NOT NULL DEFAULT 0, key TEXT, parent INTEGER, pipeline INTEGER,
+    priority INTEGER NOT NULL DEFAULT 0, key TEXT, replaces INTEGER NOT NULL DEFAULT 0, parent INTEGER, pipeline INTEGER,
     parent_task INTEGER NOT NULL DEFAULT 0, is_replaced INTEGER NOT NULL DEFAULT 0, started_by TEXT, args TEXT,
     payload TEXT, catchup TEXT);
-INSERT INTO "jobs" VALUES(3,'2:mail',2,'posted','ready',1798993395168,1798993395168,NULL,'mail','',NULL,1,NULL,'welcome',NULL,NULL,0,0,'',0,NULL,NULL,NULL,0,0,NULL,NULL,'{"user": 7}',NULL);
+INSERT INTO "jobs" VALUES(3,'2:mail',2,'posted','ready',1798993395168,1798993395168,NULL,'mail','',NULL,1,NULL,'welcome',NULL,NULL,0,0,'',0,NULL,0,NULL,NULL,0,0,NULL,NULL,'{"user": 7}',NULL);
 CREATE TABLE logouts (session TEXT PRIMARY KEY, expires_at INTEGER NOT NULL) WITHOUT ROWID;
 CREATE TABLE output (
     run INTEGER NOT NULL, position INTEGER NOT NULL, stream INTEGER NOT NULL, data BLOB NOT NULL,
@@ -54,14 +54,17 @@ INSERT INTO "output" VALUES(2,7,2,X'6469736B2066756C6C0A');
 CREATE TABLE pauses (
     id INTEGER PRIMARY KEY AUTOINCREMENT, scope TEXT NOT NULL, task INTEGER NOT NULL, group_name TEXT NOT NULL,
     who TEXT NOT NULL, reason TEXT NOT NULL, at INTEGER NOT NULL, ends_at INTEGER, exempt TEXT NOT NULL);
+CREATE TABLE rate_slots (
+    task INTEGER NOT NULL, number INTEGER NOT NULL, started_at INTEGER NOT NULL,
+    PRIMARY KEY (task, number)) WITHOUT ROWID;
 CREATE TABLE runs (
     id INTEGER PRIMARY KEY AUTOINCREMENT, task INTEGER NOT NULL, job INTEGER, kind TEXT NOT NULL, status TEXT NOT NULL,
     attempt INTEGER NOT NULL, host TEXT NOT NULL, launcher TEXT, scope TEXT, worker INTEGER, queue TEXT,
     scheduled_for INTEGER, started_at INTEGER, ended_at INTEGER, exit_code INTEGER, signal INTEGER, reason TEXT,
     progress REAL, stop TEXT, blocked_by INTEGER, missed INTEGER, missed_until INTEGER, claim TEXT,
-    losses INTEGER NOT NULL DEFAULT 0, pipeline INTEGER, cpu_ms INTEGER, max_rss INTEGER, result TEXT, catchup TEXT, is_stuck INTEGER NOT NULL DEFAULT 0);
-INSERT INTO "runs" VALUES(1,1,1,'manual','succeeded',1,'0a1b2c3d','961040fcd6','',1,'',NULL,1798993394862,1798993394864,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,0);
-INSERT INTO "runs" VALUES(2,1,2,'manual','failed',1,'0a1b2c3d','fa3421c050','',1,'',NULL,1798993395003,1798993395005,2,NULL,'disk full (exit code 2)',NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,0);
+    losses INTEGER NOT NULL DEFAULT 0, pipeline INTEGER, cpu_ms INTEGER, max_rss INTEGER, result TEXT, key TEXT, rate_slot INTEGER, catchup TEXT, is_stuck INTEGER NOT NULL DEFAULT 0);
+INSERT INTO "runs" VALUES(1,1,1,'manual','succeeded',1,'0a1b2c3d','961040fcd6','',1,'',NULL,1798993394862,1798993394864,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0);
+INSERT INTO "runs" VALUES(2,1,2,'manual','failed',1,'0a1b2c3d','fa3421c050','',1,'',NULL,1798993395003,1798993395005,2,NULL,'disk full (exit code 2)',NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0);
 CREATE TABLE seen_files (
     task INTEGER NOT NULL, key TEXT NOT NULL, host TEXT NOT NULL, size INTEGER NOT NULL, modified_ns INTEGER NOT NULL,
     changed_ns INTEGER NOT NULL, identity TEXT NOT NULL, device INTEGER NOT NULL, job INTEGER NOT NULL,
@@ -101,6 +104,8 @@ CREATE INDEX jobs_by_lane ON jobs (state, lane, priority DESC, run_at, id) WHERE
 CREATE INDEX jobs_delayed ON jobs (run_at) WHERE state = 'delayed';
 CREATE INDEX jobs_unqueued ON jobs (task, run_at, id) WHERE lane = '';
 CREATE INDEX jobs_waiting ON jobs (waits_for, run_at, id) WHERE lane = '' AND state = 'ready';
+CREATE INDEX jobs_skippable ON jobs ((task + 0), run_at, id)
+    WHERE lane = '' AND (kind = 'catchup' OR kind IN ('schedule', 'after', 'manual') AND must_run = 0);
 CREATE INDEX jobs_by_pipeline ON jobs (pipeline, task, parent_task, state, id)
     WHERE pipeline IS NOT NULL AND is_replaced = 0;
 CREATE INDEX endings_by_pipeline ON endings (pipeline);
@@ -119,6 +124,10 @@ CREATE TRIGGER spec_changed AFTER UPDATE OF name, title, spec ON specs BEGIN
 CREATE TRIGGER spec_removed AFTER DELETE ON specs BEGIN
     UPDATE tasks_version SET value = random(); END;
 CREATE INDEX audit_by_task ON audit (task, id);
+CREATE INDEX jobs_by_key ON jobs (task, key, id) WHERE key IS NOT NULL AND state IN ('ready', 'delayed');
+CREATE INDEX jobs_replacing ON jobs (task, key, id) WHERE replaces = 1;
+CREATE INDEX runs_by_key ON runs (task, key) WHERE key IS NOT NULL AND claim = 'held';
+CREATE INDEX rate_slots_by_start ON rate_slots (task, started_at);
 DELETE FROM "sqlite_sequence";
 INSERT INTO "sqlite_sequence" VALUES('alerts',0);
 INSERT INTO "sqlite_sequence" VALUES('jobs',3);

@@ -22,6 +22,8 @@ CREATE INDEX jobs_by_lane ON jobs (state, lane, priority DESC, run_at, id) WHERE
 CREATE INDEX jobs_delayed ON jobs (run_at) WHERE state = 'delayed';
 CREATE INDEX jobs_unqueued ON jobs (task, run_at, id) WHERE lane = '';
 CREATE INDEX jobs_waiting ON jobs (waits_for, run_at, id) WHERE lane = '' AND state = 'ready';
+CREATE INDEX jobs_skippable ON jobs ((task + 0), run_at, id)
+    WHERE lane = '' AND (kind = 'catchup' OR kind IN ('schedule', 'after', 'manual') AND must_run = 0);
 CREATE INDEX jobs_by_pipeline ON jobs (pipeline, task, parent_task, state, id)
     WHERE pipeline IS NOT NULL AND is_replaced = 0;
 
@@ -114,7 +116,7 @@ BEGIN
         BEGIN  -- Not ON CONFLICT, which at REPEATABLE READ would fail the application's commit.
             INSERT INTO job_names VALUES (pending.task, pending.name, pending.job, pending.expires_at);
         EXCEPTION WHEN unique_violation THEN
-            UPDATE jobs SET state = 'cancelled', lane = NULL, pipeline = NULL,
+            UPDATE jobs SET state = 'cancelled', lane = NULL, pipeline = NULL, replaces = 0,
                 error = 'another post took its name first' WHERE id = pending.job;
         END;
     END LOOP;
@@ -123,3 +125,13 @@ BEGIN
 END $$;
 CREATE CONSTRAINT TRIGGER names_taken_at_commit AFTER INSERT ON pending_names INITIALLY DEFERRED
     FOR EACH ROW EXECUTE FUNCTION take_pending_names();
+
+ALTER TABLE jobs ADD replaces BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE runs ADD key TEXT COLLATE "C", ADD rate_slot BIGINT;
+CREATE INDEX jobs_by_key ON jobs (task, key, id) WHERE key IS NOT NULL AND state IN ('ready', 'delayed');
+CREATE INDEX jobs_replacing ON jobs (task, key, id) WHERE replaces = 1;
+CREATE INDEX runs_by_key ON runs (task, key) WHERE key IS NOT NULL AND claim = 'held';
+
+CREATE TABLE rate_slots (
+    task BIGINT NOT NULL, number BIGINT NOT NULL, started_at BIGINT NOT NULL, PRIMARY KEY (task, number));
+CREATE INDEX rate_slots_by_start ON rate_slots (task, started_at);

@@ -20,7 +20,7 @@ CREATE TABLE jobs (
     run_at INTEGER NOT NULL, queued_at INTEGER NOT NULL, scheduled_for INTEGER, queue TEXT NOT NULL,
     host TEXT NOT NULL, worker INTEGER, attempt INTEGER NOT NULL, run INTEGER, name TEXT, error TEXT, cursor TEXT,
     must_run INTEGER NOT NULL DEFAULT 0, losses INTEGER NOT NULL DEFAULT 0, waits_for TEXT NOT NULL DEFAULT '',
-    priority INTEGER NOT NULL DEFAULT 0, key TEXT, parent INTEGER, pipeline INTEGER,
+    priority INTEGER NOT NULL DEFAULT 0, key TEXT, replaces INTEGER NOT NULL DEFAULT 0, parent INTEGER, pipeline INTEGER,
     parent_task INTEGER NOT NULL DEFAULT 0, is_replaced INTEGER NOT NULL DEFAULT 0, started_by TEXT, args TEXT,
     payload TEXT);
 INSERT INTO jobs (id, lane, task, kind, state, run_at, queued_at, scheduled_for, queue, host, worker, attempt, run,
@@ -30,6 +30,8 @@ CREATE INDEX jobs_by_lane ON jobs (state, lane, priority DESC, run_at, id) WHERE
 CREATE INDEX jobs_delayed ON jobs (run_at) WHERE state = 'delayed';
 CREATE INDEX jobs_unqueued ON jobs (task, run_at, id) WHERE lane = '';
 CREATE INDEX jobs_waiting ON jobs (waits_for, run_at, id) WHERE lane = '' AND state = 'ready';
+CREATE INDEX jobs_skippable ON jobs ((task + 0), run_at, id)
+    WHERE lane = '' AND (kind = 'catchup' OR kind IN ('schedule', 'after', 'manual') AND must_run = 0);
 CREATE INDEX jobs_by_pipeline ON jobs (pipeline, task, parent_task, state, id)
     WHERE pipeline IS NOT NULL AND is_replaced = 0;
 
@@ -51,6 +53,8 @@ INSERT INTO runs SELECT id, task, job, kind, status, attempt, host, launcher, sc
     started_at, ended_at, exit_code, signal, reason, progress, stop, blocked_by, missed, missed_until,
     CASE WHEN status = 'running' THEN 'held' END, 0, NULL, NULL, NULL, NULL FROM old_runs;
 DROP TABLE old_runs;
+ALTER TABLE runs ADD COLUMN key TEXT;
+ALTER TABLE runs ADD COLUMN rate_slot INTEGER;
 CREATE INDEX runs_by_task ON runs (task, id);
 CREATE INDEX runs_claimed ON runs (task, worker) WHERE claim IS NOT NULL;
 CREATE INDEX runs_stopping ON runs (host) WHERE claim IS NOT NULL AND stop IS NOT NULL;
@@ -128,3 +132,14 @@ ALTER TABLE jobs ADD COLUMN catchup TEXT;
 ALTER TABLE runs ADD COLUMN catchup TEXT;
 -- The run was reported for holding up due times.
 ALTER TABLE runs ADD COLUMN is_stuck INTEGER NOT NULL DEFAULT 0;
+
+-- For each key, the jobs that wait, those that replace others, and the runs that hold it. See store/keys.py.
+CREATE INDEX jobs_by_key ON jobs (task, key, id) WHERE key IS NOT NULL AND state IN ('ready', 'delayed');
+CREATE INDEX jobs_replacing ON jobs (task, key, id) WHERE replaces = 1;
+CREATE INDEX runs_by_key ON runs (task, key) WHERE key IS NOT NULL AND claim = 'held';
+
+-- The latest starts of each task with a @rate. See store/rates.py.
+CREATE TABLE rate_slots (
+    task INTEGER NOT NULL, number INTEGER NOT NULL, started_at INTEGER NOT NULL,
+    PRIMARY KEY (task, number)) WITHOUT ROWID;
+CREATE INDEX rate_slots_by_start ON rate_slots (task, started_at);
