@@ -8,12 +8,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from runner.catalog.environment.dotenv_file import read_env
+from runner.catalog.header.comments import WrittenTag
 from runner.catalog.parsed_file import Defaults, ParsedFile, TaskFile
 from runner.catalog.scan.open_files import is_being_written, is_open_for_writing
 from runner.catalog.scan.walk import VIRTUALENV_MARKERS, Folder, FoundPath, PathKind, look_at, roots, walk
 from runner.catalog.sources.crontab import CrontabReader
 from runner.catalog.sources.script import Script, read_run_parts_script, read_script
-from runner.catalog.sources.toml_tasks import Table, build_tasks, read_tables
+from runner.catalog.sources.toml_tasks import Table, build_tasks, read_defaults, read_tables
 from runner.catalog.validation import assemble, with_env_problems
 from runner.config.files import UnusableFile, problem, shown, status_of
 from runner.config.paths import absolute, task_folder
@@ -64,7 +65,7 @@ class Catalog:
             raise UserError(f"{shown(self._settings_path)}: cannot be read for now ({error.strerror})") from None
         self.settings = merge(self._flags, file)
         self._tables: dict[str, Table] = read_tables(file, self.settings.env)
-        self._defaults = self._derive_defaults()
+        self._defaults = self._derive_defaults(read_defaults(file, self.settings.env))
 
     def scan(self, paths: Iterable[str] | None = None, busy: IsBeingWritten = is_being_written) -> Listing:
         """Looks at everything, or at what those paths affect. With no change, it returns the same Listing again.
@@ -204,6 +205,7 @@ class Catalog:
         try:
             file = SettingsFile(self.settings.tasks)
             settings = merge(self._flags, file)
+            default_tags = read_defaults(file, settings.env)
         except UserError as error:
             cause = error.problem if isinstance(error, UnusableFile) else problem(self._settings_path, None, str(error))
             self._settings_problems, self._settings_signature = [cause], seen
@@ -214,13 +216,13 @@ class Catalog:
         self._settings_warnings = [problem(file.path, None, message)] if self.settings != settings else []
         self._settings_problems = []
         self._tables = read_tables(file, settings.env)
-        if (defaults := self._derive_defaults()) != self._defaults:
+        if (defaults := self._derive_defaults(default_tags)) != self._defaults:
             self._defaults = defaults  # An equal object is kept, since each file's context compares faster by identity.
         return True
 
-    def _derive_defaults(self) -> Defaults:
+    def _derive_defaults(self, tags: tuple[WrittenTag, ...]) -> Defaults:
         overrides = {name: table.tags() for name, table in self._tables.items() if table.is_override}
-        return Defaults(self.settings.timezone or machine_zone(), self.settings.cwd, overrides)
+        return Defaults(self.settings.timezone or machine_zone(), self.settings.cwd, overrides, tags)
 
 
 def _await_closing(path: str) -> None:

@@ -4,14 +4,18 @@ from datetime import datetime
 from typing import Any
 
 from runner.catalog.environment.masking import is_secret, shown_input, shown_words
+from runner.catalog.header.default_tags import ADDING_FIELDS, item_name
 from runner.catalog.header.tags import LOOP_FIELDS, TAGS, TIMING_FIELDS
 from runner.model.job import POSTED_RETRIES
 from runner.model.secrets import MASK
 from runner.model.task import TaskSpec
 
 
-def describe(spec: TaskSpec) -> list[tuple[str, str]]:
-    """Each setting that applies to the task, as a user would write it. A tag that repeats has a row for each value."""
+def describe(spec: TaskSpec, only_defaults: bool = False) -> list[tuple[str, str]]:
+    """Each setting that applies to the task, as a user would write it. A tag that repeats has a row for each value.
+
+    With `only_defaults`, just the rows that come from [defaults].
+    """
     secrets = [value for name, value in spec.env + spec.source.variables if value and is_secret(name, spec)]
     rows = []
     for tag in TAGS:
@@ -19,6 +23,9 @@ def describe(spec: TaskSpec) -> list[tuple[str, str]]:
         if value in (None, "", ()) or not _applies(tag.field, spec):
             continue
         for item in value if tag.many else [value]:
+            label = f"{tag.name} {item_name(item)}" if tag.field in ADDING_FIELDS else tag.name
+            if only_defaults and label not in spec.defaulted:
+                continue
             if tag.field == "env" and is_secret(item[0], spec):
                 item = (item[0], MASK)
             elif tag.field == "inputs":

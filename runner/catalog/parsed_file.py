@@ -16,6 +16,7 @@ class Defaults(NamedTuple):
     timezone: str
     cwd: str
     overrides: Mapping[str, list[WrittenTag]]  # By task name: the tags that its [tasks.NAME] table replaces.
+    tags: tuple[WrittenTag, ...] = ()  # Those of [defaults].
 
 
 class TaskFile(NamedTuple):

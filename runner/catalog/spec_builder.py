@@ -6,11 +6,13 @@ import pwd
 import re
 import time
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from runner.catalog.exception_files import names_a_file, read_exceptions, read_exceptions_file
 from runner.catalog.header import tags
 from runner.catalog.header.comments import Header, HeaderError, WrittenTag
+from runner.catalog.header.default_tags import ADDING_FIELDS, item_name, takes_default
 from runner.catalog.header.misplaced_tags import malformed_tags, unknown_tag, unread_schedules
 from runner.catalog.header.tags import BY_NAME, DECLARING_TAGS, LOOP_FIELDS, TRIGGER_FIELDS, Tag
 from runner.catalog.parsed_file import Defaults, ParsedFile
@@ -60,13 +62,43 @@ class SpecBuilder:
             self._add_errors(unread_schedules(header))  # A mistake must never turn a nightly job into a loop.
         if self.source.origin is Origin.SCRIPT and not self.problems:
             self._add_errors(malformed_tags(header))
+        if defaults.tags:
+            defaulted = self._apply_defaults(spec, defaults.tags)
+            spec = replace(self._spec(defaults), defaulted=defaulted)
         self._check(spec)
         if spec.upstream:
             self.parsed.step_tags[self.name] = {name: self.written[name] for name in STEP_FIELDS if getattr(spec, name)}
         # Last good settings must not keep a task running that its header now turns off.
         ended = spec.timing.last is not None and spec.timing.last < time.time() * 1000
         fatal = bool(self.problems) and (self.fatal or not spec.enabled or ended)
-        self.parsed.entries.append(Entry(spec, tuple(self.problems), fatal))
+        self.parsed.entries.append(Entry(spec, tuple(dict.fromkeys(self.problems)), fatal))
+
+    def problems_in(self, given: list[WrittenTag]) -> list[Problem]:
+        """What is wrong with these tags whichever task has them."""
+        self._apply(given, Header())
+        self._spec(Defaults("UTC", "", {}))
+        return self.problems
+
+    def _apply_defaults(self, spec: TaskSpec, given: Iterable[WrittenTag]) -> tuple[str, ...]:
+        """Returns the value for TaskSpec.defaulted."""
+        own = self.given.keys() | {name for name in ("group", "user", "cwd", "lock", "jitter") if self.preset.get(name)}
+        variables = dict(self.source.variables)
+        own |= {"timezone"} if variables.get("CRON_TZ") else set()
+        defaulted = []
+        for written in given:
+            if not ((tag := written.known) and takes_default(spec, tag.field, own)):
+                continue
+            before = self.given.get(tag.field, ())
+            self._apply([written], Header())
+            if tag.field not in ADDING_FIELDS:
+                defaulted.append(tag.name)
+                continue
+            added = self.given.get(tag.field, ())[len(before) :]
+            taken = {*map(item_name, before), *(variables if tag.field == "env" else ())}
+            added = tuple(item for item in added if item_name(item) not in taken)
+            self.given[tag.field] = before + added
+            defaulted += [f"{tag.name} {item_name(item)}" for item in added]
+        return tuple(defaulted)
 
     def _apply(self, given: list[WrittenTag], header: Header) -> None:
         if len(given) > MAX_TAGS:

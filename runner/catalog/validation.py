@@ -63,7 +63,7 @@ def assemble(
         settings,
         _reuse_unchanged(entries, before.entries if before else {}),
         tuple(sorted(problems, key=_place)),
-        tuple(sorted(warnings, key=_place)),
+        tuple(sorted(dict.fromkeys(warnings), key=_place)),
         tuple(Ignored(shown(path), files[path].ignored) for path in sorted(ignored)),
         {entry.spec.name: entry for path in ignored for entry in files[path].ignored_tasks},
         frozenset(path for path, parsed in files.items() if parsed.unread),

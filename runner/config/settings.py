@@ -170,6 +170,9 @@ def _from_table(file: SettingsFile, keys: Keys, table: dict[str, Any]) -> Iterat
         if key == "tasks":
             if not isinstance(value, dict):
                 raise file.error_at(place, "tasks holds only tables; start each task with [tasks.NAME]")
+        elif key == "defaults":
+            if not isinstance(value, dict):
+                raise file.error_at(place, "defaults is one table of tags; start it with [defaults]")
         elif name in seen:
             raise file.error_at(place, f"{name} is set twice; keep one")
         elif name in SETTINGS:
@@ -179,7 +182,7 @@ def _from_table(file: SettingsFile, keys: Keys, table: dict[str, Any]) -> Iterat
             except ValueError as error:
                 raise file.error_at(place, f"{key}: {error}; for example, {name} = {SETTINGS[name].example}") from None
         elif key != "env" or keys:
-            guess = values.close_match(name, [*SETTINGS, "tasks", *([] if keys else ["env"])])
+            guess = values.close_match(name, [*SETTINGS, "tasks", "defaults", *([] if keys else ["env"])])
             fix = f"did you mean {guess}?" if guess else f"the settings are {', '.join(SETTINGS)}"
             raise file.error_at(place, f"unknown setting {key}; {fix}")
 

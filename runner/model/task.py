@@ -167,6 +167,7 @@ class TaskSpec:
     listener: bool = False
     allow: tuple[str, ...] = ()
     deny: tuple[str, ...] = ()
+    defaulted: tuple[str, ...] = ()  # The tags that it has from [defaults], such as `timeout` and `env LEVEL`.
 
     @property
     def is_loop(self) -> bool:

@@ -30,7 +30,7 @@ def examples(page, language):
 
 
 def test_every_field_has_its_tag_or_setting():
-    derived = {"name", "source", "timing", "triggers", "sets_overlap"}
+    derived = {"name", "source", "timing", "triggers", "sets_overlap", "defaulted"}
     spec = {field.name for field in dataclasses.fields(TaskSpec)} - derived
     assert {tag.field for tag in TAGS} == spec | set(TIMING_FIELDS)
     assert set(SETTINGS) == {field.name for field in dataclasses.fields(Settings)} - {"tasks", "env", "state_given"}

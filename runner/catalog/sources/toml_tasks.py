@@ -1,4 +1,4 @@
-"""Makes tasks of the [tasks.NAME] tables of scriptrunner.toml."""
+"""Makes tasks of the [tasks.NAME] tables of scriptrunner.toml, and reads its [defaults]."""
 
 import json
 import os
@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from runner.catalog.header.comments import Header, HeaderError, WrittenTag
+from runner.catalog.header.default_tags import why_no_default
 from runner.catalog.header.tags import BY_NAME, normalize
 from runner.catalog.parsed_file import Defaults, ParsedFile
 from runner.catalog.sources.script import Script
@@ -80,6 +81,26 @@ def read_tables(file: SettingsFile, env: str) -> dict[str, Table]:
                 message = f"tasks.{name} is no table; start one task with [tasks.NAME]"
                 table.errors.append(HeaderError(table.line, message))
     return tables
+
+
+def read_defaults(file: SettingsFile, env: str) -> tuple[WrittenTag, ...]:
+    """A mistake there concerns every task, so it raises UnusableFile, as one in a setting does."""
+    table = Table(file.path, None)
+    for keys, layer in file.layers(env):
+        given = layer.get("defaults", {}).items()
+        table.overlay([_Key(key, value, file.line((*keys, "defaults", key))) for key, value in given])
+    for error in table.errors:
+        raise UnusableFile(file.path, error.line, error.message)
+    for name, key in table.keys.items():
+        tag = BY_NAME.get(normalize(name))
+        if cause := why_no_default(tag) if tag else "it says what one task runs" * (name in (*_PROGRAM_KEYS, "kwargs")):
+            message = f"{key.spelling} cannot be a default, since {cause}; give it to the tasks that need it"
+            raise UnusableFile(file.path, key.line, message)
+    tags = [tag for tag in table.tags() if tag.value not in ("", [])]  # So that an overlay can unset one.
+    root = os.path.dirname(file.path)
+    for found in SpecBuilder("", Source(Origin.SETTINGS, root, file.path), root, ParsedFile()).problems_in(tags):
+        raise UnusableFile(file.path, found.line, found.message)
+    return tuple(tags)
 
 
 def build_tasks(tables: dict[str, Table], defaults: Defaults) -> ParsedFile:
