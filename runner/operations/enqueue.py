@@ -87,7 +87,7 @@ def new_jobs(task: Task, posts: Sequence[Post], now: int, started_by: str | None
                 names.add(job.name)
             new.append(job._replace(payload=payload))
     except WrongUse as error:
-        raise WrongUse(f"payload {len(new) + 1}: {error}. Nothing was posted." if len(posts) > 1 else error) from None
+        raise _about_payload(error, len(new), posts) from None
     return new
 
 
@@ -133,4 +133,14 @@ def post_request(
 
 def checked_posts(request: PostRequest, task: Task) -> list[Post]:
     """With their payloads checked, and as they will be stored."""
-    return [Post(with_inputs(task, payload, request.inputs) or "null", options) for payload, options in request.posts]
+    posts: list[Post] = []
+    try:
+        for payload, options in request.posts:
+            posts.append(Post(with_inputs(task, payload, request.inputs) or "null", options))
+    except UserError as error:
+        raise _about_payload(error, len(posts), request.posts) from None
+    return posts
+
+
+def _about_payload(error: UserError, index: int, posts: Sequence[Post]) -> UserError:
+    return type(error)(f"payload {index + 1}: {error}. Nothing was posted.") if len(posts) > 1 else error

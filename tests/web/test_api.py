@@ -58,6 +58,16 @@ def test_jobs_are_posted_listed_retried_and_cancelled(web):
     assert [job["id"] for job in web.get("/api/jobs", task="mail")] == [first["id"]]
 
 
+def test_a_post_takes_a_key_a_priority_and_a_moment(web):
+    web.add("timed.sh", "@queue")
+    web.post("jobs", 201, task="timed", key=7, priority=-2, at="2100-01-01T00:00Z")
+    (job,) = web.get("/api/jobs", task="timed")
+    assert job["run_at"].startswith("2100-01-01T00:00")
+    for wrong in ({"priority": "1"}, {"key": [7]}, {"replace": True}, {"at": "soon"}):
+        assert next(iter(wrong)) in web.post("jobs", 400, task="timed", **wrong)["error"]
+    assert web.post("jobs/cancel", task="timed")["count"] == 1
+
+
 def test_long_lanes_are_listed_in_order_and_cancelled_whole(web):
     web.add("bulk.sh", "@queue")
     ids = [

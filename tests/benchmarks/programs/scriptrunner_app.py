@@ -1,6 +1,4 @@
-"""Posts to scriptrunner. In bulk that takes the command, whose start-up is timed with it."""
-
-import subprocess
+"""Posts to scriptrunner."""
 
 import runner
 
@@ -10,7 +8,4 @@ def post(number):
 
 
 def post_many(numbers):
-    lines = "".join(f"{number}\n" for number in numbers)
-    subprocess.run(
-        ["scriptrunner", "post", "job", "--stdin"], input=lines, text=True, check=True, stdout=subprocess.PIPE
-    )
+    runner.post_many("job", numbers)
