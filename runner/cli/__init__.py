@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from runner.cli import by_hand, check, control, jobs, run, setup, status, team
+from runner.cli import by_hand, check, control, history, jobs, run, setup, status, team
 from runner.cli.display import warn
 from runner.cli.options import add_project_options
 from runner.model.errors import UserError, WrongUse
@@ -14,7 +14,7 @@ from runner.model.post import PostError
 
 SECTIONS = {
     "Run": (run.watch, run.tick, by_hand.run, by_hand.rerun, by_hand.backfill),
-    "Look": (status.list_, status.show, status.why, status.runs, status.logs, status.hosts, status.login),
+    "Look": (status.list_, status.show, status.why, history.runs, history.logs, status.hosts, status.login),
     "Check": (check.check, check.next_, check.test_alert),
     "Steer": (control.pause, control.resume, control.stop),
     "Queue": (jobs.post, jobs.jobs),

@@ -1,16 +1,13 @@
-"""The commands that show tasks, runs and hosts."""
+"""The commands that show tasks and hosts."""
 
 import sys
-import time
 
 import click
 
-from runner.cli.display import moment, print_json, say, table, tinted, warn
+from runner.cli.display import moment, print_json, say, table, tinted
 from runner.cli.options import flags, group_option, json_option, read_project, task_argument
 from runner.model.errors import UserError, WrongUse
 from runner.model.text import printable
-
-_STATUSES = ("running", "succeeded", "failed", "timed_out", "stopped", "skipped", "lost")
 
 
 @click.command("list")
@@ -100,71 +97,6 @@ def why(task: str, as_json: bool) -> None:
         print_json({"task": found.spec.name, "why": sentences})
     else:
         say(*sentences)
-
-
-@click.command()
-@task_argument(required=False)
-@click.option(
-    "--limit", "-n", metavar="N", type=click.IntRange(1, 10**9), help="[default: 20, or 1,000 for a pipeline]"
-)
-@click.option("--status", type=click.Choice(_STATUSES), help="Only runs with this status.")
-@click.option("--pipeline", metavar="ID", type=click.IntRange(1, 2**62), help="Only the runs of this pipeline.")
-@group_option
-@json_option
-def runs(
-    task: str | None, limit: int | None, status: str | None, pipeline: int | None, group: str | None, as_json: bool
-) -> None:
-    """Show the history of runs, newest first.
-
-    \b
-    Examples:
-      scriptrunner runs --status failed
-      scriptrunner runs cleanup --limit 5 --json
-    """
-    from runner.operations import lookup
-    from runner.store.runs import latest
-
-    if task and group:
-        raise WrongUse("name a task or a --group, not both")
-    project = read_project()
-    ids = lookup.task_ids(project, task or None, group or None)
-    found = latest(project.state.db, limit or (1000 if pipeline else 20), ids, status, pipeline=pipeline)
-    if as_json:
-        from runner.operations import documents
-
-        print_json(documents.runs(project, found))
-    else:
-        from runner.cli import tables
-
-        click.echo(tables.of_runs(project, found) if found else "No runs.")
-
-
-@click.command()
-@task_argument("target", metavar="TASK|RUN")
-@click.option("--follow", "-f", is_flag=True, help="Keep printing until the run ends.")
-def logs(target: str, follow: bool) -> None:
-    """Print a run's output; for a task, its latest run's.
-
-    \b
-    Examples:
-      scriptrunner logs cleanup -f
-      scriptrunner logs 812
-    """
-    from runner.operations import logs, lookup
-    from runner.operations.project import refreshed
-
-    project = read_project()
-    found = lookup.run_or_task(project, target)
-    tail = logs.Tail(project, logs.latest_run(project, found) if isinstance(found, int) else found)
-    while True:
-        sys.stdout.buffer.write(b"".join(chunk.data for chunk in tail.read()))
-        sys.stdout.buffer.flush()
-        if tail.ended or not follow:
-            break
-        time.sleep(0.05)
-        refreshed(project)
-    if tail.run.reason and not tail.offset:
-        warn(f"scriptrunner: run {tail.run.id} wrote nothing; {tail.run.status}: {tail.run.reason}")
 
 
 @click.group(invoke_without_command=True)

@@ -10,7 +10,7 @@ from contextlib import suppress
 from runner.cli.display import cut, moment, progress_bar, table, tinted
 from runner.model.errors import WrongUse
 from runner.model.run import Run, RunDetails, Status
-from runner.model.text import counted, printable
+from runner.model.text import counted, printable, size
 from runner.operations import lookup, pauses, run_details, status
 from runner.operations.project import Project, refreshed
 from runner.operations.status import TaskView, trigger_in_words
@@ -86,9 +86,11 @@ def of_runs(project: Project, runs: Sequence[Run]) -> str:
         attempt, host = run.attempt if run.attempt > 1 else "", run.host if with_host else ""
         given, result = cut(_given(details), 32), cut(run_details.in_short(details.result), 32)
         pipeline = run.pipeline if with_pipeline else ""
-        rows.append((run.id, run.task, pipeline, run.status, started, took, attempt, host, given, result, _note(run)))
-    headings = ("RUN", "TASK", "PIPELINE", "STATUS", "STARTED", "TOOK", "ATTEMPT", "HOST", "INPUTS", "RESULT", "NOTE")
-    return table(headings, rows, ("STATUS",), fit=True)
+        cost = "" if run.cpu_ms is None else span(run.cpu_ms), "" if run.max_rss is None else size(run.max_rss)
+        ending = attempt, host, given, result, _note(run)
+        rows.append((run.id, run.task, pipeline, run.status, started, took, *cost, *ending))
+    headings = ("RUN", "TASK", "PIPELINE", "STATUS", "STARTED", "TOOK", "CPU", "MEMORY", "ATTEMPT", "HOST")
+    return table((*headings, "INPUTS", "RESULT", "NOTE"), rows, ("STATUS",), fit=True)
 
 
 def _given(details: RunDetails) -> str:

@@ -18,6 +18,7 @@ class Status(StrEnum):
 
 
 FAILURES = frozenset({Status.FAILED, Status.TIMED_OUT, Status.LOST})
+RESTARTED = "restarted on request"  # As a claim's `stop`. Its job is not given up, and its loop does not sleep.
 
 
 class Claim(NamedTuple):
@@ -69,6 +70,8 @@ class Run(NamedTuple):
     missed: int | None  # How many times a skipped record stands for. None: too many to count.
     missed_until: int | None
     pipeline: int | None = None
+    cpu_ms: int | None = None
+    max_rss: int | None = None  # Bytes.
 
 
 class RunDetails(NamedTuple):
@@ -78,8 +81,6 @@ class RunDetails(NamedTuple):
     args: str | None = None
     started_by: str | None = None
     result: str | None = None
-    cpu_ms: int | None = None
-    max_rss: int | None = None  # Bytes.
 
 
 class Outcome(NamedTuple):
@@ -92,6 +93,8 @@ class Outcome(NamedTuple):
     signal: int | None
     reason: str | None
     result: str | None  # JSON. Like a payload, it is masked only where it is shown.
+    cpu_ms: int | None
+    max_rss: int | None
     run: int
 
 

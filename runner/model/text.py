@@ -34,3 +34,11 @@ def outcome(status: str, took: str, reason: str | None) -> str:
     if reason and reason.startswith(verb):
         return reason
     return verb + (f" after {took}" if took else "") + (f": {reason}" if reason else "")
+
+
+def size(amount: int) -> str:
+    """Bytes, to about three figures: `840kB`, `1.5MB`, `212MB`."""
+    for unit, name in ((1e9, "GB"), (1e6, "MB"), (1e3, "kB")):
+        if (count := amount / unit) >= 0.9995:
+            return f"{count:.{1 if count < 100 else 0}f}".removesuffix(".0") + name
+    return f"{amount}B"

@@ -131,10 +131,18 @@ def _run(found: Run) -> Document:
         "worker": found.worker,
         "signal": found.signal,
         "progress": found.progress,
+        "cpu_ms": found.cpu_ms,
+        "max_rss": found.max_rss,
     }
     if found.missed_until is not None:
         document |= {"missed": found.missed, "missed_until": _time(found.missed_until), "blocked_by": found.blocked_by}
     return document
+
+
+def hit(run: Run, offset: int, stream: int, line: str) -> Document:
+    """A line of output that a search has found."""
+    where = {"run": run.id, "task": run.task, "status": run.status, "started_at": _time(run.started_at)}
+    return where | {"stream": "stdout" if stream == 1 else "stderr", "offset": offset, "line": line}
 
 
 def job(view: JobView) -> Document:

@@ -32,13 +32,16 @@ def stderr_tail(db: Database, run: int, size: int) -> bytes:
     return b"".join(db.values(sql, (run, run, size)))[-size:]
 
 
-def read(db: Database, run: int, offset: int = 0) -> list[Chunk]:
-    """All from `offset` on, without overlaps. Where output was cut, a chunk on stream 0 says so, at the gap's end."""
+def read(db: Database, run: int, offset: int = 0, end: int | None = None) -> list[Chunk]:
+    """All from `offset` on, without overlaps. Where output was cut, a chunk on stream 0 says so, at the gap's end.
+
+    With `end`, the chunks that begin from there on are left out.
+    """
     rows = db.all(
         """SELECT position, stream, data FROM output WHERE run = ? AND position >=
         COALESCE((SELECT MAX(position) FROM output WHERE run = ? AND position <= ?), 0)
-        AND position + length(data) > ? ORDER BY position""",
-        (run, run, offset, offset),
+        AND position + length(data) > ? AND position < ? ORDER BY position""",
+        (run, run, offset, offset, end or 2**62),
     )
     chunks = []
     for position, stream, data in rows:

@@ -9,16 +9,17 @@ from runner.store.backends.database import Database, id_list
 
 _SELECT = """SELECT runs.id, task, tasks.name, job, kind, status, attempt, COALESCE(hosts.name, host), worker,
     scheduled_for, started_at, ended_at, exit_code, signal, reason, progress, blocked_by, missed, missed_until,
-    COALESCE(pipeline, job) FROM runs JOIN tasks ON tasks.id = task LEFT JOIN hosts ON hosts.id = host"""
+    COALESCE(pipeline, job), cpu_ms, max_rss
+    FROM runs JOIN tasks ON tasks.id = task LEFT JOIN hosts ON hosts.id = host"""
 
 # A claim is not shown as a run until it has started, since the launcher may still return it.
-_IS_SHOWN = "(status <> 'running' OR started_at IS NOT NULL)"
+IS_SHOWN = "(status <> 'running' OR started_at IS NOT NULL)"
 OF_THIS_JOB = "SELECT 1 FROM runs WHERE job = jobs.id AND reason IS NOT NULL"  # Its runs that did not succeed.
 
 
 def select(db: Database, condition: str, params: Sequence[object] = ()) -> list[Run]:
     """For the store's own modules."""
-    return list(map(Run._make, db.all(f"{_SELECT} WHERE {_IS_SHOWN} AND {condition}", params)))
+    return list(map(Run._make, db.all(f"{_SELECT} WHERE {IS_SHOWN} AND {condition}", params)))
 
 
 def get(db: Database, id: int) -> Run | None:
@@ -33,24 +34,13 @@ def running(db: Database) -> list[Run]:
     return sorted(select(db, "claim IS NOT NULL AND status = 'running'"))
 
 
-def latest(
-    db: Database,
-    limit: int,
-    tasks: Collection[int] | None = None,
-    status: str | None = None,
-    before: int | None = None,
-    pipeline: int | None = None,
-) -> list[Run]:
+def latest(db: Database, limit: int, tasks: Collection[int] | None = None, before: int | None = None) -> list[Run]:
     """Newest first. Listeners' runs are left out unless they are asked for by task."""
-    conditions = ["kind <> 'event'" if tasks is None else f"task IN {id_list(tasks)}"]
-    params: list[object] = []
-    for condition, value in (("status = ?", status), ("id < ?", before), ("COALESCE(pipeline, job) = ?", pipeline)):
-        if value is not None:
-            conditions.append(condition)
-            params.append(value)
+    condition = "kind <> 'event'" if tasks is None else f"task IN {id_list(tasks)}"
+    condition += f" AND id < {before:d}" if before else ""
     # The ids are chosen first, so that the joins are made for those alone.
-    chosen = f"SELECT id FROM runs WHERE {_IS_SHOWN} AND {' AND '.join(conditions)} ORDER BY id DESC LIMIT ?"
-    return select(db, f"runs.id IN ({chosen}) ORDER BY runs.id DESC", (*params, limit))
+    chosen = f"SELECT id FROM runs WHERE {IS_SHOWN} AND {condition} ORDER BY id DESC LIMIT ?"
+    return select(db, f"runs.id IN ({chosen}) ORDER BY runs.id DESC", (limit,))
 
 
 def of_job(db: Database, task: int, job: int, after: int) -> Run | None:

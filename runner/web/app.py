@@ -46,6 +46,7 @@ _READS = {
     "/api/tasks/{task:path}": queries.task,
     "/api/runs": queries.runs,
     "/api/runs/{id}": queries.run,
+    "/api/logs": queries.matching_lines,
     "/api/pipelines/{id}": pipelines.pipeline,
     "/api/jobs": queries.job_list,
     "/api/queues": queries.queues,

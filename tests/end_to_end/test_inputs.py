@@ -37,7 +37,7 @@ def test_a_run_gets_and_records_what_it_was_given_and_a_rerun_gets_the_same(anyw
     given = ("a", f"note={note}", "--payload", '{"other": 1}', "--as-of", "2020-03-01", "--", *args)
     assert anywhere.cli("run", *given).stdout == shown
     assert anywhere.cli("rerun", 1, env=anywhere.env | {"SUDO_USER": "admin"}).stdout == shown
-    same = {"payload": {"other": 1, "note": note}, "args": args, "cpu_ms": None, "max_rss": None}
+    same = {"payload": {"other": 1, "note": note}, "args": args}
     first, second = anywhere.runs()
     assert first == first | same | {"job": 1, "result": {"job": "1"}, "started_by": USER}
     assert second == second | same | {"job": 2, "result": {"job": "2"}, "started_by": "admin"}

@@ -79,4 +79,4 @@ def test_no_job_waits_for_the_projects_lock(project, state):
         with other.write():
             with state.db.transaction():
                 jobs.add(state.db, [jobs.new(tasks.id_named(state.db, "a.sh"), Kind.POSTED, 0, 0, queue="q")])
-            wait_for(lambda: engine.step(WATCH) and runs.latest(state.db, 1, status="succeeded"))
+            wait_for(lambda: engine.step(WATCH) and any(r.exit_code == 0 for r in runs.latest(state.db, 9)))

@@ -16,7 +16,7 @@ def succeed(db, task, count=1, **details):
     claims.add(db, made)
     jobs.mark_running(db, made)
     jobs.finish(db, made, JobState.SUCCEEDED)
-    claims.end(db, [Outcome("succeeded", 0, 0, 0, None, None, None, claim.run) for claim in made])
+    claims.end(db, [Outcome("succeeded", 0, 0, 0, *[None] * 5, claim.run) for claim in made])
     return made[0].job
 
 

@@ -186,7 +186,7 @@ class Recorder:
         if status is Status.SKIPPED and claim.kind not in (*BY_HAND, Kind.AFTER) and row.is_held:
             self._inactive.append(claim)
         else:
-            how = event.exit_code, event.signal, message or None, event.result
+            how = event.exit_code, event.signal, message or None, event.result, event.cpu_ms, event.max_rss
             self._outcomes.append(Outcome(event.status, started_at, at, *how, claim.run))
         if not row.is_held:
             return None  # This only corrects the run's own record. Its job has gone on without it.

@@ -36,6 +36,14 @@ class Database(ABC):
         """A statement's rows. It may not be sent until they are read, or the transaction ends."""
 
     @abstractmethod
+    def scan(self, sql: str, params: Sequence[object] = ()) -> list[Row]:
+        """As `all`, outside a transaction, for a query that reads much of a large table."""
+
+    @abstractmethod
+    def contains(self, blob: str, data: bytes) -> tuple[str, bytes]:
+        """A condition that the SQL expression `blob` has these bytes in it, and the condition's parameter."""
+
+    @abstractmethod
     def numbered(self, table: str, sql: str, params: Sequence[object] = ()) -> Iterator[Row]:
         """As `query`, with a new id for `table` in front of each row. The ids rise from row to row."""
 

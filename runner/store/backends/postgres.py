@@ -38,6 +38,10 @@ _PREAMBLE = """SELECT extract(epoch FROM clock_timestamp())::float8,
     set_config('enable_hashjoin', ?, true), set_config('enable_mergejoin', ?, true),
     CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END) = ''"""
 
+# The planner does not count the cost of unpacking large values, so it is told that parallel workers always pay.
+_SCAN_SETTINGS = """SELECT set_config('enable_seqscan', 'on', true), set_config('parallel_setup_cost', '0', true),
+    set_config('min_parallel_table_scan_size', '0', true), set_config('min_parallel_index_scan_size', '0', true)"""
+
 # The server's own timeout misses a host that went silent in the middle of sending.
 _END_STALLED_TRANSACTIONS = f"""SELECT pg_terminate_backend(pid) FROM pg_stat_get_activity(NULL)
     WHERE application_name = 'scriptrunner' AND pg_get_userbyid(usesysid) = current_user AND backend_xid IS NOT NULL
@@ -154,6 +158,13 @@ class Postgres(Database):
         except BaseException:  # Such as Ctrl-C. Answers may still be on their way.
             self.close()
             raise
+
+    def scan(self, sql: str, params: Sequence[object] = ()) -> list[Row]:
+        self.run(_SCAN_SETTINGS)
+        return list(self._queue(Statement(sql, params, may_prepare=False)))
+
+    def contains(self, blob: str, data: bytes) -> tuple[str, bytes]:
+        return f"{blob} LIKE ?", b"%" + re.sub(rb"[%_\\]", rb"\\\g<0>", data) + b"%"  # Quicker than `position`.
 
     def numbered(self, table: str, sql: str, params: Sequence[object] = ()) -> Iterator[Row]:
         return self.query(f"SELECT nextval('{table}_ids'), * FROM ({sql}) AS chosen", params)

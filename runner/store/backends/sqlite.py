@@ -11,6 +11,7 @@ from runner.store import wakeup
 from runner.store.backends.database import Database, Row, Rows
 
 _PAGE_BYTES = 2048  # Of a new file. Half the default, since most commits change a few bytes on each of several pages.
+_MAPPED_BYTES = 1 << 40  # For a scan, which otherwise makes a system call for each page. SQLite maps what it can.
 # Syncing the log is quicker where it is overwritten than where it grows, so commits that sync keep it short. For the
 # others, the checkpoint is the only sync, so it comes less often.
 _DURABLE = ("synchronous = FULL", "wal_autocheckpoint = 300")
@@ -85,6 +86,16 @@ class SQLite(Database):
             pause = 0.0002 if waited < 0.2 else 0.005
             time.sleep(pause)
             waited += pause
+
+    def scan(self, sql: str, params: Sequence[object] = ()) -> list[Row]:
+        self.all(f"PRAGMA mmap_size = {_MAPPED_BYTES}")
+        try:
+            return self.all(sql, params)
+        finally:
+            self.all("PRAGMA mmap_size = 0")
+
+    def contains(self, blob: str, data: bytes) -> tuple[str, bytes]:
+        return f"instr({blob}, ?) > 0", data
 
     def many(self, sql: str, rows: Rows) -> None:
         try:

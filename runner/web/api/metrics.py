@@ -36,6 +36,14 @@ TASK_GAUGES: dict[str, tuple[str, Callable[[TaskView, int], float | None]]] = {
         "How long its last run took.",
         lambda view, now: _seconds(view.last.ended_at, view.last.started_at) if view.last else None,
     ),
+    "last_cpu_seconds": (
+        "The CPU time of its last run, over all of that run's processes.",
+        lambda view, now: _seconds(view.last.cpu_ms) if view.last else None,
+    ),
+    "last_max_rss_bytes": (
+        "The peak memory of its last run, over all of that run's processes.",
+        lambda view, now: view.last.max_rss if view.last else None,
+    ),
     "last_start_delay_seconds": (
         "How long after its scheduled time its last run started.",
         lambda view, now: _start_delay(view.last) if view.last else None,

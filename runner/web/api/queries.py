@@ -7,16 +7,17 @@ from starlette.responses import Response
 from runner.model.errors import WrongUse
 from runner.model.job import JobState
 from runner.model.run import Run, Status
-from runner.operations import audit, documents, job_search, jobs, logs, lookup, status
+from runner.operations import audit, documents, job_search, jobs, logs, lookup, run_search, status
 from runner.operations.project import Project
+from runner.operations.run_search import RunFilter
 from runner.operations.status import host_loads
 from runner.store import history
-from runner.store import runs as stored_runs
 from runner.store import tasks as stored_tasks
 from runner.store.queues import Depth
 from runner.web.params import Params
 
 _DEFAULT_LIMIT, _MAX_LIMIT = 100, 1000
+_RUN_FILTERS = ("task", "group", "status", "since", "until", "pipeline", "before")
 
 
 def answer(document: object, status: int = 200) -> Response:
@@ -42,23 +43,35 @@ def task(project: Project, params: Params) -> Response:
     return answer(documents.task_details(project, view))
 
 
-def chosen_runs(project: Project, params: Params, limit: int) -> list[Run]:
-    name, group, job = params.text("task"), params.text("group"), params.number("job")
-    status, before = params.choice("status", Status), params.number("before")
-    pipeline = params.number("pipeline")
+def run_filter(project: Project, params: Params) -> RunFilter:
+    name, group = params.text("task"), params.text("group")
     if name and group:
         raise WrongUse("give task or group, not both")
+    statuses = [wanted] if (wanted := params.choice("status", Status)) else []
+    since, until = run_search.period(project, params.text("since"), params.text("until"))
     ids = lookup.task_ids(project, name, group)
-    if job is None:
-        return stored_runs.latest(project.state.db, limit, ids, status, before, pipeline)
-    if not (name and ids) or status or before or pipeline:
+    return RunFilter(ids, statuses, since, until, params.number("before"), params.number("pipeline"))
+
+
+def chosen_runs(project: Project, params: Params, limit: int) -> list[Run]:
+    chosen, sort = run_filter(project, params), params.choice("sort", run_search.SORT_KEYS)
+    if (job := params.number("job")) is None:
+        return run_search.find(project, chosen, limit, sort)
+    if not (params.text("task") and chosen.tasks) or sort or not chosen.is_plain or chosen.before:
         raise WrongUse("job goes with task, and with no other filter")
-    return history.runs_of_job(project.state.db, ids[0], job, limit)
+    return history.runs_of_job(project.state.db, min(chosen.tasks), job, limit)
 
 
 def runs(project: Project, params: Params) -> Response:
-    params.only("task", "group", "job", "status", "before", "limit")
+    params.only(*_RUN_FILTERS, "job", "sort", "limit")
     return answer(documents.runs(project, chosen_runs(project, params, _limit(params))))
+
+
+def matching_lines(project: Project, params: Params) -> Response:
+    params.only(*_RUN_FILTERS, "grep", "per_run", "limit")
+    text, chosen = params.required("grep"), run_filter(project, params)
+    hits = run_search.grep(project, text, chosen, _limit(params), params.number("per_run"))
+    return answer([documents.hit(*hit) for hit in hits])
 
 
 def run(project: Project, params: Params) -> Response:
