@@ -26,7 +26,8 @@ class MayWait(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         def is_bare(index: int) -> bool:
             following = "".join(args[index + 1 : index + 2])
-            return following.isdecimal() or not _LIKE_DURATION.fullmatch(following[:30])
+            is_job_number = following.isdecimal() and all(arg.startswith("-") for arg in args[:index])
+            return is_job_number or not _LIKE_DURATION.fullmatch(following[:30])
 
         spelt_out = [f"--wait={FOREVER}" if arg == "--wait" and is_bare(i) else arg for i, arg in enumerate(args)]
         return super().parse_args(ctx, spelt_out)

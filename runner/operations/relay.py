@@ -81,7 +81,7 @@ class Connection:
         try:
             self.await_ready()
             self._is_ready = False
-            self.send(query._replace(wait_s=min(query.wait_s, MAX_WAIT_S))._asdict())
+            self.send(query._asdict())
             reply = self._receive()
         except PostError as error:
             raise JobError(str(error)) from None
@@ -130,7 +130,7 @@ class Connection:
 
         def answer() -> None:
             with closing(self), suppress(OSError):
-                self.answer_query(query, look_up)
+                self.answer_query(query._replace(wait_s=min(query.wait_s, MAX_WAIT_S)), look_up)
 
         threading.Thread(target=answer, daemon=True).start()
 
@@ -143,7 +143,7 @@ def _request(line: bytes) -> PostRequest | JobQuery | None:
     with suppress(TypeError, ValueError):
         if isinstance(sent := json.loads(line), dict):
             query = JobQuery(**sent)
-            return query if type(query.job) is int and 0 <= query.wait_s <= MAX_WAIT_S else None
+            return query if type(query.job) is int and query.wait_s >= 0 else None
         return request_from(sent)
     return None
 

@@ -9,7 +9,7 @@ from inspect import Parameter
 from typing import Any
 
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
-_BAD_CALL = re.compile(r"\(\) (got an unexpected keyword argument|missing \d+ required|got some positional-only)")
+_BAD_CALL = re.compile(r"\(\) (got an unexpected keyword|got multiple values|got some positional-only|missing \d+ req)")
 _JSON_TYPES = {list: "a list", str: "a string", bool: "a boolean"}
 
 
@@ -24,13 +24,12 @@ def arguments(
     parameters, payload = _parameters(function), context.payload
     named = [p.name for p in parameters if p.kind not in _VARIADIC]
     keys = payload if isinstance(payload, dict) else {}
+    kinds = tuple(p.kind for p in parameters)
+    takes_any = Parameter.VAR_KEYWORD in kinds
     # A bare (*args, **kwargs) is usually a decorator's, and hides what the function behind it takes. So it is not given
     # the keys that a step inherits.
-    kinds = tuple(p.kind for p in parameters)
-    takes_any = Parameter.VAR_KEYWORD in kinds and (is_posted or kinds != _VARIADIC)
-
-    given = {name: value for name, value in keys.items() if takes_any or name in named}
-    given.update({name: value for name, value in context.inputs.items() if takes_any or name in named})
+    offered = {**(keys if is_posted or kinds != _VARIADIC else {}), **context.inputs}
+    given = {name: value for name, value in offered.items() if takes_any or name in named}
     if "context" in named:
         given["context"] = context
     given.update(kwargs)
@@ -44,7 +43,7 @@ def arguments(
                 f"it has no parameter for the payload's {_listed(others)}; it takes {_listed(named) or 'none'}"
             )
     if not hasattr(function, "__wrapped__"):  # A decorator may supply arguments, or take some for itself.
-        if unknown := [name for name in kwargs if name not in named and Parameter.VAR_KEYWORD not in kinds]:
+        if unknown := [name for name in kwargs if name not in named and not takes_any]:
             raise Misfit(
                 f"it has no parameter for {_listed(unknown)} in its kwargs; it takes {_listed(named) or 'none'}"
             )

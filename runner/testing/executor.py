@@ -1,4 +1,4 @@
-"""Performs one run at a time on a real launcher, and meanwhile answers the posts that the run makes."""
+"""Performs one run at a time on a real launcher, and meanwhile answers the run's posts and its queries about jobs."""
 
 import os
 import select
@@ -8,6 +8,7 @@ from contextlib import closing, suppress
 
 from runner.launcher.client import LauncherClient
 from runner.launcher.protocol import Ended, LauncherEvent, Returned, Start
+from runner.model.job_snapshot import JobQuery, JobSnapshot
 from runner.model.post import PostRequest, PostResult
 from runner.operations.relay import Connection
 
@@ -15,8 +16,10 @@ _READ_TIMEOUT_S = 10
 
 
 class Executor:
-    def __init__(self, folder: str, accept: Callable[[PostRequest], PostResult]) -> None:
-        self._folder, self._accept = folder, accept
+    def __init__(
+        self, folder: str, accept: Callable[[PostRequest], PostResult], look_up: Callable[[JobQuery], JobSnapshot]
+    ) -> None:
+        self._folder, self._accept, self._look_up = folder, accept, look_up
         self._client: LauncherClient | None = None
         self.address = os.path.join(folder, "posts")
         self._listener = socket.socket(socket.AF_UNIX)
@@ -44,7 +47,7 @@ class Executor:
         return events
 
     def _wait(self, launcher_fd: int | None) -> None:
-        """Wait briefly for the launcher or a post, and serve the post."""
+        """Wait briefly for the launcher or a request from the run, and serve that."""
         poll = select.poll()
         for fd in filter(None, (self._listener.fileno(), launcher_fd)):
             poll.register(fd, select.POLLIN)
@@ -54,6 +57,8 @@ class Executor:
             with closing(Connection(client)) as connection, suppress(OSError):
                 if isinstance(request := connection.next_request(), PostRequest):
                     connection.answer_post(request, self._accept)
+                elif request:
+                    connection.answer_query(request, self._look_up)
 
     def close(self) -> None:
         if self._client:

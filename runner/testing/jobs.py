@@ -29,6 +29,10 @@ class Result:
     continues: bool
     result: Any  # What it reported or returned, as it comes back from JSON.
     retry: str = ""  # What a failed run asked for, as its `retry=` line has it.
+    # The rest is for the sandbox.
+    id: int = field(default=0, repr=False, compare=False)
+    started_at: int | None = field(default=None, repr=False, compare=False)
+    ended_at: int | None = field(default=None, repr=False, compare=False)
 
     @property
     def ok(self) -> bool:
@@ -121,10 +125,19 @@ class Queue:
 
     def run_queued(self) -> None:
         """Run the waiting jobs, with their retries, their continuations and the jobs that they post."""
+        self._run_while(lambda: True, lambda job: True)
+
+    def run_through(self, last: Job) -> None:
+        """Run this job to its end, delayed or not, and those of its task that are ahead of it."""
+        if last.state == "delayed":
+            self._enqueue(last)
+        self._run_while(lambda: last.state == "queued", lambda job: job.task == last.task)
+
+    def _run_while(self, goes_on: Callable[[], bool], may_run: Callable[[Job], bool]) -> None:
         for _ in range(MAX_RUNS):
-            if not self._waiting:
+            if not (goes_on() and (job := next(filter(may_run, self._waiting), None))):
                 return
-            job = self._waiting.popleft()
+            self._waiting.remove(job)
             job.state = "running"
             transition = self._perform(job)
             if transition.step in (Step.DONE, Step.GIVE_UP):

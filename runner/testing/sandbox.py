@@ -7,7 +7,7 @@ import tempfile
 import threading
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
@@ -22,27 +22,28 @@ from runner.engine.command.job_inputs import input_variables, with_arguments
 from runner.engine.command.resolver import Resolver
 from runner.engine.completion.retries import Transition, decide_transition, retry_request
 from runner.launcher.protocol import Ended, Output, Program, Reported, Returned, Start
-from runner.model.errors import UserError, WrongUse
+from runner.model.errors import NotFound, UserError, WrongUse
 from runner.model.job import Kind
+from runner.model.job_snapshot import JobQuery, JobSnapshot
 from runner.model.post import PostError, PostRequest, PostResult
 from runner.model.run import FAILURES, Claim, Status, Worker
 from runner.model.seen_file import FILE_KEY
 from runner.model.task import Task
-from runner.operations import enqueue, lookup
+from runner.operations import enqueue, job_snapshots, lookup
 from runner.operations.project import Project, require_folder
-from runner.sdk import posting
+from runner.sdk import job_client, posting
 from runner.sdk.context import read_cursor, write_cursor
 from runner.sdk.routing import CAPTURE_VARIABLE
 from runner.store import job_records
 from runner.store.state import State
-from runner.testing import django_databases
+from runner.testing import django_databases, lookups
 from runner.testing.executor import Executor
 from runner.testing.jobs import Job, Queue, Result, decoded
 from runner.testing.pipeline import Pipeline
 
 
 class Sandbox:
-    """While it is open, `runner.post` in the test and in the scripts that it runs goes to `self.queue`."""
+    """While it is open, `runner.post` and `runner.job`, in the test and in its runs, use `self.queue`."""
 
     def __init__(self, tasks: str | os.PathLike[str] = "tasks", *, env: str | None = None) -> None:
         """`env` chooses an `[env.NAME]` overlay."""
@@ -54,6 +55,9 @@ class Sandbox:
         self._posts_go_to = self.queue  # During a run of a pipeline, that pipeline.
         self._posting_task: str | None = None
         self._cursors: dict[int, str] = {}
+        self._pipelines: list[Pipeline] = []
+        self._running: list[Task] = []  # Each but the last waits for a job.
+        self._executors: list[Executor] = []  # One for each of those.
         with ExitStack() as stack:
             folder = stack.enter_context(
                 tempfile.TemporaryDirectory(prefix="scriptrunner-", ignore_cleanup_errors=True)
@@ -63,13 +67,15 @@ class Sandbox:
             self._registry = registry.Registry(self._catalog.settings, ())
             self._programs, self._inherited = Resolver(self._catalog.settings), runner_environment()
             self._refusal_file = Path(folder, "refusal")
-            self._executor = stack.enter_context(closing(Executor(folder, self._accept)))
+            self._folder = folder
+            stack.callback(self._close_executors)
             # Names and posts are checked by the real code, on a database of its own: never the project's.
             self._state = State(folder)
             self._thread = threading.current_thread()
             stack.callback(self._state.db.close)
             stack.callback(setattr, posting, "capture", posting.capture)
-            posting.capture = self._post
+            stack.callback(setattr, job_client, "capture", job_client.capture)
+            posting.capture, job_client.capture = self._post, self._look_up
             self._cleanup = stack.pop_all()
 
     def __enter__(self) -> Self:
@@ -123,6 +129,7 @@ class Sandbox:
             pipeline.env, pipeline.scheduled_for = dict(env or {}), scheduled_for
             first = Job(next(self._own_job_ids), found.spec.name, decoded(text), None, "", 0, kind=Kind.MANUAL)
             first.args, first.payload_text = args, text
+            self._pipelines.append(pipeline)
             pipeline.add(first)
             pipeline.run_queued()
             return pipeline
@@ -187,6 +194,21 @@ class Sandbox:
             self._posts_go_to.add(job)
         return result
 
+    def _look_up(self, query: JobQuery) -> JobSnapshot:
+        with self._lock:
+            with self._project() as project:
+                stored = job_snapshots.snapshot(project, query.job) if query.job >= 0 else None
+            for queue in (self.queue, *self._pipelines):
+                for job in (job for job in queue.jobs if job.id == query.job):
+                    if query.wait_s:
+                        lookups.run_for_wait(queue, job, query.wait_s, self._has_free_worker)
+                    return lookups.snapshot(job, stored, query.is_full)
+        raise NotFound(f"there is no job {query.job}: the fixture's `run` makes none, so post the job instead")
+
+    def _has_free_worker(self, name: str) -> bool:
+        busy = [task for task in self._running if task.spec.name == name]
+        return not busy or len(busy) < busy[0].spec.workers
+
     def _run_job(self, job: Job, pipeline: Pipeline | None = None) -> Transition:
         with self._lock:
             with self._project() as project:
@@ -210,11 +232,12 @@ class Sandbox:
         claim = claim._replace(
             pipeline=pipeline.jobs[0].id, scheduled_for=round(time.timestamp() * 1000) if time else None
         )
+        before = self._posts_go_to, self._posting_task
         self._posts_go_to, self._posting_task = pipeline, job.task
         try:
             return self._perform(task, claim, job.payload_text, {}, pipeline.env, job.args)
         finally:
-            self._posts_go_to, self._posting_task = self.queue, None
+            self._posts_go_to, self._posting_task = before
 
     def _claim(self, task: Task, kind: Kind, job: int = 0) -> Claim:
         run, job = next(self._run_ids), job or next(self._own_job_ids)
@@ -233,11 +256,16 @@ class Sandbox:
         given = run_env.run_variables(task, claim, self._workers[task.id], self._cursors.get(claim.job))
         if task.spec.listener:
             given |= {"TASK_EVENT": "end", "TASK_TITLE": ""}
-        given |= _context_variables(context, given) | {CAPTURE_VARIABLE: self._executor.address}
+        executor = self._free_executor()
+        given |= _context_variables(context, given) | {CAPTURE_VARIABLE: executor.address}
         given |= input_variables(task.spec, payload)
         program = self._program(task, env)
         program = with_arguments(program, task.spec, args) if args else program
-        events = self._executor.perform(Start(claim.run, program, claim.worker, given, payload))
+        self._running.append(task)
+        try:
+            events = executor.perform(Start(claim.run, program, claim.worker, given, payload))
+        finally:
+            self._running.pop()
         end = next(event for event in events if isinstance(event, Ended | Returned))
         if not isinstance(end, Ended):
             raise UserError(f"{task.spec.name} did not start: {end.reason or 'it changed meanwhile'}")
@@ -258,7 +286,18 @@ class Sandbox:
         stdout, stderr = (data.decode(errors="replace") for data in output.values())
         cursor = read_cursor(self._cursors.get(claim.job, ""))
         reported = progress, cursor, end.continues, json.loads(end.result or "null"), end.retry
-        return Result(task.spec.name, end.status, end.exit_code, stdout, stderr, end.message, *reported)
+        recorded = end.run, end.started_at, end.ended_at
+        return Result(task.spec.name, end.status, end.exit_code, stdout, stderr, end.message, *reported, *recorded)
+
+    def _free_executor(self) -> Executor:
+        if len(self._executors) == len(self._running):
+            folder = tempfile.mkdtemp(dir=self._folder) if self._executors else self._folder
+            self._executors.append(Executor(folder, self._accept, self._look_up))
+        return self._executors[len(self._running)]
+
+    def _close_executors(self) -> None:
+        for executor in self._executors:
+            executor.close()
 
     def _program(self, task: Task, env: Mapping[str, str]) -> Program:
         """How to start the task, with the test's current variables and databases."""

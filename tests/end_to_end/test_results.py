@@ -5,6 +5,8 @@ import subprocess
 import sys
 import textwrap
 
+from tests.other_user import shared_project
+
 CALLS = """
 import runner
 def charge(order, amount=1): return {"order": order, "amount": amount}
@@ -117,3 +119,82 @@ def test_an_application_reads_and_awaits_its_jobs(either):
         assert later.snapshot().payload == {"order": 8}
         """,
     )
+
+
+def test_the_commands_wait_for_jobs_and_show_finished_ones(project):
+    body = """
+        echo "result.n=$(cat "$TASK_PAYLOAD_FILE")" >>"$TASK_REPORT"; echo result.token=hunter2hunter2 >>"$TASK_REPORT"
+        [ "$(cat "$TASK_PAYLOAD_FILE")" != 0 ] || { echo zero >&2; exit 3; }
+    """
+    project.shell("a.sh", "@queue @retries 0", body)
+    project.cli("tick")
+    early = project.cli("post", "--wait", "50ms", "a", "--payload", "5", "--delay", "1h", code=124)
+    assert "no runner is up" in early.stderr and "job 1 is still delayed" in early.stderr
+    project.watch()
+    done = project.cli("post", "--wait", "a", "--payload", "7")
+    assert (done.stdout, done.stderr) == ('{"n": "7", "token": "***"}\n', "posted job 2 to a.sh\n")
+    bulk = project.cli("post", "a", "--stdin", "--wait=1m", "--json", input="1\n0\n", code=1)
+    assert [job["state"] for job in json.loads(bulk.stdout)] == ["succeeded", "failed"]
+    assert "job 4 failed: zero (exit code 3)" in bulk.stderr
+    assert "needs a unit" in project.cli("post", "a", "--wait", "30", code=2).stderr
+
+    project.cli("jobs", "cancel", 1)
+    shown = project.json("jobs", "show", 2)
+    assert (shown["state"], shown["result"], shown["payload"]) == ("succeeded", {"n": "7", "token": "***"}, 7)
+    assert "was cancelled" in project.cli("jobs", "show", 1, "--wait", code=1).stderr
+    assert "never been a job 5" in project.cli("jobs", "show", 5, code=1).stderr
+    assert "its state is succeeded" in project.cli("jobs", "cancel", 2, code=1).stderr
+    filters = ([], ["--status", "succeeded"], ["--status", "cancelled", "--task", "a"])
+    assert [[job["id"] for job in project.json("jobs", *words)] for words in filters] == [[4], [3, 2], [1]]
+
+
+WAITS_IN_THREADS = """
+    import sys, threading
+    sys.modules["sqlite3"] = None  # As in a Python that was built without it.
+    import runner
+
+    gated = runner.post("gated")
+    waiter = threading.Thread(target=lambda: print(gated.wait(60).snapshot().attempts[0].ended_at.tzinfo))
+    waiter.start()
+    print(runner.post("open").wait(60).result)  # A wait must hold up no post.
+    waiter.join()
+    try:
+        runner.job(999)
+    except runner.JobNotFound:
+        print("never was")
+"""
+
+
+def test_a_python_that_cannot_open_the_database_waits_through_the_helper(project):
+    project.shell("gated.sh", "@queue", 'until [ -e "$OUT/go" ]; do sleep 0.02; done')
+    project.shell("open.sh", "@queue", 'touch "$OUT/go"; echo result=1 >>"$TASK_REPORT"')
+    project.python("app.py", "@schedule manual @warm false", WAITS_IN_THREADS)
+    project.watch()
+    assert sorted(project.cli("run", "app").stdout.splitlines()) == ["1", "UTC", "never was"]
+
+
+def test_another_users_run_waits_across_a_restart_and_reads_only_its_own_jobs():
+    with shared_project() as project:
+        gate = f'until [ -e {project.out}/go ]; do sleep 0.02; done; echo result=1 >>"$TASK_REPORT"'
+        project.shell("gated.sh", "@queue @stopWait 0s", f"echo >>{project.out}/began; {gate}")
+        body = f"""
+            import runner, subprocess
+            print(runner.post("gated").wait(60).result, runner.job(1).state, flush=True)
+            try:
+                runner.job(1).snapshot()
+            except runner.JobError as error:
+                print(error, flush=True)
+            subprocess.run(["{project.command}", "jobs", "show", "1", "--json"])
+        """
+        project.python("app.py", f"@queue @user nobody @interpreter {project.python_for_all}", body)
+        runner = project.watch()
+        project.cli("post", "gated", "--delay", "1h", "--payload", '"private"')
+        project.cli("post", "app")
+        project.await_lines("began")
+        runner.kill()
+        project.watch()
+        (project.out / "go").touch()
+        project.cli("jobs", "show", 2, "--wait", "1m")
+        own, refusal, shown = project.cli("logs", "app").stdout.splitlines()
+        assert (own, json.loads(shown)["state"]) == ("1 delayed", "delayed")
+        assert "only its state and attempt" in refusal and "private" not in shown

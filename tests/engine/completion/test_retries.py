@@ -1,6 +1,8 @@
+import itertools
+
 import pytest
 
-from runner.engine.completion.retries import Step, Transition, decide_transition, retry_delay
+from runner.engine.completion.retries import Step, Transition, decide_transition, retry_delay, retry_request
 from runner.model.job import Kind
 from tests.engine.records import claim, spec
 
@@ -46,3 +48,25 @@ def test_a_loop_rests_by_its_result_and_slows_down_while_it_fails():
     assert rest("succeeded", 0, sleep_before=1, sleep_after=20) == 21
     assert rest("failed", 1, sleep_before=1, sleep_after_error=300) == 301
     assert [rest("failed", errors, sleep_after_error=0) for errors in (1, 2, 5, 50)] == [10, 20, 160, 1000]
+
+
+def test_a_retry_line_is_false_or_a_duration():
+    assert [retry_request(text).is_wanted for text in ("false", "No", "true", "")] == [False, False, True, True]
+    assert [retry_request(text).delay for text in ("90s", "2 hours", "0s", "true")] == [90_000, 7_200_000, 0, None]
+    for text, cause in {"90": "needs a unit", "0": "write false or 0s", "-5s": "not a duration", "x" * 999: ""}.items():
+        request = retry_request(text)
+        assert (request.is_wanted, request.delay) == (True, None)
+        assert cause in request.problem and len(request.explained("e" * 1000)) <= 1000
+
+
+def test_a_run_can_refuse_or_time_a_retry_but_never_gain_one():
+    never, later = retry_request("false"), retry_request("90s")
+    statuses = ("succeeded", "failed", "timed_out", "lost", "stopped")
+    for kind, status, attempt, retries in itertools.product(Kind, statuses, (1, 3, 4), (None, 0, 2)):
+        ending = claim(kind, attempt=attempt), spec("" if kind is Kind.LOOP else "daily", retries=retries), status
+        usual, refused, timed = (decide_transition(*ending, False, 1, *asked) for asked in ((), (never,), (later,)))
+        assert timed == (usual._replace(delay=90_000) if usual.step is Step.RETRY else usual)
+        if usual.step in (Step.RETRY, Step.RESUME):
+            assert refused.step is {Kind.POSTED: Step.GIVE_UP, Kind.LOOP: Step.NEXT_ITERATION}.get(kind, Step.DONE)
+        else:
+            assert refused == usual
