@@ -72,7 +72,7 @@ CREATE TABLE seen_files (
 CREATE TABLE slots (
     resource TEXT NOT NULL, number INTEGER NOT NULL, task INTEGER NOT NULL, scope TEXT NOT NULL,
     worker INTEGER NOT NULL, host TEXT NOT NULL, launcher TEXT NOT NULL, run INTEGER NOT NULL, kind TEXT NOT NULL,
-    queue TEXT NOT NULL, lock TEXT NOT NULL, expiry TEXT NOT NULL, due_at INTEGER,
+    queue TEXT NOT NULL, lock TEXT NOT NULL, expiry TEXT NOT NULL, due_at INTEGER, version TEXT NOT NULL DEFAULT '',
     PRIMARY KEY (resource, number)) WITHOUT ROWID;
 CREATE TABLE specs (
     task INTEGER NOT NULL, host TEXT NOT NULL, name TEXT NOT NULL, title TEXT NOT NULL, spec TEXT NOT NULL,
@@ -84,9 +84,9 @@ CREATE TABLE tasks (
     id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, first_seen INTEGER NOT NULL, paused INTEGER NOT NULL,
     last_run INTEGER, last_success INTEGER, last_failure INTEGER, succeeded_at INTEGER,
     streak INTEGER NOT NULL DEFAULT 0, successes INTEGER NOT NULL DEFAULT 0, failures INTEGER NOT NULL DEFAULT 0,
-    fingerprint TEXT NOT NULL, is_new INTEGER NOT NULL DEFAULT 1, withdrawn_at INTEGER, paused_at INTEGER NOT NULL DEFAULT 0, pause_ends_at INTEGER);
-INSERT INTO "tasks" VALUES(1,'backup.sh',1798993394670,0,2,1,2,1798993394864,1,1,1,'06ef3f1f9ec9d1a228f21388ead49fef',0,NULL,0,NULL);
-INSERT INTO "tasks" VALUES(2,'mail.sh',1798993394670,1,NULL,NULL,NULL,NULL,0,0,0,'6609897fde35cf1aa10b117799d1b0dc',0,NULL,0,NULL);
+    fingerprint TEXT NOT NULL, is_new INTEGER NOT NULL DEFAULT 1, withdrawn_at INTEGER, paused_at INTEGER NOT NULL DEFAULT 0, pause_ends_at INTEGER, restarts INTEGER NOT NULL DEFAULT 0);
+INSERT INTO "tasks" VALUES(1,'backup.sh',1798993394670,0,2,1,2,1798993394864,1,1,1,'06ef3f1f9ec9d1a228f21388ead49fef',0,NULL,0,NULL,0);
+INSERT INTO "tasks" VALUES(2,'mail.sh',1798993394670,1,NULL,NULL,NULL,NULL,0,0,0,'6609897fde35cf1aa10b117799d1b0dc',0,NULL,0,NULL,0);
 CREATE TABLE tasks_version (value INTEGER NOT NULL PRIMARY KEY);
 INSERT INTO "tasks_version" VALUES(2111357087183320703);
 CREATE TABLE tokens (
@@ -128,6 +128,7 @@ CREATE INDEX jobs_by_key ON jobs (task, key, id) WHERE key IS NOT NULL AND state
 CREATE INDEX jobs_replacing ON jobs (task, key, id) WHERE replaces = 1;
 CREATE INDEX runs_by_key ON runs (task, key) WHERE key IS NOT NULL AND claim = 'held';
 CREATE INDEX rate_slots_by_start ON rate_slots (task, started_at);
+CREATE INDEX tasks_restarted ON tasks (id, restarts) WHERE restarts > 0;
 DELETE FROM "sqlite_sequence";
 INSERT INTO "sqlite_sequence" VALUES('alerts',0);
 INSERT INTO "sqlite_sequence" VALUES('jobs',3);

@@ -135,3 +135,7 @@ CREATE INDEX runs_by_key ON runs (task, key) WHERE key IS NOT NULL AND claim = '
 CREATE TABLE rate_slots (
     task BIGINT NOT NULL, number BIGINT NOT NULL, started_at BIGINT NOT NULL, PRIMARY KEY (task, number));
 CREATE INDEX rate_slots_by_start ON rate_slots (task, started_at);
+
+ALTER TABLE tasks ADD restarts BIGINT NOT NULL DEFAULT 0;
+CREATE INDEX tasks_restarted ON tasks (id, restarts) WHERE restarts > 0;
+ALTER TABLE slots ADD version TEXT COLLATE "C" NOT NULL DEFAULT '';

@@ -143,3 +143,9 @@ CREATE TABLE rate_slots (
     task INTEGER NOT NULL, number INTEGER NOT NULL, started_at INTEGER NOT NULL,
     PRIMARY KEY (task, number)) WITHOUT ROWID;
 CREATE INDEX rate_slots_by_start ON rate_slots (task, started_at);
+
+-- How often each task has been restarted. An engine that sees a number change ends the processes that it keeps for it.
+ALTER TABLE tasks ADD COLUMN restarts INTEGER NOT NULL DEFAULT 0;
+CREATE INDEX tasks_restarted ON tasks (id, restarts) WHERE restarts > 0;
+-- The fingerprint of the script that a loop's iteration began with.
+ALTER TABLE slots ADD COLUMN version TEXT NOT NULL DEFAULT '';
