@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from hmac import compare_digest
 from typing import Any
 
 from django.core import checks
 from django.core.exceptions import ImproperlyConfigured
+from django.db import connections
 
 from runner.django.calls import Call, InvalidPayload, aware
 from runner.django.framework import BaseTaskBackend, InvalidTask, Task, TaskResult, TaskResultDoesNotExist, signals
@@ -19,6 +21,8 @@ from runner.sdk.posting import post
 # Django makes a backend for each thread and async context, so the checked options are kept here: by alias, with the
 # settings that they were read from, which a test may override.
 _options: dict[str, tuple[object, Options]] = {}
+# In a worker, the aliases whose jobs it has run. Their queue is its own runner's, however that was configured.
+served_aliases: set[str] = set()
 
 
 class Backend(BaseTaskBackend):
@@ -38,6 +42,10 @@ class Backend(BaseTaskBackend):
             _options[self.alias] = self._params, read_options(self.alias, self.options)
         return _options[self.alias][1]
 
+    @property
+    def _project(self) -> Mapping[str, Any]:
+        return {} if self.alias in served_aliases else self.checked_options.project
+
     def enqueue(self, task: Task[..., Any], args: Any, kwargs: Any) -> TaskResult[Any]:
         self.validate_task(task)
         options = self.checked_options
@@ -50,7 +58,8 @@ class Backend(BaseTaskBackend):
             replace=function.replace,
             priority=int(task.priority),
             queue=task.queue_name,
-            **options.project,
+            connection=options.connection and connections[options.connection],
+            **self._project,
         )
         result = call.result(posted.id)
         signals.task_enqueued.send(type(self), task_result=result)
@@ -59,7 +68,7 @@ class Backend(BaseTaskBackend):
     def get_result(self, result_id: str) -> TaskResult[Any]:
         number, _, token = str(result_id).partition("-")
         try:
-            found = job(number, **self.checked_options.project).snapshot()
+            found = job(number, **self._project).snapshot()
         except JobNotFound:
             raise TaskResultDoesNotExist(result_id) from None
         expected = found.payload.get("token") if isinstance(found.payload, dict) else None

@@ -25,6 +25,8 @@ def task_result(call: Call, job: JobSnapshot) -> TaskResult[Any]:
     result = call.result(job.id)
     status = _STATUSES.get(job.state, TaskResultStatus.FAILED)
     attempts = [attempt for attempt in job.attempts if attempt.status != "skipped"]
+    if status == TaskResultStatus.RUNNING and not any(attempt.status == "running" for attempt in attempts):
+        status = TaskResultStatus.READY  # A worker has prefetched it, and has not reported its start.
     failures = [attempt for attempt in attempts if attempt.status in _FAILED_RUNS]
     errors = [_error_of(attempt) for attempt in failures]
     if job.state == "cancelled":

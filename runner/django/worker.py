@@ -16,7 +16,7 @@ from django.conf import ENVIRONMENT_VARIABLE, settings
 from django.core.cache import close_caches
 from django.db import close_old_connections, reset_queries
 
-from runner.django.backend import Backend
+from runner.django.backend import Backend, served_aliases
 from runner.django.calls import Call, InvalidPayload, now
 from runner.django.framework import TaskContext, TaskError, TaskResult, TaskResultStatus, normalize_json, signals
 from runner.django.options import FunctionOptions
@@ -43,7 +43,7 @@ class Worker(Task):
         except ModuleNotFoundError as error:
             if not f"{os.environ.get(ENVIRONMENT_VARIABLE)}.".startswith(f"{error.name}."):
                 raise
-            sys.exit(f"there is no module {error.name} in {os.getcwd()}; point @cwd at the folder that has manage.py")
+            sys.exit(f"there is no module {error.name} in {os.getcwd()}; set cwd to the folder that has manage.py")
 
     def invoke(self, context: Context) -> object:
         try:
@@ -64,6 +64,7 @@ def _attempt(call: Call, context: Context) -> object:
     backend = call.task.get_backend()
     if not isinstance(backend, Backend):
         raise Fail(f"TASKS[{backend.alias!r}] is not runner.django.Backend here; give the worker the site's settings")
+    served_aliases.add(backend.alias)
     result, function = _running(call, context, backend), backend.checked_options.of(call.task)
     args = [TaskContext(task_result=result), *call.args] if call.task.takes_context else call.args
     has_returned = False
