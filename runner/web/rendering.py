@@ -63,6 +63,11 @@ def _task_names(tasks: Sequence[Task]) -> str:
     return counted(len(tasks), "task") + names
 
 
+def _which_of_two(when: datetime) -> str:
+    """In the hour that comes twice when clocks go back, a time needs its zone's abbreviation."""
+    return f" {when:%Z}" if when.replace(fold=1 - when.fold).utcoffset() != when.utcoffset() else ""
+
+
 class Clock(NamedTuple):
     now: int
     zone: tzinfo
@@ -77,14 +82,15 @@ class Clock(NamedTuple):
         return _rough(max(self.now - moment, 0))
 
     def full(self, moment: int) -> str:
-        return datetime.fromtimestamp(moment // 1000, self.zone).isoformat(" ")[:19]
+        when = datetime.fromtimestamp(moment // 1000, self.zone)
+        return when.isoformat(" ")[:19] + _which_of_two(when)
 
     def short(self, moment: int, seconds: bool = False) -> str:
         """With only as much of the date as differs from today's."""
         when, today = (datetime.fromtimestamp(at // 1000, self.zone) for at in (moment, self.now))
         day = "" if when.date() == today.date() else f"{when:%a} {when.day} {when:%b} "
         year = "" if when.year == today.year else f"{when.year} "
-        return f"{day}{year}{when:%H:%M{':%S' if seconds or when.second else ''}}"
+        return f"{day}{year}{when:%H:%M{':%S' if seconds or when.second else ''}}{_which_of_two(when)}"
 
 
 _templates = Environment(

@@ -54,6 +54,12 @@ class Served:
         self.project.shell(name, tags, body)
         self.project.until(lambda: name in [task["name"] for task in self.get("/api/tasks")])
 
+    def add_all(self, scripts):
+        """As `add`, for a dict of names, each with its tags and body."""
+        for name, (tags, body) in scripts.items():
+            self.project.shell(name, tags, body)
+        self.project.until(lambda: scripts.keys() <= {t["name"] for t in self.get("/api/tasks") if not t["problems"]})
+
     def await_runs(self, task, status, count=1):
         """Newest first."""
         return self.project.until(

@@ -1,8 +1,9 @@
 """Where the marks of the plot and the timeline go. Positions are percentages, so a chart fits any width."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import datetime, tzinfo
+from datetime import datetime, timedelta, timezone, tzinfo
 from functools import lru_cache
+from itertools import pairwise
 from statistics import median_low
 from typing import NamedTuple
 
@@ -77,11 +78,18 @@ class Timeline:
 
     def hours(self, zone: tzinfo) -> Iterator[tuple[float, datetime]]:
         """The position of each 00:00, 06:00, 12:00 and 18:00 in the zone."""
+        return ((x, when) for x, when in self._quarters(zone) if when.hour % 6 == when.minute == when.fold == 0)
+
+    def clock_changes(self, zone: tzinfo) -> Iterator[tuple[float, datetime, datetime]]:
+        """The position of each, with that moment as the clock would have shown it, and as it does."""
+        for (_, earlier), (x, when) in pairwise(self._quarters(zone)):
+            if (offset := earlier.utcoffset() or timedelta()) != when.utcoffset():
+                yield x, when.astimezone(timezone(offset)), when
+
+    def _quarters(self, zone: tzinfo) -> Iterator[tuple[float, datetime]]:
         quarter = 900_000
         for moment in range((self._now - DAY) // quarter * quarter + quarter, self._now + DAY, quarter):
-            when = datetime.fromtimestamp(moment // 1000, zone)
-            if when.hour % 6 == 0 and when.minute == 0:
-                yield self.x(moment), when
+            yield self.x(moment), datetime.fromtimestamp(moment // 1000, zone)
 
     def placed(self, view: TaskView) -> list[PlacedBar]:
         """Failures, successes and skips each get a track of the task's lane, so that none covers another."""

@@ -7,10 +7,10 @@ from starlette.responses import Response
 
 from runner.model.errors import WrongUse
 from runner.model.job import LISTED_STATES, JobState
-from runner.operations import job_search, jobs
+from runner.operations import job_search, jobs, lookup
 from runner.operations.jobs import PageEnd
 from runner.operations.project import Project
-from runner.store import history, tasks
+from runner.store import runs, tasks
 from runner.store.queues import Position
 from runner.web.api import queries
 from runner.web.pages.layout import PAGE_ROWS, render
@@ -33,7 +33,7 @@ def _page_end(params: Params) -> PageEnd | None:
 
 
 def queue(project: Project, params: Params) -> Response:
-    status = params.choice("status", JobState)
+    status = params.choice("status", (*LISTED_STATES, *jobs.OFF_THE_QUEUE))
     every = queries.chosen_lanes(project, Params({**params.fields, "status": None}))
     totals: Counter[str] = Counter()
     lanes: dict[tuple[int, str], Counter[str]] = {}
@@ -42,8 +42,12 @@ def queue(project: Project, params: Params) -> Response:
         lanes.setdefault((depth.task, depth.queue), Counter())[depth.state] = depth.jobs
     fullest = sorted(lanes, key=lambda key: (-lanes[key][JobState.FAILED], -lanes[key].total(), key))[:_MAX_QUEUE_ROWS]
     known = tasks.stats_by_id(project.state.db, {task for task, _ in fullest})
-    chosen = [depth for depth in every if status in (None, depth.state)]
-    found = job_search.find(project, chosen, PAGE_ROWS + 1, _page_end(params), params.text("grep") or "")
+    if status in jobs.OFF_THE_QUEUE:
+        task = lookup.task_id(project, name) if (name := params.text("task")) else None
+        found = jobs.finished(project, status, task, params.text("queue"), PAGE_ROWS)
+    else:
+        chosen = [depth for depth in every if status in (None, depth.state)]
+        found = job_search.find(project, chosen, PAGE_ROWS + 1, _page_end(params), params.text("grep") or "")
     return render(
         project,
         params,
@@ -58,6 +62,6 @@ def queue(project: Project, params: Params) -> Response:
 
 
 def job(project: Project, params: Params) -> Response:
-    view = jobs.one(project, params.number("id") or 0)
-    attempts = history.runs_of_job(project.state.db, view.job.task, view.job.id, PAGE_ROWS) if view.job.run else []
+    view = jobs.find(project, params.number("id") or 0)
+    attempts = runs.attempts(project.state.db, view.job.id, view.job.run)[::-1][:PAGE_ROWS]
     return render(project, params, "job", view=view, runs=attempts)

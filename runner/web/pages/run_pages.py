@@ -24,7 +24,7 @@ def run(project: Project, params: Params) -> Response:
     db, found = project.state.db, lookup.run(project, params.number("id") or 0)
     job = None
     with suppress(NotFound):
-        job = jobs.one(project, found.job or 0).job
+        job = jobs.find(project, found.job or 0).job
     return render(
         project,
         params,

@@ -92,9 +92,7 @@ async function refresh(forced = false) {
       const response = await fetch(location.href, { signal: AbortSignal.timeout(20000) });
       const page = new DOMParser().parseFromString(await response.text(), "text/html");
       if (request !== latest) return;
-      const then = main.querySelector("[data-then]")?.dataset.then;
       if (response.status === 401) return location.reload();
-      if (response.status === 404 && then) return location.replace(then);
       const waits = response.ok && !forced && wouldMoveTarget(page.getElementById("main"));
       holdStill(waits ? "the pointer moves away" : "");
       if (!response.ok && !document.getElementById("refusal")) problem = page.getElementById("refusal").textContent;

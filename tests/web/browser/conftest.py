@@ -24,12 +24,29 @@ def browser():
         yield playwright.chromium.launch(executable_path=path)
 
 
+class Questions:
+    """Says yes to each question of the page, after calling `meanwhile`."""
+
+    def __init__(self):
+        self.asked, self.meanwhile = [], lambda: None
+
+    def answer(self, dialog):
+        self.asked.append(dialog.message)
+        self.meanwhile()
+        dialog.accept()
+
+
 @pytest.fixture
-def page(browser):
-    """It says yes to every question, and fails the test on a script error or a breach of the page's policy."""
-    with browser.new_context() as context:
+def questions():
+    return Questions()
+
+
+@pytest.fixture
+def page(browser, questions):
+    """It fails the test on a script error or a breach of the page's policy."""
+    with browser.new_context(ignore_https_errors=True) as context:
         page, faults = context.new_page(), []
-        page.on("dialog", lambda dialog: dialog.accept())
+        page.on("dialog", questions.answer)
         page.on("pageerror", faults.append)
         page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
         yield page

@@ -2,16 +2,8 @@
 
 from playwright.sync_api import expect
 
+from tests.web.browser.user import button, update
 from tests.web.served import gate
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name)
-
-
-def update(page):
-    """What the page's timer does, without the wait."""
-    page.evaluate("refresh()")
 
 
 def test_a_button_keeps_its_place_and_meaning_when_a_run_starts(web, page, visit):

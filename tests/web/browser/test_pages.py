@@ -4,11 +4,9 @@ import re
 
 from playwright.sync_api import expect
 
+from tests.web.browser.user import button
+
 MARKUP = "<img src=x onerror=boom()>"
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name)
 
 
 def test_logging_in_returns_to_the_page_that_was_asked_for(web, page):
@@ -81,24 +79,6 @@ def test_search_and_the_keyboard_lead_to_a_task(web, page, visit):
     assert page.url.endswith(f"/runs/{web.await_runs('find/two', 'succeeded', 2)[0]['id']}")
 
 
-def test_the_queue_retries_and_cancels(web, page, visit):
-    web.add("send.sh", "@queue @retries 0", '[ -e "$OUT/send" ] || { echo bounced >&2; exit 1; }')
-    one, two = web.post("jobs", 201, task="send", payloads=[{"to": "one"}, {"to": "two"}])
-    web.await_runs("send", "failed", 2)
-    visit("/queue?task=send.sh")
-    expect(page.locator(f"#job-{one['id']}")).to_contain_text(re.compile(r'{"to":\s?"one"}.*bounced', re.S))
-    web.open_gate("send")
-    button(page, f"Retry: job {one['id']}").click()
-    page.mouse.move(0, 0)
-    expect(page.locator(".jobs li")).to_have_count(1)
-    page.locator("[data-row]").click()
-    expect(page.locator("#payload")).to_contain_text("two")
-    button(page, "Cancel").click()
-    expect(page.locator("h1")).to_have_text("Queue")
-    assert [run["job"] for run in web.get("/api/runs", task="send", status="succeeded")] == [one["id"]]
-    web.get(f"/api/jobs/{two['id']}", 404)
-
-
 def test_every_page_keeps_text_as_text_and_fits_a_dark_phone(web, page, visit):
     name = f"{MARKUP}/\"'&#?%{'long' * 30}.sh"
     web.add(name, f"{MARKUP} @description {MARKUP} @queue @retries 0", f"echo '{MARKUP}' >&2; exit 1")
@@ -110,7 +90,17 @@ def test_every_page_keeps_text_as_text_and_fits_a_dark_phone(web, page, visit):
     page.emulate_media(color_scheme="dark")
     visit("/?q=onerror")
     task = page.locator("[data-row]").get_attribute("href")
-    for path in ("/", task, "/timeline", "/runs", f"/runs/{run}", "/queue", f"/queue/{job}", f"/task?name=no{MARKUP}"):
+    for path in (
+        "/",
+        task,
+        "/timeline",
+        "/runs",
+        f"/runs/{run}",
+        "/queue",
+        f"/queue/{job}",
+        "/audit",
+        f"/task?name=no{MARKUP}",
+    ):
         visit(path)
         for part in ("main", *[".output"] * page.locator(".output").count()):
             expect(page.locator(part)).to_contain_text(MARKUP)

@@ -14,12 +14,6 @@ from tests.web.served import gate
 MARKUP = "<img src=x onerror=boom()>"
 
 
-def add_all(web, scripts):
-    for name, (tags, body) in scripts.items():
-        web.project.shell(name, tags, body)
-    web.project.until(lambda: scripts.keys() <= {t["name"] for t in web.get("/api/tasks") if not t["problems"]})
-
-
 def await_pipeline(web, id, state):
     found = web.project.until(lambda: (found := web.get(f"/api/pipelines/{id}"))["state"] == state and found)
     return {step["task"]: step for step in found["steps"]}
@@ -82,7 +76,7 @@ def test_a_pipeline_is_drawn_live_and_a_rerun_carries_it_on(web, page, visit):
         odd: ("@afterFailure up-a", ""),
         "clean.sh": ("@finally dump", ""),
     }
-    add_all(web, scripts)
+    web.add_all(scripts)
     id = web.run("dump")["pipeline"]
     web.await_runs("up-a", "succeeded")
     page.set_viewport_size({"width": 360, "height": 700})
@@ -115,7 +109,7 @@ def test_a_fan_out_is_one_step_with_counts(web):
         "resize.sh": ("@queue", ""),
         "zip.sh": ("@needs split, resize", ""),
     }
-    add_all(web, scripts)
+    web.add_all(scripts)
     web.post("pause", task="resize")
     id = web.run("split")["pipeline"]
     steps = await_pipeline(web, id, "waiting")
