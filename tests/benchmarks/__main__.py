@@ -25,6 +25,7 @@ from tests.benchmarks import (
     queues,
     report,
     tricks,
+    waiting,
 )
 from tests.benchmarks.trials import Plan
 
@@ -34,6 +35,7 @@ CASES = {
     **folders.CASES,
     "history": commands.history,
     **queues.CASES,
+    "waiting": waiting.waiting,
     **pipelines.CASES,
     **cluster.CASES,
     "backlog": backlog.backlog,

@@ -4,6 +4,7 @@ Without `fsync`, huey leaves syncing to SQLite, whose usual default is the same:
 """
 
 import os
+import time
 
 from huey import SqliteHuey
 from stamp import stamp
@@ -12,3 +13,9 @@ huey = SqliteHuey(filename=f"{os.environ['OUT']}/huey.db", fsync=True)
 post = huey.task()(stamp)
 post_many = post.map
 waiting = huey.pending_count
+
+
+@huey.task()
+def sleep_and_tell_time(seconds):
+    time.sleep(seconds)
+    return time.time()
