@@ -14,8 +14,8 @@ import psutil
 
 from tests.benchmarks.trials import CORES, OURS
 
-PEERS = ("APScheduler", "cronstable", "rq", "huey", "PgQueuer")
-PACKAGES = ("scriptrunner", *PEERS, "uvloop", "asyncpg", "psycopg", "requests")
+PEERS = ("APScheduler", "cronstable", "rq", "huey", "PgQueuer", "django-tasks-db")
+PACKAGES = ("scriptrunner", *PEERS, "uvloop", "asyncpg", "psycopg", "requests", "Django")
 SHARE = "% of the limit"
 WITH, WITHOUT = "With", "Without"  # The entrants of a row that compares our own build with a changed one.
 
