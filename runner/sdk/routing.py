@@ -20,7 +20,16 @@ _RELAY_VARIABLES = Variables(CAPTURE_VARIABLE, IN_TEST_VARIABLE, "TASK_RELAY")
 
 
 def project_flags(tasks: Path | None, state: Path | None, database: str | None) -> dict[str, object]:
-    return {"tasks": _absolute(tasks), "state": _absolute(state), "database": database}
+    """An application names its task folder everywhere. In a run from that folder, this means the run's own runner."""
+    folder = _absolute(tasks)
+    if folder and not (state or database) and _is_folder_of_own_runner(folder):
+        folder = None
+    return {"tasks": folder, "state": _absolute(state), "database": database}
+
+
+def _is_folder_of_own_runner(folder: str) -> bool:
+    own = os.environ.get("TASK_RUNNER_FOLDER")
+    return own is not None and os.path.realpath(own) == os.path.realpath(folder)
 
 
 def _absolute(path: Path | None) -> str | None:

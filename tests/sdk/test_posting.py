@@ -91,3 +91,13 @@ def test_a_python_that_cannot_store_jobs_posts_through_the_runners(state):
     done = subprocess.run([sys.executable, "-uc", textwrap.dedent(RELAYED)], env=env, capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("False True\nthere is no task nobody\nTrue\n", "")
     assert [payload for payload, _ in stored(state)] == ["a", "child", "thread", "thread", "thread", "again"]
+
+
+def test_a_run_that_names_its_own_task_folder_posts_to_its_own_runner(project):
+    (project.root / "current").symlink_to(project.tasks)
+    project.shell("mail.sh", "@queue")
+    body = f"import runner\nprint(runner.post('mail', tasks='{project.root}/current').state)"
+    project.python("a.py", "@schedule manual", body)
+    flags = ["--state", project.root / "chosen"]
+    assert project.cli("run", "a", *flags).stdout == "ready\n"
+    assert [job["task"] for job in project.json("jobs", *flags)] == ["mail.sh"]

@@ -88,7 +88,7 @@ def _base(
     else:
         machine = machine_locale()
         env |= locale_of(machine) or locale_of(inherited) | machine
-    env["PWD"] = spec.cwd or env["HOME"]
+    env |= {"PWD": spec.cwd or env["HOME"], "TASK_RUNNER_FOLDER": settings.tasks}
     if as_runner:
         env |= {"TASK_STATE_DIR": settings.state, "TASK_RUNNER_PYTHON": sys.executable}
     return env
