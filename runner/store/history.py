@@ -21,6 +21,8 @@ class Mark(NamedTuple):
     status: str
     started_at: int | None
     ended_at: int | None
+    cpu_ms: int | None
+    max_rss: int | None
 
 
 class Stretch(NamedTuple):
@@ -43,11 +45,11 @@ def _for_each(db: Database, tasks: Sequence[int], query: str) -> Iterator[Row]:
 
 def recent(db: Database, tasks: Sequence[int], count: int) -> dict[int, list[Mark]]:
     """Each task's latest runs, oldest first."""
-    query = f"""SELECT task, id, status, started_at, ended_at FROM runs WHERE task = {{task}}
+    query = f"""SELECT task, id, status, started_at, ended_at, cpu_ms, max_rss FROM runs WHERE task = {{task}}
         AND (status <> 'running' OR started_at IS NOT NULL) ORDER BY id DESC LIMIT {count:d}"""
     found = defaultdict(list)
-    for task, run, status, started_at, ended_at in sorted(_for_each(db, tasks, query)):
-        found[task].append(Mark(run, status, started_at, ended_at))
+    for task, *mark in sorted(_for_each(db, tasks, query)):
+        found[task].append(Mark._make(mark))
     return found
 
 

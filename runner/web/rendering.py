@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from jinja2.filters import do_filesizeformat
 from markupsafe import Markup, escape
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -21,7 +20,7 @@ from starlette.responses import HTMLResponse, Response
 
 from runner.model.pause import group_in_words
 from runner.model.task import Task
-from runner.model.text import counted
+from runner.model.text import counted, size
 from runner.operations import pauses
 from runner.operations.status import trigger_in_words
 from runner.schedule.durations import format_duration, span
@@ -104,7 +103,7 @@ _templates = Environment(
 _templates.filters |= {
     "span": span,
     "prose": _prose,
-    "bytes": lambda size: do_filesizeformat(size).replace("Byte", "byte"),
+    "size": size,
     "counted": counted,
     "number": "{:,}".format,
     "json": json.dumps,

@@ -1,6 +1,6 @@
-"""Where the marks of the plot and the timeline go. Positions are percentages, so a chart fits any width."""
+"""Where the marks of the plots and the timeline go. Positions are percentages, so a chart fits any width."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime, timedelta, timezone, tzinfo
 from functools import lru_cache
 from itertools import pairwise
@@ -9,8 +9,10 @@ from typing import NamedTuple
 
 from runner.model.run import FAILURES, Status
 from runner.model.task import Timing
+from runner.model.text import size
 from runner.operations.project import Project
 from runner.operations.status import TaskView
+from runner.schedule.durations import span
 from runner.schedule.timeline import next_time
 from runner.store import history, runs
 from runner.store.history import Mark, Stretch
@@ -24,11 +26,12 @@ _AXIS_TOPS_MS = [size * unit for unit in (1, 10, 100) for size in (2, 4, 6, 10)]
     *(size * unit for unit in (1000, 60_000) for size in (2, 4, 6, 10, 20, 30, 40, 60)),
     *(hours * 3_600_000 for hours in (2, 4, 6, 12, 24, 48)),
 ]
+_AXIS_TOPS_BYTES = [size * 10**power for power in range(6, 12) for size in (2, 4, 6, 10)]
 
 
 class Bar(NamedTuple):
     mark: Mark
-    duration: int
+    value: int
     height: float
 
 
@@ -36,19 +39,30 @@ class Plot(NamedTuple):
     bars: list[Bar]
     top: int
     median: int | None  # Of the successes.
+    show: Callable[[int], str]  # A value with its unit.
 
 
 def _took(mark: Mark, now: int) -> int:
     return 0 if mark.started_at is None else max((mark.ended_at or now) - mark.started_at, 0)
 
 
-def plot(marks: Iterable[Mark], now: int) -> Plot:
-    took = [(mark, _took(mark, now)) for mark in marks if mark.started_at is not None]
-    longest = max((duration for _, duration in took), default=0)
-    top = next((size for size in _AXIS_TOPS_MS if size >= longest), longest)
-    good = [duration for mark, duration in took if mark.status == Status.SUCCEEDED]
-    bars = [Bar(mark, duration, max(100 * duration / top, 2)) for mark, duration in took]
-    return Plot(bars, top, median_low(good) if good else None)
+def _plot(values: Iterable[tuple[Mark, int | None]], axis_tops: Sequence[int], show: Callable[[int], str]) -> Plot:
+    known = [(mark, value) for mark, value in values if value is not None]
+    highest = max((value for _, value in known), default=0)
+    top = next((top for top in axis_tops if top >= highest), highest)
+    good = [value for mark, value in known if mark.status == Status.SUCCEEDED]
+    bars = [Bar(mark, value, max(100 * value / top, 2)) for mark, value in known]
+    return Plot(bars, top, median_low(good) if good else None, show)
+
+
+def plots(marks: Iterable[Mark], now: int) -> dict[str, Plot]:
+    """One for each order of the list of runs."""
+    started = [mark for mark in marks if mark.started_at is not None]
+    return {
+        "duration": _plot([(mark, _took(mark, now)) for mark in started], _AXIS_TOPS_MS, span),
+        "memory": _plot([(mark, mark.max_rss) for mark in started], _AXIS_TOPS_BYTES, size),
+        "cpu": _plot([(mark, mark.cpu_ms) for mark in started], _AXIS_TOPS_MS, span),
+    }
 
 
 def strip(marks: Sequence[Mark], now: int) -> list[Bar]:

@@ -16,13 +16,18 @@ from runner.web.params import Params
 PAGE_ROWS = 50
 
 
+def zone_key(project: Project) -> str:
+    """The zone in which the pages show and read times."""
+    return project.settings.timezone or machine_zone()
+
+
 def render(project: Project, params: Params, template: str, /, **values: Any) -> Response:
     """Render the template with these values, and with those that every page uses."""
     settings, known = project.settings, host_states(project)
     return rendering.page(
         template,
         base_path(settings),
-        rendering.Clock(project.state.now(), parse_zone(settings.timezone or machine_zone())),
+        rendering.Clock(project.state.now(), parse_zone(zone_key(project))),
         query=params.fields,
         token=params.token,
         project=settings.project or next((host.name for host, _ in known if host.id == project.state.host), ""),

@@ -4,20 +4,54 @@ from contextlib import suppress
 
 from starlette.responses import Response
 
-from runner.model.errors import NotFound
-from runner.operations import jobs, lookup, pipeline_view, run_details
+from runner.model.errors import NotFound, WrongUse
+from runner.model.run import FAILURES, Run, Status
+from runner.operations import jobs, lookup, pipeline_view, run_details, run_search
 from runner.operations.project import Project
+from runner.operations.run_search import RunFilter
 from runner.store import history, runs, tasks
 from runner.web.api import queries
 from runner.web.pages import pipeline_graph
-from runner.web.pages.layout import PAGE_ROWS, render
+from runner.web.pages.layout import PAGE_ROWS, render, zone_key
 from runner.web.params import Params
 
 
+def _filter(project: Project, params: Params) -> RunFilter:
+    """As the API's, but times are in the pages' zone, and `failed` takes in the runs that timed out or were lost."""
+    chosen = queries.run_filter(project, Params({**params.fields, "since": None, "until": None}))
+    since, until = run_search.parse_period(
+        params.text("since"), params.text("until"), project.state.now(), zone_key(project)
+    )
+    return chosen._replace(
+        since=since, until=until, statuses=FAILURES if Status.FAILED in chosen.statuses else chosen.statuses
+    )
+
+
+def _found(project: Project, params: Params) -> tuple[list[Run], dict[int, str]]:
+    """One more run than a page holds, and by run the first line that has the text, if one was asked for."""
+    chosen = _filter(project, params)
+    if text := params.text("grep"):
+        hits = run_search.grep(project, text, chosen, PAGE_ROWS + 1)
+        return [hit.run for hit in hits], {hit.run.id: hit.line for hit in hits}
+    return run_search.find(project, chosen, PAGE_ROWS + 1, params.choice("sort", run_search.SORT_KEYS)), {}
+
+
 def run_list(project: Project, params: Params, gone: bool = False) -> Response:
-    found = queries.chosen_runs(project, params, PAGE_ROWS + 1)
-    older = found[PAGE_ROWS - 1].id if len(found) > PAGE_ROWS and "job" not in params.fields else None
-    return render(project, params, "runs", runs=found[:PAGE_ROWS], older=older, subject=params.text("task"), gone=gone)
+    try:
+        (found, lines), fault, status = _found(project, params), "", 200
+    except (WrongUse, NotFound) as error:  # The form stays, so that the user can correct it.
+        found, lines, fault, status = [], {}, str(error), 404 if isinstance(error, NotFound) else 400
+    return render(
+        project,
+        params,
+        "runs",
+        status=status,
+        fault=fault,
+        runs=found[:PAGE_ROWS],
+        lines=lines,
+        older=found[PAGE_ROWS - 1].id if len(found) > PAGE_ROWS else None,
+        gone=gone,
+    )
 
 
 def run(project: Project, params: Params) -> Response:
@@ -35,7 +69,7 @@ def run(project: Project, params: Params) -> Response:
         details=run_details.shown(project, [found])[0],
         in_pipeline=bool(found.pipeline and pipeline_view.states(project, [found.pipeline])),
         written=history.output_size(db, found.id),
-        size=history.kept_output_size(db, found.id),
+        kept=history.kept_output_size(db, found.id),
         earlier=next(iter(runs.latest(db, 1, [found.task_id], before=found.id)), None),
         later=history.run_after(db, found.task_id, found.id),
     )

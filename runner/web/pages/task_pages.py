@@ -76,7 +76,7 @@ def task(project: Project, params: Params) -> Response:
         has_jobs=any(lane.state != JobState.RUNNING for lane in jobs.lanes(project, id)),
         coming=coming,
         latest=latest,
-        plot=charts.plot(history.recent(db, [id], _PLOT_RUNS)[id], now),
+        plots=charts.plots(history.recent(db, [id], _PLOT_RUNS)[id], now),
         runs=runs.latest(db, 15, [id]),
         entries=audit.entries(project, id, _AUDIT_ROWS),
         pipelines=[(number, state, began[number]) for number, state in pipeline_view.states(project, began).items()],

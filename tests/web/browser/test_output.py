@@ -2,6 +2,7 @@
 
 from playwright.sync_api import expect
 
+from runner.model.text import size
 from tests.web.served import gate
 
 LIGHT, DARK = "rgb(215, 220, 230)", "rgb(16, 19, 26)"
@@ -63,5 +64,5 @@ def test_long_output_is_whole_and_opens_at_its_end_or_at_a_hit(web, page, visit)
 def test_the_size_is_that_of_the_download(web):
     web.add("huge.sh", body="head -c 20000000 /dev/zero")
     run = web.run("huge")["id"]
-    size = len(web.client.get(f"/api/runs/{run}/output").content)
-    assert f"{size / 1e6:.1f} MB kept, of 20.0 MB written" in web.get(f"/runs/{run}")
+    downloaded = len(web.client.get(f"/api/runs/{run}/output").content)
+    assert f"{size(downloaded)} kept, of 20MB written" in web.get(f"/runs/{run}")

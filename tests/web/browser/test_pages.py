@@ -70,7 +70,7 @@ def test_search_and_the_keyboard_lead_to_a_task(web, page, visit):
     expect(page.locator("h1")).to_have_text("Needle two")
     expect(page.locator("#schedule")).to_contain_text("At 03:00")
     expect(page.locator("#why")).to_contain_text("succeeded")
-    expect(page.locator("#durations rect")).to_have_count(1)
+    expect(page.locator("#duration rect")).to_have_count(1)
     visit("/timeline?q=needle")
     expect(page.locator(".lane", has_text="Needle one").locator("rect.due")).to_have_count(1)
     page.locator(".lane", has_text="Needle two").locator("rect.succeeded").click()
