@@ -40,6 +40,7 @@ class PostRequest(NamedTuple):
     from_run: Sequence[str | None] = (None, None)  # The values of RUN_VARIABLES in the process that posts.
     receipt: str | None = None  # Random. If a request for one job is sent again with it, no second job is stored.
     is_pending: bool = False  # For `connection=`: store nothing, and answer with a PendingPost.
+    test_conninfo: str | None = None  # Tells a test's sandbox how to reach that connection's database.
 
 
 class PostedJob(NamedTuple):

@@ -99,7 +99,7 @@ async def apost(
     if connection is not None:
         connection = transactional.psycopg_connection(connection, may_be_async=True)
         if transactional.is_async(connection):
-            prepared = await in_thread(_submit, task, posts, flags, True)
+            prepared = await in_thread(_submit, task, posts, flags, connection)
             return handles(await transactional.write_async(connection, prepared), flags)[0]
     return (await in_thread(_send, task, posts, flags, connection))[0]
 
@@ -174,17 +174,21 @@ def _moment_text(moment: object) -> str:
 
 def _send(task: str, posts: list[Post], flags: Mapping[str, object], connection: object) -> list[PostedJob]:
     if connection is None:
-        return handles(_submit(task, posts, flags, False).jobs, flags)
+        return handles(_submit(task, posts, flags, None).jobs, flags)
     from runner.sdk import transactional
 
     connection = transactional.psycopg_connection(connection)
-    return handles(transactional.write(connection, _submit(task, posts, flags, True)), flags)
+    return handles(transactional.write(connection, _submit(task, posts, flags, connection)), flags)
 
 
-def _submit(task: str, posts: list[Post], flags: Mapping[str, object], is_pending: bool) -> PostResult:
+def _submit(task: str, posts: list[Post], flags: Mapping[str, object], connection: object) -> PostResult:
     if not isinstance(task, str):
         raise PostError(f"task is of type {type(task).__name__}; pass a str")
-    request = PostRequest(task, posts, flags, from_run=RUN_VARIABLES.values(), is_pending=is_pending)
+    request = PostRequest(task, posts, flags, from_run=RUN_VARIABLES.values(), is_pending=connection is not None)
+    if connection is not None and (capture or route(flags)[0]):
+        from runner.sdk.transactional import conninfo
+
+        request = request._replace(test_conninfo=conninfo(connection))
     return (capture or relay_for(flags) or _store)(request)
 
 

@@ -47,12 +47,17 @@ def is_async(connection: Any) -> bool:
     return isinstance(connection, sys.modules["psycopg"].AsyncConnection)
 
 
+def conninfo(connection: Any) -> str:
+    from psycopg.conninfo import make_conninfo
+
+    return make_conninfo(connection.info.dsn, password=connection.info.password or None)
+
+
 def write(connection: Any, prepared: PostResult) -> list[PostedJob]:
     import psycopg
 
     _, jobs, pending = prepared
-    if not pending:  # The queue of a test has taken them.
-        return jobs
+    assert pending
     # A cursor of our own, so that the connection's cursor factory and row factory play no part.
     with psycopg.Cursor(connection, row_factory=psycopg.rows.tuple_row) as cursor:
         _require_accepted(pending, cursor.execute(pending.check.encode(), prepare=False).fetchall())
@@ -64,8 +69,7 @@ async def write_async(connection: Any, prepared: PostResult) -> list[PostedJob]:
     import psycopg
 
     _, jobs, pending = prepared
-    if not pending:
-        return jobs
+    assert pending
     async with psycopg.AsyncCursor(connection, row_factory=psycopg.rows.tuple_row) as cursor:
         await cursor.execute(pending.check.encode(), prepare=False)
         _require_accepted(pending, await cursor.fetchall())

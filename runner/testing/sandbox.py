@@ -34,12 +34,13 @@ from runner.operations.project import Project, require_folder
 from runner.sdk import job_client, posting
 from runner.sdk.context import read_cursor, write_cursor
 from runner.sdk.routing import CAPTURE_VARIABLE
-from runner.store import job_records
+from runner.store import job_records, jobs
 from runner.store.state import State
 from runner.testing import django_databases, lookups
 from runner.testing.executor import Executor
 from runner.testing.jobs import Job, Queue, Result, decoded
 from runner.testing.pipeline import Pipeline
+from runner.testing.transactions import OpenTransactions
 
 
 class Sandbox:
@@ -47,12 +48,13 @@ class Sandbox:
 
     def __init__(self, tasks: str | os.PathLike[str] = "tasks", *, env: str | None = None) -> None:
         """`env` chooses an `[env.NAME]` overlay."""
-        self.queue = Queue(self._run_job)
+        self._queue = Queue(self._run_job)
+        self._transactions = OpenTransactions()
         self._lock = threading.RLock()
         self._run_ids = itertools.count(1)
         self._workers: defaultdict[int, Worker] = defaultdict(Worker)
         self._own_job_ids = itertools.count(-1, -1)  # Negative, so that none is the id of a posted job.
-        self._posts_go_to = self.queue  # During a run of a pipeline, that pipeline.
+        self._posts_go_to = self._queue  # During a run of a pipeline, that pipeline.
         self._posting_task: str | None = None
         self._cursors: dict[int, str] = {}
         self._pipelines: list[Pipeline] = []
@@ -69,6 +71,7 @@ class Sandbox:
             self._refusal_file = Path(folder, "refusal")
             self._folder = folder
             stack.callback(self._close_executors)
+            stack.callback(self._transactions.close)
             # Names and posts are checked by the real code, on a database of its own: never the project's.
             self._state = State(folder)
             self._thread = threading.current_thread()
@@ -77,6 +80,14 @@ class Sandbox:
             stack.callback(setattr, job_client, "capture", job_client.capture)
             posting.capture, job_client.capture = self._post, self._look_up
             self._cleanup = stack.pop_all()
+
+    @property
+    def queue(self) -> Queue:
+        """With the jobs of the transactions that have committed by now."""
+        with self._lock:
+            if self._transactions.settle() and self._queue.immediate and not self._running:
+                self._queue.run_queued()
+            return self._queue
 
     def __enter__(self) -> Self:
         return self
@@ -108,8 +119,8 @@ class Sandbox:
         with self._lock:
             found, text = self._checked(task, payload, file)
             result = self._perform(found, self._claim(found, Kind.MANUAL), text, context, env or {}, args)
-            if self.queue.immediate:
-                self.queue.run_queued()
+            if self._queue.immediate:
+                self._queue.run_queued()
             return result
 
     def run_pipeline(
@@ -174,11 +185,12 @@ class Sandbox:
     def _post(self, request: PostRequest) -> PostResult:
         with self._lock:
             posted = self._accept(request)
-            if self.queue.immediate:
-                self.queue.run_queued()
+            if self._queue.immediate:
+                self._queue.run_queued()
             return posted
 
     def _accept(self, request: PostRequest) -> PostResult:
+        self._transactions.settle()
         try:
             with self._project() as project:
                 self._usable(project, request.task)
@@ -188,10 +200,21 @@ class Sandbox:
                 ]
         except UserError as error:
             raise PostError(str(error)) from None
-        for new in filter(None, stored):
-            job = Job(new.id, result.task, decoded(new.payload), new.name, new.queue, new.run_at - new.queued_at)
-            job.payload_text, job.parent_task = new.payload, self._posting_task
-            self._posts_go_to.add(job)
+        queue, parent_task = self._posts_go_to, self._posting_task
+
+        def add() -> None:
+            for new in filter(None, stored):
+                job = Job(new.id, result.task, decoded(new.payload), new.name, new.queue, new.run_at - new.queued_at)
+                job.payload_text, job.parent_task = new.payload, parent_task
+                queue.add(job)
+
+        def free_names() -> None:
+            with self._project() as project, project.state.db.transaction():
+                jobs.cancel(project.state.db, [new.id for new in stored if new])
+
+        if request.test_conninfo is not None:
+            return result._replace(pending=self._transactions.hold(request.test_conninfo, add, free_names))
+        add()
         return result
 
     def _look_up(self, query: JobQuery) -> JobSnapshot:
@@ -203,7 +226,9 @@ class Sandbox:
                     if query.wait_s:
                         lookups.run_for_wait(queue, job, query.wait_s, self._has_free_worker)
                     return lookups.snapshot(job, stored, query.is_full)
-        raise NotFound(f"there is no job {query.job}: the fixture's `run` makes none, so post the job instead")
+        raise NotFound(
+            f"there is no job {query.job}: the fixture's `run` makes none, and `connection` only at the commit"
+        )
 
     def _has_free_worker(self, name: str) -> bool:
         busy = [task for task in self._running if task.spec.name == name]
@@ -266,6 +291,7 @@ class Sandbox:
             events = executor.perform(Start(claim.run, program, claim.worker, given, payload))
         finally:
             self._running.pop()
+        self._transactions.settle()
         end = next(event for event in events if isinstance(event, Ended | Returned))
         if not isinstance(end, Ended):
             raise UserError(f"{task.spec.name} did not start: {end.reason or 'it changed meanwhile'}")
