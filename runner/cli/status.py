@@ -66,7 +66,12 @@ def show(task: str, as_json: bool) -> None:
     if as_json:
         print_json(document)
         return
-    settings = [(tag, value) for tag, values in document["settings"].items() for value in values.split("\n")]
+    defaults = {(tag, value) for tag, values in document["defaults"].items() for value in values.split("\n")}
+    settings = [
+        (tag, f"{value}  (from [defaults])" if (tag, value) in defaults else value)
+        for tag, values in document["settings"].items()
+        for value in values.split("\n")
+    ]
     place = document["file"] + (f":{document['line']}" if document["line"] else "")
     rows = [("name", found.spec.name), ("file", place), ("command", document["command"]), ("state", document["state"])]
     rows += [("when", found.good and document["when"]), *((f"@{tag.lstrip('@')}", value) for tag, value in settings)]

@@ -11,7 +11,7 @@ from runner.cli.display import cut, moment, progress_bar, table, tinted
 from runner.model.errors import WrongUse
 from runner.model.run import Run, RunDetails, Status
 from runner.model.text import counted, printable, size
-from runner.operations import lookup, pauses, run_details, status
+from runner.operations import lookup, pauses, run_details, run_notes, status
 from runner.operations.project import Project, refreshed
 from runner.operations.status import TaskView, trigger_in_words
 from runner.schedule.durations import span
@@ -60,7 +60,8 @@ def _state(view: TaskView, now: int) -> str:
     first = view.running[0]
     copies = f" ×{len(view.running)}" if len(view.running) > 1 else ""
     detail = span(now - (first.started_at or now)) if first.progress is None else progress_bar(first.progress)
-    return f"running{copies} {detail}" + (" (paused)" if view.stats.paused else "")
+    marks = {"stuck": any(run.is_stuck for run in view.running), "paused": view.stats.paused}
+    return f"running{copies} {detail}" + "".join(f" ({mark})" for mark, applies in marks.items() if applies)
 
 
 def _last(run: Run | None, now: int) -> str:
@@ -101,6 +102,4 @@ def _given(details: RunDetails) -> str:
 def _note(run: Run) -> str:
     if run.status == Status.RUNNING and run.progress is not None:
         return progress_bar(run.progress)
-    if run.missed_until is not None and run.missed != 1:
-        return f"{run.reason} ({run.missed or 'over 1,000'} times, until {moment(run.missed_until)})"
-    return run.reason or ""
+    return run_notes.note(run, moment)

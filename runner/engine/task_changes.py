@@ -11,7 +11,8 @@ from runner.store import audit, tasks
 from runner.store.codec import encode
 from runner.store.state import State
 
-_PRIVATE_TAGS = ("args", "input", "interpreter")  # Their values may hold secrets, which a log must not keep.
+# Their values may hold secrets, which a log must not keep. Each tag is given with its field.
+_PRIVATE_TAGS = {"args": "args", "input": "inputs", "interpreter": "interpreter", "notify": "notify", "ping": "ping"}
 
 
 def record(state: State, added: Sequence[Task], edited: Sequence[tuple[Task, Task]], removed: Sequence[Task]) -> None:
@@ -78,15 +79,12 @@ def _tag_changes(old: TaskSpec, new: TaskSpec) -> list[str]:
     before, after = _tags(old, secrets), _tags(new, secrets)
     parts = _variable_changes("@env", dict(old.env), dict(new.env))
     for tag in dict.fromkeys([*after, *before]):
-        if tag == "env" or before.get(tag) == after.get(tag):
-            continue
-        if tag in _PRIVATE_TAGS:
-            parts.append(f"@{tag} {_verb(tag in before, tag in after)}")
-        else:
+        if field := _PRIVATE_TAGS.get(tag):
+            if getattr(old, field) != getattr(new, field):
+                parts.append(f"@{tag} {_verb(tag in before, tag in after)}")
+        elif tag != "env" and before.get(tag) != after.get(tag):
             parts.append(f"@{tag} {before.get(tag, 'none')} -> {after.get(tag, 'none')}")
-    # The secret parts of addresses are masked, so two of them may look alike.
-    hidden = [tag for tag in ("notify", "ping") if before.get(tag) == after.get(tag)]
-    return parts + [f"@{tag} changed" for tag in hidden if getattr(old, tag) != getattr(new, tag)]
+    return parts
 
 
 def _tags(spec: TaskSpec, secrets: tuple[str, ...]) -> dict[str, str]:

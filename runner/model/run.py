@@ -72,6 +72,8 @@ class Run(NamedTuple):
     pipeline: int | None = None
     cpu_ms: int | None = None
     max_rss: int | None = None  # Bytes.
+    catchup: str | None = None  # See store/catchups.py.
+    is_stuck: bool = False  # It was reported for holding up due times.
 
 
 class RunDetails(NamedTuple):

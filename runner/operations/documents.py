@@ -89,14 +89,15 @@ def task_details(project: Project, view: TaskView) -> Document:
 
     found = view.task
     secrets = task_secrets(found.spec, project.settings)
-    settings: dict[str, str] = {}
-    for tag, value in describe(found.spec) if found.good else []:
-        value = masked(value, secrets) if tag in _FREE_TEXT_TAGS else value
-        settings[tag] = f"{settings[tag]}\n{value}" if tag in settings else value
+    settings: dict[str, dict[str, str]] = {"settings": {}, "defaults": {}}
+    for key, tags in settings.items() if found.good else ():
+        for tag, value in describe(found.spec, only_defaults=key == "defaults"):
+            value = masked(value, secrets) if tag in _FREE_TEXT_TAGS else value
+            tags[tag] = f"{tags[tag]}\n{value}" if tag in tags else value
     counters = [worker(worker_id(*key), w) for key, w in workers.of_task(project.state.db, found.id).items()]
     document = task(view)
     document["command"] = shown_command(found.spec, secrets) or document["command"]
-    return document | {"settings": settings, "workers": counters, "why": why.why(project, found)}
+    return document | settings | {"workers": counters, "why": why.why(project, found)}
 
 
 def runs(project: Project, found: Sequence[Run]) -> list[Document]:
@@ -131,6 +132,8 @@ def _run(found: Run) -> Document:
         "worker": found.worker,
         "signal": found.signal,
         "progress": found.progress,
+        "catchup": bool(found.catchup and found.started_at),
+        "stuck": bool(found.is_stuck),
         "cpu_ms": found.cpu_ms,
         "max_rss": found.max_rss,
     }

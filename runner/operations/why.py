@@ -2,17 +2,16 @@
 
 from datetime import datetime
 
-from runner.catalog.header.tags import BY_NAME
 from runner.model.block_reason import BlockReason
 from runner.model.host import EACH_HOST
 from runner.model.job import JobState, Kind
 from runner.model.run import Run, Status
 from runner.model.task import Task
 from runner.model.text import counted, outcome
-from runner.operations import pauses, status, waiting
+from runner.operations import pauses, run_notes, status, waiting
 from runner.operations.pipelines import Pipelines
 from runner.operations.project import Project
-from runner.schedule.durations import span
+from runner.schedule.durations import format_duration, span
 from runner.schedule.exceptions import end_of_exceptions, exception_at
 from runner.schedule.zones import parse_zone
 from runner.store import queues, runs
@@ -51,18 +50,21 @@ class _Explanation:
         ran = next((run for run in recent if run.status != Status.SKIPPED), self._view.last)
         missed = next((run for run in recent[:2] if run.status == Status.SKIPPED), None)
         sentences = [self._missed(missed)] if missed else []
-        if ran and not (missed and missed.blocked_by == ran.id and ran.status == Status.RUNNING):
+        if ran and not (missed and missed.blocked_by == ran.id and ran.status == Status.RUNNING and not ran.is_stuck):
             ran_goes_first = missed and missed.id < ran.id and ran.status != Status.RUNNING
             sentences.insert(0 if ran_goes_first else len(sentences), self._ran(ran))
         return sentences or [f"It has not run since it was first seen, at {self._time(self._view.stats.first_seen)}."]
 
     def _ran(self, run: Run) -> str:
+        missed = run_notes.made_up_for(run, self._time)
+        made_up = f" It is a catch-up: {missed}." if missed else ""
         if run.status == Status.RUNNING:
-            return f"Run {run.id} has been running since {self._time(run.started_at)}."
+            stuck = " It is stuck: it has held up due times, and `scriptrunner stop` ends it." if run.is_stuck else ""
+            return f"Run {run.id} has been running since {self._time(run.started_at)}.{made_up}{stuck}"
         ending = outcome(run.status, span((run.ended_at or 0) - (run.started_at or 0)), run.reason).rstrip(".")
         streak = self._view.stats.streak
         repeats = f" That makes {streak:,} failures in a row." if streak > 1 else ""
-        return f"Run {run.id} started at {self._time(run.started_at)} and {ending}.{repeats}"
+        return f"Run {run.id} started at {self._time(run.started_at)} and {ending}.{made_up}{repeats}"
 
     def _missed(self, run: Run) -> str:
         if run.missed == 1:
@@ -70,10 +72,10 @@ class _Explanation:
         else:
             count = f"{run.missed:,}" if run.missed else "Over 1,000"
             subject = f"{count} times from {self._time(run.scheduled_for)} to {self._time(run.missed_until)} were"
-        catchup = BY_NAME["catchup"].show(self._task.spec.catchup)
+        catchup = run.catchup and (format_duration(int(run.catchup)) if run.catchup.isdigit() else run.catchup)
         texts: dict[str, str] = {
             BlockReason.PAUSED: "the task was paused",
-            BlockReason.RUNNER_DOWN: f"the runner was down, and @catchup is {catchup}",
+            BlockReason.RUNNER_DOWN: "the runner was down" + (f", and @catchup was {catchup}" if catchup else ""),
             BlockReason.INACTIVE: "the bootstrap's active() returned false",
         }
         reason = texts.get(run.reason or "", (run.reason or "").removeprefix(f"{BlockReason.OVERLAP}: "))

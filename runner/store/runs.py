@@ -4,12 +4,13 @@ from collections.abc import Collection, Sequence
 
 from runner.model.block_reason import BlockReason
 from runner.model.run import Run, RunDetails, SkippedRun
-from runner.store import claims
+from runner.store import catchups, claims
 from runner.store.backends.database import Database, id_list
 
-_SELECT = """SELECT runs.id, task, tasks.name, job, kind, status, attempt, COALESCE(hosts.name, host), worker,
+_SELECT = f"""SELECT runs.id, task, tasks.name, job, kind, status, attempt, COALESCE(hosts.name, host), worker,
     scheduled_for, started_at, ended_at, exit_code, signal, reason, progress, blocked_by, missed, missed_until,
-    COALESCE(pipeline, job), cpu_ms, max_rss
+    COALESCE(pipeline, job), cpu_ms, max_rss,
+    {catchups.OF_RUN}, is_stuck
     FROM runs JOIN tasks ON tasks.id = task LEFT JOIN hosts ON hosts.id = host"""
 
 # A claim is not shown as a run until it has started, since the launcher may still return it.

@@ -69,7 +69,7 @@ def test_a_missed_time_runs_only_within_its_limit(project):
     project.until(lambda: time.time() > due)
     project.cli("tick")
     assert [project.runs(name)[-1]["status"] for name in ("in_time", "late")] == ["succeeded", "skipped"]
-    assert "the runner was down, and @catchup is 1ms" in project.cli("why", "late").stdout
+    assert "the runner was down, and @catchup was 1ms" in project.cli("why", "late").stdout
 
 
 def test_the_manuals_examples(project):
