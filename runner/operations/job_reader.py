@@ -12,6 +12,7 @@ from runner.model.post import RUN_STATE
 from runner.operations import job_snapshots
 from runner.operations.project import Project, open_existing
 from runner.store import job_records
+from runner.store.fork_guard import ForkGuard
 from runner.store.job_feed import JobFeed
 
 # After the last wait, the listener stays for the next one if listening anew would take a connection to a server.
@@ -23,14 +24,14 @@ class JobReader:
     def __init__(self, project: Project) -> None:
         """It takes over the project's connection."""
         self.project = project
-        self._db_lock, self._waiters_lock = threading.Lock(), threading.Lock()
+        self._guard, self._waiters_lock = ForkGuard(project.state.db), threading.Lock()
         self._waiters: dict[int, set[Callable[[], object]]] = {}
         self._is_listening = False
         self._last_wait = 0.0
 
     @contextmanager
     def using_project(self) -> Iterator[Project]:
-        with self._db_lock:
+        with self._guard.lock:
             yield self.project
 
     def answer(self, query: JobQuery) -> JobSnapshot:
@@ -51,7 +52,7 @@ class JobReader:
                 has_ended.wait(min(left, _LONGEST_SLEEP_S))
 
     def _read(self, query: JobQuery) -> JobSnapshot:
-        with self._db_lock:
+        with self._guard.lock:
             return job_snapshots.snapshot(self.project, query.job, query.is_full, query.is_masked)
 
     @contextmanager
@@ -89,7 +90,7 @@ class JobReader:
             return self._is_listening
 
     def _ended_among(self, ids: set[int]) -> set[int]:
-        with suppress(UserError), self._db_lock:  # After a failure, the feed has them looked at again.
+        with suppress(UserError), self._guard.lock:  # After a failure, the feed has them looked at again.
             return ids.difference(job_records.unfinished_among(self.project.state.db, ids))
         return set()
 

@@ -20,7 +20,7 @@ def record(project: Project, id: int) -> Record:
     if found := job_records.record(db, id) if 0 < id < 2**62 else None:
         return found
     if 0 < id <= db.last_id("jobs"):
-        raise NotFound(f"job {id} is no longer kept: it was removed with the old history, or its post was rolled back")
+        raise NotFound(f"job {id} is no longer kept: it has left with the old history, or its post was not committed")
     raise NotFound(f"there has never been a job {id}; check the number, and that this is the project it was posted to")
 
 
