@@ -1,7 +1,8 @@
 """Batches: runs that the engine has claimed together, for one worker to do one after another.
 
 Each run names the one before it in `follows`, and starts as soon as that has succeeded, with no round trip to the
-engine. If a run ends in any other way, or is slow, the rest of its batch is returned for other workers to take.
+engine. If a run ends in any other way, is slow, or leaves its job to be continued, the rest of its batch is returned.
+So other workers can take those, and none overtakes an unfinished job with the same key.
 
 Only the first run of a batch is a `Run`. The others wait in its `followers`, as the requests that they came in.
 """
@@ -55,7 +56,7 @@ class Batches:
 
     def advance(self, run: Run, outcome: Ended | Returned) -> bool:
         """The run is over. True if the next one of its batch is now ready."""
-        if isinstance(outcome, Ended) and outcome.status == "succeeded":
+        if isinstance(outcome, Ended) and outcome.status == "succeeded" and not outcome.continues:
             self._last_success[run.worker] = run.variables, outcome
             if run.followers and time.monotonic() < self.engine_heard_at + _MAX_ENGINE_SILENCE_S:
                 self._make_ready(inherit([run.followers.popleft()], run.variables, outcome)).followers = run.followers

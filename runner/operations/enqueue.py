@@ -65,6 +65,8 @@ def post(
     state = project.state
     new = new_jobs(task, posts, now := state.now(), started_by, parent)
     posted = post_storage.store(state.db, task, new, now, receipt)
+    if any(job.replaces for job in new):
+        post_storage.cancel_replaced(state.db, task.id)
     state.wake()
     return posted
 
@@ -106,6 +108,7 @@ def _job_for(task: Task, options: PostOptions, now: int, started_by: str | None,
         started_by=started_by,
         priority=task.spec.priority if options.priority is None else options.priority,
         key=options.key,
+        replaces=options.replace,
     )
     return job._replace(parent=parent.job, pipeline=parent.pipeline, parent_task=parent.task) if parent else job
 

@@ -1,13 +1,14 @@
 """Stores the jobs of one post, leaving out those whose name is taken."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import chain
 
-from runner.model.errors import UserError
+from runner.model.errors import StoreUnavailable, UserError
 from runner.model.job import Job
 from runner.model.post import PostedJob, PostResult
 from runner.model.task import Task
-from runner.store import job_names, jobs, pending_posts
+from runner.store import job_names, jobs, pending_posts, replacements
 from runner.store.backends.database import Database
 from runner.store.job_names import Holder
 
@@ -22,7 +23,7 @@ def store(db: Database, task: Task, new: Sequence[Job], now: int, receipt: str |
         if receipts and (earlier := holders.get(receipts[0])) and earlier.job:
             return [PostedJob(earlier.job, task.spec.name, False)]
         duplicates = _duplicates(new, holders, now)
-        ids = _add_as_one_pipeline(db, [job for job in new if job.name not in duplicates])
+        ids = _add_as_one_pipeline(db, _to_store(new, duplicates))
         if names:  # Otherwise the ids are read later, which on PostgreSQL saves a round trip.
             posted = _posted(task, new, duplicates, ids)
             taken = {
@@ -45,7 +46,7 @@ def prepare(db: Database, task: Task, new: Sequence[Job], now: int) -> PostResul
         )
     holders = job_names.holders(db, task.id, [job.name for job in new if job.name])
     duplicates = _duplicates(new, holders, now)
-    fresh = [job for job in new if job.name not in duplicates]
+    fresh = _to_store(new, duplicates)
     reservation = pending_posts.reserve(db, len(fresh))
     numbered = [job._replace(id=id) for job, id in zip(fresh, reservation.ids, strict=True)]
     numbered[1:] = [job._replace(pipeline=job.pipeline or numbered[0].id) for job in numbered[1:]]
@@ -56,8 +57,28 @@ def prepare(db: Database, task: Task, new: Sequence[Job], now: int) -> PostResul
 def _duplicates(new: Sequence[Job], holders: Mapping[str, Holder], now: int) -> dict[str | None, int]:
     """The names that are taken, each with its job."""
     return {
-        job.name: holder.job for job in new if job.name and (holder := holders.get(job.name)) and holder.keeps_name(now)
+        job.name: holder.job
+        for job in new
+        if job.name and (holder := holders.get(job.name)) and holder.keeps_name(now, job.key if job.replaces else None)
     }
+
+
+def _to_store(new: Sequence[Job], duplicates: Mapping[str | None, int]) -> list[Job]:
+    """Only the first job that replaces a key does so, or it would be cancelled by the others of its own post."""
+    fresh, replaced = [job for job in new if job.name not in duplicates], set()
+    for index, job in enumerate(fresh):
+        if job.replaces and job.key in replaced:
+            fresh[index] = job._replace(replaces=False)
+        elif job.replaces:
+            replaced.add(job.key)
+    return fresh
+
+
+def cancel_replaced(db: Database, task: int) -> None:
+    """After a post that replaces jobs, so that they are gone when it returns. If this fails, an engine does it."""
+    with suppress(StoreUnavailable):
+        while (pending := list(replacements.pending(db, task))) and replacements.carry_out(db, pending, wait=True):
+            pass
 
 
 def _add_as_one_pipeline(db: Database, new: Sequence[Job]) -> Iterator[int]:

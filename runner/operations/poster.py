@@ -73,7 +73,8 @@ def _is_recent(lookup: _Lookup, now: int, clock_offset: int) -> bool:
 def _is_one_insert(request: PostRequest) -> bool:
     if len(request.posts) != 1 or request.receipt or request.is_pending:
         return False
-    return request.posts[0].options.name is None
+    options = request.posts[0].options
+    return options.name is None and not options.replace
 
 
 class _Posters(threading.local):

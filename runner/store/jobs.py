@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from runner.model.job import Job, JobState, Kind
 from runner.model.run import Claim
-from runner.store import job_names, pipelines
+from runner.store import job_names, keys, pipelines, rates
 from runner.store.backends.database import Database, Rows, id_list
 
 MAX_CANCELLED_PAYLOAD = 10_000  # Characters.
@@ -60,7 +60,15 @@ def add(db: Database, jobs: Sequence[Job]) -> Iterator[int]:
 
 def as_rows(jobs: Sequence[Job]) -> tuple[list[str], Rows]:
     """The columns and the rows that store these new jobs, without their ids."""
-    return ["lane", *_NEW_COLUMNS], [(_lane_of(job), *_new_values(job)) for job in jobs]
+    rows, seen = [], set[tuple[int, str]]()
+    for job in jobs:
+        name = _lane_of(job)
+        if job.key and (job.task, job.key) in seen:
+            name = f"{keys.PARKED}{name}"
+        elif job.key and not job.name:  # Losing its name at the commit would cancel it, and release no other.
+            seen.add((job.task, job.key))
+        rows.append((name, *_new_values(job)))
+    return ["lane", *_NEW_COLUMNS], rows
 
 
 def tasks_version(db: Database) -> int:
@@ -115,8 +123,12 @@ def first_due(db: Database, tasks: Collection[int]) -> Iterator[tuple[int, int]]
 
 
 def mark_running(db: Database, claims: Sequence[Claim]) -> None:
-    """The transaction must have locked them."""
-    db.update("jobs", ["state", "waits_for", "run"], ["id"], [("running", "", c.run, c.job) for c in claims])
+    """The transaction must have locked them. Those that were parked go back to their lanes."""
+    plain = [("running", "", c.run, c.job) for c in claims if not c.key]
+    db.update("jobs", ["state", "waits_for", "run"], ["id"], plain)
+    if len(plain) < len(claims):
+        keyed = [("running", lane(c.task, c.queue), c.run, c.job) for c in claims if c.key]
+        db.update("jobs", ["state", "lane", "run"], ["id"], keyed)
 
 
 def unclaim(db: Database, claims: Sequence[Claim]) -> None:
@@ -151,6 +163,7 @@ def cancel(db: Database, ids: Collection[int], even_running: bool = False) -> No
     """Those that a user or a pipeline may ask about are kept, as cancelled. The others are deleted."""
     if not ids:
         return
+    keys.lock_tasks_of(db, ids)
     chosen = f"id IN {id_list(ids)} AND lane IS NOT NULL"
     is_unasked = "pipeline IS NULL AND kind NOT IN ('posted', 'manual', 'backfill')"
     db.run(f"DELETE FROM jobs WHERE {chosen} AND {is_unasked} AND state <> 'running'")
@@ -162,6 +175,7 @@ def cancel(db: Database, ids: Collection[int], even_running: bool = False) -> No
         WHERE {chosen} {"" if even_running else "AND state <> 'running'"}""",
         (db.now(),),
     )
+    keys.release(db, "jobs", ids)
     job_names.free(db, ids)
     db.announce(ids)
     pipelines.look_again(db, ids)
@@ -169,6 +183,7 @@ def cancel(db: Database, ids: Collection[int], even_running: bool = False) -> No
 
 def pull_back(db: Database, now: int) -> None:
     """After the clock was set back, count each job's wait from now."""
+    rates.pull_back(db, now)
     for where in ("lane = ''", "lane <> ''"):
         db.run(
             f"""UPDATE jobs SET run_at = run_at - queued_at + ?, queued_at = ?

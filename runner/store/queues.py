@@ -2,18 +2,21 @@
 
 import json
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from heapq import merge
+from itertools import chain
 from typing import NamedTuple
 
-from runner.model.job import LISTED_STATES, Job
+from runner.model.job import LISTED_STATES, Job, JobState
 from runner.model.pipeline import RERUN
 from runner.store import pipelines
 from runner.store.backends.database import Database, id_list
 from runner.store.jobs import lane, select
+from runner.store.keys import PARKED
 
 SEARCHED_FIELDS = ("payload", "name", "key", "error")
+_CAN_BE_PARKED = (JobState.READY, JobState.DELAYED)
 
 
 class Depth(NamedTuple):
@@ -27,19 +30,21 @@ class Depth(NamedTuple):
 def depths(db: Database, task: int | None = None) -> list[Depth]:
     """How many posted jobs there are, for each task, queue and state. It reads the lane index alone."""
     first, last = ("0", "a") if task is None else (f"{task}:", f"{task};")
-    counts: defaultdict[tuple[int, str, str], dict[str, int]] = defaultdict(dict)
+    counts: defaultdict[tuple[int, str, str], Counter[str]] = defaultdict(Counter)
     for state in LISTED_STATES:
         sql = "SELECT lane, COUNT(*) FROM jobs WHERE state = ? AND lane <> '' AND lane > ? AND lane < ? GROUP BY lane"
-        for name, count in db.all(sql, (state.value, first, last)):
-            owner, rest = name.split(":", 1)
+        parked = db.query(sql, (state.value, PARKED + first, PARKED + last)) if state in _CAN_BE_PARKED else ()
+        for name, count in chain(db.query(sql, (state.value, first, last)), parked):
+            owner, rest = name.removeprefix(PARKED).split(":", 1)
             queue, _, host = rest.partition("@")
             if queue:
-                counts[int(owner), queue, state.value][host] = count
+                counts[int(owner), queue, state.value][host] += count
     return [Depth(*key, sum(by_host.values()), tuple(by_host)) for key, by_host in counts.items()]
 
 
 def _lanes(depth: Depth) -> list[str]:
-    return [lane(depth.task, depth.queue, host) for host in depth.hosts]
+    lanes = [lane(depth.task, depth.queue, host) for host in depth.hosts]
+    return [*lanes, PARKED + lane(depth.task, depth.queue)] if depth.state in _CAN_BE_PARKED else lanes
 
 
 class Position(NamedTuple):

@@ -16,6 +16,7 @@ from typing import NamedTuple
 from runner.model.job import Job
 from runner.store.backends.database import Database, Row, id_list
 from runner.store.jobs import lane
+from runner.store.keys import IN_LANES, LANE_ORDER, PARKED
 
 WAITS_FOR_TASK = "task"  # Its task is paused, broken or the like.
 # Of a row of `tasks`, given the time. A pause ends by the clock alone, so nobody has to be there to lift it.
@@ -27,10 +28,9 @@ _TEXTS = ("name", "error", "cursor", "payload", "args", "started_by")
 _JOB = ", ".join("NULL" if name in _TEXTS else f"jobs.{name}" for name in Job._fields)
 _TASK_IS_PAUSED = f"(SELECT {IS_PAUSED} FROM tasks WHERE id = jobs.task)"
 _UNQUEUED = "lane = '' AND state = 'ready'"
-_IN_LANES = "state = 'ready' AND lane <> ''"
-_LANE_ORDER = "ORDER BY priority DESC, run_at, id"
 _OURS = """host IN ('', ?) AND (SELECT belongs FROM specs WHERE task = jobs.task AND specs.host = ?) = 1"""
-_SKIPPABLE = """FROM jobs AS other WHERE lane = '' AND task = jobs.task AND state || '' = 'ready'
+# `task + 0` chooses the index of skippable jobs, so that a step's waiting triggers are not searched for one.
+_SKIPPABLE = """FROM jobs AS other WHERE lane = '' AND task + 0 = jobs.task + 0 AND state || '' = 'ready'
     AND host IN ('', jobs.host) AND (kind = 'catchup' OR kind IN ('schedule', 'after', 'manual') AND must_run = 0)"""
 # In two steps, since SQLite does not search an index for (run_at, id) as a pair. Catch-up jobs all have one run_at.
 _PREVIOUS = f"""COALESCE((SELECT id {_SKIPPABLE} AND run_at = jobs.run_at AND id < jobs.id ORDER BY run_at DESC, id DESC
@@ -60,12 +60,15 @@ class Taken(NamedTuple):
     payload: str | None
     args: str | None
     pipeline: int
+    key: str | None
+    priority: int
 
 
-_TAKEN = (
-    "SELECT id, attempt, losses, run AS last_run, cursor, payload, args, COALESCE(pipeline, id) AS pipeline FROM jobs"
+TAKEN_NAMES = ", ".join(Taken._fields[1:])
+TAKEN_COLUMNS = TAKEN_NAMES.replace("last_run", "run AS last_run").replace(
+    "pipeline", "COALESCE(pipeline, id) AS pipeline"
 )
-_TAKEN_NAMES = ", ".join(Taken._fields[1:])
+_TAKEN = f"SELECT {TAKEN_COLUMNS} FROM jobs"
 
 
 class Finder:
@@ -84,7 +87,7 @@ class Finder:
         self._facts = f"{_JOB}, {_TASK_IS_PAUSED}, {f'({others})' if db.shared else 0}"
         self._with_earlier = f"{self._facts}, {_PREVIOUS}, {_FIRST_KIND}, 1"
         self._with_backlog = f"""{self._facts}, NULL, NULL, (SELECT COUNT(*) FROM
-            (SELECT 1 FROM jobs AS other WHERE {_IN_LANES} AND lane = jobs.lane LIMIT {BACKLOG_COUNTED}) AS front)"""
+            (SELECT 1 FROM jobs AS other WHERE {IN_LANES} AND lane = jobs.lane LIMIT {BACKLOG_COUNTED}) AS front)"""
         self._params = (db.now(), host, live_since) if db.shared else (db.now(),)
         self._ours = f"{_OURS} AND task || kind NOT IN ({', '.join('?' * len(passed_over))})" if passed_over else _OURS
         self._our_params = (host, host, *(f"{task}{kind}" for task, kind in passed_over))
@@ -124,18 +127,19 @@ class Finder:
 
     def lane_heads(self, after: str = "", count: int = 1_000_000) -> Iterator[Candidate]:
         """The first ready job of each of the `count` lanes whose names come after that one."""
-        lane_after = f"(SELECT lane FROM jobs WHERE {_IN_LANES} AND lane > {{}} ORDER BY lane LIMIT 1)"
+        not_parked = f"{IN_LANES} AND lane < '{PARKED}'"
+        lane_after = f"(SELECT lane FROM jobs WHERE {not_parked} AND lane > {{}} ORDER BY lane LIMIT 1)"
         rows = self._db.query(
             f"""WITH RECURSIVE lanes (found, number) AS (SELECT {lane_after.format("?")}, 1 UNION ALL
                 SELECT {lane_after.format("found")}, number + 1 FROM lanes WHERE found IS NOT NULL AND number < ?)
             SELECT {self._with_backlog} FROM lanes JOIN jobs
-            ON id = (SELECT id FROM jobs WHERE {_IN_LANES} AND lane = found {_LANE_ORDER} LIMIT 1)""",
+            ON id = (SELECT id FROM jobs WHERE {IN_LANES} AND lane = found {LANE_ORDER} LIMIT 1)""",
             (after, count, *self._params),
         )
         return map(_candidate, rows)
 
     def lane_head(self, task: int, queue: str) -> Iterator[Candidate]:
-        first = f"SELECT id FROM jobs WHERE {_IN_LANES} AND lane = ? {_LANE_ORDER} LIMIT 1"
+        first = f"SELECT id FROM jobs WHERE {IN_LANES} AND lane = ? {LANE_ORDER} LIMIT 1"
         return self._read(f"SELECT {self._with_backlog} FROM jobs WHERE id = ({first})", lane(task, queue))
 
     def _read(self, sql: str, *params: object) -> Iterator[Candidate]:
@@ -165,12 +169,18 @@ def take(db: Database, ids: Collection[int]) -> Iterator[Taken]:
 
 def take_front(db: Database, task: int, queue: str, count: int, host: str = "") -> Iterator[Taken]:
     """The first jobs of a lane that no other transaction has."""
-    sql = f"{_TAKEN} WHERE {_IN_LANES} AND lane = ? {_LANE_ORDER} LIMIT ? {db.skip_locked}"
-    if db.shared:  # Batches are sized by the payloads that came before, and these may be far larger.
-        before = "SUM(octet_length(payload)) OVER (ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)"
-        sql = f"""SELECT {_TAKEN_NAMES} FROM (SELECT *, {before} AS bytes FROM ({sql}) AS front) AS sized
-            WHERE COALESCE(bytes, 0) < {MAX_BATCH_BYTES}"""
-    return map(Taken._make, db.numbered("runs", sql, (lane(task, queue, host), count)))
+    sql = f"{_TAKEN} WHERE {IN_LANES} AND lane = ? {LANE_ORDER} LIMIT ? {db.skip_locked}"
+    rows = db.numbered("runs", within_batch_bytes(db, sql, TAKEN_NAMES), (lane(task, queue, host), count))
+    return map(Taken._make, rows)
+
+
+def within_batch_bytes(db: Database, sql: str, names: str) -> str:
+    """Cuts a query's rows short. Batches are sized by the payloads that came before, and these may be far larger."""
+    if not db.shared:
+        return sql
+    before = "SUM(octet_length(payload)) OVER (ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)"
+    return f"""SELECT {names} FROM (SELECT *, {before} AS bytes FROM ({sql}) AS front) AS sized
+        WHERE COALESCE(bytes, 0) < {MAX_BATCH_BYTES}"""
 
 
 def lock(db: Database, ids: Collection[int]) -> Iterator[int]:

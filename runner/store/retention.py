@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from runner.model.settings import Settings
-from runner.store import audit, hosts, pipelines, runs
+from runner.store import audit, hosts, pipelines, rates, runs
 from runner.store.backends.database import Database, id_list
 
 _DAY_MS = 86_400_000
@@ -52,6 +52,8 @@ def prune(db: Database, settings: Settings, now: int) -> Iterator[None]:
         with db.transaction(durable=False):
             audit.delete(db, entries)
         yield
+    with db.transaction(durable=False):
+        rates.forget_unused(db, now)
     if db.shared:
         with db.write():
             _forget_hosts(db, min(cutoff, now - _DAY_MS))

@@ -31,6 +31,10 @@ def set_runs(db: Database, first_claims: Mapping[Slot, Claim]) -> None:
     db.update("slots", ["run", "launcher"], ["resource", "number"], rows)
 
 
+def set_expiries(db: Database, changed: Sequence[Slot]) -> None:
+    db.update("slots", ["expiry", "due_at"], ["resource", "number"], [(s.expiry, s.due_at, *s.key) for s in changed])
+
+
 def set_due_times(db: Database, times: Mapping[Slot, int | None]) -> None:
     rows = [(time, *slot.key, slot.launcher) for slot, time in times.items()]
     db.update("slots", ["due_at"], ["resource", "number", "launcher"], rows)

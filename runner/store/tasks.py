@@ -190,6 +190,11 @@ def lock(db: Database, ids: Collection[int], only_with_incident: bool = False) -
     return db.query(f"SELECT id, streak FROM tasks WHERE id IN {among} {condition} ORDER BY id {db.for_update}")
 
 
+def try_lock(db: Database, ids: Collection[int]) -> Iterator[int]:
+    """Lock the tasks that no other transaction has locked, and give those."""
+    return db.values(f"SELECT id FROM tasks WHERE id IN {id_list(ids)} {db.skip_locked}") if ids else iter(())
+
+
 def add_results(db: Database, results: Mapping[int, Results]) -> None:
     """Each host adds its own, so none has to read the totals. Call it late, since it locks rows that all hosts use."""
     db.many(

@@ -16,6 +16,7 @@ from runner.model.job import MAX_PRIORITY
 from runner.model.task import Catchup, Overlap, Pairs
 from runner.model.trigger import Trigger
 from runner.schedule.durations import format_duration, parse_duration
+from runner.schedule.rates import format_rate, parse_rate
 
 MAX_WORKERS = 1000
 OPTION = None  # In place of a trigger: the tag starts no runs.
@@ -151,6 +152,7 @@ TAGS = (
     Tag("lock", OPTION, "lock", values.label, "database"),
     Tag("queue", Trigger.QUEUE, "queue", values.label, "mail", bare="default"),
     Tag("priority", OPTION, "priority", values.whole_number(-MAX_PRIORITY, MAX_PRIORITY), "10"),
+    Tag("rate", OPTION, "rate", parse_rate, "10/1m", format_rate),
     _duration_option("timeSlice", "time_slice", "2m"),
     Tag("host", OPTION, "host", lambda text: "each" if text.lower() == "each" else _host(text), "web-*"),
     Tag("args", OPTION, "args", _words, '--to "New York"', shlex.join),
@@ -213,6 +215,7 @@ _SYNONYMS = {
     "cwd": "workdir workingdir workingdirectory chdir",
     "sleepafter": "sleep",
     "memorylimit": "memory",
+    "rate": "ratelimit throttle",
     "env": "environment",
 }
 

@@ -4,9 +4,9 @@ Each host writes the database's time to its row every second, which renews its l
 hosts add up its silence, leaving out any time when the database was down.
 
 - After twice the `lease`, its claims lapse, and their jobs go on elsewhere. The runs themselves may still be going.
-- That will not do for a run that `@lock` or `@overlap` keeps apart from others. Its launcher has a deadline, at which
-  it ends the run: `lock_lease` after the last renewal, or when another host is due to want its place, if that is later.
-  The other hosts work out the same deadline from the database, and wait for a margin beyond it.
+- That will not do for a run that `@lock`, `@overlap` or a key keeps apart from others. Its launcher has a deadline, at
+  which it ends the run: `lock_lease` after the last renewal, or when another host is due to want its place, if that is
+  later. The other hosts work out the same deadline from the database, and wait for a margin beyond it.
 
 So the launcher's deadline must never be later than the stored one. It is brought forward before the commit, and put
 back only after it.
@@ -90,7 +90,8 @@ class Leases:
         if not runs:
             return
         for claim in map(self._launchers.runs.__getitem__, runs):
-            if (task := registry.tasks.get(claim.task)) and expiry_of(task.spec, claim.kind) is Expiry.LOCK_LEASE:
+            task = registry.tasks.get(claim.task)
+            if task and expiry_of(task.spec, claim.kind, claim.key) is Expiry.LOCK_LEASE:
                 self._launchers.stop(claim.run, "its place was given to another host")
         with self._db.transaction():
             claims.revive(self._db, runs)

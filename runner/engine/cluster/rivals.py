@@ -15,8 +15,8 @@ from runner.store.state import State
 AT_ANY_MOMENT = 0
 
 
-def expiry_of(spec: TaskSpec, kind: str) -> Expiry:
-    is_kept_apart = spec.lock or (kind not in (Kind.POSTED, Kind.EVENT) and spec.overlap is not Overlap.ALLOW)
+def expiry_of(spec: TaskSpec, kind: str, key: str | None = None) -> Expiry:
+    is_kept_apart = key or spec.lock or (kind not in (Kind.POSTED, Kind.EVENT) and spec.overlap is not Overlap.ALLOW)
     return Expiry.LOCK_LEASE if is_kept_apart else Expiry.LEASE
 
 
@@ -66,7 +66,8 @@ class Rivals:
         return AT_ANY_MOMENT if first is not None and first <= now + self._soon_ms else first
 
     def _of(self, slot: Slot) -> list[Task]:
-        same = [self._elsewhere[slot.task]] if slot.task in self._elsewhere and not slot.scope else []
+        is_shared = not slot.scope or slot.kind == Kind.POSTED  # Keys hold across hosts, even under `@host each`.
+        same = [self._elsewhere[slot.task]] if slot.task in self._elsewhere and is_shared else []
         return same + (self._by_lock.get(slot.lock, []) if slot.lock else [])
 
     def _next_start(self, task: Task, now: int) -> int | None:

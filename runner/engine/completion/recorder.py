@@ -18,7 +18,7 @@ from runner.model.job import BY_HAND, Job, JobState, Kind
 from runner.model.run import FAILURES, Change, Claim, Outcome, SkippedRun, Status, Worker
 from runner.model.task import Origin, Source, Task, TaskSpec
 from runner.notify.rules import Notifier
-from runner.store import claims, jobs, output, runs, slots, tasks, workers
+from runner.store import claims, jobs, keys, output, rates, runs, slots, tasks, workers
 from runner.store.state import State
 from runner.store.workers import WorkerKey
 
@@ -59,6 +59,7 @@ class Recorder:
         self._dropped: list[int] = []
         self._lost_workers: set[WorkerKey] = set()
         self._left_open: list[int] = []
+        self._rate_starts: dict[tuple[int, int], int] = {}  # By task and slot.
 
     def finish(
         self, events: Sequence[LauncherEvent], known: Mapping[int, Claim], lapsing: Sequence[int] = ()
@@ -82,6 +83,9 @@ class Recorder:
             for event in events:
                 claim = involved[event.run]
                 self._record(by_id[claim.task], claim, event)
+            if freed := {(c.task, c.key): run for run, c in involved.items() if c.key and run not in self._stored}:
+                tasks.lock(db, by_id)  # All of them, and before any job, so that no two transactions deadlock.
+                keys.release(db, "runs", freed.values())
             self._write(involved)
             db.announce([claim.job for claim in involved.values()])
             changes, wrote = self._result.changes, {chunk.run for chunk in self._chunks}
@@ -129,6 +133,7 @@ class Recorder:
             stopped = Ended(claim.run, Status.STOPPED.value, at, at, message=row.stop)
             self._end(task, claim._replace(stop=row.stop), row, stopped, may_have_started=False)
         else:
+            self._note_rate_start(claim, row, rates.UNUSED)
             self._give_back(claim, row)
 
     def _add_output(self, task: Task, chunk: Output) -> None:
@@ -145,9 +150,16 @@ class Recorder:
         if known:
             return known
         self._starts[claim.run] = at = self._database_time(at)
+        if claim.rate_slot:
+            self._note_rate_start(claim, row, at)
         if row.is_held:
             self._result.changes.append(Change(task, claim, Status.RUNNING, at, self._worker(WorkerKey.of(claim))))
         return at
+
+    def _note_rate_start(self, claim: Claim, row: claims.Stored, at: int) -> None:
+        """Only once for each run, since its slot may be another run's by the time that it ends."""
+        if claim.rate_slot and row.is_held and not row.started_at:
+            self._rate_starts.setdefault((claim.task, claim.rate_slot), at)
 
     def _worker(self, key: WorkerKey) -> Worker:
         return self._changed_workers.get(key) or self._workers.get(key) or Worker()
@@ -166,6 +178,8 @@ class Recorder:
 
     def _end(self, task: Task, claim: Claim, row: claims.Stored, event: Ended, may_have_started: bool = True) -> None:
         status, key = _STATUSES[event.status], WorkerKey.of(claim)
+        if claim.rate_slot:  # A lost run may have started at any time until now.
+            self._note_rate_start(claim, row, self._database_time(event.started_at))
         if status is Status.LOST:
             # Of a worker's lost runs, one was under way. Those behind it were only prefetched, as far as anyone knows.
             if key in self._lost_workers and not (row.started_at or claim.run in self._starts):
@@ -246,6 +260,7 @@ class Recorder:
     def _write(self, involved: Mapping[int, Claim]) -> None:
         db = self._db
         claims.mark_started(db, self._starts)
+        rates.set_starts(db, self._rate_starts)
         claims.end(db, self._outcomes)
         claims.lapse(db, self._left_open)
         self._write_output()

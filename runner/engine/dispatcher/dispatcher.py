@@ -21,7 +21,8 @@ from runner.engine.launchers import Launchers
 from runner.engine.lock_waits import LockWaits
 from runner.engine.mode import EngineMode
 from runner.engine.registry import Registry
-from runner.store import ready
+from runner.store import ready, replacements
+from runner.store.replacements import Replacement
 from runner.store.state import State
 
 # A job whose row stays locked this long is only tried once a second, so that others can start.
@@ -37,6 +38,7 @@ class Dispatcher:
         self.room = 1  # How many more runs this host may start.
         self.next_due = math.inf  # When a waiting job may be able to start, even if no run ends.
         self._first_delayed: tuple[int, int] | None = None  # Its time and its id.
+        self._replacements: list[Replacement] = []  # Those that the latest survey found.
         self._latest_marks: set[tuple[int, str]] = set()  # Each job with its new line.
 
     def claim(
@@ -44,9 +46,10 @@ class Dispatcher:
     ) -> tuple[Choice, Claimed]:
         """With `audit`, jobs whose task could not start are looked at too, and so are those that were locked."""
         surveyor, self.next_due = self._surveyor, math.inf
-        released = self._release_delayed()
+        released, tried = self._release_delayed(), self._replacements
+        has_cancelled = bool(tried) and replacements.carry_out(self._db, tried, wait=False)
         survey = surveyor.survey(registry, mode.only_job, was_full=not self.room, audit=audit)
-        self._first_delayed = survey.first_delayed
+        self._first_delayed, self._replacements = survey.first_delayed, survey.replacements
         self._launchers.stop_all(survey.stop_requests)
         now = self._state.now()
         selection = Selection(survey, registry, resolver, self.fairness, self.prefetcher, now, launcher)
@@ -60,6 +63,7 @@ class Dispatcher:
         has_more = (
             surveyor.pass_over(choice.declined)
             or choice.has_more
+            or claimed.has_used_rate
             or surveyor.has_more_unjudged
             or (claimed.unused_workers and choice.jobs_wait)
             or (self.room and not surveyor.saw_all_lanes)
@@ -69,6 +73,7 @@ class Dispatcher:
             now if has_more and not missed else choice.retry_at,
             now + self._retry_locked_in_ms(survey, missed),
             self._next_release(released, now),
+            now if survey.replacements and (has_cancelled or survey.replacements != tried) else math.inf,
         )
         return choice, claimed
 

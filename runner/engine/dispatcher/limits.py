@@ -1,6 +1,6 @@
 """The limits on what runs at once, and the slots that a worker takes under them.
 
-A task's own @workers and @overlap are in `admission`. To add a limit:
+A task's own @workers and @overlap are in `admission`, and keys are in `dealing`. To add a limit:
 
 1. Give it a `BlockReason`, and its size a setting or a header tag.
 2. Name the pool that a worker counts towards in `pools_of`. That reads a `Slot`, whose fields are columns of the table
@@ -9,7 +9,7 @@ A task's own @workers and @overlap are in `admission`. To add a limit:
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import count
 from typing import NamedTuple
 
@@ -18,7 +18,8 @@ from runner.model.host import scope_of
 from runner.model.job import Job, Kind
 from runner.model.settings import Settings
 from runner.model.slot import Slot
-from runner.model.task import TaskSpec
+from runner.model.task import Allowance, TaskSpec
+from runner.schedule.rates import format_rate
 
 
 class Pool(NamedTuple):
@@ -33,6 +34,7 @@ class Pool(NamedTuple):
 
 
 THIS_HOST = Pool(BlockReason.MAX_PARALLEL)  # No other host can take its places, so it needs no slots.
+_HELD_BY_WORKERS = (BlockReason.LOCK, BlockReason.QUEUE_LIMIT)  # A rate's slots outlast their runs: see store/rates.py.
 
 
 class Limit(NamedTuple):
@@ -60,8 +62,10 @@ class Load:
         settings: Settings,
         silent_hosts: Collection[str] = (),
         position: float = 0,
+        allowances: Mapping[int, Allowance] | None = None,
     ) -> None:
-        """`position` is this host's among the live ones, from 0 to below 1."""
+        """`position` is this host's among the live ones, from 0 to below 1. `allowances` are of tasks with a @rate."""
+        self._allowances = dict(allowances or {})
         self.host, self.queue_limits = host, dict(settings.queues)
         self.silent_hosts, self.position = silent_hosts, position
         self.room_here = settings.max_parallel  # How many more runs this host may start.
@@ -86,6 +90,10 @@ class Load:
         holders = self.holders[pool]
         return Limit(size - len(holders), Block(pool.kind, pool.name, holders[0].run if holders else None), pool)
 
+    def allowance(self, task: int) -> Allowance:
+        """If it was not read, one start is tried. The claim itself checks the rate again."""
+        return self._allowances.get(task, Allowance(1, 0))
+
     def take(self, job: Job, spec: TaskSpec, worker: int, launcher: str, is_alone: bool) -> list[Slot]:
         """Count a worker as busy with the job. Returns the slots that it needs, its own first.
 
@@ -95,7 +103,10 @@ class Load:
         scope = scope_of(spec, self.host)
         pool = workers_of(job.task, scope)
         own = Slot(str(pool), worker, job.task, scope, worker, self.host, launcher, 0, job.kind, job.queue, spec.lock)
-        pools = [limit.pool for limit in limits_of(job, spec, self) if limit.pool != THIS_HOST]
+        pools = [limit.pool for limit in limits_of(job, spec, self) if limit.pool.kind in _HELD_BY_WORKERS]
+        if spec.rate:
+            starts, next_at = self.allowance(job.task)
+            self._allowances[job.task] = Allowance(starts - 1, next_at)
         pools += [Pool(BlockReason.OVERLAP, pool.name)] if is_alone else []
         slots = [own]
         for resource in map(str, pools):
@@ -107,6 +118,9 @@ class Load:
 
 
 def limits_of(job: Job, spec: TaskSpec, load: Load) -> Iterator[Limit]:
+    if spec.rate:
+        pool = Pool(BlockReason.RATE, str(job.task))
+        yield Limit(load.allowance(job.task).starts, Block(BlockReason.RATE, format_rate(spec.rate)), pool)
     if spec.lock:
         yield load.limit(Pool(BlockReason.LOCK, spec.lock), 1)
     if job.queue in load.queue_limits:

@@ -6,10 +6,10 @@ recalls them, it returns the rest, which costs them no attempt. What is remember
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from enum import Enum, auto
 
-from runner.model.job import Kind
+from runner.model.job import Job, Kind
 from runner.model.run import Change, Claim, Status
 
 MAX_DEPTH = 384  # Unfinished runs of one worker.
@@ -19,6 +19,7 @@ REPORT_LAG_MS = 60  # A run's end takes up to this long to lead to a cycle.
 MAX_DURATION_MS = 1000  # Longer jobs are not prefetched: a round trip costs them next to nothing.
 MIN_DURATION_MS = 0.2
 MIN_WAIT_MS = 50
+OVERTAKEN_FROM_MS = 5  # For quicker jobs, a recall costs more time than a job of higher priority would gain by it.
 
 
 class Demand(Enum):
@@ -27,13 +28,14 @@ class Demand(Enum):
     NONE = auto()
     IDLE_WORKER = auto()  # One that could start a job at once.
     OTHER_JOB = auto()  # It waits for a place that the lane's workers have.
-    BLOCKED = auto()  # The task was paused, or a limit was lowered.
+    BLOCKED = auto()  # The task was paused, a limit was lowered, or the prefetched jobs are outranked or replaced.
 
 
 class Prefetcher:
     def __init__(self) -> None:
         self._durations: dict[int, float] = {}  # For each task, a moving average of its posted jobs' durations.
         self._payload_sizes: dict[int, int] = {}  # For each task, the largest payload among its last claims.
+        self._priorities: dict[tuple[int, int], int] = {}  # For each task and worker, the lowest of its last batch.
         self._stalled: set[tuple[int, int]] = set()  # Each task and worker whose batch came back.
         self._followed: set[int] = set()  # The runs that have another one prefetched behind them.
         self._ends_since_cycle = 0
@@ -59,6 +61,15 @@ class Prefetcher:
 
     def note_payloads(self, task: int, payloads: Iterable[str | None]) -> None:
         self._payload_sizes[task] = max(map(len, filter(None, payloads)), default=0)
+
+    def note_priority(self, task: int, worker: int, lowest: int) -> None:
+        self._priorities[task, worker] = lowest
+
+    def is_outranked(self, runs: Sequence[Claim], waiting: Job) -> bool:
+        """Whether a waiting job should go before the prefetched ones among a worker's unfinished runs."""
+        lowest = self._priorities.get((waiting.task, runs[0].worker), waiting.priority)
+        is_slow = self._durations.get(waiting.task, math.inf) >= OVERTAKEN_FROM_MS
+        return len(runs) > 1 and waiting.priority > lowest and is_slow
 
     def note_launched(self, followed: Iterable[int], unfinished: Collection[int]) -> None:
         self._followed.update(followed)

@@ -5,13 +5,14 @@ It does not touch the database, so the files that it reads cannot hold up a tran
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from runner.engine.command.resolver import Resolver
 from runner.engine.cron_handover import Handover
 from runner.engine.dispatcher.admission import Admit, Decision, Replace, Skip, Wait, admit, is_skippable, runs_alone
+from runner.engine.dispatcher.dealing import Batch
 from runner.engine.dispatcher.fairness import Fairness
 from runner.engine.dispatcher.limits import THIS_HOST, Pool, limits_of, workers_of
 from runner.engine.dispatcher.lines import line_for, pool_of
@@ -32,14 +33,6 @@ NOT_READY_RETRY_MS = 250
 REPLACE_RETRY_MS = 20
 
 
-class Batch(NamedTuple):
-    """Jobs for one worker. There are several only when they are prefetched."""
-
-    slots: list[Slot]  # The worker's own comes first.
-    size: int = 1
-    follows: int = 0  # The worker's last unfinished run. If there is one, it has its slots already.
-
-
 class Order(NamedTuple):
     """One job to claim, or with `job` as its first, some from the front of a lane."""
 
@@ -47,6 +40,12 @@ class Order(NamedTuple):
     program: Program | Block  # With a Block, each job gets a run that fails at once.
     job: Job
     batches: list[Batch]
+    most: int = 1  # Jobs in all. A rate may allow fewer than the batches could hold.
+
+    @property
+    def has_keys(self) -> bool:
+        """As far as is known before the lane is read."""
+        return bool(self.job.key) or any(claim.key for batch in self.batches for claim in batch.ahead)
 
 
 @dataclass
@@ -161,6 +160,8 @@ class Selection:
     def _note_wait(self, job: Job, pool: Pool) -> Pool:
         self._wanted[str(pool)].add((job.task, job.queue))
         self._choice.others_can_act |= pool == THIS_HOST and not job.is_in_lane
+        if pool.kind is BlockReason.RATE:
+            self._retry_at(self._load.allowance(job.task).next_at)
         return pool
 
     def _serve_lane(self, head: Candidate, task: Task, decision: Decision) -> None:
@@ -182,10 +183,8 @@ class Selection:
         if (served := self._lanes.get((task.id, job.queue))) and (served[1].batches or not workers):
             self._choice.has_more |= bool(workers)
         elif (workers or self._own_workers(task)) and _can_claim(program := self._resolve(task)):
-            self._lanes[task.id, job.queue] = (
-                head,
-                Order(task, program, job, [self._take(job, task, n) for n in workers]),
-            )
+            batches = [self._take(job, task, worker) for worker in workers]
+            self._lanes[task.id, job.queue] = head, Order(task, program, job, batches, len(batches))
 
     def _take(self, job: Job, task: Task, worker: int) -> Batch:
         self._fairness.note_turn(job)
@@ -200,19 +199,40 @@ class Selection:
         for id, queue in [*self._lanes, *(busy.keys() - self._lanes.keys())]:
             task, (head, order) = self._registry.tasks[id], self._lanes.get((id, queue), (None, None))
             demand, unfinished = self._demand(task, queue, head), busy[id, queue]
-            if self._prefetcher.should_recall(id, max(map(len, unfinished.values()), default=0), demand):
+            if self._is_overtaken(id, order, unfinished.values()):
+                demand = Demand.BLOCKED
+            # An idle worker cannot help one whose runs all have one key.
+            movable = [r for r in unfinished.values() if demand is not Demand.IDLE_WORKER or not _has_one_key(r)]
+            if self._prefetcher.should_recall(id, max(map(len, movable), default=0), demand):
                 self._choice.recalled.add(task.spec.name)
             if order and isinstance(order.program, Program) and order.job.kind == Kind.POSTED:
-                order = order._replace(batches=self._batches(order, unfinished, demand))
-            if order and order.batches:
+                batches = self._batches(order, unfinished, demand)
+                allowed = order.most + self._load.allowance(id).starts if task.spec.rate else math.inf
+                order = order._replace(batches=batches, most=int(min(sum(batch.size for batch in batches), allowed)))
+            if order and order.most:
                 self._choice.orders.append(order)
+
+    def _is_overtaken(self, task: int, order: Order | None, unfinished: Collection[Sequence[Claim]]) -> bool:
+        """Whether a job has come that replaces a prefetched one, or outranks one and has no free worker."""
+        newest: dict[str | None, int] = {new.key: new.job for new in self._survey.replacements if new.task == task}
+        if newest and any(claim.job < newest.get(claim.key, 0) for runs in unfinished for claim in runs[1:]):
+            return True
+        if not order or order.batches:
+            return False
+        head = order.job
+        return any(self._prefetcher.is_outranked(runs, head) for runs in unfinished) and not (
+            head.key and any(claim.key == head.key for runs in unfinished for claim in runs)
+        )
 
     def _batches(self, order: Order, unfinished: Mapping[int, Sequence[Claim]], demand: Demand) -> list[Batch]:
         id, own = order.task.id, self._own_workers(order.task)
-        batches = [batch._replace(size=self._prefetcher.first_batch(id, demand)) for batch in order.batches]
+        if has_one_key := bool(order.job.key) and demand is Demand.IDLE_WORKER:
+            demand = Demand.NONE  # Other keys are left for the idle worker, and it cannot take the rest of a batch.
+        size = self._prefetcher.first_batch(id, demand)
+        batches = [Batch(batch.slots, size, (), has_one_key) for batch in order.batches]
         for worker, runs in sorted(unfinished.items(), key=lambda pair: pair[1][-1].run):
             if worker in own and (size := self._prefetcher.next_batch(id, worker, len(runs), demand)):
-                batches.append(Batch([own[worker]], size, follows=runs[-1].run))
+                batches.append(Batch([own[worker]], size, runs, has_one_key))
         return batches
 
     def _demand(self, task: Task, queue: str, head: Candidate | None) -> Demand:
@@ -297,6 +317,10 @@ class Selection:
 def _is_held_up(decision: Decision) -> bool:
     reasons = BlockReason.OVERLAP, BlockReason.WORKERS, BlockReason.LOCK
     return isinstance(decision, Skip | Wait) and decision.block.reason in reasons
+
+
+def _has_one_key(runs: Sequence[Claim]) -> bool:
+    return bool(runs[0].key) and all(claim.key == runs[0].key for claim in runs)
 
 
 def _can_claim(program: Program | Block) -> bool:

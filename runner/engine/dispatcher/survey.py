@@ -7,12 +7,15 @@ from typing import NamedTuple
 from runner.engine.cluster.leases import Leases
 from runner.engine.dispatcher.limits import Load
 from runner.engine.dispatcher.lines import LINES_FOR_ROOM
+from runner.engine.dispatcher.prefetch import MAX_DEPTH
 from runner.engine.launchers import Launchers
 from runner.engine.registry import Registry
 from runner.model.job import Job
 from runner.model.run import Claim
-from runner.store import claims, jobs, ready, slots, tasks
+from runner.model.task import Allowance
+from runner.store import claims, jobs, rates, ready, replacements, slots, tasks
 from runner.store.ready import Candidate, Finder
+from runner.store.replacements import Replacement
 from runner.store.state import State
 from runner.store.workers import WorkerKey
 
@@ -30,6 +33,7 @@ class Survey(NamedTuple):
     is_shared: bool
     stop_requests: list[tuple[int, str]]
     first_delayed: tuple[int, int] | None  # Its time and its id.
+    replacements: list[Replacement]  # Those that have yet to be carried out.
 
 
 class Surveyor:
@@ -40,6 +44,7 @@ class Surveyor:
         self._unjudged_after: Job | None = None
         self._lines: set[str] = set()  # Those that were last known to have jobs.
         self._passed_over: set[tuple[int, str]] = set()  # Tasks and kinds.
+        self._with_jobs: set[int] = set()  # The tasks that last had a job to look at. Only their rates are read.
         self.left_out: set[int] = set()  # Jobs.
 
     @property
@@ -73,6 +78,7 @@ class Surveyor:
         # The slots come first, so that a job that another host is claiming does not seem to wait for its own run.
         taken, stops, delayed = slots.every(db), claims.stop_requests(db, host), ready.next_delayed(db)
         paused = tasks.paused_ids(db, {key.task for key, runs in unfinished.items() if len(runs) > 1})
+        replacing, allowances = replacements.pending(db), self._allowances(registry)
         if only_job:
             found, firsts = list(finder.by_id(only_job)), {}
         else:
@@ -84,16 +90,26 @@ class Surveyor:
             firsts = dict(waiting)
             self._lines = set(firsts)
             found = [*chain(self._note_page(new), filter(None, firsts.values()), *others), *heads]
+        self._with_jobs = {each.job.task for each in found}
+        load = Load(taken, host, registry.settings, self._leases.silent_hosts, self._leases.position, dict(allowances))
         return Survey(
             list({each.job.id: each for each in found if each.job.id not in self.left_out}.values()),
-            Load(taken, host, registry.settings, self._leases.silent_hosts, self._leases.position),
+            load,
             unfinished,
             set(paused),
             [line for line, first in firsts.items() if first is None],
             db.shared,
             list(stops),
             next(delayed, None),
+            list(replacing),
         )
+
+    def _allowances(self, registry: Registry) -> Iterator[tuple[int, Allowance]]:
+        db, queries = self._state.db, {}
+        for task in filter(None, map(registry.tasks.get, self._with_jobs)):
+            if rate := task.spec.rate:
+                queries[task.id] = rates.allowance(db, task.id, rate, self._state.now(), task.spec.workers * MAX_DEPTH)
+        return ((id, next(query)) for id, query in queries.items())
 
     def _note_page(self, unjudged: Iterator[Candidate]) -> list[Candidate]:
         page = list(unjudged)
@@ -109,7 +125,7 @@ class Surveyor:
         after = self._lanes_after
         of_listeners = [finder.lane_head(listener.id, "") for listener in registry.listeners]
         heads = list(finder.lane_heads(after, LANES_WHEN_FULL))
-        lanes = [jobs.lane(head.job.task, head.job.queue) for head in heads]
+        lanes = [jobs.lane(head.job.task, head.job.queue, head.job.host) for head in heads]
         self._lanes_after = max(lanes) if len(lanes) == LANES_WHEN_FULL else ""
         self.saw_all_lanes = not (after or self._lanes_after)
         return [*heads, *chain(*of_listeners)]

@@ -289,7 +289,8 @@ def _as_arrays(rows: Rows) -> Iterator[tuple[list[str], str, list[object]]]:
             sample = next(value for value in column if value is not None)
             name = f"column{len(arrays)}"
             if isinstance(sample, int | float):
-                params.append(f"{{{_to_json(column)[1:-1]}}}")
+                numbers = list(map(int, column)) if isinstance(sample, bool) else column
+                params.append(f"{{{_to_json(numbers)[1:-1]}}}")
                 arrays.append(f"unnest(${len(params)}::{'bigint' if isinstance(sample, int) else 'float8'}[])")
             else:
                 params.append(_to_json([data.hex() for data in column] if isinstance(sample, bytes) else column))

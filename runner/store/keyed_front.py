@@ -1,0 +1,76 @@
+"""Reads and locks the front of a lane whose jobs have keys, with the parked jobs that could follow them in a batch."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import chain, zip_longest
+from typing import NamedTuple
+
+from runner.model.job import Job, Queued, Rank, rank
+from runner.store import jobs, keys, ready, replacements
+from runner.store.backends.database import Database, Row
+from runner.store.ready import Taken
+from runner.store.replacements import Replacement
+
+MIN_FOLLOWERS = 256  # How many parked jobs may be read at least. They are divided evenly among the keys.
+_NO_LIMIT = 2**62
+_NAMES = f"{ready.TAKEN_NAMES}, run_at, previous, holder"
+
+
+class Front(NamedTuple):
+    queued: list[Queued]
+    jobs: dict[int, Taken]  # By id.
+    in_lane: int  # How many of them were not parked.
+    last: Rank | None  # Of the last of those. None if the lane has no more.
+
+    def take(self, hands: list[list[Queued]]) -> list[list[Taken]]:
+        """The chosen jobs, with the run ids given out anew, so that they rise within each hand."""
+        runs = iter(sorted(taken.run for taken in self.jobs.values()))
+        taken: list[list[Taken]] = [[] for _ in hands]
+        for turn in zip_longest(*hands):
+            for job, hand in zip(turn, taken, strict=True):
+                if job:
+                    hand.append(Taken(next(runs), *self.jobs[job.id][1:]))
+        return taken
+
+
+def read(db: Database, head: Job, count: int, per_key: int) -> Callable[[], Front]:
+    """Queues the queries for the first `count` jobs of the head's lane, and up to `per_key` parked jobs of each key.
+
+    The function that it returns reads their rows. There are none unless this transaction can lock the task.
+    """
+    lane = jobs.lane(head.task, head.queue, head.host)
+    is_locked = f"EXISTS (SELECT 1 FROM tasks WHERE id = ? {db.skip_locked})"
+    front = f"FROM jobs WHERE {is_locked} AND {keys.IN_LANES} AND lane = ? {keys.LANE_ORDER} LIMIT ?"
+    columns = f"{ready.TAKEN_COLUMNS}, run_at, {keys.previous_of('jobs')} AS previous"
+    holder = f"(SELECT runs.id {keys.holders_like('jobs')} LIMIT 1)"
+    sql = f"SELECT {columns}, {holder} AS holder {front} {db.skip_locked}"
+    first = db.numbered("runs", ready.within_batch_bytes(db, sql, _NAMES), (head.task, lane, count))
+    parked: Iterator[Row] = iter(())
+    if per_key > 1:
+        sql = f"""SELECT {columns}, NULL AS holder FROM jobs WHERE id IN ({_followers(front)})
+            AND state || '' = 'ready' ORDER BY id {db.skip_locked}"""
+        budget = max(2 * count, MIN_FOLLOWERS)
+        params = head.task, lane, count, keys.PARKED + lane, per_key, budget, per_key, budget, keys.PARKED + lane
+        parked = db.numbered("runs", ready.within_batch_bytes(db, sql, _NAMES), params)
+    return partial(_front, first, parked, replacements.pending(db, head.task), count)
+
+
+def _followers(front: str) -> str:
+    has_parked = f"EXISTS (SELECT 1 FROM jobs WHERE {keys.IN_LANES} AND lane = ?)"
+    heads = f"""SELECT task, key, MIN(id) AS id FROM (SELECT task, key, id {front}) AS front
+        WHERE key IS NOT NULL AND {has_parked} GROUP BY task, key"""
+    depth = "SELECT CASE WHEN ? * COUNT(*) <= ? THEN ? ELSE ? / COUNT(*) END FROM heads"
+    end = f"SELECT other.id {keys.waiting_like('heads')} AND other.id > heads.id ORDER BY other.id LIMIT 1"
+    return f"""WITH heads AS ({heads}) SELECT later.id FROM heads CROSS JOIN jobs AS later
+        WHERE later.task = heads.task AND later.key = heads.key AND later.{keys.IS_WAITING} AND later.id > heads.id
+        AND later.id < COALESCE(({end} OFFSET ({depth})), {_NO_LIMIT}) AND later.lane || '' = ?"""
+
+
+def _front(first: Iterator[Row], parked: Iterator[Row], pending: Iterator[Replacement], count: int) -> Front:
+    rows, found, queued = list(first), {}, []
+    for row in chain(rows, parked):
+        taken, (run_at, previous, holder) = Taken._make(row[:-3]), row[-3:]
+        found[taken.id] = taken
+        queued.append(Queued(rank(taken.priority, run_at, taken.id), taken.id, taken.key, previous, holder))
+    last = queued[count - 1].rank if len(rows) == count else None
+    return Front(replacements.without_obsolete(queued, list(pending)), found, len(rows), last)
