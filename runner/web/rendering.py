@@ -21,7 +21,7 @@ from starlette.responses import HTMLResponse, Response
 from runner.model.pause import group_in_words
 from runner.model.task import Task
 from runner.model.text import counted, size
-from runner.operations import pauses
+from runner.operations import pauses, run_notes
 from runner.operations.status import trigger_in_words
 from runner.schedule.durations import format_duration, span
 from runner.web import selection
@@ -111,6 +111,7 @@ _templates.filters |= {
     "command_line": lambda args: shlex.join(json.loads(args)),
     "words": lambda status: status.replace("_", " "),
     "sentence": lambda text: text[:1].upper() + text[1:],
+    "note": run_notes.note,
     "when": trigger_in_words,
     "group_in_words": group_in_words,
     "pause_in_words": pauses.in_words,

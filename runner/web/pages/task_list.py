@@ -27,7 +27,8 @@ class Row(NamedTuple):
         stats = view.stats
         deadline = overdue_at(view.task, stats, now, resumed_at)
         overdue = deadline is not None and now >= deadline
-        late = overdue or now - (view.due_since or now) > _LATE_AFTER_MS
+        is_stuck = any(run.is_stuck for run in view.running)
+        late = overdue or is_stuck or now - (view.due_since or now) > _LATE_AFTER_MS
         holding = stats.streak, view.task.problems, late, view.running, stats.paused
         return cls(view, tuple([flag for flag, holds in zip(FILTERS, holding, strict=True) if holds]), overdue)
 

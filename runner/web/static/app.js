@@ -63,7 +63,7 @@ function wouldMoveTarget(fresh) {
   const isAiming = performance.now() - pointerMovedAt < POINTER_AT_REST_MS;
   const target = main.querySelector(isAiming ? ":is(li, tr, .lane, .actions):hover" : ".actions:hover")?.closest("[id]");
   const blocksUpTo = (root) => {
-    const blocks = [...root.querySelectorAll("[id], .notice, .cause")].map((block) => block.id);
+    const blocks = [...root.querySelectorAll("[id], .notice, .cause, .badge")].map((block) => block.id);
     return blocks.slice(0, blocks.indexOf(target.id) + 1).join(" ");
   };
   return Boolean(target) && blocksUpTo(main) !== blocksUpTo(fresh);
@@ -77,9 +77,11 @@ function holdStill(until) {
 
 let timer;
 let latest = 0;
+let isUpdateOwed = false; // A forced update is still to be shown. One that takes its place is forced too.
 
-async function refresh(forced = false) {
+async function refresh(force = false) {
   clearTimeout(timer);
+  const forced = (isUpdateOwed ||= force);
   if (!forced && main.querySelector("[data-searched]")) return; // A search is too costly to repeat unasked.
   const request = ++latest;
   const began = performance.now();
@@ -101,6 +103,7 @@ async function refresh(forced = false) {
       problem = "The runner does not answer";
     }
     if (request !== latest) return;
+    isUpdateOwed = false;
     offline.textContent = problem && `${problem}. This page may be out of date; it keeps trying.`;
     offline.hidden = !problem;
   }

@@ -41,6 +41,16 @@ def test_rows_do_not_move_under_the_pointer(web, page, visit):
     expect(page.locator("#held")).to_be_hidden()
 
 
+def test_the_timer_does_not_hold_back_the_update_after_an_action(web, page, visit):
+    web.add("owed/a.sh")
+    visit("/?group=owed")
+    button(page, "Pause all: group owed").hover()
+    web.post("pause", group="owed")
+    page.evaluate("Promise.all([refresh(true), refresh()])")
+    assert button(page, "Resume: owed/a.sh").is_enabled()
+    web.post("resume", group="owed")
+
+
 def test_the_keyboard_reaches_the_timelines_bars_and_their_reasons(web, page, visit):
     web.add("bars.sh", body="echo disk full >&2; exit 1")
     run = web.run("bars", "failed")

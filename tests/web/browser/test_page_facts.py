@@ -40,3 +40,14 @@ def test_a_failure_stays_in_view_after_a_stop_and_on_a_phone(web, page, visit):
     page.locator("#failure").select_text()
     page.evaluate("refresh()")
     expect(page.locator("#held")).to_contain_text("until the selection is cleared")
+
+
+def test_a_stuck_run_needs_attention(web, page, visit):
+    web.add("hung.sh", "@schedule every 1s", "exec sleep 600")
+    web.project.until(lambda: any(run["stuck"] for run in web.get("/api/runs", task="hung")))
+    visit("/?q=hung")
+    expect(page.locator("#trouble .badge")).to_have_text("stuck")
+    page.locator(".last a").click()
+    expect(page.locator("#reason")).to_have_text("stuck")
+    web.post("pause", task="hung")
+    web.post("stop", 202, task="hung")

@@ -55,6 +55,7 @@ def test_buttons_run_stop_pause_and_resume(web, page, visit):
     assert [task["paused"] for task in web.get("/api/tasks", group="jobs")] == [True, False]
     visit("/task?name=jobs/long.sh")
     expect(page.locator("code", has_text="scriptrunner resume")).to_be_visible()
+    web.post("resume", group="jobs")
 
 
 def test_search_and_the_keyboard_lead_to_a_task(web, page, visit):
