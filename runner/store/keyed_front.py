@@ -49,7 +49,7 @@ def read(db: Database, head: Job, count: int, per_key: int) -> Callable[[], Fron
     if per_key > 1:
         sql = f"""SELECT {columns}, NULL AS holder FROM jobs WHERE id IN ({_followers(front)})
             AND state || '' = 'ready' ORDER BY id {db.skip_locked}"""
-        budget = max(2 * count, MIN_FOLLOWERS)
+        budget = max(count * 5 // 4, MIN_FOLLOWERS)
         params = head.task, lane, count, keys.PARKED + lane, per_key, budget, per_key, budget, keys.PARKED + lane
         parked = db.numbered("runs", ready.within_batch_bytes(db, sql, _NAMES), params)
     return partial(_front, first, parked, replacements.pending(db, head.task), count)
@@ -60,10 +60,10 @@ def _followers(front: str) -> str:
     heads = f"""SELECT task, key, MIN(id) AS id FROM (SELECT task, key, id {front}) AS front
         WHERE key IS NOT NULL AND {has_parked} GROUP BY task, key"""
     depth = "SELECT CASE WHEN ? * COUNT(*) <= ? THEN ? ELSE ? / COUNT(*) END FROM heads"
-    end = f"SELECT other.id {keys.waiting_like('heads')} AND other.id > heads.id ORDER BY other.id LIMIT 1"
+    end = f"SELECT other.id {keys.waiting_like('heads')} AND other.id + 0 > heads.id ORDER BY other.id + 0 LIMIT 1"
     return f"""WITH heads AS ({heads}) SELECT later.id FROM heads CROSS JOIN jobs AS later
-        WHERE later.task = heads.task AND later.key = heads.key AND later.{keys.IS_WAITING} AND later.id > heads.id
-        AND later.id < COALESCE(({end} OFFSET ({depth})), {_NO_LIMIT}) AND later.lane || '' = ?"""
+        WHERE later.task = heads.task AND later.key = heads.key AND later.{keys.IS_WAITING} AND later.id + 0 > heads.id
+        AND later.id + 0 < COALESCE(({end} OFFSET ({depth})), {_NO_LIMIT}) AND later.lane || '' = ?"""
 
 
 def _front(first: Iterator[Row], parked: Iterator[Row], pending: Iterator[Replacement], count: int) -> Front:

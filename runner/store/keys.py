@@ -20,10 +20,15 @@ from runner.store.backends.database import Database, id_list
 
 PARKED = "key/"  # In front of a lane's name. Other lanes begin with a digit, so these sort after them all.
 PARKED_PER_CLAIM = 2000
+REPLACES_LATER = 2  # A value of the column `replaces`. See replacements.py.
 
 IS_WAITING = "state IN ('ready', 'delayed')"
 IN_LANES = "state = 'ready' AND lane <> ''"
 LANE_ORDER = "ORDER BY priority DESC, run_at, id"
+
+
+# The indexes of keys are on `id + 0`, `task + 0` and `claim || ''`, and the queries must say the same. No other index
+# can then serve them. PostgreSQL would otherwise search the primary key, through all finished jobs, if keys are few.
 
 
 def waiting_like(job: str) -> str:
@@ -33,12 +38,17 @@ def waiting_like(job: str) -> str:
 
 def holders_like(job: str) -> str:
     """Likewise for the claims that hold that key. A cancelled job's run holds it until it has stopped."""
-    return f"FROM runs WHERE runs.task = {job}.task AND runs.key = {job}.key AND runs.claim = 'held'"
+    return f"FROM runs WHERE runs.task + 0 = {job}.task + 0 AND runs.key = {job}.key AND runs.claim || '' = 'held'"
 
 
 def previous_of(job: str) -> str:
     """An expression for the last waiting job of its key before it."""
-    return f"(SELECT other.id {waiting_like(job)} AND other.id < {job}.id ORDER BY other.id DESC LIMIT 1)"
+    return f"(SELECT other.id {waiting_like(job)} AND other.id + 0 < {job}.id + 0 ORDER BY other.id + 0 DESC LIMIT 1)"
+
+
+def first_of(job: str) -> str:
+    """An expression for the first waiting job of its key."""
+    return f"(SELECT other.id {waiting_like(job)} ORDER BY other.id + 0 LIMIT 1)"
 
 
 def lock_tasks_of(db: Database, jobs: Collection[int]) -> None:
@@ -61,12 +71,15 @@ def park(db: Database, lane: str) -> None:
 
 
 def release(db: Database, table: Literal["jobs", "runs"], ids: Collection[int]) -> None:
-    """These jobs were cancelled, or these runs have ended. Put the next job of each one's key back in its lane."""
+    """These jobs were cancelled, or these runs have ended. Put the next job of each one's key back in its lane.
+
+    For runs, call it before their jobs are queued again.
+    """
     freed = f"SELECT DISTINCT task, key FROM {table} WHERE id IN {id_list(ids)} AND key || '' <> ''"
-    first = f"SELECT other.id {waiting_like('freed')} ORDER BY other.id LIMIT 1"
     db.run(
-        f"""UPDATE jobs SET lane = substr(lane, {len(PARKED) + 1})
-        WHERE id IN (SELECT ({first}) FROM ({freed}) AS freed) AND lane || '' > '{PARKED}'"""
+        f"""UPDATE jobs SET lane = replace(lane, '{PARKED}', ''), replaces = CASE replaces WHEN 0 THEN 0 ELSE 1 END
+        WHERE id IN (SELECT {first_of("freed")} FROM ({freed}) AS freed)
+        AND (lane || '' > '{PARKED}' OR replaces = {REPLACES_LATER})"""
     )
 
 
@@ -80,6 +93,6 @@ class Ahead(NamedTuple):
 def ahead_of(db: Database, jobs: Collection[int]) -> Iterator[tuple[int, Ahead]]:
     """For each of these waiting jobs that has to wait for its key, the job that has the key or gets it next."""
     running = f"SELECT job {holders_like('jobs')} ORDER BY runs.id + 0 LIMIT 1"
-    first = f"SELECT other.id {waiting_like('jobs')} AND other.id < jobs.id ORDER BY other.id LIMIT 1"
-    rows = db.query(f"SELECT id, ({running}), ({first}) FROM jobs WHERE id IN {id_list(jobs)} AND key || '' <> ''")
+    first = f"NULLIF({first_of('jobs')}, id)"
+    rows = db.query(f"SELECT id, ({running}), {first} FROM jobs WHERE id IN {id_list(jobs)} AND key || '' <> ''")
     return ((id, Ahead(holder or earlier, bool(holder))) for id, holder, earlier in rows if holder or earlier)

@@ -2,6 +2,9 @@
 
 The post only sets its job's `replaces` flag, so that it locks no other row. Until the flag is cleared, no claim takes
 an earlier job of that key. It stays while such a job is prefetched, so that the job is cancelled when it comes back.
+
+A job that is running goes on, but gets no further run. So the flag then becomes REPLACES_LATER, which costs nothing
+while the run lasts, and which `keys.release` turns back when it ends.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -40,14 +43,16 @@ def carry_out(db: Database, replacements: Collection[Replacement], wait: bool) -
         ours = [each for each in replacements if each.task in locked]
         newest = {(each.task, each.key): each for each in sorted(ours)}
         limit = JOBS_PER_TRANSACTION // (len(newest) or 1)
-        earlier = f"SELECT id FROM jobs WHERE task = ? AND key = ? AND {keys.IS_WAITING} AND id < ? ORDER BY id LIMIT ?"
+        earlier = f"""SELECT id FROM jobs WHERE task = ? AND key = ? AND {keys.IS_WAITING} AND id + 0 < ?
+            ORDER BY id + 0 LIMIT ?"""
         queries = [db.values(earlier, (*each, limit)) for each in newest.values()]
         obsolete = list(chain(*queries))
         jobs.cancel(db, obsolete)
-        prefetched = f"SELECT 1 {keys.holders_like('jobs')} AND runs.job < jobs.id AND runs.started_at IS NULL"
+        claimed = f"SELECT 1 {keys.holders_like('jobs')} AND runs.job < jobs.id"
         db.run(
-            f"""UPDATE jobs SET replaces = 0 WHERE id IN {id_list([each.job for each in ours])}
-            AND {keys.previous_of("jobs")} IS NULL AND ({prefetched} LIMIT 1) IS NULL"""
+            f"""UPDATE jobs SET replaces = CASE WHEN ({claimed} LIMIT 1) = 1 THEN {keys.REPLACES_LATER} ELSE 0 END
+            WHERE id IN {id_list([each.job for each in ours])} AND {keys.previous_of("jobs")} IS NULL
+            AND ({claimed} AND runs.started_at IS NULL LIMIT 1) IS NULL"""
         )
     return bool(obsolete)
 

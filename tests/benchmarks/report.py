@@ -16,7 +16,7 @@ from tests.benchmarks.trials import CORES, OURS
 
 PEERS = ("APScheduler", "cronstable", "rq", "huey", "PgQueuer", "django-tasks-db")
 PACKAGES = ("scriptrunner", *PEERS, "uvloop", "asyncpg", "psycopg", "requests", "Django")
-SHARE = "% of the limit"
+SHARE, PLAIN_SHARE = "% of the limit", "% of the plain rate"
 WITH, WITHOUT = "With", "Without"  # The entrants of a row that compares our own build with a changed one.
 
 
@@ -24,7 +24,7 @@ WITH, WITHOUT = "With", "Without"  # The entrants of a row that compares our own
 class Row:
     """Figures by entrant. Those named `peer: variant` share a column, which shows the best variant.
 
-    A unit that ends in `/s` is a rate, and more is better, as it is for a `SHARE`. The target is a `ratio` to the best
+    A unit that ends in `/s` is a rate, and more is better, as it is for a share. The target is a `ratio` to the best
     peer, or a `limit`: the worst figure that meets it.
     """
 
@@ -41,7 +41,7 @@ class Row:
 
     @property
     def more_is_better(self):
-        return self.unit.endswith("/s") or self.unit == SHARE
+        return self.unit.endswith("/s") or self.unit in (SHARE, PLAIN_SHARE)
 
     def best(self, names):
         choose = max if self.more_is_better else min

@@ -124,9 +124,9 @@ CREATE TRIGGER spec_changed AFTER UPDATE OF name, title, spec ON specs BEGIN
 CREATE TRIGGER spec_removed AFTER DELETE ON specs BEGIN
     UPDATE tasks_version SET value = random(); END;
 CREATE INDEX audit_by_task ON audit (task, id);
-CREATE INDEX jobs_by_key ON jobs (task, key, id) WHERE key IS NOT NULL AND state IN ('ready', 'delayed');
+CREATE INDEX jobs_by_key ON jobs (task, key, (id + 0)) WHERE key IS NOT NULL AND state IN ('ready', 'delayed');
 CREATE INDEX jobs_replacing ON jobs (task, key, id) WHERE replaces = 1;
-CREATE INDEX runs_by_key ON runs (task, key) WHERE key IS NOT NULL AND claim = 'held';
+CREATE INDEX runs_by_key ON runs ((task + 0), key) WHERE key IS NOT NULL AND claim || '' = 'held';
 CREATE INDEX rate_slots_by_start ON rate_slots (task, started_at);
 CREATE INDEX tasks_restarted ON tasks (id, restarts) WHERE restarts > 0;
 DELETE FROM "sqlite_sequence";

@@ -7,7 +7,7 @@ import os
 import time
 
 from huey import SqliteHuey
-from stamp import stamp
+from stamp import priority_of, stamp
 
 huey = SqliteHuey(filename=f"{os.environ['OUT']}/huey.db", fsync=True)
 post = huey.task()(stamp)
@@ -19,3 +19,14 @@ waiting = huey.pending_count
 def sleep_and_tell_time(seconds):
     time.sleep(seconds)
     return time.time()
+
+
+@huey.task()
+def with_result(number):
+    stamp(number)
+    return number
+
+
+def post_ranked(count, _keys):
+    for number in range(count):
+        with_result(number, priority=priority_of(number))

@@ -10,7 +10,7 @@ import signal
 import asyncpg
 import uvloop
 from pgqueuer import AsyncpgDriver, AsyncpgPoolDriver, Queries, QueueManager
-from stamp import stamp
+from stamp import priority_of, stamp
 
 URL, JOB_SECONDS = os.environ["DATABASE"], float(os.environ["JOB_SECONDS"])
 BATCH, MAX_PICKED, SEMAPHORE, POOL = (int(os.environ[name]) for name in ("BATCH", "MAX_PICKED", "SEMAPHORE", "POOL"))
@@ -66,9 +66,13 @@ def create():
     connected(lambda connection: Queries(AsyncpgDriver(connection)).install())
 
 
-def post_many(numbers):
-    columns = ["job"] * len(numbers), [b"%d" % number for number in numbers], [0] * len(numbers)
+def post_many(numbers, priority=lambda number: 0):
+    columns = ["job"] * len(numbers), [b"%d" % number for number in numbers], list(map(priority, numbers))
     connected(lambda connection: Queries(AsyncpgDriver(connection)).enqueue(*columns))
+
+
+def post_ranked(count, _keys):
+    post_many(range(count), priority_of)
 
 
 def work():

@@ -7,7 +7,7 @@ import pytest
 
 from runner.model.post import Post, PostOptions
 from runner.operations import enqueue, jobs
-from runner.store import job_records, keys, queues
+from runner.store import job_records, keys, queues, replacements
 from runner.store import jobs as stored_jobs
 from tests.engine.dispatcher.simulation import Cluster
 
@@ -177,11 +177,12 @@ def test_a_job_whose_inputs_are_wrong_keeps_its_key_for_its_retries(simulate, pr
     good, bad, last = (cluster.post("job.sh", {"key": "a"}, payload=f'{{"n": {n}}}')[0] for n in ("1", '"x"', "3"))
     project.shell("job.sh", "@queue @input n:int")
     host.scan()
-    started = host.drain()
-    assert started == [good] if state(cluster, bad) == "delayed" else [good, last]
+    assert host.drain() == [good]
+    assert [state(cluster, id) for id in (bad, last)] == ["delayed", "ready"]
 
 
-def test_replace_cancels_retries_and_prefetched_jobs_but_not_one_that_is_running(simulate):
+@pytest.mark.parametrize(("ending", "final_state"), [("succeeded", "succeeded"), ("failed", "cancelled")])
+def test_replace_cancels_retries_and_prefetched_jobs_and_lets_a_run_end(simulate, ending, final_state):
     cluster = simulate("@workers 2")
     (host,) = cluster.hosts
     cluster.post("job.sh", {})
@@ -200,8 +201,10 @@ def test_replace_cancels_retries_and_prefetched_jobs_but_not_one_that_is_running
     host.cycle()
     host.cycle()
     assert [state(cluster, id) for id in (running, *prefetched)] == ["running", "cancelled", "cancelled"]
-    host.end(worker)
+    assert list(replacements.pending(cluster.db)) == []
+    host.end(worker, ending)
     assert sorted(host.drain()) == latest
+    assert state(cluster, running) == final_state
 
 
 def test_a_higher_priority_overtakes_prefetched_jobs(simulate):

@@ -128,9 +128,9 @@ CREATE CONSTRAINT TRIGGER names_taken_at_commit AFTER INSERT ON pending_names IN
 
 ALTER TABLE jobs ADD replaces BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE runs ADD key TEXT COLLATE "C", ADD rate_slot BIGINT;
-CREATE INDEX jobs_by_key ON jobs (task, key, id) WHERE key IS NOT NULL AND state IN ('ready', 'delayed');
+CREATE INDEX jobs_by_key ON jobs (task, key, (id + 0)) WHERE key IS NOT NULL AND state IN ('ready', 'delayed');
 CREATE INDEX jobs_replacing ON jobs (task, key, id) WHERE replaces = 1;
-CREATE INDEX runs_by_key ON runs (task, key) WHERE key IS NOT NULL AND claim = 'held';
+CREATE INDEX runs_by_key ON runs ((task + 0), key) WHERE key IS NOT NULL AND claim || '' = 'held';
 
 CREATE TABLE rate_slots (
     task BIGINT NOT NULL, number BIGINT NOT NULL, started_at BIGINT NOT NULL, PRIMARY KEY (task, number));

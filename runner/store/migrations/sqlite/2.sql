@@ -134,9 +134,9 @@ ALTER TABLE runs ADD COLUMN catchup TEXT;
 ALTER TABLE runs ADD COLUMN is_stuck INTEGER NOT NULL DEFAULT 0;
 
 -- For each key, the jobs that wait, those that replace others, and the runs that hold it. See store/keys.py.
-CREATE INDEX jobs_by_key ON jobs (task, key, id) WHERE key IS NOT NULL AND state IN ('ready', 'delayed');
+CREATE INDEX jobs_by_key ON jobs (task, key, (id + 0)) WHERE key IS NOT NULL AND state IN ('ready', 'delayed');
 CREATE INDEX jobs_replacing ON jobs (task, key, id) WHERE replaces = 1;
-CREATE INDEX runs_by_key ON runs (task, key) WHERE key IS NOT NULL AND claim = 'held';
+CREATE INDEX runs_by_key ON runs ((task + 0), key) WHERE key IS NOT NULL AND claim || '' = 'held';
 
 -- The latest starts of each task with a @rate. See store/rates.py.
 CREATE TABLE rate_slots (
