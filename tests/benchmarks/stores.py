@@ -12,10 +12,10 @@ NUMBERS = "WITH RECURSIVE numbers (n) AS (SELECT 1 WHERE :{0} > 0 UNION ALL SELE
 # The runs are a second apart, spread over all tasks, and one in 97 failed. One job in 100 is failed and one delayed.
 FILL = [
     NUMBERS.format("runs")
-    + """INSERT INTO runs (id, task, job, kind, status, attempt, host, scope, worker, queue, lock, scheduled_for,
+    + """INSERT INTO runs (id, task, job, kind, status, attempt, host, scope, worker, queue, scheduled_for,
     started_at, ended_at, exit_code, reason)
     SELECT n, n % :tasks + 1, n, 'schedule', IIF(n % 97, 'succeeded', 'failed'), 1, (SELECT id FROM hosts), '', 1, '',
-    '', :since + n * 1000, :since + n * 1000 + 2, :since + n * 1000 + 90, n % 97 = 0, IIF(n % 97, NULL, 'exit code 1')
+    :since + n * 1000, :since + n * 1000 + 2, :since + n * 1000 + 90, n % 97 = 0, IIF(n % 97, NULL, 'exit code 1')
     FROM numbers""",
     "INSERT INTO output SELECT id, 0, 1, CAST('done' || char(10) AS BLOB) FROM runs",
     """UPDATE tasks SET (first_seen, last_run, last_success, last_failure, succeeded_at, successes, failures) =
@@ -26,8 +26,6 @@ FILL = [
     SELECT :runs + n, id || ':default', id, 'posted', CASE n % 100 WHEN 0 THEN 'failed' WHEN 1 THEN 'delayed'
     ELSE 'ready' END, IIF(n % 100 = 1, :now + 86400000, :since + n), :since + n, 'default', '', 1,
     IIF(n % 100, NULL, 'exit code 1'), json_object('user', n) FROM numbers, tasks WHERE tasks.name = 'job.py'""",
-    "UPDATE counters SET value = :runs + 1 WHERE name = 'runs'",
-    "UPDATE counters SET value = :runs + :jobs + 1 WHERE name = 'jobs'",
 ]
 
 
