@@ -200,8 +200,9 @@ def list_(
     rows = []
     for view in found:
         job, due, note = view.job, moment(view.job.run_at), cut(view.waits_for or view.job.error or view.result)
-        rows.append((job.id, view.task, job.queue, job.state, job.attempt, due, job.name, note, cut(job.payload)))
-    headings = ("JOB", "TASK", "QUEUE", "STATE", "ATTEMPT", "DUE", "NAME", "NOTE", "PAYLOAD")
+        options = job.name, job.key, job.priority or None
+        rows.append((job.id, view.task, job.queue, job.state, job.attempt, due, *options, note, cut(job.payload)))
+    headings = ("JOB", "TASK", "QUEUE", "STATE", "ATTEMPT", "DUE", "NAME", "KEY", "PRIORITY", "NOTE", "PAYLOAD")
     if rows:
         click.echo(table(headings, rows, tint=("STATE",), fit=True))
     say(total or "No jobs.")

@@ -34,7 +34,7 @@ class JobMask:
         self._signs = re.compile("|".join(map(re.escape, ["\\", "://", "=", *self._secrets])))
 
     def job(self, job: Job) -> Job:
-        for field in ("payload", "cursor", "name", "error"):
+        for field in ("payload", "cursor", "name", "key", "error"):
             text = getattr(job, field)
             if text and self._may_hold_secrets(text):
                 job = job._replace(**{field: self._json(text) if field == "payload" else self._text(text)})  # type: ignore[arg-type]

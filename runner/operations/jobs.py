@@ -14,7 +14,7 @@ from runner.model.errors import NotFound, UserError
 from runner.model.job import LISTED_STATES, Job, JobState, Kind
 from runner.model.run import RunDetails
 from runner.model.task import Task
-from runner.operations import audit, control, job_snapshots, run_details, status
+from runner.operations import audit, control, job_snapshots, job_waits, run_details, status
 from runner.operations.job_masking import JobMask, spec_for_masking
 from runner.operations.project import Project
 from runner.store import hosts, job_records, queues, tasks
@@ -33,7 +33,7 @@ JOBS_PER_TRANSACTION = 2000
 class JobView(NamedTuple):
     job: Job  # With its secrets masked.
     task: str
-    waits_for: str  # Set if its task is blocked.
+    waits_for: str  # Set if its task is blocked, or its key or a limit holds it up.
     result: str | None = None  # JSON, masked. Like `finished_at`, it is left out of lists of the queue.
     finished_at: int | None = None
 
@@ -78,6 +78,8 @@ def _views(project: Project, found: Sequence[Job]) -> list[JobView]:
     stats_by_id, present = tasks.stats_by_id(db, ids), tasks.anywhere(db, project.state.host, ids)
     down = _hosts_that_are_down(project) if any(job.host for job in found) else {}
 
+    limits = job_waits.of_jobs(project, found, present)
+
     def waits_for(job: Job) -> str:
         if job.state not in (JobState.READY, JobState.DELAYED):
             return ""
@@ -87,7 +89,7 @@ def _views(project: Project, found: Sequence[Job]) -> list[JobView]:
             return f"its task has @except {excepted.detail}"
         if not block and job.host in down:
             return f"only the host {down[job.host]} can run it, and no runner is up there"
-        return _BLOCK_TEXTS.get(block.reason, f"its task is {block.reason}") if block else ""
+        return _BLOCK_TEXTS.get(block.reason, f"its task is {block.reason}") if block else limits.get(job.id, "")
 
     masks = {id: _mask(project, stats_by_id[id].name, present.get(id)) for id in ids}
     return [JobView(masks[job.task].job(job), stats_by_id[job.task].name, waits_for(job)) for job in found]

@@ -14,12 +14,14 @@ from runner.model.host import EACH_HOST, belongs_on
 from runner.model.job import BY_HAND, Job, JobState
 from runner.model.run import Status
 from runner.model.slot import Slot
-from runner.model.task import Task
+from runner.model.task import Allowance, Rate, Task
 from runner.model.text import counted
 from runner.operations import status
 from runner.operations.exclusion import watch_lock
 from runner.operations.project import Project
-from runner.store import hosts, jobs, runs, slots, tasks
+from runner.schedule.durations import span
+from runner.schedule.rates import format_rate
+from runner.store import hosts, jobs, rates, runs, slots, tasks
 
 _ENGINE_TIMEOUT_S = 2  # An engine takes a job within milliseconds, unless it is stuck.
 
@@ -50,7 +52,7 @@ def verdicts(project: Project, requested: Sequence[tuple[Task, int]], after_run:
                 found[id] = Verdict(StartState.STARTING)
             elif job is None:
                 found[id] = Verdict(StartState.SKIPPED, "its task was removed")
-            elif text := _block_text(project, task, job, taken):
+            elif text := block_text(project, task, job, taken):
                 found[id] = Verdict(StartState.WAITING, text)
             elif time.monotonic() > deadline:
                 found[id] = Verdict(StartState.WAITING, _likely_cause(task))
@@ -61,7 +63,7 @@ def verdicts(project: Project, requested: Sequence[tuple[Task, int]], after_run:
 
 def awaited(project: Project, task: Task, job: Job) -> str:
     """What a job that is overdue waits for, as words to follow "waits for"."""
-    return _block_text(project, task, job, list(slots.every(project.state.db))) or _likely_cause(task)
+    return block_text(project, task, job, list(slots.every(project.state.db))) or _likely_cause(task)
 
 
 def _likely_cause(task: Task) -> str:
@@ -70,7 +72,7 @@ def _likely_cause(task: Task) -> str:
     return "the runner to take it; if that lasts, see the runner's log"
 
 
-def _block_text(project: Project, task: Task, job: Job, taken: Sequence[Slot]) -> str:
+def block_text(project: Project, task: Task, job: Job, taken: Sequence[Slot]) -> str:
     """Empty if the engine is about to start or skip the job. It asks `admission`, as the engine does."""
     state, spec = project.state, task.spec
     eligible = {id for id, name in hosts.having(state.db, task.id) if job.host in ("", id) and belongs_on(spec, name)}
@@ -82,13 +84,17 @@ def _block_text(project: Project, task: Task, job: Job, taken: Sequence[Slot]) -
     published = watch_lock.published(state.folder).max_parallel if project.is_watched else 0
     settings = replace(project.settings, max_parallel=published or project.settings.max_parallel)
     silent = {host.id: host.name for host, is_up in status.host_states(project) if not is_up and host.id != state.host}
-    loads = {id: Load(taken, id, settings, silent) for id in [host.id for host in live] or [state.host]}
+    rates_left = {task.id: _allowance(project, task.id, spec.rate)} if spec.rate else {}
+    loads = {
+        id: Load(taken, id, settings, silent, allowances=rates_left)
+        for id in [host.id for host in live] or [state.host]
+    }
     under_way = sum(settings.max_parallel - load.room_here for load in loads.values())
     for host in live:
         if host.id != state.host:  # Its max_parallel may differ from ours.
             loads[host.id].room_here = host.free
     load = max(loads.values(), key=lambda load: load.room_here)
-    match admit(job, task, load, state.now(), earlier=_earlier_kind(project, job)):
+    match admit(job, task, load, state.now(), earlier=_earlier_kind(project, job) if is_skippable(job) else None):
         case Replace(runs=running):
             return f"run {running[0]} to be stopped, which it replaces"
         case Wait(Block(BlockReason.MAX_PARALLEL)):
@@ -97,6 +103,10 @@ def _block_text(project: Project, task: Task, job: Job, taken: Sequence[Slot]) -
             holder = load.holders[Pool(BlockReason.LOCK, lock)][0]
             name = tasks.stats_by_id(state.db, [holder.task])[holder.task].name
             return f"the lock {lock}, which run {holder.run} of {name} holds{_if_silent(holder.run, taken, silent)}"
+        case Wait(Block(BlockReason.RATE)):
+            return rate_text(project, task)
+        case Wait(Block(BlockReason.QUEUE_LIMIT, queue)):
+            return f"room in the queue {queue}, whose limit is {load.queue_limits[queue]}"
         case Wait(Block(BlockReason.CATCHING_UP)):
             return "earlier runs that it is catching up on"
         case Wait(Block(BlockReason.WORKERS | BlockReason.OVERLAP, run=run)):
@@ -104,6 +114,17 @@ def _block_text(project: Project, task: Task, job: Job, taken: Sequence[Slot]) -
         case Wait(block):
             return f"its turn ({block})"
     return ""
+
+
+def rate_text(project: Project, task: Task) -> str:
+    """Empty unless the task is at its rate."""
+    if not (rate := task.spec.rate) or (left := _allowance(project, task.id, rate)).starts:
+        return ""
+    return f"its @rate {format_rate(rate)}, which allows a start in {span(left.next_at - project.state.now())}"
+
+
+def _allowance(project: Project, task: int, rate: Rate) -> Allowance:
+    return next(rates.allowance(project.state.db, task, rate, project.state.now(), 1))
 
 
 def _if_silent(run: int | None, taken: Sequence[Slot], silent: Mapping[str, str]) -> str:

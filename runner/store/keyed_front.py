@@ -42,7 +42,8 @@ def read(db: Database, head: Job, count: int, per_key: int) -> Callable[[], Fron
     is_locked = f"EXISTS (SELECT 1 FROM tasks WHERE id = ? {db.skip_locked})"
     front = f"FROM jobs WHERE {is_locked} AND {keys.IN_LANES} AND lane = ? {keys.LANE_ORDER} LIMIT ?"
     columns = f"{ready.TAKEN_COLUMNS}, run_at, {keys.previous_of('jobs')} AS previous"
-    holder = f"(SELECT runs.id {keys.holders_like('jobs')} LIMIT 1)"
+    # A job that replaces others is not prefetched behind one of them, so it gets a holder that no worker has.
+    holder = f"(SELECT CASE jobs.replaces WHEN 0 THEN runs.id ELSE -1 END {keys.holders_like('jobs')} LIMIT 1)"
     sql = f"SELECT {columns}, {holder} AS holder {front} {db.skip_locked}"
     first = db.numbered("runs", ready.within_batch_bytes(db, sql, _NAMES), (head.task, lane, count))
     parked: Iterator[Row] = iter(())

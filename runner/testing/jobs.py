@@ -1,7 +1,10 @@
-"""A test's queue: its jobs run one at a time and in order, and no delay is ever waited for."""
+"""A test's queue: its jobs run one at a time and in order, and no delay is ever waited for.
+
+No time passes in it, so all starts fall in one window of a `@rate` until `run_delayed` begins the next.
+"""
 
 import json
-from collections import deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,6 +12,8 @@ from typing import Any
 from runner.engine.completion.retries import Step, Transition
 from runner.model.job import Kind
 from runner.model.run import FAILURES, Status
+from runner.model.task import Rate
+from runner.testing.ordering import starting_order
 
 MAX_RUNS = 10_000
 _FINAL_STATES = {Status.SUCCEEDED.value: "completed", Status.SKIPPED.value: "skipped"}
@@ -47,10 +52,12 @@ class Job:
     name: str | None
     queue: str
     delay: int  # Milliseconds.
-    state: str = "queued"  # Or delayed, running, completed or failed. In a pipeline, also skipped.
+    state: str = "queued"  # Or delayed, running, completed, failed or cancelled. In a pipeline, also skipped.
     attempt: int = 1
     runs: list[Result] = field(default_factory=list)
     skipped_because: str = ""  # For a step that an earlier one held back.
+    key: str | None = None
+    priority: int = 0
     # The rest is for the sandbox.
     kind: Kind = field(default=Kind.POSTED, repr=False)
     parent_task: str | None = field(default=None, repr=False)
@@ -73,11 +80,14 @@ def decoded(text: str | None) -> Any:
 
 
 class Queue:
-    def __init__(self, perform: Callable[[Job], Transition]) -> None:
+    def __init__(self, perform: Callable[[Job], Transition], rate_of: Callable[[str], Rate | None]) -> None:
         self.jobs: list[Job] = []  # All that were accepted, in order.
         self.immediate = True  # False: jobs wait for `run_queued`.
-        self._perform = perform
+        self._perform, self._rate_of = perform, rate_of
         self._waiting: deque[Job] = deque()
+        self._plans: defaultdict[str, dict[str, deque[Job]]] = defaultdict(dict)  # What starts next, by task and queue.
+        self._starts = Counter[str]()  # By task, in the current window of its rate.
+        self._replaced_while_running: set[Job] = set()
 
     def __repr__(self) -> str:
         counts = ", ".join(f"{self._count(state)} {state}" for state in ("queued", "delayed", "completed", "failed"))
@@ -102,6 +112,11 @@ class Queue:
         return self._count("failed")
 
     @property
+    def cancelled(self) -> int:
+        """Jobs that a later post has replaced."""
+        return self._count("cancelled")
+
+    @property
     def retries(self) -> int:
         """Runs that followed a failed one."""
         return sum(run.status in FAILURES for job in self.jobs for run in job.runs[:-1])
@@ -116,9 +131,25 @@ class Queue:
         else:
             self._enqueue(job)
 
+    def cancel_key(self, task: str, key: str | None) -> None:
+        """For a post with `replace`. A job that is running goes on, but gets no further run."""
+        for job in [job for job in self.jobs if (job.task, job.key) == (task, key)]:
+            if job.state == "running":
+                self._replaced_while_running.add(job)
+            elif job.state in ("queued", "delayed"):
+                self._cancel(job)
+
+    def _cancel(self, job: Job) -> None:
+        if job.state == "queued":
+            self._waiting.remove(job)
+        job.state = "cancelled"
+        self._plans[job.task].clear()
+        self._on_end(job)
+
     def _enqueue(self, job: Job) -> None:
         job.state = "queued"
         self._waiting.append(job)
+        self._plans[job.task].clear()
 
     def _on_end(self, job: Job) -> None:
         """It has had its last run."""
@@ -134,25 +165,52 @@ class Queue:
         self._run_while(lambda: last.state == "queued", lambda job: job.task == last.task)
 
     def _run_while(self, goes_on: Callable[[], bool], may_run: Callable[[Job], bool]) -> None:
+        self._plans.clear()  # A run that waits for a job holds its key meanwhile.
         for _ in range(MAX_RUNS):
-            if not (goes_on() and (job := next(filter(may_run, self._waiting), None))):
+            if not (goes_on() and (job := self._next(may_run))):
+                self._plans.clear()
                 return
             self._waiting.remove(job)
+            self._starts[job.task] += 1
             job.state = "running"
             transition = self._perform(job)
             if transition.step in (Step.DONE, Step.GIVE_UP):
                 job.state = _FINAL_STATES.get(job.runs[-1].status, "failed")
                 self._on_end(job)
+            elif job in self._replaced_while_running:
+                self._cancel(job)
             elif job.runs[-1].status == Status.SKIPPED:
                 job.state, job.delay = "delayed", transition.delay
+                self._plans[job.task].clear()
             else:
                 job.attempt = transition.attempt
                 self._enqueue(job)
         if self._waiting:
             raise RuntimeError(f"{self._waiting[0].task} has jobs left after {MAX_RUNS:,} runs; does it ever end?")
 
+    def _next(self, may_run: Callable[[Job], bool]) -> Job | None:
+        """From the task and queue with the longest wait, among those that can start a job."""
+        tried = set()
+        for oldest in filter(may_run, self._waiting):
+            if (lane := (oldest.task, oldest.queue)) in tried:
+                continue
+            tried.add(lane)
+            if (rate := self._rate_of(oldest.task)) and self._starts[oldest.task] >= rate.starts:
+                continue
+            plans = self._plans[oldest.task]
+            if not plans.get(oldest.queue):
+                in_lane = [job for job in self._waiting if (job.task, job.queue) == lane]
+                plans[oldest.queue] = deque(starting_order(in_lane, (j for j in self.jobs if j.task == oldest.task)))
+            if plans[oldest.queue]:
+                return plans[oldest.queue].popleft()
+        return None
+
     def run_delayed(self) -> None:
-        """Run the jobs that are delayed now, shortest delay first. Those that they post with a delay stay."""
+        """Run the jobs that are delayed now, shortest delay first, and as many more as one window of each rate allows.
+
+        Those that they post with a delay stay.
+        """
+        self._starts.clear()
         for job in sorted((job for job in self.jobs if job.state == "delayed"), key=lambda job: job.delay):
             self._enqueue(job)
         self.run_queued()

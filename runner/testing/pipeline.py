@@ -12,20 +12,27 @@ from runner.engine.pipelines.steps import decide
 from runner.model.errors import UserError
 from runner.model.job import JobState, Kind
 from runner.model.pipeline import RERUN, Ending, Graph, Member
+from runner.model.task import Rate
 from runner.testing.jobs import Job, Queue, decoded
 
-_STATES = {"completed": JobState.SUCCEEDED, "failed": JobState.FAILED, "skipped": JobState.CANCELLED}
+_STATES = {
+    "completed": JobState.SUCCEEDED,
+    "failed": JobState.FAILED,
+    "skipped": JobState.CANCELLED,
+    "cancelled": JobState.CANCELLED,
+}
 
 
 class Pipeline(Queue):
     def __init__(
         self,
         perform: Callable[[Job, "Pipeline"], Transition],
+        rate_of: Callable[[str], Rate | None],
         graph: Callable[[], Graph],
         full_name: Callable[[str], str],
         ids: Iterator[int],
     ) -> None:
-        super().__init__(lambda job: perform(job, self))
+        super().__init__(lambda job: perform(job, self), rate_of)
         self.env: dict[str, str] = {}  # For all its runs.
         self.scheduled_for: datetime | None = None
         self._graph, self._full_name, self._ids = graph, full_name, ids
@@ -68,7 +75,7 @@ class Pipeline(Queue):
         return [job for job in self._current() if job.task == name]
 
     def _on_end(self, job: Job) -> None:
-        self._advance(Ending(0, job.task, job.id, job.runs[-1].status, ""))
+        self._advance(Ending(0, job.task, job.id, "" if job.state == "cancelled" else job.runs[-1].status, ""))
 
     def _advance(self, ending: Ending) -> None:
         graph, first = self._graph(), self.jobs[0]

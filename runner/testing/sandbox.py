@@ -28,7 +28,7 @@ from runner.model.job_snapshot import JobQuery, JobSnapshot
 from runner.model.post import PostError, PostRequest, PostResult
 from runner.model.run import FAILURES, Claim, Status, Worker
 from runner.model.seen_file import FILE_KEY
-from runner.model.task import Task
+from runner.model.task import Rate, Task
 from runner.operations import enqueue, job_snapshots, lookup
 from runner.operations.project import Project, require_folder
 from runner.sdk import job_client, posting
@@ -48,7 +48,7 @@ class Sandbox:
 
     def __init__(self, tasks: str | os.PathLike[str] = "tasks", *, env: str | None = None) -> None:
         """`env` chooses an `[env.NAME]` overlay."""
-        self._queue = Queue(self._run_job)
+        self._queue = Queue(self._run_job, self._rate_of)
         self._transactions = OpenTransactions()
         self._lock = threading.RLock()
         self._run_ids = itertools.count(1)
@@ -136,7 +136,9 @@ class Sandbox:
         """Run a task, with the steps that follow it and the jobs that they post. `env` is for all of them."""
         with self._lock:
             found, text = self._checked(task, payload, file)
-            pipeline = Pipeline(self._run_job, lambda: self._registry.graph, self._full_name, self._own_job_ids)
+            pipeline = Pipeline(
+                self._run_job, self._rate_of, lambda: self._registry.graph, self._full_name, self._own_job_ids
+            )
             pipeline.env, pipeline.scheduled_for = dict(env or {}), scheduled_for
             first = Job(next(self._own_job_ids), found.spec.name, decoded(text), None, "", 0, kind=Kind.MANUAL)
             first.args, first.payload_text = args, text
@@ -202,10 +204,15 @@ class Sandbox:
             raise PostError(str(error)) from None
         queue, parent_task = self._posts_go_to, self._posting_task
 
+        replacing = {made.id for made, post in zip(result.jobs, request.posts, strict=True) if post.options.replace}
+
         def add() -> None:
+            for key in {new.key for new in stored if new and new.id in replacing}:
+                queue.cancel_key(result.task, key)
             for new in filter(None, stored):
                 job = Job(new.id, result.task, decoded(new.payload), new.name, new.queue, new.run_at - new.queued_at)
                 job.payload_text, job.parent_task = new.payload, parent_task
+                job.key, job.priority = new.key, new.priority
                 queue.add(job)
 
         def free_names() -> None:
@@ -230,6 +237,9 @@ class Sandbox:
             f"there is no job {query.job}: the fixture's `run` makes none, and `connection` only at the commit"
         )
 
+    def _rate_of(self, name: str) -> Rate | None:
+        return task.spec.rate if (task := self._registry.by_name.get(name)) else None
+
     def _has_free_worker(self, name: str) -> bool:
         busy = [task for task in self._running if task.spec.name == name]
         return not busy or len(busy) < busy[0].spec.workers
@@ -238,7 +248,10 @@ class Sandbox:
         with self._lock:
             with self._project() as project:
                 task = self._usable(project, job.task)
-            claim = self._claim(task, job.kind, job.id)._replace(attempt=job.attempt, queue=job.queue)
+                claim = self._claim(task, job.kind, job.id)._replace(attempt=job.attempt, queue=job.queue, key=job.key)
+                if job.key and job.name:  # It no longer waits, so a post that replaces its key does not free its name.
+                    with project.state.db.transaction():
+                        jobs.mark_running(project.state.db, [claim])
             if pipeline is None:
                 result = self._perform(task, claim, job.payload_text, {}, {})
             else:

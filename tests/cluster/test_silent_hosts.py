@@ -1,4 +1,4 @@
-"""A host goes silent while its runs go on. Runs that @lock or @overlap keep apart still never overlap.
+"""A host goes silent while its runs go on. Runs that @lock, @overlap or a key keep apart never overlap.
 
 In these tests, other posted jobs move on after 6 seconds. A launcher ends a run that is kept apart after 6 seconds too,
 and its place is free after 13.
@@ -28,6 +28,7 @@ def test_a_run_is_ended_before_another_host_takes_its_place(cluster, network, fa
     a, b = cluster(2)
     proxy = network(a)
     kept_apart = {"loop": "@sleepAfter 1s @sleepAfterError 1s", "scheduled": "@every 1s", "job": "@queue @lock y"}
+    kept_apart["keyed"] = "@queue @workers 2"
     for host in (a, b):
         for name, tags in kept_apart.items():
             host.shell(f"{name}.sh", tags, exclusive(name))
@@ -38,6 +39,7 @@ def test_a_run_is_ended_before_another_host_takes_its_place(cluster, network, fa
     (a.out / "hold-a").touch()
     runner = a.watch()
     a.cli("post", "job")
+    a.cli("post", "keyed", "--key", "k", "--stdin", input="1\n2\n")
     a.start("run", "holder")
     for place in places:
         a.await_lines(place)
@@ -55,6 +57,7 @@ def test_a_run_is_ended_before_another_host_takes_its_place(cluster, network, fa
     a.cli("run", "holder")
     assert statuses(b, "holder") == [("a", "lost"), ("a", "succeeded")]
     assert statuses(b, "job") == [("a", "lost"), ("b", "succeeded")]
+    assert statuses(b, "keyed")[:2] == [("a", "lost"), ("b", "succeeded")]
     assert b.lines("shared") == []
 
 

@@ -53,6 +53,7 @@ def test_an_operations_round_trips_do_not_grow_with_its_work(project, state, mos
         project.shell(f"due{number}.sh", f"@schedule * * * * * * @lock shared {alerts}", f"echo {number}")
         project.shell(f"after{number}.sh", f"@after due{number} {alerts}", f"exit {number + 1}")
         project.shell(f"queue{number}.sh", "@queue @workers 2", f'echo cursor={number} >> "$TASK_REPORT"')
+        project.shell(f"keyed{number}.sh", "@queue @workers 2 @rate 100/1s")
     listing = Catalog({"tasks": str(project.tasks), "state": state.folder}).scan()
     with closing(Engine(state, listing.settings)) as engine:
         engine.offer(listing)
@@ -60,11 +61,13 @@ def test_an_operations_round_trips_do_not_grow_with_its_work(project, state, mos
         with state.db.transaction():
             queues = [tasks.id_named(state.db, f"queue{number}.sh") for number in range(count)]
             jobs.add(state.db, [jobs.new(id, Kind.POSTED, 0, 0, queue="q") for id in queues] * 10)
+            keyed = [tasks.id_named(state.db, f"keyed{number}.sh") for number in range(count)]
+            jobs.add(state.db, [jobs.new(id, Kind.POSTED, 0, 0, queue="q", key=k) for id in keyed for k in "abca"])
 
         def all_have_run():
             engine.step(WATCH)
             assert not engine.fault
-            return len({run.task for run in runs.latest(state.db, 10_000) if run.exit_code is not None}) == 3 * count
+            return len({run.task for run in runs.latest(state.db, 10_000) if run.exit_code is not None}) == 4 * count
 
         wait_for(all_have_run)
     assert most_round_trips == {"schedule_due": 2, "claim": 3, "finish": 2}

@@ -1,9 +1,11 @@
-"""What the dispatcher reads from PostgreSQL stays small, whatever waits."""
+"""What the dispatcher reads from the database stays small, whatever waits."""
+
+from functools import partial
 
 import pytest
 
 from runner.model.job import Kind
-from runner.store import jobs, ready
+from runner.store import jobs, keyed_front, keys, ready, tasks
 
 WAITING = 2000
 
@@ -44,3 +46,38 @@ def test_a_batch_ends_early_where_its_payloads_are_large(new_state, monkeypatch)
         assert [taken.id for taken in ready.take_front(db, 1, "q", 9)] == ids[:1]
         db.run("DELETE FROM jobs WHERE id = ?", ids[:1])
         assert [taken.id for taken in ready.take_front(db, 1, "q", 9)] == ids[1:5]
+
+
+def test_a_key_is_looked_up_without_reading_other_jobs(new_state):
+    db = new_state("postgres").db
+    db.joins_by_index = True
+    posted = jobs.new(1, Kind.POSTED, 0, 0, queue="q", key="busy")
+    with db.transaction():
+        tasks.add(db, ["a"], 0, False)
+        jobs.add(db, [posted._replace(state="delayed")] * WAITING)
+        last = list(jobs.add(db, [posted._replace(key="other")] * 3))
+    db.all("ANALYZE jobs")
+
+    def claim_and_finish():
+        found = keyed_front.read(db, posted, 5, 5)()
+        keys.park(db, "1:q")
+        keys.release(db, "jobs", last[:1])
+        assert list(found.jobs) == last
+        return last
+
+    assert rows_read(db, claim_and_finish) < 100
+
+
+@pytest.mark.parametrize("backend", ["sqlite", "postgres"])
+def test_judging_a_steps_triggers_costs_the_same_for_each_however_many_wait(new_state, backend):
+    db = new_state(backend).db
+    db.joins_by_index = True
+    with db.transaction():
+        jobs.add(db, [jobs.new(1, Kind.AFTER, 0, 0, must_run=True)] * WAITING)
+    query = partial(ready.Finder(db).unjudged, WAITING)
+    if db.shared:
+        assert rows_read(db, query) < 3 * WAITING
+    else:
+        steps = []
+        db._connection.set_progress_handler(lambda: steps.append(1), 1000)
+        assert len(list(query())) == WAITING > len(steps)

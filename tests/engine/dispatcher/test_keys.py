@@ -201,6 +201,7 @@ def test_replace_cancels_retries_and_prefetched_jobs_and_lets_a_run_end(simulate
     host.cycle()
     host.cycle()
     assert [state(cluster, id) for id in (running, *prefetched)] == ["running", "cancelled", "cancelled"]
+    host.cycle()
     assert list(replacements.pending(cluster.db)) == []
     host.end(worker, ending)
     assert sorted(host.drain()) == latest
