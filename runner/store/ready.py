@@ -18,7 +18,9 @@ from runner.store.backends.database import Database, Row, id_list
 from runner.store.jobs import lane
 from runner.store.keys import IN_LANES, LANE_ORDER, PARKED
 
-WAITS_FOR_TASK = "task"  # Its task is paused, broken or the like.
+# With a task's id, the line of a task that is paused, broken or the like. These lines sort after all others.
+WAITS_FOR_TASK = "~task "
+STALLED_PER_AUDIT = 1000  # Of each such line.
 # Of a row of `tasks`, given the time. A pause ends by the clock alone, so nobody has to be there to lift it.
 IS_PAUSED = "CASE WHEN paused = 0 OR pause_ends_at <= ? THEN 0 ELSE 1 END"
 BACKLOG_COUNTED = 16
@@ -103,19 +105,25 @@ class Finder:
         return self._read(f"{sql} ORDER BY run_at, jobs.id LIMIT ?", *place, count)
 
     def of_stalled_tasks(self) -> Iterator[Candidate]:
-        """Those that wait for a task that is not simply paused."""
-        sql = f"SELECT {self._with_earlier} FROM jobs WHERE {_UNQUEUED} AND waits_for = '{WAITS_FOR_TASK}'"
-        return self._read(f"{sql} AND {_TASK_IS_PAUSED} = 0", self._db.now())
+        """The first of those that wait for their task, for each task that is not simply paused."""
+        task = f"CAST(substr(found, {len(WAITS_FOR_TASK) + 1}) AS BIGINT)"
+        front = f"""SELECT id FROM jobs WHERE {_UNQUEUED} AND waits_for = found
+            ORDER BY run_at, id LIMIT {STALLED_PER_AUDIT}"""
+        is_in_front = f"jobs.id = ANY(ARRAY({front}))" if self._db.shared else f"jobs.id IN ({front})"
+        lines = _lines_between(WAITS_FOR_TASK, f"{WAITS_FOR_TASK}~")
+        return self._read(
+            f"""{lines} SELECT {self._with_earlier} FROM lines CROSS JOIN jobs
+            WHERE (SELECT {IS_PAUSED} FROM tasks WHERE id = {task}) = 0 AND {is_in_front}""",
+            self._db.now(),
+        )
 
     def first_waiting(self) -> Iterator[tuple[str, Candidate | None]]:
         """Each line, with the first of its jobs that this host could run, if there is one."""
-        line_after = f"(SELECT waits_for FROM jobs WHERE {_UNQUEUED} AND waits_for > {{}} ORDER BY waits_for LIMIT 1)"
         front = f"SELECT id FROM jobs WHERE {_UNQUEUED} AND waits_for = found AND {self._ours} ORDER BY run_at, id"
         rows = self._db.query(
-            f"""WITH RECURSIVE lines (found) AS (SELECT {line_after.format("''")}
-                UNION ALL SELECT {line_after.format("found")} FROM lines WHERE found IS NOT NULL)
+            f"""{_lines_between("", WAITS_FOR_TASK)}
             SELECT found, {self._with_earlier} FROM lines LEFT JOIN jobs ON id = ({front} LIMIT 1)
-            WHERE found <> '{WAITS_FOR_TASK}'""",
+            WHERE found IS NOT NULL""",
             (*self._params, *self._our_params),
         )
         return ((row[0], None if row[1] is None else _candidate(row[1:])) for row in rows)
@@ -144,6 +152,14 @@ class Finder:
 
     def _read(self, sql: str, *params: object) -> Iterator[Candidate]:
         return map(_candidate, self._db.query(sql, (*self._params, *params)))
+
+
+def _lines_between(first: str, last: str) -> str:
+    """A WITH clause for the table `lines`: the name of each line between these two as `found`, and then a NULL."""
+    among = f"{_UNQUEUED} AND waits_for < '{last}'"
+    after = f"(SELECT waits_for FROM jobs WHERE {among} AND waits_for > {{}} ORDER BY waits_for LIMIT 1)"
+    return f"""WITH RECURSIVE lines (found) AS (SELECT {after.format(f"'{first}'")}
+        UNION ALL SELECT {after.format("found")} FROM lines WHERE found IS NOT NULL)"""
 
 
 def _candidate(row: Row) -> Candidate:

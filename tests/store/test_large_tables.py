@@ -4,6 +4,7 @@ from functools import partial
 
 import pytest
 
+from runner.engine.dispatcher.lines import line_of_stalled
 from runner.model.job import Kind
 from runner.store import jobs, keyed_front, keys, ready, tasks
 
@@ -68,16 +69,28 @@ def test_a_key_is_looked_up_without_reading_other_jobs(new_state):
     assert rows_read(db, claim_and_finish) < 100
 
 
+def cost(db, query):
+    """The index rows that PostgreSQL reads, or SQLite's instructions in hundreds."""
+    if db.shared:
+        return rows_read(db, query)
+    steps = []
+    db._connection.set_progress_handler(lambda: steps.append(1), 100)
+    assert list(query())
+    return len(steps)
+
+
 @pytest.mark.parametrize("backend", ["sqlite", "postgres"])
-def test_judging_a_steps_triggers_costs_the_same_for_each_however_many_wait(new_state, backend):
+def test_a_steps_waiting_triggers_are_judged_once_each_and_then_cost_nothing(new_state, backend, monkeypatch):
+    monkeypatch.setattr(ready, "STALLED_PER_AUDIT", 5)
     db = new_state(backend).db
     db.joins_by_index = True
     with db.transaction():
-        jobs.add(db, [jobs.new(1, Kind.AFTER, 0, 0, must_run=True)] * WAITING)
-    query = partial(ready.Finder(db).unjudged, WAITING)
-    if db.shared:
-        assert rows_read(db, query) < 3 * WAITING
-    else:
-        steps = []
-        db._connection.set_progress_handler(lambda: steps.append(1), 1000)
-        assert len(list(query())) == WAITING > len(steps)
+        tasks.add(db, ["paused", "broken"], 0, False)
+        tasks.set_paused(db, [1], True)
+        ids = {id: list(jobs.add(db, [jobs.new(id, Kind.AFTER, 0, 0, must_run=True)] * WAITING)) for id in (1, 2)}
+    finder = ready.Finder(db)
+    assert cost(db, partial(finder.unjudged, WAITING)) < 3 * WAITING
+    with db.transaction():
+        ready.mark_waiting(db, {line_of_stalled(task): waiting for task, waiting in ids.items()})
+    assert [found.job.id for found in finder.of_stalled_tasks()] == ids[2][:5]
+    assert cost(db, finder.of_stalled_tasks) < 50

@@ -4,6 +4,7 @@ from contextlib import closing
 
 import pytest
 
+from runner.engine.dispatcher.lines import line_of_stalled
 from runner.model.job import Kind
 from runner.model.slot import Slot
 from runner.model.task import Task
@@ -61,7 +62,7 @@ def test_a_pause_and_a_resume_have_a_tasks_jobs_judged_again(state, finder):
 def test_jobs_that_wait_for_their_task_are_read_only_on_request_and_never_while_it_is_paused(state, finder):
     with state.db.transaction():
         tasks.set_paused(state.db, [1], True)
-    _, broken = (add(state.db, task, kind=Kind.LOOP, waits_for=ready.WAITS_FOR_TASK) for task in (1, 2))
+    _, broken = (add(state.db, task, kind=Kind.LOOP, waits_for=line_of_stalled(task)) for task in (1, 2))
     assert (ids(finder.unjudged(9)), list(finder.first_waiting()), ids(finder.of_stalled_tasks())) == ([], [], broken)
 
 

@@ -6,6 +6,7 @@ Only the first job of a line is looked at again. So jobs may share one only if n
 from runner.engine.dispatcher.limits import THIS_HOST, Pool
 from runner.model.block_reason import Block, BlockReason
 from runner.model.job import Job, Kind
+from runner.store.ready import WAITS_FOR_TASK
 
 _LOOPS = "loops"  # They wait apart, since all other jobs go before them.
 
@@ -18,6 +19,15 @@ def line_for(job: Job, block: Block, pool: Pool) -> str:
     else:
         group = "overlap" if block.reason is BlockReason.OVERLAP else ""  # A free worker is not enough for these.
     return f"{group}/{pool}"
+
+
+def line_of_stalled(task: int) -> str:
+    """For the jobs of a task that can start nothing."""
+    return f"{WAITS_FOR_TASK}{task}"
+
+
+def is_for_a_place(line: str) -> bool:
+    return bool(line) and not line.startswith(WAITS_FOR_TASK)
 
 
 def pool_of(line: str) -> str:

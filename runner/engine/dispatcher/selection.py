@@ -15,7 +15,7 @@ from runner.engine.dispatcher.admission import Admit, Decision, Replace, Skip, W
 from runner.engine.dispatcher.dealing import Batch
 from runner.engine.dispatcher.fairness import Fairness
 from runner.engine.dispatcher.limits import THIS_HOST, Pool, limits_of, workers_of
-from runner.engine.dispatcher.lines import line_for, pool_of
+from runner.engine.dispatcher.lines import is_for_a_place, line_for, line_of_stalled, pool_of
 from runner.engine.dispatcher.prefetch import Demand, Prefetcher
 from runner.engine.dispatcher.survey import Survey
 from runner.engine.mode import EngineMode
@@ -27,7 +27,7 @@ from runner.model.job import Job, Kind
 from runner.model.run import Claim
 from runner.model.slot import Slot
 from runner.model.task import Task
-from runner.store.ready import BACKLOG_COUNTED, WAITS_FOR_TASK, Candidate
+from runner.store.ready import BACKLOG_COUNTED, Candidate
 
 NOT_READY_RETRY_MS = 250
 REPLACE_RETRY_MS = 20
@@ -91,7 +91,7 @@ class Selection:
             if mode.accepts and mode.accepts(candidate.job) and self._is_for_this_host(candidate):
                 ours.append(candidate)
                 continue
-            if candidate.job.waits_for not in ("", WAITS_FOR_TASK):
+            if is_for_a_place(candidate.job.waits_for):
                 choice.declined.append(candidate.job)
             if not candidate.is_paused and (task := self._registry.everywhere.get(candidate.job.task)):
                 self._wanted_elsewhere.update(
@@ -132,7 +132,7 @@ class Selection:
             else:
                 self._choice.marks[waits_for].append(job.id)
         if self._load.room_here > 0:
-            self._choice.has_more = bool(lines_read - lines_still_waiting - {"", WAITS_FOR_TASK})
+            self._choice.has_more = any(map(is_for_a_place, lines_read - lines_still_waiting))
 
     def _carry_out(self, job: Job, task: Task, decision: Decision) -> str | None:
         """Returns the line that the job waits in, or "" to judge it again. None if it is claimed or skipped."""
@@ -145,7 +145,7 @@ class Selection:
                 if job.kind == Kind.MANUAL and program == Block(BlockReason.BEING_WRITTEN):
                     return self._carry_out(job, task, Skip(Block(BlockReason.BEING_WRITTEN)))  # Someone is waiting.
             case Wait(block, pool):
-                return line_for(job, block, self._note_wait(job, pool)) if pool else WAITS_FOR_TASK
+                return line_for(job, block, self._note_wait(job, pool)) if pool else line_of_stalled(task.id)
             case Skip() | Replace() if job.kind == Kind.SCHEDULE and job.run_at > self._now:
                 self._retry_at(job.run_at)  # It is not quite due, and what is in its way may be gone by then.
             case Skip(block):
