@@ -15,8 +15,9 @@ from runner.django.framework import BaseTaskBackend, InvalidTask, Task, TaskResu
 from runner.django.options import Options, read_options
 from runner.django.task_results import task_result
 from runner.model.job_snapshot import JobNotFound
+from runner.sdk import posting
 from runner.sdk.job_handle import job
-from runner.sdk.posting import post
+from runner.sdk.routing import route
 
 # Django makes a backend for each thread and async context, so the checked options are kept here: by alias, with the
 # settings that they were read from, which a test may override.
@@ -44,13 +45,20 @@ class Backend(BaseTaskBackend):
 
     @property
     def _project(self) -> Mapping[str, Any]:
+        """The keywords that tell `post` and `job` where the queue is."""
+        _, is_in_test, _ = route({})  # A `state` among the options is the site's, and not a test's.
+        if is_in_test and posting.capture is None:
+            raise ImproperlyConfigured(
+                f"a test tried to use the real queue through TASKS[{self.alias!r}]; give the test the `scriptrunner` "
+                "fixture or a Sandbox, or use Django's ImmediateBackend or DummyBackend in the tests' settings"
+            )
         return {} if self.alias in served_aliases else self.checked_options.project
 
     def enqueue(self, task: Task[..., Any], args: Any, kwargs: Any) -> TaskResult[Any]:
         self.validate_task(task)
         options = self.checked_options
         call, function = Call.new(task, args, kwargs), options.of(task)
-        posted = post(
+        posted = posting.post(
             function.worker,
             call.payload(),
             at=task.run_after and aware(task.run_after),

@@ -206,9 +206,9 @@ def relay_for(flags: Mapping[str, object]) -> Callable[[PostRequest], PostResult
     sandbox, is_refused, runner = route(flags)
     if is_refused:
         raise PostError(
-            "a test tried to post to the real queue, so nothing was posted; give the test the `scriptrunner` fixture, "
-            "which takes the posts of the test and of the tasks that it runs, or name a test state with state= or "
-            "--state"
+            "a test tried to post to the real queue, so nothing was posted; give the test the `scriptrunner` fixture "
+            "or a Sandbox, which takes the posts of the test and of the tasks that it runs, or name a test state with "
+            "state= or --state"
         )
     if not (sandbox or runner):
         return None

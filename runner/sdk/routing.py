@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 
 from runner.model.environment import Variables
 from runner.sdk import IN_TEST_VARIABLE
@@ -45,9 +46,17 @@ def route(flags: Mapping[str, object]) -> tuple[str, bool, str]:
     if address:
         return address, False, ""
     # Only a flag counts as naming a test state: a variable may name the real one.
-    if in_test and not flags.get("state"):
+    if (in_test or _is_under_djangos_test_runner()) and not flags.get("state"):
         return "", True, ""
     # TASK_RELAY is set in a run under another @user.
     if prefix and not ("TASK_STATE_DIR" in os.environ or any(map(flags.get, ("tasks", "state", "database")))):
         return "", False, prefix
     return "", False, ""
+
+
+def _is_under_djangos_test_runner() -> bool:
+    """pytest-django sets up the same test environment, but under pytest our plugin's variable decides."""
+    utils = sys.modules.get("django.test.utils")
+    if utils is None or "pytest_django.plugin" in sys.modules:
+        return False
+    return hasattr(getattr(utils, "_TestState", None), "saved_data")  # Django has no public way to tell.
