@@ -1,7 +1,7 @@
 """Django's tasks framework, on our backend and on django-tasks-db, with two worker processes each.
 
 The peer's SQLite is in WAL mode, and each commit is synced, as ours are. Its connections are kept open, and its workers
-poll every 10 ms and log nothing. Both keep each job's result.
+poll every 10 ms and log nothing. Both keep each job's result. Neither has its workers up while it is filled.
 """
 
 import json
@@ -49,9 +49,8 @@ def ours(project, server):
     if url := configure(project, server, "runner.django.Backend"):
         project.write("scriptrunner.toml", f'project = "site"\ndatabase = "{url}"\n')
     project.python("django_worker.py", "@queue @workers 2", WORKER)
-    project.watch()
-    project.cli("pause", "django_worker")
-    return partial(project.cli, "resume", "django_worker")
+    project.cli("tick")
+    return project.watch
 
 
 def peer(project, server):
