@@ -16,7 +16,7 @@ SECTIONS = {
     "Run": (run.watch, run.tick, by_hand.run, by_hand.rerun, by_hand.backfill),
     "Look": (status.list_, status.show, status.why, history.runs, history.logs, status.hosts, status.login),
     "Check": (check.check, check.next_, check.test_alert),
-    "Steer": (control.pause, control.resume, control.stop),
+    "Steer": (control.pause, control.resume, control.stop, control.restart),
     "Queue": (jobs.post, jobs.jobs),
     "Team": (team.audit, team.token),
     "Set up": (setup.new, setup.service, setup.completion, setup.copy_state),

@@ -89,3 +89,24 @@ def stop(target: str | None, group: str | None, everything: bool) -> None:
         asked = control.ask_run_to_stop(project, found)
     control.await_end(project, asked)
     say(control.stopped_message(project, asked))
+
+
+@click.command()
+@task_argument()
+def restart(task: str) -> None:
+    """End a task's runs and the processes kept for it, on all hosts.
+
+    Its next run gets a new process, and a loop starts again at once. A posted job that was running goes back to its
+    queue.
+
+    \b
+    Example:
+      scriptrunner restart consumer
+    """
+    from runner.operations import control, lookup, restart
+
+    project = read_project()
+    found = lookup.task(project, task)
+    asked = restart.restart(project, found)
+    control.await_end(project, asked)
+    say(restart.message(project, found, asked, has_waited=True))

@@ -31,7 +31,7 @@ def list_(group: str | None, live: bool, as_json: bool) -> None:
     if live:
         tables.show_live(project, group)
         return
-    found = status.views(project, lookup.in_group(project, group))
+    found = status.views(project, lookup.listed(project, group))
     if as_json:
         from runner.operations import documents
 
@@ -61,7 +61,7 @@ def show(task: str, as_json: bool) -> None:
     from runner.operations import documents, lookup, status
 
     project = read_project()
-    found = lookup.task(project, task)
+    found = lookup.shown_task(project, task)
     document = documents.task_details(project, status.views(project, [found])[0])
     if as_json:
         print_json(document)
@@ -96,7 +96,7 @@ def why(task: str, as_json: bool) -> None:
     from runner.operations import lookup, why
 
     project = read_project()
-    found = lookup.task(project, task)
+    found = lookup.shown_task(project, task)
     sentences = why.why(project, found)
     if as_json:
         print_json({"task": found.spec.name, "why": sentences})

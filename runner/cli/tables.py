@@ -44,7 +44,7 @@ def show_live(project: Project, group: str | None) -> None:
         raise WrongUse("--watch cannot redraw a dumb terminal; set TERM, or leave the option out")
     with suppress(KeyboardInterrupt), Live(console=console, screen=True, auto_refresh=False) as live:
         while True:
-            views = status.views(refreshed(project), lookup.in_group(project, group))
+            views = status.views(refreshed(project), lookup.listed(project, group))
             # If not all tasks fit, those that are running or failing are the ones shown.
             views.sort(key=lambda view: not (view.running or view.stats.streak))
             shown = sorted(views[: console.height - 3], key=lambda view: view.task.spec.name)
@@ -61,6 +61,7 @@ def _state(view: TaskView, now: int) -> str:
     copies = f" ×{len(view.running)}" if len(view.running) > 1 else ""
     detail = span(now - (first.started_at or now)) if first.progress is None else progress_bar(first.progress)
     marks = {"stuck": any(run.is_stuck for run in view.running), "paused": view.stats.paused}
+    marks |= {"old version": bool(view.outdated), "file removed": view.task.is_removed}
     return f"running{copies} {detail}" + "".join(f" ({mark})" for mark, applies in marks.items() if applies)
 
 

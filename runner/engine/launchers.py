@@ -9,7 +9,7 @@ from runner.engine.events import Events, Fault
 from runner.engine.registry import Registry
 from runner.launcher.client import LauncherClient
 from runner.launcher.protocol import FINAL_EVENTS, Ended, LauncherEvent, Output, Returned, Start
-from runner.model.run import Claim, Status
+from runner.model.run import RESTARTED, Claim, Status
 from runner.store import claims
 from runner.store.state import LAUNCHERS_FOLDER, State
 from runner.store.workers import WorkerKey
@@ -31,6 +31,7 @@ class Launchers:
         self.unrecorded: list[LauncherEvent] = []  # The events of those runs that are not committed yet.
         self.late_output: list[tuple[str, Output]] = []  # Likewise of other runs, each with its launcher.
         self._stopped: set[int] = set()
+        self._restarts: Mapping[int, int] | None = None
         self._has_failed_runs = False
         self._retry_at = 0.0  # Set while the machine is short of processes, descriptors or disk.
 
@@ -201,11 +202,22 @@ class Launchers:
             if self._own:
                 self._own.recall(registry.tasks[task].spec.name)
 
-    def retire(self, task: str) -> None:
+    def follow_restarts(self, counts: Mapping[int, int], registry: Registry) -> None:
+        """End all processes of each task whose count of restarts has changed since the last call."""
+        known, self._restarts = self._restarts, counts
+        if known is None or known == counts:
+            return
+        restarted = {task for task, count in counts.items() if known.get(task) != count}
+        for task in restarted & registry.tasks.keys():
+            self.retire(registry.tasks[task].spec.name, with_interpreter=True)
+        # These include any that was claimed too late for the restart to see it.
+        self.stop_all((run, RESTARTED) for run, claim in self.runs.items() if claim.task in restarted)
+
+    def retire(self, task: str, with_interpreter: bool = False) -> None:
         """The task has changed or gone: take back its prefetched runs, and end the processes that were kept for it."""
         if self._own:
             self._own.recall(task)
-            self._own.retire(task)
+            self._own.retire(task, with_interpreter)
 
     def flush(self) -> None:
         for client in self._clients.values():

@@ -178,10 +178,10 @@ class LauncherClient:
         if codec.is_known(request, self._request_kinds):
             self._requests.append(request)
 
-    def retire(self, task: str) -> None:
-        """End the task's idle processes."""
-        if self._programs.pop(task, None):
-            self._requests.append(codec.Retire(task))
+    def retire(self, task: str, with_interpreter: bool = False) -> None:
+        """End the task's idle processes, and if asked the warm interpreter, which other tasks may share."""
+        if self._programs.pop(task, None) or with_interpreter:
+            self._requests.append(codec.Retire(task, with_interpreter))
 
     def acknowledge(self) -> None:
         """All that `receive` has returned is committed."""

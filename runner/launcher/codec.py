@@ -45,6 +45,7 @@ class Stop(NamedTuple):
 
 class Retire(NamedTuple):
     task: str
+    with_interpreter: bool
 
 
 class Expect(NamedTuple):

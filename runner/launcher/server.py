@@ -101,6 +101,8 @@ class Launcher:
         elif isinstance(request, codec.Retire):
             self._programs.pop(request.task, None)
             supervisor.retire(request.task)
+            if request.with_interpreter:
+                supervisor.pool.retire_all()
         elif isinstance(request, codec.Expect):
             for run in sorted(set(request.runs) - supervisor.unfinished() - self._journal.finished()):
                 self._journal.finish(Returned(run))

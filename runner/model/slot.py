@@ -27,6 +27,7 @@ class Slot(NamedTuple):
     lock: str
     expiry: str = Expiry.LEASE.value
     due_at: int | None = None  # When another host is due to want it: 0 is at any moment, and None is never.
+    version: str = ""  # For a loop's worker, the fingerprint of the script that its iteration began with.
 
     @property
     def key(self) -> tuple[str, int]:

@@ -200,6 +200,16 @@ class Task(NamedTuple):
     broken: bool = False  # Its problems keep it from running at all.
     held: str = ""  # See Entry.held.
 
+    @property
+    def is_removed(self) -> bool:
+        """It is a `removed_task`."""
+        return not self.spec.source.file
+
+
+def removed_task(id: int, name: str) -> Task:
+    """Stands in for a task that no host has any more."""
+    return Task(id, TaskSpec(name, Source(Origin.SCRIPT, "", ""), name, queue=""))
+
 
 class TaskStats(NamedTuple):
     """What all hosts share about a task. The `last_*` fields name runs."""

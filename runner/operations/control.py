@@ -35,9 +35,7 @@ def retry_message(project: Project, count: int, job_ids: Collection[int], lanes:
     return message
 
 
-def ask_to_stop(
-    project: Project, task_ids: Collection[int] | None = (), run: int | None = None, action: Action = Action.STOP
-) -> list[int]:
+def ask_to_stop(project: Project, task_ids: Collection[int] | None = (), run: int | None = None) -> list[int]:
     """None is every task, also those whose scripts were deleted. Returns the runs that were asked.
 
     Stopping a task also withdraws the rest of its backfill.
@@ -48,19 +46,28 @@ def ask_to_stop(
             audit.record_jobs(project, Action.CANCEL, backfill, (JobState.DELAYED, JobState.READY))
             job_records.withdraw(db, backfill)
     with db.transaction():
-        every = claims.every(db)
-        if task_ids is None:
-            task_ids = {claim.task for claim in every}
-        # A prefetched run is handed back when the run ahead of it stops.
-        heads = {(claim.task, claim.scope, claim.worker): claim for claim in reversed(every)}.values()
-        chosen = {c.run for c in heads if c.task in task_ids}
-        chosen |= {c.run for c in every if c.run == run or (c.task in task_ids and c.started_at is not None)}
-        claims.ask_to_stop(db, chosen, "stopped on request")
-        stopped = [(claim.task, claim.run) for claim in every if claim.run in chosen]
-        audit.record_numbers(project, action, "run", stopped)
-        if action is not Action.STOP:  # It does more than end runs, so it counts even where there were none.
-            audit.record(project, action, dict.fromkeys(set(task_ids) - {task for task, _ in stopped}, ""))
+        asked = request_stops(project, task_ids, run, Action.STOP, "stopped on request")
     project.state.wake()
+    return asked
+
+
+def request_stops(
+    project: Project, task_ids: Collection[int] | None, run: int | None, action: Action, reason: str
+) -> list[int]:
+    """The part of `ask_to_stop` that marks the runs. Call it inside a transaction."""
+    db = project.state.db
+    every = claims.every(db)
+    if task_ids is None:
+        task_ids = {claim.task for claim in every}
+    # A prefetched run is handed back when the run ahead of it stops.
+    heads = {(claim.task, claim.scope, claim.worker): claim for claim in reversed(every)}.values()
+    chosen = {c.run for c in heads if c.task in task_ids}
+    chosen |= {c.run for c in every if c.run == run or (c.task in task_ids and c.started_at is not None)}
+    claims.ask_to_stop(db, chosen, reason)
+    stopped = [(claim.task, claim.run) for claim in every if claim.run in chosen]
+    audit.record_numbers(project, action, "run", stopped)
+    if action is not Action.STOP:  # It does more than end runs, so it counts even where there were none.
+        audit.record(project, action, dict.fromkeys(set(task_ids) - {task for task, _ in stopped}, ""))
     return sorted(chosen)
 
 

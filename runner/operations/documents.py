@@ -69,6 +69,8 @@ def task(view: TaskView) -> Document:
         "state": view.state,
         "paused": view.stats.paused,
         "pauses": [pause(holding) for holding in view.pauses],
+        "outdated": bool(view.outdated),
+        "removed": view.task.is_removed,
         "held": view.task.held or None,
         "running": [running.id for running in view.running],
         "progress": next((running.progress for running in view.running if running.progress is not None), None),
@@ -90,7 +92,7 @@ def task_details(project: Project, view: TaskView) -> Document:
     found = view.task
     secrets = task_secrets(found.spec, project.settings)
     settings: dict[str, dict[str, str]] = {"settings": {}, "defaults": {}}
-    for key, tags in settings.items() if found.good else ():
+    for key, tags in settings.items() if found.good and not found.is_removed else ():
         for tag, value in describe(found.spec, only_defaults=key == "defaults"):
             value = masked(value, secrets) if tag in _FREE_TEXT_TAGS else value
             tags[tag] = f"{tags[tag]}\n{value}" if tag in tags else value

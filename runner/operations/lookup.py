@@ -5,7 +5,7 @@ import os
 from runner.model.errors import NotFound, WrongUse
 from runner.model.pause import enclosing_groups, is_within
 from runner.model.run import Run
-from runner.model.task import Task
+from runner.model.task import Task, removed_task
 from runner.model.text import printable
 from runner.operations.project import Project
 from runner.store import runs, tasks
@@ -62,6 +62,18 @@ def task(project: Project, text: str) -> Task:
         hint = _file_hint(project, tasks.stats_by_id(project.state.db, [id])[id].name) or "its file is gone"
         raise NotFound(f"{printable(text)} is no longer a task; {hint}, and `scriptrunner runs` still has its history")
     return found
+
+
+def shown_task(project: Project, text: str) -> Task:
+    """As `task`, for looking only: one that was removed is found for as long as a run of it goes on."""
+    id, removed = task_id(project, text), dict(tasks.removed_but_busy(project.state.db))
+    return removed_task(id, removed[id]) if id in removed else task(project, text)
+
+
+def listed(project: Project, group: str | None) -> list[Task]:
+    """As `in_group`, and with the removed tasks that `shown_task` finds. Those belong to no group."""
+    removed = [removed_task(*row) for row in tasks.removed_but_busy(project.state.db)] if group is None else []
+    return sorted(in_group(project, group) + removed, key=lambda task: task.spec.name)
 
 
 def run_or_task(project: Project, text: str) -> Run | int:

@@ -11,6 +11,7 @@ from runner.model.job import Job, Kind
 from runner.model.pause import Pause
 from runner.model.run import Run
 from runner.model.task import Task, TaskSpec, TaskStats
+from runner.operations import outdated_runs
 from runner.operations.project import Project
 from runner.schedule.durations import format_duration
 from runner.schedule.exceptions import end_of_exceptions
@@ -34,6 +35,7 @@ class TaskView(NamedTuple):
     due_since: int | None  # When it should have started, if it is overdue.
     pauses: Sequence[Pause] = ()  # Those that hold it, its own first.
     is_exempt: bool = False  # It was resumed during a pause of its group, or of all tasks.
+    outdated: Sequence[Run] = ()  # Those of `running` that are a loop's, and began before its script was changed.
 
 
 def views(project: Project, found: Sequence[Task]) -> list[TaskView]:
@@ -48,9 +50,13 @@ def views(project: Project, found: Sequence[Task]) -> list[TaskView]:
     planned = {p.task: p.next_at for p in schedules.of_tasks(db, ids) if p.scope in ("", project.state.host)}
     is_watched, in_force = project.is_watched, pauses.in_force(db)
 
+    outdated = outdated_runs.find(project) if running else set()
+
     def view(task: Task) -> TaskView:
         stats, its_jobs, planned_at = stats_by_id[task.id], waiting.get(task.id, ()), planned.get(task.id)
         block = task_block(task, stats.paused, max(now, task.spec.timing.first or 0))
+        if task.is_removed:
+            block = Block(BlockReason.DELETED)
         next_at = due_since = None
         if not block:
             timing, job_times = task.spec.timing, [job.run_at for job in its_jobs]
@@ -66,7 +72,8 @@ def views(project: Project, found: Sequence[Task]) -> list[TaskView]:
         holding = in_force.holding(task.id, task.spec.group) if stats.paused else ()
         is_exempt = any(task.id in pause.exempt for pause in in_force.over(task.spec.group))
         its_runs = running.get(task.id, ()), last.get(task.id)
-        return TaskView(task, stats, block, state, *its_runs, next_at, its_jobs, due_since, holding, is_exempt)
+        old = [run for run in running.get(task.id, ()) if run.id in outdated]
+        return TaskView(task, stats, block, state, *its_runs, next_at, its_jobs, due_since, holding, is_exempt, old)
 
     return [view(task) for task in found]
 
@@ -88,6 +95,8 @@ def _state_at_rest(block: Block | None, waiting: Sequence[Job], now: int) -> str
 
 def trigger_in_words(spec: TaskSpec) -> str:
     """What starts the task."""
+    if not spec.source.file:
+        return "never again"
     exceptions = "" if spec.timing.schedules else exceptions_in_words(spec.timing)  # A schedule's words have them.
     return ", ".join(filter(None, [_triggers_in_words(spec), exceptions]))
 

@@ -1,5 +1,6 @@
 """Why a task did or did not run, in a few sentences."""
 
+import shlex
 from datetime import datetime
 
 from runner.model.block_reason import BlockReason
@@ -37,7 +38,7 @@ class _Explanation:
 
     def sentences(self) -> list[str]:
         present = [self._kept_settings(), self._queue(), self._triggers(), self._exception(), *self._pipelines()]
-        return list(filter(None, [*self._past(), *present, *self._pauses(), self._future()]))
+        return list(filter(None, [*self._past(), *present, *self._pauses(), self._old_version(), self._future()]))
 
     def _time(self, moment: int | None) -> str:
         when = datetime.fromtimestamp((moment or 0) // 1000, self._zone)
@@ -92,6 +93,13 @@ class _Explanation:
                 reason = f"run {blocker.id} was running, from {since} to {self._time(blocker.ended_at)}"
         return f"{subject} skipped: {reason}."
 
+    def _old_version(self) -> str:
+        if not (old := [str(run.id) for run in self._view.outdated]):
+            return ""
+        runs = f"Run {old[0]} is" if len(old) == 1 else f"Runs {', '.join(old)} are"
+        fix = f"`scriptrunner restart {shlex.quote(self._task.spec.name)}` starts the new one now"
+        return f"{runs} running an old version of its script; {fix}."
+
     def _kept_settings(self) -> str:
         if self._task.problems and not self._task.broken:
             return f"It keeps its last good settings, because of {str(self._task.problems[0]).rstrip('.')}"
@@ -130,6 +138,10 @@ class _Explanation:
 
     def _future(self) -> str:
         task, view, spec = self._task, self._view, self._task.spec
+        if task.is_removed:
+            return (
+                f"Its file is gone, so it will not start again; `scriptrunner stop {shlex.quote(spec.name)}` ends it."
+            )
         if task.broken:
             return f"It cannot start until this is mended: {task.problems[0]}"
         if view.block:

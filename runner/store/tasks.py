@@ -179,6 +179,20 @@ def set_paused(db: Database, ids: Collection[int], paused: bool, until: int | No
     ready.judge_again(db, ids)
 
 
+def count_restart(db: Database, task: int) -> None:
+    db.run("UPDATE tasks SET restarts = restarts + 1 WHERE id = ?", (task,))
+
+
+def restart_counts(db: Database) -> Iterator[tuple[int, int]]:
+    return db.query("SELECT id, restarts FROM tasks WHERE restarts > 0")
+
+
+def removed_but_busy(db: Database) -> list[tuple[int, str]]:
+    """The id and name of each task that no host has, but that still holds a slot."""
+    return db.all("""SELECT id, name FROM tasks WHERE id IN (SELECT task FROM slots)
+        AND NOT EXISTS (SELECT 1 FROM specs WHERE task = id)""")
+
+
 def lock(db: Database, ids: Collection[int], only_with_incident: bool = False) -> Iterator[tuple[int, int]]:
     """Lock the tasks, to change their incidents, and give each with its failures in a row.
 

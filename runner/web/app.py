@@ -60,6 +60,7 @@ _CHANGES: dict[str, Handler] = {
     "/api/rerun": actions.rerun,
     "/api/backfill": actions.backfill,
     "/api/stop": actions.stop,
+    "/api/restart": actions.restart_task,
     "/api/pause": actions.pause,
     "/api/resume": actions.resume,
     "/api/jobs": actions.post,

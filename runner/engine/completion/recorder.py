@@ -16,7 +16,7 @@ from runner.launcher.protocol import OUTPUT_HEAD, OUTPUT_TAIL, Ended, LauncherEv
 from runner.model.block_reason import BlockReason
 from runner.model.job import BY_HAND, Job, JobState, Kind
 from runner.model.run import FAILURES, Change, Claim, Outcome, SkippedRun, Status, Worker
-from runner.model.task import Origin, Source, Task, TaskSpec
+from runner.model.task import Task, removed_task
 from runner.notify.rules import Notifier
 from runner.store import claims, jobs, keys, output, rates, runs, slots, tasks, workers
 from runner.store.state import State
@@ -111,8 +111,7 @@ class Recorder:
         """Also for a task that was deleted while its run went on."""
         task = self._registry.everywhere.get(id) or self._removed.get(id)
         if task is None:
-            name = tasks.stats_by_id(self._db, [id])[id].name
-            gone = Task(id, TaskSpec(name, Source(Origin.SCRIPT, "", ""), name, queue=""))
+            gone = removed_task(id, tasks.stats_by_id(self._db, [id])[id].name)
             task = self._removed[id] = tasks.anywhere(self._db, self._state.host, [id]).get(id, gone)
         return task
 

@@ -4,7 +4,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from runner.model.job import POSTED_RETRIES, Kind
-from runner.model.run import FAILURES, Claim, Status
+from runner.model.run import FAILURES, RESTARTED, Claim, Status
 from runner.model.task import TaskSpec
 from runner.schedule.durations import parse_duration
 
@@ -64,6 +64,8 @@ def decide_transition(
     request: RetryRequest = _NO_REQUEST,
 ) -> Transition:
     posted, losses = claim.kind == Kind.POSTED, claim.losses + (status == Status.LOST)
+    if is_restart := claim.stop == RESTARTED:
+        claim = claim._replace(stop=None)
     if status == Status.SUCCEEDED and continues and claim.kind != Kind.EVENT:
         if not claim.stop:
             return Transition(Step.RESUME)
@@ -75,8 +77,8 @@ def decide_transition(
             return Transition(Step.GIVE_UP)
         if status == Status.SKIPPED:
             return Transition(Step.RESUME, max(spec.retry_delay, 1000), claim.attempt, losses)
-        if status == Status.STOPPED:
-            return Transition(Step.RESUME, 0, claim.attempt, losses)  # The runner went down, which costs no attempt.
+        if status == Status.STOPPED:  # By a restart, or a runner that went down. That costs no attempt.
+            return Transition(Step.RESUME, 0, claim.attempt, losses)
         if status == Status.LOST:
             # Another job may have killed its launcher, so losses have an allowance of their own, and use up no retry.
             if losses > max(POSTED_RETRIES, spec.retries or 0):
@@ -87,7 +89,7 @@ def decide_transition(
         delay = retry_delay(spec.retry_delay, failures) if request.delay is None else request.delay
         return Transition(Step.RETRY, delay, claim.attempt + 1, losses)
     if claim.kind == Kind.LOOP and spec.is_loop and claim.worker <= spec.workers:
-        sleep = spec.sleep_before + (spec.sleep_after_error if failed else spec.sleep_after)
+        sleep = 0 if is_restart else spec.sleep_before + (spec.sleep_after_error if failed else spec.sleep_after)
         # However short its sleeps, a loop that gets nothing done slows down to one try a second.
         floor = min(1000, retry_delay(10, consecutive_errors)) if failed else 1000 * (status == Status.SKIPPED)
         return Transition(Step.NEXT_ITERATION, max(sleep, floor), losses=losses if status == Status.LOST else 0)

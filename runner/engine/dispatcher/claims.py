@@ -103,7 +103,9 @@ class ClaimWriter:
     def _new_slots(self, order: Order, batch: Batch) -> list[Slot]:
         if batch.follows:
             return []
-        own = batch.slots[0]._replace(expiry=expiry_of(order.task.spec, order.job.kind).value)
+        spec, kind = order.task.spec, order.job.kind
+        version = spec.source.fingerprint if kind == Kind.LOOP else ""
+        own = batch.slots[0]._replace(expiry=expiry_of(spec, kind).value, version=version)
         return [own._replace(due_at=self._leases.rivals.due_at(own)), *batch.slots[1:]]
 
     def _front(self, order: Order) -> Callable[[], list[Taken] | Front]:

@@ -51,6 +51,7 @@ class Dispatcher:
         survey = surveyor.survey(registry, mode.only_job, was_full=not self.room, audit=audit)
         self._first_delayed, self._replacements = survey.first_delayed, survey.replacements
         self._launchers.stop_all(survey.stop_requests)
+        self._launchers.follow_restarts(survey.restarts, registry)
         now = self._state.now()
         selection = Selection(survey, registry, resolver, self.fairness, self.prefetcher, now, launcher)
         choice = selection.choose(mode, missed_before)

@@ -33,6 +33,7 @@ class Survey(NamedTuple):
     is_shared: bool
     stop_requests: list[tuple[int, str]]
     first_delayed: tuple[int, int] | None  # Its time and its id.
+    restarts: dict[int, int]  # How often each task has been restarted, if ever.
     replacements: list[Replacement]  # Those that have yet to be carried out.
 
 
@@ -79,6 +80,7 @@ class Surveyor:
         taken, stops, delayed = slots.every(db), claims.stop_requests(db, host), ready.next_delayed(db)
         paused = tasks.paused_ids(db, {key.task for key, runs in unfinished.items() if len(runs) > 1})
         replacing, allowances = replacements.pending(db), self._allowances(registry)
+        restarts = tasks.restart_counts(db)
         if only_job:
             found, firsts = list(finder.by_id(only_job)), {}
         else:
@@ -101,6 +103,7 @@ class Surveyor:
             db.shared,
             list(stops),
             next(delayed, None),
+            dict(restarts),
             list(replacing),
         )
 

@@ -7,7 +7,7 @@ from runner.model.errors import UserError, WrongUse
 from runner.model.post import Post, PostOptions
 from runner.model.task import Task
 from runner.model.text import counted, iso
-from runner.operations import caller, control, enqueue, lookup, manual_jobs, pauses, waiting
+from runner.operations import caller, control, enqueue, lookup, manual_jobs, pauses, restart, waiting
 from runner.operations.project import Project
 from runner.operations.waiting import StartState, Verdict
 from runner.schedule.durations import parse_duration
@@ -122,6 +122,13 @@ def stop(project: Project, params: Params) -> Response:
         ids, among = lookup.task_ids(project, name, group), selection.given(params)
         asked = control.ask_to_stop(project, ids if among is None else among.intersection(ids or among))
     return answer({"runs": asked, "message": control.stopping_message(project, asked)}, 202)
+
+
+def restart_task(project: Project, params: Params) -> Response:
+    params.only("task")
+    task = lookup.task(project, params.required("task"))
+    asked = restart.restart(project, task)
+    return answer({"runs": asked, "message": restart.message(project, task, asked, has_waited=False)}, 202)
 
 
 def _pause_target(project: Project, params: Params) -> pauses.Target:

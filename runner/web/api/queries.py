@@ -34,12 +34,12 @@ def _limit(params: Params) -> int:
 
 def tasks(project: Project, params: Params) -> Response:
     params.only("group")
-    views = status.views(project, lookup.in_group(project, params.text("group")))
+    views = status.views(project, lookup.listed(project, params.text("group")))
     return answer([documents.task(view) for view in views])
 
 
 def task(project: Project, params: Params) -> Response:
-    (view,) = status.views(project, [lookup.task(project, params.required("task"))])
+    (view,) = status.views(project, [lookup.shown_task(project, params.required("task"))])
     return answer(documents.task_details(project, view))
 
 
