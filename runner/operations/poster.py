@@ -1,7 +1,6 @@
 """Posts for a program that does so again and again, keeping its project open and remembering the tasks it named."""
 
 import os
-import threading
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,14 +11,16 @@ from runner.model.post import RUN_STATE, PostedJob, PostRequest, PostResult
 from runner.model.task import Task
 from runner.operations import caller, enqueue
 from runner.operations.exclusion import discovery
-from runner.operations.project import Project, open_existing, sync_folder
+from runner.operations.project import Flags, Project, open_existing, sync_folder
 from runner.store import jobs
+from runner.store.fork_guard import ForkGuard
 from runner.store.pipelines import Parent
 
 # A lookup also reads the database's clock, and chooses among the hosts' specs by who was seen last. Neither is covered
 # by the tasks' version, so it is repeated after this long, or if this machine's clock was set or suspended meanwhile.
 LOOKUP_LIFETIME_MS = 60_000
 MAX_CLOCK_CHANGE_MS = 100
+MAX_IDLE_POSTERS = 8  # For one project. Each keeps a connection.
 
 
 class _Lookup(NamedTuple):
@@ -30,10 +31,11 @@ class _Lookup(NamedTuple):
 
 
 class Poster:
-    """For one thread. A lone job for a task that it has looked up before takes one statement."""
+    """For one thread at a time. A lone job for a task that it has looked up before takes one statement."""
 
     def __init__(self, project: Project) -> None:
-        self.project = project
+        self.project, self.guard = project, ForkGuard(project.state.db)
+        self.next_conflict_check = 0.0
         self._started_by = caller.poster()
         self._lookups: dict[str, _Lookup] = {}
         self._from_run: Sequence[str | None] = (None, None)
@@ -51,6 +53,10 @@ class Poster:
             task = enqueue.target(self.project, request.task)
             lookup = self._lookups[request.task] = _Lookup(task, version, state.now(), state.db.clock_offset())
         return enqueue.post_request(self.project, request, self._started_by, lookup.task)
+
+    def close(self) -> None:
+        with self.guard.lock:
+            self.project.state.db.close()
 
     def _post_unless_outdated(self, lookup: _Lookup, request: PostRequest, now: int) -> PostResult | None:
         db, task = self.project.state.db, lookup.task
@@ -77,26 +83,43 @@ def _is_one_insert(request: PostRequest) -> bool:
     return options.name is None and not options.replace
 
 
-class _Posters(threading.local):
-    def __init__(self) -> None:
-        self.by_key: dict[object, Poster] = {}
-        self.next_conflict_check = 0.0
-
-
-_posters = _Posters()
+# All threads share them, since some servers start a thread or a greenlet for each request.
+_idle: dict[object, list[Poster]] = {}
 _PLACES = Variables(RUN_STATE, "SCRIPTRUNNER_TASKS", "SCRIPTRUNNER_STATE", "XDG_STATE_HOME")
 
 
 def post_from_python(request: PostRequest) -> PostResult:
     """Post to the project that the request's flags, the environment and the working folder name."""
-    key = os.getpid(), os.getcwd(), _PLACES.values(), *request.flags.items()
-    poster = _posters.by_key.get(key)
-    if poster is None or not poster.project.state.is_intact():
-        poster = _posters.by_key[key] = Poster(open_existing(request.flags))
-        if RUN_STATE not in os.environ and not poster.project.is_watched:
+    idle = _idle.setdefault((os.getpid(), os.getcwd(), _PLACES.values(), *request.flags.items()), [])
+    poster = _take(idle) or _opened(request.flags)
+    try:
+        if time.monotonic() > poster.next_conflict_check:
+            # A runner may have started on another state since this one was opened.
+            discovery.require_no_conflict(poster.project.settings, poster.project.flags)
+            poster.next_conflict_check = time.monotonic() + 1
+        with poster.guard.lock:
+            return poster.post(request)
+    finally:
+        if len(idle) < MAX_IDLE_POSTERS:
+            idle.append(poster)
+        else:
+            poster.close()
+
+
+def _take(idle: list[Poster]) -> Poster | None:
+    while True:
+        try:
+            poster = idle.pop()
+        except IndexError:
+            return None
+        if poster.project.state.is_intact():
+            return poster
+        poster.close()
+
+
+def _opened(flags: Flags) -> Poster:
+    poster = Poster(open_existing(flags))
+    if RUN_STATE not in os.environ and not poster.project.is_watched:
+        with poster.guard.lock:
             sync_folder(poster.project)
-    if time.monotonic() > _posters.next_conflict_check:
-        # A runner may have started on another state since this one was opened.
-        discovery.require_no_conflict(poster.project.settings, poster.project.flags)
-        _posters.next_conflict_check = time.monotonic() + 1
-    return poster.post(request)
+    return poster

@@ -13,6 +13,7 @@ import pytest
 
 import runner
 from runner.model.post import MAX_JOBS_PER_POST
+from runner.testing import Sandbox
 
 NEW_YEAR = datetime(2100, 1, 1, tzinfo=UTC)
 HOUR_MS = 3_600_000
@@ -145,3 +146,21 @@ def test_cancelling_a_job_frees_its_name(either):
     assert [post(name=name).duplicate for name in names] == [True, False, False, False]
     (either.root / "old.sh").rename(either.tasks / "old.sh")
     assert not either.json("post", "old", "--name", "of a deleted task")["duplicate"]
+
+
+def test_a_replacing_post_frees_the_names_of_the_jobs_that_it_replaces(state):
+    post = partial(runner.post, "mail", delay="1h", state=state)
+    old, other = post(name="a", key="k"), post(name="b", key="k")
+    assert post(name="a", key="another", replace=True) == (old.id, "mail.sh", True)
+    new = post(name="a", key="k", replace=True)
+    assert [job.state for job in (old, other, new)] == ["cancelled", "cancelled", "delayed"]
+    assert (post(name="a").id, post(name="b").duplicate) == (new.id, False)
+
+
+def test_so_it_does_under_the_fixture(project):
+    project.shell("mail.sh", "@queue")
+    with Sandbox(project.tasks) as sandbox:
+        post = partial(runner.post, "mail", key="k")
+        post(name="done"), post(name="replaced", delay="1h"), post(replace=True, delay="1h")
+        assert [post(name=name, replace=True).duplicate for name in ("done", "replaced")] == [True, False]
+        assert sandbox.queue.completed == 2

@@ -4,6 +4,8 @@ import sqlite3
 import subprocess
 import sys
 import textwrap
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import timedelta
 
@@ -101,3 +103,21 @@ def test_a_run_that_names_its_own_task_folder_posts_to_its_own_runner(project):
     flags = ["--state", project.root / "chosen"]
     assert project.cli("run", "a", *flags).stdout == "ready\n"
     assert [job["task"] for job in project.json("jobs", *flags)] == ["mail.sh"]
+
+
+def test_threads_share_their_connections(state):
+    runner.post("mail", state=state)
+    opened = len(os.listdir("/dev/fd"))
+    with ThreadPoolExecutor(40) as pool:
+        barrier = threading.Barrier(40, timeout=30)
+        turns = threading.Lock()
+
+        def post_in_turn(number):
+            barrier.wait()
+            with turns:
+                runner.post("mail", number, state=state)
+
+        list(pool.map(post_in_turn, range(40)))
+        assert len(os.listdir("/dev/fd")) <= opened + 3
+        list(pool.map(lambda number: runner.post("mail", number, state=state), range(40, 200)))
+    assert sorted(payload for payload, _ in stored(state)[1:]) == list(range(200))

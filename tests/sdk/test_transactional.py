@@ -111,6 +111,14 @@ def test_of_transactions_that_commit_the_same_names_together_each_name_runs_once
     assert sorted(shop.ran()) == sorted(names)
 
 
+def test_a_replacing_post_takes_the_name_of_the_job_that_it_replaces(shop):
+    old = shop.post("old", name="reminder", key="reminder", delay="1h")
+    with shop.connect() as connection:
+        new = shop.post("new", name="reminder", key="reminder", replace=True, connection=connection)
+    assert (new.wait(30).state, old.state, shop.post(name="reminder").id) == ("succeeded", "cancelled", new.id)
+    assert shop.ran() == ["new"]
+
+
 @pytest.mark.parametrize(
     "options",
     [
