@@ -90,7 +90,7 @@ def _groups(row: Row) -> list[str]:
 def task_list(project: Project, params: Params, size: int) -> TaskList:
     now, resumed = project.state.now(), resume_times(project.state.db)
     show, words = params.choice("show", FILTERS), (params.text("q") or "").casefold().split()[:20]
-    views = status.views(project, lookup.in_group(project, params.text("group")))
+    views = status.views(project, lookup.listed(project, params.text("group")))
     every = [Row.of(view, now, resumed.get(view.task.id, 0)) for view in views]
     matching = [row for row in every if _matches(row, words)] if words else every
     counts = Counter([flag for row in matching for flag in row.flags])

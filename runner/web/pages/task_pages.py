@@ -53,8 +53,9 @@ def timeline(project: Project, params: Params) -> Response:
 
 def task(project: Project, params: Params) -> Response:
     db, now, id = project.state.db, project.state.now(), lookup.task_id(project, params.required("name"))
-    found = tasks.anywhere(db, project.state.host, [id]).get(id)
-    if found is None:
+    try:
+        found = lookup.shown_task(project, params.required("name"))
+    except NotFound:
         params.fields = {"task": tasks.stats_by_id(db, [id])[id].name}
         return run_list(project, params, gone=True)
     (view,) = views(project, [found])

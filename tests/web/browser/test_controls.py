@@ -73,3 +73,23 @@ def test_run_now_shows_that_a_run_waits_or_is_skipped(web, page, visit):
     page.reload()
     page.get_by_role("button", name="Run now: shown/b.sh").click()
     expect(page.get_by_role("status")).to_contain_text("Skipped shown/b.sh (overlap")
+
+
+def test_a_loop_says_that_it_is_outdated_or_removed(web, page, visit):
+    web.add("daemon.sh", "@sleepAfter 1h", "echo one; exec sleep 600")
+    web.await_runs("daemon", "running")
+    script = web.project.shell("daemon.sh", "@sleepAfter 1h", "echo two; exec sleep 600")
+    visit("/task?name=daemon.sh")
+    expect(page.locator("h1")).to_contain_text("runs an old version")
+    button(page, "Restart").click()
+    page.mouse.move(0, 0)
+    expect(page.locator(".output")).to_have_text("two")
+    expect(page.locator("h1")).not_to_contain_text("old version")
+    script.unlink()
+    web.project.until(lambda: "its file is gone" in web.get("/", q="daemon"))
+    update(page)
+    expect(page.locator("h1")).to_contain_text("its file is gone")
+    assert [each.inner_text() for each in page.locator("main button:not([aria-disabled])").all()] == ["Stop"]
+    assert "daemon.sh" in web.get("/timeline")
+    button(page, "Stop").click()
+    web.project.until(lambda: "no longer in the task folder" in web.get("/task", name="daemon.sh"))
