@@ -1,0 +1,27 @@
+"""Costs, searches and restarts, through the API."""
+
+
+def test_costs_searches_and_a_restart(web):
+    project = web.project
+    project.python("large.py", "@queue", "data = b'x' * 60_000_000; print('order 1\\norder 2')")
+    project.shell("small.sh", "@queue", "echo order 3 >&2")
+    for task in ("large", "small"):
+        project.cli("run", task)
+
+    large, small = web.get("/api/runs", sort="memory", since="1h")
+    assert large["max_rss"] > 60e6 > small["max_rss"]
+    assert web.get("/api/runs", sort="memory", before=large["id"]) == [small]
+    assert web.get("/api/runs", pipeline=small["pipeline"]) == [small]
+    assert web.get("/api/runs", until="yesterday") == []
+    assert "since: " in web.get("/api/runs", 400, since="soon")["error"]
+    samples = dict(line.rsplit(" ", 1) for line in web.get("/metrics").splitlines())
+    assert float(samples['scriptrunner_task_last_max_rss_bytes{group="",task="large.py"}']) == large["max_rss"]
+    assert float(samples['scriptrunner_task_last_cpu_seconds{group="",task="large.py"}']) == large["cpu_ms"] / 1000
+
+    hits = [(hit["run"], hit["stream"], hit["offset"], hit["line"]) for hit in web.get("/api/logs", grep="order")]
+    assert hits == [(2, "stderr", 0, "order 3"), (1, "stdout", 0, "order 1"), (1, "stdout", 8, "order 2")]
+    assert [hit["line"] for hit in web.get("/api/logs", grep="order", task="large", per_run=1)] == ["order 1"]
+    assert "grep is missing" in web.get("/api/logs", 400)["error"]
+
+    assert web.post("restart", 202, task="small")["message"].endswith("its next run gets a new process")
+    web.post("restart", 404, task="nothing")
