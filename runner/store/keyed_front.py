@@ -12,7 +12,6 @@ from runner.store.ready import Taken
 from runner.store.replacements import Replacement
 
 MIN_FOLLOWERS = 256  # How many parked jobs may be read at least. They are divided evenly among the keys.
-_NO_LIMIT = 2**62
 _NAMES = f"{ready.TAKEN_NAMES}, run_at, previous, holder"
 
 
@@ -48,23 +47,22 @@ def read(db: Database, head: Job, count: int, per_key: int) -> Callable[[], Fron
     first = db.numbered("runs", ready.within_batch_bytes(db, sql, _NAMES), (head.task, lane, count))
     parked: Iterator[Row] = iter(())
     if per_key > 1:
-        sql = f"""SELECT {columns}, NULL AS holder FROM jobs WHERE id IN ({_followers(front)})
-            AND state || '' = 'ready' ORDER BY id {db.skip_locked}"""
+        sql = f"""SELECT {columns}, NULL AS holder FROM jobs WHERE {db.id_among(_followers(db, front))}
+            AND state || '' = 'ready' AND lane || '' = ? ORDER BY id {db.skip_locked}"""
         budget = max(count * 5 // 4, MIN_FOLLOWERS)
         params = head.task, lane, count, keys.PARKED + lane, per_key, budget, per_key, budget, keys.PARKED + lane
         parked = db.numbered("runs", ready.within_batch_bytes(db, sql, _NAMES), params)
     return partial(_front, first, parked, replacements.pending(db, head.task), count)
 
 
-def _followers(front: str) -> str:
+def _followers(db: Database, front: str) -> str:
+    """A query for the next waiting jobs of each key in the front. It costs nothing if the lane has none parked."""
     has_parked = f"EXISTS (SELECT 1 FROM jobs WHERE {keys.IN_LANES} AND lane = ?)"
     heads = f"""SELECT task, key, MIN(id) AS id FROM (SELECT task, key, id {front}) AS front
         WHERE key IS NOT NULL AND {has_parked} GROUP BY task, key"""
     depth = "SELECT CASE WHEN ? * COUNT(*) <= ? THEN ? ELSE ? / COUNT(*) END FROM heads"
-    end = f"SELECT other.id {keys.waiting_like('heads')} AND other.id + 0 > heads.id ORDER BY other.id + 0 LIMIT 1"
-    return f"""WITH heads AS ({heads}) SELECT later.id FROM heads CROSS JOIN jobs AS later
-        WHERE later.task = heads.task AND later.key = heads.key AND later.{keys.IS_WAITING} AND later.id + 0 > heads.id
-        AND later.id + 0 < COALESCE(({end} OFFSET ({depth})), {_NO_LIMIT}) AND later.lane || '' = ?"""
+    later = f"SELECT other.id {keys.waiting_like('heads')} AND other.id + 0 > heads.id ORDER BY other.id + 0"
+    return f"WITH heads AS ({heads}) {db.for_each('heads', f'{later} LIMIT ({depth})')}"
 
 
 def _front(first: Iterator[Row], parked: Iterator[Row], pending: Iterator[Replacement], count: int) -> Front:

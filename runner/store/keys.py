@@ -63,11 +63,8 @@ def park(db: Database, lane: str) -> None:
     front = f"SELECT id, task, key FROM jobs WHERE {IN_LANES} AND lane = ? {LANE_ORDER} LIMIT ?"
     blocked = f"""SELECT id FROM ({front}) AS front WHERE key IS NOT NULL
         AND ({previous_of("front")} IS NOT NULL OR (SELECT 1 {holders_like("front")} LIMIT 1) = 1)"""
-    db.run(
-        f"""UPDATE jobs SET lane = '{PARKED}' || lane
-        WHERE id IN (SELECT id FROM jobs WHERE id IN ({blocked}) {db.skip_locked})""",
-        (lane, PARKED_PER_CLAIM),
-    )
+    locked = f"SELECT id FROM jobs WHERE {db.id_among(blocked)} {db.skip_locked}"
+    db.run(f"UPDATE jobs SET lane = '{PARKED}' || lane WHERE {db.id_among(locked)}", (lane, PARKED_PER_CLAIM))
 
 
 def release(db: Database, table: Literal["jobs", "runs"], ids: Collection[int]) -> None:
@@ -76,10 +73,10 @@ def release(db: Database, table: Literal["jobs", "runs"], ids: Collection[int]) 
     For runs, call it before their jobs are queued again.
     """
     freed = f"SELECT DISTINCT task, key FROM {table} WHERE id IN {id_list(ids)} AND key || '' <> ''"
+    firsts = f"SELECT {first_of('freed')} FROM ({freed}) AS freed"
     db.run(
         f"""UPDATE jobs SET lane = replace(lane, '{PARKED}', ''), replaces = CASE replaces WHEN 0 THEN 0 ELSE 1 END
-        WHERE id IN (SELECT {first_of("freed")} FROM ({freed}) AS freed)
-        AND (lane || '' > '{PARKED}' OR replaces = {REPLACES_LATER})"""
+        WHERE {db.id_among(firsts)} AND (lane || '' > '{PARKED}' OR replaces = {REPLACES_LATER})"""
     )
 
 

@@ -109,13 +109,10 @@ class Finder:
         task = f"CAST(substr(found, {len(WAITS_FOR_TASK) + 1}) AS BIGINT)"
         front = f"""SELECT id FROM jobs WHERE {_UNQUEUED} AND waits_for = found
             ORDER BY run_at, id LIMIT {STALLED_PER_AUDIT}"""
-        is_in_front = f"jobs.id = ANY(ARRAY({front}))" if self._db.shared else f"jobs.id IN ({front})"
-        lines = _lines_between(WAITS_FOR_TASK, f"{WAITS_FOR_TASK}~")
-        return self._read(
-            f"""{lines} SELECT {self._with_earlier} FROM lines CROSS JOIN jobs
-            WHERE (SELECT {IS_PAUSED} FROM tasks WHERE id = {task}) = 0 AND {is_in_front}""",
-            self._db.now(),
-        )
+        ids = f"""{_lines_between(WAITS_FOR_TASK, f"{WAITS_FOR_TASK}~")},
+            unpaused AS (SELECT found FROM lines WHERE (SELECT {IS_PAUSED} FROM tasks WHERE id = {task}) = 0)
+            {self._db.for_each("unpaused", front)}"""
+        return self._read(f"SELECT {self._with_earlier} FROM jobs WHERE {self._db.id_among(ids)}", self._db.now())
 
     def first_waiting(self) -> Iterator[tuple[str, Candidate | None]]:
         """Each line, with the first of its jobs that this host could run, if there is one."""

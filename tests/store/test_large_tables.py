@@ -7,6 +7,7 @@ import pytest
 from runner.engine.dispatcher.lines import line_of_stalled
 from runner.model.job import Kind
 from runner.store import jobs, keyed_front, keys, ready, tasks
+from runner.store.backends.pipeline import PREPARE_AFTER_USES
 
 WAITING = 2000
 
@@ -49,23 +50,29 @@ def test_a_batch_ends_early_where_its_payloads_are_large(new_state, monkeypatch)
         assert [taken.id for taken in ready.take_front(db, 1, "q", 9)] == ids[1:5]
 
 
-def test_a_key_is_looked_up_without_reading_other_jobs(new_state):
+@pytest.mark.parametrize("planned_when", ["small", "large"])
+def test_a_key_is_looked_up_without_reading_other_jobs(new_state, planned_when):
     db = new_state("postgres").db
     db.joins_by_index = True
-    posted = jobs.new(1, Kind.POSTED, 0, 0, queue="q", key="busy")
+    posted = jobs.new(1, Kind.POSTED, 0, 0, queue="q", key="ours")
     with db.transaction():
         tasks.add(db, ["a"], 0, False)
-        jobs.add(db, [posted._replace(state="delayed")] * WAITING)
-        last = list(jobs.add(db, [posted._replace(key="other")] * 3))
-    db.all("ANALYZE jobs")
+        ours = list(jobs.add(db, [posted] * 3))
 
     def claim_and_finish():
-        found = keyed_front.read(db, posted, 5, 5)()
+        db.run("SET LOCAL plan_cache_mode = force_generic_plan")
+        assert list(keyed_front.read(db, posted, 5, 5)().jobs) == ours
         keys.park(db, "1:q")
-        keys.release(db, "jobs", last[:1])
-        assert list(found.jobs) == last
-        return last
+        keys.release(db, "jobs", ours[:1])
+        return ours
 
+    db.all("ANALYZE jobs")
+    for _ in range(PREPARE_AFTER_USES if planned_when == "small" else 0):
+        rows_read(db, claim_and_finish)
+    with db.transaction():
+        jobs.add(db, [posted._replace(key="busy", state="delayed")] + [posted._replace(key="busy")] * WAITING)
+    if planned_when == "large":
+        db.all("ANALYZE jobs")
     assert rows_read(db, claim_and_finish) < 100
 
 

@@ -154,6 +154,14 @@ class Database(ABC):
         """As `query`, for a single column."""
         return (value for (value,) in self.query(sql, params))
 
+    def id_among(self, ids: str) -> str:
+        """A condition that finds rows by their `id`, given a query for those."""
+        return f"id IN ({ids})"
+
+    def for_each(self, outer: str, job_ids: str) -> str:
+        """A query for the ids that `job_ids` gives for each row of the table `outer`, to which it refers."""
+        return f"SELECT each_job.id FROM {outer} CROSS JOIN jobs AS each_job WHERE each_job.id IN ({job_ids})"
+
     def upsert(self, table: str, key: Sequence[str], others: Sequence[str], rows: Rows) -> None:
         """Insert the rows, or update those whose key exists. A row holds the key's columns, then the others."""
         assignments = ", ".join(f"{name} = excluded.{name}" for name in others)

@@ -193,6 +193,14 @@ class Postgres(Database):
             assignments, condition = ", ".join(pairs[: len(columns)]), " AND ".join(pairs[len(columns) :])
             self._queue(Statement(f"UPDATE {table} SET {assignments} FROM {source} WHERE {condition}", params, False))
 
+    # These two leave the planner no join. A plan that it made for a small table may read all of a large one.
+
+    def id_among(self, ids: str) -> str:
+        return f"id = ANY(ARRAY({ids}))"
+
+    def for_each(self, outer: str, job_ids: str) -> str:
+        return f"SELECT unnest(ARRAY({job_ids})) FROM {outer}"
+
     def lock_numbers(self, numbers: Sequence[int]) -> None:
         keys = sorted({number % 2**31 for number in numbers})
         self.many(f"SELECT pg_advisory_xact_lock({self._lock}, CAST(? AS integer))", [(key,) for key in keys])
