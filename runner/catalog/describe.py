@@ -1,24 +1,28 @@
 """Writes a spec out as tags again, for `show` and the dashboard."""
 
+from collections.abc import Iterable
 from datetime import datetime
+from operator import attrgetter
 from typing import Any
 
 from runner.catalog.environment.masking import is_secret, shown_input, shown_words
 from runner.catalog.header.default_tags import ADDING_FIELDS, item_name
-from runner.catalog.header.tags import LOOP_FIELDS, TAGS, TIMING_FIELDS
+from runner.catalog.header.tags import LOOP_FIELDS, TAGS, TIMING_FIELDS, Tag
 from runner.model.job import POSTED_RETRIES
 from runner.model.secrets import MASK
 from runner.model.task import TaskSpec
 
+_all_values = attrgetter(*(f"timing.{tag.field}" if tag.field in TIMING_FIELDS else tag.field for tag in TAGS))
 
-def describe(spec: TaskSpec, only_defaults: bool = False) -> list[tuple[str, str]]:
+
+def describe(spec: TaskSpec, only_defaults: bool = False, tags: Iterable[Tag] = TAGS) -> list[tuple[str, str]]:
     """Each setting that applies to the task, as a user would write it. A tag that repeats has a row for each value.
 
     With `only_defaults`, just the rows that come from [defaults].
     """
     secrets = [value for name, value in spec.env + spec.source.variables if value and is_secret(name, spec)]
     rows = []
-    for tag in TAGS:
+    for tag in tags:
         value = _value(spec, tag.field)
         if value in (None, "", ()) or not _applies(tag.field, spec):
             continue
@@ -36,6 +40,10 @@ def describe(spec: TaskSpec, only_defaults: bool = False) -> list[tuple[str, str
             is_free = tag.field in ("args", "env", "description", "interpreter")
             rows.append((tag.name, shown_words(text, spec) if is_free else text))
     return rows
+
+
+def differing_tags(one: TaskSpec, other: TaskSpec) -> list[Tag]:
+    return [tag for tag, a, b in zip(TAGS, _all_values(one), _all_values(other), strict=True) if a != b]
 
 
 def _value(spec: TaskSpec, field: str) -> Any:

@@ -118,9 +118,10 @@ def apply_listing(state: State, old: Registry, listing: Listing, digest: str, no
     if any(task.spec.host for task in [*old.tasks.values(), *current.values()]):
         foreign = [id for id, task in current.items() if not belongs_on(task.spec, registry.host_name)]
         tasks.set_foreign(db, state.host, foreign)
-    if any(before.spec.upstream or task.spec.upstream for before, task in difference.edited):
+    rewritten = difference.edited
+    if any(before.spec.upstream or task.spec.upstream for before, task in rewritten):
         pipelines.look_at_unfinished(db)
-    task_changes.record(state, difference.added, difference.edited, difference.removed)
+    task_changes.record(state, difference.added, rewritten, difference.removed)
     if difference.removed:
         _withdraw(state, [task.id for task in difference.removed], now)
     return registry, difference

@@ -4,6 +4,7 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from runner.model.audit import Action, AuditEntry
 from runner.model.task import Task, TaskSpec
@@ -11,8 +12,10 @@ from runner.store import audit, tasks
 from runner.store.codec import encode
 from runner.store.state import State
 
-# Their values may hold secrets, which a log must not keep. Each tag is given with its field.
-_PRIVATE_TAGS = {"args": "args", "input": "inputs", "interpreter": "interpreter", "notify": "notify", "ping": "ping"}
+if TYPE_CHECKING:
+    from runner.catalog.header.tags import Tag
+
+_PRIVATE_FIELDS = ("args", "inputs", "interpreter", "notify", "ping")  # They may hold secrets, which no log may keep.
 
 
 def record(state: State, added: Sequence[Task], edited: Sequence[tuple[Task, Task]], removed: Sequence[Task]) -> None:
@@ -33,9 +36,12 @@ def record(state: State, added: Sequence[Task], edited: Sequence[tuple[Task, Tas
     entries = [new_entry(Action.ADD, task) for task in added if task.id not in elsewhere or was_removed(task)]
     entries += [new_entry(Action.REMOVE, task) for task in removed if not was_removed(task)]
     for old, new in edited:
-        versions = version_of(old.spec), version_of(new.spec)
-        if not is_recorded(history[new.id], *versions, state.host) and (detail := in_words(old, new)):
-            entries.append(new_entry(Action.CHANGE, new, detail, versions[1]))
+        version = version_of(new.spec) if db.shared else ""
+        is_known = any(entry.version == version for entry in history[new.id])
+        if is_known and is_recorded(history[new.id], version_of(old.spec), version, state.host):
+            continue
+        if detail := in_words(old, new):
+            entries.append(new_entry(Action.CHANGE, new, detail, version))
     audit.add(db, entries)
 
 
@@ -74,27 +80,20 @@ def in_words(old: Task, new: Task) -> str:
 
 
 def _tag_changes(old: TaskSpec, new: TaskSpec) -> list[str]:
-    # Each is described with the other's secrets too, since this very edit may have declared one.
-    secrets = tuple(dict.fromkeys(old.secrets + new.secrets))
-    before, after = _tags(old, secrets), _tags(new, secrets)
+    from runner.catalog.describe import describe, differing_tags
+
+    def shown(spec: TaskSpec, tag: "Tag") -> str:
+        if tag.field == "description":  # It is masked with both versions' secrets, since this edit may declare one.
+            spec = replace(spec, secrets=old.secrets + new.secrets)
+        return ", ".join(value for _, value in describe(spec, tags=[tag])) or "none"
+
     parts = _variable_changes("@env", dict(old.env), dict(new.env))
-    for tag in dict.fromkeys([*after, *before]):
-        if field := _PRIVATE_TAGS.get(tag):
-            if getattr(old, field) != getattr(new, field):
-                parts.append(f"@{tag} {_verb(tag in before, tag in after)}")
-        elif tag != "env" and before.get(tag) != after.get(tag):
-            parts.append(f"@{tag} {before.get(tag, 'none')} -> {after.get(tag, 'none')}")
+    for tag in differing_tags(old, new):
+        if tag.field in _PRIVATE_FIELDS:
+            parts.append(f"@{tag.name} {_verb(bool(getattr(old, tag.field)), bool(getattr(new, tag.field)))}")
+        elif tag.field != "env" and (before := shown(old, tag)) != (after := shown(new, tag)):
+            parts.append(f"@{tag.name} {before} -> {after}")
     return parts
-
-
-def _tags(spec: TaskSpec, secrets: tuple[str, ...]) -> dict[str, str]:
-    from runner.catalog.describe import describe
-
-    values = defaultdict(list)
-    for tag, value in describe(replace(spec, secrets=secrets)):
-        values[tag].append(value)
-    values["secret"] = list(spec.secrets)
-    return {tag: ", ".join(its) for tag, its in values.items() if its}
 
 
 def _variable_changes(noun: str, before: dict[str, str], after: dict[str, str]) -> list[str]:
