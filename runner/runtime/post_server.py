@@ -14,6 +14,7 @@ from runner.model.task import Task
 from runner.operations import caller, enqueue, lookup, post_socket, relay
 from runner.operations.post_socket import TIMEOUT_S, Offer
 from runner.operations.project import Project
+from runner.runtime import accept_loop
 
 _MAX_OFFER_BYTES = 10_000_000
 
@@ -54,15 +55,9 @@ class _Server:
         self._thread.join(TIMEOUT_S)
 
     def _serve(self) -> None:
-        while not self._closing:
-            try:
-                client, _ = self._listener.accept()
-            except OSError:
-                time.sleep(0 if self._closing else 0.1)  # Perhaps out of file descriptors.
-                continue
+        for client in accept_loop.clients(self._listener, lambda: self._closing, TIMEOUT_S):
             # Whatever goes wrong, the caller tries the post itself, and reports that.
             with suppress(Exception), client, client.makefile("rb") as stream:
-                client.settimeout(TIMEOUT_S)
                 request, *rest = json.loads(stream.read(_MAX_OFFER_BYTES))
                 if posted := self._store(Offer(relay.request_from(request), *rest)):
                     client.sendall(json.dumps(posted).encode())

@@ -8,7 +8,6 @@ import os
 import socket
 import sys
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
@@ -18,6 +17,7 @@ from runner.model.job_snapshot import JobQuery, JobSnapshot
 from runner.model.post import PostRequest, PostResult
 from runner.operations.project import Project
 from runner.operations.relay import Connection
+from runner.runtime import accept_loop
 from runner.store import runner_directory
 from runner.store.state import LAUNCHERS_FOLDER
 
@@ -68,13 +68,7 @@ class _Server:
         self._listener.close()
 
     def _serve(self) -> None:
-        while not self._closing:
-            try:
-                client, _ = self._listener.accept()
-            except OSError:
-                time.sleep(0 if self._closing else 0.1)  # Perhaps out of file descriptors.
-                continue
-            client.settimeout(_READ_TIMEOUT_S)
+        for client in accept_loop.clients(self._listener, lambda: self._closing, _READ_TIMEOUT_S):
             with ExitStack() as stack, suppress(OSError, RuntimeError):  # The latter if no thread can be started.
                 connection = stack.enter_context(closing(Connection(client)))
                 pid, uid = connection.peer()
