@@ -17,7 +17,8 @@ from runner.store import schedules, tasks
 from runner.store.state import State
 
 # Each script that is due at the same moment may need imports of its own, so more of them get more notice.
-MIN_NOTICE_MS, NOTICE_PER_TASK_MS, MAX_NOTICE_MS = 5000, 100, 30_000
+# The launcher, which knows what their imports take, decides when to begin.
+MIN_NOTICE_MS, NOTICE_PER_TASK_MS, MAX_NOTICE_MS = 5000, 2000, 30_000
 
 # A posted job gives no notice, so the first few @queue tasks are announced again before their forkserver would end.
 QUEUE_TASKS_KEPT_WARM = 4

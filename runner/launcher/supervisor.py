@@ -66,7 +66,6 @@ class Supervisor:
             sample=self.sampler.sample,
             on_end=self._finish,
             on_process_lost=self._start_again,
-            on_bootstrap_effect=self.pool.note_bootstrap_effect,
         )
 
     def submit(self, requests: list[Start]) -> None:
@@ -276,7 +275,9 @@ class Supervisor:
         self.persistent_workers.release(run, time.monotonic(), event)
         if not self.batches.advance(run, event):
             self.urgent = True
-        if not run.process and hasattr(run, "command"):
+        if run.process:
+            self.pool.note_end(run.command, run.process, isinstance(event, Ended) and event.status == "succeeded")
+        elif hasattr(run, "command"):
             self.pool.replace_if_stuck(run.command)
 
     def sweep(self, now: float) -> None:

@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 
 from runner.launcher.client import LauncherClient
-from runner.launcher.forkserver.diagnostics import cold_reasons
+from runner.launcher.forkserver.diagnostics import cold_reasons, warm_starts
 from runner.launcher.protocol import Account, Ended, Hooks, Output, Program, Returned, Start, Started
 from tests.harness import wait_for
 
@@ -74,6 +74,19 @@ class Rig:
             signature=(found.st_ino, found.st_size, found.st_mtime_ns),
             hooks=Hooks(*(str(hook) if hook.exists() else "" for hook in hooks)),
         )._replace(**fields)
+
+    def run_prepared(self, program, **fields):
+        """In a process that was asked for ahead, as a scheduled run's is."""
+        self.link.prepare([program], int(time.time() * 1000))
+        return self.run(program, **fields)
+
+    def summary(self, program):
+        """What `show` says of its next start."""
+        return warm_starts([program], self.folder)[program.task].summary
+
+    def forkserver_of(self, result):
+        """For a run that has printed its parent's pid first."""
+        return psutil.Process(int(result.out.split()[0]))
 
     def command(self, text, **fields):
         program = Program(text, ("/bin/sh", "-c"), "", (text,), str(self.root), ENV, sys.executable)
@@ -146,7 +159,7 @@ def without_addresses(text):
 
 
 def compare(rig, program):
-    """Assert that the program does the same by hand, cold, and twice warm. Returns what it printed."""
+    """Assert that it does the same by hand, cold, watched, and with imports made ahead. Returns what it printed."""
     work = rig.root / "work"
     work.mkdir(exist_ok=True)
     program = program._replace(cwd=str(work))
@@ -161,7 +174,7 @@ def compare(rig, program):
     plain = subprocess.run(argv, cwd=work, env=program.env, stdin=subprocess.DEVNULL, capture_output=True)
     expected = (plain.stdout, without_addresses(plain.stderr), plain.returncode, effects())
     for way in (program._replace(warm=False), program, program):
-        result = rig.run(way)
+        result = rig.run_prepared(way)
         code = -result.signal if result.signal else result.exit_code
         seen = (result.text(1), without_addresses(result.text(2)), code, effects())
         assert seen == expected, f"warm={way.warm}\n{seen}\n{expected}"

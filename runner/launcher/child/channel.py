@@ -18,16 +18,16 @@ if TYPE_CHECKING:
     from typing_extensions import dataclass_transform
 
     @dataclass_transform(kw_only_default=True)
-    class _Fields: ...
+    class Fields: ...
 else:
-    _Fields = type(sys.implementation)  # SimpleNamespace. Importing dataclasses would take longer than a warm run.
+    Fields = type(sys.implementation)  # SimpleNamespace. Importing dataclasses would take longer than a warm run.
 
 CHANNEL = 7  # A shell can name only 0 to 9, and scripts favour 3, 4 and 9.
 MAX_TITLE_BYTES = 2000  # A forkserver reserves this much for each child's command line,
 MAX_MARKER_BYTES = 1000  # and this much for its TASK_REPORT variable.
 
 
-class Instructions(_Fields):
+class Instructions(Fields):
     """What a new Python process is to load and run."""
 
     is_forkserver: bool
@@ -38,7 +38,6 @@ class Instructions(_Fields):
     process_name: str  # Empty to keep Python's own.
     exec_variables: dict[str, str]  # Added for a script in another language.
     drop_lc_ctype: bool  # The run was given no LC_CTYPE, so the one that Python sets for itself is not passed on.
-    entry_command: Sequence[str]  # Starts a new interpreter in entry.py.
     lib: str  # The folder that `runner` is imported from.
     installed: str  # The package that `lib` holds a copy of.
     root: str
@@ -48,9 +47,19 @@ class Instructions(_Fields):
     preload: Sequence[str]
     bootstrap_py: str
     has_hooks: bool
-    imports: Sequence[str]  # Modules to import before the run is due.
-    held_imports: Sequence[str]  # The same, but hidden until the bootstrap has run.
-    bootstrap_imports: Sequence[str]  # The modules that the bootstrap imports first.
+    steps: Sequence[str]  # Of the plan: the imports to make before the run is due. See ahead/step.py.
+    learned_at_ns: int  # When the run that gave the plan began.
+    volatile_paths: (
+        Sequence[str] | None
+    )  # Given if the run is to be watched: the files that are known to keep changing.
+
+
+class Fault:
+    """How making a step ahead has gone wrong."""
+
+    DIFFERS = "differs"  # It failed, or had other effects than in the run that was watched.
+    OUTDATED = "outdated"  # One of its files has changed since.
+    NOT_SHAREABLE = "not-shareable"
 
 
 class Record:
@@ -59,23 +68,25 @@ class Record:
     # From a run.
     HOOKS_DONE = ":hooks-done"
     SKIPPED = ":skipped"  # The bootstrap's active() returned false.
-    BOOTSTRAP_EFFECT = ":bootstrap-effect"  # How the bootstrap affects later imports; empty if it does not.
-    RESTARTING = ":restarting"  # A module of the project hides one that was imported ahead. No hook has run yet.
-    EXITING = ":exiting"  # A persistent worker is exiting between runs.
+    EXITING = ":exiting"  # The process is exiting, and its run has not begun.
     OWN_FILE = ":own-file"  # An input that the process has gone on to write itself.
     MOVED_FILE = ":moved-file"  # An input that the process has gone on to rename or remove.
     RESULT = ":result"  # What a class task's run returned, as JSON.
     # A class task's run has ended: its exit code, 1 if a handout would pay, its CPU milliseconds, its peak memory, and
     # the process's CPU milliseconds so far.
     RUN_DONE = ":run-done"
+    # From a run that is watched.
+    STEP = ":step"
+    VARIABLE = ":variable"  # The name of one that a step, or the code before it, has read or set.
+    NOT_AHEAD = ":not-ahead"  # The first import that cannot be made ahead, and why.
     # From a run or a forkserver.
+    PLAN_FAULT = ":plan-fault"  # A `Fault`, and the index of the step.
     ERROR = ":error"  # Why the script did not start, or why the forkserver cannot be forked.
     PROJECT_FILE = ":project-file"  # A file of the user's that was loaded.
     INPUT = ":input"  # An aspect of a path, what was observed, and the path. See inputs.py.
     MODULE_SEARCH = ":module-search"  # The names that imports looked for in a folder, and the folder.
     # From a forkserver.
     INSTALLED_FILE = ":installed-file"
-    IMPORT_NAME = ":import-name"  # A top-level name that an import looked for.
     READY = ":ready"
     FORKED = ":forked"  # A child's pid, or 0 if the fork failed.
     STOPPED = ":stopped"  # The pid of a child that a signal has suspended.

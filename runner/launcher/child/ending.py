@@ -127,7 +127,8 @@ def _end_quickly(inherited: InheritedState) -> bool:
     for name in reversed(modules):  # A dict keeps its order, so those that the run added are the last.
         if name == inherited.last_module:
             break
-        added.append(name)
+        if name not in inherited.held_modules:
+            added.append(name)
     else:
         return False
     kept = [(name, _weakref.ref(modules[name])) for name in reversed(added) if type(modules[name]) is type(sys)]

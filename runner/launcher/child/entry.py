@@ -9,7 +9,6 @@ import sys
 from . import hooks, imports
 from .channel import CHANNEL, Channel, Instructions, Record
 from .ending import describe, exit_process, print_exception, report_error
-from .held_imports import HeldImports
 from .native import find_native
 from .persistent_worker import PersistentWorker
 
@@ -17,6 +16,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, NoReturn
 
+    from .ahead.learner import Learner
     from .forkserver import InheritedState
     from .native import Native
 
@@ -25,7 +25,7 @@ def main(modules_before: set[str], safe_path: bool) -> NoReturn:
     del sys.path[0]
     channel = Channel()
     instructions = Instructions(**channel.receive() or os._exit(0))
-    environment, cwd = dict(os.environ), os.getcwd()
+    environment = dict(os.environ)
     native = find_native() if instructions.is_forkserver or instructions.script else None
     if instructions.is_forkserver:
         from .forkserver import serve
@@ -39,7 +39,17 @@ def main(modules_before: set[str], safe_path: bool) -> NoReturn:
         instructions = Instructions(**channel.receive() or os._exit(0))
     if safe_path and not sys.flags.isolated and instructions.script:  # PYTHONSAFEPATH, which older Pythons ignore.
         instructions.folders = []
-    exit_process(ScriptRunner(channel, instructions, native, inherited, environment, cwd).run(), inherited)
+    exit_process(ScriptRunner(channel, instructions, native, inherited, environment).run(), inherited)
+
+
+class _Unwatched:
+    """Stands in for a `Learner`."""
+
+    def __enter__(self) -> None: ...
+
+    def __exit__(self, *_: object) -> None: ...
+
+    def stop(self) -> None: ...
 
 
 class ScriptRunner:
@@ -50,31 +60,25 @@ class ScriptRunner:
         native: Native | None,
         inherited: InheritedState | None,
         environment: dict[str, str],
-        cwd: str,
     ) -> None:
         """Does all that can be done before the run is due. Nothing of the user's is executed yet."""
         self._channel = channel
         self._instructions = instructions
         self._inherited = inherited
         self._native = native
-        self._first_environment, self._first_cwd = environment, cwd  # As the interpreter was started.
+        self._first_environment = environment  # As the interpreter was started.
         self._bootstrap: dict[str, Any] = {}  # Its global variables, once it has run.
+        self._learner: Learner | _Unwatched = _Unwatched()
         script = instructions.script
-        sys.argv = [script, *instructions.args] if script else list(instructions.argv)
+        sys.argv[:] = [script, *instructions.args] if script else list(instructions.argv)
         if hasattr(sys, "orig_argv"):
             sys.orig_argv = list(instructions.argv)
         main = imports.new_module("__main__", script)
         if sys.version_info < (3, 14):
             main.__annotations__ = {}
-        if "multiprocessing" in sys.modules:
-            sys.modules["__mp_main__"] = main
-        self._sought = imports.import_ahead(instructions.imports) if instructions.imports else set()
-        self._held = inherited.held if inherited else None
-        if instructions.held_imports and not self._held:
-            self._held = HeldImports(instructions.held_imports)
-            self._sought |= self._held.sought
-        if self._held:
-            self._held.hide()
+        if inherited:
+            imports.extend_path(instructions.folders, instructions.last_folders)
+            inherited.import_ahead(channel, instructions)
         self._compiled = {}
         for path in (instructions.bootstrap_py, script) if inherited else ():
             try:  # noqa: SIM105
@@ -86,12 +90,13 @@ class ScriptRunner:
         """Wait until the run is due, and perform it. Returns the exit code."""
         channel, instructions = self._channel, self._instructions
         self._variables, payload, exit_not_before, _ = channel.receive() or os._exit(0)
+        if self._inherited and self._inherited.replay.is_of_another_day():
+            channel.send(Record.EXITING, "")
+            os._exit(1)
         report, pid, script_began = "", os.getpid(), False
         try:
             self._begin(exit_not_before)
             report = os.environ["TASK_REPORT"]
-            if self._sought and any(imports.modules_in(folder, self._sought) for folder in instructions.folders):
-                self._restart_cold()
             if instructions.is_persistent:
                 return self._run_persistent(payload)
             self._run_hooks()
@@ -101,10 +106,14 @@ class ScriptRunner:
                 self._exec_other_language()
             os.close(CHANNEL)
             script_began = True
-            exec(self._code(instructions.script), vars(sys.modules["__main__"]))
+            code = self._code(instructions.script)
+            with self._learner:
+                exec(code, vars(sys.modules["__main__"]))
             return 0
         except BaseException as caught:
             error = caught  # Printed outside the handler, so that sys.excepthook finds sys.exc_info() empty, as usual.
+        finally:
+            self._learner.stop()
         try:
             if not script_began:
                 early = "a hook, or the building of the task, called sys.exit(), so the script did not start"
@@ -145,15 +154,17 @@ class ScriptRunner:
         try:
             if not self._inherited:
                 hooks.preload(instructions)
-            imports.extend_path(instructions.folders, instructions.last_folders)
+                imports.extend_path(instructions.folders, instructions.last_folders)
             if hook := instructions.bootstrap_py:
+                self._bootstrap = hooks.namespace_for(hook)
+            if self._inherited:
+                self._learner = self._inherited.watcher(instructions, set(self._variables)) or self._learner
+            if hook:
                 if has_preload:  # The bootstrap may unset a secret that the preload has printed.
                     self._report_variables()
-                before = hooks.ImportConditions(instructions.bootstrap_imports)
-                self._bootstrap = hooks.run_hook(hook, self._code(hook))
-                if self._inherited:
-                    effect = before.describe_change()
-                    self._channel.send(Record.BOOTSTRAP_EFFECT, self._held.release(effect) if self._held else effect)
+                code = self._code(hook)
+                with self._learner:
+                    exec(code, self._bootstrap)
         finally:
             if instructions.bootstrap_py or has_preload:
                 self._report_variables()
@@ -167,18 +178,13 @@ class ScriptRunner:
             self._channel.send(name, value)
 
     def _is_active(self) -> bool:
-        if callable(active := self._bootstrap.get("active")) and not active():
+        if not callable(active := self._bootstrap.get("active")):
+            return True
+        with self._learner:
+            is_active = bool(active())
+        if not is_active:
             self._channel.send(Record.SKIPPED, "")
-            return False
-        return True
-
-    def _restart_cold(self) -> NoReturn:
-        """A module of the project hides one that was imported ahead. Nothing of the user's has run yet."""
-        os.chdir(self._first_cwd)
-        os.set_inheritable(CHANNEL, True)
-        self._channel.send(Record.RESTARTING, "")
-        argv = [*self._instructions.entry_command, *self._instructions.argv]
-        os.execve(argv[0], argv, {**self._first_environment, **self._variables})
+        return is_active
 
     def _exec_other_language(self) -> NoReturn:
         for file in (sys.stdout, sys.stderr):

@@ -5,21 +5,20 @@ from __future__ import annotations
 import _io
 import _signal  # type: ignore[import-not-found]
 import _socket
-import _thread
-import fcntl
 import gc
 import os
 import select
-import stat
 import sys
 import time
 
 from . import hooks, imports
-from .channel import CHANNEL, Channel, Record
+from .ahead.learner import Learner
+from .ahead.replay import PlanFault, Replay
+from .ahead.step import Step
+from .channel import CHANNEL, Channel, Fault, Record
 from .generators import Generators
-from .held_imports import HeldImports
-from .inputs import InputRecorder, has_children, report_search_path
-from .unnamed import unnamed_file
+from .hazards import captured_output, descriptors, find_hazard
+from .inputs import InputRecorder, report_search_path
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -36,37 +35,55 @@ class InheritedState:
 
     def __init__(self, native: Native) -> None:
         self.native = native
-        self.output: list[tuple[int, bytes]] = []
+        self.replay = Replay()
         self.files: list[Any] = []
         self.finalizers: list[Any] = []
         self.last_module = ""
+        self.held_modules: frozenset[str] = frozenset()  # Its own too, though they enter sys.modules after the last.
         self.exit_not_before = 0.0
         self.generators: Generators | None = None
-        self.held: HeldImports | None = None
 
     def refresh(self) -> None:
         """In a new child: replace the random state and ids that must differ from process to process."""
-        modules = sys.modules
         if self.generators:
             self.generators.reseed()
-        if "threading" in modules:
-            modules["threading"].main_thread()._set_native_id()
-        if "multiprocessing.process" in modules:
-            modules["multiprocessing.process"].current_process().authkey = os.urandom(32)
-        if "numpy.random" in modules:
-            generator = modules["numpy.random"].mtrand._rand._bit_generator
-            if generator._seed_seq is not None:  # None after a fixed seed.
-                modules["numpy.random"].seed()
+        if threading := self.replay.module("threading"):
+            threading.main_thread()._set_native_id()
+        if process := self.replay.module("multiprocessing.process"):
+            process.current_process().authkey = os.urandom(32)
+        numpy = self.replay.module("numpy.random")
+        if numpy and numpy.mtrand._rand._bit_generator._seed_seq is not None:  # None after a fixed seed.
+            numpy.seed()
+
+    def import_ahead(self, channel: Channel, instructions: Instructions) -> None:
+        """In a child that waits for its run: make the steps that the forkserver has not."""
+        try:
+            self.replay.make(list(map(Step.parse, instructions.steps)), instructions.learned_at_ns)
+        except PlanFault as fault:
+            channel.send(Record.PLAN_FAULT, str(fault))
+            os._exit(0)
+        if self.replay.module("multiprocessing"):
+            sys.modules["__mp_main__"] = sys.modules["__main__"]
 
     def begin(self, report: str, exit_not_before: float) -> None:
         """In the child, as its run starts."""
         self.exit_not_before = exit_not_before
         self.native.set_marker(report)
-        if logging := sys.modules.get("logging"):
+        if logging := self.replay.module("logging"):
             vars(logging)["_startTime"] = time.time_ns() if sys.version_info >= (3, 13) else time.time()
-        for stream, data in self.output:
+        for stream, data in self.replay.output:
             while data:
                 data = data[os.write(stream, data) :]
+
+    def watcher(self, instructions: Instructions, run_variables: set[str]) -> Learner | None:
+        """Call it just before the task's first code."""
+        self.replay.begin()
+        if instructions.volatile_paths is None:
+            return None
+        try:
+            return Learner(run_variables, instructions.volatile_paths)
+        except OSError:  # There is a low limit on descriptors, say.
+            return None
 
 
 def serve(channel: Channel, instructions: Instructions, native: Native | None) -> InheritedState:
@@ -75,7 +92,7 @@ def serve(channel: Channel, instructions: Instructions, native: Native | None) -
         channel.send(Record.ERROR, "this Python has no ctypes, or /proc is missing")
         os._exit(0)
     # The title has no path in it, since a script's own `pgrep -f` might take that for another copy of the script.
-    native.set_title(["(scriptrunner's forkserver)", *instructions.imports, *instructions.held_imports])
+    native.set_title(["(scriptrunner's forkserver)", *(step.partition(" ")[0] for step in instructions.steps)])
     native.reserve_marker()
     inherited = InheritedState(native)
     _warm_up(channel, instructions, inherited)
@@ -88,75 +105,52 @@ def serve(channel: Channel, instructions: Instructions, native: Native | None) -
 
 def _warm_up(channel: Channel, instructions: Instructions, inherited: InheritedState) -> None:
     """Its variables are freed before any fork. A child that freed them would have to copy their memory pages."""
-    before, fds, pid = set(sys.modules), _descriptors(), os.getpid()
-    what = instructions.preload_py or "importing " + ", ".join(
-        [*instructions.preload, *instructions.imports, *instructions.held_imports]
-    )
+    before, fds, pid = set(sys.modules), descriptors(), os.getpid()
+    is_custom = instructions.preload_py or instructions.preload
+    what, fault = instructions.preload_py or f"importing {', '.join(instructions.preload)}", ""
     try:
         _load(channel, instructions, inherited)
-        refusal = _find_hazard(fds)
+        refusal = find_hazard(fds)
         if inherited.generators and inherited.generators.has_varying_seed:
             refusal = "seeds a random generator from the clock or the process id"
+        if refusal and instructions.steps:  # Native code did it unseen, so we cannot tell in which step.
+            fault = f"{Fault.NOT_SHAREABLE} 0"
+    except PlanFault as error:
+        refusal = fault = str(error)
     except BaseException as error:
         refusal = f"raised {type(error).__name__}"  # Not its text, which may hold a secret. Each run shows that.
     if os.getpid() != pid:
         os._exit(0)
     report_search_path(channel)
-    project, installed = imports.loaded_files(set(sys.modules) - before)
+    project, installed = imports.loaded_files(inherited.replay.all_modules(before))
     channel.send(Record.PROJECT_FILE, *project)
     if refusal:
-        channel.send(Record.ERROR, f"{what} {refusal}, so it is done afresh for each run")
-        _shut_down(_disown_finalizers())
+        if fault:
+            channel.send(Record.PLAN_FAULT, fault)
+        else:
+            channel.send(Record.ERROR, f"{what} {refusal}, so it is done afresh for each run")
+        _shut_down(_disown_finalizers(inherited))
     channel.send(Record.INSTALLED_FILE, *installed)
-    if not (instructions.preload_py or instructions.preload):  # They might send warnings elsewhere.
+    if not is_custom:  # They might send warnings elsewhere.
         for path in (instructions.bootstrap_py, instructions.script):
             imports.compile_ahead(path)
-    inherited.finalizers = _disown_finalizers()
+    inherited.finalizers = _disown_finalizers(inherited)
     gc.collect()
     kinds = _io.TextIOWrapper, _io.BufferedWriter
     inherited.files = [item for item in gc.get_objects() if type(item) in kinds and _flushes(item)]
     inherited.native.fflush(None)
     sys.modules.pop("__mp_main__", None)
     del sys.modules["__main__"]  # Each child makes its own, which is not frozen.
-    inherited.last_module = next(reversed(sys.modules))
+    inherited.last_module, inherited.held_modules = next(reversed(sys.modules)), inherited.replay.hidden_names()
     gc.freeze()
 
 
 def _load(channel: Channel, instructions: Instructions, inherited: InheritedState) -> None:
     """Whatever the loading prints is saved, and each run prints it, as a cold run would."""
-    copies = {stream: (os.dup(stream), unnamed_file(b"")) for stream in (1, 2)}
-    for stream, (_, memory) in copies.items():
-        os.dup2(memory, stream)
-    custom = instructions.preload_py or instructions.preload
-    try:
-        if custom:
+    if instructions.preload_py or instructions.preload:
+        with captured_output(inherited.replay.output):
             _preload(channel, instructions, inherited)
-        sought = imports.import_ahead(instructions.imports)
-        if instructions.held_imports:
-            inherited.held = HeldImports(instructions.held_imports)
-            sought |= inherited.held.sought
-        if sought and not custom:
-            channel.send(Record.IMPORT_NAME, *sought)
-            # Scripts may write to the user's folders on sys.path, so only the sought modules are watched there.
-            standard = os.path.dirname(os.__file__)
-            folders = [path for path in sys.path if not (path.endswith("-packages") or path.startswith(standard))]
-            channel.send(Record.MODULE_SEARCH, *(f"{','.join(sought)} {path}" for path in folders))
-        for file in (sys.stdout, sys.stderr):
-            file.flush()
-        inherited.native.fflush(None)
-    finally:
-        for stream, (original, memory) in copies.items():
-            if not os.path.sameopenfile(stream, memory):
-                raise RedirectedOutput
-            if data := os.pread(memory, min(os.fstat(memory).st_size, 1_000_000), 0):
-                inherited.output.append((stream, data))
-            os.dup2(original, stream)
-            os.close(original)
-            os.close(memory)
-
-
-class RedirectedOutput(Exception):
-    """The preloading moved stdout or stderr, which a child gets anew."""
+    inherited.replay.make(list(map(Step.parse, instructions.steps)), instructions.learned_at_ns)
 
 
 def _preload(channel: Channel, instructions: Instructions, inherited: InheritedState) -> None:
@@ -170,38 +164,6 @@ def _preload(channel: Channel, instructions: Instructions, inherited: InheritedS
     generators.find_numpy()
 
 
-def _descriptors() -> set[int]:
-    return {int(name) for name in os.listdir("/proc/self/fd") if os.path.lexists(f"/proc/self/fd/{name}")}
-
-
-def _find_hazard(given: set[int]) -> str:
-    """Why the process is not safe to fork; empty if it is."""
-    gc.collect()
-    if _thread._count():
-        return "leaves a thread running"
-    for fd in _descriptors() - given:
-        mode, flags = os.fstat(fd).st_mode, fcntl.fcntl(fd, fcntl.F_GETFL)
-        is_log = stat.S_ISREG(mode) and flags & os.O_APPEND and flags & os.O_ACCMODE == os.O_WRONLY
-        if not is_log and not stat.S_ISCHR(mode):  # Anything else has a position or a peer that runs would share.
-            return f"leaves {'a socket' if stat.S_ISSOCK(mode) else os.readlink(f'/proc/self/fd/{fd}')} open"
-    if has_children():
-        return "leaves a process running"
-    if any(_signal.getitimer(which)[0] for which in (_signal.ITIMER_REAL, _signal.ITIMER_VIRTUAL, _signal.ITIMER_PROF)):
-        return "leaves a timer set"
-    if "gevent.monkey" in sys.modules or "eventlet" in sys.modules:
-        return "loads a library that patches os.fork"
-    if len(os.listdir("/proc/self/task")) > 1:  # OpenBLAS, for one, ends its threads for a fork.
-        if not (pid := os.fork()):
-            os._exit(0)
-        os.waitpid(pid, 0)
-        for _ in range(50):  # A thread that has been joined stays in the list for a moment.
-            if len(os.listdir("/proc/self/task")) == 1:
-                return ""
-            time.sleep(0.002)
-        return "leaves a thread running"
-    return ""
-
-
 def _flushes(file: Any) -> bool:
     try:
         file.flush()
@@ -210,9 +172,9 @@ def _flushes(file: Any) -> bool:
     return file.fileno() > 2 if hasattr(file, "name") else False
 
 
-def _disown_finalizers() -> list[Any]:
+def _disown_finalizers(inherited: InheritedState) -> list[Any]:
     """A TemporaryDirectory that was preloaded must outlive the first run."""
-    registry = sys.modules["weakref"].finalize._registry if "weakref" in sys.modules else ()
+    registry = weakref.finalize._registry if (weakref := inherited.replay.module("weakref")) else ()
     finalizers = [finalizer for finalizer in registry if finalizer.atexit]
     for finalizer in finalizers:
         finalizer.atexit = False

@@ -21,8 +21,9 @@ _compiled_ahead: dict[str, tuple[bytes, Any]] = {}  # By path, the source and it
 class RunnerFinder:
     """Provides `runner` from the launcher's snapshot, unless the script has another module of that name."""
 
-    def __init__(self, lib: str, installed: str) -> None:
-        self._lib = lib
+    lib = ""  # The folder that holds it, which is another for each launcher.
+
+    def __init__(self, installed: str) -> None:
         self._installed = installed  # The package that the snapshot was taken of. An upgrade may be changing it.
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> Any:
@@ -33,25 +34,16 @@ class RunnerFinder:
         places = list(other.submodule_search_locations or ()) if other else []
         if other and self._installed not in map(os.path.realpath, places):
             return other
-        if self._lib not in sys.path:  # For multiprocessing, which hands sys.path to the interpreters that it starts.
+        if self.lib not in sys.path:  # For multiprocessing, which hands sys.path to the interpreters that it starts.
             homes = [os.path.dirname(place) for place in places]
-            sys.path.insert(next((n for n, entry in enumerate(sys.path) if entry in homes), len(sys.path)), self._lib)
+            sys.path.insert(next((n for n, entry in enumerate(sys.path) if entry in homes), len(sys.path)), self.lib)
         # `lib` is a link that is removed when the launcher exits, and a daemon may outlive the launcher.
-        return machinery.PathFinder.find_spec(name, [os.path.realpath(self._lib)])
-
-
-class ImportRecorder:
-    """Notes the top-level names that imports look for, found or not."""
-
-    def __init__(self) -> None:
-        self.names: set[str] = set()
-
-    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        self.names.add(name.partition(".")[0])
+        return machinery.PathFinder.find_spec(name, [os.path.realpath(self.lib)])
 
 
 def install(lib: str, installed: str) -> None:
-    sys.meta_path.insert(sys.meta_path.index(machinery.PathFinder), RunnerFinder(lib, installed))
+    RunnerFinder.lib = lib
+    sys.meta_path.insert(sys.meta_path.index(machinery.PathFinder), RunnerFinder(installed))
     loader = machinery.SourceFileLoader
     cache = loader._cache_bytecode
 
@@ -64,21 +56,6 @@ def install(lib: str, installed: str) -> None:
             pass
 
     loader._cache_bytecode = cache_unless_new
-
-
-def import_ahead(modules: Iterable[str]) -> set[str]:
-    """Returns the top-level names that were looked for. A failure is ignored: the script will get it again."""
-    recorder = ImportRecorder()
-    sys.meta_path.insert(0, recorder)
-    try:
-        for module in modules:
-            try:  # noqa: SIM105
-                __import__(module)
-            except Exception:
-                pass
-    finally:
-        sys.meta_path.remove(recorder)
-    return recorder.names - set(sys.builtin_module_names)
 
 
 def extend_path(first: Sequence[str], last: Sequence[str]) -> None:
@@ -119,29 +96,20 @@ def is_installed(path: str) -> bool:
     return path.startswith(_STANDARD) or "/site-packages/" in path or "/dist-packages/" in path
 
 
-def loaded_files(names: Iterable[str]) -> tuple[list[str], list[str]]:
+def is_standard(path: str) -> bool:
+    """Whether the file is part of Python or of scriptrunner."""
+    return path.startswith(_STANDARD[1]) or (path.startswith(_STANDARD[0]) and "-packages/" not in path)
+
+
+def loaded_files(modules: Iterable[object]) -> tuple[list[str], list[str]]:
     """The files of these modules: the project's, and the installed ones."""
     project: list[str] = []
     installed: list[str] = []
-    for name in names:
+    for module in modules:
         try:
-            path = object.__getattribute__(sys.modules[name], "__dict__").get("__file__")  # Loads no lazy module.
-        except (AttributeError, KeyError):
+            path = object.__getattribute__(module, "__dict__").get("__file__")  # Loads no lazy module.
+        except AttributeError:
             continue
         if isinstance(path, str):
             (installed if is_installed(path) else project).append(path)
     return project, installed
-
-
-def modules_in(folder: str, among: set[str] | None = None) -> list[str]:
-    try:
-        entries = os.listdir(folder or ".")
-    except OSError:
-        return []
-    found = []
-    for entry in entries:
-        name = entry.partition(".")[0]
-        wanted = name if among is None else name in among
-        if wanted and (entry.endswith((".py", ".pyc", ".so")) or os.path.exists(f"{folder}/{entry}/__init__.py")):
-            found.append(name)
-    return found

@@ -7,7 +7,7 @@ import stat
 import sys
 
 from .channel import Channel, Record
-from .imports import is_installed, machinery
+from .imports import RunnerFinder, is_installed, machinery
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -89,7 +89,14 @@ class _Probe:
             callers = {frame.f_code.co_name for frame in (caller, caller and caller.f_back) if frame}
             is_test = self._aspect == Aspect.CONTENT and callers & _EXISTENCE_TESTS
             self._recorder.note(Aspect.EXISTENCE if is_test else self._aspect, args[0])
-        return self.__wrapped__(*args, **options)
+        try:
+            return self.__wrapped__(*args, **options)
+        except OSError as error:
+            error.__traceback__ = None  # Leaves this frame out.
+            raise
+
+    def __reduce__(self) -> Any:
+        return next, (iter([self.__wrapped__]),)
 
 
 class InputRecorder:
@@ -199,17 +206,24 @@ class InputRecorder:
 
     def stop(self, *, follow_writes: bool) -> None:
         """Report what was recorded. With `follow_writes`, a file is taken off the list if we write it later on."""
+        self.remove_probes()
+        inputs = self.report(self._inputs())
+        for aspect, path in inputs if follow_writes else ():
+            (self._reported_identities if aspect == Aspect.IDENTITY else self._reported_contents).add(path)
+        self._report_searches()
+
+    def remove_probes(self) -> None:
         self.is_recording = False
         if self in sys.meta_path:
             sys.meta_path.remove(self)
         for name, probe in self._probes.items():
             if getattr(os, name) is probe:
                 setattr(os, name, probe.__wrapped__)
-        inputs = {key: seen for key, seen in self._inputs().items() if seen or not _is_forbidden(*key)}
+
+    def report(self, observed: dict[tuple[str, str], str]) -> dict[tuple[str, str], str]:
+        inputs = {key: seen for key, seen in observed.items() if seen or not _is_forbidden(*key)}
         self._channel.send(Record.INPUT, *(f"{aspect} {seen} {path}" for (aspect, path), seen in inputs.items()))
-        for aspect, path in inputs if follow_writes else ():
-            (self._reported_identities if aspect == Aspect.IDENTITY else self._reported_contents).add(path)
-        self._report_searches()
+        return inputs
 
     def _inputs(self) -> dict[tuple[str, str], str]:
         """What was observed, corrected for the changes that the process and its children have made themselves."""
@@ -237,7 +251,7 @@ class InputRecorder:
                 for folder in [package] if package else sys.path:
                     names.setdefault(folder, set()).add(name.rpartition(".")[2])
         for folder, sought in names.items():
-            if (path := _absolute(folder)) and not is_installed(f"{path}/"):
+            if folder != RunnerFinder.lib and (path := _absolute(folder)) and not is_installed(f"{path}/"):
                 self._channel.send(Record.MODULE_SEARCH, f"{','.join(sought)} {path}")
 
 

@@ -115,5 +115,6 @@ class PersistentWorker:
     def _report_modules(self) -> None:
         if len(sys.modules) != self._module_count:
             names = set(sys.modules)
-            self._channel.send(Record.PROJECT_FILE, *loaded_files(names - self._known_modules)[0])
+            new = map(sys.modules.get, names - self._known_modules)
+            self._channel.send(Record.PROJECT_FILE, *loaded_files(new)[0])
             self._known_modules, self._module_count = names, len(names)

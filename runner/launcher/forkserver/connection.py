@@ -11,12 +11,12 @@ from collections.abc import Callable
 
 from runner.launcher.child.channel import MAX_MARKER_BYTES, MAX_TITLE_BYTES, Record
 from runner.launcher.forkserver.diagnostics import subject_under, write_note
-from runner.launcher.forkserver.preload_policy import Scan
+from runner.launcher.forkserver.plans import Plan
 from runner.launcher.process.command import Command
 from runner.launcher.process.kill_tree import kill_group
 from runner.launcher.process.meter import Totals
 from runner.launcher.process.registry import Process, Processes
-from runner.launcher.process.sources import Signatures, Sources, local_modules
+from runner.launcher.process.sources import Signatures, Sources
 from runner.model.file_signature import signature_of
 
 _MAX_FORKS_IN_FLIGHT = 4
@@ -28,11 +28,21 @@ Deliver = Callable[["Process | None"], None]  # Gets the run's process; or None,
 class Fork:
     """A request for one child. It is a spare until a run takes it."""
 
-    def __init__(self, command: Command, scan: Scan, instructions: bytes, expires_at: float) -> None:
+    def __init__(
+        self,
+        command: Command,
+        plan: Plan | None,
+        instructions: bytes,
+        expires_at: float,
+        on_fault: Callable[[str], None],
+    ) -> None:
         self.command = command
-        self.scan = scan
+        self.plan = plan
         self.instructions = instructions
         self.expires_at = expires_at
+        self.on_fault = on_fault
+        self.memory = 0  # What it is expected to take while it waits.
+        self.is_watched = False
         self.process: Process | None = None
         self.deliver: Deliver | None = None  # Set while a run is waiting for it.
 
@@ -44,16 +54,18 @@ class Forkserver:
         notes: str,
         on_shortage: Callable[[], None],
         command: Command,
-        imports: tuple[str, ...],
-        held_imports: tuple[str, ...],
+        plan: Plan | None,
+        memory: int,
     ) -> None:
-        """Starts the process, with the interpreter, variables and preloads of `command`."""
+        """Starts the process, with the interpreter, variables and preloads of `command`, and what the plan shares."""
         program, python = command.program, command.find_python()
         self._processes = processes
         self._notes = notes
         self._on_shortage = on_shortage
         self.python = python
-        self.imports = frozenset(imports)
+        steps = plan.parts.texts[: len(plan.parts.shareable)] if plan else ()
+        self.step_count = len(steps)
+        self.memory = memory  # With that of its spares.
         self.preload_py = program.hooks.preload_py
         self._note_file = self.preload_py or program.script  # The file that `check` finds our notes under.
         self.is_ready = False
@@ -65,19 +77,19 @@ class Forkserver:
         self._in_flight: deque[Fork] = deque()
         self._children: set[int] = set()
         self._exited: tuple[int, int] | None = None  # The pid and exit code of a child that it is about to reap.
-        self._sought: set[str] = set()  # The top-level names that its imports looked for.
-        self._shadowed: set[Command] = set()
         self._installed = Signatures()
         self._checked_at = self._check_installed_at = 0.0
         sources = Sources()  # Before it starts, so that no change can slip in between.
         sources.add_folder(program.cwd)
         sources.files.add([python[0], self.preload_py, "/etc/localtime"])
-        instructions = processes.instructions(command, is_forkserver=True, imports=imports, held_imports=held_imports)
+        learned_at_ns = plan.learned_at_ns if plan else 0
+        instructions = processes.instructions(command, is_forkserver=True, steps=steps, learned_at_ns=learned_at_ns)
         # The blanks reserve the memory that each child writes its own command line and TASK_REPORT into.
         argv = [*processes.entry_command(python, command.setting), " " * MAX_TITLE_BYTES]
         env = {**program.env, "TASK_REPORT": " " * MAX_MARKER_BYTES}
         self.process = process = processes.spawn(argv, env, command.setting, channel=True)
         process.sources, process.on_record, process.on_exit = sources, self._on_record, self._on_exit
+        process.on_plan_fault = self._on_plan_fault
         processes.send(process, instructions)
 
     def is_current(self, since: float, *, check_installed: bool) -> bool:
@@ -97,18 +109,10 @@ class Forkserver:
             self.retire()
         return is_current
 
-    def is_shadowed_for(self, command: Command) -> bool:
-        """Whether a module beside the script hides one that was imported here."""
-        hiding = local_modules(command.folders, self._sought) if self._sought else []
-        if hiding and command not in self._shadowed:
-            self._shadowed.add(command)
-            reason = f"its imports are not preloaded: the project's own {hiding[0]} hides a module that they use"
-            write_note(self._notes, command.program.script, reason, Signatures.of(command.folders))
-        return bool(hiding)
-
     def add_spare(self, fork: Fork) -> None:
         self.spares.setdefault(fork.command, []).append(fork)
         self.queue.append(fork)
+        self.memory += fork.memory
 
     def take_spare(self, command: Command, deliver: Deliver) -> None:
         fork = self.spares[command][0]
@@ -135,6 +139,7 @@ class Forkserver:
                 self._on_shortage()
                 continue
             fork.process, process.on_output = process, process.keep_early_output
+            process.on_plan_fault = fork.on_fault
             self._processes.send(process, fork.instructions)
             self._in_flight.append(fork)
         if self.is_retired and not (self.queue or self._in_flight or self._children):
@@ -172,8 +177,6 @@ class Forkserver:
             self._pass_on_exit(Totals(cpu_us / 1e6, peak, faults))
         elif kind == Record.STOPPED:
             self._processes.stopped(int(text))
-        elif kind == Record.IMPORT_NAME:
-            self._sought.add(text)
         elif kind == Record.INSTALLED_FILE:
             self._installed.add([text], self.process.born_ns)
         elif kind == Record.ERROR:
@@ -182,9 +185,14 @@ class Forkserver:
             self.is_ready = True
             if self.preload_py:
                 write_note(self._notes, subject_under(self.python, self._note_file), "", Signatures())
-            for fork in [fork for fork in self.queue if self.is_shadowed_for(fork.command)]:
-                self._cancel(fork)
         self.send_requests()
+
+    def _on_plan_fault(self, fault: str) -> None:
+        """It is exiting. The plans are corrected before their runs ask again."""
+        self.is_retired = True
+        for on_fault in {fork.plan: fork.on_fault for fork in self.queue}.values():
+            on_fault(fault)
+        self.retire()
 
     def _pass_on_exit(self, totals: Totals | None) -> None:
         if self._exited:
@@ -205,13 +213,12 @@ class Forkserver:
             self._hand_over(fork, fork.process)
 
     def _hand_over(self, fork: Fork, process: Process) -> None:
-        if not fork.scan.own_modules.is_current():
-            self._cancel(fork)
-            return
         deliver, fork.deliver = fork.deliver, None
         assert deliver
         process.release()
-        if fork.command.program.persistent:
+        process.plan_records = [] if fork.is_watched else None
+        process.has_tentative_plan = bool(fork.plan and not fork.plan.is_from_success)
+        if fork.is_watched or fork.command.program.persistent:
             process.sources.inherit(self.process.sources)
         deliver(process)
 
@@ -239,6 +246,7 @@ class Forkserver:
         spares = self.spares.get(fork.command, [])
         if fork in spares:
             spares.remove(fork)
+            self.memory -= fork.memory
             if not spares:
                 del self.spares[fork.command]
 

@@ -1,4 +1,4 @@
-"""For `check`: why a Python task starts cold, or without part of its preloading. It executes nothing of the user's.
+"""For `check` and `show`: how a Python task starts, and why. It executes nothing of the user's.
 
 Some reasons show only when a task runs. The launcher leaves those as notes, each valid until its files change.
 """
@@ -7,11 +7,13 @@ from __future__ import annotations
 
 import marshal
 import os
+import sys
 from binascii import crc32
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
-from runner.launcher.forkserver.preload_policy import scan
+from runner.launcher.forkserver.plans import Plans
 from runner.launcher.process.command import Command
 from runner.launcher.process.files import discard
 from runner.launcher.process.sources import Signatures
@@ -19,26 +21,53 @@ from runner.launcher.process.spawn import CannotStart
 from runner.launcher.protocol import Program
 
 
-def cold_reasons(programs: Sequence[Program], folder: str) -> dict[str, str]:
+class WarmStart(NamedTuple):
+    """What a Python task's next run will get."""
+
+    summary: str
+    shortfall: str = ""  # Set if it starts cold, or if each run has to import a third-party package itself.
+
+
+def warm_starts(programs: Sequence[Program], folder: str) -> dict[str, WarmStart]:
     """By task name. `folder` is the one that `LauncherClient.start` is given; it need not exist."""
-    reasons = {}
+    found, plans = {}, Plans(folder)
     for program in programs:
         with suppress(CannotStart):
             command = Command(program)
-            if (command.is_python or program.script.endswith(".py")) and (reason := _reason(command, folder)):
-                reasons[program.task] = reason
-    return reasons
+            if command.is_python or program.script.endswith(".py"):
+                found[program.task] = _warm_start(command, plans, folder)
+    return found
 
 
-def _reason(command: Command, folder: str) -> str:
+def cold_reasons(programs: Sequence[Program], folder: str) -> dict[str, str]:
+    return {task: start.shortfall for task, start in warm_starts(programs, folder).items() if start.shortfall}
+
+
+def _warm_start(command: Command, plans: Plans, folder: str) -> WarmStart:
     program = command.program
     if command.why_cold:
-        return f"starts cold: {command.why_cold}"
-    refused = subject_under(command.find_python(), program.hooks.preload_py or program.script)
-    for subject in filter(None, (refused, program.script, program.hooks.bootstrap_py)):
-        if note := _read_note(folder, subject):
-            return note
-    return "" if program.hooks.preload_py else scan(command).shortfall
+        return WarmStart(reason := f"starts cold: {command.why_cold}", reason)
+    if note := _read_note(folder, subject_under(command.find_python(), program.hooks.preload_py or program.script)):
+        return WarmStart(note, note)
+    if program.persistent:
+        return WarmStart("its process stays up between runs")
+    if not (plan := plans.get(command)):
+        return WarmStart("its imports will be learned in its next run")
+    shared = 0 if program.hooks.preload_py else len(plan.parts.shareable)
+    parts = [
+        f"{label}: {', '.join(dict.fromkeys(step.module.partition('.')[0] for step in steps))}"
+        for label, steps in (
+            ("imported once", plan.steps[:shared]),
+            ("imported ahead of each run", plan.steps[shared:]),
+        )
+        if steps
+    ]
+    module, _, cause = plan.not_ahead.partition(" ")
+    rest = f"each run imports {module} and what follows it, since {cause}" if module else ""
+    is_minor = module.partition(".")[0] in (*sys.stdlib_module_names, "runner")
+    return WarmStart(
+        "; ".join(filter(None, [*parts, rest])) or "it has no imports to make ahead", "" if is_minor else rest
+    )
 
 
 def _note_path(folder: str, subject: str) -> str:

@@ -1,25 +1,27 @@
-"""Gives runs their warm processes, and has children forked ahead ("spares") for the runs that are about to be due."""
+"""Gives runs their warm processes, and has children forked ahead ("spares") for the runs that are about to be due.
+
+A task's first run is watched, which gives a plan of its imports. For later runs, a forkserver makes the part of the
+plan that can be shared, and each child makes the rest while it waits.
+"""
 
 from __future__ import annotations
 
 import os
-import resource
 import time
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
+from runner.launcher.child.channel import Fault
 from runner.launcher.event_loop import NEVER, EventLoop
+from runner.launcher.forkserver import budget
 from runner.launcher.forkserver.connection import Deliver, Fork, Forkserver
-from runner.launcher.forkserver.diagnostics import write_note
-from runner.launcher.forkserver.preload_policy import Scan, is_standard
-from runner.launcher.forkserver.scanner import Scanner
+from runner.launcher.forkserver.plans import Parts, Plan, Plans
 from runner.launcher.process.command import Command
-from runner.launcher.process.registry import Processes
-from runner.launcher.process.sources import Signatures
+from runner.launcher.process.registry import Process, Processes
 from runner.launcher.process.spawn import CannotStart, Setting
-from runner.model.file_signature import Signature
 
 MAX_SPARES = 256
 SPARE_TIMEOUT_S = 5.0  # Counted from the time that it was meant for.
@@ -28,15 +30,14 @@ IDLE_TIMEOUT_S = 75.0  # Longer than a minute, so that a task that runs each min
 PRELOAD_IDLE_TIMEOUT_S = 900.0
 STARTUP_TIMEOUT_S = 60.0
 SHORTAGE_PAUSE_S = 60.0
-MIN_PROCESS_LIMIT = 64  # Under a lower limit on processes, all of them are left to the runs.
-IDLE_SHARE = 1 / 8  # Of a higher limit, forkservers take at most this share, and so do spares.
-# Each kind of forkserver is started only while there are fewer than so many in all.
-MAX_FOR_TAILORED = 6  # One that imports exactly what a script does.
-MAX_FOR_PACKAGES = 9  # One that imports only a script's third-party packages.
-MAX_FORKSERVERS = 12  # One that imports nothing, and so can serve any script.
+MAX_FOR_TAILORED = 20  # A forkserver that makes a plan's imports is started only while there are fewer in all.
+MAX_FORKSERVERS = 24  # The same for one that imports nothing, and so can serve any script.
 MIN_IDLE_TO_EVICT_S = 10
+# Spares are made this long before their time, and earlier by twice what their imports are expected to take.
+MIN_LEAD_S, LEAD_PER_SPARE_S = 5.0, 0.02
+QUIET_AFTER_START_S = 0.5  # But not while the runs before them are starting.
 
-Modules = tuple[str, ...]
+_NO_STEPS = Parts([])
 
 
 class _Key(NamedTuple):
@@ -46,10 +47,14 @@ class _Key(NamedTuple):
     setting: Setting
     environment: frozenset[tuple[str, str]]
     preload_py: str
-    preload: Modules
+    preload: tuple[str, ...]
     folders: tuple[str, ...]  # Those that the preloading can import from.
-    imports: frozenset[str]
-    held_imports: frozenset[str]
+    steps: tuple[object, ...]
+
+
+class _Wanted(NamedTuple):
+    spares: int
+    at: float
 
 
 class Pool:
@@ -58,49 +63,63 @@ class Pool:
         self._loop = loop
         self._processes = processes
         self._notes = notes
-        limit = process_limit()
-        self._max_idle = limit * IDLE_SHARE if limit >= MIN_PROCESS_LIMIT else 0
+        self._plans = Plans(notes)
+        self._max_idle, self._max_memory = budget.idle_processes(), budget.idle_memory()
         self._forkservers: list[Forkserver] = []  # Retired ones too, until they have exited.
         self._by_key: dict[_Key, Forkserver] = {}
-        self._scanner = Scanner(loop, self._on_scanned, self.free_resources)
-        self._unscanned_runs: list[tuple[Command, Deliver]] = []
-        self._unscanned_spares: dict[Command, tuple[int, float]] = {}  # How many are wanted, and for what time.
+        self._wanted: dict[Command, _Wanted] = {}  # Until its time, in case its spares have to be made again.
+        self._unprepared: set[Command] = set()
+        self._prepare_at = NEVER
         self._last_starts: dict[Command, float] = {}
         self._paused_until = 0.0
-        # By path and signature, how each bootstrap was seen to affect imports: empty if it did not.
-        self._bootstrap_effects: dict[tuple[str, Signature], str] = {}
 
     def acquire(self, command: Command, deliver: Deliver, now: float) -> bool:
         """False: start it cold. Otherwise `deliver` is called, now or later. The run was ready by the time `now`."""
         if not self._can_warm(command):
             return False
-        if not (scan := self._scanner.get(command)):
-            self._unscanned_runs.append((command, deliver))
-            self._loop.wake_by(now)  # The sweep starts one scan for all the runs that need it.
-            return True
         is_repeating = now - self._last_starts.get(command, -NEVER) < REPEAT_WINDOW_S
         self._last_starts[command] = now
-        forkserver = self._find_spare(command, now) or self._request_fork(command, scan, now, now)
+        plan = self._plan(command)
+        forkserver = self._find_spare(command, plan, now) or self._request_fork(command, plan, now, now, is_due=True)
         if not forkserver:
             return False
+        if plan:
+            plan.was_used = True
         forkserver.needed_at = now
         forkserver.take_spare(command, deliver)
-        if is_repeating and not command.program.persistent:
-            self._add_spare(command, scan, now, now)
+        if is_repeating and plan:
+            self._add_spare(command, plan, now, now)
         forkserver.send_requests()
         return True
 
     def prepare(self, commands: Sequence[Command], at: float) -> None:
         """Have a spare ready at that time for each of the commands, which may repeat."""
-        self._prepare({command: (count, at) for command, count in Counter(commands).items()})
+        for command, count in Counter(filter(self._can_warm, commands)).items():
+            self._wanted[command] = _Wanted(count, at)
+            self._unprepared.add(command)
+        self._prepare_if_due(time.monotonic())
+
+    def note_end(self, command: Command, process: Process, has_succeeded: bool) -> None:
+        """A run has ended. If it was watched, its plan is kept."""
+        task = command.program.task
+        if process.plan_records is not None:
+            plan = Plan(process.sources, process.born_ns, self._plans.changes(task))
+            for record in process.plan_records:
+                plan.add_record(*record)
+            plan.is_from_success = has_succeeded
+            with suppress(OSError, CannotStart):
+                self._plans.store(command, plan)
+            self._start_over(command)
+        elif has_succeeded and process.has_tentative_plan:
+            self._plans.forget(task)
+            self._start_over(command)
 
     def drop_spares(self, command: Command) -> None:
         """The command is out of date, or its task is gone."""
-        self._unscanned_spares.pop(command, None)
+        self._wanted.pop(command, None)
         self._last_starts.pop(command, None)
-        for forkserver in self._forkservers:
-            if command in forkserver.spares:
-                forkserver.drop_spares(lambda fork: fork.command is command)
+        self._plans.unload(command.program.task)
+        self._start_over(command)
 
     def replace_if_stuck(self, command: Command) -> None:
         """A run has given up waiting. If its forkserver seems to be stuck, the next run gets a new one."""
@@ -114,20 +133,8 @@ class Pool:
         self._paused_until = time.monotonic() + SHORTAGE_PAUSE_S
         self.retire_all()
 
-    def note_bootstrap_effect(self, command: Command, effect: str) -> None:
-        """Once a bootstrap has been seen to affect imports, none are made ahead of it again."""
-        hook, signature = key = command.program.hooks.bootstrap_py, command.bootstrap_signature
-        if self._bootstrap_effects.get(key):
-            return
-        self._bootstrap_effects[key] = effect
-        if effect:
-            reason = f"its imports are not preloaded: {hook} {effect}"
-            write_note(self._notes, hook, reason, Signatures({hook: signature}))
-            for forkserver in self._forkservers:
-                forkserver.drop_spares(lambda fork: fork.command.program.hooks.bootstrap_py == hook)
-
     def retire_all(self) -> None:
-        self._unscanned_spares.clear()
+        self._wanted.clear()
         for forkserver in self._forkservers:
             if not forkserver.is_retired:
                 forkserver.retire(cancel_waiting=True)
@@ -137,8 +144,8 @@ class Pool:
             forkserver.kill()
 
     def sweep(self, now: float) -> None:
-        if unscanned := dict(self._unscanned_runs) | self._unscanned_spares:
-            self._scanner.start(list(unscanned))
+        if self._loop.is_due(self._prepare_at, now):
+            self._prepare_if_due(now)
         for forkserver in self._forkservers:
             forkserver.drop_spares(lambda fork: self._loop.is_due(fork.expires_at, now))
             timeout = PRELOAD_IDLE_TIMEOUT_S if forkserver.preload_py else IDLE_TIMEOUT_S
@@ -150,128 +157,147 @@ class Pool:
     def _can_warm(self, command: Command) -> bool:
         return self.enabled and self._max_idle > 0 and not command.why_cold and time.monotonic() >= self._paused_until
 
-    def _on_scanned(self) -> None:
-        runs, self._unscanned_runs = self._unscanned_runs, []
-        for _, deliver in runs:
-            deliver(None)
-        wanted, self._unscanned_spares = self._unscanned_spares, {}
-        self._prepare(wanted)
+    def _plan(self, command: Command) -> Plan | None:
+        """A class task has none, since its process makes its imports only once."""
+        return None if command.program.persistent else self._plans.get(command)
 
-    def _prepare(self, wanted: dict[Command, tuple[int, float]]) -> None:
-        now, scans = time.monotonic(), {}
-        for command in filter(self._can_warm, wanted):
-            if scan := self._scanner.get(command):
-                scans[command] = scan
-            else:
-                self._unscanned_spares[command] = wanted[command]
-        # The commonest lists of imports come first, and so get the tailored forkservers.
-        shares = Counter(scan.script_imports for scan in scans.values())
-        for command in sorted(scans, key=lambda command: -shares[scans[command].script_imports]):
-            count, at = wanted[command]
-            for forkserver in self._forkservers:
-                if command in forkserver.spares and forkserver.is_current(now, check_installed=True):
-                    for fork in forkserver.spares[command]:
-                        fork.expires_at = max(fork.expires_at, at + SPARE_TIMEOUT_S)
-                        count -= 1
-            for _ in range(count):
-                self._add_spare(command, scans[command], at, now)
-        if self._unscanned_spares:
-            self._loop.wake_by(now)
+    def _start_over(self, command: Command) -> None:
+        """Its spares follow a plan that no longer holds."""
+        for forkserver in self._forkservers:
+            if command in forkserver.spares:
+                forkserver.drop_spares(lambda fork: fork.command is command)
+        if command in self._wanted:
+            self._unprepared.add(command)
+            self._prepare_at = min(self._prepare_at, time.monotonic() + QUIET_AFTER_START_S)
+            self._loop.wake_by(self._prepare_at)
 
-    def _find_spare(self, command: Command, now: float) -> Forkserver | None:
+    def _prepare_if_due(self, now: float) -> None:
+        self._wanted = {command: each for command, each in self._wanted.items() if each.at + SPARE_TIMEOUT_S > now}
+        self._unprepared &= self._wanted.keys()
+        plans: dict[Command, Plan | None] = {}
+        for command in self._unprepared:
+            with suppress(OSError, ValueError, CannotStart):  # The run itself will report it.
+                plans[command] = self._plan(command)
+        parts = {command: plan.parts if plan else _NO_STEPS for command, plan in plans.items()}
+        lead = MIN_LEAD_S + sum(LEAD_PER_SPARE_S + 2 * each.cpu_s() for each in parts.values()) / (os.cpu_count() or 1)
+        times = {command: self._time_to_prepare(command, lead) for command in plans}
+        # The imports that most runs share, and then the slowest, come first, and so get the tailored forkservers.
+        gains: Counter[object] = Counter()
+        for each in parts.values():
+            gains[each.shareable] += int(each.cpu_s(0, len(each.shareable)) * 1000)
+        for command in sorted((c for c in plans if times[c] <= now), key=lambda c: -gains[parts[c].shareable]):
+            self._make_spares(command, plans[command], now)
+        self._unprepared = {command for command in plans if times[command] > now}
+        self._prepare_at = min((times[command] for command in self._unprepared), default=NEVER)
+        self._loop.wake_by(self._prepare_at)
+
+    def _time_to_prepare(self, command: Command, lead: float) -> float:
+        if command.program.hooks.preload_py or command.preload:  # The task may be paused later, and that is its code.
+            return 0
+        at, quiet_until = self._wanted[command].at, self._last_starts.get(command, -NEVER) + QUIET_AFTER_START_S
+        return max(at - lead, min(quiet_until, at - QUIET_AFTER_START_S))
+
+    def _make_spares(self, command: Command, plan: Plan | None, now: float) -> None:
+        count, at = self._wanted[command]
+        forkserver = self._find_spare(command, plan, now)
+        if forkserver and forkserver.is_current(now, check_installed=True):
+            for fork in forkserver.spares[command]:
+                fork.expires_at = max(fork.expires_at, at + SPARE_TIMEOUT_S)
+                count -= 1
+        for _ in range(count):
+            self._add_spare(command, plan, at, now)
+
+    def _find_spare(self, command: Command, plan: Plan | None, now: float) -> Forkserver | None:
         for forkserver in self._forkservers:
             if command in forkserver.spares:
                 is_current = forkserver.is_current(now, check_installed=False)
-                if (
-                    is_current
-                    and forkserver.python == command.find_python()
-                    and not forkserver.is_shadowed_for(command)
-                ):
-                    return forkserver
+                if is_current and forkserver.python == command.find_python():
+                    forkserver.drop_spares(lambda fork: fork.command is command and fork.plan is not plan)
+                    if command in forkserver.spares:
+                        return forkserver
                 forkserver.drop_spares(lambda fork: fork.command is command)
         return None
 
-    def _add_spare(self, command: Command, scan: Scan, at: float, now: float) -> None:
+    def _add_spare(self, command: Command, plan: Plan | None, at: float, now: float) -> None:
         count = sum(sum(map(len, forkserver.spares.values())) for forkserver in self._forkservers)
-        if count < min(MAX_SPARES, self._max_idle) and self._can_warm(command):
+        has_room = count < min(MAX_SPARES, self._max_idle) and self._has_memory(budget.SPARE_MEMORY)
+        if has_room and self._can_warm(command):
             with suppress(OSError, ValueError, CannotStart):  # The run itself will report it.
-                if forkserver := self._request_fork(command, scan, at, now):
+                if forkserver := self._request_fork(command, plan, at, now, is_due=False):
                     forkserver.send_requests()
 
-    def _request_fork(self, command: Command, scan: Scan, at: float, now: float) -> Forkserver | None:
+    def _has_memory(self, wanted: int) -> bool:
+        return wanted + sum(each.memory for each in self._forkservers if not each.is_retired) <= self._max_memory
+
+    def _request_fork(
+        self, command: Command, plan: Plan | None, at: float, now: float, *, is_due: bool
+    ) -> Forkserver | None:
         """Returns the forkserver that has the request among its spares."""
-        imports = scan.script_imports
-        held: Modules = ()
-        if hook := command.program.hooks.bootstrap_py:
-            # The bootstrap runs first. The script's imports are made ahead only once a run has shown it harmless.
-            is_harmless = self._bootstrap_effects.get((hook, command.bootstrap_signature)) == ""
-            imports, held = scan.bootstrap_imports, imports if is_harmless else ()
-        if forkserver := self._choose(command, imports, held, now):
-            missing = [module for module in imports if module not in forkserver.imports]
-            instructions = self._processes.instructions(
-                command, imports=missing, held_imports=held, bootstrap_imports=scan.bootstrap_imports
-            )
-            forkserver.needed_at = max(forkserver.needed_at, at)
-            forkserver.add_spare(Fork(command, scan, instructions, at + SPARE_TIMEOUT_S))
-            self._loop.wake_by(at + SPARE_TIMEOUT_S)
+        if not (forkserver := self._choose(command, plan, now)):
+            return None
+        parts, shared = plan.parts if plan else _NO_STEPS, forkserver.step_count
+        memory = budget.SPARE_MEMORY + parts.memory(shared)
+        # A run that is due gains nothing from making imports early, and a spare makes them only if they fit.
+        steps = parts.texts if not is_due and self._has_memory(memory) else parts.texts[:shared]
+        is_watched = not plan and not command.program.persistent
+        instructions = self._processes.instructions(
+            command,
+            steps=steps,
+            learned_at_ns=plan.learned_at_ns if plan else 0,
+            volatile_paths=self._plans.volatile_paths(command.program.task) if is_watched else None,
+        )
+        fork = Fork(command, plan, instructions, at + SPARE_TIMEOUT_S, partial(self._correct, command, plan))
+        fork.memory, fork.is_watched = memory if len(steps) > shared else budget.SPARE_MEMORY, is_watched
+        forkserver.needed_at = max(forkserver.needed_at, at)
+        forkserver.add_spare(fork)
+        self._loop.wake_by(fork.expires_at)
         return forkserver
 
-    def _choose(self, command: Command, imports: Modules, held_imports: Modules, since: float) -> Forkserver | None:
-        """A forkserver that has imported nothing but what this command would. Its child imports the rest."""
+    def _correct(self, command: Command, plan: Plan | None, text: str) -> None:
+        """A process could not follow the plan, and has exited."""
+        fault, _, index = text.partition(" ")
+        if not plan or not index.isdecimal() or int(index) >= len(plan.steps):
+            return
+        if fault == Fault.OUTDATED:
+            self._plans.forget(command.program.task)
+        elif self._plans.get(command) is plan:
+            plan.correct(fault, int(index))
+            self._plans.store(command, plan)
+        self._start_over(command)
+
+    def _choose(self, command: Command, plan: Plan | None, since: float) -> Forkserver | None:
+        """A forkserver that has made all of the plan that can be shared, or else one that has made none of it."""
         preload_py = command.program.hooks.preload_py
         folders = (*command.folders, *command.last_folders) if command.preload else ()
         folders += (command.program.root,) if preload_py else ()
         shared = command.find_python(), command.setting, command.environment, preload_py, command.preload, folders
-        options: list[tuple[Modules, Modules, int]] = []
-        if not preload_py:  # Scripts share one forkserver for each _preload.py, so that it really runs once.
-            options.append((imports, held_imports, MAX_FOR_TAILORED))
-            if packages := tuple(module for module in imports if not is_standard(module)):
-                options.append((packages, (), MAX_FOR_PACKAGES))
-        for modules, held, limit in [*options, ((), (), MAX_FORKSERVERS)]:
-            key = _Key(*shared, frozenset(modules), frozenset(held))
+        # Scripts share one forkserver for each _preload.py, so that it really runs once.
+        tailored = [(plan, MAX_FOR_TAILORED)] if plan and plan.parts.shareable and not preload_py else []
+        for its_plan, limit in [*tailored, (None, MAX_FORKSERVERS)]:
+            parts = its_plan.parts if its_plan else _NO_STEPS
+            key = _Key(*shared, parts.shareable)
             forkserver = self._by_key.get(key)
             if not forkserver or not forkserver.is_current(since, check_installed=True):
-                if not self._make_room(limit):
+                memory = budget.FORKSERVER_MEMORY + parts.memory(0, len(parts.shareable))
+                if not self._make_room(limit, memory):
                     continue
-                forkserver = Forkserver(self._processes, self._notes, self.free_resources, command, modules, held)
+                forkserver = Forkserver(self._processes, self._notes, self.free_resources, command, its_plan, memory)
                 self._by_key[key] = forkserver
                 self._forkservers.append(forkserver)
-            if not forkserver.is_unusable and not forkserver.is_shadowed_for(command):
+            if not forkserver.is_unusable:
                 return forkserver
         return None
 
-    def _make_room(self, limit: int) -> bool:
+    def _make_room(self, limit: int, memory: int) -> bool:
         living = [each for each in self._forkservers if not (each.is_retired or each.is_unusable)]
         limit = int(min(limit, self._max_idle))
-        if len(living) != limit:
-            return len(living) < limit
+        if len(living) < limit and self._has_memory(memory):
+            return True
         evictable = (forkserver for forkserver in living if not forkserver.preload_py)
         oldest = min(evictable, key=lambda forkserver: forkserver.needed_at, default=None)
         if not oldest or oldest.queue or oldest.needed_at > time.monotonic() - MIN_IDLE_TO_EVICT_S:
             return False
+        if len(living) > limit or not self._has_memory(memory - oldest.memory):
+            return False
         oldest.retire()
         return True
-
-
-def process_limit() -> float:
-    """How many processes this launcher's user, service or container may have."""
-    limits = [float("inf")]
-    soft = resource.getrlimit(resource.RLIMIT_NPROC)[0]
-    if soft >= 0 and os.geteuid() != 0:  # It does not apply to root.
-        limits.append(soft)
-    for folder in _control_groups():
-        with suppress(OSError, ValueError), open(f"{folder}/pids.max") as file:
-            limits.append(int(file.read()))
-    return min(limits)
-
-
-def _control_groups() -> list[str]:
-    """Ours and those above it, in version 2 and in the `pids` hierarchy of version 1."""
-    folders = []
-    with suppress(OSError), open("/proc/self/cgroup") as file:
-        for line in file:
-            _, controller, path = line.rstrip("\n").split(":", 2)
-            if controller in ("", "pids"):
-                parts = path.rstrip("/").split("/")
-                folders += [f"/sys/fs/cgroup/{controller}{'/'.join(parts[: n + 1])}" for n in range(len(parts))]
-    return folders

@@ -27,6 +27,7 @@ from runner.launcher.wire import Wire, frame, socket_pair, wait_for
 _READ_BYTES = 1 << 16
 _MAX_DRAIN_READS = 17  # Enough to empty a pipe of the largest size, 1 MiB, and see its end.
 _MAX_EARLY_CHUNKS = 1000
+_MAX_PLAN_RECORDS = 5000
 _HANDOUT_PAUSE_S = 0.25
 # Loads child/ as a package of its own, which leaves the name `runner` free for the script.
 # The working folder, which -c puts on sys.path, comes off it before anything is imported.
@@ -53,6 +54,9 @@ class Process:
         self.hook_variables: set[tuple[str, str]] = set()  # Each name and value that a hook has set.
         self.hooks_done = False
         self.sources = Sources()
+        self.plan_records: list[tuple[str, str]] | None = None  # What its run was seen to import, if it is watched.
+        self.has_tentative_plan = False  # It follows a plan from a run that did not succeed.
+        self.on_plan_fault: Callable[[str], None] = _ignore
         self.meter = Meter()
         self.payload_path = ""  # The same for all its runs, since a child of it may outlive one.
         self.is_exiting = False  # It is exiting between runs, and takes no more.
@@ -201,9 +205,9 @@ class Processes:
         command: Command,
         *,
         is_forkserver: bool = False,
-        imports: Sequence[str] = (),
-        held_imports: Sequence[str] = (),
-        bootstrap_imports: Sequence[str] = (),
+        steps: Sequence[str] = (),
+        learned_at_ns: int = 0,
+        volatile_paths: Sequence[str] | None = None,
     ) -> bytes:
         """The first frame for a process that runs child/entry.py."""
         program = command.program
@@ -217,7 +221,6 @@ class Processes:
             process_name=command.process_name,
             exec_variables=added,
             drop_lc_ctype="LC_CTYPE" not in program.env and not program.hooks.bootstrap_sh,
-            entry_command=self.entry_command(command.find_python(), command.setting),
             lib=self._lib(command.setting),
             installed=self._files.installed,
             root=program.root,
@@ -227,9 +230,9 @@ class Processes:
             preload=command.preload,
             bootstrap_py=program.hooks.bootstrap_py,
             has_hooks=command.has_hooks,
-            imports=imports,
-            held_imports=held_imports,
-            bootstrap_imports=bootstrap_imports,
+            steps=steps,
+            learned_at_ns=learned_at_ns,
+            volatile_paths=volatile_paths,
         )
         return frame(vars(instructions))
 
@@ -273,6 +276,11 @@ class Processes:
     def _on_record(self, process: Process, kind: str, text: bytes) -> None:
         if kind in RECORD_KINDS:  # These count whether or not a run is using the process.
             process.sources.update(kind, os.fsdecode(text), process.born_ns)
+        elif kind == Record.PLAN_FAULT:
+            process.on_plan_fault(os.fsdecode(text))
+        elif kind in (Record.STEP, Record.VARIABLE, Record.NOT_AHEAD):
+            if process.plan_records is not None and len(process.plan_records) < _MAX_PLAN_RECORDS:
+                process.plan_records.append((kind, os.fsdecode(text[:1000])))
         else:
             process.is_exiting |= kind == Record.EXITING
             process.on_record(kind, text)

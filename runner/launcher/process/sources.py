@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Set
 from functools import lru_cache
+from typing import Any
 
 from runner.launcher.child.channel import Record
 from runner.launcher.child.inputs import Aspect, observe
@@ -38,7 +39,7 @@ class Sources:
     def __init__(self) -> None:
         self.files = Signatures()
         self._inputs: dict[tuple[str, str], str] = {}  # By aspect and path, what was observed.
-        self._searches: dict[tuple[str, frozenset[str]], list[str]] = {}  # By folder and names, the modules found.
+        self._searches: dict[str, tuple[frozenset[str], list[str]]] = {}  # By folder, the names sought and those found.
 
     def add_folder(self, path: str) -> None:
         self._inputs[Aspect.IDENTITY, path] = observe(Aspect.IDENTITY, path)
@@ -53,7 +54,7 @@ class Sources:
         elif kind == Record.MODULE_SEARCH:
             names, folder = text.split(" ", 1)
             sought = frozenset(names.split(","))
-            self._searches[folder, sought] = local_modules([folder], sought)
+            self._add_search(folder, sought, local_modules(folder, sought))
         elif kind == Record.OWN_FILE:
             for aspect in (Aspect.CONTENT, Aspect.EXISTENCE, Aspect.LISTING):
                 self._inputs.pop((aspect, text), None)
@@ -63,33 +64,51 @@ class Sources:
     def inherit(self, forkserver: Sources) -> None:
         self.files.update(forkserver.files)
         self._inputs.update(forkserver._inputs)
-        self._searches.update(forkserver._searches)
+        for folder, search in forkserver._searches.items():
+            self._add_search(folder, *search)
 
     def accept_changes(self) -> None:
         self.files = Signatures.of(self.files)
         self._inputs = {key: observe(*key) for key in self._inputs}
-        self._searches = {(folder, names): local_modules([folder], names) for folder, names in self._searches}
+        self._searches = {at: (names, local_modules(at, names)) for at, (names, _) in self._searches.items()}
 
     def is_current(self) -> bool:
-        return (
-            self.files.is_current()
-            and all(observe(*key) == seen for key, seen in self._inputs.items())
-            and all(local_modules([folder], names) == found for (folder, names), found in self._searches.items())
-        )
+        return not self.first_change()
+
+    def first_change(self) -> str:
+        """The path of something that has changed; empty if nothing has."""
+        for path, found in self.files.items():
+            if signature_of(path) != found:
+                return path
+        for key, seen in self._inputs.items():
+            if observe(*key) != seen:
+                return key[1]
+        for folder, (names, modules) in self._searches.items():
+            if local_modules(folder, names) != modules:
+                return folder
+        return ""
+
+    def as_values(self) -> tuple[Any, ...]:
+        """For marshal."""
+        return dict(self.files), self._inputs, self._searches
+
+    @classmethod
+    def from_values(cls, values: tuple[Any, ...]) -> Sources:
+        sources = cls()
+        files, sources._inputs, sources._searches = values
+        sources.files.update(files)
+        return sources
+
+    def _add_search(self, folder: str, names: frozenset[str], found: Iterable[str]) -> None:
+        known, found_before = self._searches.get(folder, (frozenset(), []))
+        self._searches[folder] = known | names, sorted({*found_before, *(name for name in found if name not in known)})
 
 
-def local_modules(folders: Iterable[str], names: Set[str]) -> list[str]:
-    """Those of the names that an import would find in these folders. Each run asks, so listings are cached."""
-    found: list[str] = []
-    for folder in folders:
-        modules, possible_packages = _listing(folder, signature_of(folder))
-        found += modules & names
-        found += [name for name in possible_packages & names if is_package(f"{folder}/{name}")]
-    return sorted(found)
-
-
-def is_package(folder: str) -> bool:
-    return os.path.exists(f"{folder}/__init__.py")
+def local_modules(folder: str, names: Set[str]) -> list[str]:
+    """Those of the names that an import would find in the folder. Each run asks, so listings are cached."""
+    modules, possible_packages = _listing(folder, signature_of(folder))
+    packages = (name for name in possible_packages & names if os.path.exists(f"{folder}/{name}/__init__.py"))
+    return sorted({*(modules & names), *packages})
 
 
 @lru_cache(256)

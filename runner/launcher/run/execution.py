@@ -62,7 +62,6 @@ class RunServices(NamedTuple):
     sample: Callable[[Run], None]
     on_end: Callable[[Run, Ended], None]
     on_process_lost: Callable[[Run], None]  # The run has not begun, and needs another process.
-    on_bootstrap_effect: Callable[[Command, str], None]
 
 
 class Run:
@@ -230,10 +229,6 @@ class Run:
             self._make_mask()
         elif kind == Record.EXITING:
             self._move()
-        elif kind == Record.BOOTSTRAP_EFFECT:
-            self._services.on_bootstrap_effect(self.command, os.fsdecode(text))
-        elif kind == Record.RESTARTING:
-            processes.send(process, processes.instructions(self.command) + self._order)
         elif not kind.startswith("TASK_") or kind in self.program.secrets:
             process.hook_variables.add((kind, os.fsdecode(text)))
 

@@ -147,12 +147,10 @@ def test_check_explains_without_running_anything(rig):
         rig.program("warm.py", '"""Doc."""\nimport os, requests\nimport mine'),
         rig.program("shell.sh", ""),
         rig.program("off.py", "", warm=False),
-        rig.program("late.py", "import os\nos.environ['A'] = '1'\nimport requests"),
         rig.program("wrapped.py", "", interpreter=(sys.executable, "-m", "cProfile")),
     ]
     reasons = cold_reasons(programs, rig.folder)
     assert reasons["off.py"] == "starts cold: it has @warm false"
-    assert "late.py:2: other code runs first, so each run imports requests itself" in reasons["late.py"]
     assert "not a plain call" in reasons["wrapped.py"]
     assert "shell.sh" not in reasons
     assert "warm.py" not in reasons

@@ -11,6 +11,7 @@ import pytest
 
 from runner.launcher import client
 from runner.launcher.forkserver.diagnostics import cold_reasons
+from runner.launcher.forkserver.pool import MAX_FOR_TAILORED
 from tests.launcher.forkserver.differential_cases import CASES
 from tests.launcher.rig import Rig, compare
 
@@ -67,10 +68,11 @@ def test_a_warm_run_is_forked_with_its_imports_made(rig, python):
     program = rig.program(
         "a.py", "import os, sys, json\nprint(os.getppid(), open('/proc/self/stat').read().split()[8])"
     )
-    parent, flags = map(int, rig.run(program._replace(interpreter=(python,))).out.split())
+    _, second = (rig.run(program._replace(interpreter=(python,))) for _ in range(2))
+    parent, flags = map(int, second.out.split())
     assert parent != rig.launcher.pid
     assert flags & 0x40, "the kernel marks a process that has forked but not called exec"
-    assert "json" in rig.launcher.children()[0].cmdline()
+    assert "json" in rig.forkserver_of(second).cmdline()
 
 
 @pytest.mark.parametrize("preloaded", [False, True])
@@ -113,7 +115,6 @@ def test_a_bootstrap_comes_before_the_imports_of_the_script(rig, hook):
     rig.write("_bootstrap.py", hook)
     program = rig.program("a.py", "import zoneinfo\nprint(zoneinfo.TZPATH)")
     assert [rig.run(program).out for _ in range(4)][1:] == ["('/x',)\n"] * 3
-    assert "_bootstrap.py" in cold_reasons([program], rig.folder)["a.py"]
 
 
 def test_a_bootstrap_that_configures_logging_disables_no_logger_made_after_it(rig):
@@ -125,6 +126,7 @@ def test_a_bootstrap_that_configures_logging_disables_no_logger_made_after_it(ri
 def test_a_folder_on_the_path_that_scripts_write_to_costs_no_parent(rig):
     text = "import os, shutil\nprint(os.getppid())\nopen(os.environ['TASK_RUN_ID'], 'w')"
     program = rig.program("a.py", text, env={"PYTHONPATH": str(rig.root)})
+    rig.run(program)
     assert len({rig.run(program).out for _ in range(3)}) == 1
     (rig.root / "fnmatch.py").write_text("print('new')")
     assert rig.run(program).out.startswith("new")
@@ -145,22 +147,24 @@ def test_a_sibling_that_is_edited_or_appears_is_seen_by_the_next_run(rig):
     assert rig.run(program).out == "new\n2\n"
 
 
-def test_the_first_imports_of_the_first_sibling_are_loaded_ahead_until_it_changes(rig):
+def test_the_imports_of_a_sibling_are_loaded_ahead_until_it_changes(rig):
     rig.write("mine.py", "import zoneinfo, mine")
     program = rig.program("a.py", "import mine\nprint(mine.zoneinfo.TZPATH)")
     assert [rig.run(program).status for _ in range(2)] == ["succeeded"] * 2
-    assert "zoneinfo" in rig.launcher.children()[0].cmdline()
+    assert rig.summary(program) == "imported once: zoneinfo"
     rig.write("mine.py", "import os\nos.environ['PYTHONTZPATH'] = '/x'\nimport zoneinfo")
     assert rig.run(program).out == "('/x',)\n"
 
 
 def test_many_scripts_with_different_imports_share_few_parents(rig):
     modules = "csv json re decimal shlex glob heapq queue string textwrap base64 bisect copy enum shutil uuid".split()  # noqa: SIM905
+    modules += ["calendar", "difflib", "getopt", "hmac", "html", "secrets"]
     text = "import sys, {}\nprint('decimal' in sys.modules)"
     programs = [rig.program(f"use_{module}.py", text.format(module)) for module in modules]
-    rig.link.prepare(programs, int(time.time() * 1000))
-    assert [rig.run(program).out for program in programs] == [f"{module == 'decimal'}\n" for module in modules]
-    assert len(rig.launcher.children()) <= 7
+    for _ in range(2):
+        rig.link.prepare(programs, int(time.time() * 1000))
+        assert [rig.run(program).out for program in programs] == [f"{module == 'decimal'}\n" for module in modules]
+    assert len(rig.launcher.children()) <= MAX_FOR_TAILORED < len(modules)
     rig.write("fnmatch.py", "print('mine')")
     assert rig.run(rig.program("late.py", "import shutil, csv")).out == "mine\n"
 

@@ -43,11 +43,11 @@ def test_a_bootstrap_runs_once_even_if_it_first_affects_imports_on_a_later_run(r
     rig.write("lib/csv.py", "mine = 1")
     rig.write(
         "_bootstrap.py",
-        f"import logging.config, os, sys\nopen('count', 'a').write('x')\nif 'LATER' in os.environ: {change}",
+        f"import logging.config, os, sys\nopen('count', 'a').write('x')\nif 'TASK_LATER' in os.environ: {change}",
     )
     program = rig.program("a.py", script)
     plain = {rig.run(program).out for _ in range(3)}
-    warm, cold = (rig.run(way, variables={"LATER": "1"}) for way in (program, program._replace(warm=False)))
+    warm, cold = (rig.run(way, variables={"TASK_LATER": "1"}) for way in (program, program._replace(warm=False)))
     assert (warm.status, warm.out, warm.err) == ("succeeded", cold.out, cold.err)
     assert len(plain - {cold.out}) == 1
     assert (rig.root / "count").read_text() == "x" * 5
@@ -62,7 +62,7 @@ def test_imports_are_made_ahead_of_a_harmless_bootstrap_from_the_second_run(rig,
     text = "import logging.handlers, requests\nfrom _bootstrap import *\nprint(seen, 'urllib3' in events)\n"
     program = rig.program("a.py", text + "logging.handlers.BufferingHandler\nf = open('out', 'w')\nf.write('kept')")
     assert rig.run(program).out == "False True\n"
-    assert [rig.run(program).out for _ in range(3)][-1] == "False False\n"
+    assert rig.run_prepared(program).out == "False False\n", rig.summary(program)
     assert (rig.root / "out").read_text() == "kept"
 
 
@@ -148,12 +148,12 @@ def test_the_task_folder_is_importable_and_hides_nothing(rig, warm, hook):
 
 
 def test_under_a_low_limit_on_processes_none_waits_idle(tmp_path, monkeypatch):
-    limit = "import runner.launcher.forkserver.pool as w;w.process_limit=lambda:16;from runner"
+    limit = "import runner.launcher.forkserver.budget as w;w.process_limit=lambda:16;from runner"
     monkeypatch.setattr(client, "_MAIN", client._MAIN.replace("from runner", limit))
     rig = Rig(tmp_path)
     try:
         program = rig.program("a.py", "import os\nprint(os.getppid())")
-        rig.link.prepare([program] * 20, int(time.time() * 1000) + 20_000)
+        rig.link.prepare([program] * 20, int(time.time() * 1000) + 4000)
         assert int(rig.run(program).out) == rig.launcher.pid
         assert rig.launcher.children() == []
     finally:
@@ -179,9 +179,3 @@ def test_a_class_task_can_use_any_kind_of_pool(rig, method, python):
     program = rig.program("my-job.py", POOL.format(method), persistent=True, interpreter=(python,), timeout=20_000)
     results = [rig.run(way, payload="3") for way in (program, program, program._replace(warm=False))]
     assert [result.out for result in results] == ["True\n"] * 3, results[1].err
-
-
-def test_check_knows_the_shared_folder_for_the_projects_own(rig):
-    rig.write("_lib/x.py", "")
-    program = rig.program("sub/a.py", "from _lib import x\nimport requests", root=str(rig.tasks))
-    assert "_lib is the project's own" in cold_reasons([program], rig.folder)["sub/a.py"]

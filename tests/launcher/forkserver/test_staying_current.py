@@ -180,7 +180,7 @@ def test_a_suspended_process_is_replaced(rig, victim):
     if victim == "class":
         rig.run(program)
     else:
-        rig.link.prepare([program], int(time.time() * 1000) + 20_000)
+        rig.link.prepare([program], int(time.time() * 1000) + 4000)
     rig.until(lambda: len(rig.launcher.children(recursive=True)) == 2)
     frozen = rig.launcher.children(recursive=True)[victim != "parent"]
     frozen.send_signal(signal.SIGSTOP)

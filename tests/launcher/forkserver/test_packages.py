@@ -1,17 +1,11 @@
-"""Each package on the fork-safe list does the same warm as cold, and reads no variable that we do not know of."""
+"""Popular packages do the same with their imports made ahead as they do cold."""
 
 import importlib.util
-import itertools
-import random
-import subprocess
-import sys
+import re
 
 import pytest
 
-from runner.launcher.child.hooks import is_read_on_import
-from runner.launcher.forkserver.diagnostics import cold_reasons
-from runner.launcher.forkserver.preload_policy import FORK_SAFE
-from tests.launcher.rig import ENV, compare
+from tests.launcher.rig import compare
 
 SERVER = """
 import http.server, threading
@@ -43,31 +37,25 @@ USES = {
     "yaml": "print(yaml.safe_dump(yaml.load('a: [1]', getattr(yaml, 'CSafeLoader', yaml.SafeLoader))))",
 }
 USES["boto3"] = "import botocore.config\n" + USES["boto3"]
-SPY = """
-import os, sys
-get = os._Environ.__getitem__
-os._Environ.__getitem__ = lambda self, key: (print(key), get(self, key))[1]
-__import__(sys.argv[1])
+SET_UP = """
+import logging, os, sys, warnings
+logging.basicConfig(level=logging.INFO)
+logging.getLogger("httpx").setLevel(logging.WARNING)
+warnings.filterwarnings("ignore")
+os.environ["SHOP_API_KEY"] = "1"
+sys.path.insert(0, os.path.join(os.path.dirname(__file__), "lib"))
 """
 
 
-@pytest.mark.parametrize("package", sorted(FORK_SAFE))
-def test_a_fork_safe_package(rig, package):
+@pytest.mark.parametrize("package", USES)
+def test_a_package_is_imported_ahead_of_a_scripts_usual_set_up(rig, package):
     if not importlib.util.find_spec(package):
         pytest.skip(f"{package} is not installed")
     rig.write(".env", "A=1")
-    program = rig.program("a.py", f"import {package}\n{USES[package]}")
+    state = "print(warnings.filters, logging.root.handlers, len(sys.path))"
+    program = rig.program("a.py", f"{SET_UP}import {package}\n{state}\n{USES[package]}")
     assert compare(rig, program)
-    assert cold_reasons([program], rig.folder) == {}
-    assert any(package in parent.cmdline() for parent in rig.launcher.children())
-    read = subprocess.check_output([sys.executable, "-c", SPY, package], env=ENV, text=True).split()
-    assert [name for name in read if not is_read_on_import(name)] == []
-
-
-def test_many_differing_imports_leave_no_script_to_start_cold(rig):
-    rng, modules = random.Random(4), ["click", "dotenv", "jinja2", "psutil", "yaml", "certifi"]
-    probe = "import os\nprint(b'forkserver' in open(f'/proc/{os.getppid()}/cmdline', 'rb').read())"
-    mixes = rng.sample([mix for size in (2, 3) for mix in itertools.combinations(modules, size)], 16)
-    programs = [rig.program(f"s{n}.py", f"import {', '.join(mix)}\n{probe}") for n, mix in enumerate(mixes)]
-    runs = [rig.start(program) for program in programs]
-    assert [rig.wait(run).out for run in runs] == ["True\n"] * 16
+    summary = rig.summary(program._replace(cwd=str(rig.root / "work")))
+    # httpx imports rich, which draws a random number.
+    label = "imported ahead of each run" if package == "httpx" else "imported once"
+    assert re.search(rf"{label}: [^;]*\b{package}\b", summary), summary

@@ -1,0 +1,147 @@
+"""What a stretch of code did: either one import of an installed module, or the task's own code between two of them."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from .process_state import file_of, is_third_party
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import FrameType
+    from typing import Any
+
+
+class Act:
+    """Each completes the sentence "it ..."."""
+
+    CLOCK = "reads the clock"
+    RANDOM = "draws random numbers"
+    PID = "reads its process id"
+    ARGUMENTS = "reads the command line"
+    SCRIPT = "looks at the script"
+    PATH = "reads sys.path"
+    ALL_VARIABLES = "reads all variables"
+    FOLDER = "uses the working folder"
+    WRITES = "writes files"
+    SPAWNS = "starts a process"
+    CONNECTS = "uses the network"
+    DATABASE = "opens a database"
+    LOCKS = "locks a file"
+    THREAD = "starts a thread"
+    OPEN_FILE = "leaves a file open"
+    SETS_UP = "changes a setting of the process"
+    TIMER = "sets a timer"
+    AT_EXIT = "registers an exit handler"
+    WARNS = "gives a warning"
+    LOGS = "writes to the log"
+    NATIVE = "calls native code"
+
+
+# By the name of a built-in function or method.
+_CALLS = {
+    **dict.fromkeys(
+        ("time", "time_ns", "localtime", "gmtime", "ctime", "asctime", "now", "utcnow", "today"), Act.CLOCK
+    ),
+    **dict.fromkeys(("strftime", "monotonic", "monotonic_ns", "perf_counter", "perf_counter_ns"), Act.CLOCK),
+    **dict.fromkeys(("urandom", "getrandom", "seed", "random", "getrandbits", "generate_time_safe"), Act.RANDOM),
+    **dict.fromkeys(("getpid", "getppid", "get_native_id"), Act.PID),
+    **dict.fromkeys(("start_new_thread", "start_joinable_thread"), Act.THREAD),
+    **dict.fromkeys(("signal", "umask", "setrecursionlimit", "setdefaulttimeout", "tzset"), Act.SETS_UP),
+    **dict.fromkeys(("alarm", "setitimer"), Act.TIMER),
+    **dict.fromkeys(("flock", "lockf"), Act.LOCKS),
+    "getcwd": Act.FOLDER,
+    "register": Act.AT_EXIT,
+    "warn": Act.WARNS,
+}
+# By the name of an audit event.
+EVENTS = {
+    **dict.fromkeys(("socket.connect", "socket.sendto", "socket.getaddrinfo", "socket.gethostbyname"), Act.CONNECTS),
+    **dict.fromkeys(("subprocess.Popen", "os.posix_spawn", "os.system", "os.fork"), Act.SPAWNS),
+    **dict.fromkeys(("os.rename", "os.remove", "os.rmdir", "os.truncate", "os.symlink", "os.link"), Act.WRITES),
+    "sqlite3.connect": Act.DATABASE,
+}
+_PROXY_VARIABLES = [case(f"{kind}_proxy") for kind in ("http", "https", "all", "no") for case in (str.lower, str.upper)]
+# These copy all variables, only to expand ${NAME} in a file and to serve CGI requests.
+_HARMLESS_COPIERS = ("dotenv.main", "wsgiref.handlers")
+WATCHED_CALLS = frozenset(_CALLS)
+WATCHED_MODULES = frozenset(("os", "logging"))
+IMPORT_SYSTEM = frozenset(
+    ("_frozen_importlib", "_frozen_importlib_external", "importlib._bootstrap", "importlib._bootstrap_external")
+)
+
+# What these do as they are imported is known: `InheritedState` renews it for each run, or no run can notice it.
+# test_packages.py compares their warm and cold runs. The same goes for the standard library.
+REVIEWED = ("numpy.random", "pandas._libs", "dateutil.parser", "psutil", "certifi", "requests.")
+
+
+class Activity:
+    def __init__(self, is_import: bool) -> None:
+        self._is_import = is_import
+        self.acts: set[str] = set()
+        self.variables: set[str] = set()  # Those that it read or set.
+        self.modules: set[Any] = set()  # Those whose code ran.
+        self.names: set[str] = set()  # The names in the code of the modules that it executed.
+
+    def packages(self) -> set[str]:
+        return {str(name).partition(".")[0] for name in self.modules}
+
+    def note_call(self, frame: FrameType, module: str) -> None:
+        """A function in one of the `WATCHED_MODULES` has been entered."""
+        function = frame.f_code.co_qualname if sys.version_info >= (3, 11) else frame.f_code.co_name
+        function = function.removeprefix("_Environ.").removeprefix("Logger.")
+        if module == "logging":
+            self.acts.update([Act.LOGS] if function == "callHandlers" else [])
+        elif function in ("__getitem__", "__iter__") and _reader(frame) in _HARMLESS_COPIERS:
+            return
+        elif function in ("__getitem__", "__setitem__", "__delitem__"):
+            self.variables.add(os.fsdecode(frame.f_locals["key"]))
+        elif function == "__iter__" and _iterating_function(frame) == "getproxies_environment":
+            self.variables.update(_PROXY_VARIABLES)
+        elif function == "__iter__":
+            self.acts.add(Act.ALL_VARIABLES)
+
+    def note_builtin(self, frame: FrameType, function: Any) -> None:
+        """One of the `WATCHED_CALLS` is being called from that frame."""
+        name, owner = function.__name__, getattr(function, "__module__", None)
+        if owner is None and name in ("time", "strftime", "register"):  # A method of a datetime, say.
+            return
+        if name != "register" or owner == "atexit":
+            self.note(_CALLS[name], frame)
+
+    def note(self, act: str, frame: FrameType) -> None:
+        module = frame.f_globals.get("__name__")
+        if module in IMPORT_SYSTEM or str(module).startswith(("child.", "logging")):
+            return
+        if not (self._is_import and _is_reviewed(frame)):
+            self.acts.add(act)
+
+
+def _iterating_function(frame: FrameType) -> str:
+    while frame.f_code.co_name == "__iter__" and frame.f_back:
+        frame = frame.f_back
+    return frame.f_code.co_name
+
+
+def _reader(frame: FrameType | None) -> object:
+    """The nearest module on the stack that is third-party, or is being executed."""
+    while frame and frame.f_code.co_name != "<module>" and not is_third_party(frame.f_globals.get("__name__")):
+        frame = frame.f_back
+    return frame and frame.f_globals.get("__name__")
+
+
+def _is_reviewed(frame: FrameType | None) -> bool:
+    """Judged by the module that is being executed."""
+    while frame and (frame.f_code.co_name != "<module>" or "__spec__" not in frame.f_globals):
+        if frame.f_code.co_name == "_load_unlocked":  # A native module has no frame of its own.
+            name = frame.f_locals["spec"].name
+            break
+        frame = frame.f_back
+    else:
+        name = frame.f_globals.get("__name__") if frame else "__main__"
+    return str(name).startswith(REVIEWED) or not (is_third_party(name) or _is_script(name))
+
+
+def _is_script(name: object) -> bool:
+    return name == "__main__" and bool(file_of(sys.modules.get("__main__")))

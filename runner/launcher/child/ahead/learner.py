@@ -1,0 +1,372 @@
+"""Watches a run's imports, and reports each that later runs can have made ahead, up to the first that they cannot.
+
+It is the interpreter's profile function, so it adds no frame to a traceback. It stops early in the run: once the
+task's own code has made `MAX_CALLS` calls, or has started a thread or a process of its own kind.
+"""
+
+from __future__ import annotations
+
+import _thread
+import fcntl
+import os
+import sys
+import time
+
+from ..channel import CHANNEL, Channel, Record
+from ..hazards import descriptors, shared_descriptor
+from ..imports import RunnerFinder, is_installed
+from ..inputs import Aspect, InputRecorder, report_search_path
+from .activity import EVENTS, IMPORT_SYSTEM, WATCHED_CALLS, WATCHED_MODULES, Act, Activity
+from .judge import Import, NotAhead, OwnCode
+from .native_code import Library, loaded_libraries
+from .process_state import Contents, Settings, file_of, is_own, is_third_party
+from .step import NO_CODE, Mode, Step, digest
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from types import FrameType
+    from typing import Any
+
+MAX_CALLS = 20_000
+MAX_STEPS = 200
+_HIGH_DESCRIPTOR = 200  # So that the run's own files get the numbers that they would have.
+_LOAD = sys.modules["_frozen_importlib"]._load_unlocked.__code__
+# After these, the process is no longer ours to watch. A signal handler could raise its exception inside our code.
+_FINAL_CALLS = {"fork", "forkpty", "start_new_thread", "start_joinable_thread", "signal", "alarm", "setitimer"}
+_FINAL_CALLS |= {"setprofile", "settrace", "enable", "closerange", "use_tool_id"}
+_IMPORT_STATEMENTS = '"text"\nimport a.b as c\nfrom d import e, f\nfrom g import *\nh = 1\n"text"'
+_IMPORT_OPCODES = {*compile(_IMPORT_STATEMENTS, "", "exec", dont_inherit=True).co_code[::2], 144}  # 144: EXTENDED_ARG
+
+
+class Learner:
+    """Enter it round each piece of the task's code: the bootstrap, `active()` and the script."""
+
+    def __init__(self, run_variables: set[str], volatile_paths: Sequence[str]) -> None:
+        self._channel = _SpareChannel()
+        report_search_path(self._channel)
+        self._files = _Files(self._channel)
+        self._volatile_paths = set(volatile_paths)
+        self._own_code = OwnCode(run_variables)
+        self._activity = Activity(is_import=False)
+        self._settings, self._contents = Settings(), Contents()
+        self._calls_left, self._steps_left = MAX_CALLS, MAX_STEPS
+        self._calls_at_last_step = MAX_CALLS - 1  # Entering the first file is a call.
+        self._last_import = 0, 0  # The id of the frame that asked for it, and the place in that frame's code.
+        self._unreported: dict[tuple[str, str], str] = {}  # The files that the task's code has read.
+        self._import: _ImportUnderWay | None = None
+        self._is_learning = True
+        self._thread = _thread.get_ident()
+        sys.addaudithook(lambda event, args: self._on_audit(event, args) if event in _AUDITED else None)
+
+    def __enter__(self) -> None:
+        if self._is_learning:
+            self._files.is_recording = True
+            sys.setprofile(self._on_own_code)
+
+    def __exit__(self, *_: object) -> None:
+        if self._is_learning:
+            sys.setprofile(None)
+            self._files.is_recording = False
+
+    def stop(self) -> None:
+        if self._is_learning:
+            self._is_learning = False
+            sys.setprofile(None)
+            self._files.remove_probes()
+            self._channel.close()
+            del self._contents
+
+    def _on_own_code(self, frame: FrameType, event: str, argument: Any) -> None:
+        if event not in ("call", "c_call"):
+            return
+        module = frame.f_globals.get("__name__")
+        try:
+            if module in IMPORT_SYSTEM:
+                if event == "call" and frame.f_code is _LOAD:
+                    self._on_load(frame)
+            elif not str(module).startswith("child.") and not _is_under_import_system(frame):
+                self._note_own_call(frame, module, argument)
+        except NotAhead as refusal:
+            self._refuse(frame.f_locals["spec"].name, str(refusal))
+        except Exception:  # Such as a working folder that is gone. Nothing of ours may fail the run.
+            self.stop()
+
+    def _note_own_call(self, frame: FrameType, module: Any, builtin: Any) -> None:
+        activity = self._activity
+        self._calls_left -= 1
+        if builtin is None:
+            activity.modules.add(module)
+            if module in WATCHED_MODULES:
+                activity.note_call(frame, module)
+        else:
+            owner = getattr(builtin, "__module__", None) or type(getattr(builtin, "__self__", None)).__module__
+            activity.modules.add(owner)
+            if builtin.__name__ in WATCHED_CALLS:
+                activity.note_builtin(frame, builtin)
+            if is_third_party(owner):
+                activity.acts.add(Act.NATIVE)
+        if self._calls_left < 0 or (builtin is not None and builtin.__name__ in _FINAL_CALLS):
+            self.stop()
+
+    def _on_load(self, frame: FrameType) -> None:
+        spec = frame.f_locals["spec"]
+        places = [spec.origin] if spec.has_location else [f"{p}/" for p in spec.submodule_search_locations or ()]
+        if not all(map(is_installed, places)) or is_own(sys.modules.get(spec.name.partition(".")[0])):
+            self._calls_left -= 1
+            return
+        own_changes = self._end_own_code(frame) if self._has_own_code_run(frame) else NO_CODE
+        self._files.has_read_relative_path = False
+        self._import = _ImportUnderWay(spec.name, own_changes)
+        self._activity = activity = Activity(is_import=True)
+        self._import.watch_script(activity)
+        note_module, note_call, note_builtin = activity.modules.add, activity.note_call, activity.note_builtin
+
+        def on_import(inner: FrameType, event: str, argument: Any) -> None:  # It gets most events, so it does little.
+            if event == "call":
+                note_module(module := inner.f_globals.get("__name__"))
+                if module in WATCHED_MODULES:
+                    note_call(inner, module)
+            elif event == "c_call":
+                if argument.__name__ in WATCHED_CALLS:
+                    note_builtin(inner, argument)
+            elif inner is frame and event == "return":
+                self._on_loaded(has_succeeded=argument is not None)
+
+        sys.setprofile(on_import)
+
+    def _has_own_code_run(self, load: FrameType) -> bool:
+        """False if nothing but import statements lies between the last step and this one."""
+        frame: Any = load
+        while frame.f_globals.get("__name__") in IMPORT_SYSTEM:
+            frame = frame.f_back
+        (last_frame, start), self._last_import = self._last_import, (id(frame), frame.f_lasti)
+        if self._calls_left != self._calls_at_last_step or last_frame not in (0, id(frame)) or start > frame.f_lasti:
+            return True
+        return not _IMPORT_OPCODES.issuperset(frame.f_code.co_code[start : frame.f_lasti : 2])
+
+    def _end_own_code(self, frame: FrameType) -> str:
+        before, self._settings = self._settings, Settings()
+        self._contents.update()
+        own = {name: file_of(module) for name in self._contents.added if is_own(module := sys.modules[name])}
+        self._channel.send(Record.PROJECT_FILE, *(path for path in own.values() if not path.endswith("/")))
+        for name in set(self._contents.added) - own.keys():
+            raise NotAhead(f"the code before it puts {name} in sys.modules")
+        read = self._files.take()
+        self._own_code.add(self._activity, before, self._settings, self._contents)
+        for path in self._files.volatile(read, self._volatile_paths):
+            self._own_code.varies_because = self._own_code.varies_because or f"reads {path}, which keeps changing"
+        self._unreported |= read
+        self._channel.send(Record.VARIABLE, *self._activity.variables)
+        return self._settings.digest_of_changes(before)
+
+    def _on_loaded(self, has_succeeded: bool) -> None:
+        under_way, self._import = self._import, None
+        assert under_way
+        try:
+            under_way.unwatch_script()
+            if not has_succeeded:
+                raise NotAhead("it failed")
+            self._channel.send(Record.STEP, str(self._judge(under_way)))
+        except NotAhead as refusal:
+            self._refuse(under_way.module, str(refusal))
+            return
+        except Exception:
+            self.stop()
+            return
+        self._activity, self._calls_at_last_step = Activity(is_import=False), self._calls_left
+        self._steps_left -= 1
+        sys.setprofile(self._on_own_code)
+        if not self._steps_left:
+            self.stop()
+
+    def _judge(self, under_way: _ImportUnderWay) -> Step:
+        activity, read = self._activity, self._files.take()
+        self._files.is_recording = False
+        cpu_ms, memory_kb = under_way.costs()
+        before, self._settings = self._settings, Settings()
+        self._contents.update()
+        self._channel.send(Record.VARIABLE, *activity.variables)
+        self._files.report_searches()
+        for name in self._contents.added:
+            if is_own(sys.modules[name]):
+                raise NotAhead(f"it imports your own {name}")
+        for path in self._files.volatile(read, self._volatile_paths):
+            raise NotAhead(f"it reads {path}, which keeps changing")
+        libraries = {path: Library(path) for path in loaded_libraries() - under_way.libraries}
+        activity.acts |= under_way.leftovers(libraries)
+        activity.acts.update([Act.FOLDER] if self._files.has_read_relative_path else [])
+        seen = Import(activity, self._settings.changes(before), self._contents, libraries)
+        mode = self._own_code.mode_for(seen)
+        # A module that can be dropped does not depend on the code before it going the same way again.
+        self._files.report(read | self._unreported if mode == Mode.CERTAIN else read)
+        self._files.is_recording = True
+        return Step(
+            module=under_way.module,
+            mode=mode,
+            sharing=seen.sharing(),
+            effects=digest(sorted(seen.effects)),
+            inputs=digest(sorted(read.items())),
+            own_changes=under_way.own_changes,
+            cpu_ms=cpu_ms,
+            memory_kb=memory_kb,
+        )
+
+    def _refuse(self, module: str, cause: str) -> None:
+        self._files.report(self._unreported)  # So that a change to one of them gives the import another chance.
+        self._channel.send(Record.NOT_AHEAD, f"{module} {cause}")
+        self.stop()
+
+    def _on_audit(self, event: str, args: tuple[Any, ...]) -> None:
+        if not self._is_learning or not self._files.is_recording or _thread.get_ident() != self._thread:
+            return
+        if event == "exec":
+            self._activity.names.update(getattr(args[0], "co_names", ()))
+        elif event != "open" or (args[2] & (os.O_WRONLY | os.O_RDWR) and args[0] != os.devnull):
+            self._activity.note(EVENTS.get(event, Act.WRITES), sys._getframe(2))
+
+
+_AUDITED = {*EVENTS, "open", "exec"}
+
+
+def _is_under_import_system(frame: FrameType) -> bool:
+    """Whether a finder is at work in it, rather than the task's code."""
+    for _ in range(4):
+        if frame.f_code.co_name == "<module>" or not (caller := frame.f_back):
+            return False
+        if caller.f_globals.get("__name__") in IMPORT_SYSTEM or str(caller.f_globals.get("__name__")).startswith(
+            "child."
+        ):
+            return caller.f_code.co_name != "_is_active"
+        frame = caller
+    return False
+
+
+class _ImportUnderWay:
+    def __init__(self, module: str, own_changes: str) -> None:
+        self.module, self.own_changes = module, own_changes
+        self.libraries = loaded_libraries()
+        self._descriptors, self._threads, self._numpy_draws = descriptors(), _threads(), _numpy_draws()
+        self._cpu_s, self._memory_kb = time.process_time(), _memory_kb()
+        self._lists = {"argv": sys.argv, "path": sys.path}
+        self._script = sys.modules["__main__"]
+
+    def watch_script(self, activity: Activity) -> None:
+        """A forkserver has another command line, script and sys.path, and reading those raises no event."""
+
+        def watched(base: type, act: str, *names: str) -> type:
+            def noting(name: str) -> Any:
+                def method(*args: object) -> Any:
+                    caller = sys._getframe(1)
+                    if act == Act.ARGUMENTS or is_third_party(caller.f_globals.get("__name__")):
+                        activity.note(act, caller)
+                    return getattr(base, name)(*args)
+
+                return method
+
+            return type(base.__name__, (base,), {"__slots__": (), **{name: noting(name) for name in names}})
+
+        sys.argv = watched(list, Act.ARGUMENTS, "__getitem__", "__iter__", "__len__", "__contains__")(sys.argv)
+        sys.path = watched(list, Act.PATH, "__getitem__", "__iter__")(sys.path)
+        self._script.__class__ = watched(type(sys), Act.SCRIPT, "__getattribute__")
+
+    def unwatch_script(self) -> None:
+        self._script.__class__ = type(sys)
+        for name, original in self._lists.items():
+            original[:] = list.copy(getattr(sys, name))
+            setattr(sys, name, original)
+
+    def costs(self) -> tuple[int, int]:
+        return int((time.process_time() - self._cpu_s) * 1000), _memory_kb() - self._memory_kb
+
+    def leftovers(self, libraries: dict[str, Library]) -> set[str]:
+        """What native code has done, as far as it shows. OpenBLAS ends its threads for a fork."""
+        found = {
+            Act.THREAD: _threads() > self._threads and not any("openblas" in path for path in libraries),
+            Act.OPEN_FILE: shared_descriptor(self._descriptors),
+            Act.RANDOM: _numpy_draws() not in (self._numpy_draws, None),
+        }
+        return {act for act, is_found in found.items() if is_found}
+
+
+def _threads() -> int:
+    return len(os.listdir("/proc/self/task"))
+
+
+def _memory_kb() -> int:
+    """Without the pages of files, which processes share."""
+    with open("/proc/self/statm", "rb") as file:
+        _, resident, shared, *_ = map(int, file.read().split())
+    return (resident - shared) * os.sysconf("SC_PAGE_SIZE") // 1024
+
+
+def _numpy_draws() -> int | None:
+    """The position of numpy's own generator, which it draws from in C. None until its first draw."""
+    generator = getattr(sys.modules.get("numpy.random.mtrand"), "_rand", None)
+    position = generator.get_state(legacy=False)["state"].get("pos", 623) if generator else 623
+    return position if position < 623 else None
+
+
+class _Files(InputRecorder):
+    """Hands out what was read, one stretch of code at a time."""
+
+    def __init__(self, channel: Channel) -> None:
+        super().__init__(channel)
+        self.is_recording = False
+        self.has_read_relative_path = False
+
+    def _watch_tls(self) -> None:
+        """That would add a frame to tracebacks, and OpenSSL reads its files when the run asks it to."""
+
+    def note(self, aspect: str, name: Any) -> None:
+        if aspect != Aspect.IDENTITY and not _is_called_by("logging"):  # It looks at its own files, to rotate them.
+            self.has_read_relative_path |= isinstance(name, (str, os.PathLike)) and not os.path.isabs(name)
+            super().note(aspect, name)
+
+    def take(self) -> dict[tuple[str, str], str]:
+        seen, self._seen = self._seen, {}
+        return {key: value for key, value in seen.items() if not key[1].startswith(RunnerFinder.lib)}
+
+    def volatile(self, read: dict[tuple[str, str], str], known: set[str]) -> list[str]:
+        """Those of the files that are likely to differ in the next run."""
+        rewritten = self._maybe_read | {
+            path for aspect, path in read if aspect == Aspect.CONTENT and path in self._written
+        }
+        self._maybe_read = set()
+        return sorted(filter(None, rewritten - self._moved | known.intersection(path for _, path in read)))
+
+    def report_searches(self) -> None:
+        self._report_searches()
+        self._searches.clear()
+
+
+def _is_called_by(package: str) -> bool:
+    frame: FrameType | None = sys._getframe(2)
+    for _ in range(5):
+        if frame and str(frame.f_globals.get("__name__")).partition(".")[0] == package:
+            return True
+        frame = frame and frame.f_back
+    return False
+
+
+class _SpareChannel(Channel):
+    """A copy of the channel, which is closed before the script starts. The script may close this one too."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.fd = fcntl.fcntl(CHANNEL, fcntl.F_DUPFD_CLOEXEC, _HIGH_DESCRIPTOR)
+        self._inode = os.fstat(self.fd).st_ino
+
+    def _is_open(self) -> bool:
+        try:
+            return os.fstat(self.fd).st_ino == self._inode
+        except OSError:
+            return False
+
+    def send(self, kind: str, *texts: str) -> None:
+        if texts and self._is_open():
+            super().send(kind, *texts)
+
+    def close(self) -> None:
+        if self._is_open():
+            os.close(self.fd)
