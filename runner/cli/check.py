@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections import defaultdict
 from typing import TYPE_CHECKING
 
 import click
@@ -13,6 +14,8 @@ from runner.model.text import counted, iso, printable
 
 if TYPE_CHECKING:
     from runner.model.task import Timing
+
+MAX_NOTES = 5
 
 
 @click.command()
@@ -54,7 +57,7 @@ def check(folder: str | None, as_json: bool) -> None:
             for spec in (entry.spec for entry in report.entries)
         ]
         notes = [("ignored:", f"{file.file}: {file.reason}") for file in report.ignored]
-        notes += [("note:", f"{name}: {reason}") for name, reason in report.cold.items()]
+        notes += [("note:", text) for text in _warm_start_notes(report.cold)]
         notes += [("held:", f"{entry.spec.name}: {entry.held}") for entry in report.entries if entry.held]
         notes += [("warning:", str(warning)) for warning in report.warnings]
         notes += [("problem:", str(problem)) for problem in report.problems]
@@ -65,6 +68,18 @@ def check(folder: str | None, as_json: bool) -> None:
         ]
         click.echo("\n\n".join(filter(None, parts)))
     sys.exit(1 if report.problems else 0)
+
+
+def _warm_start_notes(reasons: dict[str, str]) -> list[str]:
+    """One for each reason, and only a few, so that they bury no problem."""
+    tasks = defaultdict(list)
+    for name, reason in reasons.items():
+        tasks[reason].append(name)
+    notes = [
+        f"{names[0]}{f' and {len(names) - 1} more' if names[1:] else ''}: {reason}" for reason, names in tasks.items()
+    ]
+    rest = sum(map(len, list(tasks.values())[MAX_NOTES:]))
+    return notes[:MAX_NOTES] + [f"{counted(rest, 'other task')} could start sooner; `show` says how"] * bool(rest)
 
 
 @click.command("next")

@@ -22,6 +22,7 @@ from tests.benchmarks import (
     keys,
     lateness,
     loops,
+    ordinary,
     pages,
     pipelines,
     queues,
@@ -34,6 +35,7 @@ from tests.benchmarks.trials import Plan
 CASES = {
     **lateness.CASES,
     "loop": loops.loop,
+    **ordinary.CASES,
     **folders.CASES,
     "history": commands.history,
     **queues.CASES,

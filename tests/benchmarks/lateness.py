@@ -1,10 +1,10 @@
 """Lateness: from the due time to a script's first own action, after its imports. The figure is the last script's.
 
-Every trial has a new scheduler, started a few seconds before the due time, so these are each script's first run.
-APScheduler gets the best of several pool sizes. See schedulers.py for the set-ups.
+Every trial has a new scheduler, started some seconds before the due time. Under ours, a Python script has run once by
+then, except in the `first-run` case; the peers keep nothing from one run to the next. APScheduler gets the best of
+several pool sizes. See schedulers.py for the set-ups.
 
-The peers have no bootstrap hook, so there each script imports that file on its first line. We import ahead only
-under a bootstrap that a run has shown to leave imports alone, so that case is timed with and without an earlier run.
+The peers have no bootstrap hook, so there each script imports that file on its first line.
 """
 
 import math
@@ -34,14 +34,16 @@ BOOTSTRAP = """
 """
 
 
-def late(kind, scripts, bootstrap=False, earlier_run=False, lead=3):
-    kind = OursAfterARun if earlier_run and kind is Ours else kind
+def late(kind, scripts, files=(), seconds_each=0.12, lead=3):
+    """`seconds_each` allows for a script's first run, and for preparing its second. With 0, the first is timed."""
+    is_second_run = kind is Ours and seconds_each > 0
     with scratch() as project:
-        if bootstrap:
-            project.write("_bootstrap.py", BOOTSTRAP)
-        first_line = "import _bootstrap\n" * (bootstrap and kind not in (Ours, OursAfterARun))
-        due = math.ceil(time.time() + lead + len(scripts) / 300)
-        scheduler = kind(project, {name: first_line + body for name, body in scripts.items()}, due)
+        for name, text in dict(files).items():
+            project.write(name, text)
+        first_line = "import _bootstrap\n" * ("_bootstrap.py" in files and kind is not Ours)
+        due = math.ceil(time.time() + lead + len(scripts) * (1 / 300 + seconds_each * is_second_run))
+        bodies = {name: first_line + body for name, body in scripts.items()}
+        scheduler = (OursAfterARun if is_second_run else kind)(project, bodies, due)
         scheduler.start()
         if due - time.time() >= 1.5:
             time.sleep(due - time.time())
@@ -49,7 +51,7 @@ def late(kind, scripts, bootstrap=False, earlier_run=False, lead=3):
             assert min(moments) >= due, "a script began before it was due"
             return (max(moments) - due) * 1000
     # It was only just ready. Nobody is timed while still starting up.
-    return late(kind, scripts, bootstrap, earlier_run, lead * 2)
+    return late(kind, scripts, files, seconds_each, lead * 2)
 
 
 def finish(scheduler):
@@ -92,7 +94,8 @@ def alone(plan):
 
 def shell(plan):
     count = plan.size(200, 2)
-    figures = contest(plan, {f"s{n}.sh": shell_script(f"s{n}.sh") for n in range(count)}, [CORES, 4 * CORES, count])
+    scripts = {f"s{n}.sh": shell_script(f"s{n}.sh") for n in range(count)}
+    figures = contest(plan, scripts, [CORES, 4 * CORES, count], partial(late, seconds_each=0))
     yield Row(TUNED, f"{count} bash scripts", "ms", figures, ratio=1)
 
 
@@ -109,14 +112,19 @@ def bootstrap(plan):
     count = plan.size(100, 2)
     # A script's key comes out right only if the bootstrap ran before it.
     scripts = {f"s{n}.py": python_script(["requests"], f'os.environ["PREFIX"] + "{n}.py"') for n in range(count)}
-    for earlier_run, which in ((True, "a bootstrap that has run before"), (False, "a new bootstrap")):
-        figures = contest(plan, scripts, [CORES, 4 * CORES], partial(late, bootstrap=True, earlier_run=earlier_run))
-        yield Row(UNTUNED, f"{count} scripts importing `requests`, after {which}", "ms", figures, ratio=1)
+    figures = contest(plan, scripts, [CORES, 4 * CORES], partial(late, files={"_bootstrap.py": BOOTSTRAP}))
+    yield Row(UNTUNED, f"{count} scripts importing `requests`, after a bootstrap", "ms", figures, ratio=1)
+
+
+def first_run(plan):
+    count = plan.size(100, 2)
+    figures = contest(plan, importing(count, ["requests"]), [CORES, 4 * CORES], partial(late, seconds_each=0))
+    yield Row(UNTUNED, f"{count} scripts importing `requests`, each in its first run", "ms", figures, ratio=1)
 
 
 def thousand(plan):
     count = plan.size(1000, 2)
-    figures = contest(plan, importing(count, ["json"]), [CORES, 4 * CORES])
+    figures = contest(plan, importing(count, ["json"]), [CORES, 4 * CORES], partial(late, seconds_each=0.025))
     yield Row(UNTUNED, f"{count:,} scripts importing json", "ms", figures, ratio=1)
 
 
@@ -136,3 +144,4 @@ def startup(plan):
 
 
 CASES = {case.__name__: case for case in (requests, stdlib, alone, shell, differing, bootstrap, thousand, startup)}
+CASES["first-run"] = first_run

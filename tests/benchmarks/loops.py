@@ -15,28 +15,34 @@ from tests.benchmarks.trials import (
     stamps,
 )
 
+KEY = 'os.environ["TASK_ITERATIONS"]'
+
 
 def script(imports=("requests",)):
-    return python_script(imports, 'os.environ["TASK_ITERATIONS"]')
+    return python_script(imports, KEY)
 
 
-def ours(seconds, imports=("requests",), bootstrap="", preamble=""):
+def write(project, text, files):
+    for name, content in dict(files).items():
+        project.write(name, content)
+    return project.python("loop.py", "@sleepAfter 0", text or script())
+
+
+def ours(seconds, text="", files=()):
     with scratch() as project:
-        if bootstrap:
-            project.write("_bootstrap.py", bootstrap)
-        project.python("loop.py", "@sleepAfter 0", script(imports).replace("began =", f"{preamble}began =", 1))
+        write(project, text, files)
         runner = project.watch()
         await_stamps(project, 2)
         time.sleep(seconds)
         runner.stop()
         count = len(project.lines("stamps"))
         check_history(project, count)
-        return rate(stamps(project, range(count)).values())
+        return rate(sorted(stamps(project, range(count)).values())[1:])  # From the second run on.
 
 
-def bare(seconds):
+def bare(seconds, text="", files=()):
     with scratch() as project:
-        path = project.python("loop.py", "@sleepAfter 0", script())
+        path = write(project, text, files)
         count = int(output_of(project, program("bare_loop.py", path, seconds)))
         return rate(stamps(project, range(count)).values())
 

@@ -12,20 +12,23 @@ import json
 import sys
 import time
 
-from tests.benchmarks.trials import CORES, Peer, await_text, check_history, installed, program
+from tests.benchmarks.trials import CORES, Peer, await_stamps, await_text, check_history, installed, program
 
 
-def write_scripts(project, scripts, due):
+def write_scripts(project, scripts, due, runs_first=False):
     schedule = "@reboot" if due is None else time.strftime("daily at %H:%M:%S", time.gmtime(due))
+    schedule += "\n# @schedule @reboot" * runs_first
     for name, body in scripts.items():
         shebang = "#!/bin/bash\n" if name.endswith(".sh") else ""
         (project.tasks / name).write_text(f"{shebang}# @task\n# @schedule {schedule}\n{body}")
 
 
 class Scheduler:
+    runs_first = False  # Each script also runs as the scheduler starts, and that run is not timed.
+
     def __init__(self, project, scripts, due):
         self.project, self.names = project, list(scripts)
-        write_scripts(project, scripts, due)
+        write_scripts(project, scripts, due, self.runs_first)
         self.configure(due)
 
     def configure(self, due):
@@ -47,17 +50,17 @@ class Ours(Scheduler):
         return self.project.start("watch")
 
     def check_history(self):
-        assert {run["task"] for run in check_history(self.project, len(self.names))} == set(self.names)
+        count = len(self.names) * (1 + self.runs_first)
+        assert {run["task"] for run in check_history(self.project, count)} == set(self.names)
 
 
 class OursAfterARun(Ours):
-    """One other script runs as the runner starts."""
+    runs_first = True
 
-    def configure(self, due):
-        write_scripts(self.project, {"first.py": 'print("done")'}, None)
-
-    def check_history(self):
-        check_history(self.project, len(self.names) + 1)
+    def start(self):
+        super().start()
+        await_stamps(self.project, len(self.names))
+        (self.project.out / "stamps").unlink()
 
 
 class APScheduler(Scheduler):

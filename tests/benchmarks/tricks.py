@@ -33,8 +33,8 @@ class Trick(NamedTuple):
     replacement: str
 
 
-def last_start(scripts):
-    return lateness.late(schedulers.Ours, scripts)
+def last_start(scripts, **options):
+    return lateness.late(schedulers.Ours, scripts, **options)
 
 
 def requests_burst(plan):
@@ -42,11 +42,11 @@ def requests_burst(plan):
 
 
 def bootstrap_loop(plan):
-    return loops.ours(plan.size(1.5, 0.3), bootstrap=lateness.BOOTSTRAP)
+    return loops.ours(plan.size(1.5, 0.3), files={"_bootstrap.py": lateness.BOOTSTRAP})
 
 
 def shell_burst(plan):
-    return last_start({f"s{n}.sh": trials.shell_script(f"s{n}.sh") for n in range(plan.size(200, 2))})
+    return last_start({f"s{n}.sh": trials.shell_script(f"s{n}.sh") for n in range(plan.size(200, 2))}, seconds_each=0)
 
 
 def class_jobs(plan):
@@ -72,11 +72,15 @@ def worker_memory(plan):
 BURST = Load("the last of 100 `requests` scripts", "ms", requests_burst)
 SHELL_BURST = Load("the last of 200 bash scripts", "ms", shell_burst)
 LOOP = Load("a loop importing `requests`", "runs/s", lambda plan: loops.ours(plan.size(1.5, 0.3)))
+USUAL_SCRIPT = loops.script(lateness.USUAL)
 STDLIB_LOOP = Load(
-    "a loop with five standard imports", "runs/s", lambda plan: loops.ours(plan.size(1.5, 0.3), lateness.USUAL)
+    "a loop with five standard imports",
+    "runs/s",
+    lambda plan: loops.ours(plan.size(1.5, 0.3), USUAL_SCRIPT),
 )
 FUNCTIONS = "".join(f"def f{n}(a, b):\n    return [a * {n} + c for c in b if c]\n" for n in range(100))
-LONG_LOOP = Load("a loop of 200 lines", "runs/s", lambda plan: loops.ours(plan.size(1.5, 0.3), preamble=FUNCTIONS))
+LONG_SCRIPT = loops.script().replace("began =", f"{FUNCTIONS}began =", 1)
+LONG_LOOP = Load("a loop of 200 lines", "runs/s", lambda plan: loops.ours(plan.size(1.5, 0.3), LONG_SCRIPT))
 BOOTSTRAP_LOOP = Load("a loop under a `_bootstrap.py`", "runs/s", bootstrap_loop)
 CLASS_JOBS = Load("10,000 jobs for a class task", "jobs/s", class_jobs)
 FIRST_JOB = Load("from the first post to its job", "ms", first_job)
@@ -88,7 +92,7 @@ TRICKS = [
     Trick("Children forked ahead", BURST, POOL, r"MAX_SPARES = \d+", "MAX_SPARES = 0"),
     Trick("Tailored forkservers", STDLIB_LOOP, POOL, r"TAILORED = \d+", "TAILORED = 0"),
     Trick("The quick exit", LOOP, f"{CHILD}/ending.py", r"if _end_quickly\(inherited\):", "if False:"),
-    Trick("Held imports", BOOTSTRAP_LOOP, POOL, r"imports if is_harmless else \(\)", "()"),
+    Trick("Held imports", BOOTSTRAP_LOOP, f"{CHILD}/ahead/judge.py", r"self\.has_run = True", 'raise NotAhead("")'),
     Trick("Delayed exits", BURST, "launcher/supervisor.py", r"MAX_EXIT_DELAY_S = [\d.]+", "MAX_EXIT_DELAY_S = 0"),
     Trick("`posix_spawn`", SHELL_BURST, "launcher/process/spawn.py", r"setting == Setting\(setting\.cwd\)", "False"),
     Trick(
