@@ -14,7 +14,6 @@ import time
 from . import hooks, imports
 from .ahead.learner import Learner
 from .ahead.replay import PlanFault, Replay
-from .ahead.step import Step
 from .channel import CHANNEL, Channel, Fault, Record
 from .generators import Generators
 from .hazards import captured_output, descriptors, find_hazard
@@ -58,7 +57,7 @@ class InheritedState:
     def import_ahead(self, channel: Channel, instructions: Instructions) -> None:
         """In a child that waits for its run: make the steps that the forkserver has not."""
         try:
-            self.replay.make(list(map(Step.parse, instructions.steps)), instructions.learned_at_ns)
+            self.replay.make(instructions.steps, instructions.learned_at_ns)
         except PlanFault as fault:
             channel.send(Record.PLAN_FAULT, str(fault))
             os._exit(0)
@@ -150,7 +149,7 @@ def _load(channel: Channel, instructions: Instructions, inherited: InheritedStat
     if instructions.preload_py or instructions.preload:
         with captured_output(inherited.replay.output):
             _preload(channel, instructions, inherited)
-    inherited.replay.make(list(map(Step.parse, instructions.steps)), instructions.learned_at_ns)
+    inherited.replay.make(instructions.steps, instructions.learned_at_ns)
 
 
 def _preload(channel: Channel, instructions: Instructions, inherited: InheritedState) -> None:

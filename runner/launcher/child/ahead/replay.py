@@ -123,17 +123,17 @@ class Replay:
     def all_modules(self, but: set[str]) -> list[Any]:
         return [module for name, module in {**sys.modules, **self._hidden}.items() if name not in but]
 
-    def make(self, steps: Sequence[Step], learned_at_ns: int) -> None:
+    def make(self, steps: Sequence[str], learned_at_ns: int) -> None:
         """Make those steps that have not been made. Raises PlanFault, and this process is then of no use."""
         for held, step in zip(self._held, steps[self.count - len(self._held) :]):
-            held.step = step  # Another task's plan may have led to the same imports.
+            held.step = Step.parse(step)  # Another task's plan may have led to the same imports.
         if len(steps) == self.count:
             return
         for held in self._held:
             held.show()
         sys.meta_path.insert(sys.meta_path.index(machinery.PathFinder), guard := _OwnCodeGuard())
         for step in steps[self.count :]:
-            self._import(step, learned_at_ns)
+            self._import(Step.parse(step), learned_at_ns)
             if guard.was_asked:
                 raise PlanFault(Fault.DIFFERS, self.count)
             self.count += 1
