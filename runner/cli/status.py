@@ -75,6 +75,7 @@ def show(task: str, as_json: bool) -> None:
     place = document["file"] + (f":{document['line']}" if document["line"] else "")
     rows = [("name", found.spec.name), ("file", place), ("command", document["command"]), ("state", document["state"])]
     rows += [("when", found.good and document["when"]), *((f"@{tag.lstrip('@')}", value) for tag, value in settings)]
+    rows += [("warm start", document["warm_start"])]
     rows += [("problem", str(problem)) for problem in found.problems]
     for worker in document["workers"]:
         last_error = f"; last error: {worker['last_error']}" if worker["last_error"] else ""

@@ -86,7 +86,7 @@ def task_details(project: Project, view: TaskView) -> Document:
     """The task's document, with its settings (secrets masked), its workers and why it did or did not run."""
     from runner.catalog.describe import describe
     from runner.engine.command.run_env import worker_id
-    from runner.operations import why
+    from runner.operations import warm_start, why
     from runner.store import workers
 
     found = view.task
@@ -99,6 +99,7 @@ def task_details(project: Project, view: TaskView) -> Document:
     counters = [worker(worker_id(*key), w) for key, w in workers.of_task(project.state.db, found.id).items()]
     document = task(view)
     document["command"] = shown_command(found.spec, secrets) or document["command"]
+    document["warm_start"] = warm_start.summary(project, found) if found.good and found.spec.source.is_python else None
     return document | settings | {"workers": counters, "why": why.why(project, found)}
 
 

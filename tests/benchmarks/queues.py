@@ -15,6 +15,7 @@ from tests.benchmarks.trials import OURS, await_stamps, part, rate, scratch, sta
 TABLE = "The queue"
 FORKING = {OURS: partial(Ours, body=SCRIPT), "RQ": RQ}
 PERSISTENT = {OURS: partial(Ours, body=CLASS), "huey: processes": Huey, "huey: threads": partial(Huey, kind="thread")}
+FIRST_JOBS = 4  # They are not timed: each of two workers makes its imports in its first job, or just after it.
 
 
 def contest(plan, trial, kinds, *args):
@@ -30,7 +31,7 @@ def drain(kind, waiting, timed):
         broker.stop()
         found = stamps(project, range(waiting) if timed == waiting else None)
         broker.check(len(found), waiting)
-        return rate(sorted(found.values())[:timed])
+        return rate(sorted(found.values())[FIRST_JOBS:timed])
 
 
 def script_jobs(plan):

@@ -37,3 +37,21 @@ def test_no_code_runs_of_a_task_that_cannot_start(project, trigger, start_paused
 def test_check_says_why_a_task_starts_cold(project):
     project.python("a.py", "@queue @warm false")
     assert "note: a.py: starts cold: it has @warm false" in project.cli("check").stdout.splitlines()
+
+
+def test_show_and_check_say_what_a_task_gets(project):
+    project.python("quick.py", "@schedule manual", "import logging\nlogging.basicConfig()\nimport dotenv")
+    for number in range(7):
+        project.python(
+            f"slow{number}.py", "@schedule manual", f"import os\nos.environ['LC_X{number}'] = ''\nimport yaml"
+        )
+    assert project.json("show", "quick")["warm_start"] == "its imports will be learned in its next run"
+    project.watch()
+    for task in project.json("list"):
+        project.cli("run", task["name"])
+    assert "imported once: logging, dotenv" in project.cli("show", "quick").stdout
+    notes = [line for line in project.cli("check").stdout.splitlines() if line.startswith("note:")]
+    assert notes[0].endswith(
+        "slow0.py: each run imports yaml and what follows it, since the code before it changes LC_X0"
+    )
+    assert notes[5:] == ["note: 2 other tasks could start sooner; `show` says how"]

@@ -21,12 +21,12 @@ from tests.launcher.rig import NOBODY, Rig
 WAITING = "echo before; until [ -e go ]; do sleep 0.01; done; echo after; exit 3"
 
 
-def test_an_idle_launcher_is_held_until_closed_and_leaves_nothing(rig):
+def test_an_idle_launcher_is_held_until_closed_and_leaves_only_what_it_learned(rig):
     rig.run(rig.program("a.py", "import json"))
     processes = [rig.launcher, *rig.launcher.children(recursive=True)]
     assert LauncherClient.adopt(rig.folder) == []
     rig.link.close()
-    wait_for(lambda: os.listdir(rig.folder) == [] and not any(is_alive(p.pid) for p in processes))
+    wait_for(lambda: os.listdir(rig.folder) == [".plans"] and not any(is_alive(p.pid) for p in processes))
 
 
 @pytest.mark.parametrize("has_proc", [True, False])

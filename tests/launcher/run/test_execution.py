@@ -70,7 +70,8 @@ def test_a_run_gets_its_setting_and_nothing_else(rig, warm):
                           os.nice(0), sorted(os.environ), os.environ["TASK_PAYLOAD_FILE"]]))
     """
     program = rig.program("a.py", text, warm=warm, args=("a b", ""), stdin="é\n" * 50_000, nice=19)
-    *seen, names, path = json.loads(rig.run(program, payload='{"é": 1}').out)
+    _, second = (rig.run(program, payload='{"é": 1}') for _ in range(2))
+    *seen, names, path = json.loads(second.out)
     assert seen == [[0, 1, 2], True, str(rig.root), ["a b", ""], "é\n" * 50_000, '{"é": 1}', 19]
     assert names == sorted([*ENV, "TASK_NAME", "TASK_PAYLOAD_FILE", "TASK_REPORT", "TASK_RUN_ID"])
     assert not os.path.exists(path)
