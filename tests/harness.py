@@ -16,11 +16,13 @@ COMMAND = str(Path(sys.executable).with_name("scriptrunner"))
 
 
 def wait_for(condition, timeout=30, describe=lambda: ""):
-    """The condition's first true value."""
-    deadline = time.monotonic() + timeout
+    """The condition's first true value. One that is costly to test, as a command is, is tested less and less often."""
+    began = tested_at = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"still not true after {timeout}s\n{describe()}"
-        time.sleep(0.02)
+        now = time.monotonic()
+        assert now < began + timeout, f"still not true after {timeout}s\n{describe()}"
+        time.sleep(max(0.02, min(4 * (now - tested_at), (now - began) / 2, 1)))
+        tested_at = time.monotonic()
     return value
 
 
