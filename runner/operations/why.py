@@ -9,7 +9,7 @@ from runner.model.job import JobState, Kind
 from runner.model.run import Run, Status
 from runner.model.task import Task
 from runner.model.text import counted, outcome
-from runner.operations import pauses, run_notes, status, waiting
+from runner.operations import job_waits, pauses, run_notes, status, waiting
 from runner.operations.pipelines import Pipelines
 from runner.operations.project import Project
 from runner.schedule.durations import format_duration, span
@@ -107,11 +107,18 @@ class _Explanation:
 
     def _queue(self) -> str:
         counts = dict.fromkeys((JobState.READY, JobState.DELAYED, JobState.FAILED), 0)
-        for depth in queues.depths(self._db, self._task.id):
+        for depth in (depths := queues.depths(self._db, self._task.id)):
             if depth.state in counts:
                 counts[JobState(depth.state)] += depth.jobs
         parts = [f"{counted(count, 'job')} {state}" for state, count in counts.items() if count]
-        return f"It has {', '.join(parts)}; see `scriptrunner jobs`." if parts else ""
+        return f"It has {', '.join(parts)}; see `scriptrunner jobs`.{self._first_wait(depths)}" if parts else ""
+
+    def _first_wait(self, depths: list[queues.Depth]) -> str:
+        """For the first ready job that a key or a limit holds up, unless the whole task is blocked."""
+        ready = [depth for depth in depths if depth.state == JobState.READY and not self._view.block]
+        heads = [job for depth in ready for job in queues.front(self._db, depth, 1)]
+        waits = job_waits.of_jobs(self._project, heads, {self._task.id: self._task})
+        return f" Job {min(waits)} waits: {waits[min(waits)]}." if waits else ""
 
     def _triggers(self) -> str:
         count = sum(job.kind == Kind.AFTER and job.run is None for job in self._view.waiting)

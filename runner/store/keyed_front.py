@@ -1,13 +1,13 @@
 """Reads and locks the front of a lane whose jobs have keys, with the parked jobs that could follow them in a batch."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from itertools import chain, zip_longest
 from typing import NamedTuple
 
 from runner.model.job import Job, Queued, Rank, rank
 from runner.store import jobs, keys, ready, replacements
-from runner.store.backends.database import Database, Row
+from runner.store.backends.database import Database, Row, id_list
 from runner.store.ready import Taken
 from runner.store.replacements import Replacement
 
@@ -32,10 +32,11 @@ class Front(NamedTuple):
         return taken
 
 
-def read(db: Database, head: Job, count: int, per_key: int) -> Callable[[], Front]:
-    """Queues the queries for the first `count` jobs of the head's lane, and up to `per_key` parked jobs of each key.
+def read(db: Database, head: Job, count: int, batch_sizes: Mapping[int, int]) -> Callable[[], Front]:
+    """Queues the queries for the first `count` jobs of the head's lane, and for parked jobs to fill the batches.
 
-    The function that it returns reads their rows. There are none unless this transaction can lock the task.
+    `batch_sizes` is by worker. The function that it returns reads the rows. There are none unless this transaction can
+    lock the task.
     """
     lane = jobs.lane(head.task, head.queue, head.host)
     is_locked = f"EXISTS (SELECT 1 FROM tasks WHERE id = ? {db.skip_locked})"
@@ -46,8 +47,8 @@ def read(db: Database, head: Job, count: int, per_key: int) -> Callable[[], Fron
     sql = f"SELECT {columns}, {holder} AS holder {front} {db.skip_locked}"
     first = db.numbered("runs", ready.within_batch_bytes(db, sql, _NAMES), (head.task, lane, count))
     parked: Iterator[Row] = iter(())
-    if per_key > 1:
-        sql = f"""SELECT {columns}, NULL AS holder FROM jobs WHERE {db.id_among(_followers(db, front))}
+    if (per_key := max(batch_sizes.values())) > 1:
+        sql = f"""SELECT {columns}, NULL AS holder FROM jobs WHERE {db.id_among(_followers(db, front, batch_sizes))}
             AND state || '' = 'ready' AND lane || '' = ? ORDER BY id {db.skip_locked}"""
         budget = max(count * 5 // 4, MIN_FOLLOWERS)
         params = head.task, lane, count, keys.PARKED + lane, per_key, budget, per_key, budget, keys.PARKED + lane
@@ -55,11 +56,12 @@ def read(db: Database, head: Job, count: int, per_key: int) -> Callable[[], Fron
     return partial(_front, first, parked, replacements.pending(db, head.task), count)
 
 
-def _followers(db: Database, front: str) -> str:
-    """A query for the next waiting jobs of each key in the front. It costs nothing if the lane has none parked."""
+def _followers(db: Database, front: str, workers: Collection[int]) -> str:
+    """A query for the next jobs of the front's keys, other than those that a worker with no batch holds."""
     has_parked = f"EXISTS (SELECT 1 FROM jobs WHERE {keys.IN_LANES} AND lane = ?)"
+    held_by_others = f"(SELECT 1 {keys.holders_like('front')} AND worker NOT IN {id_list(workers)} LIMIT 1)"
     heads = f"""SELECT task, key, MIN(id) AS id FROM (SELECT task, key, id {front}) AS front
-        WHERE key IS NOT NULL AND {has_parked} GROUP BY task, key"""
+        WHERE key IS NOT NULL AND {has_parked} AND {held_by_others} IS NULL GROUP BY task, key"""
     depth = "SELECT CASE WHEN ? * COUNT(*) <= ? THEN ? ELSE ? / COUNT(*) END FROM heads"
     later = f"SELECT other.id {keys.waiting_like('heads')} AND other.id + 0 > heads.id ORDER BY other.id + 0"
     return f"WITH heads AS ({heads}) {db.for_each('heads', f'{later} LIMIT ({depth})')}"

@@ -22,6 +22,7 @@ def test_jobs_says_what_each_waits_for(either):
     assert found[5].startswith("its task is at its @rate 2/1h, which allows a start in 59m")
     assert found[7] == "job 6, which has the same key, is running"
     assert found[8].startswith("it needs run ")
+    assert "Job 2 waits: job 1, which has the same key, comes first." in either.cli("why", "deploy").stdout
 
     (either.out / "go").touch()
     either.cli("post", "deploy", "--key", "site", "--replace", "--payload", 3, "--wait")
@@ -34,3 +35,15 @@ def test_a_rate_holds_back_a_loop(project):
     project.watch()
     project.until(lambda: "waits for its @rate 3/1h" in project.cli("why", "loop").stdout)
     assert len(project.await_lines("ran", 3)) == 3
+
+
+def test_a_job_that_is_lost_with_its_launcher_keeps_its_turn(project):
+    project.shell("job.sh", "@queue @workers 2", f'cat "$TASK_PAYLOAD_FILE" >> "$OUT/order"; {GATED}')
+    runner = project.watch()
+    project.cli("post", "job", "--stdin", "--key", "k", input=lines_of(range(3)))
+    project.await_lines("started")
+    runner.launchers()[0].kill()
+    project.await_lines("started", 2)
+    (project.out / "go").touch()
+    project.await_lines("started", 4)
+    assert (project.out / "order").read_text() == "0012"

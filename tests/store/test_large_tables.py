@@ -61,7 +61,7 @@ def test_a_key_is_looked_up_without_reading_other_jobs(new_state, planned_when):
 
     def claim_and_finish():
         db.run("SET LOCAL plan_cache_mode = force_generic_plan")
-        assert list(keyed_front.read(db, posted, 5, 5)().jobs) == ours
+        assert list(keyed_front.read(db, posted, 5, {1: 5})().jobs) == ours
         keys.park(db, "1:q")
         keys.release(db, "jobs", ours[:1])
         return ours

@@ -112,7 +112,8 @@ class ClaimWriter:
         """Queues the queries. The function that it returns reads their rows."""
         job = order.job
         if order.has_keys:
-            return keyed_front.read(self._db, job, order.most, max(batch.size for batch in order.batches))
+            sizes = {batch.slots[0].worker: batch.size for batch in order.batches}
+            return keyed_front.read(self._db, job, order.most, sizes)
         return partial(list, ready.take_front(self._db, job.task, job.queue, order.most, job.host))
 
     def _free_rate_slots(self, orders: Iterable[Order]) -> dict[int, Iterator[int]]:

@@ -37,6 +37,7 @@ def take(state: State, task: Task, found: Mapping[str, FileVersion]) -> None:
         if new := [key for key in paths if key not in job_ids]:
             now, queue = state.now(), task.spec.queue or DEFAULT_QUEUE
             job = jobs.new(task.id, Kind.POSTED, now, now, queue=queue, host=host if db.shared else "")
+            job = job._replace(priority=task.spec.priority)
             added = jobs.add(db, [job._replace(payload=json.dumps({FILE_KEY: paths[key]})) for key in new])
             job_ids |= zip(new, added, strict=True)
             # Only a new file shows that its file system is mounted, and so that the missing ones are really gone.
