@@ -92,8 +92,10 @@ def test_a_run_on_the_other_host_is_started_watched_and_stopped_over_tls(site, p
     button(page, "Stop").click()
     expect(page.locator("h1")).to_contain_text("stopped")
     assert [(cookie["secure"], cookie["path"]) for cookie in page.context.cookies()] == [(True, "/ops")]
+    page.set_viewport_size({"width": 360, "height": 700})
     page.get_by_role("link", name="Hosts").click()
     expect(page.locator("tr", has_text="back")).to_contain_text("Up")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
     site.back.runners[0].stop()
     update(page)
     expect(page.locator("tr", has_text="back")).to_contain_text("Down")

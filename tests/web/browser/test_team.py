@@ -27,7 +27,7 @@ def test_a_maintenance_window_leaves_an_earlier_pause_as_it_was(web, page):
     page.keyboard.press("Enter")
     row = page.locator("li", has_text="window/a.sh")
     expect(row).to_contain_text(re.compile("Paused by ops since .* until .*: bad <b>data</b>/j"))
-    earlier = row.locator(".remark").inner_text()
+    earlier = row.locator(".remark").text_content()
 
     button(page, "Pause all: all tasks").click()
     page.keyboard.type("new disks\n")
@@ -37,7 +37,7 @@ def test_a_maintenance_window_leaves_an_earlier_pause_as_it_was(web, page):
     notice.get_by_role("button", name="Resume").click()
     page.get_by_role("dialog").get_by_role("button", name="Resume").click()
     expect(notice).to_be_hidden()
-    assert paused(web, "window") == ["window/a.sh"] and row.locator(".remark").inner_text() == earlier
+    assert paused(web, "window") == ["window/a.sh"] and row.locator(".remark").text_content() == earlier
 
     row.locator("[data-row]").click()
     entries = [r"ops\s+resume all tasks", r"ops\s+pause all tasks\s+new disks", r"ops\s+pause\s+for 2h: bad"]
