@@ -25,11 +25,14 @@ class PostOptions(NamedTuple):
     queue: str | None = None
 
 
+NO_OPTIONS = PostOptions()
+
+
 class Post(NamedTuple):
     """One job that is asked for."""
 
     payload: str  # JSON text.
-    options: PostOptions = PostOptions()
+    options: PostOptions = NO_OPTIONS
 
 
 class PostRequest(NamedTuple):

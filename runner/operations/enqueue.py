@@ -76,24 +76,29 @@ def new_jobs(task: Task, posts: Sequence[Post], now: int, started_by: str | None
     spec = task.spec
     if spec.listener:
         raise UserError(f"{spec.name} is a listener, and takes no jobs; post to a task")
-    new, names, last_options = [], set(), None
+    new: list[Job] = []
+    names, last_options = set(), None
     try:
         for payload, options in posts:
-            if options is not last_options:  # The jobs of a bulk post often share theirs.
-                job, last_options = _job_for(task, options, now, started_by, parent), options
+            if options is last_options:  # The jobs of a bulk post often share theirs.
+                job = new[-1]._replace(payload=payload)
+            else:
+                job, last_options = _job_for(task, payload, options, now, started_by, parent), options
             if spec.inputs and task.good:
                 checked_inputs(spec, payload)
             if job.name in names:
                 raise WrongUse("a name stands for one job; give each job its own, or post named jobs one at a time")
             if job.name:
                 names.add(job.name)
-            new.append(job._replace(payload=payload))
+            new.append(job)
     except WrongUse as error:
         raise _about_payload(error, len(new), posts) from None
     return new
 
 
-def _job_for(task: Task, options: PostOptions, now: int, started_by: str | None, parent: Parent | None) -> Job:
+def _job_for(
+    task: Task, payload: str, options: PostOptions, now: int, started_by: str | None, parent: Parent | None
+) -> Job:
     post_options.check(options)
     run_at = post_options.due_time(options, task.spec, now)
     job = Job(
@@ -105,6 +110,7 @@ def _job_for(task: Task, options: PostOptions, now: int, started_by: str | None,
         now,
         queue=options.queue or task.spec.queue or DEFAULT_QUEUE,
         name=options.name,
+        payload=payload,
         started_by=started_by,
         priority=task.spec.priority if options.priority is None else options.priority,
         key=options.key,

@@ -5,7 +5,7 @@ import re
 from runner.config.values import LABEL
 from runner.model.errors import WrongUse
 from runner.model.job import MAX_PRIORITY
-from runner.model.post import PostOptions
+from runner.model.post import NO_OPTIONS, PostOptions
 from runner.model.task import TaskSpec
 from runner.schedule.durations import parse_duration
 
@@ -13,6 +13,8 @@ MAX_NAME_LENGTH = 200  # For a key too.
 
 
 def check(options: PostOptions) -> None:
+    if options == NO_OPTIONS:
+        return
     for field in ("delay", "at", "name", "key", "queue"):
         if not isinstance(value := getattr(options, field), str | None):
             raise WrongUse(f"{field} is of type {type(value).__name__}; pass a str")

@@ -6,7 +6,8 @@ has finished has none, and is kept as long as its last run.
 Other hosts change jobs at the same time, so each change names the state that it expects.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import cache
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -76,16 +77,23 @@ def tasks_version(db: Database) -> int:
     return int(db.value("SELECT value FROM tasks_version"))
 
 
-_NEVER_POSTED = ("scheduled_for", "worker", "name", "cursor", "error", "must_run", "losses", "args")
-_POSTED_COLUMNS = [name for name in _NEW_COLUMNS if name not in _NEVER_POSTED]
-_posted_values = attrgetter(*_POSTED_COLUMNS)
-_ADD_POSTED = f"""INSERT INTO jobs (lane, {", ".join(_POSTED_COLUMNS)}) SELECT ?{", ?" * len(_POSTED_COLUMNS)}
-    FROM tasks_version WHERE value = ? RETURNING id"""
+_PLAIN_COLUMNS = ("task", "kind", "state", "run_at", "queued_at", "queue", "host", "attempt", "payload", "started_by")
+_RARE_COLUMNS = ("parent", "pipeline", "parent_task", "priority", "key", "replaces")  # Binding them all takes time.
+_rare_values = attrgetter(*_RARE_COLUMNS)
+
+
+@cache
+def _adding_posted(has_rare_values: bool) -> tuple[str, Callable[[Job], tuple[object, ...]]]:
+    columns = _PLAIN_COLUMNS + _RARE_COLUMNS if has_rare_values else _PLAIN_COLUMNS
+    sql = f"""INSERT INTO jobs (lane, {", ".join(columns)}) SELECT ?{", ?" * len(columns)}
+        FROM tasks_version WHERE value = ? RETURNING id"""
+    return sql, attrgetter(*columns)
 
 
 def add_posted(db: Database, job: Job, version: int) -> Iterator[tuple[int]]:
     """Store an unnamed job and give its id, if `tasks_version` is still this. Durable without a transaction."""
-    return db.query(_ADD_POSTED, (lane(job.task, job.queue), *_posted_values(job), version))
+    sql, values = _adding_posted(any(_rare_values(job)))
+    return db.query(sql, (lane(job.task, job.queue), *values(job), version))
 
 
 def _lane_of(job: Job) -> str | None:
