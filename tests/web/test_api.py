@@ -100,7 +100,7 @@ def test_stopping_all_reaches_a_script_that_was_deleted(web):
     web.add("gone.sh", body="exec sleep 600")
     run = web.run("gone.sh", "running")
     (web.project.tasks / "gone.sh").unlink()
-    web.project.until(lambda: "gone.sh" not in [task["name"] for task in web.get("/api/tasks")])
+    web.project.until(lambda: "its file is gone" in web.get("/", q="gone.sh"))
     assert run["id"] in web.post("stop", 202, all=True)["runs"]
     web.await_runs("gone.sh", "stopped")
 
@@ -146,7 +146,7 @@ def test_output_is_followed_to_its_end_and_read_in_parts(web):
         ("jobs/cancel", "{}", 400, "give ids"),
         ("jobs/cancel?task=plain", '{"all": true}', 400, "JSON body"),
         ("jobs/cancel", '{"ids": [true]}', 400, "job numbers"),
-        ("jobs/retry", '{"ids": [99999999999999999999]}', 404, "there is no job"),
+        ("jobs/retry", '{"ids": [99999999999999999999]}', 404, "never been a job"),
     ],
 )
 def test_a_bad_request_is_told_why(web, route, body, code, message):
