@@ -160,6 +160,8 @@ def job(view: JobView) -> Document:
         "state": found.state,
         "waits_for": view.waits_for or None,
         "name": found.name,
+        "key": found.key,
+        "priority": found.priority,
         "attempt": found.attempt,
         "run_at": _time(found.run_at),
         "run": found.run,
