@@ -50,7 +50,7 @@ def read(db: Database, head: Job, count: int, batch_sizes: Mapping[int, int]) ->
     if (per_key := max(batch_sizes.values())) > 1:
         sql = f"""SELECT {columns}, NULL AS holder FROM jobs WHERE {db.id_among(_followers(db, front, batch_sizes))}
             AND state || '' = 'ready' AND lane || '' = ? ORDER BY id {db.skip_locked}"""
-        budget = max(count * 5 // 4, MIN_FOLLOWERS)
+        budget = max(count, MIN_FOLLOWERS)
         params = head.task, lane, count, keys.PARKED + lane, per_key, budget, per_key, budget, keys.PARKED + lane
         parked = db.numbered("runs", ready.within_batch_bytes(db, sql, _NAMES), params)
     return partial(_front, first, parked, replacements.pending(db, head.task), count)
