@@ -15,11 +15,6 @@ from runner.store.run_search import RunFilter
 CONTEXT_BYTES = 200  # Of a longer line, this much is given on each side of the text.
 _FIRST_RANGE, _RANGE_GROWTH = 16, 8  # Runs are searched in ever larger ranges, so that a common text is found at once.
 _LINE_END = re.compile(rb"[\r\n]")
-# PostgreSQL unpacks a compressed value anew for each use. This has it done once for each chunk.
-_CHUNKS = {
-    "sqlite": "SELECT * FROM output WHERE run {}",
-    "postgres": "SELECT run, position, stream, substr(data, 1) AS data FROM output WHERE run {} OFFSET 0",
-}
 
 
 class Match(NamedTuple):
@@ -54,18 +49,21 @@ def _candidates(db: Database, text: bytes, chosen: RunFilter, among: str) -> dic
     conditions, params = chosen.conditions()
     of_runs = f"IN (SELECT id FROM runs WHERE id {among} AND {' AND '.join(conditions)})" if conditions else among
     has_text, pattern = db.contains("data", text)
-    # A chunk that ends in the middle of the text ends with its first byte, or with a pair of its bytes.
+    # A chunk that ends in the middle of the text ends with its first byte, or with a pair of its bytes. Each use of
+    # `data` unpacks it anew, so one test of the last byte rules out most chunks first.
+    letters = sorted({text[at : at + 1] for at in range(len(text) - 1)})
+    may_go_on = f"{_tail(db, 1)} IN ({', '.join('?' * len(letters)) or 'NULL'})"
     pairs = sorted({text[at : at + 2] for at in range(len(text) - 2)}) or [text]
-    may_go_on = f"{_tail(db, 1)} = ? OR {_tail(db, 2)} IN ({', '.join('?' * len(pairs))})"
+    may_go_on += f" AND ({_tail(db, 1)} = ? OR {_tail(db, 2)} IN ({', '.join('?' * len(pairs))}))"
     following = f"""SELECT substr(data, CAST(CASE WHEN position < ending THEN ending - position ELSE 0 END AS INTEGER)
         + 1, {len(text):d}) FROM output WHERE run = found.run AND stream = found.stream AND position > found.position
         AND position + length(data) > ending ORDER BY position LIMIT 1"""
     sql = f"""SELECT run, position, ending, is_inside, tail, ({following}) FROM (
             SELECT run, position, stream, position + length(data) AS ending, {has_text} AS is_inside,
-            {_tail(db, len(text))} AS tail FROM ({_CHUNKS[db.dialect].format(of_runs)}) AS chunks
-            WHERE {has_text} OR {may_go_on}) AS found"""
+            {_tail(db, len(text))} AS tail FROM output
+            WHERE run {of_runs} AND ({has_text} OR {may_go_on})) AS found"""
     found = defaultdict(list)
-    for run, start, end, is_inside, tail, head in db.scan(sql, (pattern, *params, pattern, text[:1], *pairs)):
+    for run, start, end, is_inside, tail, head in db.scan(sql, (pattern, *params, pattern, *letters, text[:1], *pairs)):
         if head and _may_span(text, tail, head):
             found[run].append(_Candidate(start, None))
         elif is_inside:

@@ -27,6 +27,7 @@ from tests.benchmarks import (
     pipelines,
     queues,
     report,
+    searches,
     tricks,
     waiting,
 )
@@ -38,6 +39,7 @@ CASES = {
     **ordinary.CASES,
     **folders.CASES,
     "history": commands.history,
+    "searches": searches.searches,
     **queues.CASES,
     **keys.CASES,
     "waiting": waiting.waiting,
