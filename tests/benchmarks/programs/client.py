@@ -9,12 +9,14 @@ app = importlib.import_module(sys.argv[1])
 
 
 def single(count):
-    """The seconds that so many posts take, going by all but the first, which connects."""
-    app.post(0)
-    began = time.perf_counter()
-    for number in range(1, count):
+    """The seconds that so many posts take, going by those after it has connected. scriptrunner does at its eleventh."""
+    untimed = 11
+    for number in range(untimed):
         app.post(number)
-    return (time.perf_counter() - began) * count / (count - 1)
+    began = time.perf_counter()
+    for number in range(untimed, count):
+        app.post(number)
+    return (time.perf_counter() - began) * count / (count - untimed)
 
 
 def bulk(count):
