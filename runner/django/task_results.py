@@ -19,6 +19,7 @@ _STATUSES = {
 }
 _FAILED_RUNS = ("failed", "timed_out", "lost")
 _EXCEPTION = re.compile(r"([\w.<>]+)(?:: |$)")  # How a run's error starts if it was an exception.
+_EXIT = re.compile(r"\((?:exit code|killed by signal) [^()]+\)$")  # How it ends if it is the last line of stderr.
 
 
 def task_result(call: Call, job: JobSnapshot) -> TaskResult[Any]:
@@ -65,6 +66,6 @@ def _error(line: str | None, stderr: str) -> TaskError:
     name = found[1] if (found := _EXCEPTION.match(line)) else ""
     if isinstance(getattr(builtins, name, None), type):
         name = f"builtins.{name}"
-    if "." not in name:
+    if "." not in name or (_EXIT.search(line) and "Traceback (most recent call last)" not in stderr):
         return TaskError(exception_class_path="builtins.ChildProcessError", traceback=f"{stderr}{line}")
     return TaskError(exception_class_path=name, traceback=stderr or line)

@@ -16,9 +16,9 @@ def site(project):
     return project
 
 
-def python(site, *args):
+def python(site, *args, code=0):
     done = subprocess.run([sys.executable, *args], cwd=site.root, env=site.env, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.returncode == code, done.stdout + done.stderr
     return done.stdout + done.stderr
 
 
@@ -43,15 +43,26 @@ def test_with_a_runner(site, database, request):
         use_postgresql(site, request.getfixturevalue("postgres"))
     python(site, "manage.py", "migrate", "--run-syncdb")
     site.watch()
-    python(site, "-m", "pytest", "-p", "no:scriptrunner", "check_queue.py", "check_runner.py")
+    python(site, "-m", "pytest", "-p", "no:scriptrunner", "check_queue.py", "check_runner.py", "check_transactions.py")
 
 
 def test_with_the_pytest_fixture(site):
     python(site, "-m", "pytest", "check_queue.py", "check_settings.py")
 
 
+def test_transactions_with_the_pytest_fixture(site, postgres):
+    use_postgresql(site, postgres)
+    assert "2 passed" in python(site, "-m", "pytest", "check_transactions.py")
+
+
 def test_with_djangos_test_runner(site):
     assert "Ran 2 tests" in python(site, "manage.py", "test", "check_manage")
+
+
+def test_manage_py_check_reports_a_mistake(site):
+    with (site.root / "shop/settings.py").open("a") as settings:
+        settings.write('TASKS["default"]["OPTIONS"]["functions"]["shop.tasks.chrage"] = {}\n')
+    assert "(scriptrunner.E001)" in python(site, "manage.py", "check", code=1)
 
 
 def test_a_worker_that_cannot_find_the_project_says_what_to_add(site):

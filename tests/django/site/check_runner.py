@@ -1,17 +1,12 @@
 """What only a real runner shows."""
 
 import subprocess
-from contextlib import suppress
 from datetime import datetime, timedelta
 
 import pytest
-from django.db import connection, transaction
 from django.test import override_settings
 from shop import tasks
-from shop.framework import exceptions
-from shop.models import note, noted
-
-import runner
+from shop.models import noted
 
 pytestmark = pytest.mark.usefixtures("queue")
 
@@ -42,28 +37,3 @@ def test_without_time_zones(finished):
         result = finished(tasks.echo.using(run_after=datetime.now()).enqueue())
         assert result.status == "SUCCESSFUL"
         assert abs(datetime.now() - result.finished_at) + abs(result.started_at - result.enqueued_at) < timedelta(0, 60)
-
-
-def test_on_commit():
-    results = []
-    for is_kept in (False, True):
-        with transaction.atomic():
-            note("on commit", "")
-            transaction.on_commit(lambda: results.append(tasks.count.enqueue("on commit")))
-            transaction.set_rollback(not is_kept)
-    (result,) = results
-    assert runner.job(result.id.partition("-")[0]).wait(60).result == 1
-
-
-@pytest.mark.skipif(connection.vendor != "postgresql", reason="the option needs PostgreSQL")
-def test_a_job_is_part_of_the_transaction(finished):
-    with suppress(KeyError), transaction.atomic():
-        dropped = tasks.record.enqueue("dropped", "")
-        raise KeyError
-    with transaction.atomic():
-        kept = tasks.count.enqueue("kept")
-        assert runner.post("django_worker", {"function": "shop.tasks.echo"}).wait(60).state == "succeeded"
-        note("kept", "")
-    assert (finished(kept).return_value, noted("dropped")) == (1, [])
-    with pytest.raises(exceptions.TaskResultDoesNotExist):
-        dropped.refresh()

@@ -19,7 +19,7 @@ def finished():
 def pytest_collection_modifyitems(config, items):
     if config.pluginmanager.has_plugin("scriptrunner"):
         for item in items:
-            item.add_marker(pytest.mark.django_db(transaction=item.module.__name__ == "check_queue"))
+            item.add_marker(pytest.mark.django_db(transaction="queue" in item.fixturenames))
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import django
 BASE_DIR = Path(__file__).parent.parent
 SECRET_KEY = "only-for-tests"
 TIME_ZONE = "Asia/Tokyo"
-INSTALLED_APPS = ["shop"] if django.VERSION >= (6, 0) else ["shop", "django_tasks"]
+INSTALLED_APPS = ["shop", "runner.django"] + (["django_tasks"] if django.VERSION < (6, 0) else [])
 DEFAULT_AUTO_FIELD = "django.db.models.AutoField"
 SQLITE = {"ENGINE": "django.db.backends.sqlite3", "NAME": BASE_DIR / "shop.db", "TEST": {"NAME": BASE_DIR / "test.db"}}
 DATABASES = {"default": json.loads(os.environ.get("SHOP_DATABASE", "null")) or SQLITE}

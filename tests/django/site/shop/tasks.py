@@ -66,6 +66,7 @@ def end(how):
     if how == "exit":
         sys.exit(0)
     if how == "crash":
+        print("libcrash.so: this is no exception", file=sys.stderr, flush=True)
         os._exit(3)
     time.sleep(60)
 
