@@ -15,6 +15,7 @@ MAX_CURSOR_BYTES = 4000  # In its stored form.
 _JSON_MARK = "json:"
 _NEVER_TOO_LARGE = 400  # JSON of this length cannot be nested too deeply either.
 _UNREAD = object()
+_encode_result: Callable[[object], str] | None = None  # Made on first use, and kept: making it costs more than a call.
 
 
 def _variable(name: str, parse: Callable[[str], object] = str, default: object = None) -> Any:
@@ -157,10 +158,13 @@ def append_report(context: Context, line: str) -> None:
 
 def result_json(returned: object) -> str | None:
     """What a task's function returned, as one line of JSON. None if it returned nothing that a result can be."""
-    import json
+    global _encode_result
+    if _encode_result is None:
+        import json
 
+        _encode_result = json.JSONEncoder(allow_nan=False).encode
     try:
-        text = json.dumps(returned, allow_nan=False)
+        text = _encode_result(returned)
     except Exception:
         return None
     if len(text) > _NEVER_TOO_LARGE and (fault := _past_limit(text)):
