@@ -102,7 +102,7 @@ class Launcher:
             self._programs.pop(request.task, None)
             supervisor.retire(request.task)
             if request.with_interpreter:
-                supervisor.pool.retire_all()
+                supervisor.pool.restart(request.task)
         elif isinstance(request, codec.Expect):
             for run in sorted(set(request.runs) - supervisor.unfinished() - self._journal.finished()):
                 self._journal.finish(Returned(run))

@@ -230,6 +230,7 @@ class Supervisor:
         self.urgent = True
 
     def _start_again(self, run: Run) -> None:
+        self.pool.note_loss(run.command)
         self.persistent_workers.release(run, time.monotonic())
         self.ready.appendleft(run)
 

@@ -59,6 +59,7 @@ class Fault:
 
     DIFFERS = "differs"  # It failed, or had other effects than in the run that was watched.
     OUTDATED = "outdated"  # One of its files has changed since.
+    WARNS = "warns"  # It gave a warning about the line that imports it.
     NOT_SHAREABLE = "not-shareable"
 
 
@@ -99,12 +100,12 @@ class Channel:
         self.fd = CHANNEL
         self._data = b""
 
-    def receive(self) -> Any:
+    def receive(self, read_ahead: int = 8192) -> Any:
         """The next frame; None once the launcher has closed the channel."""
         data = self._data
         while len(data) < (end := 4 + int.from_bytes(data[:4], "little")):
             try:
-                more = os.read(self.fd, max(end - len(data), 8192))
+                more = os.read(self.fd, max(end - len(data), read_ahead))
             except OSError:
                 return None
             if not more:

@@ -32,11 +32,12 @@ def main(modules_before: set[str], safe_path: bool) -> NoReturn:
     for name in set(sys.modules) - modules_before - set(sys.builtin_module_names) - {"os", "os.path"}:
         del sys.modules[name]
     os.set_inheritable(CHANNEL, False)
-    imports.install(instructions.lib, instructions.installed)
+    imports.install(instructions.lib, instructions.installed, instructions.root)
     inherited = None
     if instructions.is_forkserver:
         inherited = serve(channel, instructions, native)  # Returns only in a child.
-        instructions = Instructions(**channel.receive() or os._exit(0))
+        # The run's frame stays unread for now. If this process dies first, that shows that the run never began.
+        instructions = Instructions(**channel.receive(read_ahead=0) or os._exit(0))
     if safe_path and not sys.flags.isolated and instructions.script:  # PYTHONSAFEPATH, which older Pythons ignore.
         instructions.folders = []
     exit_process(ScriptRunner(channel, instructions, native, inherited, environment).run(), inherited)

@@ -60,7 +60,7 @@ class InheritedState:
             self.replay.make(instructions.steps, instructions.learned_at_ns)
         except PlanFault as fault:
             channel.send(Record.PLAN_FAULT, str(fault))
-            os._exit(0)
+            os._exit(1)
         if self.replay.module("multiprocessing"):
             sys.modules["__mp_main__"] = sys.modules["__main__"]
 

@@ -20,7 +20,7 @@ _native = find_native()
 
 
 class RedirectedOutput(Exception):
-    """The loading moved stdout or stderr, which a child gets anew."""
+    """The loading moved or copied stdout or stderr, which a child gets anew."""
 
 
 class captured_output:
@@ -40,7 +40,7 @@ class captured_output:
         if _native:
             _native.fflush(None)
         for stream, (original, memory) in self._copies.items():
-            if not os.path.sameopenfile(stream, memory):
+            if {fd for fd in descriptors() if os.path.sameopenfile(fd, memory)} != {stream, memory}:
                 raise RedirectedOutput
             if data := os.pread(memory, min(os.fstat(memory).st_size, _MAX_OUTPUT_BYTES), 0):
                 self._output.append((stream, data))

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 machinery: Any = sys.modules["_frozen_importlib_external"]  # What importlib.machinery exports, without importing it.
 _stat = os.stat  # The real one, not the wrapper with which inputs.py records what set-up code reads.
 _STANDARD = (os.path.dirname(os.__file__) + "/", os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + "/")
+_task_folders: list[str] = []  # Set if the tasks are part of an installed package. They are still the user's own code.
 _compiled_ahead: dict[str, tuple[bytes, Any]] = {}  # By path, the source and its code.
 
 
@@ -41,7 +42,8 @@ class RunnerFinder:
         return machinery.PathFinder.find_spec(name, [os.path.realpath(self.lib)])
 
 
-def install(lib: str, installed: str) -> None:
+def install(lib: str, installed: str, root: str) -> None:
+    _task_folders[:] = [f"{root}/", f"{os.path.realpath(root)}/"] if "-packages/" in root else []
     RunnerFinder.lib = lib
     sys.meta_path.insert(sys.meta_path.index(machinery.PathFinder), RunnerFinder(installed))
     loader = machinery.SourceFileLoader
@@ -93,6 +95,8 @@ def new_module(name: str, path: str) -> Any:
 
 
 def is_installed(path: str) -> bool:
+    for folder in _task_folders:
+        path = path.removeprefix(folder)
     return path.startswith(_STANDARD) or "/site-packages/" in path or "/dist-packages/" in path
 
 

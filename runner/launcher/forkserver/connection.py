@@ -72,6 +72,7 @@ class Forkserver:
         self.is_retired = False
         self.is_unusable = False  # It cannot be forked. We keep it, so that its runs start cold without a new attempt.
         self.needed_at = time.monotonic()
+        self.tasks: set[str] = set()  # All that it has been asked to fork for.
         self.spares: dict[Command, list[Fork]] = {}
         self.queue: deque[Fork] = deque()  # Requests that have not been sent.
         self._in_flight: deque[Fork] = deque()
@@ -112,6 +113,7 @@ class Forkserver:
     def add_spare(self, fork: Fork) -> None:
         self.spares.setdefault(fork.command, []).append(fork)
         self.queue.append(fork)
+        self.tasks.add(fork.command.program.task)
         self.memory += fork.memory
 
     def take_spare(self, command: Command, deliver: Deliver) -> None:

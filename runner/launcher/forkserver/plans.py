@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import marshal
 import os
+import time
 from contextlib import suppress
 from functools import cached_property
 
@@ -17,8 +18,11 @@ from runner.launcher.process.command import Command
 from runner.launcher.process.files import discard
 from runner.launcher.process.sources import Sources
 
-FORMAT = 1  # Plans of another format are learned again.
+FORMAT = 2  # Plans of another format are learned again.
 VOLATILE_AFTER_CHANGES = 2  # A file that has outdated this many plans in a row, each before its first use.
+
+MAX_AGE_S = 100 * 86400  # Older files are removed, since their tasks may be gone. One that is not is learned again.
+PRUNE_INTERVAL_S = 86400
 
 
 class Plan:
@@ -58,7 +62,8 @@ class Plan:
         if fault == Fault.NOT_SHAREABLE:
             self.steps[index].sharing = Sharing.PRIVATE
         else:
-            self.not_ahead = f"{self.steps[index].module} it goes differently without the code before it"
+            cause = "gives a warning about its import" if fault == Fault.WARNS else "goes differently when made ahead"
+            self.not_ahead = f"{self.steps[index].module} it {cause}"
             del self.steps[index:]
         vars(self).pop("parts", None)
 
@@ -85,6 +90,7 @@ class Plans:
         self._by_task: dict[str, Plan | None] = {}
         self._fitted: dict[str, Command] = {}  # By task, the command that its plan's fingerprint was last compared for.
         self._changes: dict[str, dict[str, int]] = {}
+        self._prune_at = 0.0
 
     def get(self, command: Command) -> Plan | None:
         """None if the next run has to be watched."""
@@ -119,9 +125,18 @@ class Plans:
             with open(partial := f"{self._path(task)}.{os.getpid()}", "wb") as file:
                 marshal.dump((FORMAT, plan.parts.texts, plan.sources.as_values(), fields), file, 4)
             os.replace(partial, self._path(task))
+            self._prune()
+
+    def _prune(self) -> None:
+        if (now := time.time()) >= self._prune_at:
+            self._prune_at = now + PRUNE_INTERVAL_S
+            for entry in list(os.scandir(self._folder)):
+                if entry.stat().st_mtime < now - MAX_AGE_S:
+                    discard(entry.path)
 
     def forget(self, task: str) -> None:
         self._by_task[task] = None
+        self._changes.pop(task, None)
         discard(self._path(task))
 
     def unload(self, task: str) -> None:

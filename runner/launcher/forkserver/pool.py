@@ -114,12 +114,26 @@ class Pool:
             self._plans.forget(task)
             self._start_over(command)
 
+    def note_loss(self, command: Command) -> None:
+        """A process died before its run began. Its imports may be the cause, so the run must not get another spare."""
+        self._start_over(command)
+
     def drop_spares(self, command: Command) -> None:
         """The command is out of date, or its task is gone."""
         self._wanted.pop(command, None)
         self._last_starts.pop(command, None)
         self._plans.unload(command.program.task)
         self._start_over(command)
+
+    def restart(self, task: str) -> None:
+        """Its next run is watched again, and comes from a new forkserver. Other tasks get new spares."""
+        self._plans.forget(task)
+        for forkserver in self._forkservers:
+            if task in forkserver.tasks:
+                others = list(forkserver.spares)
+                forkserver.retire()
+                for command in others:
+                    self._start_over(command)
 
     def replace_if_stuck(self, command: Command) -> None:
         """A run has given up waiting. If its forkserver seems to be stuck, the next run gets a new one."""
@@ -162,7 +176,7 @@ class Pool:
         return None if command.program.persistent else self._plans.get(command)
 
     def _start_over(self, command: Command) -> None:
-        """Its spares follow a plan that no longer holds."""
+        """Drop its spares. Those that are still wanted are made again shortly."""
         for forkserver in self._forkservers:
             if command in forkserver.spares:
                 forkserver.drop_spares(lambda fork: fork.command is command)

@@ -1,5 +1,6 @@
 """What is learned from a run, with packages made for the purpose. Whatever is made ahead, a run is as a cold one."""
 
+import os
 import shutil
 import subprocess
 import time
@@ -149,6 +150,30 @@ ORDER_MATTERS = {
     ),
     "imports the project's module": ("import mine", "print('script')", "1"),
     "is looked for": ("", "import importlib.util as u; print('pkg' in sys.modules, u.find_spec('pkg').origin)", "1"),
+    "warns about its import": ("import warnings\nwarnings.warn('a', DeprecationWarning, stacklevel=2)", "", "1"),
+    "prints the arguments": ("import sys\nv = str(sys.argv), sys.orig_argv[-1]", "", "pkg.v"),
+    "keeps sys.path": ("from sys import path", "", "pkg.path is sys.path, type(sys.path) is list"),
+    "keeps sys.argv in a default": ("import sys\ndef f(v=sys.argv): return v", "", "pkg.f() is sys.argv"),
+    "keeps the main module": ("import sys\nv = sys.modules['__main__']", "", "pkg.v.__file__"),
+    "goes first on the path": ("import sys\nsys.path.insert(0, '/p')", "", "sys.path[:2]"),
+    "another copy of it": ("v = 1", "sys.path.insert(0, '../tasks/other/site-packages')", "pkg.v"),
+    "copies a stream": ("v = open('/dev/stderr', 'a')", "", "print(1, file=pkg.v, flush=True)"),
+    "asks for no variable": ("import os\ntry: os.getenv(None)\nexcept TypeError as e: v = str(e)", "", "pkg.v"),
+    "starts a profiler": ("import cProfile\nwith cProfile.Profile(): pass", "", "type(sys.argv) is list"),
+    "socket timeout": (
+        "v = __import__('socket').getdefaulttimeout()",
+        "import socket; socket.setdefaulttimeout(3)",
+        "pkg.v",
+    ),
+    "umask": ("open('f', 'w').close()", "os.umask(0o77)", "os.stat('f').st_mode"),
+    "writes the same file": ("print(1, file=open('f', 'a'))", "print(2, file=open('f', 'a'))", "1"),
+    "decimal context": (
+        "import decimal\nv = decimal.Decimal(1) / 3",
+        "import decimal; decimal.getcontext().prec = 3",
+        "pkg.v",
+    ),
+    "exit handlers": ("import atexit\natexit.register(print, 2)", "import atexit; atexit.register(print, 3)", "1"),
+    "finaliser": ("import weakref\nweakref.finalize(weakref, print, 2)", "", "1"),
     "fails": ("1 / 0", "print('script')", "1"),
 }
 BASE = """
@@ -165,6 +190,7 @@ def test_an_import_and_the_code_before_it_keep_their_order(rig, case):
     package, before, after = ORDER_MATTERS[case]
     install(rig, pkg=package, base=BASE)
     rig.write("mine.py", "print('mine')")
+    rig.write("other/site-packages/pkg.py", "v = 2")
     compare(rig, script(rig, f"import base, json, logging, os, sys, warnings\n{before}\nimport pkg\nprint({after})"))
 
 
@@ -255,6 +281,67 @@ def test_a_file_that_keeps_changing_is_given_up_on(rig):
         (rig.root / "data").write_text("x" * number)
         assert rig.run(program).out == "x" * number + "\n"
     assert rig.summary(program).startswith("imported once: first; each run imports pkg")
+
+
+@pytest.mark.parametrize("reading", ["open('inbox/0').read()", "[open(f.path).read() for f in os.scandir('inbox')]"])
+def test_a_script_whose_data_keeps_changing_is_not_watched_for_ever(rig, reading):
+    install(rig, first="import os\nparent = os.readlink('/proc/self')", pkg="print(end=' ')\nimport mine")
+    rig.write("mine.py", "")
+    program = script(rig, f"import first, os\n{reading}\nimport pkg\nprint(int(first.parent) == os.getppid())")
+    (rig.root / "inbox").mkdir()
+    seen = []
+    for number in range(6):
+        (rig.root / "inbox" / ("0" if "scandir" not in reading else str(number))).write_text("x" * number)
+        seen.append(rig.run(program).out.strip())
+    assert seen[-2:] == ["True"] * 2
+
+
+@pytest.mark.parametrize("ending", ["os._exit(0)", "os.abort()", "print('differs'); os.environ['A'] = '1'"])
+def test_a_run_is_not_lost_with_a_process_that_dies_importing_ahead(rig, ending):
+    install(rig, pkg=f"import os\nos.getpid()\nif b'forkserver' in open('/proc/self/cmdline', 'rb').read(): {ending}")
+    program = script(rig, "import pkg\nprint('ran')")
+    assert outputs(rig, program) == ["ran\n"] * 3
+
+
+def test_own_code_never_runs_early_however_it_is_reached(tmp_path):
+    """Through a package that executes it, or in a task folder that is itself part of an installed package."""
+    (root := tmp_path / "site-packages/shop").mkdir(parents=True)
+    rig = Rig(root)
+    try:
+        rig.write("mine.py", "import os\nprint(os.readlink('/proc/self'))")
+        install(rig, pkg=f"exec(open({str(rig.tasks / 'mine.py')!r}).read())")
+        for text in ("import mine", "import pkg"):
+            assert len(set(outputs(rig, script(rig, text, root=str(rig.tasks))))) == 3
+    finally:
+        rig.close()
+
+
+def test_threads_that_the_watched_run_did_not_have_make_their_own_imports(rig):
+    install(rig, pkg="import os\nparent = os.readlink('/proc/self')")
+    start = "threading.Thread(target=threading.Event().wait, daemon=True).start()"
+    text = f"import threading\n{ON_THIRD_RUN}{start}\nimport pkg\nprint(int(pkg.parent) == os.getppid())"
+    assert outputs(rig, script(rig, text)) == ["False\n", "True\n", "False\n"]
+
+
+def test_a_restart_relearns_one_task_and_leaves_other_interpreters_alone(rig):
+    install(rig, one="", two="")
+    env = {"PYTHONPATH": str(rig.root / "site-packages")}
+    one, two = (rig.program(f"{n}_task.py", f"import os, {n}\nprint(os.getppid())", env=env) for n in ("one", "two"))
+    before = [outputs(rig, program, 2)[-1] for program in (one, two)]
+    rig.link.retire(one.task, with_interpreter=True)
+    assert rig.run(two).out == before[1]
+    assert rig.summary(one) == "its imports will be learned in its next run"
+    assert before[0] not in outputs(rig, one, 2)
+
+
+def test_old_plans_are_removed(rig):
+    (folder := rig.root / "launchers/.plans").mkdir()
+    for name, days in (("old", 101), ("recent", 99)):
+        (folder / name).touch()
+        os.utime(folder / name, (time.time() - days * 86400,) * 2)
+    rig.run(script(rig, "import json"))
+    rig.until(lambda: not (folder / "old").exists())
+    assert (folder / "recent").exists()
 
 
 def test_a_run_that_failed_early_does_not_settle_the_plan(rig):

@@ -34,6 +34,9 @@ class Act:
     SETS_UP = "changes a setting of the process"
     TIMER = "sets a timer"
     AT_EXIT = "registers an exit handler"
+    FINALIZER = "leaves an object to be finalised at exit"
+    READS_SETTING = "reads a setting of the process"
+    DECIMAL = "uses the context of decimal"
     WARNS = "gives a warning"
     LOGS = "writes to the log"
     NATIVE = "calls native code"
@@ -49,6 +52,8 @@ _CALLS = {
     **dict.fromkeys(("getpid", "getppid", "get_native_id"), Act.PID),
     **dict.fromkeys(("start_new_thread", "start_joinable_thread"), Act.THREAD),
     **dict.fromkeys(("signal", "umask", "setrecursionlimit", "setdefaulttimeout", "tzset"), Act.SETS_UP),
+    **dict.fromkeys(("getrecursionlimit", "getdefaulttimeout"), Act.READS_SETTING),
+    **dict.fromkeys(("getcontext", "setcontext"), Act.DECIMAL),
     **dict.fromkeys(("alarm", "setitimer"), Act.TIMER),
     **dict.fromkeys(("flock", "lockf"), Act.LOCKS),
     "getcwd": Act.FOLDER,
@@ -96,7 +101,8 @@ class Activity:
         elif function in ("__getitem__", "__iter__") and _reader(frame) in _HARMLESS_COPIERS:
             return
         elif function in ("__getitem__", "__setitem__", "__delitem__"):
-            self.variables.add(os.fsdecode(frame.f_locals["key"]))
+            if isinstance(key := frame.f_locals["key"], (str, bytes)):
+                self.variables.add(os.fsdecode(key))
         elif function == "__iter__" and _iterating_function(frame) == "getproxies_environment":
             self.variables.update(_PROXY_VARIABLES)
         elif function == "__iter__":

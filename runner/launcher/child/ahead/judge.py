@@ -20,7 +20,7 @@ _UNPREDICTABLE = {
 _NEVER_AHEAD = (Act.CONNECTS, Act.TIMER, Act.LOCKS, Act.ALL_VARIABLES)
 _ONLY_IN_PLACE = (Act.SETS_UP, Act.LOGS)  # Their order among the task's own actions matters.
 _LASTING = {Act.THREAD, Act.OPEN_FILE, Act.WRITES, Act.SPAWNS, Act.DATABASE}  # Dropping the module does not undo them.
-_PER_PROCESS = {*_LASTING, Act.RANDOM, Act.PID, Act.ARGUMENTS, Act.SCRIPT, Act.PATH}
+_PER_PROCESS = {*_LASTING, Act.FINALIZER, Act.RANDOM, Act.PID, Act.ARGUMENTS, Act.SCRIPT, Act.PATH}
 _READ_BY_ALL = (Setting.FINDERS, Setting.PATH_HOOKS, Setting.STREAMS, Setting.LOCALE, "$TZ", "$LANG", "$LC_", "$LD_")
 
 # Native code is loaded only once in a process. That is harmless for these packages, and for the standard library
@@ -58,7 +58,9 @@ class Import:
     def sharing(self) -> str:
         if Act.CLOCK in self.acts:
             return Sharing.DATED
-        return Sharing.PRIVATE if self.acts & _PER_PROCESS or self._may_hide_random_state() else Sharing.SHARED
+        # A child puts its own arguments and folders in these lists, after the forkserver has made its imports.
+        is_per_process = self.acts & _PER_PROCESS or self.effects & {Setting.ARGUMENTS, Setting.PATH}
+        return Sharing.PRIVATE if is_per_process or self._may_hide_random_state() else Sharing.SHARED
 
     def _may_hide_random_state(self) -> bool:
         return any(library.may_hold_random_state() for path, library in self.libraries.items() if _is_suspect(path))
@@ -69,7 +71,7 @@ class Import:
                 return "has native code"
         for name in self.patched:
             return f"changes {name}"
-        return min(self.acts & {*_LASTING, Act.AT_EXIT}, default="")
+        return min(self.acts & {*_LASTING, Act.AT_EXIT, Act.FINALIZER}, default="")
 
 
 def _is_extension(name: str) -> bool:
@@ -112,6 +114,7 @@ class OwnCode:
         # Calling the standard library fills its caches, which are no concern of an import.
         altered = {name.partition(".")[0] for name in contents.changed} - {"sys"}
         self._altered |= {name for name in altered if is_third_party(name) or name not in used}
+        self._altered.update(["decimal"] if Act.DECIMAL in activity.acts else [])
         added = set(after.values[Setting.WARNINGS]) - set(before.values[Setting.WARNINGS])
         self._shows_warnings |= any(action != "ignore" for action, *_ in added)
         self._configures_logging |= "logging.config" in activity.modules
@@ -166,6 +169,10 @@ class OwnCode:
             (Act.ARGUMENTS, Setting.ARGUMENTS in self._changes, f"changes {Setting.ARGUMENTS}"),
             (Act.PATH, Setting.PATH in self._changes, f"changes {Setting.PATH}"),
             (Act.RANDOM, Act.RANDOM in self._acts, "uses random numbers"),
+            (Act.READS_SETTING, Act.SETS_UP in self._acts, Act.SETS_UP),
+            (Act.WRITES, Act.SETS_UP in self._acts, Act.SETS_UP),
+            (Act.WRITES, Act.WRITES in self._acts, Act.WRITES),
+            (Act.AT_EXIT, Act.AT_EXIT in self._acts, Act.AT_EXIT),
             (Act.WARNS, self._shows_warnings, f"changes {Setting.WARNINGS}"),
         ):
             causes += [cause] if act in seen.acts and is_affected else []

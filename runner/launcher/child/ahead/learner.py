@@ -10,17 +10,16 @@ import _thread
 import fcntl
 import os
 import sys
-import time
 
 from ..channel import CHANNEL, Channel, Record
-from ..hazards import descriptors, shared_descriptor
 from ..imports import RunnerFinder, is_installed
 from ..inputs import Aspect, InputRecorder, report_search_path
 from .activity import EVENTS, IMPORT_SYSTEM, WATCHED_CALLS, WATCHED_MODULES, Act, Activity
 from .judge import Import, NotAhead, OwnCode
 from .native_code import Library, loaded_libraries
-from .process_state import Contents, Settings, file_of, is_own, is_third_party
+from .process_state import Contents, Settings, digest_of_effects, file_of, is_own, is_third_party, loaded_modules
 from .step import NO_CODE, Mode, Step, digest
+from .under_way import ImportUnderWay
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,6 +34,8 @@ _LOAD = sys.modules["_frozen_importlib"]._load_unlocked.__code__
 # After these, the process is no longer ours to watch. A signal handler could raise its exception inside our code.
 _FINAL_CALLS = {"fork", "forkpty", "start_new_thread", "start_joinable_thread", "signal", "alarm", "setitimer"}
 _FINAL_CALLS |= {"setprofile", "settrace", "enable", "closerange", "use_tool_id"}
+_FINAL_IN_IMPORT = {"fork", "forkpty", "setprofile", "settrace", "enable", "use_tool_id"}
+_NOTED_IN_IMPORT = WATCHED_CALLS | _FINAL_IN_IMPORT
 _IMPORT_STATEMENTS = '"text"\nimport a.b as c\nfrom d import e, f\nfrom g import *\nh = 1\n"text"'
 _IMPORT_OPCODES = {*compile(_IMPORT_STATEMENTS, "", "exec", dont_inherit=True).co_code[::2], 144}  # 144: EXTENDED_ARG
 
@@ -54,25 +55,34 @@ class Learner:
         self._calls_at_last_step = MAX_CALLS - 1  # Entering the first file is a call.
         self._last_import = 0, 0  # The id of the frame that asked for it, and the place in that frame's code.
         self._unreported: dict[tuple[str, str], str] = {}  # The files that the task's code has read.
-        self._import: _ImportUnderWay | None = None
+        self._import: ImportUnderWay | None = None
         self._is_learning = True
+        self._profile: Any = None
         self._thread = _thread.get_ident()
         sys.addaudithook(lambda event, args: self._on_audit(event, args) if event in _AUDITED else None)
 
     def __enter__(self) -> None:
         if self._is_learning:
             self._files.is_recording = True
-            sys.setprofile(self._on_own_code)
+            self._set_profile(self._on_own_code)
 
     def __exit__(self, *_: object) -> None:
-        if self._is_learning:
-            sys.setprofile(None)
+        if sys.getprofile() is not self._profile:  # Python removes it at the recursion limit. So does a profiler.
+            self.stop()
+        elif self._is_learning:
+            self._set_profile(None)
             self._files.is_recording = False
+
+    def _set_profile(self, function: Any) -> None:
+        self._profile = function
+        sys.setprofile(function)
 
     def stop(self) -> None:
         if self._is_learning:
             self._is_learning = False
-            sys.setprofile(None)
+            if sys.getprofile() is self._profile:
+                self._set_profile(None)
+            self._end_import()
             self._files.remove_probes()
             self._channel.close()
             del self._contents
@@ -89,6 +99,8 @@ class Learner:
                 self._note_own_call(frame, module, argument)
         except NotAhead as refusal:
             self._refuse(frame.f_locals["spec"].name, str(refusal))
+        except RecursionError:  # There is no room to stop in, either.
+            pass
         except Exception:  # Such as a working folder that is gone. Nothing of ours may fail the run.
             self.stop()
 
@@ -117,23 +129,35 @@ class Learner:
             return
         own_changes = self._end_own_code(frame) if self._has_own_code_run(frame) else NO_CODE
         self._files.has_read_relative_path = False
-        self._import = _ImportUnderWay(spec.name, own_changes)
         self._activity = activity = Activity(is_import=True)
-        self._import.watch_script(activity)
-        note_module, note_call, note_builtin = activity.modules.add, activity.note_call, activity.note_builtin
+        self._import = ImportUnderWay(spec.name, own_changes, activity)
+        note_module, note_call = activity.modules.add, activity.note_call
 
         def on_import(inner: FrameType, event: str, argument: Any) -> None:  # It gets most events, so it does little.
-            if event == "call":
-                note_module(module := inner.f_globals.get("__name__"))
-                if module in WATCHED_MODULES:
-                    note_call(inner, module)
-            elif event == "c_call":
-                if argument.__name__ in WATCHED_CALLS:
-                    note_builtin(inner, argument)
-            elif inner is frame and event == "return":
-                self._on_loaded(has_succeeded=argument is not None)
+            try:
+                if event == "call":
+                    note_module(module := inner.f_globals.get("__name__"))
+                    if module in WATCHED_MODULES:
+                        note_call(inner, module)
+                elif event == "c_call":
+                    if argument.__name__ in _NOTED_IN_IMPORT:
+                        self._note_builtin_in_import(inner, argument)
+                elif inner is frame and event == "return":
+                    self._on_loaded(has_succeeded=argument is not None)
+            except NotAhead as refusal:
+                self._refuse(spec.name, str(refusal))
+            except RecursionError:
+                pass
+            except Exception:
+                self.stop()
 
-        sys.setprofile(on_import)
+        self._set_profile(on_import)
+
+    def _note_builtin_in_import(self, frame: FrameType, builtin: Any) -> None:
+        if builtin.__name__ in WATCHED_CALLS:
+            self._activity.note_builtin(frame, builtin)
+        elif builtin.__name__ != "enable" or builtin.__qualname__.startswith("Profile"):  # Not gc.enable, say.
+            raise NotAhead("it forks, or starts a profiler or a debugger, as it is imported")
 
     def _has_own_code_run(self, load: FrameType) -> bool:
         """False if nothing but import statements lies between the last step and this one."""
@@ -156,31 +180,28 @@ class Learner:
         self._own_code.add(self._activity, before, self._settings, self._contents)
         for path in self._files.volatile(read, self._volatile_paths):
             self._own_code.varies_because = self._own_code.varies_because or f"reads {path}, which keeps changing"
-        self._unreported |= read
+        if not self._own_code.varies_because:  # After that, no import can count on those files.
+            self._unreported |= read
         self._channel.send(Record.VARIABLE, *self._activity.variables)
         return self._settings.digest_of_changes(before)
 
-    def _on_loaded(self, has_succeeded: bool) -> None:
+    def _end_import(self) -> ImportUnderWay | None:
         under_way, self._import = self._import, None
-        assert under_way
-        try:
-            under_way.unwatch_script()
-            if not has_succeeded:
-                raise NotAhead("it failed")
-            self._channel.send(Record.STEP, str(self._judge(under_way)))
-        except NotAhead as refusal:
-            self._refuse(under_way.module, str(refusal))
-            return
-        except Exception:
-            self.stop()
-            return
+        if under_way:
+            under_way.end()
+        return under_way
+
+    def _on_loaded(self, has_succeeded: bool) -> None:
+        if not (under_way := self._end_import()) or not has_succeeded:
+            raise NotAhead("it failed")
+        self._channel.send(Record.STEP, str(self._judge(under_way)))
         self._activity, self._calls_at_last_step = Activity(is_import=False), self._calls_left
         self._steps_left -= 1
-        sys.setprofile(self._on_own_code)
+        self._set_profile(self._on_own_code)
         if not self._steps_left:
             self.stop()
 
-    def _judge(self, under_way: _ImportUnderWay) -> Step:
+    def _judge(self, under_way: ImportUnderWay) -> Step:
         activity, read = self._activity, self._files.take()
         self._files.is_recording = False
         cpu_ms, memory_kb = under_way.costs()
@@ -191,6 +212,9 @@ class Learner:
         for name in self._contents.added:
             if is_own(sys.modules[name]):
                 raise NotAhead(f"it imports your own {name}")
+        if sources := {path for aspect, path in read if aspect == Aspect.CONTENT and path.endswith(".py")}:
+            for path in sources.difference(map(file_of, loaded_modules().values())):  # Those are read for tracebacks.
+                raise NotAhead(f"it reads your own {path}, and may run it")
         for path in self._files.volatile(read, self._volatile_paths):
             raise NotAhead(f"it reads {path}, which keeps changing")
         libraries = {path: Library(path) for path in loaded_libraries() - under_way.libraries}
@@ -205,7 +229,7 @@ class Learner:
             module=under_way.module,
             mode=mode,
             sharing=seen.sharing(),
-            effects=digest(sorted(seen.effects)),
+            effects=digest_of_effects(seen.effects, self._contents.added),
             inputs=digest(sorted(read.items())),
             own_changes=under_way.own_changes,
             cpu_ms=cpu_ms,
@@ -240,71 +264,6 @@ def _is_under_import_system(frame: FrameType) -> bool:
             return caller.f_code.co_name != "_is_active"
         frame = caller
     return False
-
-
-class _ImportUnderWay:
-    def __init__(self, module: str, own_changes: str) -> None:
-        self.module, self.own_changes = module, own_changes
-        self.libraries = loaded_libraries()
-        self._descriptors, self._threads, self._numpy_draws = descriptors(), _threads(), _numpy_draws()
-        self._cpu_s, self._memory_kb = time.process_time(), _memory_kb()
-        self._lists = {"argv": sys.argv, "path": sys.path}
-        self._script = sys.modules["__main__"]
-
-    def watch_script(self, activity: Activity) -> None:
-        """A forkserver has another command line, script and sys.path, and reading those raises no event."""
-
-        def watched(base: type, act: str, *names: str) -> type:
-            def noting(name: str) -> Any:
-                def method(*args: object) -> Any:
-                    caller = sys._getframe(1)
-                    if act == Act.ARGUMENTS or is_third_party(caller.f_globals.get("__name__")):
-                        activity.note(act, caller)
-                    return getattr(base, name)(*args)
-
-                return method
-
-            return type(base.__name__, (base,), {"__slots__": (), **{name: noting(name) for name in names}})
-
-        sys.argv = watched(list, Act.ARGUMENTS, "__getitem__", "__iter__", "__len__", "__contains__")(sys.argv)
-        sys.path = watched(list, Act.PATH, "__getitem__", "__iter__")(sys.path)
-        self._script.__class__ = watched(type(sys), Act.SCRIPT, "__getattribute__")
-
-    def unwatch_script(self) -> None:
-        self._script.__class__ = type(sys)
-        for name, original in self._lists.items():
-            original[:] = list.copy(getattr(sys, name))
-            setattr(sys, name, original)
-
-    def costs(self) -> tuple[int, int]:
-        return int((time.process_time() - self._cpu_s) * 1000), _memory_kb() - self._memory_kb
-
-    def leftovers(self, libraries: dict[str, Library]) -> set[str]:
-        """What native code has done, as far as it shows. OpenBLAS ends its threads for a fork."""
-        found = {
-            Act.THREAD: _threads() > self._threads and not any("openblas" in path for path in libraries),
-            Act.OPEN_FILE: shared_descriptor(self._descriptors),
-            Act.RANDOM: _numpy_draws() not in (self._numpy_draws, None),
-        }
-        return {act for act, is_found in found.items() if is_found}
-
-
-def _threads() -> int:
-    return len(os.listdir("/proc/self/task"))
-
-
-def _memory_kb() -> int:
-    """Without the pages of files, which processes share."""
-    with open("/proc/self/statm", "rb") as file:
-        _, resident, shared, *_ = map(int, file.read().split())
-    return (resident - shared) * os.sysconf("SC_PAGE_SIZE") // 1024
-
-
-def _numpy_draws() -> int | None:
-    """The position of numpy's own generator, which it draws from in C. None until its first draw."""
-    generator = getattr(sys.modules.get("numpy.random.mtrand"), "_rand", None)
-    position = generator.get_state(legacy=False)["state"].get("pos", 623) if generator else 623
-    return position if position < 623 else None
 
 
 class _Files(InputRecorder):

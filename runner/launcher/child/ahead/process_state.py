@@ -7,6 +7,7 @@ import _warnings
 import gc
 import os
 import sys
+from _operator import is_
 
 from ..imports import RunnerFinder, is_installed, is_standard
 from .step import digest
@@ -80,6 +81,12 @@ class Settings:
         return digest(described)
 
 
+def digest_of_effects(changes: set[str], added: Iterable[str]) -> str:
+    """Of an import: the settings that it changed, and which copy of each third-party package it found."""
+    packages = [file_of(sys.modules[name]) for name in added if "." not in name and is_third_party(name)]
+    return digest((sorted(changes), sorted(packages)))
+
+
 def _plain(item: object) -> object:
     """Without what differs between two processes, such as addresses."""
     if isinstance(item, tuple):
@@ -125,7 +132,6 @@ class Contents:
         self._modules: dict[str, Any] = {}
         self._holders: dict[str, list[Any]] = {}  # By module, the dicts and other objects that are watched.
         self._referents: dict[str, list[Any]] = {}
-        self._ids: dict[str, list[int]] = {}
         self.added: list[str] = []  # The modules that came since the update before.
         self.replaced: set[str] = set()  # The modules that lost a function or a class, or their place in sys.modules.
         self.extended: set[str] = set()  # Those that gained a function or a class.
@@ -151,12 +157,10 @@ class Contents:
                 self._read(name, self._holders[name])
 
     def _read(self, name: str, holders: list[Any]) -> bool:
-        """True if they have changed. The objects are kept, so that no other can get one's id."""
-        referents = gc.get_referents(*holders)
-        if (ids := list(map(id, referents))) == self._ids.get(name):
-            return False
-        self._referents[name], self._ids[name] = referents, ids
-        return True
+        """True if they have changed."""
+        old = self._referents.get(name, [])
+        new = self._referents[name] = gc.get_referents(*holders)
+        return len(old) != len(new) or not all(map(is_, old, new))  # Not by `id`, which calls each audit hook.
 
 
 def _missing(objects: Iterable[Any], others: Iterable[Any]) -> list[Any]:

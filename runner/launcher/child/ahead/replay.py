@@ -6,6 +6,7 @@ If not, the remaining modules are dropped, and the run imports them itself.
 
 from __future__ import annotations
 
+import _thread
 import os
 import sys
 import time
@@ -13,8 +14,18 @@ import time
 from ..channel import Fault
 from ..hazards import captured_output
 from ..imports import is_installed, is_standard, loaded_files, machinery
-from .process_state import Setting, Settings, is_own, is_third_party, live_list, loaded_modules, loggers, namespace
-from .step import NO_CODE, Mode, Sharing, Step, digest
+from .process_state import (
+    Setting,
+    Settings,
+    digest_of_effects,
+    is_own,
+    is_third_party,
+    live_list,
+    loaded_modules,
+    loggers,
+    namespace,
+)
+from .step import NO_CODE, Mode, Sharing, Step
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -158,7 +169,9 @@ class Replay:
         if any(_changed_at_ns(path) > learned_at_ns for path in files):
             raise PlanFault(Fault.OUTDATED, self.count)
         after = Settings()
-        if digest(sorted(after.changes(before))) != step.effects or (output and step.mode != Mode.FIRST):
+        if globals().pop("__warningregistry__", None) is not None:  # It blamed the importing line, which here is ours.
+            raise PlanFault(Fault.WARNS, self.count)
+        if digest_of_effects(after.changes(before), modules) != step.effects or (output and step.mode != Mode.FIRST):
             raise PlanFault(Fault.DIFFERS, self.count)
         self.output += output
         if step.mode != Mode.FIRST:
@@ -172,6 +185,7 @@ class Replay:
         """Call it just before the task's first code."""
         if self._held:
             sys.meta_path.insert(0, self)
+            self._threads = _thread._count()
             self._settings = Settings()
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> Any:
@@ -179,7 +193,8 @@ class Replay:
         if name not in self._hidden or not self._held or sys._getframe(2).f_code.co_name != "_find_and_load_unlocked":
             return None
         step = self._held[0].step
-        if name != step.module or (step.own_changes != NO_CODE and self._has_own_code_differed(step)):
+        is_raced = _thread._count() > self._threads  # Two threads could ask for modules of one step at once.
+        if name != step.module or is_raced or (step.own_changes != NO_CODE and self._has_own_code_differed(step)):
             if all(held.step.mode == Mode.LIKELY for held in self._held):
                 while self._held:
                     self._held.pop().reset_loggers()

@@ -25,7 +25,7 @@ class Step(Fields):
     module: str
     mode: str
     sharing: str
-    effects: str  # A digest of the settings that the import changed.
+    effects: str  # A digest of the settings that the import changed, and of where it found its packages.
     inputs: str  # A digest of the files that it read, other than installed ones.
     own_changes: str  # A digest of what the task's code changed since the step before, or NO_CODE if none ran.
     cpu_ms: int

@@ -1,0 +1,121 @@
+"""An import that is being watched: what it does that raises no event, and what it costs."""
+
+from __future__ import annotations
+
+import gc
+import os
+import sys
+import time
+
+from ..hazards import descriptors, shared_descriptor
+from .activity import Act, Activity
+from .native_code import Library, loaded_libraries
+from .process_state import is_third_party, namespace
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from typing import Any
+
+_LIST_READERS = ["__getitem__", "__iter__", "__reversed__", "__contains__", "__len__", "__eq__", "__ne__", "__repr__"]
+_LIST_READERS += ["copy", "count", "index"]
+_LISTS = {"argv": Act.ARGUMENTS, "orig_argv": Act.ARGUMENTS, "path": Act.PATH}
+
+
+class ImportUnderWay:
+    """A forkserver has another command line, script and sys.path, so until `end` this notes each use of those."""
+
+    def __init__(self, module: str, own_changes: str, activity: Activity) -> None:
+        self.module, self.own_changes, self._activity = module, own_changes, activity
+        self.libraries = loaded_libraries()
+        self._descriptors, self._threads, self._numpy_draws = descriptors(), _threads(), _numpy_draws()
+        self._finalizers = _finalizers()
+        self._cpu_s, self._memory_kb = time.process_time(), _memory_kb()
+        self._script = sys.modules["__main__"]
+        self._script_holders = self._count_script_holders()
+        self._script.__class__ = self._noting(type(sys), Act.SCRIPT, ["__getattribute__"])
+        # A list cannot change its class, so a copy takes its place.
+        self._originals = {name: items for name in _LISTS if type(items := getattr(sys, name, None)) is list}
+        self._copies = {
+            name: self._noting(list, _LISTS[name], _LIST_READERS)(items) for name, items in self._originals.items()
+        }
+        vars(sys).update(self._copies)
+
+    def _noting(self, base: type, act: str, methods: Iterable[str]) -> Any:
+        activity = self._activity
+
+        def noting(name: str) -> Any:
+            def method(*args: object) -> Any:
+                caller = sys._getframe(1)
+                if act == Act.ARGUMENTS or is_third_party(caller.f_globals.get("__name__")):
+                    activity.note(act, caller)
+                return getattr(base, name)(*args)
+
+            return method
+
+        return type(base.__name__, (base,), {"__slots__": (), **{name: noting(name) for name in methods}})
+
+    def _count_script_holders(self) -> int:
+        return sys.getrefcount(self._script) - ("__mp_main__" in sys.modules)
+
+    def end(self) -> None:
+        self._script.__class__ = type(sys)
+        if self._count_script_holders() > self._script_holders:
+            self._activity.acts.add(Act.SCRIPT)
+        for name, original in self._originals.items():
+            copy = self._copies.pop(name)
+            for method in _LIST_READERS:
+                delattr(type(copy), method)
+            original[:] = copy
+            is_in_place = vars(sys).get(name) is copy
+            vars(sys).update({name: original} if is_in_place else {})
+            unheld: list[str] = []
+            if sys.getrefcount(copy) > sys.getrefcount(unheld):  # As after `from sys import argv`.
+                _replace_in_dicts(copy, original)
+            if sys.getrefcount(copy) > sys.getrefcount(unheld) and is_in_place:  # As a default argument.
+                _replace_in_dicts(original, copy)
+                setattr(sys, name, copy)
+
+    def costs(self) -> tuple[int, int]:
+        return int((time.process_time() - self._cpu_s) * 1000), _memory_kb() - self._memory_kb
+
+    def leftovers(self, libraries: dict[str, Library]) -> set[str]:
+        """What the import has left behind, as far as it shows. OpenBLAS ends its threads for a fork."""
+        found = {
+            Act.THREAD: _threads() > self._threads and not any("openblas" in path for path in libraries),
+            Act.OPEN_FILE: shared_descriptor(self._descriptors),
+            Act.RANDOM: _numpy_draws() not in (self._numpy_draws, None),
+            Act.FINALIZER: _finalizers() > self._finalizers,
+        }
+        return {act for act, is_found in found.items() if is_found}
+
+
+def _replace_in_dicts(old: object, new: object) -> None:
+    """That includes the namespaces of the modules that this process has imported."""
+    for holder in gc.get_referrers(old):
+        if type(holder) is dict:
+            holder.update({key: new for key, value in holder.items() if value is old})
+
+
+def _finalizers() -> int:
+    """Those that are to be called at exit."""
+    registry = getattr(namespace(sys.modules.get("weakref")).get("finalize"), "_registry", {})
+    return sum(entry.atexit for entry in list(registry.values()))
+
+
+def _threads() -> int:
+    return len(os.listdir("/proc/self/task"))
+
+
+def _memory_kb() -> int:
+    """Without the pages of files, which processes share."""
+    with open("/proc/self/statm", "rb") as file:
+        _, resident, shared, *_ = map(int, file.read().split())
+    return (resident - shared) * os.sysconf("SC_PAGE_SIZE") // 1024
+
+
+def _numpy_draws() -> int | None:
+    """The position of numpy's own generator, which it draws from in C. None until its first draw."""
+    generator = getattr(sys.modules.get("numpy.random.mtrand"), "_rand", None)
+    position = generator.get_state(legacy=False)["state"].get("pos", 623) if generator else 623
+    return position if position < 623 else None
