@@ -89,12 +89,21 @@ export class Emulator {
   #cell = this.#buffer.getNullCell();
   #decoder = new TextDecoder();
   #styles = new Map();
+  #isPlaced = false; // Whether the cursor was last sent to a place on the screen, as opposed to some rows up.
 
   // A row that scrolls off the screen can no longer change. It is added to the StyledText that `target` gives then.
   constructor(target) {
     const { parser, buffer } = this.#terminal;
     this.#terminal.onScroll(() => {
       if (buffer.active.type === "normal" && this.#buffer.baseY) this.#readRow(this.#buffer, 0, target());
+    });
+    // What is on the screen is kept when that is cleared. A bar that goes up and erases its own rows is no such case.
+    const keepScreen = () => this.#readScreen(buffer.normal, target);
+    parser.registerEscHandler({ final: "c" }, () => void keepScreen());
+    for (const final of "HfAF") parser.registerCsiHandler({ final }, () => void (this.#isPlaced = "Hf".includes(final)));
+    parser.registerCsiHandler({ final: "J" }, ([part]) => {
+      const { type, cursorX, cursorY } = buffer.active;
+      if (type === "normal" && (part === 2 || (!part && this.#isPlaced && !cursorX && !cursorY))) keepScreen();
     });
     // These are ignored: a scrolling region, which would scroll without adding a row, and counts that take minutes.
     parser.registerCsiHandler({ final: "r" }, () => true);
@@ -111,12 +120,14 @@ export class Emulator {
   screen() {
     const { normal, active } = this.#terminal.buffer;
     const shown = new StyledText();
-    for (const buffer of new Set([normal, active])) {
-      let end = buffer.length;
-      while (end > buffer.baseY && !buffer.getLine(end - 1).translateToString(true)) end--;
-      for (let y = buffer.baseY; y < end; y++) this.#readRow(buffer, y, shown);
-    }
+    for (const buffer of new Set([normal, active])) this.#readScreen(buffer, () => shown);
     return shown;
+  }
+
+  #readScreen(buffer, target) {
+    let end = buffer.length;
+    while (end > buffer.baseY && !buffer.getLine(end - 1).translateToString(true)) end--;
+    for (let y = buffer.baseY; y < end; y++) this.#readRow(buffer, y, target());
   }
 
   #readRow(buffer, y, target) {

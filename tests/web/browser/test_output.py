@@ -50,6 +50,17 @@ def test_redrawn_lines_show_their_last_frame_and_hide_no_others(web, page, visit
     assert written(page).startswith("before\none 20000")
 
 
+def test_clearing_the_screen_hides_no_line(web, page, visit):
+    body = r"""
+        printf 'frame 1\n\033[A\033[Jbar\n'
+        for clear in '\033[H\033[2J\033[3J' '\033[H\033[J' '\033[2J\033[1;1H' '\033c'; do seq 120; printf "$clear"; done
+        printf 'frame 1\n\033[A\033[Jbar\n'
+    """
+    web.add("clears.sh", body=body)
+    visit(f"/runs/{web.run('clears')['id']}")
+    assert written(page).splitlines() == ["bar", *list(map(str, range(1, 121))) * 4, "bar"]
+
+
 def test_long_output_is_whole_and_opens_at_its_end_or_at_a_hit(web, page, visit):
     web.add("long.sh", body="seq 30000")
     run = web.run("long.sh")["id"]
