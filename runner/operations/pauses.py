@@ -9,6 +9,7 @@ from runner.model.audit import Action
 from runner.model.errors import WrongUse
 from runner.model.job import BY_HAND
 from runner.model.pause import Pause, Pauses, Scope, end_of, group_in_words, is_within
+from runner.model.secrets import has_secret_name
 from runner.model.task import Task
 from runner.model.text import counted, local_time, printable
 from runner.operations import audit, caller, control, enqueue, lookup
@@ -66,12 +67,11 @@ def pause(
     project: Project, named: Target, reason: str = "", duration: int | None = None, max_names: int = 5
 ) -> Outcome:
     """It replaces the same person's pause of the same target. Another person's stays, so that none is cut short."""
-    reason = printable(" ".join(reason.split()))
-    if len(reason) > MAX_REASON_CHARS:
+    if len(" ".join(reason.split())) > MAX_REASON_CHARS:
         raise WrongUse(f"the reason has over {MAX_REASON_CHARS} characters; shorten it")
     if duration == 0:
         raise WrongUse("a pause for no time would do nothing; give a duration such as 2h, or none")
-    db, who = project.state.db, caller.who(project)
+    db, who, reason = project.state.db, caller.who(project), reason and _fit_to_show(project, reason)
     with db.write():
         now, chosen, before = db.now(), _members(project, named), pauses.in_force(db)
         ids, until = {task.id for task in chosen}, None if duration is None else now + duration
@@ -99,6 +99,16 @@ def pause(
     if asked_for:
         parts.append(f"{counted(len(asked_for), 'run')} asked for by hand will still start")
     return Outcome([task.spec.name for task in chosen], "; ".join(parts))
+
+
+def _fit_to_show(project: Project, reason: str) -> str:
+    """On one line, and without any task's secrets. A reason is often a pasted error, and the audit log keeps it."""
+    from runner.catalog.environment.masking import masked, task_secrets, without_named_values
+
+    secrets = {
+        secret for task in lookup.in_group(project, None) for secret in task_secrets(task.spec, project.settings)
+    }
+    return printable(" ".join(without_named_values(masked(reason, secrets), has_secret_name).split()))
 
 
 def resume(project: Project, named: Target, force: bool = False, max_names: int = 5) -> Outcome:
