@@ -70,7 +70,9 @@ def stored(state: State, settings: Settings, listing: Listing | None = None) -> 
     return Registry(settings, tasks.of_host(state.db, state.host), listing, tasks.only_elsewhere(state.db, state.host))
 
 
-def apply_listing(state: State, old: Registry, listing: Listing, digest: str, now: int) -> tuple[Registry, Difference]:
+def apply_listing(
+    state: State, old: Registry, listing: Listing, digest: str, now: int, is_runner: bool = True
+) -> tuple[Registry, Difference]:
     """Store what the listing changes. Call it under the project's lock."""
     db, difference, handover = state.db, Difference(), Handover(now)
     known = {task.spec.name: task for task in old.tasks.values()}
@@ -121,7 +123,8 @@ def apply_listing(state: State, old: Registry, listing: Listing, digest: str, no
     rewritten = difference.edited
     if any(before.spec.upstream or task.spec.upstream for before, task in rewritten):
         pipelines.look_at_unfinished(db)
-    task_changes.record(state, difference.added, rewritten, difference.removed)
+    differing = [*difference.added, *(task for _, task in rewritten), *difference.removed]
+    task_changes.record(state, listing.settings, {t.id: old.tasks.get(t.id) for t in differing}, current, is_runner)
     if difference.removed:
         _withdraw(state, [task.id for task in difference.removed], now)
     return registry, difference

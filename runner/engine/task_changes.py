@@ -2,12 +2,14 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from runner.model.audit import Action, AuditEntry
+from runner.model.settings import Settings
 from runner.model.task import Task, TaskSpec
+from runner.schedule.machine_zone import machine_zone
 from runner.store import audit, tasks
 from runner.store.codec import encode
 from runner.store.state import State
@@ -18,8 +20,36 @@ if TYPE_CHECKING:
 _PRIVATE_FIELDS = ("args", "inputs", "interpreter", "notify", "ping")  # They may hold secrets, which no log may keep.
 
 
-def record(state: State, added: Sequence[Task], edited: Sequence[tuple[Task, Task]], removed: Sequence[Task]) -> None:
-    """Call it under the project's lock."""
+def record(
+    state: State, settings: Settings, before: dict[int, Task | None], current: Mapping[int, Task], is_runner: bool
+) -> None:
+    """`before` has each task that changed, as it was, or None if it is new. Call it under the project's lock.
+
+    A command with another zone or overlay than the runner's reads other tasks from the same files. What it stores is
+    compared only when the folder is next read with the runner's settings, so that just the real edits are left.
+    """
+    baseline, context = audit.baseline(state.db, state.host), _context(settings)
+    before = before | baseline.pending
+    if is_runner or baseline.context in ("", context):
+        added = [current[id] for id, old in before.items() if not old and id in current]
+        edited = [(old, current[id]) for id, old in before.items() if old and id in current]
+        _add_entries(state, added, edited, [old for id, old in before.items() if old and id not in current])
+        updated = audit.Baseline(context, {})
+    else:
+        updated = baseline._replace(pending=before)
+    if updated != baseline:
+        audit.set_baseline(state.db, state.host, updated)
+
+
+def _context(settings: Settings) -> str:
+    """A digest of the settings that decide which tasks the files give."""
+    facts = (settings.env, settings.timezone or machine_zone(), settings.cwd, settings.include, settings.recursive)
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()[:16]
+
+
+def _add_entries(
+    state: State, added: Sequence[Task], edited: Sequence[tuple[Task, Task]], removed: Sequence[Task]
+) -> None:
     db, now = state.db, state.now()
     history: defaultdict[int, list[AuditEntry]] = defaultdict(list)
     elsewhere = tasks.shared_with_others(db, state.host) if db.shared and added else set()

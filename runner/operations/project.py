@@ -182,7 +182,9 @@ def sync_folder(project: Project, replace_folder: bool = False) -> None:
 
         listing = Catalog(project.flags).scan()
         with state.db.write():
-            registry.apply_listing(state, registry.stored(state, settings), listing, stamp, state.now())
+            registry.apply_listing(
+                state, registry.stored(state, settings), listing, stamp, state.now(), is_runner=False
+            )
 
 
 def record_outcomes(project: Project, until: Callable[[], bool] = lambda: True) -> None:

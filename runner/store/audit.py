@@ -1,9 +1,13 @@
 """The audit log. An entry is added in the transaction of what it records."""
 
+import json
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 from runner.model.audit import Action, AuditEntry
+from runner.model.task import Task
 from runner.store.backends.database import Database, id_list
+from runner.store.codec import decode_problems, decode_spec, encode, encode_problems
 
 MAX_DETAIL_CHARS = 2000
 KEPT_PER_ACTION = 1000  # For each task, so that a thousand calls of `run` push out no pause.
@@ -11,6 +15,13 @@ KEPT_FOR_MS = 400 * 86_400_000
 
 _COLUMNS = AuditEntry._fields
 _SELECT = f"SELECT {', '.join(_COLUMNS)} FROM audit"
+
+
+class Baseline(NamedTuple):
+    """What the log last knew of a host's tasks."""
+
+    context: str  # A digest of the settings under which it saw them. Empty until the first change is recorded.
+    pending: dict[int, Task | None]  # The tasks that were stored anew since, each as it was before. None: absent.
 
 
 def add(db: Database, entries: Sequence[AuditEntry]) -> None:
@@ -56,3 +67,19 @@ def jobs_in(db: Database, states: Collection[str], ids: Collection[int]) -> list
     """Of these jobs, the task and the id of each that is in one of the states, and so is named in an entry."""
     rows = db.all(f"SELECT task, id, state FROM jobs WHERE id IN {id_list(ids)}") if ids else []
     return [(task, id) for task, id, state in rows if state in states]
+
+
+def baseline(db: Database, host: str) -> Baseline:
+    ((context, text),) = db.all("SELECT audit_context, audit_pending FROM hosts WHERE id = ?", (host,))
+    pending = {
+        int(id): old and Task(int(id), decode_spec(old[0]), decode_problems(old[1]), old[2])
+        for id, old in json.loads(text).items()
+    }
+    return Baseline(context, pending)
+
+
+def set_baseline(db: Database, host: str, new: Baseline) -> None:
+    pending = {
+        id: old and (encode(old.spec), encode_problems(old.problems), old.good) for id, old in new.pending.items()
+    }
+    db.run("UPDATE hosts SET audit_context = ?, audit_pending = ? WHERE id = ?", (new.context, encode(pending), host))

@@ -52,6 +52,7 @@ DELETE FROM counters WHERE name IN ('jobs', 'runs', 'alerts');
 ALTER TABLE hosts RENAME expired_at TO counted_at;
 ALTER TABLE hosts ADD silence BIGINT NOT NULL DEFAULT 0, ADD lease BIGINT NOT NULL DEFAULT 10000,
     ADD lock_lease BIGINT NOT NULL DEFAULT 300000, ADD forgotten BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE hosts ADD audit_context TEXT NOT NULL DEFAULT '', ADD audit_pending TEXT NOT NULL DEFAULT '{}';
 
 ALTER TABLE specs ADD belongs BIGINT NOT NULL DEFAULT 1;
 

@@ -81,6 +81,10 @@ ALTER TABLE hosts ADD COLUMN lease INTEGER NOT NULL DEFAULT 10000;
 ALTER TABLE hosts ADD COLUMN lock_lease INTEGER NOT NULL DEFAULT 300000;
 ALTER TABLE hosts ADD COLUMN forgotten INTEGER NOT NULL DEFAULT 0;
 
+-- What the audit log compares this host's tasks with. See `Baseline` in store/audit.py.
+ALTER TABLE hosts ADD COLUMN audit_context TEXT NOT NULL DEFAULT '';
+ALTER TABLE hosts ADD COLUMN audit_pending TEXT NOT NULL DEFAULT '{}';
+
 -- Whether the host's name matches the task's @host.
 ALTER TABLE specs ADD COLUMN belongs INTEGER NOT NULL DEFAULT 1;
 
