@@ -136,6 +136,7 @@ def _timing_of(text: str, zone: str) -> "Timing":
 
     from runner.config.settings import load_settings
     from runner.model.task import Timing
+    from runner.operations.remembered_folder import with_task_folder
     from runner.schedule.expressions import parse
     from runner.schedule.machine_zone import machine_zone
 
@@ -151,7 +152,7 @@ def _timing_of(text: str, zone: str) -> "Timing":
         if not (task.good and task.spec.timing.schedules):
             raise UserError(str(task.problems[0]) if task.problems else f"{task.spec.name} has no @schedule") from None
         return replace(task.spec.timing, timezone=zone or task.spec.timing.timezone)
-    return Timing((schedule,), zone or load_settings(flags()).timezone or machine_zone())
+    return Timing((schedule,), zone or load_settings(with_task_folder(flags())).timezone or machine_zone())
 
 
 @click.command("test-alert")

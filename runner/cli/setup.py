@@ -32,6 +32,7 @@ def new(name: str, schedule: str) -> None:
     """
     from runner.config.files import shown
     from runner.config.paths import task_folder
+    from runner.operations.remembered_folder import with_task_folder
     from runner.schedule.expressions import parse
 
     stem, extension = os.path.splitext(name)
@@ -44,7 +45,7 @@ def new(name: str, schedule: str) -> None:
     except ValueError as error:
         raise WrongUse(f"--schedule: {error}") from None
     extension = extension or ".py"
-    path = os.path.join(task_folder(flags()), stem + extension)
+    path = os.path.join(task_folder(with_task_folder(flags())), stem + extension)
     title = os.path.basename(stem).replace("_", " ").replace("-", " ").capitalize()
     text = _render(f"starter{extension}.jinja", title=title, schedule=" ".join(schedule.split()))
     os.makedirs(os.path.dirname(path), mode=0o755, exist_ok=True)

@@ -25,6 +25,7 @@ from runner.model.task import Entry, Problem
 from runner.notify import validation
 from runner.operations import webhooks
 from runner.operations.project import Flags, require_folder
+from runner.operations.remembered_folder import with_task_folder
 from runner.store import output, runs, tasks
 from runner.store.state import LAUNCHERS_FOLDER, State
 
@@ -41,7 +42,7 @@ class Report(NamedTuple):
 
 def check(flags: Flags) -> Report:
     try:
-        listing = Catalog(flags).scan()
+        listing = Catalog(with_task_folder(flags)).scan()
     except UnusableFile as error:
         return Report([], [error.problem], [], [], {})
     require_folder(listing.settings)
