@@ -66,7 +66,8 @@ def resume(names: tuple[str, ...], group: str | None, everything: bool, force: b
 @click.command()
 @task_argument("target", metavar="TASK|RUN", required=False)
 @_group_or_all
-def stop(target: str | None, group: str | None, everything: bool) -> None:
+@click.option("--waiting", is_flag=True, help="Drop the triggers and retries that wait to start, and end no run.")
+def stop(target: str | None, group: str | None, everything: bool, waiting: bool) -> None:
     """End a run, or all of a task's runs, with every process in them.
 
     They get TERM, and KILL 5 seconds later. The task starts again when it is next due: pause it to prevent that.
@@ -75,12 +76,16 @@ def stop(target: str | None, group: str | None, everything: bool) -> None:
     Examples:
       scriptrunner stop db/backup
       scriptrunner stop 812
+      scriptrunner stop upload --waiting
     """
     from runner.operations import control, lookup
 
     if (target is not None) + (group is not None) + everything != 1:
         raise WrongUse("name a task or a run, or give --group NAME, or give --all")
     project = read_project()
+    if waiting:
+        say(control.dropped_message(control.drop_waiting(project, lookup.task_ids(project, target, group))))
+        return
     if target is None:
         asked = control.ask_to_stop(project, lookup.task_ids(project, None, group))
     elif isinstance(found := lookup.run_or_task(project, target), int):

@@ -7,7 +7,7 @@ from runner.engine.dispatcher.admission import task_block
 from runner.model.audit import Action
 from runner.model.block_reason import Block, BlockReason
 from runner.model.errors import UserError
-from runner.model.job import LISTED_STATES, JobState
+from runner.model.job import LISTED_STATES, JobState, Kind
 from runner.model.run import Run, Status
 from runner.model.text import counted, outcome
 from runner.operations import audit, status
@@ -49,6 +49,25 @@ def ask_to_stop(project: Project, task_ids: Collection[int] | None = (), run: in
         asked = request_stops(project, task_ids, run, Action.STOP, "stopped on request")
     project.state.wake()
     return asked
+
+
+def drop_waiting(project: Project, task_ids: Collection[int] | None) -> int:
+    """Cancel the jobs that wait outside the queue, such as a step's triggers, and count them. None is every task."""
+    db = project.state.db
+    with db.write():
+        waiting = jobs.waiting_outside_lanes(db, tasks.stats_by_id(db, task_ids))
+        dropped = {job.id: job.task for job in waiting if job.kind != Kind.LOOP}  # A loop always has a next job.
+        audit.record_numbers(project, Action.CANCEL, "job", [(task, id) for id, task in dropped.items()])
+        if dropped:
+            job_records.withdraw(db, dropped)
+    project.state.wake()
+    return len(dropped)
+
+
+def dropped_message(count: int) -> str:
+    return (
+        f"dropped {counted(count, 'waiting job')}" if count else "nothing was waiting; `jobs cancel` drops posted jobs"
+    )
 
 
 def request_stops(

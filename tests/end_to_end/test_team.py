@@ -85,6 +85,57 @@ def test_the_log_has_each_action_and_change_but_no_secret(project):
     ]
 
 
+def test_a_commands_own_zone_and_overlay_are_no_change(either):
+    project = either
+    settings = '[env.prod.defaults]\ntimeout = "2h"\n[env.prod.tasks.extra]\ncommand = "true"\nschedule = "manual"'
+    project.write("scriptrunner.toml", settings)
+    project.shell("job.sh", "@schedule daily @retries 1")
+    project.cli("tick")
+    project.cli("list", env=project.env | {"TZ": "Asia/Tokyo"})
+    project.shell("job.sh", "@schedule daily @retries 2")
+    assert [action for _, action, _ in audited(project, "--env", "prod")] == ["add"]
+    assert audited(project) == [(None, "add", ""), (None, "change", "script edited; @retries 1 -> 2")]
+    project.cli("list", "--env", "prod")
+    project.cli("tick", "--env", "prod")  # For a runner, it is a change.
+    assert sorted(audited(project)[2:]) == [(None, "add", ""), (None, "change", "@timeout none -> 2h")]
+
+
+def test_a_reason_keeps_no_secret(project):
+    project.write(".env", "API_TOKEN=correct-horse").chmod(0o600)
+    project.shell("job.sh", "@schedule manual")
+    project.cli("tick")
+    project.cli("pause", "job", "--reason", "401 for correct-horse at https://me:pw@shop/?password=other")
+    masked = "401 for *** at https://***@shop/?password=***"
+    assert project.json("show", "job")["pauses"][0]["reason"] == audited(project)[-1][2] == masked
+
+
+def test_a_steps_waiting_triggers_can_be_dropped(either):
+    project = either
+    project.shell("first.sh", "@schedule manual")
+    project.shell("step.sh", "@after first", 'echo >>"$OUT/step"; until [ -e "$OUT/go" ]; do sleep 0.02; done')
+    project.shell("last.sh", "@needs step")
+    project.shell("loop.sh", "@sleepAfter 1h")
+    project.watch()
+    for _ in range(3):
+        project.cli("run", "first")
+    project.await_lines("step")
+    assert by(project, "bob", "stop", "--all", "--waiting") == "dropped 2 waiting jobs"
+    assert audited(project, "step")[-1][:2] == ("bob", "cancel")
+    (project.out / "go").touch()
+    project.await_runs("last", "succeeded")
+    assert project.runs("last", "skipped") and len(project.runs("step")) == 1
+
+
+def test_the_state_alone_leads_to_the_task_folder(project):
+    project.shell("job.sh", "@schedule manual")
+    project.write("scriptrunner.toml", 'timezone = "Asia/Tokyo"')
+    project.cli("tick")
+    state, elsewhere = ("--state", project.state), {"cwd": project.out}
+    project.cli("new", "other", *state, **elsewhere)
+    assert [task["name"] for task in project.json("check", *state, **elsewhere)["tasks"]] == ["job.sh", "other.py"]
+    assert "+09:00" in project.cli("next", "daily", *state, **elsewhere).stdout
+
+
 def test_a_catch_up_and_a_skip_tell_of_their_own_time(project):
     project.shell("made-up.sh", "@every 1s @catchup all")
     project.shell("dropped.sh", "@every 1s @catchup skip")

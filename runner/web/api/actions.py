@@ -113,14 +113,20 @@ def _outcome_message(outcome: StartState, verdicts: list[tuple[str, Verdict]]) -
 
 
 def stop(project: Project, params: Params) -> Response:
-    params.only("run", "task", "group", "all", "selection")
+    params.only("run", "task", "group", "all", "selection", "waiting")
     by = _one_of(params, "run", "task", "group", "all")
     if by == "run":
+        if params.flag("waiting"):
+            raise WrongUse("a run has no waiting jobs; give waiting with task, group or all")
         asked = control.ask_run_to_stop(project, lookup.run(project, params.number("run") or 0))
     else:
         name, group = (params.required(field) if field == by else None for field in ("task", "group"))
         ids, among = lookup.task_ids(project, name, group), selection.given(params)
-        asked = control.ask_to_stop(project, ids if among is None else among.intersection(ids or among))
+        chosen = ids if among is None else among.intersection(among if ids is None else ids)
+        if params.flag("waiting"):
+            count = control.drop_waiting(project, chosen)
+            return answer({"count": count, "message": control.dropped_message(count)})
+        asked = control.ask_to_stop(project, chosen)
     return answer({"runs": asked, "message": control.stopping_message(project, asked)}, 202)
 
 
