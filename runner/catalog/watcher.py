@@ -24,8 +24,11 @@ MISSING_FOLDER_GRACE_S = 5.0  # A task folder may be missing for this long, as i
 
 
 class Watcher:
-    def __init__(self, catalog: Catalog, on_change: Callable[[Listing], None]) -> None:
-        self._catalog, self._on_change = catalog, on_change
+    def __init__(
+        self, catalog: Catalog, on_change: Callable[[Listing], None], on_fault: Callable[[Exception | None], None]
+    ) -> None:
+        """`on_fault` gets the error of each poll that fails, and None after each that works."""
+        self._catalog, self._on_change, self._on_fault = catalog, on_change, on_fault
         self._events = FolderEvents(self._on_event)
         self._thread = threading.Thread(target=self._run, name="catalog", daemon=True)
         self._wake = threading.Event()
@@ -74,10 +77,9 @@ class Watcher:
         while not self._stopping:
             try:
                 self._poll()
-            except Exception:
-                from loguru import logger
-
-                logger.exception("The task folder could not be read again; the next rescan will retry")
+                self._on_fault(None)
+            except Exception as error:
+                self._on_fault(error)
                 self._wake.wait(FALLBACK_POLL_S)
             self._wake.wait(DEBOUNCE_S / 2 if self._pending else SYMLINK_POLL_S)
             self._wake.clear()

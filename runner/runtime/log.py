@@ -13,9 +13,10 @@ from runner.model.text import printable
 from runner.runtime.async_writer import AsyncWriter
 
 if TYPE_CHECKING:
-    from loguru import Logger, Message, Record
+    from loguru import Logger, Record
 
 _COLOURS = {"DEBUG": "2", "INFO": "0", "WARNING": "33", "ERROR": "31"}
+_LEVELS = list(_COLOURS)
 _SETTINGS = ("log_file", "log_level", "log_format", "passthrough")
 _DATABASE = "database"
 
@@ -98,10 +99,13 @@ class Log:
 
     def _log(self, level: str, message: str, fields: dict[str, object]) -> None:
         with self._lock:
-            (self._logger or self._open()).bind(fields=fields).log(level, "{}", message)
+            if self._owns_stderr and _LEVELS.index(level) >= _LEVELS.index(self._settings.log_level.upper()):
+                self._to_stderr(level, self._line(datetime.now().astimezone(), level, message, fields))
+            if self._settings.log_file or not self._owns_stderr:
+                (self._logger or self._open()).bind(fields=fields).log(level, "{}", message)
 
     def _open(self, strict: bool = False) -> "Logger":
-        """Not before there is a line to write, so that importing loguru does not delay the first runs."""
+        """Stderr alone does without loguru, whose import takes 35 ms and a fifth of the runner's memory."""
         from loguru import logger
 
         settings, self._logger = self._settings, logger.bind(scriptrunner=id(self))
@@ -109,7 +113,6 @@ class Log:
         options["filter"] = lambda record: record["extra"].get("scriptrunner") == id(self)
         if self._owns_stderr:
             logger.remove()
-            self._sinks = [logger.add(self._to_stderr, format="{message}", **options)]
         if settings.log_file:
             path = settings.log_file.replace("{", "{{").replace("}", "}}")
             options |= {"rotation": "50 MB", "retention": 3, "watch": True, "opener": _open_private}
@@ -127,24 +130,22 @@ class Log:
             self._logger.remove(self._sinks.pop())
         self._logger = None
 
-    def _line(self, record: "Record") -> str:
-        level = record["level"].name.lower()
+    def _line(self, at: datetime, level: str, message: str, fields: dict[str, object]) -> str:
         if self.is_json:
-            fields = {"level": level, "message": record["message"]}
-            return json_line(fields | record["extra"].get("fields", {}), record["time"])
-        return f"{record['time']:YYYY-MM-DD HH:mm:ss} {level:7} {printable(record['message'])}"
+            return json_line({"level": level.lower(), "message": message, **fields}, at)
+        return f"{at.strftime('%Y-%m-%d %H:%M:%S')} {level.lower():7} {printable(message)}"
 
     def _format_note(self, note: str) -> str:
         return json_line({"level": "warning", "message": note}) if self.is_json else f"[... {note} ...]"
 
     def _file_format(self, record: "Record") -> str:
-        record["extra"]["line"] = self._line(record)
+        extra = record["extra"]
+        extra["line"] = self._line(record["time"], record["level"].name, record["message"], extra.get("fields", {}))
         return "{extra[line]}\n"
 
-    def _to_stderr(self, message: "Message") -> None:
-        line = self._line(message.record)
+    def _to_stderr(self, level: str, line: str) -> None:
         if self._colours_stderr and not self.is_json:
-            line = f"\x1b[{_COLOURS[message.record['level'].name]}m{line}\x1b[0m"
+            line = f"\x1b[{_COLOURS[level]}m{line}\x1b[0m"
         self._writer.write(2, line + "\n")
 
 

@@ -7,6 +7,7 @@ import socket
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -57,7 +58,7 @@ def watch(flags: Flags, summary: Callable[[Project], str]) -> None:
         while not (engine.step(WATCH) or shutdown.requests):
             pass
         stack.enter_context(post_server.serving(project))
-        watcher = _start_services(engine, catalog, stack)  # Only now, so that what is due does not wait for them.
+        watcher = _start_services(engine, catalog, log, stack)  # Only now, so that what is due does not wait for them.
 
         _log_state_location(project, log, in_container)
         if not log.is_json and not engine.fault:
@@ -112,12 +113,12 @@ def _start_dashboard(settings: Settings, log: Log, stack: ExitStack) -> str:
     return link
 
 
-def _start_services(engine: Engine, catalog: Catalog, stack: ExitStack) -> "Watcher":
+def _start_services(engine: Engine, catalog: Catalog, log: Log, stack: ExitStack) -> "Watcher":
     from runner.catalog.watcher import Watcher
     from runner.engine.inboxes.inboxes import Inboxes
     from runner.runtime.alert_delivery import outbox_for
 
-    watcher = Watcher(catalog, engine.offer)
+    watcher = Watcher(catalog, engine.offer, partial(log.fault, "folder watcher"))
     engine.events.subscribe(FileOutdated, lambda event: watcher.recheck(event.path))
     for service in (watcher, Inboxes(engine), outbox_for(engine), Pruner(engine)):
         service.start()

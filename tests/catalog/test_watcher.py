@@ -20,7 +20,7 @@ def task(title):
 class Watching:
     def __init__(self, catalog):
         self.listings = [catalog.scan()]
-        self.watcher = Watcher(catalog, self.listings.append)
+        self.watcher = Watcher(catalog, self.listings.append, lambda error: error and print(repr(error)))
 
     def history(self):
         return [{name: entry.spec.title for name, entry in listing.entries.items()} for listing in self.listings]
