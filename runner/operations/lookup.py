@@ -106,7 +106,9 @@ def present_names(project: Project) -> dict[str, int]:
 def in_group(project: Project, group: str | None) -> list[Task]:
     """The tasks of a group and its subgroups, or all tasks if it is None, sorted by name."""
     every = sorted(tasks.anywhere(project.state.db, project.state.host).values(), key=lambda task: task.spec.name)
-    name = "" if group is None else _group_among(every, group)
+    if group is None:
+        return every
+    name = _group_among(every, group)
     return [task for task in every if is_within(task.spec.group, name)]
 
 

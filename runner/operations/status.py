@@ -1,7 +1,7 @@
 """The present state of each task and host, for `list`, `show`, `hosts` and the dashboard."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from runner.engine.dispatcher.admission import exception_block, skipping_exception, task_block
@@ -38,44 +38,58 @@ class TaskView(NamedTuple):
     outdated: Sequence[Run] = ()  # Those of `running` that are a loop's, and began before its script was changed.
 
 
-def views(project: Project, found: Sequence[Task]) -> list[TaskView]:
+def views(project: Project, found: Sequence[Task], has_last: bool = True) -> list[TaskView]:
+    """Without `has_last` their last runs are not read, and `last_runs` gives them for the few that are shown."""
     db, now, ids = project.state.db, project.state.now(), [task.id for task in found]
     stats_by_id = tasks.stats_by_id(db, ids)
-    last = {run.task_id: run for run in runs.by_ids(db, [s.last_run for s in stats_by_id.values() if s.last_run])}
+    last = last_runs(project, stats_by_id.values()) if has_last else {}
     running, waiting = defaultdict(list), defaultdict(list)
     for run in runs.running(db):
         running[run.task_id].append(run)
     for job in jobs.waiting_outside_lanes(db, ids):
         waiting[job.task].append(job)
-    planned = {p.task: p.next_at for p in schedules.of_tasks(db, ids) if p.scope in ("", project.state.host)}
+    planned = schedules.next_times(db, project.state.host, ids)
     is_watched, in_force = project.is_watched, pauses.in_force(db)
-
+    exempt = {id for pause in in_force.wide for id in pause.exempt}
     outdated = outdated_runs.find(project) if running else set()
 
     def view(task: Task) -> TaskView:
-        stats, its_jobs, planned_at = stats_by_id[task.id], waiting.get(task.id, ()), planned.get(task.id)
-        block = task_block(task, stats.paused, max(now, task.spec.timing.first or 0))
+        id, spec = task.id, task.spec
+        stats, its_jobs, its_runs = stats_by_id[id], waiting.get(id, ()), running.get(id, ())
+        block = task_block(task, stats.paused, max(now, spec.timing.first or 0))
         if task.is_removed:
             block = Block(BlockReason.DELETED)
-        next_at = due_since = None
-        if not block:
-            timing, job_times = task.spec.timing, [job.run_at for job in its_jobs]
-            if timing.exceptions:
-                job_times = list(filter(None, (_start_after_exceptions(job, task.spec, now) for job in its_jobs)))
-                planned_at = planned_at and next_time(timing, planned_at - 1)
-            is_plan_current = is_watched and planned_at and planned_at > now
-            coming = planned_at if is_plan_current else next_time(timing, now)
-            next_at = min(filter(None, [*job_times, coming]), default=None)
-            due_since = min((t for t in (*job_times, planned_at) if t and t < now - OVERDUE_AFTER_MS), default=None)
-        resting = _state_at_rest(block or exception_block(task.spec, now), its_jobs, now)
-        state = "running" if task.id in running else resting
-        holding = in_force.holding(task.id, task.spec.group) if stats.paused else ()
-        is_exempt = any(task.id in pause.exempt for pause in in_force.over(task.spec.group))
-        its_runs = running.get(task.id, ()), last.get(task.id)
-        old = [run for run in running.get(task.id, ()) if run.id in outdated]
-        return TaskView(task, stats, block, state, *its_runs, next_at, its_jobs, due_since, holding, is_exempt, old)
+        next_at, due_since = (None, None) if block else _next_and_due(spec, planned.get(id), its_jobs, now, is_watched)
+        state = "running" if its_runs else _state_at_rest(block or exception_block(spec, now), its_jobs, now)
+        holding = in_force.holding(id, spec.group) if stats.paused else ()
+        is_exempt = id in exempt and any(id in pause.exempt for pause in in_force.over(spec.group))
+        old = its_runs and [run for run in its_runs if run.id in outdated]
+        return TaskView(
+            task, stats, block, state, its_runs, last.get(id), next_at, its_jobs, due_since, holding, is_exempt, old
+        )
 
     return [view(task) for task in found]
+
+
+def last_runs(project: Project, stats: Iterable[TaskStats]) -> dict[int, Run]:
+    """By task."""
+    ids = [each.last_run for each in stats if each.last_run]
+    return {run.task_id: run for run in runs.by_ids(project.state.db, ids)}
+
+
+def _next_and_due(
+    spec: TaskSpec, planned_at: int | None, waiting: Sequence[Job], now: int, is_watched: bool
+) -> tuple[int | None, int | None]:
+    """When a task starts next, and when it should have started if it is overdue."""
+    timing = spec.timing
+    if timing.exceptions:
+        planned_at = planned_at and next_time(timing, planned_at - 1)
+    next_at = planned_at if is_watched and planned_at and planned_at > now else next_time(timing, now)
+    earliest = planned_at
+    for job in waiting:
+        if start := _start_after_exceptions(job, spec, now) if timing.exceptions else job.run_at:
+            next_at, earliest = min(next_at or start, start), min(earliest or start, start)
+    return next_at, earliest if earliest and earliest < now - OVERDUE_AFTER_MS else None
 
 
 def _start_after_exceptions(job: Job, spec: TaskSpec, now: int) -> int | None:
@@ -89,7 +103,7 @@ def _start_after_exceptions(job: Job, spec: TaskSpec, now: int) -> int | None:
 def _state_at_rest(block: Block | None, waiting: Sequence[Job], now: int) -> str:
     if block:
         return _STATE_WORDS.get(block.reason, block.reason.value)
-    is_overdue = any(job.run_at < now - OVERDUE_AFTER_MS and job.kind != Kind.LOOP for job in waiting)
+    is_overdue = waiting and any(job.run_at < now - OVERDUE_AFTER_MS and job.kind != Kind.LOOP for job in waiting)
     return "waiting" if is_overdue else "idle"
 
 

@@ -13,6 +13,10 @@ from runner.store.codec import decode_problems, decode_spec, encode, encode_prob
 WAS_EVER_PAUSED = "(paused = 1 OR pause_ends_at IS NOT NULL)"
 _TASK = "task, spec, specs.problems, good, broken, held"
 _STATS = ", ".join(ready.IS_PAUSED if name == "paused" else name for name in TaskStats._fields)
+_PAUSED = TaskStats._fields.index("paused")
+
+# The dashboard reads all tasks for each page, and decodes only the rows that differ from the last time.
+_last_listed: dict[Row, Task] = {}
 
 
 class TaskName(NamedTuple):
@@ -45,22 +49,23 @@ def _task(id: int, spec: str, problems: str, good: int, broken: int, held: str) 
     return Task(id, decode_spec(spec), decode_problems(problems), bool(good), bool(broken), held)
 
 
-def _last_of_each(rows: list[Row]) -> dict[int, Task]:
-    return {id: _task(id, *rest) for id, rest in {id: rest for id, *rest in rows}.items()}
-
-
 def of_host(db: Database, host: str) -> list[Task]:
     return [_task(*row) for row in db.all(f"SELECT {_TASK} FROM specs WHERE host = ?", (host,))]
 
 
 def anywhere(db: Database, host: str, ids: Collection[int] | None = None) -> dict[int, Task]:
     """Each task as this host has it, or else as the host that was seen last has it."""
+    global _last_listed
     rows = db.all(
         f"""SELECT {_TASK} FROM specs JOIN hosts ON hosts.id = specs.host
         {"" if ids is None else f"WHERE task IN {id_list(ids)}"} ORDER BY host = ?, seen_at""",
         (host,),
     )
-    return _last_of_each(rows)
+    chosen = {row[0]: row for row in rows}.values()
+    found = {row: _last_listed.get(row) or _task(*row) for row in chosen}
+    if ids is None:
+        _last_listed = found
+    return {task.id: task for task in found.values()}
 
 
 def names(db: Database) -> list[TaskName]:
@@ -75,7 +80,7 @@ def id_named(db: Database, name: str) -> int | None:
 
 def stats_by_id(db: Database, ids: Collection[int] | None = None) -> dict[int, TaskStats]:
     rows = db.all(f"SELECT {_STATS} FROM tasks {'' if ids is None else f'WHERE id IN {id_list(ids)}'}", (db.now(),))
-    return {stats.id: stats._replace(paused=bool(stats.paused)) for stats in map(TaskStats._make, rows)}
+    return {row[0]: TaskStats._make((*row[:_PAUSED], bool(row[_PAUSED]), *row[_PAUSED + 1 :])) for row in rows}
 
 
 def paused_among(db: Database, ids: Collection[int]) -> set[int]:

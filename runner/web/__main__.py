@@ -39,6 +39,7 @@ def main() -> None:
         timeout_graceful_shutdown=1,
     )
     gc.freeze()
+    gc.set_threshold(100_000)  # Or a page of 10,000 tasks would set off the collector hundreds of times.
     sys.setswitchinterval(0.0005)  # So that a flood of requests cannot prolong a database write.
     listener = socket.socket(fileno=fd)
     print(READY, flush=True)

@@ -1,10 +1,7 @@
 """The metrics for Prometheus. They are read from the store, so they outlast restarts and cover every host."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
-from prometheus_client import generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
-from prometheus_client.registry import Collector
 from starlette.responses import Response
 
 from runner.model.job import BY_HAND, LISTED_STATES
@@ -62,60 +59,61 @@ TASK_GAUGES: dict[str, tuple[str, Callable[[TaskView, int], float | None]]] = {
     "paused": ("1 if it is paused.", lambda view, now: view.stats.paused),
     "problems": ("Problems in its header.", lambda view, now: len(view.task.problems)),
 }
+TASK_COUNTERS = {"successes": "Runs that succeeded.", "failures": "Runs that failed, timed out or were lost."}
 
 
-class _Collector(Collector):
-    def __init__(self, project: Project) -> None:
-        self._project, self._now = project, project.state.now()
+def _labels(**values: str) -> str:
+    pairs = [f'{name}="{_escaped(value)}"' for name, value in values.items()]
+    return f"{{{','.join(pairs)}}}"
 
-    def collect(self) -> Iterator[Metric]:
-        healthy = health.engine_is_healthy(self._project.settings)
-        yield GaugeMetricFamily("scriptrunner_healthy", "1 if this host's engine is doing its work.", healthy)
-        yield from self._tasks()
-        yield from self._queues()
-        yield from self._hosts()
 
-    def _tasks(self) -> Iterator[Metric]:
-        views = status.views(self._project, lookup.in_group(self._project, None))
-        labelled = [((view.task.spec.name, view.task.spec.group), view) for view in views]
-        for name, (meaning, measure) in TASK_GAUGES.items():
-            gauge = GaugeMetricFamily(f"scriptrunner_task_{name}", meaning, labels=("task", "group"))
-            for labels, view in labelled:
-                if (value := measure(view, self._now)) is not None:
-                    gauge.add_metric(labels, value)
-            yield gauge
-        for name, meaning in (
-            ("successes", "Runs that succeeded."),
-            ("failures", "Runs that failed, timed out or were lost."),
-        ):
-            counter = CounterMetricFamily(f"scriptrunner_task_{name}", meaning, labels=("task", "group"))
-            for labels, view in labelled:
-                counter.add_metric(labels, getattr(view.stats, name))
-            yield counter
+def _escaped(value: str) -> str:
+    return value.replace("\\", r"\\").replace("\n", r"\n").replace('"', r"\"")
 
-    def _queues(self) -> Iterator[Metric]:
-        db = self._project.state.db
-        counts = {(lane.task, lane.queue, lane.state): lane.jobs for lane in jobs.lanes(self._project)}
-        known = tasks.stats_by_id(db, {task for task, _, _ in counts})
-        heads = {(head.job.task, head.job.queue): head.job.run_at for head in ready.Finder(db).lane_heads()}
-        depth = GaugeMetricFamily("scriptrunner_queue_jobs", "Posted jobs.", labels=("task", "queue", "state"))
-        wait = GaugeMetricFamily(
-            "scriptrunner_queue_wait_seconds", "How long the oldest ready job has waited.", labels=("task", "queue")
-        )
-        for task, queue in sorted({(task, queue) for task, queue, _ in counts}):
-            for state in LISTED_STATES:
-                depth.add_metric((known[task].name, queue, state.value), counts.get((task, queue, state), 0))
-            wait.add_metric((known[task].name, queue), _seconds(self._now, heads.get((task, queue))) or 0)
-        yield from (depth, wait)
 
-    def _hosts(self) -> Iterator[Metric]:
-        up = GaugeMetricFamily("scriptrunner_host_up", "1 if a runner is up on the host.", labels=("host", "id"))
-        running = GaugeMetricFamily("scriptrunner_host_running", "The host's runs under way.", labels=("host", "id"))
-        for host, alive, count in host_loads(self._project):
-            up.add_metric((host.name, host.id), alive)
-            running.add_metric((host.name, host.id), count)
-        yield from (up, running)
+def _metric(name: str, meaning: str, samples: Iterable[tuple[str, float | None]], kind: str = "gauge") -> str:
+    """One metric in Prometheus's text format. A sample is its `_labels` and its value, and is left out if that is None.
+
+    prometheus_client would escape a task's labels again for each metric, which takes a second for 10,000 tasks.
+    """
+    name = f"scriptrunner_{name}"
+    lines = [f"{name}{labels} {float(value)}\n" for labels, value in samples if value is not None]
+    return f"# HELP {name} {meaning}\n# TYPE {name} {kind}\n{''.join(lines)}"
+
+
+def _of_tasks(project: Project, now: int) -> Iterator[str]:
+    views = status.views(project, lookup.in_group(project, None))
+    labels = [_labels(group=view.task.spec.group, task=view.task.spec.name) for view in views]
+    for name, (meaning, measure) in TASK_GAUGES.items():
+        yield _metric(f"task_{name}", meaning, zip(labels, [measure(view, now) for view in views], strict=True))
+    for name, meaning in TASK_COUNTERS.items():
+        counts = [getattr(view.stats, name) for view in views]
+        yield _metric(f"task_{name}_total", meaning, zip(labels, counts, strict=True), "counter")
+
+
+def _of_queues(project: Project, now: int) -> Iterator[str]:
+    db = project.state.db
+    counts = {(lane.task, lane.queue, lane.state): lane.jobs for lane in jobs.lanes(project)}
+    known = tasks.stats_by_id(db, {task for task, _, _ in counts})
+    heads = {(head.job.task, head.job.queue): head.job.run_at for head in ready.Finder(db).lane_heads()}
+    depths, waits = [], []
+    for task, queue in sorted({(task, queue) for task, queue, _ in counts}):
+        name = known[task].name
+        for state in LISTED_STATES:
+            depths.append((_labels(queue=queue, state=state, task=name), counts.get((task, queue, state), 0)))
+        waits.append((_labels(queue=queue, task=name), _seconds(now, heads.get((task, queue))) or 0))
+    yield _metric("queue_jobs", "Posted jobs.", depths)
+    yield _metric("queue_wait_seconds", "How long the oldest ready job has waited.", waits)
+
+
+def _of_hosts(project: Project) -> Iterator[str]:
+    loads = {_labels(host=load.host.name, id=load.host.id): load for load in host_loads(project)}
+    yield _metric("host_up", "1 if a runner is up on the host.", [(each, loads[each].alive) for each in loads])
+    yield _metric("host_running", "The host's runs under way.", [(each, loads[each].running) for each in loads])
 
 
 def exposition(project: Project, params: Params) -> Response:
-    return Response(generate_latest(_Collector(project)), media_type="text/plain; version=0.0.4")
+    now, is_healthy = project.state.now(), health.engine_is_healthy(project.settings)
+    healthy = _metric("healthy", "1 if this host's engine is doing its work.", [("", is_healthy)])
+    metrics = [healthy, *_of_tasks(project, now), *_of_queues(project, now), *_of_hosts(project)]
+    return Response("".join(metrics), media_type="text/plain; version=0.0.4")

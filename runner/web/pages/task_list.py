@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, compress
 from typing import NamedTuple
 
 from runner.catalog.environment.masking import shown_command
@@ -27,10 +27,10 @@ class Row(NamedTuple):
         stats = view.stats
         deadline = overdue_at(view.task, stats, now, resumed_at)
         overdue = deadline is not None and now >= deadline
-        is_stuck = any(run.is_stuck for run in view.running)
+        is_stuck = view.running and any(run.is_stuck for run in view.running)
         late = overdue or is_stuck or now - (view.due_since or now) > _LATE_AFTER_MS
         holding = stats.streak, view.task.problems, late, view.running, stats.paused
-        return cls(view, tuple([flag for flag, holds in zip(FILTERS, holding, strict=True) if holds]), overdue)
+        return cls(view, tuple(compress(FILTERS, holding)), overdue)
 
     @property
     def in_trouble(self) -> bool:
@@ -52,7 +52,7 @@ class Row(NamedTuple):
 class Section(NamedTuple):
     group: str | None  # None: the tasks in trouble, from every group.
     rows: list[Row]  # Those on this page. There may be none, if they are all in trouble or in subgroups.
-    members: list[Row]  # The whole group, whatever is shown.
+    members: list[Row]  # The whole group, whatever is shown. Their last runs are not read.
 
 
 class TaskList(NamedTuple):
@@ -81,16 +81,20 @@ def _rank(row: Row) -> tuple[int, str]:
     return len(FILTERS), row.view.task.spec.group
 
 
-def _groups(row: Row) -> list[str]:
-    """Its group and those that contain it, outermost first."""
-    group = row.view.task.spec.group
+def _with_last_runs(project: Project, rows: Sequence[Row]) -> list[Row]:
+    last = status.last_runs(project, [row.view.stats for row in rows])
+    return [row._replace(view=row.view._replace(last=last.get(row.view.task.id))) for row in rows]
+
+
+def _groups(group: str) -> list[str]:
+    """The group and those that contain it, outermost first."""
     return list(accumulate(group.split("/"), "{}/{}".format)) if group else []
 
 
 def task_list(project: Project, params: Params, size: int) -> TaskList:
     now, resumed = project.state.now(), resume_times(project.state.db)
     show, words = params.choice("show", FILTERS), (params.text("q") or "").casefold().split()[:20]
-    views = status.views(project, lookup.listed(project, params.text("group")))
+    views = status.views(project, lookup.listed(project, params.text("group")), has_last=False)
     every = [Row.of(view, now, resumed.get(view.task.id, 0)) for view in views]
     matching = [row for row in every if _matches(row, words)] if words else every
     counts = Counter([flag for row in matching for flag in row.flags])
@@ -99,18 +103,22 @@ def task_list(project: Project, params: Params, size: int) -> TaskList:
     pages = max(1, -(-len(shown) // size))
     page = min(params.number("page") or 1, pages)
     sections: dict[str | None, Section] = {}
-    for row in shown[(page - 1) * size : page * size]:
+    on_page = _with_last_runs(project, shown[(page - 1) * size : page * size])
+    for row in on_page:
         group = None if row.in_trouble else row.view.task.spec.group
         sections.setdefault(group, Section(group, [], [])).rows.append(row)
     # A group above the one that was asked for is left out, since only some of its tasks were read.
     depth = (params.text("group") or "").count("/")
     with_rows = {row.view.task.spec.group for row in shown if not row.in_trouble}
-    for row in shown[(page - 1) * size : page * size]:
-        for group in _groups(row)[depth:]:
+    for row in on_page:
+        for group in _groups(row.view.task.spec.group)[depth:]:
             if group not in with_rows:
                 sections.setdefault(group, Section(group, [], []))
+    # A group's buttons act on its subgroups too, as --group does.
+    groups = {row.view.task.spec.group for row in every}
+    enclosing = {group: [sections[name] for name in _groups(group) if name in sections] for group in groups}
     for row in every:
-        for group in sections.keys() & _groups(row):  # A group's buttons act on its subgroups too, as --group does.
-            sections[group].members.append(row)
+        for section in enclosing[row.view.task.spec.group]:
+            section.members.append(row)
     ordered = sorted(sections.values(), key=lambda section: (section.group is not None, section.group))
     return TaskList(ordered, counts, len(every), len(shown), page, pages, any(view.stats.paused for view in views))
