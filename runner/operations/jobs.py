@@ -136,6 +136,8 @@ def _posted(project: Project, id: int) -> Job:
         raise NotFound(f"job {id} is not on the queue, since it was not posted; `scriptrunner stop` ends its run")
     if job.state not in LISTED_STATES:
         raise NotFound(f"job {id} has left the queue: its state is {job.state}")
+    if job.state == JobState.FAILED and not queues.has(project.state.db, id):
+        raise NotFound(f"job {id} has left the queue, since `rerun` has repeated it; rerun it again, or post a new job")
     return job
 
 

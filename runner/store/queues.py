@@ -93,12 +93,16 @@ def ids(db: Database, depth: Depth) -> list[int]:
     return [id for name in _lanes(depth) for id in db.values(sql, (depth.state, name))]
 
 
+def has(db: Database, job: int) -> bool:
+    return bool(db.value("SELECT COUNT(*) FROM jobs WHERE id = ? AND lane IS NOT NULL", (job,)))
+
+
 def retry(db: Database, jobs: list[int], now: int) -> None:
     """Make failed and delayed jobs ready now. A failed one gets all its attempts again."""
     pipelines.look_again(db, jobs, RERUN)
     db.run(
         f"""UPDATE jobs SET attempt = CASE WHEN state = 'failed' THEN 1 ELSE attempt END,
         losses = CASE WHEN state = 'failed' THEN 0 ELSE losses END, state = 'ready', run_at = ?, queued_at = ?
-        WHERE id IN {id_list(jobs)} AND state IN ('failed', 'delayed')""",
+        WHERE id IN {id_list(jobs)} AND state IN ('failed', 'delayed') AND lane IS NOT NULL""",
         (now, now),
     )

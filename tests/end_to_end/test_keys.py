@@ -47,3 +47,14 @@ def test_a_job_that_is_lost_with_its_launcher_keeps_its_turn(project):
     (project.out / "go").touch()
     project.await_lines("started", 4)
     assert (project.out / "order").read_text() == "0012"
+
+
+def test_a_job_that_rerun_took_off_the_queue_cannot_come_back_and_hold_its_key(project):
+    project.shell("job.sh", "@queue @retries 0", '[ -e "$OUT/go" ]')
+    project.watch()
+    project.cli("post", "job", "--key", "k", "--wait", code=1)
+    (project.out / "go").touch()
+    project.cli("rerun", 1)
+    for action in ("retry", "cancel"):
+        assert "job 1 has left the queue, since `rerun`" in project.cli("jobs", action, 1, code=1).stderr
+    project.cli("post", "job", "--key", "k", "--wait", "30s")
