@@ -2,7 +2,8 @@
 
 That transaction may stay open for long, so it locks no row that others need: it only inserts new ones. All reading is
 done beforehand, on our own connection. A name goes into `pending_names`, and a trigger moves it to `job_names` during
-the commit. If another post has taken the name by then, the trigger cancels the job as a duplicate.
+the commit. If another post has taken the name by then, the trigger cancels the job as a duplicate, unless the
+job replaces that post's.
 """
 
 import json
@@ -88,7 +89,7 @@ def _refusals(db: Database, reservation: Reservation) -> dict[str, str]:
 def _insert(schema: str, columns: str, has_names: bool) -> str:
     """One statement, so that it is all or nothing with autocommit too. Its notification is sent at the commit.
 
-    It gives each job whose name was already posted in this transaction, with the earlier job.
+    It gives each job whose name was already posted in this transaction, with the earlier job, unless it replaces that.
     """
     given = "SELECT value FROM json_array_elements(convert_from(%b, 'UTF8')::json)"
     wake = f"pg_notify('{schema}', 'command')"
@@ -97,9 +98,13 @@ def _insert(schema: str, columns: str, has_names: bool) -> str:
     if not has_names:
         return f"WITH given AS ({given}), added AS ({add}) SELECT 0, 0 FROM {wake}"
     return f"""WITH given AS ({given}),
-        named AS (SELECT (value ->> 'id')::bigint AS id, pending.*
+        named AS (SELECT (value ->> 'id')::bigint AS id, pending.*,
+                CASE WHEN value ->> 'replaces' = '1' THEN value ->> 'key' END AS replaced_key
             FROM given, json_populate_record(NULL::{schema}.pending_names, value) AS pending WHERE name IS NOT NULL),
-        repeated AS (SELECT id, earlier.job FROM named JOIN {schema}.pending_names AS earlier USING (task, name)),
+        repeated AS (SELECT id, MAX(earlier.job) AS job
+            FROM named JOIN {schema}.pending_names AS earlier USING (task, name)
+            WHERE NOT EXISTS (SELECT FROM {schema}.jobs WHERE jobs.id = earlier.job AND key = replaced_key)
+            GROUP BY id),
         added AS ({add} WHERE id NOT IN (SELECT id FROM repeated)),
         noted AS (INSERT INTO {schema}.pending_names (job, task, name, former_job, expires_at)
             SELECT id, task, name, former_job, expires_at FROM named WHERE id NOT IN (SELECT id FROM repeated))

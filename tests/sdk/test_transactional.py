@@ -119,6 +119,20 @@ def test_a_replacing_post_takes_the_name_of_the_job_that_it_replaces(shop):
     assert shop.ran() == ["new"]
 
 
+@pytest.mark.parametrize("order", [(0, 0), (0, 1), (1, 0)], ids=["one transaction", "in order", "out of order"])
+def test_of_two_uncommitted_replacing_posts_with_one_name_the_later_one_runs(shop, order):
+    name = f"moved {order}"
+    post = partial(shop.post, name=name, key=name, replace=True)
+    with shop.connect() as one, shop.connect() as other:
+        connections = [one, other]
+        old = post("old", delay="1h", connection=connections[order[0]])
+        new = post("new", connection=connections[order[1]])
+        assert post(replace=False, connection=connections[order[1]]) == (new.id, "mail.sh", True)
+        one.commit()
+    assert (new.wait(30).state, old.state, shop.post(name=name).id) == ("succeeded", "cancelled", new.id)
+    assert shop.ran() == ["new"]
+
+
 @pytest.mark.parametrize(
     "options",
     [

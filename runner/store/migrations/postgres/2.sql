@@ -110,10 +110,12 @@ BEGIN
     PERFORM set_config('search_path', quote_ident(TG_TABLE_SCHEMA), true);
     -- The first call takes them all, in the order in which every post locks names, so that none can deadlock.
     IF NOT EXISTS (SELECT FROM pending_names WHERE job = NEW.job) THEN RETURN NULL; END IF;
-    FOR pending IN SELECT * FROM pending_names ORDER BY task, name LOOP
-        IF pending.former_job IS NOT NULL THEN
-            DELETE FROM job_names WHERE task = pending.task AND name = pending.name AND job = pending.former_job;
-        END IF;
+    FOR pending IN SELECT * FROM pending_names ORDER BY task, name, job LOOP
+        -- A job that it replaces may have taken the name since the post.
+        DELETE FROM job_names AS taken WHERE task = pending.task AND name = pending.name
+            AND (job = pending.former_job OR job < pending.job
+                AND (SELECT key FROM jobs WHERE id = taken.job AND state || '' IN ('ready', 'delayed'))
+                    = (SELECT key FROM jobs WHERE id = pending.job AND replaces + 0 = 1));
         BEGIN  -- Not ON CONFLICT, which at REPEATABLE READ would fail the application's commit.
             INSERT INTO job_names VALUES (pending.task, pending.name, pending.job, pending.expires_at);
         EXCEPTION WHEN unique_violation THEN
