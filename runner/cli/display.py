@@ -5,7 +5,8 @@ import os
 import shutil
 import sys
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 
 import click
 
@@ -40,6 +41,18 @@ def tinted(text: str) -> str:
 
 def print_json(document: object) -> None:
     click.echo(json.dumps(document, indent=2 if sys.stdout.isatty() else None))
+
+
+def print_json_array(texts: Iterator[str]) -> None:
+    """As `print_json`, for items that are JSON already. A pipe gets them as they come."""
+    if sys.stdout.isatty():
+        print_json(list(map(json.loads, texts)))
+        return
+    start = "["
+    while some := ", ".join(islice(texts, 1000)):
+        sys.stdout.write(start + some)
+        start = ", "
+    click.echo("[]" if start == "[" else "]")
 
 
 def _width(text: str) -> int:

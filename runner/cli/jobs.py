@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from runner.cli.display import cut, moment, print_json, say, table, warn
+from runner.cli.display import cut, moment, print_json, print_json_array, say, table, warn
 from runner.cli.job_wait import MayWait, awaited, exit_as, wait_option
 from runner.cli.options import F, combined, flags, inputs_argument, json_option, read_project, task_argument
 from runner.model.errors import UserError, WrongUse
@@ -183,12 +183,15 @@ def list_(
 
     Jobs that have succeeded or were cancelled are listed only with --status, the latest first.
     """
-    from runner.operations import documents, jobs, lookup
+    from runner.operations import documents, job_export, jobs, lookup
 
     project, task, limit = read_project(), named or task, limit or (10**9 if as_json else 50)
     if status in jobs.OFF_THE_QUEUE:
         found = jobs.finished(project, status, lookup.task_id(project, task) if task else None, queue, limit)
         total = f"{'the latest ' * (len(found) == limit)}{len(found):,} {status}" * bool(found)
+    elif as_json:
+        print_json_array(job_export.texts(project, _lanes(project, task, queue, status), limit))
+        return
     else:
         lanes = _lanes(project, task, queue, status)
         found = jobs.listed(project, lanes, limit)

@@ -3,6 +3,7 @@
 import re
 import time
 from datetime import UTC, datetime, tzinfo
+from functools import lru_cache
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -10,8 +11,14 @@ _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069
 def iso(moment: int, zone: tzinfo | None = UTC) -> str:
     """ISO 8601 to the millisecond. A zone of None is the machine's."""
     seconds, ms = divmod(moment, 1000)
-    when = datetime.fromtimestamp(seconds, UTC).replace(microsecond=ms * 1000)
-    return when.astimezone(zone).isoformat(timespec="milliseconds")
+    second, offset = _iso_second(seconds, zone) if zone is UTC else _iso_second.__wrapped__(seconds, zone)
+    return f"{second}.{ms:03}{offset}"
+
+
+@lru_cache(maxsize=1)  # In a long listing, most times are in the same second as the one before.
+def _iso_second(seconds: int, zone: tzinfo | None) -> tuple[str, str]:
+    text = datetime.fromtimestamp(seconds, UTC).astimezone(zone).isoformat()
+    return text[:19], text[19:]
 
 
 def local_time(moment: int) -> str:

@@ -49,7 +49,8 @@ def record_numbers(project: Project, action: Action, noun: str, numbers: Iterabl
 
 def record_jobs(project: Project, action: Action, ids: Collection[int], states: Collection[str]) -> None:
     """Call it before the action, which changes those of the jobs that are in one of the states."""
-    record_numbers(project, action, "job", audit.jobs_in(project.state.db, states, ids))
+    by_task = audit.jobs_in(project.state.db, states, ids)
+    record(project, action, {task: numbered("job", its) for task, its in sorted(by_task.items())})
 
 
 def numbered(noun: str, numbers: Sequence[int]) -> str:

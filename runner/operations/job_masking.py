@@ -44,8 +44,12 @@ class JobMask:
         """A payload or a result. It stays valid JSON."""
         return self._json(text) if self._may_hold_secrets(text) else text
 
+    def documents(self, texts: list[str]) -> list[str]:
+        """As `document`, with one quick test for them all."""
+        return list(map(self.document, texts)) if self._may_hold_secrets(",".join(texts)) else texts
+
     def _may_hold_secrets(self, text: str) -> bool:
-        return bool(self._signs.search(text)) or any(map(self._is_secret, _KEYS.findall(text)))
+        return bool(self._signs.search(text)) or any(map(self._is_secret, set(_KEYS.findall(text))))
 
     def _text(self, text: str) -> str:
         """Free text, which may itself be JSON: a cursor, or a webhook's body inside a payload."""

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Collection, Iterator, Sequence
 from functools import partial
-from itertools import chain
 from typing import NamedTuple
 
 from runner.catalog.environment.masking import task_secrets
@@ -27,7 +26,7 @@ _BLOCK_TEXTS = {
 }
 RETRYABLE = (JobState.FAILED, JobState.DELAYED)
 OFF_THE_QUEUE = (JobState.SUCCEEDED, JobState.CANCELLED)
-JOBS_PER_TRANSACTION = 2000
+JOBS_PER_TRANSACTION = 10_000
 
 
 class JobView(NamedTuple):
@@ -70,10 +69,10 @@ def listed(
             heads = sorted((Position.of(job), depth) for depth in among for job in front(depth, 1))
             among = [depth for _, depth in heads[:wanted]]
         found += sorted([job for depth in among for job in front(depth, wanted)], key=Position.of)[:wanted]
-    return _views(project, found)
+    return views(project, found)
 
 
-def _views(project: Project, found: Sequence[Job]) -> list[JobView]:
+def views(project: Project, found: Sequence[Job]) -> list[JobView]:
     db, ids = project.state.db, {job.task for job in found}
     stats_by_id, present = tasks.stats_by_id(db, ids), tasks.anywhere(db, project.state.host, ids)
     down = _hosts_that_are_down(project) if any(job.host for job in found) else {}
@@ -91,7 +90,7 @@ def _views(project: Project, found: Sequence[Job]) -> list[JobView]:
             return f"only the host {down[job.host]} can run it, and no runner is up there"
         return _BLOCK_TEXTS.get(block.reason, f"its task is {block.reason}") if block else limits.get(job.id, "")
 
-    masks = {id: _mask(project, stats_by_id[id].name, present.get(id)) for id in ids}
+    masks = {id: mask(project, stats_by_id[id].name, present.get(id)) for id in ids}
     return [JobView(masks[job.task].job(job), stats_by_id[job.task].name, waits_for(job)) for job in found]
 
 
@@ -101,7 +100,7 @@ def _hosts_that_are_down(project: Project) -> dict[str, str]:
     return {id: name for id, name in hosts.names(project.state.db) if id not in up}
 
 
-def _mask(project: Project, name: str, task: Task | None) -> JobMask:
+def mask(project: Project, name: str, task: Task | None) -> JobMask:
     spec = spec_for_masking(project.settings, name, task)
     return JobMask(task_secrets(spec, project.settings), spec.secrets)
 
@@ -117,17 +116,17 @@ def finished(project: Project, state: str, task: int | None, queue: str | None, 
 
 
 def _views_with_outcomes(project: Project, found: Sequence[job_records.Record]) -> list[JobView]:
-    views = _views(project, [record.job._replace(error=record.error) for record in found])
+    plain = views(project, [record.job._replace(error=record.error) for record in found])
     data = [(record.task, RunDetails(record.job.payload, result=record.final_result)) for record in found]
     return [
         view._replace(job=view.job._replace(payload=shown.payload), result=shown.result, finished_at=record.finished_at)
-        for view, shown, record in zip(views, run_details.masked_for(project, data), found, strict=True)
+        for view, shown, record in zip(plain, run_details.masked_for(project, data), found, strict=True)
     ]
 
 
 def one(project: Project, id: int) -> JobView:
     """A job that is on the queue."""
-    return _views(project, [_posted(project, id)])[0]
+    return views(project, [_posted(project, id)])[0]
 
 
 def _posted(project: Project, id: int) -> Job:
@@ -145,10 +144,11 @@ def ids_in(project: Project, depths: Sequence[queues.Depth], among: Collection[i
     return [id for depth in depths for id in queues.ids(project.state.db, depth) if among is None or id in among]
 
 
-def _batches(ids: list[int]) -> Iterator[list[int]]:
+def _batches(chosen: Collection[int]) -> Iterator[list[int]]:
     """A transaction's worth at a time, so that the engine can write in between."""
+    ids = sorted(chosen)  # Neighbours share pages.
     for first in range(0, len(ids), JOBS_PER_TRANSACTION):
-        time.sleep(0.006 if first else 0)  # Longer than a waiting writer's pause between its tries.
+        time.sleep(0.002 if first else 0)  # A waiting writer tries ten times in that while.
         yield ids[first : first + JOBS_PER_TRANSACTION]
 
 
@@ -186,9 +186,8 @@ def cancel(
     among: Collection[int] | None = None,
 ) -> int:
     """The jobs leave the queue, and those that are running are stopped. Returns how many."""
-    chosen = {_posted(project, id).id for id in ids}
-    for batch in chain([list(chosen)], _batches(ids_in(project, depths, among))):
-        chosen.update(batch)
+    chosen = {_posted(project, id).id for id in ids}.union(ids_in(project, depths, among))
+    for batch in _batches(chosen):
         control.cancel_jobs(project, set(batch), "its job was cancelled")
     project.state.wake()
     return len(chosen)

@@ -1,12 +1,13 @@
 """The audit log. An entry is added in the transaction of what it records."""
 
 import json
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from runner.model.audit import Action, AuditEntry
 from runner.model.task import Task
-from runner.store.backends.database import Database, id_list
+from runner.store.backends.database import Database, has_id, id_list
 from runner.store.codec import decode_problems, decode_spec, encode, encode_problems
 
 MAX_DETAIL_CHARS = 2000
@@ -63,10 +64,17 @@ def delete(db: Database, ids: Collection[int]) -> None:
     db.run(f"DELETE FROM audit WHERE id IN {id_list(ids)}")
 
 
-def jobs_in(db: Database, states: Collection[str], ids: Collection[int]) -> list[tuple[int, int]]:
-    """Of these jobs, the task and the id of each that is in one of the states, and so is named in an entry."""
-    rows = db.all(f"SELECT task, id, state FROM jobs WHERE id IN {id_list(ids)}") if ids else []
-    return [(task, id) for task, id, state in rows if state in states]
+def jobs_in(db: Database, states: Collection[str], ids: Collection[int]) -> dict[int, list[int]]:
+    """By task, those of these jobs that are in one of the states, and so are named in an entry."""
+    chosen = f"FROM jobs WHERE {has_id(ids)} AND state || '' IN ({', '.join('?' * len(states))})"
+    params, by_task = list(map(str, states)), defaultdict(list)
+    if len(ids) > 100:  # So many are mostly all of one task, and then need not be read.
+        count, task, last_task = db.all(f"SELECT COUNT(*), MIN(task), MAX(task) {chosen}", params)[0]
+        if count == len(ids) and task == last_task:
+            return {task: sorted(ids)}
+    for task, id in db.all(f"SELECT task, id {chosen} ORDER BY id", params) if ids else ():
+        by_task[task].append(id)
+    return by_task
 
 
 def baseline(db: Database, host: str) -> Baseline:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from runner.model.job import Job, JobState, Kind
 from runner.model.run import Claim
 from runner.store import job_names, keys, pipelines, rates
-from runner.store.backends.database import Database, Rows, id_list
+from runner.store.backends.database import Database, Rows, has_id, id_list
 
 MAX_CANCELLED_PAYLOAD = 10_000  # Characters.
 
@@ -172,7 +172,8 @@ def cancel(db: Database, ids: Collection[int], even_running: bool = False) -> No
     if not ids:
         return
     keys.lock_tasks_of(db, ids)
-    chosen = f"id IN {id_list(ids)} AND lane IS NOT NULL"
+    among = has_id(ids)
+    chosen = f"{among} AND lane IS NOT NULL"
     is_unasked = "pipeline IS NULL AND kind NOT IN ('posted', 'manual', 'backfill')"
     db.run(f"DELETE FROM jobs WHERE {chosen} AND {is_unasked} AND state <> 'running'")
     # Retention counts from `queued_at`. It measures a payload only with its run, so a large one without a run goes now.
@@ -183,9 +184,12 @@ def cancel(db: Database, ids: Collection[int], even_running: bool = False) -> No
         WHERE {chosen} {"" if even_running else "AND state <> 'running'"}""",
         (db.now(),),
     )
+    db.announce(ids)
+    if len(ids) > 100:  # One look at them all is then quicker than one for each of the three statements below.
+        is_linked = f"key IS NOT NULL OR name IS NOT NULL OR pipeline IS NOT NULL OR id IN ({pipelines.between(ids)})"
+        ids = list(db.values(f"SELECT id FROM jobs WHERE {among} AND ({is_linked})"))
     keys.release(db, "jobs", ids)
     job_names.free(db, ids)
-    db.announce(ids)
     pipelines.look_again(db, ids)
 
 

@@ -109,6 +109,11 @@ def look_again(db: Database, jobs: Collection[int], status: str = "") -> None:
         )
 
 
+def between(jobs: Collection[int]) -> str:
+    """A query for the pipelines that have other jobs than the first, from the lowest of these ids to the highest."""
+    return f"SELECT pipeline FROM jobs WHERE {_IS_MEMBER} AND pipeline BETWEEN {min(jobs):d} AND {max(jobs):d}"
+
+
 def look_at_unfinished(db: Database) -> None:
     """The steps have changed, so one may no longer have to wait."""
     for waiting in _UNFINISHED:

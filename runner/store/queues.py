@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from heapq import merge
 from itertools import chain
 from typing import NamedTuple
@@ -11,11 +11,12 @@ from typing import NamedTuple
 from runner.model.job import LISTED_STATES, Job, JobState
 from runner.model.pipeline import RERUN
 from runner.store import pipelines
-from runner.store.backends.database import Database, id_list
+from runner.store.backends.database import Database, Row, id_list
 from runner.store.jobs import lane, select
-from runner.store.keys import PARKED
+from runner.store.keys import IN_LANES, LANE_ORDER, PARKED
 
 SEARCHED_FIELDS = ("payload", "name", "key", "error")
+OWN_FIELDS = ("name", "key", "run", "error", "cursor")  # Most waiting jobs have none of these.
 _CAN_BE_PARKED = (JobState.READY, JobState.DELAYED)
 
 
@@ -32,17 +33,26 @@ def depths(db: Database, task: int | None = None) -> list[Depth]:
     first, last = ("0", "a") if task is None else (f"{task}:", f"{task};")
     counts: defaultdict[tuple[int, str, str], Counter[str]] = defaultdict(Counter)
     for state in LISTED_STATES:
-        sql = "SELECT lane, COUNT(*) FROM jobs WHERE state = ? AND lane <> '' AND lane > ? AND lane < ? GROUP BY lane"
-        parked = db.query(sql, (state.value, PARKED + first, PARKED + last)) if state in _CAN_BE_PARKED else ()
-        for name, count in chain(db.query(sql, (state.value, first, last)), parked):
+        parked = _counts(db, state, PARKED + first, PARKED + last) if state in _CAN_BE_PARKED else ()
+        for name, count in chain(_counts(db, state, first, last), parked):
             owner, rest = name.removeprefix(PARKED).split(":", 1)
             queue, _, host = rest.partition("@")
-            if queue:
+            if queue and count:
                 counts[int(owner), queue, state.value][host] += count
     return [Depth(*key, sum(by_host.values()), tuple(by_host)) for key, by_host in counts.items()]
 
 
-def _lanes(depth: Depth) -> list[str]:
+def _counts(db: Database, state: JobState, after: str, before: str) -> Iterator[tuple[str, int]]:
+    """For each lane between those names. It steps from lane to lane, since GROUP BY takes nearly twice as long."""
+    in_state = f"FROM jobs WHERE state = '{state.value}' AND lane <> ''"
+    following = f"SELECT lane {in_state} AND lane > {{}} AND lane < ? ORDER BY lane LIMIT 1"
+    sql = f"""WITH RECURSIVE lanes (found) AS (SELECT ({following.format("?")})
+        UNION ALL SELECT ({following.format("found")}) FROM lanes WHERE found IS NOT NULL)
+        SELECT found, (SELECT COUNT(*) {in_state} AND lane = found) FROM lanes WHERE found IS NOT NULL"""
+    return db.query(sql, (after, before, before))
+
+
+def lane_names(depth: Depth) -> list[str]:
     lanes = [lane(depth.task, depth.queue, host) for host in depth.hosts]
     return [*lanes, PARKED + lane(depth.task, depth.queue)] if depth.state in _CAN_BE_PARKED else lanes
 
@@ -61,19 +71,40 @@ class Position(NamedTuple):
 
 def front(db: Database, depth: Depth, limit: int, after: Position | None = None, text: str = "") -> list[Job]:
     """The first jobs after that position. With a text, those that have it as stored, in any case of ASCII letters."""
-    # Each range is one stretch of the lane index, so that a late page costs no more than the first.
-    ranges: list[tuple[str, Sequence[object]]] = [("", ())]
-    if after:
-        same_priority = "AND priority = ? AND (run_at, id) > (?, ?)", (-after.rank, after.run_at, after.id)
-        ranges = [same_priority, ("AND priority < ?", (-after.rank,))]
     has_text, patterns = _has_text(db, text) if text else ("", [])
     sql = "WHERE state = ? AND lane <> '' AND lane = ? {} {} ORDER BY priority DESC, run_at, id LIMIT ?"
     fronts = [
         select(db, sql.format(within, has_text), (depth.state, name, *bounds, *patterns, limit))
-        for name in _lanes(depth)
-        for within, bounds in ranges
+        for name in lane_names(depth)
+        for within, bounds in _ranges(after)
     ]
     return list(merge(*fronts, key=Position.of))[:limit]
+
+
+def _ranges(after: Position | None) -> list[tuple[str, Sequence[object]]]:
+    """Each is one stretch of the lane index, so that a late page costs no more than the first."""
+    if not after:
+        return [("", ())]
+    same_priority = "AND priority = ? AND (run_at, id) > (?, ?)", (-after.rank, after.run_at, after.id)
+    return [same_priority, ("AND priority < ?", (-after.rank,))]
+
+
+def outlines(db: Database, lane: str, limit: int, after: Position | None, now: int) -> list[Row]:
+    """Some of the lane's next ready jobs, each as the fields of its Position and its payload. Empty at the lane's end.
+
+    The payload is None unless that is all that sets the job apart from others of its priority.
+    """
+    is_plain = f"attempt = 1 AND run_at <= {now:d} AND {' AND '.join(f'{name} IS NULL' for name in OWN_FIELDS)}"
+    for within, bounds in _ranges(after):
+        sql = f"""SELECT -priority, run_at, id, CASE WHEN {is_plain} THEN COALESCE(payload, 'null') END FROM jobs
+            WHERE {IN_LANES} AND lane = ? {within} {LANE_ORDER} LIMIT ?"""
+        if rows := db.all(sql, (lane, *bounds, limit)):
+            return rows
+    return []
+
+
+def ready_among(db: Database, ids: Collection[int]) -> list[Job]:
+    return [job for job in select(db, f"WHERE id IN {id_list(ids)}") if job.state == JobState.READY]
 
 
 def spellings(text: str) -> set[str]:
@@ -90,7 +121,7 @@ def _has_text(db: Database, text: str) -> tuple[str, list[str]]:
 
 def ids(db: Database, depth: Depth) -> list[int]:
     sql = "SELECT id FROM jobs WHERE state = ? AND lane <> '' AND lane = ?"
-    return [id for name in _lanes(depth) for id in db.values(sql, (depth.state, name))]
+    return [id for name in lane_names(depth) for (id,) in db.query(sql, (depth.state, name))]
 
 
 def has(db: Database, job: int) -> bool:

@@ -2,7 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence, Set
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
@@ -199,3 +199,10 @@ class Database(ABC):
 def id_list(ids: Collection[int]) -> str:
     """The ids as a list for `IN`. They are written out, since the number of parameters is limited."""
     return f"({','.join(map(int.__repr__, ids)) or 'NULL'})"
+
+
+def has_id(ids: Collection[int]) -> str:
+    """A condition on `id`. Many ids with no gap become a range, which takes a quarter of the time of a list."""
+    if len(ids) > 100 and isinstance(ids, Set) and (last := max(ids)) - (first := min(ids)) + 1 == len(ids):
+        return f"id BETWEEN {first:d} AND {last:d}"
+    return f"id IN {id_list(ids)}"

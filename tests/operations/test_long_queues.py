@@ -1,0 +1,79 @@
+"""Listing and cancelling take shortcuts for many jobs at once, which must change no result."""
+
+import json
+import os
+import random
+from contextlib import closing
+
+import pytest
+
+from runner.model.job import Kind
+from runner.operations import audit, documents, job_export
+from runner.operations import jobs as operations
+from runner.operations.project import Project
+from runner.store import job_names, jobs, pipelines, tasks
+from tests.notify.fake_host import FakeHost
+
+PAYLOADS = [None, "7", '{"user": 7}', '"é"', '{\n"a": [1]}', '{"password": "hunter22"}', '{"run_at": "0}"}']
+ODDITIES = [{"key": "k"}, {"name": "n"}, {"attempt": 2}, {"error": "no"}, {"cursor": "c"}, {"state": "failed"}]
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def project(request, tmp_path):
+    url = request.getfixturevalue("postgres").url if request.param == "postgres" else ""
+    with closing(FakeHost(tmp_path, url, os.urandom(4).hex())) as host:
+        host.task("a")
+        host.task("b")
+        yield Project(host.settings, host.state, {}, "alice")
+
+
+def add(project, task, details):
+    db, now = project.state.db, project.state.now()
+    plain = jobs.new(tasks.id_named(db, task), Kind.POSTED, now, now, queue="default")
+    with db.transaction():
+        return list(jobs.add(db, [plain._replace(**each) for each in details]))
+
+
+def test_the_export_has_the_documents_of_the_listing(project, monkeypatch):
+    monkeypatch.setattr(job_export, "LONG_QUEUE", 20)
+    monkeypatch.setattr(job_export, "JOBS_PER_READ", 17)
+    rng, now = random.Random(1), project.state.now()
+
+    def details():
+        usual = {
+            "payload": rng.choice(PAYLOADS),
+            "priority": rng.choice([0, 0, 5]),
+            "run_at": now - rng.randrange(3000),
+        }
+        return usual | rng.choice([*ODDITIES, {"queue": "short"}, {"host": "other"}, *[{}] * 10])
+
+    for task in "ab":
+        add(project, task, [details() for _ in range(120)])
+    depths = operations.lanes(project)
+    assert sum(depth.jobs for depth in depths) == 240
+    for limit in (3, 70, 10**9):
+        texts = list(job_export.texts(project, depths, limit))
+        assert list(map(json.loads, texts)) == list(map(documents.job, operations.listed(project, depths, limit)))
+        assert all(text.isascii() and "hunter22" not in text for text in texts)
+
+
+@pytest.mark.parametrize("has_gap", [False, True])
+def test_cancelling_many_still_frees_keys_and_names_and_tells_pipelines(project, has_gap):
+    db = project.state.db
+    keyed, named, parent, *plain, behind = add(
+        project, "a", [{"key": "k"}, {"name": "n"}, *[{}] * 151, {"key": "k", "queue": "kept"}]
+    )
+    [child] = add(project, "b", [{"pipeline": parent, "parent": parent}])
+    task = tasks.id_named(db, "a")
+    with db.transaction():
+        job_names.assign(db, task, {"n": named}, project.state.now() + 60_000)
+    spared = [plain.pop(70)] if has_gap else []
+    chosen = [keyed, named, parent, *plain]
+
+    assert operations.cancel(project, (), operations.lanes(project), among=set(chosen)) == len(chosen)
+    assert operations.ids_in(project, operations.lanes(project, task, "default")) == spared
+    assert db.value("SELECT lane FROM jobs WHERE id = ?", (behind,)) == jobs.lane(task, "kept")
+    assert not job_names.holders(db, task, ["n"])
+    assert pipelines.with_endings(db, 10) == [parent]
+    assert audit.entries(project, task, 1)[0].detail == f"{len(chosen)} jobs, from {keyed} to {plain[-1]}"
+    assert jobs.get(db, child).state == "ready"
