@@ -11,6 +11,27 @@ class Note(runner.Task):
             file.write(f"{context.payload} {os.environ['WHERE']}\\n")
 """
 
+# For a payload of a key and a number. It notes -1 if the kernel's file lock shows an overlap.
+# Some jobs fail once, and some continue once.
+ORDERED = """
+import fcntl, os, runner
+
+class Ordered(runner.Task):
+    def invoke(self, context):
+        key, number = context.payload
+        with open(f"{os.environ['OUT']}/key-{key}", "a") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                number = -1
+            file.write(f"{number} {os.environ['WHERE']}\\n")
+        if number % 50 == 20 and context.attempt == 1:
+            raise ValueError
+        if number % 50 == 40 and not os.environ["TASK_CURSOR"]:
+            with open(os.environ["TASK_REPORT"], "a") as report:
+                report.write("cursor=1\\ncontinue=true\\n")
+"""
+
 
 def exclusive(name):
     """A script that nothing of this name may run beside. It goes on for as long as $OUT/hold-HOST exists.

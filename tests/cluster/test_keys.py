@@ -2,28 +2,9 @@
 
 from datetime import datetime
 
-from tests.cluster.scripts import lines_of
+from tests.cluster.scripts import ORDERED, lines_of
 
 KEYS, JOBS_PER_KEY = 6, 150
-# The kernel's file lock shows any overlap. Some jobs fail once, and some continue once.
-ORDERED = """
-import fcntl, os, runner
-
-class Ordered(runner.Task):
-    def invoke(self, context):
-        key, number = context.payload
-        with open(f"{os.environ['OUT']}/key-{key}", "a") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                number = -1
-            file.write(f"{number} {os.environ['WHERE']}\\n")
-        if number % 50 == 20 and context.attempt == 1:
-            raise ValueError
-        if number % 50 == 40 and not os.environ["TASK_CURSOR"]:
-            with open(os.environ["TASK_REPORT"], "a") as report:
-                report.write("cursor=1\\ncontinue=true\\n")
-"""
 POSTER = f"""
 import runner
 for number in range({JOBS_PER_KEY}):
