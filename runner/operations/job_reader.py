@@ -12,7 +12,7 @@ from runner.model.post import RUN_STATE
 from runner.operations import job_snapshots
 from runner.operations.project import Project, open_existing
 from runner.store import job_records
-from runner.store.fork_guard import ForkGuard
+from runner.store.fork_guard import ForkGuard, opening
 from runner.store.job_feed import JobFeed
 
 # After the last wait, the listener stays for the next one if listening anew would take a connection to a server.
@@ -110,7 +110,8 @@ def _reader_for(flags: Mapping[str, object]) -> JobReader:
     key = os.getcwd(), *map(os.environ.get, _PLACES), *flags.items()
     with _lock:
         if key not in _readers or not _readers[key].project.state.is_intact():
-            _readers[key] = JobReader(open_existing(flags))
+            with opening():
+                _readers[key] = JobReader(open_existing(flags))
         return _readers[key]
 
 

@@ -14,7 +14,7 @@ from runner.operations import caller, enqueue
 from runner.operations.exclusion import discovery
 from runner.operations.project import Flags, Project, open_existing, sync_folder
 from runner.store import jobs
-from runner.store.fork_guard import ForkGuard
+from runner.store.fork_guard import ForkGuard, opening
 from runner.store.pipelines import Parent
 
 # A lookup also reads the database's clock, and chooses among the hosts' specs by who was seen last. Neither is covered
@@ -121,6 +121,7 @@ def _take(idle: list[Poster]) -> Poster | None:
         poster.close()
 
 
+@opening()
 def _opened(flags: Flags) -> Poster:
     poster = Poster(open_existing(flags))
     if RUN_STATE not in os.environ and not poster.project.is_watched:

@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Mapping
 from datetime import timedelta
-from functools import partial
+from functools import cache, partial
 
 from runner.model.errors import NotFound, UserError
 from runner.model.job_snapshot import JobError, JobNotFound, JobQuery, JobSnapshot
@@ -65,6 +65,16 @@ def _relay_for(flags: Mapping[str, object]) -> Callable[[JobQuery], JobSnapshot]
     return partial(ask_sandbox, sandbox) if sandbox else partial(ask_runner, runner)
 
 
+@cache
+def _local_reader() -> Callable[[JobQuery], JobSnapshot]:
+    from runner.store.fork_guard import opening
+
+    with opening():
+        from runner.operations.job_reader import answer_from_python
+
+    return answer_from_python
+
+
 def _read(query: JobQuery) -> JobSnapshot:
     global _needs_helper
     has_helper = "TASK_RUNNER_PYTHON" in os.environ
@@ -72,9 +82,7 @@ def _read(query: JobQuery) -> JobSnapshot:
         raise JobError("outside a run, runner.job needs Python 3.11 or later; use `scriptrunner jobs show`")
     if not _needs_helper:
         try:
-            from runner.operations.job_reader import answer_from_python
-
-            return answer_from_python(query)
+            return _local_reader()(query)
         except ImportError as error:  # Such as a missing database driver, which the runner's own Python has.
             if not has_helper:
                 raise JobError(f"this Python cannot read jobs: {error}") from error

@@ -219,7 +219,10 @@ def relay_for(flags: Mapping[str, object]) -> Callable[[PostRequest], PostResult
 
 @cache
 def _local_poster() -> Callable[[PostRequest], PostResult]:
-    from runner.operations.poster import post_from_python
+    from runner.store.fork_guard import opening
+
+    with opening():
+        from runner.operations.poster import post_from_python
 
     return post_from_python
 
