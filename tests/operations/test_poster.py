@@ -99,7 +99,7 @@ def test_a_refusal_is_not_remembered(poster, project):
     assert post(poster, "events").task == "events.py"
 
 
-@pytest.mark.parametrize("wrong", [{"payload": "{"}, {"delay": "5"}, {"queue": "a b"}])
+@pytest.mark.parametrize("wrong", [{"payload": "[" * 201 + "]" * 201}, {"delay": "5"}, {"queue": "a b"}])
 def test_later_posts_are_checked_too(poster, wrong):
     with pytest.raises(UserError):
         post(poster, **wrong)

@@ -60,8 +60,8 @@ class Host:
         registry, commit = Registry(replace(DEFAULTS, **settings), [LOOP]), self.db.commit
         self.leases.check_others(registry, 0)
 
-        def unanswered():
-            commit()
+        def unanswered(announcement):
+            commit(announcement)
             raise StoreUnavailable("cut off")
 
         monkeypatch.setattr(self.db, "commit", unanswered)
