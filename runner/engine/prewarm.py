@@ -19,6 +19,8 @@ from runner.store.state import State
 # Each script that is due at the same moment may need imports of its own, so more of them get more notice.
 # The launcher, which knows what their imports take, decides when to begin.
 MIN_NOTICE_MS, NOTICE_PER_TASK_MS, MAX_NOTICE_MS = 5000, 2000, 30_000
+# Short runs free their places at once, so more are prepared than `max_parallel` lets start together.
+PREPARED_PER_PLACE = 4
 
 # A posted job gives no notice, so the first few @queue tasks are announced again before their forkserver would end.
 QUEUE_TASKS_KEPT_WARM = 4
@@ -45,7 +47,7 @@ class Prewarmer:
             coming += self._startable(queued, registry, now)[:QUEUE_TASKS_KEPT_WARM]
         resolver.refresh()
         for at, task in coming:
-            if len(programs[at]) < registry.settings.max_parallel:
+            if len(programs[at]) < PREPARED_PER_PLACE * registry.settings.max_parallel:
                 with suppress(UserError, NotReady):
                     programs[at].append(resolver.resolve(task.spec))
         return programs

@@ -48,6 +48,7 @@ class Program(NamedTuple):
     preload: tuple[str, ...] = ()
     persistent: bool = False  # Each worker keeps one process, which serves many runs.
     root: str = ""  # The task folder. Python scripts can import from it, after everything else on sys.path.
+    runs_once: bool = False  # Its only trigger is @reboot, so there is usually no later run to prepare.
 
 
 class Start(NamedTuple):

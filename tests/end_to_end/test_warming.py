@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.harness import wait_for
+
 PRELOAD = "import os\nprint(__file__.split('/')[-2], file=open(os.environ['OUT'] + '/code', 'a'))\n"
 INLINE = "# /// script\n# dependencies = []\n# ///\n"
 
@@ -55,3 +57,13 @@ def test_show_and_check_say_what_a_task_gets(project):
         "slow0.py: each run imports yaml and what follows it, since the code before it changes LC_X0"
     )
     assert notes[5:] == ["note: 2 other tasks could start sooner; `show` says how"]
+
+
+def test_a_task_that_runs_only_at_start_up_is_not_watched_unless_it_runs_again(project):
+    body = "import os, sys\nprint(bool(sys.getprofile()), file=open(os.environ['OUT'] + '/watched', 'a'))"
+    project.write("boot.py", f"# @task\n# @schedule @reboot\n{body}\n")
+    project.watch()
+    project.await_lines("watched")
+    wait_for(lambda: project.json("runs")[0]["status"] == "succeeded")
+    project.cli("run", "boot.py")
+    assert project.lines("watched") == ["False", "True"]

@@ -19,6 +19,8 @@ from runner.model.errors import UserError
 from runner.model.file_signature import content_part, signature_of
 from runner.model.settings import Settings
 from runner.model.task import CRON_ORIGINS, Origin, TaskSpec
+from runner.model.trigger import Trigger
+from runner.schedule.expressions import REBOOT
 from runner.store.runner_directory import relay_prefix
 
 _CALL_SCRIPT = os.path.join(os.path.dirname(os.path.dirname(os.path.dirname(__file__))), "sdk", "call.py")
@@ -143,6 +145,7 @@ def _program(spec: TaskSpec, found: hooks.Hooks, python: str, env: dict[str, str
         preload=spec.preload,
         persistent=source.resident,
         root=source.root if source.origin not in CRON_ORIGINS else "",
+        runs_once=spec.triggers == (Trigger.SCHEDULE,) and spec.timing.schedules == (REBOOT,),
     )
 
 

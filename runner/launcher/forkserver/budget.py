@@ -8,6 +8,8 @@ from contextlib import suppress
 
 SHARE = 1 / 8  # Of a limit on processes, forkservers take this much and so do spares. Of memory, both together.
 MIN_PROCESS_LIMIT = 64  # Under a lower limit on processes, all of them are left to the runs.
+MIN_SPARES, MAX_SPARES = 256, 1024  # Between these, the limit on open files decides.
+SPARE_DESCRIPTORS = 3
 MAX_MEMORY = 2 << 30
 # What each takes before it has imported anything.
 FORKSERVER_MEMORY = 5 << 20
@@ -17,6 +19,12 @@ SPARE_MEMORY = 1 << 20
 def idle_processes() -> float:
     limit = process_limit()
     return limit * SHARE if limit >= MIN_PROCESS_LIMIT else 0
+
+
+def spares() -> float:
+    descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    by_descriptors = descriptors * SHARE / SPARE_DESCRIPTORS if descriptors >= 0 else MAX_SPARES
+    return min(MAX_SPARES, max(by_descriptors, MIN_SPARES), idle_processes())
 
 
 def idle_memory() -> float:

@@ -23,7 +23,6 @@ from runner.launcher.process.command import Command
 from runner.launcher.process.registry import Process, Processes
 from runner.launcher.process.spawn import CannotStart, Setting
 
-MAX_SPARES = 256
 SPARE_TIMEOUT_S = 5.0  # Counted from the time that it was meant for.
 REPEAT_WINDOW_S = 0.5  # A command that starts twice within this time gets a spare for its next run.
 IDLE_TIMEOUT_S = 75.0  # Longer than a minute, so that a task that runs each minute keeps its forkserver.
@@ -65,6 +64,7 @@ class Pool:
         self._notes = notes
         self._plans = Plans(notes)
         self._max_idle, self._max_memory = budget.idle_processes(), budget.idle_memory()
+        self._max_spares = budget.spares()
         self._forkservers: list[Forkserver] = []  # Retired ones too, until they have exited.
         self._by_key: dict[_Key, Forkserver] = {}
         self._wanted: dict[Command, _Wanted] = {}  # Until its time, in case its spares have to be made again.
@@ -78,7 +78,10 @@ class Pool:
         if not self._can_warm(command):
             return False
         is_repeating = now - self._last_starts.get(command, -NEVER) < REPEAT_WINDOW_S
+        program, is_first = command.program, command not in self._last_starts
         self._last_starts[command] = now
+        if is_first and program.runs_once and not (program.hooks.preload_py or command.preload):
+            return False  # Watching its imports would make them take twice as long.
         plan = self._plan(command)
         forkserver = self._find_spare(command, plan, now) or self._request_fork(command, plan, now, now, is_due=True)
         if not forkserver:
@@ -234,7 +237,7 @@ class Pool:
 
     def _add_spare(self, command: Command, plan: Plan | None, at: float, now: float) -> None:
         count = sum(sum(map(len, forkserver.spares.values())) for forkserver in self._forkservers)
-        has_room = count < min(MAX_SPARES, self._max_idle) and self._has_memory(budget.SPARE_MEMORY)
+        has_room = count < self._max_spares and self._has_memory(budget.SPARE_MEMORY)
         if has_room and self._can_warm(command):
             with suppress(OSError, ValueError, CannotStart):  # The run itself will report it.
                 if forkserver := self._request_fork(command, plan, at, now, is_due=False):
