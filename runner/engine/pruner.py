@@ -66,4 +66,13 @@ class Pruner:
                 pause_s = 10
             else:
                 self._engine.events.publish(Fault("retention", None))
+                _return_free_memory()
                 pause_s = max(1, min(MAX_INTERVAL_MS, self._engine.registry.settings.keep_for / 4) / 1000)
+
+
+def _return_free_memory() -> None:
+    """glibc keeps what was freed, such as the database's cache after pruning. Other C libraries lack this call."""
+    import ctypes
+
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)

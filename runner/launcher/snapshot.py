@@ -5,7 +5,8 @@ from __future__ import annotations
 import fcntl
 import hashlib
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from runner.launcher.process.files import INSTALLED_LINK, PACKAGE, copy_package, lock, remove_tree
 
@@ -15,7 +16,7 @@ _current = ("", -1)  # This process's snapshot, and the descriptor that locks it
 def snapshot(launchers: str) -> str:
     """A folder that holds `runner` as it was at this process's first call. Each version is copied only once."""
     global _current
-    home = f"{os.path.dirname(os.path.abspath(launchers))}/code"
+    home = _home(launchers)
     path, old_lock = _current
     if os.path.dirname(path) == home and os.path.isdir(path):
         return path
@@ -36,6 +37,33 @@ def snapshot(launchers: str) -> str:
     finally:
         os.close(guard)
     return path
+
+
+@contextmanager
+def copying_meanwhile(launchers: str) -> Iterator[None]:
+    """A child process makes a state's first snapshot, which takes 30 ms. Enter it before any thread is started.
+
+    It only saves time: `snapshot` waits for the child's copy, or makes its own.
+    """
+    child = None
+    with suppress(OSError):
+        child = None if os.path.isdir(_home(launchers)) else os.fork()
+    if child == 0:
+        try:
+            os.closerange(0, os.sysconf("SC_OPEN_MAX"))  # It must not keep its parent's locks.
+            snapshot(launchers)
+        finally:
+            os._exit(0)
+    try:
+        yield
+    finally:
+        with suppress(ChildProcessError):
+            if child:
+                os.waitpid(child, 0)
+
+
+def _home(launchers: str) -> str:
+    return f"{os.path.dirname(os.path.abspath(launchers))}/code"
 
 
 def _fingerprint() -> str:

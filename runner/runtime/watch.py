@@ -1,36 +1,33 @@
 """`scriptrunner watch`: the runner that stays up."""
 
+import gc
 import os
 import shlex
 import signal
 import socket
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from runner.catalog.catalog import Catalog
-from runner.engine.events import FileOutdated
-from runner.engine.loop import Engine
-from runner.engine.mode import WATCH
-from runner.engine.pruner import Pruner
+from runner.launcher.snapshot import copying_meanwhile
 from runner.model.errors import StoreUnavailable, UserError
 from runner.model.settings import Settings
 from runner.operations.exclusion import discovery, watch_lock
 from runner.operations.exclusion.watch_lock import WatchInfo
 from runner.operations.project import Flags, Project, open_for_runner, settings_for_runner
-from runner.runtime import pid1, post_server, relay_server
-from runner.runtime.activity_log import ActivityLog
+from runner.runtime import pid1
 from runner.runtime.log import Log
-from runner.runtime.shutdown import Shutdown
 from runner.store import wakeup
 from runner.store.access import StateDenied
-from runner.store.state import HEARTBEAT_FILE
+from runner.store.state import HEARTBEAT_FILE, LAUNCHERS_FOLDER
 
 if TYPE_CHECKING:
+    from runner.catalog.catalog import Catalog
     from runner.catalog.watcher import Watcher
+    from runner.engine.loop import Engine
 
 HEARTBEAT_INTERVAL_S = 0.9
 
@@ -42,6 +39,12 @@ def watch(flags: Flags, summary: Callable[[Project], str]) -> None:
     settings = settings_for_runner(flags)
     with ExitStack() as stack:
         stack.enter_context(watch_lock.held(settings.state, settings.tasks))
+        with copying_meanwhile(os.path.join(settings.state, LAUNCHERS_FOLDER)), _without_collections():
+            from runner.engine.loop import Engine
+            from runner.engine.mode import WATCH
+            from runner.runtime import relay_server
+            from runner.runtime.activity_log import ActivityLog
+            from runner.runtime.shutdown import Shutdown
         log = stack.enter_context(closing(Log(settings)))
         registration = stack.enter_context(closing(discovery.Registration(settings, flags, log.warning)))
         project = _open_with_retries(flags, log)
@@ -52,17 +55,24 @@ def watch(flags: Flags, summary: Callable[[Project], str]) -> None:
 
         engine = stack.enter_context(closing(Engine(project.state, settings, wakeup.WATCH)))
         shutdown, hangups = stack.enter_context(Shutdown(engine, log)), Hangups()
+        with suppress(OSError):  # The first cycle tries again, and reports it.
+            engine.launchers.own.flush()  # This starts it, so that it loads while the folder is read.
         ActivityLog(log, engine.events)
-        catalog = Catalog(flags)
-        engine.offer(catalog.scan())
-        while not (engine.step(WATCH) or shutdown.requests):
-            pass
-        stack.enter_context(post_server.serving(project))
-        watcher = _start_services(engine, catalog, log, stack)  # Only now, so that what is due does not wait for them.
+        with _without_collections():
+            from runner.catalog.catalog import Catalog
+
+            catalog = Catalog(flags)
+            engine.offer(catalog.scan())
+            is_ready = engine.step(WATCH)
+        while not (is_ready or shutdown.requests):
+            is_ready = engine.step(WATCH)
+        table = "" if log.is_json or engine.fault else summary(project)  # Before other threads compete with it.
+        # Only now, so that what is due does not wait for them.
+        watcher = _start_services(project, engine, catalog, log, stack)
 
         _log_state_location(project, log, in_container)
-        if not log.is_json and not engine.fault:
-            log.announce(summary(project))
+        if table:
+            log.announce(table)
         log.info(f"watching {settings.tasks}")
         if link:  # A container's terminal is its log too, so it is not private.
             log.announce(_dashboard_line(link, settings.state, is_private=os.isatty(1) and not in_container))
@@ -81,6 +91,18 @@ def watch(flags: Flags, summary: Callable[[Project], str]) -> None:
                 watcher.recheck()
         _tell_systemd("STOPPING=1")
         shutdown.wind_down()
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """For work that makes many objects and keeps nearly all, so that collecting garbage would only take time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()  # With the next line, this moves them to the oldest generation without a search.
+        gc.unfreeze()
+        gc.enable()
 
 
 class Hangups:
@@ -113,11 +135,15 @@ def _start_dashboard(settings: Settings, log: Log, stack: ExitStack) -> str:
     return link
 
 
-def _start_services(engine: Engine, catalog: Catalog, log: Log, stack: ExitStack) -> "Watcher":
+def _start_services(project: Project, engine: "Engine", catalog: "Catalog", log: Log, stack: ExitStack) -> "Watcher":
     from runner.catalog.watcher import Watcher
+    from runner.engine.events import FileOutdated
     from runner.engine.inboxes.inboxes import Inboxes
+    from runner.engine.pruner import Pruner
+    from runner.runtime import post_server
     from runner.runtime.alert_delivery import outbox_for
 
+    stack.enter_context(post_server.serving(project))
     watcher = Watcher(catalog, engine.offer, partial(log.fault, "folder watcher"))
     engine.events.subscribe(FileOutdated, lambda event: watcher.recheck(event.path))
     for service in (watcher, Inboxes(engine), outbox_for(engine), Pruner(engine)):

@@ -4,6 +4,8 @@ import json
 from collections.abc import Iterable
 from dataclasses import MISSING, fields
 from functools import lru_cache
+from itertools import compress
+from operator import attrgetter, ne
 from typing import Any
 
 from runner.model.input import Input
@@ -12,12 +14,14 @@ from runner.model.trigger import Trigger
 
 _DEFAULTS = {kind: {field.name: field.default for field in fields(kind)} for kind in (TaskSpec, Source, Timing)}
 _DEFAULTS[TaskSpec]["triggers"] = MISSING  # Always written, since a missing key marks a spec of release 0.1.0.
+_VALUES = {kind: attrgetter(*defaults) for kind, defaults in _DEFAULTS.items()}
 _TRIGGERS = {trigger.value: trigger for trigger in Trigger}
 
 
 def _non_defaults(value: Any) -> dict[str, Any]:
     defaults = _DEFAULTS[type(value)]
-    return {name: given for name, default in defaults.items() if (given := getattr(value, name)) != default}
+    given = _VALUES[type(value)](value)
+    return dict(compress(zip(defaults, given, strict=True), map(ne, given, defaults.values())))
 
 
 def _as_tuple(value: list[Any]) -> tuple[Any, ...]:
