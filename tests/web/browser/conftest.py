@@ -6,6 +6,10 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.web.served import served_project
 
+DESKTOP = {"width": 1280, "height": 720}
+# These spare the processor: one process for the whole browser, which keeps its frame from one page to the next.
+LIGHTER = ["--single-process", "--disable-features=RenderDocument,BackForwardCache,PaintHolding,OptimizationHints"]
+
 
 @pytest.fixture(scope="package")
 def web(tmp_path_factory):
@@ -15,13 +19,15 @@ def web(tmp_path_factory):
 
 
 @pytest.fixture(scope="package")
-def browser():
+def tab():
+    """One for all these tests, since opening another costs more than most of them do."""
     path = shutil.which("chromium") or shutil.which("chromium-browser")
     if path is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not installed")
     expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
+        browser = playwright.chromium.launch(executable_path=path, args=LIGHTER)
+        yield browser.new_context(ignore_https_errors=True, reduced_motion="reduce").new_page()
 
 
 class Questions:
@@ -42,18 +48,42 @@ def questions():
 
 
 @pytest.fixture
-def page(browser, questions):
-    """It fails the test on a script error or a breach of the page's policy."""
-    with browser.new_context(ignore_https_errors=True) as context:
-        page, faults = context.new_page(), []
-        page.on("dialog", questions.answer)
-        page.on("pageerror", faults.append)
-        page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
-        yield page
-        assert not faults
+def page(tab, questions):
+    """Blank and logged out. It fails the test on a script error or a breach of the page's policy."""
+    faults = []
+    listeners = {
+        "dialog": questions.answer,
+        "pageerror": lambda error: faults.append(error),
+        "console": lambda message: "Content Security Policy" in message.text and faults.append(message.text),
+    }
+    for event, listener in listeners.items():
+        tab.on(event, listener)
+    yield tab
+    tab.goto("about:blank")
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
+    tab.context.clear_cookies()
+    tab.mouse.move(0, 0)
+    tab.emulate_media(color_scheme="light")
+    if tab.viewport_size != DESKTOP:
+        tab.set_viewport_size(DESKTOP)
+    assert not faults
 
 
 @pytest.fixture
 def visit(web, page):
     page.request.get(web.link, max_redirects=0)
     return lambda path: page.goto(web.url + path)
+
+
+@pytest.fixture
+def requests(page):
+    """The address of each request that the page makes."""
+    urls = []
+
+    def note(request):
+        urls.append(request.url)
+
+    page.on("request", note)
+    yield urls
+    page.remove_listener("request", note)

@@ -79,9 +79,7 @@ def test_run_again_goes_to_the_host_of_the_run(site, page):
     expect(page.locator(".output")).to_have_text("from back")
 
 
-def test_a_run_on_the_other_host_is_started_watched_and_stopped_over_tls(site, page):
-    requests = []
-    page.on("request", lambda request: requests.append(request.url))
+def test_a_run_on_the_other_host_is_started_watched_and_stopped_over_tls(site, page, requests):
     page.goto(f"{site.url}/start?name=far.sh")
     page.get_by_label("Token").fill(site.web.token)
     page.keyboard.press("Enter")

@@ -4,7 +4,7 @@ import re
 
 from playwright.sync_api import expect
 
-from tests.web.browser.user import button
+from tests.web.browser.user import button, update
 
 MARKUP = "<img src=x onerror=boom()>"
 
@@ -80,13 +80,11 @@ def test_search_and_the_keyboard_lead_to_a_task(web, page, visit):
     assert page.url.endswith(f"/runs/{web.await_runs('find/two', 'succeeded', 2)[0]['id']}")
 
 
-def test_every_page_keeps_text_as_text_and_fits_a_dark_phone(web, page, visit):
+def test_every_page_keeps_text_as_text_and_fits_a_dark_phone(web, page, visit, requests):
     name = f"{MARKUP}/\"'&#?%{'long' * 30}.sh"
     web.add(name, f"{MARKUP} @description {MARKUP} @queue @retries 0", f"echo '{MARKUP}' >&2; exit 1")
     job = web.post("jobs", 201, task=name, payload=MARKUP, name=MARKUP)["id"]
     run = web.await_runs(name, "failed")[0]["id"]
-    requests = []
-    page.on("request", lambda request: requests.append(request.url))
     page.set_viewport_size({"width": 360, "height": 700})
     page.emulate_media(color_scheme="dark")
     visit("/?q=onerror")
@@ -123,4 +121,5 @@ def test_an_empty_runner_under_a_path_explains_itself_and_its_absence(project, s
     button(page, "Run now").click()
     expect(page.locator(".output")).to_have_text("it ran")
     web.runner.stop()
+    update(page)
     expect(page.get_by_role("alert")).to_contain_text("The runner does not answer")

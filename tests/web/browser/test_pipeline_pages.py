@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 
 from runner.operations.pipeline_view import Link, LinkKind, Step, StepState
 from runner.web.pages import pipeline_graph
+from tests.web.browser.user import update
 from tests.web.served import gate
 
 MARKUP = "<img src=x onerror=boom()>"
@@ -85,9 +86,10 @@ def test_a_pipeline_is_drawn_live_and_a_rerun_carries_it_on(web, page, visit):
     verify = page.locator("[id='step-verify.sh']")
     expect(verify).to_contain_text(re.compile("Waits for up-b.sh.*needs up-a.sh, up-b.sh", re.S))
     web.open_gate("up")
+    steps = await_pipeline(web, id, "failed")
+    update(page)
     expect(verify).to_contain_text(re.compile("skipped.*up-b.sh failed", re.S))
     assert page.locator("img").count() == 0 and page.evaluate("document.documentElement.scrollWidth") <= 360
-    steps = await_pipeline(web, id, "failed")
     assert [(name, step["state"]) for name, step in steps.items()] == [
         *[("dump.sh", "succeeded"), ("up-a.sh", "succeeded"), (odd, "not_needed"), ("up-b.sh", "failed")],
         *[("verify.sh", "skipped"), ("clean.sh", "succeeded")],
