@@ -105,9 +105,9 @@ def identities(db: Database) -> list[Identity]:
     return list(map(Identity._make, db.all(sql)))
 
 
-def add(db: Database, names: Sequence[str], now: int, paused: bool = False) -> dict[str, int]:
+def add(db: Database, names: Sequence[str], now: int) -> dict[str, int]:
     ids = {name: id for id, name in enumerate(names, db.take_ids("tasks", len(names)))}
-    rows = [(id, name, now, int(paused), "") for name, id in ids.items()]
+    rows = [(id, name, now, 0, "") for name, id in ids.items()]
     db.insert("tasks", ("id", "name", "first_seen", "paused", "fingerprint"), rows)
     return ids
 

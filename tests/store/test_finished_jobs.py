@@ -21,7 +21,7 @@ DAY_MS = 86_400_000
 def state(request, new_state):
     made = new_state(request.param)
     with made.db.write():
-        tasks.add(made.db, ["mail"], 0, False)
+        tasks.add(made.db, ["mail"], 0)
     return made
 
 

@@ -56,7 +56,7 @@ def test_a_key_is_looked_up_without_reading_other_jobs(new_state, planned_when):
     db.joins_by_index = True
     posted = jobs.new(1, Kind.POSTED, 0, 0, queue="q", key="ours")
     with db.transaction():
-        tasks.add(db, ["a"], 0, False)
+        tasks.add(db, ["a"], 0)
         ours = list(jobs.add(db, [posted] * 3))
 
     def claim_and_finish():
@@ -92,7 +92,7 @@ def test_a_steps_waiting_triggers_are_judged_once_each_and_then_cost_nothing(new
     db = new_state(backend).db
     db.joins_by_index = True
     with db.transaction():
-        tasks.add(db, ["paused", "broken"], 0, False)
+        tasks.add(db, ["paused", "broken"], 0)
         tasks.set_paused(db, [1], True)
         ids = {id: list(jobs.add(db, [jobs.new(id, Kind.AFTER, 0, 0, must_run=True)] * WAITING)) for id in (1, 2)}
     finder = ready.Finder(db)

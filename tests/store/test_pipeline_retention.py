@@ -25,7 +25,7 @@ def succeed(db, task, count=1, **details):
 def test_a_pipeline_looks_the_same_until_it_has_ended(new_state, backend, limit):
     db = new_state(backend).db
     with db.write():
-        tasks.add(db, ["first", "work", "step"], 0, False)
+        tasks.add(db, ["first", "work", "step"], 0)
         first = succeed(db, FIRST)
         succeed(db, WORK, 20, pipeline=first, parent_task=FIRST)
         step = jobs.new(STEP, Kind.AFTER, 0, 0, pipeline=first)

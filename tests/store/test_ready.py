@@ -18,7 +18,7 @@ def state(request, new_state):
     made = new_state(request.param)
     with made.db.write():
         hosts.describe(made.db, made.host, "one", "/tasks", "", ())
-        tasks.add(made.db, ["a", "b", "c"], 0, False)
+        tasks.add(made.db, ["a", "b", "c"], 0)
         tasks.save(made.db, made.host, [Task(1, spec()), Task(2, spec())])
     return made
 

@@ -25,7 +25,7 @@ def state(request, new_state):
     made = new_state(request.param)
     with made.db.write():
         hosts.describe(made.db, made.host, "one", "/tasks", "", ())
-        tasks.add(made.db, ["a", "b"], 0, False)
+        tasks.add(made.db, ["a", "b"], 0)
     return made
 
 
@@ -197,7 +197,7 @@ def test_a_busy_task_pushes_out_only_its_own_history(db):
 def test_retention_gives_the_disk_space_back(tmp_path):
     db = State(str(tmp_path)).db
     with db.write():
-        tasks.add(db, ["a"], 0, False)
+        tasks.add(db, ["a"], 0)
     add_runs(db, 1, 40, size=500_000)
     assert sum(file.stat().st_size for file in tmp_path.iterdir()) > 20_000_000
     prune(db, 31 * DAY)
@@ -215,7 +215,7 @@ def test_a_newer_format_is_refused_and_left_alone(state, db):
 def test_projects_in_one_database_do_not_meet(postgres, tmp_path):
     one, two = (State(str(tmp_path / str(n)), postgres.url, name).db for n, name in enumerate(("My.shop", "my-shop")))
     with one.write(), two.write():
-        tasks.add(one, ["a"], 0, False)
+        tasks.add(one, ["a"], 0)
     assert (len(tasks.names(one)), tasks.names(two)) == (1, [])
 
 
@@ -224,16 +224,17 @@ def test_a_frozen_writer_is_evicted(new_state, monkeypatch):
     frozen = new_state("postgres")
     other = frozen.reopened().db
     with pytest.raises(StoreUnavailable), frozen.db.write():
-        tasks.add(frozen.db, ["from the frozen one"], 0, False)
+        tasks.add(frozen.db, ["from the frozen one"], 0)
         with other.write():
-            tasks.add(other, ["from the other"], 0, False)
+            tasks.add(other, ["from the other"], 0)
     assert [name for _, name, _ in tasks.names(other)] == ["from the other"]
 
 
 def test_a_copy_has_every_row_and_never_overwrites(new_state):
     source, target = new_state("sqlite").db, new_state("postgres").db
     with source.write():
-        tasks.add(source, ["a"], 0, True)
+        tasks.add(source, ["a"], 0)
+        tasks.set_paused(source, [1], True)
         jobs.add(source, [jobs.new(1, Kind.POSTED, 0, 0, queue="q", payload='{"é": 1}')] * 250)
     add_runs(source, 1, 5100, size=3)
     copied = transfer.copy(source, target)
@@ -262,7 +263,7 @@ def test_a_clock_that_jumps_ahead_ages_no_history_for_a_week(db):
 def test_a_pipeline_is_summed_up_without_reading_each_of_its_jobs(new_state):
     db = new_state("sqlite").db
     with db.write():
-        tasks.add(db, ["split", "work"], 0, False)
+        tasks.add(db, ["split", "work"], 0)
         (first,) = jobs.add(db, [jobs.new(1, Kind.MANUAL, 0, 0)])
         *others, _ = jobs.add(db, [jobs.new(2, Kind.POSTED, 0, 0, queue="q", pipeline=first, parent_task=1)] * 5000)
         jobs.cancel(db, others)

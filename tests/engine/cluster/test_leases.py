@@ -61,7 +61,7 @@ def due_at(tmp_path):
         every = [Task(id, replace(each, name=f"t{id}")) for id, each in enumerate(specs, 1)]
         with state.db.write():
             hosts.describe(state.db, "there", "there", "/", "", ())
-            tasks.add(state.db, [task.spec.name for task in every], 0, False)
+            tasks.add(state.db, [task.spec.name for task in every], 0)
             tasks.save(state.db, "there", [task for task in every if task.id in there])
             tasks.set_paused(state.db, paused, True)
             jobs.add(state.db, [jobs.new(posted_to, Kind.POSTED, 0, 0, queue="q")] if posted_to else [])
