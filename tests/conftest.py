@@ -1,10 +1,18 @@
+import compileall
 import os
 import signal
 
 import pytest
 
+import runner
 from tests.harness import Project
 from tests.postgres import Server
+
+
+def pytest_configure(config):
+    """Each test's launcher runs a copy of the package, and would compile again whatever has no bytecode yet."""
+    if not hasattr(config, "workerinput"):
+        compileall.compile_dir(runner.__path__[0], quiet=1)
 
 
 @pytest.fixture(scope="session", autouse=True)

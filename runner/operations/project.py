@@ -154,7 +154,8 @@ def refreshed(project: Project) -> Project:
         sync_folder(project)
         folder = project.state.path(LAUNCHERS_FOLDER)
         access.require(folder, os.R_OK | os.X_OK)
-        if access.status(folder) and any(entry.is_dir() for entry in os.scandir(folder)):
+        # The folders with a dot hold what launchers have learned.
+        if access.status(folder) and any(entry.is_dir() and entry.name[0] != "." for entry in os.scandir(folder)):
             record_outcomes(project)
     return project
 

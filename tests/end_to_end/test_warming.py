@@ -1,5 +1,7 @@
 """Warming a task runs some of its code, so it is only for tasks that are free to start."""
 
+import os
+
 import pytest
 
 from tests.harness import wait_for
@@ -67,3 +69,11 @@ def test_a_task_that_runs_only_at_start_up_is_not_watched_unless_it_runs_again(p
     wait_for(lambda: project.json("runs")[0]["status"] == "succeeded")
     project.cli("run", "boot.py")
     assert project.lines("watched") == ["False", "True"]
+
+
+def test_what_was_learned_does_not_make_a_command_load_the_engine(project):
+    project.python("a.py", "@schedule manual", "import json")
+    project.cli("run", "a")
+    project.until(lambda: os.listdir(project.state / "launchers") == [".plans"])
+    imports = project.cli("runs", env=project.env | {"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    assert "runner.store.runs" in imports and "runner.engine.loop" not in imports
