@@ -104,10 +104,10 @@ def pause(
 def _fit_to_show(project: Project, reason: str) -> str:
     """On one line, and without any task's secrets. A reason is often a pasted error, and the audit log keeps it."""
     from runner.catalog.environment.masking import masked, task_secrets, without_named_values
+    from runner.catalog.environment.variables import environment_key
 
-    secrets = {
-        secret for task in lookup.in_group(project, None) for secret in task_secrets(task.spec, project.settings)
-    }
+    distinct = {(environment_key(task.spec), task.spec.secrets): task.spec for task in lookup.in_group(project, None)}
+    secrets = {secret for spec in distinct.values() for secret in task_secrets(spec, project.settings)}
     return printable(" ".join(without_named_values(masked(reason, secrets), has_secret_name).split()))
 
 
