@@ -219,3 +219,12 @@ def test_the_manual_names_every_route_and_metric(request):
     names = [route.replace("{id}", "ID").replace("{task:path}", "NAME") for route in routes]
     names += [f"scriptrunner_task_{name}" for name in metrics.TASK_GAUGES]
     assert [name for name in names if f"`{name}`" not in manual] == []
+
+
+def test_stop_drops_waiting_triggers_on_request(web):
+    web.add_all({"pile/first.sh": ("@schedule manual", ""), "pile/step.sh": ("@after first", "")})
+    web.post("pause", task="pile/step")
+    run = web.run("pile/first")
+    web.post("stop", 400, run=run["id"], waiting=True)
+    assert web.project.until(lambda: web.post("stop", group="pile", waiting=True)["count"]) == 1
+    assert web.post("stop", task="pile/step", waiting=True)["count"] == 0
