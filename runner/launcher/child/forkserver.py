@@ -128,12 +128,11 @@ def _warm_up(channel: Channel, instructions: Instructions, inherited: InheritedS
             channel.send(Record.PLAN_FAULT, fault)
         else:
             channel.send(Record.ERROR, f"{what} {refusal}, so it is done afresh for each run")
-        _shut_down(_disown_finalizers(inherited))
+        _shut_down(inherited.finalizers)
     channel.send(Record.INSTALLED_FILE, *installed)
     if not is_custom:  # They might send warnings elsewhere.
         for path in (instructions.bootstrap_py, instructions.script):
             imports.compile_ahead(path)
-    inherited.finalizers = _disown_finalizers(inherited)
     gc.collect()
     kinds = _io.TextIOWrapper, _io.BufferedWriter
     inherited.files = [item for item in gc.get_objects() if type(item) in kinds and _flushes(item)]
@@ -160,6 +159,7 @@ def _preload(channel: Channel, instructions: Instructions, inherited: InheritedS
             hooks.preload(instructions)
     finally:
         inputs.stop(follow_writes=False)
+        inherited.finalizers = _disown_finalizers()
     generators.find_numpy()
 
 
@@ -171,9 +171,9 @@ def _flushes(file: Any) -> bool:
     return file.fileno() > 2 if hasattr(file, "name") else False
 
 
-def _disown_finalizers(inherited: InheritedState) -> list[Any]:
+def _disown_finalizers() -> list[Any]:
     """A TemporaryDirectory that was preloaded must outlive the first run."""
-    registry = weakref.finalize._registry if (weakref := inherited.replay.module("weakref")) else ()
+    registry = weakref.finalize._registry if (weakref := sys.modules.get("weakref")) else ()
     finalizers = [finalizer for finalizer in registry if finalizer.atexit]
     for finalizer in finalizers:
         finalizer.atexit = False

@@ -15,7 +15,7 @@ from functools import cached_property
 from runner.launcher.child.ahead.step import Sharing, Step, digest
 from runner.launcher.child.channel import Fault, Record
 from runner.launcher.process.command import Command
-from runner.launcher.process.files import discard
+from runner.launcher.process.files import PACKAGE, discard
 from runner.launcher.process.sources import Sources
 
 FORMAT = 2  # Plans of another format are learned again.
@@ -50,8 +50,12 @@ class Plan:
         program = command.program
         names = {*self.variables, *(name for name in program.env if name.startswith("PYTHON"))}
         values = [(name, program.env.get(name)) for name in sorted(names)]
-        files = command.signatures, program.hooks, command.preload, program.root
-        return digest((command.find_python(), command.argv, command.setting, program.stdin, files, values))
+        script: object = program.script, command.signatures
+        if program.script.startswith(f"{PACKAGE}/"):  # As for `call`. The runner has a copy, and `show` the original.
+            with suppress(OSError), open(program.script, "rb") as file:
+                script = file.read(), command.bootstrap_signature
+        files = command.interpreter, script, program.hooks, command.preload, program.root
+        return digest((command.find_python(), program.args, command.setting, program.stdin, files, values))
 
     @cached_property
     def parts(self) -> Parts:

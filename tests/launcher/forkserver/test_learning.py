@@ -173,7 +173,6 @@ ORDER_MATTERS = {
         "pkg.v",
     ),
     "exit handlers": ("import atexit\natexit.register(print, 2)", "import atexit; atexit.register(print, 3)", "1"),
-    "finaliser": ("import weakref\nweakref.finalize(weakref, print, 2)", "", "1"),
     "fails": ("1 / 0", "print('script')", "1"),
 }
 BASE = """
@@ -332,6 +331,20 @@ def test_a_restart_relearns_one_task_and_leaves_other_interpreters_alone(rig):
     assert rig.run(two).out == before[1]
     assert rig.summary(one) == "its imports will be learned in its next run"
     assert before[0] not in outputs(rig, one, 2)
+
+
+def test_a_package_with_a_finaliser_is_shared_and_finalised_in_each_run(rig):
+    """Django's signals have some."""
+    install(rig, pkg="import weakref\nweakref.finalize(weakref, print, 'end')")
+    program = script(rig, "import pkg")
+    assert (outputs(rig, program), rig.summary(program)) == (["end\n"] * 3, ONCE)
+
+
+def test_types_that_cython_modules_share_are_no_patch(rig):
+    common = "import sys\nm = sys.modules.setdefault('_cython_3', type(sys)('_cython_3'))\nm.{0} = type('a', (), {{}})"
+    install(rig, base=common.format("a"), pkg=common.format("b"))
+    program = script(rig, "import base\nprint(end='')\nimport pkg")
+    assert (outputs(rig, program), rig.summary(program)) == ([""] * 3, "imported once: base, pkg")
 
 
 def test_old_plans_are_removed(rig):

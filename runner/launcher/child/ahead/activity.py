@@ -34,8 +34,7 @@ class Act:
     SETS_UP = "changes a setting of the process"
     TIMER = "sets a timer"
     AT_EXIT = "registers an exit handler"
-    FINALIZER = "leaves an object to be finalised at exit"
-    READS_SETTING = "reads a setting of the process"
+    SOCKET_TIMEOUT = "reads the default socket timeout"
     DECIMAL = "uses the context of decimal"
     WARNS = "gives a warning"
     LOGS = "writes to the log"
@@ -52,10 +51,10 @@ _CALLS = {
     **dict.fromkeys(("getpid", "getppid", "get_native_id"), Act.PID),
     **dict.fromkeys(("start_new_thread", "start_joinable_thread"), Act.THREAD),
     **dict.fromkeys(("signal", "umask", "setrecursionlimit", "setdefaulttimeout", "tzset"), Act.SETS_UP),
-    **dict.fromkeys(("getrecursionlimit", "getdefaulttimeout"), Act.READS_SETTING),
     **dict.fromkeys(("getcontext", "setcontext"), Act.DECIMAL),
     **dict.fromkeys(("alarm", "setitimer"), Act.TIMER),
     **dict.fromkeys(("flock", "lockf"), Act.LOCKS),
+    "getdefaulttimeout": Act.SOCKET_TIMEOUT,
     "getcwd": Act.FOLDER,
     "register": Act.AT_EXIT,
     "warn": Act.WARNS,

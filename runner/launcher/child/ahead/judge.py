@@ -20,7 +20,7 @@ _UNPREDICTABLE = {
 _NEVER_AHEAD = (Act.CONNECTS, Act.TIMER, Act.LOCKS, Act.ALL_VARIABLES)
 _ONLY_IN_PLACE = (Act.SETS_UP, Act.LOGS)  # Their order among the task's own actions matters.
 _LASTING = {Act.THREAD, Act.OPEN_FILE, Act.WRITES, Act.SPAWNS, Act.DATABASE}  # Dropping the module does not undo them.
-_PER_PROCESS = {*_LASTING, Act.FINALIZER, Act.RANDOM, Act.PID, Act.ARGUMENTS, Act.SCRIPT, Act.PATH}
+_PER_PROCESS = {*_LASTING, Act.RANDOM, Act.PID, Act.ARGUMENTS, Act.SCRIPT, Act.PATH}
 _READ_BY_ALL = (Setting.FINDERS, Setting.PATH_HOOKS, Setting.STREAMS, Setting.LOCALE, "$TZ", "$LANG", "$LC_", "$LD_")
 
 # Native code is loaded only once in a process. That is harmless for these packages, and for the standard library
@@ -71,7 +71,7 @@ class Import:
                 return "has native code"
         for name in self.patched:
             return f"changes {name}"
-        return min(self.acts & {*_LASTING, Act.AT_EXIT, Act.FINALIZER}, default="")
+        return min(self.acts & {*_LASTING, Act.AT_EXIT}, default="")
 
 
 def _is_extension(name: str) -> bool:
@@ -169,7 +169,7 @@ class OwnCode:
             (Act.ARGUMENTS, Setting.ARGUMENTS in self._changes, f"changes {Setting.ARGUMENTS}"),
             (Act.PATH, Setting.PATH in self._changes, f"changes {Setting.PATH}"),
             (Act.RANDOM, Act.RANDOM in self._acts, "uses random numbers"),
-            (Act.READS_SETTING, Act.SETS_UP in self._acts, Act.SETS_UP),
+            (Act.SOCKET_TIMEOUT, Act.SETS_UP in self._acts, Act.SETS_UP),
             (Act.WRITES, Act.SETS_UP in self._acts, Act.SETS_UP),
             (Act.WRITES, Act.WRITES in self._acts, Act.WRITES),
             (Act.AT_EXIT, Act.AT_EXIT in self._acts, Act.AT_EXIT),

@@ -33,7 +33,7 @@ _HIGH_DESCRIPTOR = 200  # So that the run's own files get the numbers that they 
 _LOAD = sys.modules["_frozen_importlib"]._load_unlocked.__code__
 # After these, the process is no longer ours to watch. A signal handler could raise its exception inside our code.
 _FINAL_CALLS = {"fork", "forkpty", "start_new_thread", "start_joinable_thread", "signal", "alarm", "setitimer"}
-_FINAL_CALLS |= {"setprofile", "settrace", "enable", "closerange", "use_tool_id"}
+_FINAL_CALLS |= {"setprofile", "settrace", "enable", "closerange", "use_tool_id", "raise_signal", "kill"}
 _FINAL_IN_IMPORT = {"fork", "forkpty", "setprofile", "settrace", "enable", "use_tool_id"}
 _NOTED_IN_IMPORT = WATCHED_CALLS | _FINAL_IN_IMPORT
 _IMPORT_STATEMENTS = '"text"\nimport a.b as c\nfrom d import e, f\nfrom g import *\nh = 1\n"text"'
@@ -284,7 +284,8 @@ class _Files(InputRecorder):
 
     def take(self) -> dict[tuple[str, str], str]:
         seen, self._seen = self._seen, {}
-        return {key: value for key, value in seen.items() if not key[1].startswith(RunnerFinder.lib)}
+        launchers_folder = os.path.dirname(RunnerFinder.lib)  # Each launcher has another.
+        return {key: value for key, value in seen.items() if not key[1].startswith(launchers_folder)}
 
     def volatile(self, read: dict[tuple[str, str], str], known: set[str]) -> list[str]:
         """Those of the files that are likely to differ in the next run."""

@@ -152,6 +152,9 @@ class Contents:
                     self.changed.add(name)
         self.added, self._modules = [name for name in modules if name not in self._modules], modules
         for name in self.added:
+            # The script may be an installed one, as for `call`. Each Cython module adds its types to a common module.
+            if name == "__main__" or name.startswith("_cython_"):
+                continue
             if not is_own(modules[name]) and namespace(modules[name]).get("__name__") == name:
                 self._holders[name] = _holders_of(name, namespace(modules[name]))
                 self._read(name, self._holders[name])

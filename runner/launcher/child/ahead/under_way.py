@@ -10,7 +10,7 @@ import time
 from ..hazards import descriptors, shared_descriptor
 from .activity import Act, Activity
 from .native_code import Library, loaded_libraries
-from .process_state import is_third_party, namespace
+from .process_state import is_third_party
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,7 +29,6 @@ class ImportUnderWay:
         self.module, self.own_changes, self._activity = module, own_changes, activity
         self.libraries = loaded_libraries()
         self._descriptors, self._threads, self._numpy_draws = descriptors(), _threads(), _numpy_draws()
-        self._finalizers = _finalizers()
         self._cpu_s, self._memory_kb = time.process_time(), _memory_kb()
         self._script = sys.modules["__main__"]
         self._script_holders = self._count_script_holders()
@@ -85,7 +84,6 @@ class ImportUnderWay:
             Act.THREAD: _threads() > self._threads and not any("openblas" in path for path in libraries),
             Act.OPEN_FILE: shared_descriptor(self._descriptors),
             Act.RANDOM: _numpy_draws() not in (self._numpy_draws, None),
-            Act.FINALIZER: _finalizers() > self._finalizers,
         }
         return {act for act, is_found in found.items() if is_found}
 
@@ -95,12 +93,6 @@ def _replace_in_dicts(old: object, new: object) -> None:
     for holder in gc.get_referrers(old):
         if type(holder) is dict:
             holder.update({key: new for key, value in holder.items() if value is old})
-
-
-def _finalizers() -> int:
-    """Those that are to be called at exit."""
-    registry = getattr(namespace(sys.modules.get("weakref")).get("finalize"), "_registry", {})
-    return sum(entry.atexit for entry in list(registry.values()))
 
 
 def _threads() -> int:
