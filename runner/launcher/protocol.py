@@ -72,6 +72,7 @@ class Start(NamedTuple):
 class Started(NamedTuple):
     run: int
     at: int
+    is_setting_up: bool = False  # A class task is being built first. Another Started follows when that is done.
 
 
 class Output(NamedTuple):

@@ -1,7 +1,8 @@
 """The slots of each `@rate`. A task with `@rate 10/1m` has ten, and each holds the time of one of its latest starts.
 
 A claim takes a slot that is unused, or whose start is a whole window ago. The run's real start is stored in it once
-the launcher reports that, so a run that starts late cannot crowd the window after it. Claims lock the task's row first.
+the launcher reports that, so a run that starts late cannot crowd the window after it. For a class task's first run in
+a process, that is the end of its set-up. Claims lock the task's row first.
 
 Slots are numbered from 1 with no gaps, so the highest number is their count.
 """
@@ -13,7 +14,8 @@ from runner.model.run import Claim
 from runner.model.task import MAX_RATE_WINDOW_MS, Allowance, Rate
 from runner.store.backends.database import Database
 
-NOT_STARTED = 2**62  # The start of a run that is only claimed. It sorts after all others.
+NOT_STARTED = 2**62  # Plus its id, this is the start of a run that is only claimed. It sorts after all others.
+_ANY_TIME = 2**63 - 1
 UNUSED = 0
 
 _COUNT = "COALESCE((SELECT number FROM rate_slots WHERE task = ? ORDER BY number DESC LIMIT 1), 0)"
@@ -27,7 +29,7 @@ def allowance(db: Database, task: int, rate: Rate, now: int, most: int) -> Itera
     expired, oldest = f"SELECT COUNT(*) FROM (SELECT 1 {_OLDEST}) AS expired", f"SELECT started_at {_OLDEST}"
     rows = db.query(
         f"SELECT {_COUNT}, ({expired}), ({oldest})",
-        (task, *(task, now - rate.window, most, task, rate.starts), *(task, NOT_STARTED, 1, task, rate.starts)),
+        (task, *(task, now - rate.window, most, task, rate.starts), *(task, _ANY_TIME, 1, task, rate.starts)),
     )
     return (
         Allowance(max(rate.starts - count, 0) + expired, _free_at(oldest, rate, now)) for count, expired, oldest in rows
@@ -35,7 +37,7 @@ def allowance(db: Database, task: int, rate: Rate, now: int, most: int) -> Itera
 
 
 def _free_at(oldest: int | None, rate: Rate, now: int) -> int:
-    return (now if oldest in (None, NOT_STARTED) else oldest) + rate.window
+    return (now if oldest is None or oldest >= NOT_STARTED else oldest) + rate.window
 
 
 def free_slots(db: Database, task: int, rate: Rate, now: int, most: int) -> Iterator[int]:
@@ -50,14 +52,14 @@ def _then_unused(expired: Iterator[int], count: Iterator[int], rate: Rate) -> It
 
 
 def take(db: Database, claims: Sequence[Claim]) -> None:
-    rows = [(claim.task, claim.rate_slot, NOT_STARTED) for claim in claims if claim.rate_slot]
+    rows = [(claim.task, claim.rate_slot, NOT_STARTED + claim.run) for claim in claims if claim.rate_slot]
     db.upsert("rate_slots", ["task", "number"], ["started_at"], rows)
 
 
-def set_starts(db: Database, times: Mapping[tuple[int, int], int]) -> None:
-    """By task and slot. UNUSED frees the slot of a run that never started."""
-    rows = [(time, *slot) for slot, time in times.items()]
-    db.update("rate_slots", ["started_at"], ["task", "number"], rows)
+def set_starts(db: Database, times: Mapping[Claim, int]) -> None:
+    """Only a run's first time counts, since its slot may then become another's. UNUSED: it never started."""
+    rows = [(time, claim.task, claim.rate_slot, NOT_STARTED + claim.run) for claim, time in times.items()]
+    db.many("UPDATE rate_slots SET started_at = ? WHERE task = ? AND number = ? AND started_at = ?", rows)
 
 
 def pull_back(db: Database, now: int) -> None:

@@ -138,7 +138,7 @@ def test_a_job_that_never_began_in_an_exiting_process_runs_in_a_new_one(rig, pro
     wait_for((rig.root / "handling").exists)
     result = rig.run(program)
     assert (result.status, result.out.split()[1]) == ("succeeded", "1")
-    assert sum(isinstance(event, Started) for event in result.events) == 1
+    assert sum(isinstance(event, Started) for event in result.events) == 2  # The second ends the new set-up.
 
 
 @pytest.mark.parametrize("handler", HANDLERS[:2])

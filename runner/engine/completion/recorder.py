@@ -59,7 +59,7 @@ class Recorder:
         self._dropped: list[int] = []
         self._lost_workers: set[WorkerKey] = set()
         self._left_open: list[int] = []
-        self._rate_starts: dict[tuple[int, int], int] = {}  # By task and slot.
+        self._rate_starts: dict[Claim, int] = {}
 
     def finish(
         self, events: Sequence[LauncherEvent], known: Mapping[int, Claim], lapsing: Sequence[int] = ()
@@ -125,6 +125,8 @@ class Recorder:
             self._end(task, claim._replace(stop=row.stop) if row.stop else claim, row, event)
         elif type(event) is Started:
             self._start(task, claim, row, event.at)
+            if not event.is_setting_up:
+                self._note_rate_start(claim, self._database_time(event.at))
         elif type(event) is Reported:
             self._report(claim, row, event)
         elif row.stop and row.is_held:  # It was returned unstarted, and someone had asked to stop it.
@@ -132,7 +134,7 @@ class Recorder:
             stopped = Ended(claim.run, Status.STOPPED.value, at, at, message=row.stop)
             self._end(task, claim._replace(stop=row.stop), row, stopped, may_have_started=False)
         else:
-            self._note_rate_start(claim, row, rates.UNUSED)
+            self._note_rate_start(claim, rates.UNUSED)
             self._give_back(claim, row)
 
     def _add_output(self, task: Task, chunk: Output) -> None:
@@ -149,16 +151,13 @@ class Recorder:
         if known:
             return known
         self._starts[claim.run] = at = self._database_time(at)
-        if claim.rate_slot:
-            self._note_rate_start(claim, row, at)
         if row.is_held:
             self._result.changes.append(Change(task, claim, Status.RUNNING, at, self._worker(WorkerKey.of(claim))))
         return at
 
-    def _note_rate_start(self, claim: Claim, row: claims.Stored, at: int) -> None:
-        """Only once for each run, since its slot may be another run's by the time that it ends."""
-        if claim.rate_slot and row.is_held and not row.started_at:
-            self._rate_starts.setdefault((claim.task, claim.rate_slot), at)
+    def _note_rate_start(self, claim: Claim, at: int) -> None:
+        if claim.rate_slot:
+            self._rate_starts.setdefault(claim, at)
 
     def _worker(self, key: WorkerKey) -> Worker:
         return self._changed_workers.get(key) or self._workers.get(key) or Worker()
@@ -178,7 +177,7 @@ class Recorder:
     def _end(self, task: Task, claim: Claim, row: claims.Stored, event: Ended, may_have_started: bool = True) -> None:
         status, key = _STATUSES[event.status], WorkerKey.of(claim)
         if claim.rate_slot:  # A lost run may have started at any time until now.
-            self._note_rate_start(claim, row, self._database_time(event.started_at))
+            self._note_rate_start(claim, self._database_time(event.started_at))
         if status is Status.LOST:
             # Of a worker's lost runs, one was under way. Those behind it were only prefetched, as far as anyone knows.
             if key in self._lost_workers and not (row.started_at or claim.run in self._starts):

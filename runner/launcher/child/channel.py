@@ -72,6 +72,7 @@ class Record:
     EXITING = ":exiting"  # The process is exiting, and its run has not begun.
     OWN_FILE = ":own-file"  # An input that the process has gone on to write itself.
     MOVED_FILE = ":moved-file"  # An input that the process has gone on to rename or remove.
+    SET_UP = ":set-up"  # A class task has been built.
     RESULT = ":result"  # What a class task's run returned, as JSON.
     # A class task's run has ended: its exit code, 1 if a handout would pay, its CPU milliseconds, its peak memory, and
     # the process's CPU milliseconds so far.

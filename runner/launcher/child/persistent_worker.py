@@ -100,6 +100,7 @@ class PersistentWorker:
         build = __import__("runner.sdk.class_loader", fromlist=["build"]).build
         perform = build(vars(module), provide() if callable(provide) else {})
         self._report_inputs()
+        self._channel.send(Record.SET_UP, "")
         return perform
 
     def _report_inputs(self) -> None:

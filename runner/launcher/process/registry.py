@@ -63,6 +63,7 @@ class Process:
         self.left_unread = False  # It ended, or its channel closed, before it had read all that was sent.
         self.far_end: int | None = None  # A copy of its end of the channel, which shows whether anything is unread.
         self.early_output: list[tuple[int, bytes]] = []  # What it wrote before it had a run.
+        self.is_set_up = False  # It has built its class task.
         self.is_quick = False  # Its last run was.
         self.no_handouts_until = 0.0
         self.before_event: Callable[[], None] = _ignore  # Called before a record, its exit or its stop is passed on.

@@ -142,7 +142,7 @@ class Run:
         services, program = self._services, self.program
         if not self.started_at:
             self.started_at = at
-            services.journal.events.append(Started(self.id, at))
+            services.journal.events.append(Started(self.id, at, program.persistent and not process.is_set_up))
         self.process, process.on_stop = process, self._on_stop
         process.on_output, process.on_record, process.on_exit = self._on_output, self._on_record, self._on_exit
         if process.hooks_done or not self.command.has_hooks:
@@ -218,6 +218,9 @@ class Run:
                 if self._capture and self._capture.total_bytes > LOG_BYTES // 2:  # It could fill an unread pipe.
                     process.pause_handouts()
                 self._finish(code, job_usage)
+        elif kind == Record.SET_UP:
+            process.is_set_up = True
+            self._services.journal.events.append(Started(self.id, now_ms()))
         elif kind == Record.ERROR:
             self._error = text
         elif kind == Record.RESULT:
