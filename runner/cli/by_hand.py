@@ -14,7 +14,7 @@ from runner.model.text import counted, iso, outcome
 if TYPE_CHECKING:
     from runner.model.run import Chunk, Run
     from runner.model.task import Task
-    from runner.operations.manual_jobs import Request
+    from runner.operations.actions.manual_jobs import Request
     from runner.operations.project import Project
 
 
@@ -70,7 +70,7 @@ def run(task: str, inputs: dict[str, str], payload: str | None, as_of: str | Non
       scriptrunner run purge customer=42 mode=real
       scriptrunner run report --as-of 2030-03-01 -- --verbose
     """
-    from runner.operations import manual_jobs
+    from runner.operations.actions import manual_jobs
     from runner.runtime.run_now import Follower
 
     project, output = _current_project(), _Output()
@@ -97,9 +97,11 @@ def rerun(number: int) -> None:
       scriptrunner rerun 812
     """
     from runner.model.job import JobState
-    from runner.operations import caller, lookup, manual_jobs
+    from runner.operations import lookup
+    from runner.operations.actions import manual_jobs
+    from runner.operations.team import caller
     from runner.runtime.run_now import Follower
-    from runner.store import jobs
+    from runner.store.queue import jobs
 
     project, output = _current_project(), _Output()
     original, follower = lookup.run(project, number), Follower(project, output.show, _note)
@@ -130,7 +132,7 @@ def backfill(
       scriptrunner backfill report --from 2030-03-01 --until 2030-03-07
     """
     from runner.model.run import Status
-    from runner.operations import manual_jobs
+    from runner.operations.actions import manual_jobs
     from runner.runtime.run_now import Follower
     from runner.schedule.zones import parse_zone
 
@@ -162,14 +164,16 @@ def _current_project() -> "Project":
 
 
 def _target(project: "Project", name: str) -> "Task":
-    from runner.operations import enqueue
+    from runner.operations.posting import enqueue
 
     _note_problems(found := enqueue.target(project, name))
     return found
 
 
 def _request(task: "Task", payload: str | None, inputs: dict[str, str], args: list[str]) -> "Request":
-    from runner.operations import caller, enqueue, manual_jobs
+    from runner.operations.actions import manual_jobs
+    from runner.operations.posting import enqueue
+    from runner.operations.team import caller
 
     for declared in task.spec.inputs if caller.poster() else ():  # Inside a run, the variables are that run's own.
         if declared.variable in os.environ and declared.name not in inputs:
@@ -188,7 +192,7 @@ def _note_problems(task: "Task") -> None:
 
 def _note_variables(project: "Project", task: "Task") -> None:
     """Away from a terminal it says this only if it seems to matter, since cron mails all that is written."""
-    from runner.operations.caller_variables import not_passed_on
+    from runner.operations.actions.caller_variables import not_passed_on
 
     if (names := not_passed_on(project, task.spec)) or sys.stderr.isatty():
         which = f", such as {', '.join(names[:3])}" if names else ""
@@ -197,7 +201,7 @@ def _note_variables(project: "Project", task: "Task") -> None:
 
 def _exit_as(project: "Project", ended: "Run", output: _Output) -> None:
     from runner.model.run import Status
-    from runner.operations import run_details
+    from runner.operations.history import run_details
 
     if sys.stderr.isatty() and (result := run_details.shown(project, [ended])[0].result):
         _note(f"result: {result[:2000]}")

@@ -31,7 +31,7 @@ def check(folder: str | None, as_json: bool) -> None:
       scriptrunner check ./tasks
     """
     from runner.operations import check, documents
-    from runner.operations.status import trigger_in_words
+    from runner.operations.task_state.status import trigger_in_words
     from runner.schedule.timeline import next_time
 
     report, now = check.check(flags(folder)), time.time_ns() // 1_000_000

@@ -9,14 +9,14 @@ from runner.cli.options import combined, duration, flags, group_option, read_pro
 from runner.model.errors import WrongUse
 
 if TYPE_CHECKING:
-    from runner.operations.pauses import Target
+    from runner.operations.actions.pauses import Target
     from runner.operations.project import Project
 
 _group_or_all = combined(group_option, click.option("--all", "everything", is_flag=True, help="Every task."))
 
 
 def _named(names: tuple[str, ...], group: str | None, everything: bool) -> "tuple[Project, Target]":
-    from runner.operations import pauses
+    from runner.operations.actions import pauses
     from runner.operations.project import open_existing, refreshed
 
     if bool(names) + (group is not None) + everything != 1:
@@ -40,7 +40,7 @@ def pause(names: tuple[str, ...], group: str | None, everything: bool, reason: s
       scriptrunner pause cleanup
       scriptrunner pause --group db --for 2h --reason "new disks"
     """
-    from runner.operations import pauses
+    from runner.operations.actions import pauses
 
     say(pauses.pause(*_named(names, group, everything), reason, length).message)
 
@@ -58,7 +58,7 @@ def resume(names: tuple[str, ...], group: str | None, everything: bool, force: b
     Example:
       scriptrunner resume --all
     """
-    from runner.operations import pauses
+    from runner.operations.actions import pauses
 
     say(pauses.resume(*_named(names, group, everything), force).message)
 
@@ -78,7 +78,8 @@ def stop(target: str | None, group: str | None, everything: bool, waiting: bool)
       scriptrunner stop 812
       scriptrunner stop upload --waiting
     """
-    from runner.operations import control, lookup
+    from runner.operations import lookup
+    from runner.operations.actions import control
 
     if (target is not None) + (group is not None) + everything != 1:
         raise WrongUse("name a task or a run, or give --group NAME, or give --all")
@@ -108,7 +109,8 @@ def restart(task: str) -> None:
     Example:
       scriptrunner restart consumer
     """
-    from runner.operations import control, lookup, restart
+    from runner.operations import lookup
+    from runner.operations.actions import control, restart
 
     project = read_project()
     found = lookup.task(project, task)

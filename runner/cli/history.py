@@ -47,7 +47,8 @@ def runs(
       scriptrunner runs --since 22:00 --until 06:00 --sort memory
       scriptrunner runs cleanup --limit 5 --json
     """
-    from runner.operations import lookup, run_search
+    from runner.operations import lookup
+    from runner.operations.history import run_search
 
     if task and group:
         raise WrongUse("name a task or a --group, not both")
@@ -104,7 +105,8 @@ def logs(
 
 
 def _print_output(target: str, follow: bool) -> None:
-    from runner.operations import logs, lookup
+    from runner.operations import lookup
+    from runner.operations.history import logs
     from runner.operations.project import refreshed
 
     project = read_project()
@@ -122,7 +124,8 @@ def _print_output(target: str, follow: bool) -> None:
 
 
 def _grep(text: str, task: str | None, since: str | None, until: str | None, limit: int, as_json: bool) -> None:
-    from runner.operations import lookup, run_search
+    from runner.operations import lookup
+    from runner.operations.history import run_search
 
     project = read_project()
     chosen = run_search.RunFilter(lookup.task_ids(project, task, None), (), *run_search.period(project, since, until))

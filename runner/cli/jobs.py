@@ -17,7 +17,7 @@ from runner.model.text import counted
 if TYPE_CHECKING:
     from runner.model.job_snapshot import JobSnapshot
     from runner.operations.project import Project
-    from runner.store.queues import Depth
+    from runner.store.queue.queues import Depth
 
 _MAX_BLANK_CHARACTERS = 1_000_000  # On stdin. The limits of a post alone would not end a stream of empty lines.
 
@@ -60,8 +60,9 @@ def post(
       scriptrunner post export --wait 2m
       scriptrunner post mail --stdin < users.jsonl
     """
-    from runner.operations import caller, enqueue
+    from runner.operations.posting import enqueue
     from runner.operations.project import open_existing, refreshed
+    from runner.operations.team import caller
     from runner.sdk.posting import relay_for
 
     if from_stdin and payload is not None:
@@ -94,7 +95,7 @@ def post(
 
 
 def _has_runner(project: "Project") -> bool:
-    from runner.operations import status
+    from runner.operations.task_state import status
 
     return any(is_up for _, is_up in status.host_states(project))
 
@@ -117,7 +118,7 @@ def _outcome(job: "JobSnapshot") -> dict[str, Any]:
 
 def _lines_of_stdin() -> Iterator[str]:
     from runner.model.json_text import MAX_JSON_BYTES
-    from runner.operations.enqueue import checked_payload
+    from runner.operations.posting.enqueue import checked_payload
 
     max_line, blank = MAX_JSON_BYTES + 100, 0
     with open(sys.stdin.fileno(), encoding="utf-8-sig", errors="surrogateescape", closefd=False) as stdin:
@@ -146,7 +147,8 @@ def _filters(*states: str) -> Callable[[F], F]:
 
 
 def _lanes(project: "Project", task: str | None, queue: str | None, state: str | None) -> "list[Depth]":
-    from runner.operations import jobs, lookup
+    from runner.operations import lookup
+    from runner.operations.queue import jobs
 
     return jobs.lanes(project, lookup.task_id(project, task) if task else None, queue, state)
 
@@ -183,7 +185,8 @@ def list_(
 
     Jobs that have succeeded or were cancelled are listed only with --status, the latest first.
     """
-    from runner.operations import documents, job_export, jobs, lookup
+    from runner.operations import documents, job_export, lookup
+    from runner.operations.queue import jobs
 
     project, task, limit = read_project(), named or task, limit or (10**9 if as_json else 50)
     if status in jobs.OFF_THE_QUEUE:
@@ -217,7 +220,8 @@ def list_(
 @json_option
 def show(job: int, wait_s: float | None, as_json: bool) -> None:
     """Show one job, finished or not, with its whole payload, its result and its last error."""
-    from runner.operations import documents, jobs
+    from runner.operations import documents
+    from runner.operations.queue import jobs
     from runner.sdk.routing import route
 
     sandbox, _, runner = route(flags())
@@ -261,7 +265,8 @@ def _chosen(
 @_selection
 def retry(ids: tuple[int, ...], everything: bool, **filters: Any) -> None:
     """Queue failed jobs again, or start delayed ones now."""
-    from runner.operations import control, jobs
+    from runner.operations.actions import control
+    from runner.operations.queue import jobs
 
     project, lanes = _chosen(ids, everything, filters, "failed")
     lanes = [lane for lane in lanes if lane.state in jobs.RETRYABLE]
@@ -272,7 +277,7 @@ def retry(ids: tuple[int, ...], everything: bool, **filters: Any) -> None:
 @_selection
 def cancel(ids: tuple[int, ...], everything: bool, **filters: Any) -> None:
     """Take jobs off the queue. Those that are running are stopped."""
-    from runner.operations import jobs
+    from runner.operations.queue import jobs
 
     project, lanes = _chosen(ids, everything, filters, None)
     say(f"cancelled {counted(jobs.cancel(project, ids, lanes), 'job')}")

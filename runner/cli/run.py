@@ -72,7 +72,8 @@ def watch(folder: str | None) -> None:
 
 def _startup_table(project: "Project") -> str:
     from runner.cli import tables
-    from runner.operations import lookup, status
+    from runner.operations import lookup
+    from runner.operations.task_state import status
     from runner.store import tasks
 
     named = sorted(lookup.present_names(project).items())

@@ -23,7 +23,8 @@ def list_(group: str | None, live: bool, as_json: bool) -> None:
       scriptrunner list --group db --json
     """
     from runner.cli import tables
-    from runner.operations import lookup, status
+    from runner.operations import lookup
+    from runner.operations.task_state import status
 
     if live and (as_json or not sys.stdout.isatty()):
         raise WrongUse("--watch draws on a terminal; leave it out in a pipe, and with --json")
@@ -58,7 +59,8 @@ def show(task: str, as_json: bool) -> None:
     Example:
       scriptrunner show cleanup
     """
-    from runner.operations import documents, lookup, status
+    from runner.operations import documents, lookup
+    from runner.operations.task_state import status
 
     project = read_project()
     found = lookup.shown_task(project, task)
@@ -118,7 +120,7 @@ def hosts(as_json: bool) -> None:
     if click.get_current_context().invoked_subcommand:
         return
     from runner.operations import documents
-    from runner.operations.status import host_loads
+    from runner.operations.task_state.status import host_loads
 
     loads = host_loads(read_project())
     if as_json:
@@ -141,7 +143,7 @@ def forget(name: str) -> None:
     Example:
       scriptrunner hosts forget web-3
     """
-    from runner.operations import hosts
+    from runner.operations.actions import hosts
     from runner.operations.project import open_existing
 
     say(hosts.forget(open_existing(flags()), name))

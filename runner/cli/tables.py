@@ -11,9 +11,12 @@ from runner.cli.display import cut, moment, progress_bar, table, tinted
 from runner.model.errors import WrongUse
 from runner.model.run import Run, RunDetails, Status
 from runner.model.text import counted, printable, size
-from runner.operations import lookup, pauses, run_details, run_notes, status
+from runner.operations import lookup
+from runner.operations.actions import pauses
+from runner.operations.history import run_details, run_notes
 from runner.operations.project import Project, refreshed
-from runner.operations.status import TaskView, trigger_in_words
+from runner.operations.task_state import status
+from runner.operations.task_state.status import TaskView, trigger_in_words
 from runner.schedule.durations import span
 
 _REFRESH_INTERVAL_S = 0.5

@@ -19,7 +19,8 @@ def audit(task: str | None, limit: int, as_json: bool) -> None:
       scriptrunner audit db/backup
       scriptrunner audit --limit 500 --json
     """
-    from runner.operations import audit, lookup
+    from runner.operations import lookup
+    from runner.operations.team import audit
 
     project = read_project()
     found = audit.entries(project, None if task is None else lookup.task_id(project, task), limit)
@@ -52,8 +53,8 @@ def add(name: str, only_reads: bool) -> None:
     Example:
       TOKEN=$(scriptrunner token add ci)
     """
-    from runner.operations import tokens
     from runner.operations.project import open_existing
+    from runner.operations.team import tokens
 
     click.echo(tokens.add(open_existing(flags()), name, can_change=not only_reads))
     warn(f"added the token {name}; keep it now, since it cannot be shown again")
@@ -68,7 +69,7 @@ def list_(as_json: bool) -> None:
     Example:
       scriptrunner token list
     """
-    from runner.store import tokens
+    from runner.store.team import tokens
 
     every = tokens.every(read_project().state.db)
     if as_json:
@@ -92,8 +93,8 @@ def revoke(name: str) -> None:
     Example:
       scriptrunner token revoke ci
     """
-    from runner.operations import tokens
     from runner.operations.project import open_existing
+    from runner.operations.team import tokens
 
     tokens.revoke(open_existing(flags()), name)
     say(f"revoked the token {name}")

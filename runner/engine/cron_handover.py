@@ -12,8 +12,10 @@ from runner.model.job import BY_HAND, MAX_CATCHUP_JOBS, Job, Kind
 from runner.model.run import SkippedRun
 from runner.model.task import Origin, Task
 from runner.schedule.timeline import next_time, times_between
-from runner.store import jobs, runs, schedules
+from runner.store import schedules
 from runner.store.codec import decode_timing
+from runner.store.queue import jobs
+from runner.store.records import runs
 from runner.store.state import State
 
 LEFT_TO_CRON = "cron still had it at that time"

@@ -10,9 +10,9 @@ from runner.engine.registry import Registry
 from runner.launcher.client import LauncherClient
 from runner.launcher.protocol import FINAL_EVENTS, Ended, LauncherEvent, Output, Returned, Start
 from runner.model.run import RESTARTED, Claim, Status
-from runner.store import claims
+from runner.store.dispatch.workers import WorkerKey
+from runner.store.records import claims
 from runner.store.state import LAUNCHERS_FOLDER, State
-from runner.store.workers import WorkerKey
 
 SHORTAGE_BACKOFF_S = 1
 SHORTAGE_OVER_AFTER_S = 5

@@ -39,7 +39,7 @@ from runner.model.errors import Locked, UserError
 from runner.model.job import Kind
 from runner.model.listing import Listing
 from runner.model.settings import Settings
-from runner.store import claims
+from runner.store.records import claims
 from runner.store.state import State
 
 REPORT_DELAY_S = 0.02  # A launcher's reports that let no job start are collected for this long.

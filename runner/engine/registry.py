@@ -13,8 +13,10 @@ from runner.model.listing import Listing
 from runner.model.pipeline import Graph
 from runner.model.settings import Settings
 from runner.model.task import Entry, Origin, Problem, Task, TaskSpec
-from runner.store import hosts, jobs, pauses, pipelines, tasks
+from runner.store import hosts, tasks
+from runner.store.queue import jobs, pipelines
 from runner.store.state import State
+from runner.store.team import pauses
 
 
 class Registry:

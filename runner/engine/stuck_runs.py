@@ -15,7 +15,9 @@ from runner.model.task import Overlap, Task
 from runner.notify.incidents import Incidents
 from runner.schedule.expressions import ASAP
 from runner.schedule.timeline import times_between
-from runner.store import held_up, hosts, slots
+from runner.store import hosts
+from runner.store.dispatch import slots
+from runner.store.records import held_up
 from runner.store.state import State
 
 TIMES_HELD_UP = 3

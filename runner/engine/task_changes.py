@@ -10,9 +10,10 @@ from runner.model.audit import Action, AuditEntry
 from runner.model.settings import Settings
 from runner.model.task import Task, TaskSpec
 from runner.schedule.machine_zone import machine_zone
-from runner.store import audit, tasks
+from runner.store import tasks
 from runner.store.codec import encode
 from runner.store.state import State
+from runner.store.team import audit
 
 if TYPE_CHECKING:
     from runner.catalog.header.tags import Tag

@@ -6,8 +6,8 @@ import time
 from contextlib import closing, suppress
 
 from runner.model.errors import UserError
+from runner.store.folder.wakeup import WakeupPipe
 from runner.store.state import State
-from runner.store.wakeup import WakeupPipe
 
 
 class Wakeups:

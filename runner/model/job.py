@@ -57,14 +57,14 @@ class Job(NamedTuple):
     payload: str | None = None
     must_run: bool = False  # It waits where a fresh time would be skipped, as retries and steps do.
     losses: int = 0  # How many of its runs were lost with their launcher or host.
-    waits_for: str = ""  # See store/ready.py.
+    waits_for: str = ""  # See store/queue/ready.py.
     args: str | None = None  # A JSON list, to follow the task's @args.
     started_by: str | None = None  # Who asked for it, if anyone did.
     parent: int | None = None  # The job that caused it.
     pipeline: int | None = None  # None: it starts a pipeline, which has this job's id.
     parent_task: int = 0  # The task of the job that posted or triggered it.
     priority: int = 0  # Higher goes first within its lane.
-    key: str | None = None  # A task's jobs with one key run one at a time, in order. See store/keys.py.
+    key: str | None = None  # A task's jobs with one key run one at a time, in order. See store/queue/keys.py.
     replaces: bool = False  # The earlier waiting jobs of its key have yet to be cancelled.
 
     @property

@@ -14,7 +14,7 @@ MAX_BYTES_PER_POST = 100_000_000  # Of all their payloads.
 
 
 class PostOptions(NamedTuple):
-    """As the user gave them. operations/post_options.py checks them."""
+    """As the user gave them. operations/posting/post_options.py checks them."""
 
     delay: str | None = None
     at: str | None = None
@@ -53,7 +53,7 @@ class PostedJob(NamedTuple):
 
 
 class PendingPost(NamedTuple):
-    """The statements that store a post's jobs in the application's own transaction. See store/pending_posts.py."""
+    """The statements that store a post's jobs in the application's transaction. See store/queue/pending_posts.py."""
 
     check: str  # It gives NULL, or else the index of a refusal.
     refusals: list[str]

@@ -40,7 +40,7 @@ class Claim(NamedTuple):
     losses: int = 0  # Its job's.
     pipeline: int = 0  # The id of the job that started its pipeline, which may be its own job.
     key: str | None = None  # Its job's, which it holds.
-    rate_slot: int | None = None  # See store/rates.py.
+    rate_slot: int | None = None  # See store/queue/rates.py.
 
     def has_retry_left(self, spec: TaskSpec) -> bool:
         """Whether its job gets another attempt if this one fails. A posted job's lost runs use up no retry."""
@@ -72,7 +72,7 @@ class Run(NamedTuple):
     pipeline: int | None = None
     cpu_ms: int | None = None
     max_rss: int | None = None  # Bytes.
-    catchup: str | None = None  # See store/catchups.py.
+    catchup: str | None = None  # See store/records/catchups.py.
     is_stuck: bool = False  # It was reported for holding up due times.
 
 

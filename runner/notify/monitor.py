@@ -14,9 +14,11 @@ from runner.notify import targets
 from runner.notify.channels.table import Topic
 from runner.notify.incidents import IncidentKind, Incidents
 from runner.schedule.timeline import deadline_after
-from runner.store import alerts, hosts, jobs, runs, tasks
+from runner.store import alerts, hosts, tasks
 from runner.store.alerts import AlertData, Incident
 from runner.store.backends.database import Database
+from runner.store.queue import jobs
+from runner.store.records import runs
 from runner.store.state import State
 
 _CHECK_INTERVAL_MS = 10_000

@@ -13,9 +13,10 @@ from runner.notify import targets
 from runner.notify.channels.alert_masking import secrets_of
 from runner.notify.channels.table import CHANNELS, Topic
 from runner.notify.incidents import IncidentKind, Incidents
-from runner.store import alerts, hosts, output
+from runner.store import alerts, hosts
 from runner.store.alerts import Alert, AlertData, Target
 from runner.store.backends.database import Database
+from runner.store.records import output
 
 _PING_KINDS = {"start": "start", "log": "log", "": "result", "fail": "result"}  # `max_waiting` applies to each kind.
 

@@ -26,7 +26,8 @@ from runner.notify import validation
 from runner.operations import webhooks
 from runner.operations.project import Flags, require_folder
 from runner.operations.remembered_folder import with_task_folder
-from runner.store import output, runs, tasks
+from runner.store import tasks
+from runner.store.records import output, runs
 from runner.store.state import LAUNCHERS_FOLDER, State
 
 INBOX_TIMEOUT_S = 5

@@ -10,10 +10,10 @@ from runner.model.pause import Pause
 from runner.model.run import Run, Worker
 from runner.model.task import Problem, TaskSpec
 from runner.model.text import iso
-from runner.operations import run_details
-from runner.operations.jobs import JobView
+from runner.operations.history import run_details
 from runner.operations.project import Project
-from runner.operations.status import HostLoad, TaskView, trigger_in_words
+from runner.operations.queue.jobs import JobView
+from runner.operations.task_state.status import HostLoad, TaskView, trigger_in_words
 
 Document = dict[str, Any]
 
@@ -86,8 +86,9 @@ def task_details(project: Project, view: TaskView) -> Document:
     """The task's document, with its settings (secrets masked), its workers and why it did or did not run."""
     from runner.catalog.describe import describe
     from runner.engine.command.run_env import worker_id
-    from runner.operations import warm_start, why
-    from runner.store import workers
+    from runner.operations import why
+    from runner.operations.task_state import warm_start
+    from runner.store.dispatch import workers
 
     found = view.task
     secrets = task_secrets(found.spec, project.settings)

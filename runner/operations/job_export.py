@@ -11,10 +11,12 @@ from typing import NamedTuple
 
 from runner.model.job import Job, JobState
 from runner.model.text import iso
-from runner.operations import documents, jobs
+from runner.operations import documents
 from runner.operations.project import Project
-from runner.store import queues, tasks
-from runner.store.queues import Depth, Position
+from runner.operations.queue import jobs
+from runner.store import tasks
+from runner.store.queue import queues
+from runner.store.queue.queues import Depth, Position
 
 LONG_QUEUE = 500  # Shorter ones are read together, which saves each its own queries.
 JOBS_PER_READ = 5000

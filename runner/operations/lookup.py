@@ -8,7 +8,8 @@ from runner.model.run import Run
 from runner.model.task import Task, removed_task
 from runner.model.text import printable
 from runner.operations.project import Project
-from runner.store import runs, tasks
+from runner.store import tasks
+from runner.store.records import runs
 
 
 def task_id(project: Project, text: str) -> int:

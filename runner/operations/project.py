@@ -16,7 +16,8 @@ from runner.model.errors import UserError
 from runner.model.post import RUN_STATE
 from runner.model.settings import Settings
 from runner.operations.exclusion import discovery, ownership
-from runner.store import access, hosts, wakeup
+from runner.store import hosts
+from runner.store.folder import access, wakeup
 from runner.store.state import LAUNCHERS_FOLDER, State
 
 REPLAY_TIME_S = 0.1  # Enough for an adopted launcher to report what happened while no engine listened.

@@ -6,8 +6,8 @@ from contextlib import suppress
 
 from runner.model.job_snapshot import JobQuery
 from runner.model.post import PostRequest
-from runner.operations.poster import post_from_python
-from runner.operations.relay import Connection
+from runner.operations.posting.poster import post_from_python
+from runner.operations.posting.relay import Connection
 
 
 def main() -> None:
@@ -22,7 +22,7 @@ def _serve_queries() -> None:
     """A query may take long, so each comes on a socket of its own, which is passed in through stdout."""
     passed = _inherited(1)
     while fds := socket.recv_fds(passed, 1, 1)[1]:
-        from runner.operations.job_reader import answer_from_python
+        from runner.operations.queue.job_reader import answer_from_python
 
         connection = Connection(_inherited(fds[0]))
         with suppress(OSError):

@@ -13,10 +13,14 @@ from runner.model.job import JobState
 from runner.model.post import Post, PostedJob, PostOptions
 from runner.model.settings import Settings
 from runner.model.task import Task, TaskSpec
-from runner.operations import caller, documents, enqueue
+from runner.operations import documents
 from runner.operations.documents import Document
+from runner.operations.posting import enqueue
 from runner.operations.project import Project
-from runner.store import job_records, runs, tasks
+from runner.operations.team import caller
+from runner.store import tasks
+from runner.store.queue import job_records
+from runner.store.records import runs
 
 # Each stays the same when a delivery is sent again. The first is GitHub's, and the others are GitLab's and common.
 _DELIVERY_HEADERS = ("x-github-delivery", "webhook-id", "idempotency-key")

@@ -9,13 +9,17 @@ from runner.model.job import JobState, Kind
 from runner.model.run import Run, Status
 from runner.model.task import Task
 from runner.model.text import counted, outcome
-from runner.operations import job_waits, pauses, run_notes, status, waiting
-from runner.operations.pipelines import Pipelines
+from runner.operations.actions import pauses
+from runner.operations.history import run_notes
 from runner.operations.project import Project
+from runner.operations.queue import job_waits
+from runner.operations.task_state import status, waiting
+from runner.operations.task_state.pipelines import Pipelines
 from runner.schedule.durations import format_duration, span
 from runner.schedule.exceptions import end_of_exceptions, exception_at
 from runner.schedule.zones import parse_zone
-from runner.store import queues, runs
+from runner.store.queue import queues
+from runner.store.records import runs
 
 RECENT_RUNS = 20
 PIPELINES_NAMED = 3

@@ -1,4 +1,4 @@
-"""Stores the first posts of the programs that use this state. See operations/post_socket.py."""
+"""Stores the first posts of the programs that use this state. See operations/posting/post_socket.py."""
 
 import json
 import os
@@ -11,9 +11,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from runner.config.settings import load_settings
 from runner.model.post import PostedJob
 from runner.model.task import Task
-from runner.operations import caller, enqueue, lookup, post_socket, relay
-from runner.operations.post_socket import TIMEOUT_S, Offer
+from runner.operations import lookup
+from runner.operations.posting import enqueue, post_socket, relay
+from runner.operations.posting.post_socket import TIMEOUT_S, Offer
 from runner.operations.project import Project
+from runner.operations.team import caller
 from runner.runtime import accept_loop
 
 _MAX_OFFER_BYTES = 10_000_000

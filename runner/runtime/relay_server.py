@@ -1,7 +1,7 @@
 """Stores and reads jobs for runs under another `@user`, which may open neither the state folder nor the database.
 
 The kernel says which process is calling, and only a descendant of one of this state's launchers is served. So there is
-no secret that could leak. The protocol is in operations/relay.py.
+no secret that could leak. The protocol is in operations/posting/relay.py.
 """
 
 import os
@@ -15,16 +15,16 @@ from typing import TYPE_CHECKING
 
 from runner.model.job_snapshot import JobQuery, JobSnapshot
 from runner.model.post import PostRequest, PostResult
+from runner.operations.posting.relay import Connection
 from runner.operations.project import Project
-from runner.operations.relay import Connection
 from runner.runtime import accept_loop
-from runner.store import runner_directory
+from runner.store.folder import runner_directory
 from runner.store.state import LAUNCHERS_FOLDER
 
 if TYPE_CHECKING:
     import psutil
 
-    from runner.operations.job_reader import JobReader
+    from runner.operations.queue.job_reader import JobReader
 
 _READ_TIMEOUT_S = 10
 
@@ -83,15 +83,15 @@ class _Server:
             self._project.state.db.close()
 
     def _store(self, request: PostRequest) -> PostResult:
-        from runner.operations import enqueue
+        from runner.operations.posting import enqueue
 
         runner = self._runner_project
         self._project = self._project or runner._replace(state=runner.state.reopened())
         return enqueue.post_request(self._project, request)
 
     def _look_up(self, uid: int, query: JobQuery) -> JobSnapshot:
-        from runner.operations import job_snapshots
-        from runner.operations.job_reader import JobReader
+        from runner.operations.queue import job_snapshots
+        from runner.operations.queue.job_reader import JobReader
 
         with self._reader_lock:
             runner = self._runner_project

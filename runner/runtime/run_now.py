@@ -9,12 +9,14 @@ from runner.model.errors import UserError
 from runner.model.job import Job, JobState
 from runner.model.run import Chunk, Run
 from runner.model.task import Task
-from runner.operations import manual_jobs, waiting
+from runner.operations.actions import manual_jobs
 from runner.operations.exclusion import ownership
-from runner.operations.logs import Tail
+from runner.operations.history.logs import Tail
 from runner.operations.project import Project
-from runner.store import claims, job_records, runs
+from runner.operations.task_state import waiting
 from runner.store.job_feed import JobFeed
+from runner.store.queue import job_records
+from runner.store.records import claims, runs
 
 if TYPE_CHECKING:
     from runner.runtime.single_job_engine import SingleJobEngine

@@ -20,8 +20,8 @@ from runner.operations.exclusion.watch_lock import WatchInfo
 from runner.operations.project import Flags, Project, open_for_runner, settings_for_runner
 from runner.runtime import pid1
 from runner.runtime.log import Log
-from runner.store import wakeup
-from runner.store.access import StateDenied
+from runner.store.folder import wakeup
+from runner.store.folder.access import StateDenied
 from runner.store.state import HEARTBEAT_FILE, LAUNCHERS_FOLDER
 
 if TYPE_CHECKING:

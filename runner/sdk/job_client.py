@@ -70,7 +70,7 @@ def _local_reader() -> Callable[[JobQuery], JobSnapshot]:
     from runner.store.fork_guard import opening
 
     with opening():
-        from runner.operations.job_reader import answer_from_python
+        from runner.operations.queue.job_reader import answer_from_python
 
     return answer_from_python
 

@@ -222,7 +222,7 @@ def _local_poster() -> Callable[[PostRequest], PostResult]:
     from runner.store.fork_guard import opening
 
     with opening():
-        from runner.operations.poster import post_from_python
+        from runner.operations.posting.poster import post_from_python
 
     return post_from_python
 
@@ -230,7 +230,7 @@ def _local_poster() -> Callable[[PostRequest], PostResult]:
 def _store(request: PostRequest) -> PostResult:
     global _needs_helper, _offers_left
     if _offers_left > 0 and len(request.posts) == 1 and not request.is_pending:
-        from runner.operations import post_socket
+        from runner.operations.posting import post_socket
 
         request = request._replace(receipt=os.urandom(16).hex())
         if result := post_socket.offer(request):

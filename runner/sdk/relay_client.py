@@ -1,4 +1,4 @@
-"""Posts and looks up jobs through another process. All three servers speak the protocol of operations/relay.py:
+"""Posts and looks up jobs through another process. All three servers speak the protocol of operations/posting/relay.py:
 
 - a test's sandbox (testing/executor.py), for the runs that the test started;
 - the runner (runtime/relay_server.py), for a run under another `@user`;
@@ -20,7 +20,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 
 from runner.model.job_snapshot import JobError, JobQuery, JobSnapshot
 from runner.model.post import PostError, PostRequest, PostResult
-from runner.operations.relay import Connection
+from runner.operations.posting.relay import Connection
 
 _RESTART_WAIT_S = 5  # A run outlives a restart of its runner, so it waits this long for the next one.
 _RUNNER_TIMEOUT_S = 60

@@ -1,6 +1,6 @@
 """`connection=`: runs a post's statements on the application's own psycopg connection, in its transaction.
 
-The statements come from store/pending_posts.py, through whichever process can open the state.
+The statements come from store/queue/pending_posts.py, through whichever process can open the state.
 """
 
 from __future__ import annotations

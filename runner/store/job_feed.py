@@ -12,8 +12,8 @@ import time
 from contextlib import suppress
 
 from runner.model.errors import UserError
-from runner.store import wakeup
 from runner.store.backends.database import Database
+from runner.store.folder import wakeup
 from runner.store.state import State
 
 POLL_INTERVAL_S = 0.05  # Where it cannot listen, as behind a pooler.

@@ -5,8 +5,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from runner.model.settings import Settings
-from runner.store import audit, hosts, pipelines, rates, runs
+from runner.store import hosts
 from runner.store.backends.database import Database, id_list
+from runner.store.queue import pipelines, rates
+from runner.store.records import runs
+from runner.store.team import audit
 
 _DAY_MS = 86_400_000
 KEEP_WITHOUT_RUN_MS = 7 * _DAY_MS  # For a job that finished before it ever ran, unless `keep_for` is shorter.

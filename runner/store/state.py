@@ -5,9 +5,9 @@ import os
 from contextlib import suppress
 
 from runner.model.errors import StoreUnavailable, UserError
-from runner.store import access, wakeup
 from runner.store.backends.database import Database
 from runner.store.backends.sqlite import SQLite
+from runner.store.folder import access, wakeup
 from runner.store.migrations import schema
 
 SQLITE_FILE = "state.db"

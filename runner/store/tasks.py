@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from runner.model.pause import PausedSpan
 from runner.model.task import Task, TaskStats
-from runner.store import ready
 from runner.store.backends.database import Database, Row, id_list
 from runner.store.codec import decode_problems, decode_spec, encode, encode_problems
+from runner.store.queue import ready
 
 WAS_EVER_PAUSED = "(paused = 1 OR pause_ends_at IS NOT NULL)"
 _TASK = "task, spec, specs.problems, good, broken, held"

@@ -10,7 +10,7 @@ from runner.launcher.client import LauncherClient
 from runner.launcher.protocol import Ended, LauncherEvent, Returned, Start
 from runner.model.job_snapshot import JobQuery, JobSnapshot
 from runner.model.post import PostRequest, PostResult
-from runner.operations.relay import Connection
+from runner.operations.posting.relay import Connection
 
 _READ_TIMEOUT_S = 10
 

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from runner.model.job import JobState
 from runner.model.job_snapshot import Attempt, JobSnapshot
 from runner.model.run import FAILURES, Status
-from runner.operations.job_snapshots import STDERR_TAIL_BYTES, moment
+from runner.operations.queue.job_snapshots import STDERR_TAIL_BYTES, moment
 from runner.testing.jobs import Job, Queue, Result
 
 _STATES = {"queued": JobState.READY.value, "completed": JobState.SUCCEEDED.value}  # The others have the same names.

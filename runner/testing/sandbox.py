@@ -29,12 +29,14 @@ from runner.model.post import PostError, PostRequest, PostResult
 from runner.model.run import FAILURES, Claim, Status, Worker
 from runner.model.seen_file import FILE_KEY
 from runner.model.task import Rate, Task
-from runner.operations import enqueue, job_snapshots, lookup
+from runner.operations import lookup
+from runner.operations.posting import enqueue
 from runner.operations.project import Project, require_folder
+from runner.operations.queue import job_snapshots
 from runner.sdk import job_client, posting
 from runner.sdk.context import read_cursor, write_cursor
 from runner.sdk.routing import CAPTURE_VARIABLE
-from runner.store import job_records, jobs
+from runner.store.queue import job_records, jobs
 from runner.store.state import State
 from runner.testing import django_databases, lookups
 from runner.testing.executor import Executor

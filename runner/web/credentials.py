@@ -9,9 +9,9 @@ from starlette.exceptions import HTTPException
 from runner.model.errors import StoreUnavailable
 from runner.model.settings import Settings
 from runner.model.token import PREFIX, Token, hash_of
-from runner.operations import caller
-from runner.store import tokens
+from runner.operations.team import caller
 from runner.store.backends.database import Database
+from runner.store.team import tokens
 from runner.web.db_executor import DbExecutor
 from runner.web.sessions import Session
 

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from runner.model.settings import Settings
-from runner.operations.job_reader import JobReader
 from runner.operations.project import Project
+from runner.operations.queue.job_reader import JobReader
 from runner.store.state import State
 
 T = TypeVar("T")

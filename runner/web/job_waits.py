@@ -7,7 +7,7 @@ from starlette.requests import Request
 
 from runner.model.errors import StoreUnavailable, WrongUse
 from runner.schedule.durations import format_duration, parse_duration
-from runner.store import job_records
+from runner.store.queue import job_records
 from runner.web.db_executor import DbExecutor
 from runner.web.params import Params
 

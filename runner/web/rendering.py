@@ -21,8 +21,9 @@ from starlette.responses import HTMLResponse, Response
 from runner.model.pause import group_in_words
 from runner.model.task import Task
 from runner.model.text import counted, size
-from runner.operations import pauses, run_notes
-from runner.operations.status import trigger_in_words
+from runner.operations.actions import pauses
+from runner.operations.history import run_notes
+from runner.operations.task_state.status import trigger_in_words
 from runner.schedule.durations import format_duration, span
 from runner.web import selection
 from runner.web.params import members

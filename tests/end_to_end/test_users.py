@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from runner.operations.exclusion.discovery import LiveRunner
-from runner.store import runner_directory
+from runner.store.folder import runner_directory
 from tests.other_user import shared_project
 
 MANUAL = "@schedule manual"

@@ -76,4 +76,4 @@ def test_what_was_learned_does_not_make_a_command_load_the_engine(project):
     project.cli("run", "a")
     project.until(lambda: os.listdir(project.state / "launchers") == [".plans"])
     imports = project.cli("runs", env=project.env | {"PYTHONPROFILEIMPORTTIME": "1"}).stderr
-    assert "runner.store.runs" in imports and "runner.engine.loop" not in imports
+    assert "runner.store.records.runs" in imports and "runner.engine.loop" not in imports

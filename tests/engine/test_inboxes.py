@@ -16,7 +16,8 @@ from runner.engine.loop import Engine
 from runner.engine.mode import RECORD_ONLY
 from runner.model.seen_file import FileVersion
 from runner.model.task import Origin, Source, Task, TaskSpec
-from runner.store import queues, seen_files
+from runner.store import seen_files
+from runner.store.queue import queues
 from runner.store.state import State
 from tests.harness import wait_for
 

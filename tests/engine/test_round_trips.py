@@ -13,7 +13,9 @@ from runner.engine.loop import Engine
 from runner.engine.mode import WATCH
 from runner.engine.scheduler.scheduler import Scheduler
 from runner.model.job import Kind
-from runner.store import jobs, runs, tasks
+from runner.store import tasks
+from runner.store.queue import jobs
+from runner.store.records import runs
 from runner.store.state import State
 from tests.harness import wait_for
 

@@ -14,7 +14,9 @@ from runner.notify.delivery import Delivery
 from runner.notify.monitor import Monitor
 from runner.notify.outbox import Outbox
 from runner.notify.targets import due_at
-from runner.store import alerts, claims, hosts, jobs, ready, tasks
+from runner.store import alerts, hosts, tasks
+from runner.store.queue import jobs, ready
+from runner.store.records import claims
 from runner.store.state import State
 
 NOWHERE = ("json://127.0.0.1:1/never-sent",)  # For tests that only look at what is stored.

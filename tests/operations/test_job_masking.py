@@ -8,7 +8,7 @@ import pytest
 
 from runner.model.job import Job
 from runner.model.secrets import secret_texts
-from runner.operations.job_masking import JobMask
+from runner.operations.history.job_masking import JobMask
 from tests.web.served import Served
 
 SECRET = 'c0rrect "hörse"\\battery'

@@ -8,10 +8,12 @@ from contextlib import closing
 import pytest
 
 from runner.model.job import Kind
-from runner.operations import audit, documents, job_export
-from runner.operations import jobs as operations
+from runner.operations import documents, job_export
 from runner.operations.project import Project
-from runner.store import job_names, jobs, pipelines, tasks
+from runner.operations.queue import jobs as operations
+from runner.operations.team import audit
+from runner.store import tasks
+from runner.store.queue import job_names, jobs, pipelines
 from tests.notify.fake_host import FakeHost
 
 PAYLOADS = [None, "7", '{"user": 7}', '"é"', '{\n"a": [1]}', '{"password": "hunter22"}', '{"run_at": "0}"}']

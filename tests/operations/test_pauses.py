@@ -8,10 +8,11 @@ import pytest
 
 from runner.model.audit import Action
 from runner.model.errors import WrongUse
-from runner.operations import audit, pauses
+from runner.operations.actions import pauses
 from runner.operations.project import Project
+from runner.operations.team import audit
 from runner.store import retention, tasks
-from runner.store.audit import KEPT_PER_ACTION
+from runner.store.team.audit import KEPT_PER_ACTION
 from tests.notify.fake_host import FakeHost
 
 HOUR_MS = 3_600_000

@@ -3,7 +3,7 @@
 import pytest
 
 from runner.model.errors import WrongUse
-from runner.operations.run_search import parse_period
+from runner.operations.history.run_search import parse_period
 from runner.schedule.wallclock import parse_moment
 
 ZONE = "Europe/Berlin"

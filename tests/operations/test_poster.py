@@ -8,10 +8,10 @@ import pytest
 
 from runner.model.errors import NotFound, StoreUnavailable, UserError, WrongUse
 from runner.model.post import Post, PostOptions, PostRequest
-from runner.operations.poster import LOOKUP_LIFETIME_MS, Poster
+from runner.operations.posting.poster import LOOKUP_LIFETIME_MS, Poster
 from runner.operations.project import open_or_create, sync_folder
-from runner.store import jobs
-from runner.store.wakeup import WakeupPipe
+from runner.store.folder.wakeup import WakeupPipe
+from runner.store.queue import jobs
 
 LISTENER = "# @listener\nimport runner\n\nclass Log(runner.Listener):\n    def on_error(self, event): pass\n"
 

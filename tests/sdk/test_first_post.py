@@ -11,16 +11,18 @@ import textwrap
 import threading
 from contextlib import closing
 
-from runner.operations import post_socket
+from runner.operations.posting import post_socket
 
 # What a first post may load beyond `json`. Each module adds to the 15 ms that it may take.
 FIRST_POST_MODULES = {
     *("__future__", "_socket", "collections.abc", "contextlib", "fcntl"),
-    *("runner", "runner.config", "runner.config.paths", "runner.store", "runner.store.runner_directory"),
+    *("runner", "runner.config", "runner.config.paths", "runner.store", "runner.store.folder.runner_directory"),
     *("runner.model", "runner.model.environment", "runner.model.errors", "runner.model.post", "runner.model.record"),
     *(
         "runner.operations",
-        "runner.operations.post_socket",
+        "runner.operations.posting",
+        "runner.store.folder",
+        "runner.operations.posting.post_socket",
         "runner.sdk.durations",
         "runner.sdk.routing",
         "runner.sdk",

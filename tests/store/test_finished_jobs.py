@@ -9,10 +9,12 @@ from runner.model.errors import NotFound
 from runner.model.job import Kind
 from runner.model.run import Claim, Outcome
 from runner.model.settings import Settings
-from runner.operations import job_snapshots
 from runner.operations.project import Project
-from runner.store import claims, jobs, retention, tasks
+from runner.operations.queue import job_snapshots
+from runner.store import retention, tasks
 from runner.store.job_feed import ANY_JOB, JobFeed
+from runner.store.queue import jobs
+from runner.store.records import claims
 
 DAY_MS = 86_400_000
 

@@ -6,8 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from runner.store import job_names, jobs, output, ready, runs, schedules, tasks, workers
+from runner.store import schedules, tasks
+from runner.store.dispatch import workers
 from runner.store.migrations import schema
+from runner.store.queue import job_names, jobs, ready
+from runner.store.records import output, runs
 from runner.store.state import SQLITE_FILE, State
 
 

@@ -3,7 +3,9 @@
 import pytest
 
 from runner.model.settings import Settings
-from runner.store import claims, hosts, retention, slots
+from runner.store import hosts, retention
+from runner.store.dispatch import slots
+from runner.store.records import claims
 from tests.engine.records import claim, slot
 
 SETTINGS = Settings("", "")

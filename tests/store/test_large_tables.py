@@ -6,8 +6,10 @@ import pytest
 
 from runner.engine.dispatcher.lines import line_of_stalled
 from runner.model.job import Kind
-from runner.store import jobs, keyed_front, keys, ready, tasks
+from runner.store import tasks
 from runner.store.backends.pipeline import PREPARE_AFTER_USES
+from runner.store.dispatch import keyed_front
+from runner.store.queue import jobs, keys, ready
 
 WAITING = 2000
 

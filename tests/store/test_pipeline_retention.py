@@ -5,7 +5,9 @@ import pytest
 from runner.model.job import JobState, Kind
 from runner.model.run import Claim, Outcome
 from runner.model.settings import Settings
-from runner.store import claims, jobs, pipelines, ready, retention, tasks
+from runner.store import retention, tasks
+from runner.store.queue import jobs, pipelines, ready
+from runner.store.records import claims
 
 FIRST, WORK, STEP = 1, 2, 3
 

@@ -8,7 +8,9 @@ from runner.engine.dispatcher.lines import line_of_stalled
 from runner.model.job import Kind
 from runner.model.slot import Slot
 from runner.model.task import Task
-from runner.store import hosts, jobs, ready, slots, tasks
+from runner.store import hosts, tasks
+from runner.store.dispatch import slots
+from runner.store.queue import jobs, ready
 from tests.engine.records import spec
 
 

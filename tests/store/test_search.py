@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from runner.store import output, output_search, run_search
-from runner.store.run_search import RunFilter
+from runner.store.records import output, output_search, run_search
+from runner.store.records.run_search import RunFilter
 
 COLUMNS = ("id", "task", "status", "started_at", "ended_at", "cpu_ms", "max_rss", "kind", "attempt", "host")
 NOW = 10**6

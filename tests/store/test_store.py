@@ -12,9 +12,11 @@ from runner.model.job import JobState, Kind
 from runner.model.run import Claim, Outcome, SkippedRun
 from runner.model.settings import Settings
 from runner.model.task import Origin, Overlap, Problem, Source, Task, TaskSpec, Timing
-from runner.store import claims, hosts, job_names, jobs, output, pipelines, queues, ready, retention, runs, tasks
+from runner.store import hosts, retention, tasks
 from runner.store.backends import transfer
 from runner.store.migrations import schema
+from runner.store.queue import job_names, jobs, pipelines, queues, ready
+from runner.store.records import claims, output, runs
 from runner.store.state import State
 
 DAY = 86_400_000

@@ -8,8 +8,8 @@ from runner.model.run import Run
 from runner.model.settings import Settings
 from runner.model.task import Origin, Source, Task, TaskSpec, TaskStats, Timing
 from runner.operations.project import Project
-from runner.operations.status import TaskView
-from runner.store import history
+from runner.operations.task_state.status import TaskView
+from runner.store.records import history
 from runner.store.state import State
 from runner.web.pages import charts
 from runner.web.pages.task_list import Row

@@ -3,7 +3,7 @@
 from contextlib import closing
 
 from runner.model.job import Kind
-from runner.store import jobs, ready
+from runner.store.queue import jobs, ready
 from runner.store.state import State
 
 

@@ -23,10 +23,12 @@ from runner.engine.launchers import Launchers
 from runner.engine.registry import Registry
 from runner.model.run import Claim
 from runner.model.slot import Expiry, Slot
-from runner.store import claims, hosts, slots
+from runner.store import hosts
+from runner.store.dispatch import slots
+from runner.store.dispatch.workers import WorkerKey
 from runner.store.hosts import Lease
+from runner.store.records import claims
 from runner.store.state import State
-from runner.store.workers import WorkerKey
 
 MIN_MARGIN_MS = 7000  # KILL follows TERM after 5 seconds.
 MIN_RENEWAL_INTERVAL_S = 0.1

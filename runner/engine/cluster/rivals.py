@@ -8,8 +8,9 @@ from runner.model.job import Kind
 from runner.model.slot import Expiry, Slot
 from runner.model.task import Overlap, Task, TaskSpec
 from runner.schedule.timeline import next_time
-from runner.store import jobs, tasks
+from runner.store import tasks
 from runner.store.hosts import Lease
+from runner.store.queue import jobs
 from runner.store.state import State
 
 AT_ANY_MOMENT = 0

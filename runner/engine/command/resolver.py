@@ -21,7 +21,7 @@ from runner.model.settings import Settings
 from runner.model.task import CRON_ORIGINS, Origin, TaskSpec
 from runner.model.trigger import Trigger
 from runner.schedule.expressions import REBOOT
-from runner.store.runner_directory import relay_prefix
+from runner.store.folder.runner_directory import relay_prefix
 
 _CALL_SCRIPT = os.path.join(os.path.dirname(os.path.dirname(os.path.dirname(__file__))), "sdk", "call.py")
 _PYTHON_WORD = re.compile(r"(?<![\w.@/-])@python(?![\w./-])")  # Not the one in ops@python.org.

@@ -12,7 +12,7 @@ from runner.engine.registry import Registry
 from runner.launcher.protocol import LauncherEvent
 from runner.model.errors import Locked
 from runner.model.run import Claim
-from runner.store import claims
+from runner.store.records import claims
 from runner.store.state import State
 
 TRIM_AFTER_EVENTS = 64  # Counting a listener's backlog is not free, so it is done after this many new events.

@@ -9,7 +9,8 @@ from runner.engine.command.run_env import run_variables
 from runner.engine.registry import Registry
 from runner.model.job import Kind
 from runner.model.run import FAILURES, Change, SkippedRun, Status
-from runner.store import jobs, runs
+from runner.store.queue import jobs
+from runner.store.records import runs
 from runner.store.state import State
 
 MAX_WAITING_EVENTS = 10_000

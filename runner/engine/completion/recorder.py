@@ -18,9 +18,12 @@ from runner.model.job import BY_HAND, Job, JobState, Kind
 from runner.model.run import FAILURES, Change, Claim, Outcome, SkippedRun, Status, Worker
 from runner.model.task import Task, removed_task
 from runner.notify.rules import Notifier
-from runner.store import claims, jobs, keys, output, rates, runs, slots, tasks, workers
+from runner.store import tasks
+from runner.store.dispatch import slots, workers
+from runner.store.dispatch.workers import WorkerKey
+from runner.store.queue import jobs, keys, rates
+from runner.store.records import claims, output, runs
 from runner.store.state import State
-from runner.store.workers import WorkerKey
 
 _JOB_STATES = {Status.SUCCEEDED: JobState.SUCCEEDED} | dict.fromkeys(FAILURES, JobState.FAILED)
 _STATUSES = {status.value: status for status in Status}

@@ -22,11 +22,14 @@ from runner.model.job import Job, Kind
 from runner.model.run import Claim, SkippedRun, Worker
 from runner.model.slot import Expiry, Slot
 from runner.model.task import Task
-from runner.store import claims, job_records, jobs, keyed_front, keys, rates, ready, runs, slots, tasks, workers
-from runner.store.keyed_front import Front
-from runner.store.ready import Taken
+from runner.store import tasks
+from runner.store.dispatch import keyed_front, slots, workers
+from runner.store.dispatch.keyed_front import Front
+from runner.store.dispatch.workers import WorkerKey
+from runner.store.queue import job_records, jobs, keys, rates, ready
+from runner.store.queue.ready import Taken
+from runner.store.records import claims, runs
 from runner.store.state import State
-from runner.store.workers import WorkerKey
 
 # A job that was lost this often may be what kills its launcher, so it gets one to itself.
 ISOLATE_AFTER_LOSSES = 2

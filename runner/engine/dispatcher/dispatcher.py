@@ -21,8 +21,9 @@ from runner.engine.launchers import Launchers
 from runner.engine.lock_waits import LockWaits
 from runner.engine.mode import EngineMode
 from runner.engine.registry import Registry
-from runner.store import ready, replacements
-from runner.store.replacements import Replacement
+from runner.store.dispatch import replacements
+from runner.store.dispatch.replacements import Replacement
+from runner.store.queue import ready
 from runner.store.state import State
 
 # A job whose row stays locked this long is only tried once a second, so that others can start.

@@ -5,7 +5,7 @@ A task's own @workers and @overlap are in `admission`, and keys are in `dealing`
 1. Give it a `BlockReason`, and its size a setting or a header tag.
 2. Name the pool that a worker counts towards in `pools_of`. That reads a `Slot`, whose fields are columns of the table
    `slots`: a new field needs a migration, and a value in `Load.take`.
-3. Yield it from `limits_of`. `why` then names it, and operations/waiting.py can give it fuller words.
+3. Yield it from `limits_of`. `why` then names it, and operations/task_state/waiting.py can give it fuller words.
 """
 
 from collections import defaultdict
@@ -34,7 +34,8 @@ class Pool(NamedTuple):
 
 
 THIS_HOST = Pool(BlockReason.MAX_PARALLEL)  # No other host can take its places, so it needs no slots.
-_HELD_BY_WORKERS = (BlockReason.LOCK, BlockReason.QUEUE_LIMIT)  # A rate's slots outlast their runs: see store/rates.py.
+# A rate's slots outlast their runs: see store/queue/rates.py.
+_HELD_BY_WORKERS = (BlockReason.LOCK, BlockReason.QUEUE_LIMIT)
 
 
 class Limit(NamedTuple):

@@ -6,7 +6,7 @@ Only the first job of a line is looked at again. So jobs may share one only if n
 from runner.engine.dispatcher.limits import THIS_HOST, Pool
 from runner.model.block_reason import Block, BlockReason
 from runner.model.job import Job, Kind
-from runner.store.ready import WAITS_FOR_TASK
+from runner.store.queue.ready import WAITS_FOR_TASK
 
 _LOOPS = "loops"  # They wait apart, since all other jobs go before them.
 

@@ -27,7 +27,7 @@ from runner.model.job import Job, Kind
 from runner.model.run import Claim
 from runner.model.slot import Slot
 from runner.model.task import Task
-from runner.store.ready import BACKLOG_COUNTED, Candidate
+from runner.store.queue.ready import BACKLOG_COUNTED, Candidate
 
 NOT_READY_RETRY_MS = 250
 REPLACE_RETRY_MS = 20

@@ -13,11 +13,14 @@ from runner.engine.registry import Registry
 from runner.model.job import Job
 from runner.model.run import Claim
 from runner.model.task import Allowance
-from runner.store import claims, jobs, rates, ready, replacements, slots, tasks
-from runner.store.ready import Candidate, Finder
-from runner.store.replacements import Replacement
+from runner.store import tasks
+from runner.store.dispatch import replacements, slots
+from runner.store.dispatch.replacements import Replacement
+from runner.store.dispatch.workers import WorkerKey
+from runner.store.queue import jobs, rates, ready
+from runner.store.queue.ready import Candidate, Finder
+from runner.store.records import claims
 from runner.store.state import State
-from runner.store.workers import WorkerKey
 
 HOST_SILENCE_MS = 3000  # No work is left for a host that has not been heard from for this long.
 LANES_WHEN_FULL = 64  # A host that was full has room for few jobs, so it looks at this many lanes at a time, in turn.

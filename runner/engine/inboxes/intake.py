@@ -14,7 +14,8 @@ from runner.model.host import EACH_HOST
 from runner.model.job import DEFAULT_QUEUE, Kind
 from runner.model.seen_file import FILE_KEY, FileVersion, SeenFile, already_taken
 from runner.model.task import Task
-from runner.store import hosts, jobs, queues, seen_files, tasks
+from runner.store import hosts, seen_files, tasks
+from runner.store.queue import jobs, queues
 from runner.store.state import State
 
 KEEP_GONE_MS = 7 * 86_400_000

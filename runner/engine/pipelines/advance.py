@@ -19,7 +19,9 @@ from runner.model.json_text import MAX_JSON_BYTES
 from runner.model.pipeline import Ending, Graph, Member
 from runner.model.run import FAILURES, Claim, SkippedRun, Status
 from runner.model.task import Task
-from runner.store import hosts, jobs, pipelines, runs
+from runner.store import hosts
+from runner.store.queue import jobs, pipelines
+from runner.store.records import runs
 from runner.store.state import State
 
 PIPELINES_PER_TRANSACTION = 100

@@ -2,8 +2,8 @@
 
 import time
 
-from runner.store import pipelines
 from runner.store.backends.database import Database
+from runner.store.queue import pipelines
 
 MAX_WAITING_TRIGGERS = 100_000
 RECOUNT_AFTER_S = 1.0  # Counting reads each waiting job.

@@ -14,8 +14,10 @@ from runner.model.run import SkippedRun
 from runner.model.task import Catchup, SchedulePosition, Task
 from runner.schedule.expressions import ASAP, REBOOT
 from runner.schedule.timeline import next_time
-from runner.store import catchups, hosts, jobs, runs, schedules
+from runner.store import hosts, schedules
 from runner.store.codec import decode_timing
+from runner.store.queue import jobs
+from runner.store.records import catchups, runs
 from runner.store.state import State
 
 

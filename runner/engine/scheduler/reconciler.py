@@ -10,8 +10,10 @@ from runner.model.job import JobState, Kind
 from runner.model.run import SkippedRun
 from runner.model.task import SchedulePosition, Task, Timing
 from runner.schedule.timeline import next_time, without_exceptions
-from runner.store import jobs, runs, schedules, tasks
+from runner.store import schedules, tasks
 from runner.store.codec import decode_timing, encode
+from runner.store.queue import jobs
+from runner.store.records import runs
 from runner.store.state import State
 
 # A task that is back within this time, as in a deploy that deletes and copies, has lost nothing.

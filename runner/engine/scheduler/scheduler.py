@@ -9,8 +9,9 @@ from runner.engine.scheduler.catchup import MAX_LAG_MS
 from runner.engine.scheduler.clock_monitor import ClockMonitor
 from runner.engine.scheduler.due_jobs import DueJobs
 from runner.engine.scheduler.reconciler import ABSENCE_GRACE_MS, Reconciler
-from runner.store import pauses, schedules, tasks
+from runner.store import schedules, tasks
 from runner.store.state import State
+from runner.store.team import pauses
 
 CLAIM_AHEAD_MS = 50  # A due time gets its job this early, so that the commits do not make its run late.
 MAX_CLAIM_AHEAD_MS = 500

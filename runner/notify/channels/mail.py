@@ -25,9 +25,9 @@ from runner.notify.channels.alert_masking import secrets_of
 from runner.notify.channels.errors import ContentRefused, PermanentError, SendError
 from runner.notify.channels.sender import Mistake, Outgoing, Sender
 from runner.notify.channels.table import mailto
-from runner.store import output, runs
 from runner.store.alerts import Alert, AlertData
 from runner.store.backends.database import Database
+from runner.store.records import output, runs
 
 SENDMAIL_FOLDERS = ("/usr/sbin", "/usr/lib")  # Searched after PATH.
 _NO_SENDMAIL = "there is no sendmail here to mail the output; install one, or set `smtp` in scriptrunner.toml"

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from runner.model.errors import UserError
 from runner.model.settings import Settings
-from runner.store import runner_directory, wakeup
-from runner.store.access import user_name
+from runner.store.folder import runner_directory, wakeup
+from runner.store.folder.access import user_name
 
 _MAX_RELEASES = 20
 

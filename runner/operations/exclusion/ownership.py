@@ -8,7 +8,7 @@ import os
 
 from runner.model.errors import UserError
 from runner.model.settings import Settings
-from runner.store import access
+from runner.store.folder import access
 from runner.store.state import State
 
 

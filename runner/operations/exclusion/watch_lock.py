@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from runner.model.errors import UserError
-from runner.store import access
+from runner.store.folder import access
 
 _FILE = "watch.lock"
 _INFO_FILE = "watch.json"

@@ -7,10 +7,11 @@ from runner.config.settings import load_settings
 from runner.model.errors import UserError, WrongUse
 from runner.operations.exclusion import discovery, ownership
 from runner.operations.project import Flags, Project, refreshed
-from runner.store import access, claims, wakeup
 from runner.store.backends import transfer
 from runner.store.backends.sqlite import SQLite
+from runner.store.folder import access, wakeup
 from runner.store.migrations import schema
+from runner.store.records import claims
 from runner.store.state import SQLITE_FILE, State
 
 

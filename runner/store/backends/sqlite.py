@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from runner.model.errors import StoreUnavailable
-from runner.store import wakeup
 from runner.store.backends.database import Database, Row, Rows
+from runner.store.folder import wakeup
 
 _PAGE_BYTES = 2048  # Of a new file. Half the default, since most commits change a few bytes on each of several pages.
 _MAPPED_BYTES = 1 << 40  # For a scan, which otherwise makes a system call for each page. SQLite maps what it can.

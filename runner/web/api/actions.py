@@ -7,11 +7,16 @@ from runner.model.errors import UserError, WrongUse
 from runner.model.post import Post, PostOptions
 from runner.model.task import Task
 from runner.model.text import counted, iso
-from runner.operations import caller, control, enqueue, lookup, manual_jobs, pauses, restart, waiting
+from runner.operations import lookup
+from runner.operations.actions import control, manual_jobs, pauses, restart
+from runner.operations.posting import enqueue
 from runner.operations.project import Project
-from runner.operations.waiting import StartState, Verdict
+from runner.operations.task_state import waiting
+from runner.operations.task_state.waiting import StartState, Verdict
+from runner.operations.team import caller
 from runner.schedule.durations import parse_duration
-from runner.store import runs, tasks
+from runner.store import tasks
+from runner.store.records import runs
 from runner.web import selection
 from runner.web.api.queries import answer
 from runner.web.params import Params, members

@@ -8,9 +8,10 @@ from starlette.responses import Response
 from runner.model.errors import WrongUse
 from runner.model.job import LISTED_STATES, JobState
 from runner.model.text import counted
-from runner.operations import control, job_search, jobs
+from runner.operations.actions import control
 from runner.operations.project import Project
-from runner.store.queues import Depth
+from runner.operations.queue import job_search, jobs
+from runner.store.queue.queues import Depth
 from runner.web import selection
 from runner.web.api.actions import MAX_JOBS_PER_REQUEST
 from runner.web.api.queries import answer, chosen_lanes

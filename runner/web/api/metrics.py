@@ -6,10 +6,13 @@ from starlette.responses import Response
 
 from runner.model.job import BY_HAND, LISTED_STATES
 from runner.model.run import Run
-from runner.operations import jobs, lookup, status
+from runner.operations import lookup
 from runner.operations.project import Project
-from runner.operations.status import TaskView, host_loads
-from runner.store import ready, tasks
+from runner.operations.queue import jobs
+from runner.operations.task_state import status
+from runner.operations.task_state.status import TaskView, host_loads
+from runner.store import tasks
+from runner.store.queue import ready
 from runner.web import health
 from runner.web.params import Params
 

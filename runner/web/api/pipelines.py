@@ -2,8 +2,8 @@
 
 from starlette.responses import Response
 
-from runner.operations import pipeline_view
 from runner.operations.project import Project
+from runner.operations.task_state import pipeline_view
 from runner.web.api.queries import answer
 from runner.web.params import Params
 

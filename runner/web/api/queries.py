@@ -7,13 +7,17 @@ from starlette.responses import Response
 from runner.model.errors import WrongUse
 from runner.model.job import JobState
 from runner.model.run import Run, Status
-from runner.operations import audit, documents, job_search, jobs, logs, lookup, run_search, status
+from runner.operations import documents, lookup
+from runner.operations.history import logs, run_search
+from runner.operations.history.run_search import RunFilter
 from runner.operations.project import Project
-from runner.operations.run_search import RunFilter
-from runner.operations.status import host_loads
-from runner.store import history
+from runner.operations.queue import job_search, jobs
+from runner.operations.task_state import status
+from runner.operations.task_state.status import host_loads
+from runner.operations.team import audit
 from runner.store import tasks as stored_tasks
-from runner.store.queues import Depth
+from runner.store.queue.queues import Depth
+from runner.store.records import history
 from runner.web.params import Params
 
 _DEFAULT_LIMIT, _MAX_LIMIT = 100, 1000

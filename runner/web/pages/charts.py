@@ -11,11 +11,11 @@ from runner.model.run import FAILURES, Status
 from runner.model.task import Timing
 from runner.model.text import size
 from runner.operations.project import Project
-from runner.operations.status import TaskView
+from runner.operations.task_state.status import TaskView
 from runner.schedule.durations import span
 from runner.schedule.timeline import next_time
-from runner.store import history, runs
-from runner.store.history import Mark, Stretch
+from runner.store.records import history, runs
+from runner.store.records.history import Mark, Stretch
 
 DAY = 86_400_000
 _STEP_MS = 600_000  # Runs closer together than this are one bar.

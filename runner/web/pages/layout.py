@@ -6,7 +6,7 @@ from typing import Any
 from starlette.responses import Response
 
 from runner.operations.project import Project
-from runner.operations.status import host_states
+from runner.operations.task_state.status import host_states
 from runner.schedule.machine_zone import machine_zone
 from runner.schedule.zones import parse_zone
 from runner.web import health, rendering

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from itertools import count
 from typing import NamedTuple
 
-from runner.operations.pipeline_view import LinkKind, Step
+from runner.operations.task_state.pipeline_view import LinkKind, Step
 
 # In pixels.
 _COLUMN_WIDTH, _MAX_SPREAD, _MARGIN = 28, 112, 14

@@ -2,9 +2,10 @@
 
 from starlette.responses import Response
 
-from runner.operations import audit, lookup
+from runner.operations import lookup
 from runner.operations.project import Project
-from runner.operations.status import host_loads
+from runner.operations.task_state.status import host_loads
+from runner.operations.team import audit
 from runner.web.pages.layout import PAGE_ROWS, render
 from runner.web.params import Params
 

@@ -7,11 +7,13 @@ from starlette.responses import Response
 
 from runner.model.errors import WrongUse
 from runner.model.job import LISTED_STATES, JobState
-from runner.operations import job_search, jobs, lookup
-from runner.operations.jobs import PageEnd
+from runner.operations import lookup
 from runner.operations.project import Project
-from runner.store import runs, tasks
-from runner.store.queues import Position
+from runner.operations.queue import job_search, jobs
+from runner.operations.queue.jobs import PageEnd
+from runner.store import tasks
+from runner.store.queue.queues import Position
+from runner.store.records import runs
 from runner.web.api import queries
 from runner.web.pages.layout import PAGE_ROWS, render
 from runner.web.params import Params

@@ -6,10 +6,14 @@ from starlette.responses import Response
 
 from runner.model.errors import NotFound, WrongUse
 from runner.model.run import FAILURES, Run, Status
-from runner.operations import jobs, lookup, pipeline_view, run_details, run_search
+from runner.operations import lookup
+from runner.operations.history import run_details, run_search
+from runner.operations.history.run_search import RunFilter
 from runner.operations.project import Project
-from runner.operations.run_search import RunFilter
-from runner.store import history, runs, tasks
+from runner.operations.queue import jobs
+from runner.operations.task_state import pipeline_view
+from runner.store import tasks
+from runner.store.records import history, runs
 from runner.web.api import queries
 from runner.web.pages import pipeline_graph
 from runner.web.pages.layout import PAGE_ROWS, render, zone_key

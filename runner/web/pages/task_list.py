@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from runner.catalog.environment.masking import shown_command
 from runner.notify.monitor import overdue_at, resume_times
-from runner.operations import lookup, status
+from runner.operations import lookup
 from runner.operations.project import Project
-from runner.operations.status import TaskView
+from runner.operations.task_state import status
+from runner.operations.task_state.status import TaskView
 from runner.web.params import Params
 
 FILTERS = ("failing", "problem", "late", "running", "paused")

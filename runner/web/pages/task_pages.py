@@ -9,11 +9,17 @@ from runner.model.errors import NotFound
 from runner.model.job import JobState
 from runner.model.run import Run
 from runner.notify.monitor import resume_times
-from runner.operations import audit, documents, jobs, logs, lookup, pauses, pipeline_view
+from runner.operations import documents, lookup
+from runner.operations.actions import pauses
+from runner.operations.history import logs
 from runner.operations.project import Project
-from runner.operations.status import views
+from runner.operations.queue import jobs
+from runner.operations.task_state import pipeline_view
+from runner.operations.task_state.status import views
+from runner.operations.team import audit
 from runner.schedule.timeline import next_time
-from runner.store import history, runs, tasks
+from runner.store import tasks
+from runner.store.records import history, runs
 from runner.web.pages import charts, input_form
 from runner.web.pages.layout import render
 from runner.web.pages.run_pages import run_list

@@ -13,8 +13,9 @@ from runner.model.settings import Settings
 from runner.model.slot import Expiry
 from runner.model.task import Overlap, Task
 from runner.schedule.timeline import next_time
-from runner.store import hosts, jobs, tasks
+from runner.store import hosts, tasks
 from runner.store.hosts import Lease
+from runner.store.queue import jobs
 from runner.store.state import State
 from tests.engine.records import slot, spec
 

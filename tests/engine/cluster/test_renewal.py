@@ -12,7 +12,8 @@ from runner.model.errors import StoreUnavailable
 from runner.model.settings import Settings
 from runner.model.slot import Expiry
 from runner.model.task import Task
-from runner.store import hosts, slots, tasks
+from runner.store import hosts, tasks
+from runner.store.dispatch import slots
 from runner.store.state import State
 from tests.engine.records import slot, spec
 

@@ -8,7 +8,7 @@ from runner.catalog.catalog import Catalog
 from runner.engine import registry
 from runner.engine.completion.recorder import Recorder
 from runner.launcher.protocol import Ended
-from runner.store import claims
+from runner.store.records import claims
 from runner.store.state import State
 from tests.engine.records import claim
 

@@ -15,7 +15,7 @@ from runner.engine.lock_waits import LockWaits
 from runner.engine.mode import WATCH
 from runner.launcher.protocol import Ended, Returned, Started
 from runner.model.post import Post, PostOptions
-from runner.operations import enqueue
+from runner.operations.posting import enqueue
 from runner.operations.project import Project
 from runner.store.state import State
 

@@ -6,9 +6,11 @@ from contextlib import ExitStack, closing
 import pytest
 
 from runner.model.post import Post, PostOptions
-from runner.operations import enqueue, jobs
-from runner.store import job_records, keys, queues, replacements
-from runner.store import jobs as stored_jobs
+from runner.operations.posting import enqueue
+from runner.operations.queue import jobs
+from runner.store.dispatch import replacements
+from runner.store.queue import job_records, keys, queues
+from runner.store.queue import jobs as stored_jobs
 from tests.engine.dispatcher.simulation import Cluster
 
 

@@ -10,7 +10,10 @@ from runner.catalog.catalog import Catalog
 from runner.engine.loop import Engine
 from runner.engine.mode import WATCH, EngineMode
 from runner.model.job import Kind
-from runner.store import claims, jobs, ready, slots, tasks
+from runner.store import tasks
+from runner.store.dispatch import slots
+from runner.store.queue import jobs, ready
+from runner.store.records import claims
 from runner.store.state import State
 from tests.engine.records import claim, slot
 from tests.harness import wait_for

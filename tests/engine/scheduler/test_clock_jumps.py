@@ -9,7 +9,7 @@ import pytest
 from runner.catalog.catalog import Catalog
 from runner.engine.loop import Engine
 from runner.engine.mode import WATCH
-from runner.store import runs
+from runner.store.records import runs
 from runner.store.state import State
 from tests.harness import wait_for
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 from playwright.sync_api import expect
 
-from runner.operations.pipeline_view import Link, LinkKind, Step, StepState
+from runner.operations.task_state.pipeline_view import Link, LinkKind, Step, StepState
 from runner.web.pages import pipeline_graph
 from tests.web.browser.user import update
 from tests.web.served import gate

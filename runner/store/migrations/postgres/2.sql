@@ -98,7 +98,7 @@ CREATE TABLE logouts (session TEXT COLLATE "C" PRIMARY KEY, expires_at BIGINT NO
 ALTER TABLE jobs ADD catchup TEXT COLLATE "C";
 ALTER TABLE runs ADD catchup TEXT COLLATE "C", ADD is_stuck BIGINT NOT NULL DEFAULT 0;
 
--- The names of jobs that an application's open transaction has posted. See store/pending_posts.py. No row is ever
+-- The names of jobs that an application's open transaction has posted. See store/queue/pending_posts.py. No row is ever
 -- committed, so each transaction sees only its own, and SQLite needs no such table.
 CREATE TABLE pending_names (
     job BIGINT PRIMARY KEY, task BIGINT NOT NULL, name TEXT COLLATE "C" NOT NULL, former_job BIGINT,

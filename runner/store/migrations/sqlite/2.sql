@@ -81,7 +81,7 @@ ALTER TABLE hosts ADD COLUMN lease INTEGER NOT NULL DEFAULT 10000;
 ALTER TABLE hosts ADD COLUMN lock_lease INTEGER NOT NULL DEFAULT 300000;
 ALTER TABLE hosts ADD COLUMN forgotten INTEGER NOT NULL DEFAULT 0;
 
--- What the audit log compares this host's tasks with. See `Baseline` in store/audit.py.
+-- What the audit log compares this host's tasks with. See `Baseline` in store/team/audit.py.
 ALTER TABLE hosts ADD COLUMN audit_context TEXT NOT NULL DEFAULT '';
 ALTER TABLE hosts ADD COLUMN audit_pending TEXT NOT NULL DEFAULT '{}';
 
@@ -137,12 +137,12 @@ ALTER TABLE runs ADD COLUMN catchup TEXT;
 -- The run was reported for holding up due times.
 ALTER TABLE runs ADD COLUMN is_stuck INTEGER NOT NULL DEFAULT 0;
 
--- For each key, the jobs that wait, those that replace others, and the runs that hold it. See store/keys.py.
+-- For each key, the jobs that wait, those that replace others, and the runs that hold it. See store/queue/keys.py.
 CREATE INDEX jobs_by_key ON jobs (task, key, (id + 0)) WHERE key IS NOT NULL AND state IN ('ready', 'delayed');
 CREATE INDEX jobs_replacing ON jobs (task, key, id) WHERE replaces = 1;
 CREATE INDEX runs_by_key ON runs ((task + 0), key) WHERE key IS NOT NULL AND claim || '' = 'held';
 
--- The latest starts of each task with a @rate. See store/rates.py.
+-- The latest starts of each task with a @rate. See store/queue/rates.py.
 CREATE TABLE rate_slots (
     task INTEGER NOT NULL, number INTEGER NOT NULL, started_at INTEGER NOT NULL,
     PRIMARY KEY (task, number)) WITHOUT ROWID;

@@ -1,0 +1,1 @@
+"""Running, pausing, stopping and restarting tasks, and forgetting hosts."""

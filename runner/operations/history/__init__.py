@@ -1,0 +1,1 @@
+"""Past runs and their output, with secrets masked."""

@@ -1,0 +1,86 @@
+"""What runs were given and what they gave back, with secrets masked for display."""
+
+import json
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+
+from runner.catalog.environment.masking import is_secret, shown_words, task_secrets
+from runner.engine.command.job_inputs import input_variables
+from runner.model.errors import WrongUse
+from runner.model.pipeline import reachable
+from runner.model.run import Run, RunDetails
+from runner.model.secrets import MASK, secret_texts
+from runner.model.task import TaskSpec
+from runner.operations.history.job_masking import JobMask, spec_for_masking
+from runner.operations.project import Project
+from runner.store import tasks
+from runner.store.records import runs
+
+_NAMED_VALUE = re.compile(r"(-*([\w-]+)=).+", re.DOTALL)
+
+
+def shown(project: Project, found: Sequence[Run]) -> list[RunDetails]:
+    stored = runs.details(project.state.db, [run.id for run in found])
+    return masked_for(project, [(run.task, stored.get(run.id, RunDetails())) for run in found])
+
+
+def masked_for(project: Project, found: Sequence[tuple[str, RunDetails]]) -> list[RunDetails]:
+    """Each comes with the name of its task."""
+    db = project.state.db
+
+    @cache
+    def spec_of(name: str) -> TaskSpec:
+        id = tasks.id_named(db, name) or 0
+        return spec_for_masking(project.settings, name, tasks.anywhere(db, project.state.host, [id]).get(id))
+
+    @cache
+    def secrets_of(name: str) -> set[str]:
+        return task_secrets(spec_of(name), project.settings)
+
+    @cache
+    def of_task(name: str) -> tuple[TaskSpec, set[str], JobMask]:
+        """A step's payload comes from the tasks before it, so what is secret for them is secret for it."""
+        names = reachable([name], lambda task: spec_of(task).upstream)
+        spec = replace(spec_of(name), secrets=tuple({secret for task in names for secret in spec_of(task).secrets}))
+        secrets = set[str]().union(*map(secrets_of, names))
+        return spec, secrets, JobMask(secrets, spec.secrets)
+
+    def masked(task: str, details: RunDetails) -> RunDetails:
+        if not (details.payload or details.args or details.result):
+            return details
+        spec, secrets, mask = of_task(task)
+        with suppress(WrongUse):  # A secret input may come back in the result, under any name.
+            if own := secret_texts(input_variables(spec, details.payload).items(), spec.secrets):
+                mask = JobMask(secrets := secrets | own, spec.secrets)
+        return details._replace(
+            payload=details.payload and mask.document(details.payload),
+            args=details.args and json.dumps(_shown_args(json.loads(details.args), spec, secrets)),
+            result=details.result and mask.document(details.result),
+        )
+
+    return [masked(task, details) for task, details in found]
+
+
+def _shown_args(args: Sequence[str], spec: TaskSpec, secrets: set[str]) -> list[str]:
+    def one(before: str, arg: str) -> str:
+        if before.startswith("--") and "=" not in before and is_secret(before[2:], spec) and arg[:1] != "-":
+            return MASK
+        named = _NAMED_VALUE.fullmatch(arg)
+        return named[1] + MASK if named and is_secret(named[2], spec) else shown_words(arg, spec, secrets)
+
+    return list(map(one, ["", *args], args))
+
+
+def in_short(document: str | None) -> str:
+    """A payload or a result on one line. An object is written as NAME=VALUE pairs."""
+
+    def text(value: object) -> str:
+        return value if isinstance(value, str) and value.split() == [value] else json.dumps(value, ensure_ascii=False)
+
+    value = json.loads(document or "null")
+    if isinstance(value, dict):
+        return " ".join(f"{name}={text(item)}" for name, item in value.items())
+    return "" if value is None else text(value)

@@ -1,0 +1,1 @@
+"""Checking and storing posts, and the ways in which they reach the store."""

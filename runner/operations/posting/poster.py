@@ -1,0 +1,131 @@
+"""Posts for a program that does so again and again, keeping its project open and remembering the tasks it named."""
+
+import os
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from runner.model.environment import Variables
+from runner.model.errors import UserError
+from runner.model.json_text import MAX_JSON_DEPTH
+from runner.model.post import RUN_STATE, PostedJob, PostRequest, PostResult
+from runner.model.task import Task
+from runner.operations.exclusion import discovery
+from runner.operations.posting import enqueue
+from runner.operations.project import Flags, Project, open_existing, sync_folder
+from runner.operations.team import caller
+from runner.store.fork_guard import ForkGuard, opening
+from runner.store.queue import jobs
+from runner.store.queue.pipelines import Parent
+
+# A lookup also reads the database's clock, and chooses among the hosts' specs by who was seen last. Neither is covered
+# by the tasks' version, so it is repeated after this long, or if this machine's clock was set or suspended meanwhile.
+LOOKUP_LIFETIME_MS = 60_000
+MAX_CLOCK_CHANGE_MS = 100
+MAX_IDLE_POSTERS = 8  # For one project. Each keeps a connection.
+
+
+class _Lookup(NamedTuple):
+    task: Task
+    version: int  # Of all tasks, read before this one.
+    at: int
+    clock_offset: int
+
+
+class Poster:
+    """For one thread at a time. A lone job for a task that it has looked up before takes one statement."""
+
+    def __init__(self, project: Project) -> None:
+        self.project, self.guard = project, ForkGuard(project.state.db)
+        self.next_conflict_check = 0.0
+        self._started_by = caller.poster()
+        self._lookups: dict[str, _Lookup] = {}
+        self._from_run: Sequence[str | None] = (None, None)
+        self._parent: Parent | None = None
+
+    def post(self, request: PostRequest) -> PostResult:
+        state, lookup = self.project.state, self._lookups.get(request.task)
+        now = state.now()
+        if lookup and not _is_recent(lookup, now, state.db.clock_offset()):
+            lookup = None
+        if lookup and _is_one_insert(request) and (result := self._post_unless_outdated(lookup, request, now)):
+            return result
+        version = jobs.tasks_version(state.db)
+        if not lookup or lookup.version != version:
+            task = enqueue.target(self.project, request.task)
+            lookup = self._lookups[request.task] = _Lookup(task, version, state.now(), state.db.clock_offset())
+        return enqueue.post_request(self.project, request, self._started_by, lookup.task)
+
+    def close(self) -> None:
+        with self.guard.lock:
+            self.project.state.db.close()
+
+    def _post_unless_outdated(self, lookup: _Lookup, request: PostRequest, now: int) -> PostResult | None:
+        db, task = self.project.state.db, lookup.task
+        if request.from_run != self._from_run:
+            self._from_run, self._parent = request.from_run, enqueue.parent_of(self.project, request)
+        try:
+            # `runner.post` has encoded the payload itself, so only the limits are left, and a short one passes those.
+            is_short = len(request.posts[0].payload) <= MAX_JSON_DEPTH
+            posts = request.posts if is_short else enqueue.checked_posts(request, task)
+            (job,) = enqueue.new_jobs(task, posts, now, self._started_by, self._parent)
+        except UserError:
+            return None  # The task as it is now may accept it.
+        added = jobs.add_posted(db, job, lookup.version)
+        db.notify("command")  # Not `wake`, which hides a failure: on PostgreSQL, this also sends the job.
+        row = next(added, None)
+        return PostResult(task.spec.name, [PostedJob(row[0], task.spec.name, False)]) if row else None
+
+
+def _is_recent(lookup: _Lookup, now: int, clock_offset: int) -> bool:
+    return abs(now - lookup.at) <= LOOKUP_LIFETIME_MS and abs(clock_offset - lookup.clock_offset) <= MAX_CLOCK_CHANGE_MS
+
+
+def _is_one_insert(request: PostRequest) -> bool:
+    if len(request.posts) != 1 or request.receipt or request.is_pending:
+        return False
+    options = request.posts[0].options
+    return options.name is None and not options.replace
+
+
+# All threads share them, since some servers start a thread or a greenlet for each request.
+_idle: dict[object, list[Poster]] = {}
+_PLACES = Variables(RUN_STATE, "SCRIPTRUNNER_TASKS", "SCRIPTRUNNER_STATE", "XDG_STATE_HOME")
+
+
+def post_from_python(request: PostRequest) -> PostResult:
+    """Post to the project that the request's flags, the environment and the working folder name."""
+    idle = _idle.setdefault((os.getpid(), os.getcwd(), _PLACES.values(), *request.flags.items()), [])
+    poster = _take(idle) or _opened(request.flags)
+    try:
+        if time.monotonic() > poster.next_conflict_check:
+            # A runner may have started on another state since this one was opened.
+            discovery.require_no_conflict(poster.project.settings, poster.project.flags)
+            poster.next_conflict_check = time.monotonic() + 1
+        with poster.guard.lock:
+            return poster.post(request)
+    finally:
+        if len(idle) < MAX_IDLE_POSTERS:
+            idle.append(poster)
+        else:
+            poster.close()
+
+
+def _take(idle: list[Poster]) -> Poster | None:
+    while True:
+        try:
+            poster = idle.pop()
+        except IndexError:
+            return None
+        if poster.project.state.is_intact():
+            return poster
+        poster.close()
+
+
+@opening()
+def _opened(flags: Flags) -> Poster:
+    poster = Poster(open_existing(flags))
+    if RUN_STATE not in os.environ and not poster.project.is_watched:
+        with poster.guard.lock:
+            sync_folder(poster.project)
+    return poster

@@ -1,0 +1,1 @@
+"""Reading, searching, retrying and cancelling jobs."""

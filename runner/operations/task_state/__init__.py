@@ -1,0 +1,1 @@
+"""How tasks and pipelines stand, and what they wait for."""

@@ -1,0 +1,1 @@
+"""Who is asking, their tokens, and the audit log."""

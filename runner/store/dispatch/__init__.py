@@ -1,0 +1,1 @@
+"""What a claim reads and takes besides its jobs."""

@@ -1,0 +1,139 @@
+"""Posted jobs, as users look at them and act on them."""
+
+import json
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from heapq import merge
+from itertools import chain
+from typing import NamedTuple
+
+from runner.model.job import LISTED_STATES, Job, JobState
+from runner.model.pipeline import RERUN
+from runner.store.backends.database import Database, Row, id_list
+from runner.store.queue import pipelines
+from runner.store.queue.jobs import lane, select
+from runner.store.queue.keys import IN_LANES, LANE_ORDER, PARKED
+
+SEARCHED_FIELDS = ("payload", "name", "key", "error")
+OWN_FIELDS = ("name", "key", "run", "error", "cursor")  # Most waiting jobs have none of these.
+_CAN_BE_PARKED = (JobState.READY, JobState.DELAYED)
+
+
+class Depth(NamedTuple):
+    task: int
+    queue: str
+    state: str
+    jobs: int
+    hosts: tuple[str, ...] = ("",)  # Of its lanes. Empty for that of the jobs that any host may take.
+
+
+def depths(db: Database, task: int | None = None) -> list[Depth]:
+    """How many posted jobs there are, for each task, queue and state. It reads the lane index alone."""
+    first, last = ("0", "a") if task is None else (f"{task}:", f"{task};")
+    counts: defaultdict[tuple[int, str, str], Counter[str]] = defaultdict(Counter)
+    for state in LISTED_STATES:
+        parked = _counts(db, state, PARKED + first, PARKED + last) if state in _CAN_BE_PARKED else ()
+        for name, count in chain(_counts(db, state, first, last), parked):
+            owner, rest = name.removeprefix(PARKED).split(":", 1)
+            queue, _, host = rest.partition("@")
+            if queue and count:
+                counts[int(owner), queue, state.value][host] += count
+    return [Depth(*key, sum(by_host.values()), tuple(by_host)) for key, by_host in counts.items()]
+
+
+def _counts(db: Database, state: JobState, after: str, before: str) -> Iterator[tuple[str, int]]:
+    """For each lane between those names. It steps from lane to lane, since GROUP BY takes nearly twice as long."""
+    in_state = f"FROM jobs WHERE state = '{state.value}' AND lane <> ''"
+    following = f"SELECT lane {in_state} AND lane > {{}} AND lane < ? ORDER BY lane LIMIT 1"
+    sql = f"""WITH RECURSIVE lanes (found) AS (SELECT ({following.format("?")})
+        UNION ALL SELECT ({following.format("found")}) FROM lanes WHERE found IS NOT NULL)
+        SELECT found, (SELECT COUNT(*) {in_state} AND lane = found) FROM lanes WHERE found IS NOT NULL"""
+    return db.query(sql, (after, before, before))
+
+
+def lane_names(depth: Depth) -> list[str]:
+    lanes = [lane(depth.task, depth.queue, host) for host in depth.hosts]
+    return [*lanes, PARKED + lane(depth.task, depth.queue)] if depth.state in _CAN_BE_PARKED else lanes
+
+
+class Position(NamedTuple):
+    """Where a job stands among those of its state. Positions sort in the order in which jobs start."""
+
+    rank: int  # The negative of its priority.
+    run_at: int
+    id: int
+
+    @classmethod
+    def of(cls, job: Job) -> "Position":
+        return cls(-job.priority, job.run_at, job.id)
+
+
+def front(db: Database, depth: Depth, limit: int, after: Position | None = None, text: str = "") -> list[Job]:
+    """The first jobs after that position. With a text, those that have it as stored, in any case of ASCII letters."""
+    has_text, patterns = _has_text(db, text) if text else ("", [])
+    sql = "WHERE state = ? AND lane <> '' AND lane = ? {} {} ORDER BY priority DESC, run_at, id LIMIT ?"
+    fronts = [
+        select(db, sql.format(within, has_text), (depth.state, name, *bounds, *patterns, limit))
+        for name in lane_names(depth)
+        for within, bounds in _ranges(after)
+    ]
+    return list(merge(*fronts, key=Position.of))[:limit]
+
+
+def _ranges(after: Position | None) -> list[tuple[str, Sequence[object]]]:
+    """Each is one stretch of the lane index, so that a late page costs no more than the first."""
+    if not after:
+        return [("", ())]
+    same_priority = "AND priority = ? AND (run_at, id) > (?, ?)", (-after.rank, after.run_at, after.id)
+    return [same_priority, ("AND priority < ?", (-after.rank,))]
+
+
+def outlines(db: Database, lane: str, limit: int, after: Position | None, now: int) -> list[Row]:
+    """Some of the lane's next ready jobs, each as the fields of its Position and its payload. Empty at the lane's end.
+
+    The payload is None unless that is all that sets the job apart from others of its priority.
+    """
+    is_plain = f"attempt = 1 AND run_at <= {now:d} AND {' AND '.join(f'{name} IS NULL' for name in OWN_FIELDS)}"
+    for within, bounds in _ranges(after):
+        sql = f"""SELECT -priority, run_at, id, CASE WHEN {is_plain} THEN COALESCE(payload, 'null') END FROM jobs
+            WHERE {IN_LANES} AND lane = ? {within} {LANE_ORDER} LIMIT ?"""
+        if rows := db.all(sql, (lane, *bounds, limit)):
+            return rows
+    return []
+
+
+def ready_among(db: Database, ids: Collection[int]) -> list[Job]:
+    return [job for job in select(db, f"WHERE id IN {id_list(ids)}") if job.state == JobState.READY]
+
+
+def spellings(text: str) -> set[str]:
+    """The text itself, and the ways in which a JSON string can hold it."""
+    return {text, json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1]}
+
+
+def _has_text(db: Database, text: str) -> tuple[str, list[str]]:
+    patterns = ["%" + re.sub("[!%_]", r"!\g<0>", spelling) + "%" for spelling in spellings(text)]
+    like = "ILIKE" if db.dialect == "postgres" else "LIKE"
+    tests = [f"{column} {like} ? ESCAPE '!'" for column in SEARCHED_FIELDS for _ in patterns]
+    return f"AND ({' OR '.join(tests)})", patterns * len(SEARCHED_FIELDS)
+
+
+def ids(db: Database, depth: Depth) -> list[int]:
+    sql = "SELECT id FROM jobs WHERE state = ? AND lane <> '' AND lane = ?"
+    return [id for name in lane_names(depth) for (id,) in db.query(sql, (depth.state, name))]
+
+
+def has(db: Database, job: int) -> bool:
+    return bool(db.value("SELECT COUNT(*) FROM jobs WHERE id = ? AND lane IS NOT NULL", (job,)))
+
+
+def retry(db: Database, jobs: list[int], now: int) -> None:
+    """Make failed and delayed jobs ready now. A failed one gets all its attempts again."""
+    pipelines.look_again(db, jobs, RERUN)
+    db.run(
+        f"""UPDATE jobs SET attempt = CASE WHEN state = 'failed' THEN 1 ELSE attempt END,
+        losses = CASE WHEN state = 'failed' THEN 0 ELSE losses END, state = 'ready', run_at = ?, queued_at = ?
+        WHERE id IN {id_list(jobs)} AND state IN ('failed', 'delayed') AND lane IS NOT NULL""",
+        (now, now),
+    )

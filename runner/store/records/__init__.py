@@ -1,0 +1,1 @@
+"""Runs and their output: writing them, and searching them."""

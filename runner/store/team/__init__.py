@@ -1,0 +1,1 @@
+"""Pauses, tokens and the audit log."""
