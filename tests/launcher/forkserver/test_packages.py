@@ -42,7 +42,7 @@ import logging, os, sys, warnings
 logging.basicConfig(level=logging.INFO)
 logging.getLogger("httpx").setLevel(logging.WARNING)
 warnings.filterwarnings("ignore")
-os.environ["SHOP_API_KEY"] = "1"
+os.environ.update(SHOP_API_KEY="1", PREFIX="1")
 sys.path.insert(0, os.path.join(os.path.dirname(__file__), "lib"))
 """
 

@@ -23,6 +23,7 @@ def loaded_libraries() -> set[str]:
 
 class Library:
     def __init__(self, path: str) -> None:
+        self._is_of_package = "-packages/" in path
         self._symbols, self._texts = _sections(path, (b".dynstr", b".rodata"))
 
     def may_hold_random_state(self) -> bool:
@@ -32,10 +33,15 @@ class Library:
         return is_seeded or any(text in self._symbols or text in self._texts for text in _SEEDING_TEXTS)
 
     def first_mentioned(self, variables: Iterable[str]) -> str:
-        """One that it may read. A short name counts only as the end of a C string, since it is often part of a word."""
+        """One that it may read.
+
+        A short name, such as DEBUG, is often part of a word or a message. So it counts only as the end of a C string,
+        and not in the system's libraries, whose variables have a prefix.
+        """
         for name in variables:
             text = name.encode(errors="surrogateescape")
-            if (text if len(text) >= 8 and b"_" in text else text + b"\0") in self._texts:
+            is_short = len(text) < 8 or b"_" not in text
+            if (self._is_of_package and text + b"\0" in self._texts) if is_short else text in self._texts:
                 return name
         return ""
 
