@@ -139,7 +139,8 @@ def _end_quickly(inherited: InheritedState) -> bool:
     for name, _ in kept:
         shared.pop(name, None)
     finders, vars(sys)["meta_path"] = sys.meta_path, None
-    for name in (*shared, *(name for name, _ in kept)):
+    first = ["io"] if has_finalisers else []  # Without it, as in a real shutdown, a traceback shows no source lines.
+    for name in (*first, *shared, *(name for name, _ in kept)):
         modules.pop(name, None)
     gc.collect()
     sys.meta_path = finders
