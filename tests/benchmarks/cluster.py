@@ -199,18 +199,18 @@ def empty_jobs(plan):
     yield from cost_rows(load, results)
 
 
-class OursOnPostgres(schedulers.Ours):
+class OursOnPostgres(schedulers.OursAfterARun):
     def __init__(self, project, *args, database):
         project.env |= {"SCRIPTRUNNER_DATABASE": database, "SCRIPTRUNNER_PROJECT": f"bench{next(_numbers)}"}
         super().__init__(project, *args)
 
 
 def due_together(plan):
-    """Timed as in lateness.py, on one host. PgQueuer runs no scripts, so there is no peer."""
+    """Timed as in lateness.py, in the second run, on one host. PgQueuer runs no scripts, so there is no peer."""
     scripts = lateness.importing(plan.size(150, 2), ["json"])
     with Server() as server, Proxy(server, round_trip_ms=10) as proxy:
         kind = partial(OursOnPostgres, database=proxy.url)
-        results = plan.alternate({OURS: partial(lateness.late, kind, scripts, lead=5)})
+        results = plan.alternate({OURS: partial(lateness.late, kind, scripts, lead=12)})
     yield Row(TABLE, f"{len(scripts)} tasks due together, 10 ms away: the last is late by", "ms", results, limit=500)
 
 

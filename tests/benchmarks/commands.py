@@ -48,7 +48,11 @@ COMMANDS = {
     "service --secrets-file {root}/secrets.env": "ExecStart",
     "completion bash": "complete",
 }
-WITHOUT_A_RUNNER = {"tick": "", "pause --all": "paused {tasks:,} tasks", "resume --all": "resumed {tasks:,} tasks"}
+WITHOUT_A_RUNNER = {
+    "tick": "",
+    "pause --all": "paused {tasks:,} tasks",
+    "resume --all --force": "resumed {tasks:,} tasks",
+}
 # These take long, or use the store up: once each, however many rounds there are.
 ONCE = {
     "jobs --json": '"payload"',

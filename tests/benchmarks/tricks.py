@@ -86,10 +86,10 @@ CLASS_JOBS = Load("10,000 jobs for a class task", "jobs/s", class_jobs)
 FIRST_JOB = Load("from the first post to its job", "ms", first_job)
 WORKER_MEMORY = Load("a worker's own memory after 20,000 jobs", "MB", worker_memory)
 
-POOL, CHILD = "launcher/forkserver/pool.py", "launcher/child"
+POOL, BUDGET, CHILD = "launcher/forkserver/pool.py", "launcher/forkserver/budget.py", "launcher/child"
 TRICKS = [
     Trick("Warm starts", LOOP, "launcher/process/command.py", r"if not program\.warm:", "if True:"),
-    Trick("Children forked ahead", BURST, POOL, r"MAX_SPARES = \d+", "MAX_SPARES = 0"),
+    Trick("Children forked ahead", BURST, BUDGET, r"MAX_SPARES = \d+, \d+", "MAX_SPARES = 0, 0"),
     Trick("Tailored forkservers", STDLIB_LOOP, POOL, r"TAILORED = \d+", "TAILORED = 0"),
     Trick("The quick exit", LOOP, f"{CHILD}/ending.py", r"if _end_quickly\(inherited\):", "if False:"),
     Trick("Held imports", BOOTSTRAP_LOOP, f"{CHILD}/ahead/judge.py", r"self\.has_run = True", 'raise NotAhead("")'),
