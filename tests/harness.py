@@ -12,6 +12,8 @@ from pathlib import Path
 
 import psutil
 
+from tests import reader
+
 COMMAND = str(Path(sys.executable).with_name("scriptrunner"))
 
 
@@ -88,6 +90,8 @@ class Runner:
 class Project:
     """Scripts find a scratch folder in $OUT, which is `out` here."""
 
+    forks_readers = True  # False: even the commands that only read start from the installed file.
+
     def __init__(self, root):
         self.root = Path(root)
         self.tasks, self.out, self.home = (self.root / name for name in ("tasks", "out", "home"))
@@ -156,11 +160,15 @@ class Project:
 
     def cli(self, *args, code=0, **options):
         """Run a command to its end. Its exit code must be `code`, unless that is None."""
-        done = subprocess.run(
-            [self.command, *map(str, args)],
-            **{"cwd": self.root, "env": self.env, "timeout": 120, "text": True, "input": ""} | options,
-            capture_output=True,
-        )
+        words = list(map(str, args))
+        if words and not options and self.command == COMMAND and self.forks_readers and reader.can_run(words, self.env):
+            done = reader.run(words, self.root, self.env)
+        else:
+            done = subprocess.run(
+                [self.command, *words],
+                **{"cwd": self.root, "env": self.env, "timeout": 120, "text": True, "input": ""} | options,
+                capture_output=True,
+            )
         assert code in (None, done.returncode), f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
         return done
 

@@ -11,6 +11,7 @@ SAMPLES = Path(__file__).parents[2] / "sample_tasks"
 
 
 def test_the_samples_run_and_the_dashboard_shows_them(project):
+    project.forks_readers = False
     shutil.copytree(SAMPLES, project.tasks, dirs_exist_ok=True)
     project.cli("check")
     runner = project.watch("--web", 0)
