@@ -16,7 +16,7 @@ import time
 import traceback
 from functools import cache
 
-COMMANDS = {"runs", "list", "why", "show", "audit"}
+COMMANDS = {"runs", "list", "why", "audit"}
 MODULES = ("psycopg", "runner.cli", "runner.operations.documents", "runner.operations.why", "runner.operations.lookup")
 _lock = threading.Lock()
 

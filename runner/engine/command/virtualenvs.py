@@ -64,8 +64,8 @@ class Virtualenvs:
             with open(f"{venv}.lock", "w") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX)
                 if not _is_built(venv):
+                    self._remove_orphans()  # First, since a `run` may exit as soon as its environment is built.
                     _install(uv, source, base, venv, self._env)
-                    self._remove_orphans()
         except (OSError, subprocess.SubprocessError, UserError) as error:
             self._failed[venv] = time.monotonic(), f"uv could not install its inline dependencies: {error}"
         self._building.discard(venv)
