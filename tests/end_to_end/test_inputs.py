@@ -12,21 +12,13 @@ USER = pwd.getpwuid(os.getuid()).pw_name
 AT_GATE = 'echo in >>"$OUT/log"; until [ -e "$OUT/gate" ]; do sleep 0.02; done; echo out >>"$OUT/log"'
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
-def anywhere(request, project):
-    if request.param == "postgres":
-        url = request.getfixturevalue("postgres").url
-        project.env |= {"SCRIPTRUNNER_DATABASE": url, "SCRIPTRUNNER_PROJECT": os.urandom(4).hex()}
-    return project
-
-
 def class_task(project, tags, body):
     body = f"import os, runner\nclass Job(runner.Task):\n    def invoke(self, context):\n        {body}"
     project.python("job.py", tags, body)
 
 
-def test_a_run_gets_and_records_what_it_was_given_and_a_rerun_gets_the_same(anywhere):
-    anywhere.shell(
+def test_a_run_gets_and_records_what_it_was_given_and_a_rerun_gets_the_same(either):
+    either.shell(
         "a.sh",
         "@input n:int=1 @input note @args first @timezone Europe/Zurich",
         """printf '[%s]' "$INPUT_N" "$INPUT_NOTE" "${INPUT_OTHER-unset}" "$TASK_SCHEDULED_FOR" "$@"
@@ -35,10 +27,10 @@ def test_a_run_gets_and_records_what_it_was_given_and_a_rerun_gets_the_same(anyw
     note, args = "$(touch x) 'é'\n=", ["--here", "--", "a b", "n=2"]
     shown = f"[1][{note}][unset][2020-03-01T00:00:00.000+01:00][first][--here][--][a b][n=2]"
     given = ("a", f"note={note}", "--payload", '{"other": 1}', "--as-of", "2020-03-01", "--", *args)
-    assert anywhere.cli("run", *given).stdout == shown
-    assert anywhere.cli("rerun", 1, env=anywhere.env | {"SUDO_USER": "admin"}).stdout == shown
+    assert either.cli("run", *given).stdout == shown
+    assert either.cli("rerun", 1, env=either.env | {"SUDO_USER": "admin"}).stdout == shown
     same = {"payload": {"other": 1, "note": note}, "args": args}
-    first, second = anywhere.runs()
+    first, second = either.runs()
     assert first == first | same | {"job": 1, "result": {"job": "1"}, "started_by": USER}
     assert second == second | same | {"job": 2, "result": {"job": "2"}, "started_by": "admin"}
 
@@ -73,16 +65,16 @@ def test_check_finds_a_schedule_that_cannot_give_an_input(project):
     assert [len(task["inputs"]) for task in found["tasks"]] == [0, 1]
 
 
-def test_each_job_of_a_batch_has_its_own_inputs_ids_and_result(anywhere):
+def test_each_job_of_a_batch_has_its_own_inputs_ids_and_result(either):
     ids = "context.job_id, int(os.environ['TASK_JOB_ID']), context.pipeline_id"
-    class_task(anywhere, "@queue @retries 0", f"return [context.inputs, os.environ['INPUT_N'], {ids}]")
-    anywhere.cli("tick")
+    class_task(either, "@queue @retries 0", f"return [context.inputs, os.environ['INPUT_N'], {ids}]")
+    either.cli("tick")
     payloads = [{"n": "bad" if n % 100 == 50 else n} for n in range(600)]
-    anywhere.cli("post", "job", "--stdin", input="\n".join(map(json.dumps, payloads)))
-    script = anywhere.tasks / "job.py"
-    anywhere.write("job.py", script.read_text().replace("# @queue", "# @input n:int"))
-    anywhere.cli("tick", code=1)
-    runs = anywhere.runs()
+    either.cli("post", "job", "--stdin", input="\n".join(map(json.dumps, payloads)))
+    script = either.tasks / "job.py"
+    either.write("job.py", script.read_text().replace("# @queue", "# @input n:int"))
+    either.cli("tick", code=1)
+    runs = either.runs()
     assert len(runs) == 600
     for run in runs:
         if (n := run["payload"]["n"]) == "bad":
@@ -169,23 +161,23 @@ def test_arguments_of_a_command_stay_text(project):
     assert project.cli("run", "--", "a", "--", "; echo $HOME", "").stdout == "[; echo $HOME][]"
 
 
-def test_here_has_the_callers_variables_and_input_and_waits_for_a_lock(anywhere):
-    anywhere.shell("holder.sh", "@queue @lock db", AT_GATE)
-    anywhere.python("ask.py", "@schedule manual @lock db", "import os, sys\nprint(os.getenv('MINE'), sys.stdin.read())")
-    anywhere.watch()
-    anywhere.cli("post", "holder")
-    anywhere.await_lines("log")
-    mine = anywhere.env | {"MINE": "yes"}
-    waiting = anywhere.start("run", "ask", "--here", env=mine)
+def test_here_has_the_callers_variables_and_input_and_waits_for_a_lock(either):
+    either.shell("holder.sh", "@queue @lock db", AT_GATE)
+    either.python("ask.py", "@schedule manual @lock db", "import os, sys\nprint(os.getenv('MINE'), sys.stdin.read())")
+    either.watch()
+    either.cli("post", "holder")
+    either.await_lines("log")
+    mine = either.env | {"MINE": "yes"}
+    waiting = either.start("run", "ask", "--here", env=mine)
     waiting.logged("waits for the lock db")
-    (anywhere.out / "gate").touch()
+    (either.out / "gate").touch()
     assert waiting.wait() == 0 and waiting.log.endswith("yes \n")
-    done = anywhere.cli("run", "ask", "--here", env=mine, input="typed")
+    done = either.cli("run", "ask", "--here", env=mine, input="typed")
     assert (done.stdout, done.stderr) == ("yes typed\n", "")
-    done = anywhere.cli("run", "ask", env=mine, input="typed")
+    done = either.cli("run", "ask", env=mine, input="typed")
     assert done.stdout == "None \n" and "does not see this shell's variables" in done.stderr
-    assert anywhere.cli("run", "holder", env=mine).stderr == ""
-    assert [run["status"] for run in anywhere.runs("ask")] == ["succeeded"] * 3
+    assert either.cli("run", "holder", env=mine).stderr == ""
+    assert [run["status"] for run in either.runs("ask")] == ["succeeded"] * 3
 
 
 def test_a_skipped_or_interrupted_run_can_be_repeated(project):
@@ -200,18 +192,18 @@ def test_a_skipped_or_interrupted_run_can_be_repeated(project):
 
 
 @pytest.mark.parametrize("watched", [False, True])
-def test_backfill_runs_each_time_in_order_and_goes_on_after_a_failure(anywhere, watched):
+def test_backfill_runs_each_time_in_order_and_goes_on_after_a_failure(either, watched):
     tags = "@schedule 30 2 * * * @timezone Europe/Zurich @input tag=none"
-    anywhere.shell("a.sh", tags, 'echo "$TASK_SCHEDULED_FOR"; [ "$INPUT_TAG$TASK_RUN_ID" != x2 ]')
-    anywhere.watch() if watched else anywhere.cli("tick")
-    anywhere.cli("pause", "a")
+    either.shell("a.sh", tags, 'echo "$TASK_SCHEDULED_FOR"; [ "$INPUT_TAG$TASK_RUN_ID" != x2 ]')
+    either.watch() if watched else either.cli("tick")
+    either.cli("pause", "a")
     span = ("backfill", "a", "--from", "2020-03-28", "--until", "2020-03-30")
     times = "2020-03-28T02:30:00.000+01:00\n2020-03-29T03:00:00.000+02:00\n2020-03-30T02:30:00.000+02:00\n"
-    assert anywhere.cli(*span, "--dry-run").stdout == times and anywhere.runs() == []
-    done = anywhere.cli(*span, "tag=x", code=1)
+    assert either.cli(*span, "--dry-run").stdout == times and either.runs() == []
+    done = either.cli(*span, "tag=x", code=1)
     assert done.stdout == times and done.stderr.endswith("2 of 3 jobs succeeded\n")
-    assert "more than 1,000" in anywhere.cli("backfill", "a", "--from", "2020-01-01", code=2).stderr
-    assert "in the future" in anywhere.cli("backfill", "a", "--from", "2999-01-01", code=2).stderr
+    assert "more than 1,000" in either.cli("backfill", "a", "--from", "2020-01-01", code=2).stderr
+    assert "in the future" in either.cli("backfill", "a", "--from", "2999-01-01", code=2).stderr
 
 
 @pytest.mark.parametrize("how", ["interrupt", "stop"])
