@@ -21,13 +21,6 @@ def inbox(project):
     return folder
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
-def database(request, project):
-    if request.param == "postgres":
-        url = request.getfixturevalue("postgres").url
-        project.env |= {"SCRIPTRUNNER_DATABASE": url, "SCRIPTRUNNER_PROJECT": os.urandom(4).hex()}
-
-
 def taken_by_now(project, inbox):
     """What was taken before a file that is dropped now. Files are taken in the order of their arrival."""
     name = f"marker-{os.urandom(4).hex()}.csv"
@@ -77,7 +70,7 @@ def test_odd_names_arrive_byte_for_byte(project, inbox, script):
     assert (os.listdir(inbox), [run["status"] for run in project.runs()]) == ([], ["succeeded"] * len(names))
 
 
-def test_which_changes_make_a_new_job_while_no_runner_is_up(project, inbox, database):
+def test_which_changes_make_a_new_job_while_no_runner_is_up(project, inbox, either):
     project.shell("load.sh", "@onFile ../inbox/*.csv", NOTE)
     names = ["again", "chmod", "edited", "linked", "renamed", "untouched"]
     for name in names:
@@ -105,7 +98,7 @@ def test_a_file_that_its_run_moved_away_is_new_when_it_is_moved_back(project, in
     assert project.lines("taken") == ["a.csv 1"] * 2
 
 
-def test_the_files_of_a_folder_that_was_away_are_not_taken_again(project, inbox, database):
+def test_the_files_of_a_folder_that_was_away_are_not_taken_again(project, inbox, either):
     project.shell("load.sh", "@onFile ../inbox/*.csv", NOTE)
     (inbox / "a.csv").write_text("1")
     runner = project.watch()
@@ -134,7 +127,7 @@ def test_files_wait_through_a_pause_and_a_failed_one_can_be_retried(project, inb
     assert project.await_lines("taken") == ["a.csv 1"]
 
 
-def test_each_file_gets_one_job_through_kills(project, inbox, database):
+def test_each_file_gets_one_job_through_kills(project, inbox, either):
     project.shell("load.sh", "@onFile ../inbox/*.csv")
     project.watch().stop()
     project.cli("pause", "load")
