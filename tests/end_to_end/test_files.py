@@ -11,6 +11,7 @@ import pytest
 
 from runner.model.errors import UserError
 from runner.testing import Sandbox
+from tests.postgres import missing
 
 NOTE = 'echo "${TASK_FILE##*/} $(cat "$TASK_FILE")" >> "$OUT/taken"'
 
@@ -172,7 +173,7 @@ def test_the_test_fixture_runs_a_task_with_a_file(project, inbox):
 
 def test_a_copy_by_rsync_is_one_job(project, inbox):
     if not shutil.which("rsync"):
-        pytest.skip("rsync is not installed")
+        missing("rsync")
     project.shell("load.sh", "@onFile ../inbox/", 'echo "${TASK_FILE##*/} $(wc -c < "$TASK_FILE")" >> "$OUT/taken"')
     project.watch()
     (project.root / "big").write_bytes(bytes(400_000))

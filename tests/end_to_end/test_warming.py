@@ -4,8 +4,6 @@ import os
 
 import pytest
 
-from tests.harness import wait_for
-
 PRELOAD = "import os\nprint(__file__.split('/')[-2], file=open(os.environ['OUT'] + '/code', 'a'))\n"
 INLINE = "# /// script\n# dependencies = []\n# ///\n"
 
@@ -32,7 +30,7 @@ def test_no_code_runs_of_a_task_that_cannot_start(project, trigger, start_paused
     if start_paused:
         project.cli("resume", "clock.sh")
         project.cli("resume", "z/a.py")
-        project.cli("run", "z/a.py")
+        project.cli("post", "z/a.py")
     project.await_lines("code")
     project.await_lines("ticks", len(project.lines("ticks")) + 2)
     assert set(project.lines("code")) == {"z"}
@@ -65,8 +63,7 @@ def test_a_task_that_runs_only_at_start_up_is_not_watched_unless_it_runs_again(p
     body = "import os, sys\nprint(bool(sys.getprofile()), file=open(os.environ['OUT'] + '/watched', 'a'))"
     project.write("boot.py", f"# @task\n# @schedule @reboot\n{body}\n")
     project.watch()
-    project.await_lines("watched")
-    wait_for(lambda: project.json("runs")[0]["status"] == "succeeded")
+    project.await_runs("boot", "succeeded")
     project.cli("run", "boot.py")
     assert project.lines("watched") == ["False", "True"]
 

@@ -38,6 +38,10 @@ class Result:
     def err(self):
         return self.text(2).decode()
 
+    @property
+    def was_handed_out(self):
+        return not any(isinstance(event, Started) for event in self.events)
+
     def __getattr__(self, name):
         return getattr(self.last, name)
 
@@ -152,6 +156,16 @@ class Rig:
         for run in list(self.link._open):
             self.link.stop(run, "the test is over")
         self.link.close()
+
+
+def repeat_until_handed_out(run_batch):
+    """The results of the first batch that had a handout. A worker gets none while a loaded machine holds it up."""
+
+    def attempt():
+        results = run_batch()
+        return any(result.was_handed_out for result in results) and results
+
+    return wait_for(attempt, describe=lambda: "no run was handed out")
 
 
 def without_addresses(text):

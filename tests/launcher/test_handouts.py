@@ -11,6 +11,7 @@ import pytest
 
 from runner.launcher.protocol import Ended, Output, Reported, Returned, Start, Started
 from tests.harness import wait_for
+from tests.launcher.rig import repeat_until_handed_out
 
 TASK = """
     import contextlib, os, signal, sys, time, runner
@@ -62,10 +63,6 @@ def ran(rig):
     return list(map(int, (rig.root / "ran").read_text().split()))
 
 
-def was_handed_out(result):
-    return not any(isinstance(event, Started) for event in result.events)
-
-
 def assert_true_account(rig, runs):
     """Each run has one end, and ran once unless it was returned. Returns the results of those that were not."""
     results = [rig.wait(run) for run in runs]
@@ -94,9 +91,8 @@ def interrupt_a_handout(rig, program, code, meanwhile=lambda run: None, is_last=
 def test_each_run_has_its_own_variables(rig, program):
     names = "ITERATIONS", "ATTEMPT", "LAST_EXECUTION_TIME", "LAST_EXECUTION_DATE", "REPORT"
     code = f"print(*[os.environ.get('TASK_' + name) for name in {names}], context.attempt, context.payload is None)"
-    runs = batch(rig, program, [code] * 1500, {n: {"TASK_ATTEMPT": str(n)} for n in range(10, 1500, 10)})
-    results = assert_true_account(rig, runs)
-    assert any(map(was_handed_out, results))
+    attempts = {n: {"TASK_ATTEMPT": str(n)} for n in range(10, 1500, 10)}
+    results = repeat_until_handed_out(lambda: assert_true_account(rig, batch(rig, program, [code] * 1500, attempts)))
     for n, (before, result) in enumerate(zip(results, results[1:], strict=False), 1):
         iterations, attempt, took, date, report, in_context, _ = result.out.split()[2:]
         assert (int(iterations), int(attempt), in_context) == (n, n // 10 * 10 or 1, attempt)
@@ -124,8 +120,7 @@ KINDS = {  # What a run does, and what it then adds to stdout and stderr.
 @pytest.mark.parametrize("seed", range(3))
 def test_each_run_has_its_own_output_and_report(rig, program, seed):
     codes = random.Random(seed).choices(list(KINDS), [300, 30, 30, 1, 30, 3, 0.1, 1, 1, 1, 30], k=4000)
-    results = assert_true_account(rig, batch(rig, program, [*codes, *KINDS]))
-    assert any(map(was_handed_out, results))
+    results = repeat_until_handed_out(lambda: assert_true_account(rig, batch(rig, program, [*codes, *KINDS])))
     for code, result in zip([*codes, *KINDS], results, strict=True):
         assert (result.status, result.out, result.err) == (
             "succeeded",

@@ -10,7 +10,7 @@ import pytest
 
 from runner.launcher.event_loop import NEVER
 from runner.launcher.run.sampler import next_sample_at
-from tests.launcher.rig import NOBODY, Rig
+from tests.launcher.rig import NOBODY, Rig, repeat_until_handed_out
 
 MB = 1_000_000
 both_ways = pytest.mark.parametrize("warm", [False, True], ids=["cold", "warm"])
@@ -115,11 +115,14 @@ def test_each_job_of_a_class_task_has_its_own_figures(rig, warm):
 
 def test_jobs_in_a_handout_have_figures(rig):
     program = rig.program("jobs.py", JOBS, persistent=True)
-    runs = [rig.start(program, variables={"DO": "pass"}, flush=False)]
-    for _ in range(200):
-        runs.append(rig.start(program, follows=runs[-1], flush=False))
-    results = [rig.wait(run) for run in runs]
-    assert any(len(result.events) == 1 for result in results), "none was handed out"
+
+    def run_batch():
+        runs = [rig.start(program, variables={"DO": "pass"}, flush=False)]
+        for _ in range(200):
+            runs.append(rig.start(program, follows=runs[-1], flush=False))
+        return [rig.wait(run) for run in runs]
+
+    results = repeat_until_handed_out(run_batch)
     assert all(3 * MB < result.max_rss < 30 * MB and result.cpu_ms < 50 for result in results[1:])
 
 
