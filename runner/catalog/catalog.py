@@ -4,7 +4,6 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
 from typing import NamedTuple
 
 from runner.catalog.environment.dotenv_file import read_env
@@ -81,7 +80,7 @@ class Catalog:
                 failure = problem(self.settings.tasks, None, f"cannot be searched for now ({error.strerror})")
                 if not self.listing:
                     raise UserError(str(failure)) from None
-                listing = replace(self.listing, problems=tuple(dict.fromkeys((*self.listing.problems, failure))))
+                listing = self.listing._replace(problems=tuple(dict.fromkeys((*self.listing.problems, failure))))
             if listing != self.listing or not self.listing:
                 self.listing = listing
             return self.listing
@@ -123,7 +122,7 @@ class Catalog:
         if not self.settings.timezone and (variable := unknown_tz()):
             message = f"TZ={variable} names no time zone, so times are in {zone}; use a name such as Europe/Zurich"
             warnings += (problem(self.settings.tasks, None, message),)
-        return replace(listing, problems=problems + listing.problems, warnings=warnings + listing.warnings)
+        return listing._replace(problems=problems + listing.problems, warnings=warnings + listing.warnings)
 
     def _build_tables(self, busy: IsBeingWritten) -> ParsedFile:
         statuses = [(path, status_of(path)) for path in self._parsed_tables.inputs]
@@ -211,7 +210,7 @@ class Catalog:
             self._settings_problems, self._settings_signature = [cause], seen
             return False
         fixed = {name: getattr(self.settings, name) for name in _RESTART_SETTINGS}
-        self.settings, self._settings_signature = replace(settings, **fixed), seen
+        self.settings, self._settings_signature = settings._replace(**fixed), seen
         message = "a change of project, state, database or host takes effect when the runner is restarted"
         self._settings_warnings = [problem(file.path, None, message)] if self.settings != settings else []
         self._settings_problems = []

@@ -3,7 +3,6 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from functools import cached_property
 
 from runner.catalog.header.comments import WrittenTag
@@ -48,7 +47,7 @@ def resolve_steps(entries: dict[str, Entry], tags: Mapping[str, Mapping[str, Wri
         full = {field: tuple(dict.fromkeys(found)) for field, found in fields.items() if found}
         if problems or any(found != getattr(entry.spec, field) for field, found in full.items()):
             fatal = entry.fatal or bool(problems and not entry.spec.enabled)
-            entries[name] = Entry(replace(entry.spec, **full), entry.problems + problems, fatal)  # type: ignore[arg-type]
+            entries[name] = Entry(entry.spec._replace(**full), entry.problems + problems, fatal)  # type: ignore[arg-type]
 
 
 class _Names:

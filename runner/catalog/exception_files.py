@@ -1,16 +1,16 @@
 """Reads the value of an `@except` tag, and the file of exceptions that it may name."""
 
 import os
-import re
 
 from runner.config.files import UnusableFile, read_text
 from runner.config.values import unquote
+from runner.model.patterns import lazy_pattern
 from runner.schedule import exceptions
 
 MAX_EXCEPTIONS = 5000  # In one file.
 
-_NEXT_EXCEPTION = re.compile(r"(?i)[,;](?=\s*(?:\d{4}-|holidays:))")  # Other commas separate weekdays.
-_PATH = re.compile(r"^[~./$_]|^[A-Za-z][\w-]*/|\w\.[A-Za-z]\w*$")
+_NEXT_EXCEPTION = lazy_pattern(r"(?i)[,;](?=\s*(?:\d{4}-|holidays:))")  # Other commas separate weekdays.
+_PATH = lazy_pattern(r"^[~./$_]|^[A-Za-z][\w-]*/|\w\.[A-Za-z]\w*$")
 
 
 def read_exceptions(text: str) -> tuple[str, ...]:

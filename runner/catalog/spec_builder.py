@@ -6,7 +6,6 @@ import pwd
 import re
 import time
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any
 
 from runner.catalog.exception_files import names_a_file, read_exceptions, read_exceptions_file
@@ -19,6 +18,7 @@ from runner.catalog.parsed_file import Defaults, ParsedFile
 from runner.config import values
 from runner.config.files import NOT_UTF8, UnusableFile, current_signature, problem
 from runner.config.paths import absolute
+from runner.model.patterns import lazy_pattern
 from runner.model.seen_file import FILE_KEY
 from runner.model.task import CRON_ORIGINS, STEP_FIELDS, Entry, Origin, Problem, Source, TaskSpec, Timing
 from runner.model.trigger import Trigger
@@ -30,8 +30,8 @@ from runner.schedule.wallclock import parse_moment
 MAX_TAGS = 1000
 USERS_FILE = "/etc/passwd"
 
-_CONTROL = re.compile(r"[\0-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-_SECOND_TAG = re.compile(r"(?<!\S)@([\w-]+)")
+_CONTROL = lazy_pattern(r"[\0-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_SECOND_TAG = lazy_pattern(r"(?<!\S)@([\w-]+)")
 
 
 class SpecBuilder:
@@ -64,7 +64,7 @@ class SpecBuilder:
             self._add_errors(malformed_tags(header))
         if defaults.tags:
             defaulted = self._apply_defaults(spec, defaults.tags)
-            spec = replace(self._spec(defaults), defaulted=defaulted)
+            spec = self._spec(defaults)._replace(defaulted=defaulted)
         self._check(spec)
         if spec.upstream:
             self.parsed.step_tags[self.name] = {name: self.written[name] for name in STEP_FIELDS if getattr(spec, name)}

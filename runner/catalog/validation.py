@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Collection, Hashable, Mapping
-from dataclasses import replace
 
 from runner.catalog.dependencies import resolve_steps
 from runner.catalog.environment.variables import environment_key, run_environment, runner_environment
@@ -80,7 +79,7 @@ def _without_copies(files: Mapping[str, ParsedFile], folders: Collection[str]) -
     for path, (original, fix) in find_copies(tasks, inactive, folders).items():
         reason = f"taken for a copy of {shown(original)}; {fix} if it is a task, and delete it if not"
         warning = problem(path, None, reason)
-        broken = [replace(entry, problems=(warning,), fatal=True) for entry in tasks[path]]
+        broken = [entry._replace(problems=(warning,), fatal=True) for entry in tasks[path]]
         result[path] = ParsedFile(warnings=[warning], ignored=reason, ignored_tasks=broken)
     return result
 
@@ -99,7 +98,7 @@ def _prevent_accidental_loops(entries: dict[str, Entry], tables: Mapping[str, Ta
         if (wanted := table_by_stem.get(stem)) and (wanted == name or wanted not in entries):
             entry, table = entries[name], tables[wanted]
             message = f'{name} would run as a loop without this table; correct it, and name it [tasks."{name}"]'
-            entries[name] = replace(entry, problems=(*entry.problems, problem(table.file, table.line, message)))
+            entries[name] = entry._replace(problems=(*entry.problems, problem(table.file, table.line, message)))
 
 
 def _stem(name: str) -> str:
@@ -143,8 +142,8 @@ def with_env_problems(listing: Listing) -> tuple[Listing, dict[str, Signature]]:
             is_complete = all(files[path] for path in spec.env_files)
             found[key] = _env_problem(spec, settings, inherited) if is_complete else None
         if cause := found[key]:
-            broken[name] = replace(entry, problems=(cause,), fatal=True)
-    return replace(listing, entries={**listing.entries, **broken}) if broken else listing, files
+            broken[name] = entry._replace(problems=(cause,), fatal=True)
+    return listing._replace(entries={**listing.entries, **broken}) if broken else listing, files
 
 
 def _env_problem(spec: TaskSpec, settings: Settings, inherited: dict[str, str]) -> Problem | None:

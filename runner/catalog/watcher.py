@@ -4,7 +4,6 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from itertools import cycle, islice
 
 from runner.catalog.catalog import Catalog
@@ -141,7 +140,7 @@ class Watcher:
         if self._events.watch(self._catalog.folders):
             self.recheck()  # Files may have come into a new folder before its watch.
         if self._events.problem:
-            listing = replace(listing, warnings=(*listing.warnings, self._events.problem))
+            listing = listing._replace(warnings=(*listing.warnings, self._events.problem))
         try:
             if listing is not self._published and listing != self._published:
                 self._on_change(listing)

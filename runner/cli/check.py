@@ -100,7 +100,6 @@ def next_(
       scriptrunner next 'weekly on monday at 09:00' --count 3
       scriptrunner next db/backup
     """
-    from dataclasses import replace
     from datetime import datetime
 
     from runner.catalog.exception_files import names_a_file, read_exceptions, read_exceptions_file
@@ -112,7 +111,7 @@ def next_(
         timing = _timing_of(expression, named_zone(timezone).key if timezone else "")
         for text in exceptions:
             more = read_exceptions_file(text) if names_a_file(text, ".") else read_exceptions(text)
-            timing = replace(timing, exceptions=(*timing.exceptions, *more))
+            timing = timing._replace(exceptions=(*timing.exceptions, *more))
         zone = parse_zone(timing.timezone)
         at: int | None = parse_moment(after, timing.timezone) if after else time.time_ns() // 1_000_000
     except ValueError as error:
@@ -132,7 +131,6 @@ def next_(
 
 def _timing_of(text: str, zone: str) -> "Timing":
     """Of a schedule, or else of the task with that name. Raises ValueError, with what is wrong with the schedule."""
-    from dataclasses import replace
 
     from runner.config.settings import load_settings
     from runner.model.task import Timing
@@ -151,7 +149,7 @@ def _timing_of(text: str, zone: str) -> "Timing":
             raise error from None
         if not (task.good and task.spec.timing.schedules):
             raise UserError(str(task.problems[0]) if task.problems else f"{task.spec.name} has no @schedule") from None
-        return replace(task.spec.timing, timezone=zone or task.spec.timing.timezone)
+        return task.spec.timing._replace(timezone=zone or task.spec.timing.timezone)
     return Timing((schedule,), zone or load_settings(with_task_folder(flags())).timezone or machine_zone())
 
 

@@ -1,6 +1,5 @@
 """`--wait`, for the commands that can wait for jobs to finish."""
 
-import re
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -11,13 +10,14 @@ import click
 from runner.cli.display import warn
 from runner.cli.options import flags
 from runner.model.errors import UserError, WrongUse
+from runner.model.patterns import lazy_pattern
 
 if TYPE_CHECKING:
     from runner.model.job_snapshot import JobSnapshot
 
 FOREVER = "forever"
 TIMED_OUT = 124  # The exit code, as that of timeout(1).
-_LIKE_DURATION = re.compile(r"[0-9.]+ ?(?:[a-z]{1,7}[0-9. ]*)*")
+_LIKE_DURATION = lazy_pattern(r"[0-9.]+ ?(?:[a-z]{1,7}[0-9. ]*)*")
 
 
 class MayWait(click.Command):

@@ -10,6 +10,7 @@ from datetime import date
 from runner.config import values
 from runner.model.errors import WrongUse
 from runner.model.input import Input
+from runner.model.patterns import lazy_pattern
 from runner.model.secrets import has_secret_name
 from runner.model.task import TaskSpec
 from runner.model.text import printable
@@ -18,10 +19,10 @@ MAX_VALUE_BYTES = 100_000  # Linux allows a variable 128 KiB.
 
 _NAME = r"[A-Za-z_][A-Za-z0-9_-]{0,99}"
 _QUOTED = r""""[^"]*"|'[^']*'|“[^”]*”|‘[^’]*’"""
-_DECLARATION = re.compile(
+_DECLARATION = lazy_pattern(
     rf"(?P<name>{_NAME})(?::(?P<type>[^\s=]+))?(?:=(?P<default>{_QUOTED}|(?![\"'“‘])\S*))?(?:\s+(?P<help>.*))?", re.S
 )
-_NUMBER = re.compile(
+_NUMBER = lazy_pattern(
     r"(?P<sign>[+-]?)(?=\.?[0-9])0*(?P<whole>[0-9]*)(?:\.(?P<part>[0-9]*))?(?P<power>[eE][+-]?[0-9]+)?"
 )
 _decode = json.JSONDecoder(parse_int=str, parse_float=str).decode  # Numbers keep their digits.

@@ -3,7 +3,6 @@
 This is the only part of a cycle that takes the project's lock.
 """
 
-from dataclasses import replace
 from typing import NamedTuple
 
 from runner.engine import registry
@@ -51,5 +50,5 @@ class CatalogSync:
         if self._scheduler.clock.was_interrupted and old.listing:
             # The database may have been restored, or other hosts may have forgotten this one: compare afresh.
             offer = offer or Offer(old.listing, "")
-            old = registry.stored(self._state, old.settings, replace(old.listing, entries={}))
+            old = registry.stored(self._state, old.settings, old.listing._replace(entries={}))
         return registry.apply_listing(self._state, old, offer.listing, offer.digest, now) if offer else (old, None)

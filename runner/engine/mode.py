@@ -1,13 +1,12 @@
 """What an engine does in a step. `watch`, `tick` and `run` are the same engine in different modes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from runner.model.job import Job
 
 
-@dataclass(frozen=True, slots=True)
-class EngineMode:
+class EngineMode(NamedTuple):
     """In every mode, it records the runs that end."""
 
     schedules: bool = False  # It makes jobs of due times and loops, and counts as its host's runner.

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from runner.engine import task_changes
@@ -64,7 +64,7 @@ class Difference:
         return [
             (old, new)
             for old, new in self.changed
-            if replace(old.spec, source=replace(old.spec.source, stamp=new.spec.source.stamp)) != new.spec
+            if old.spec._replace(source=old.spec.source._replace(stamp=new.spec.source.stamp)) != new.spec
         ]
 
 
@@ -141,7 +141,7 @@ def _with_last_good_settings(id: int, entry: Entry, before: Task | None) -> Task
         return Task(id, entry.spec, held=entry.held)
     if before is None or not before.good:
         return Task(id, entry.spec, entry.problems, good=False, broken=True, held=entry.held)
-    last_good = replace(before.spec, name=entry.spec.name, source=entry.spec.source)
+    last_good = before.spec._replace(name=entry.spec.name, source=entry.spec.source)
     return Task(id, last_good, entry.problems, broken=entry.fatal, held=entry.held)
 
 

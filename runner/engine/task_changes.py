@@ -3,7 +3,6 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from runner.model.audit import Action, AuditEntry
@@ -11,7 +10,7 @@ from runner.model.settings import Settings
 from runner.model.task import Task, TaskSpec
 from runner.schedule.machine_zone import machine_zone
 from runner.store import tasks
-from runner.store.codec import encode
+from runner.store.codec import encode, encode_spec
 from runner.store.state import State
 from runner.store.team import audit
 
@@ -78,7 +77,7 @@ def _add_entries(
 
 def version_of(spec: TaskSpec) -> str:
     """The same on each host that has the same files, wherever its task folder is."""
-    text = encode(replace(spec, source=replace(spec.source, stamp=(), line=None)))
+    text = encode_spec(spec._replace(source=spec.source._replace(stamp=(), line=None)))
     return hashlib.sha256(text.replace(encode(spec.source.root)[1:-1], "").encode()).hexdigest()[:16]
 
 
@@ -115,7 +114,7 @@ def _tag_changes(old: TaskSpec, new: TaskSpec) -> list[str]:
 
     def shown(spec: TaskSpec, tag: "Tag") -> str:
         if tag.field == "description":  # It is masked with both versions' secrets, since this edit may declare one.
-            spec = replace(spec, secrets=old.secrets + new.secrets)
+            spec = spec._replace(secrets=old.secrets + new.secrets)
         return ", ".join(value for _, value in describe(spec, tags=[tag])) or "none"
 
     parts = _variable_changes("@env", dict(old.env), dict(new.env))

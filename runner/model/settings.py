@@ -1,11 +1,10 @@
 """The runner's settings, merged from flags, scriptrunner.toml and SCRIPTRUNNER_* variables. Durations are in ms."""
 
 import os
-from dataclasses import dataclass
+from typing import NamedTuple
 
 
-@dataclass(frozen=True, slots=True)
-class Settings:
+class Settings(NamedTuple):
     tasks: str  # The absolute task folder. No path here has its symlinks resolved.
     state: str  # The absolute state folder.
     state_given: bool = False  # The user named the state folder.

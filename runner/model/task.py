@@ -1,7 +1,6 @@
 """A task as its header, crontab line or settings table describes it."""
 
 import re
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -57,8 +56,7 @@ class Allowance(NamedTuple):
     next_at: int  # If that is none, when it allows the next.
 
 
-@dataclass(frozen=True, slots=True)
-class Problem:
+class Problem(NamedTuple):
     file: str
     line: int | None
     message: str
@@ -67,8 +65,7 @@ class Problem:
         return f"{self.file}:{self.line}: {self.message}" if self.line else f"{self.file}: {self.message}"
 
 
-@dataclass(frozen=True, slots=True)
-class Source:
+class Source(NamedTuple):
     """What a task runs. It is valid even if the task's tags are broken. One of script, command and call is set."""
 
     origin: Origin
@@ -100,8 +97,7 @@ def is_python(script: str, shebang: tuple[str, ...]) -> bool:
     return script.lower().endswith(".py") or bool(re.search(r"python|pypy|\buv run|/uv ", " ".join(shebang)))
 
 
-@dataclass(frozen=True, slots=True)
-class Timing:
+class Timing(NamedTuple):
     """When a task comes due by the clock."""
 
     schedules: tuple[str, ...] = ()
@@ -111,8 +107,7 @@ class Timing:
     exceptions: tuple[str, ...] = ()  # Normalised, and with each file's lines in place of its name.
 
 
-@dataclass(frozen=True, slots=True)
-class TaskSpec:
+class TaskSpec(NamedTuple):
     """A task's settings, with every default filled in. Durations and times are in milliseconds."""
 
     name: str
@@ -180,8 +175,7 @@ class TaskSpec:
         return named and tuple(dict.fromkeys(named))
 
 
-@dataclass(frozen=True, slots=True)
-class Entry:
+class Entry(NamedTuple):
     """A task as it was found. With problems, only the name and source of its spec may be trusted."""
 
     spec: TaskSpec

@@ -1,11 +1,12 @@
 """Times and users' text, as they are shown."""
 
-import re
 import time
 from datetime import UTC, datetime, tzinfo
 from functools import lru_cache
 
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+from runner.model.patterns import lazy_pattern
+
+_CONTROL = lazy_pattern("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def iso(moment: int, zone: tzinfo | None = UTC) -> str:

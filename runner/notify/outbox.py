@@ -9,7 +9,6 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import asdict
 from typing import NamedTuple
 
 from runner.notify import targets
@@ -140,7 +139,7 @@ class Outbox:
         """The request contains passwords, so it goes through a pipe. It is written before `stop` returns."""
         state = self._engine_state
         location = {"folder": state.folder, "url": state.url, "project": state.project}
-        request = {"state": location, "holder": lease.holder, "settings": asdict(self._registry().settings)}
+        request = {"state": location, "holder": lease.holder, "settings": self._registry().settings._asdict()}
         try:
             process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "runner.notify.delivery"],

@@ -6,7 +6,6 @@ import stat
 import time
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from dataclasses import replace
 from typing import NamedTuple
 
 from runner.config.files import UnusableFile
@@ -91,7 +90,7 @@ def open_to_read(flags: Flags) -> Project:
         import tempfile
 
         require_folder(settings)
-        settings = replace(settings, state=tempfile.mkdtemp(prefix="scriptrunner-"))
+        settings = settings._replace(state=tempfile.mkdtemp(prefix="scriptrunner-"))
         atexit.register(shutil.rmtree, settings.state, ignore_errors=True)
     return refreshed(_opened(flags, settings))
 
@@ -145,7 +144,7 @@ def _opened(flags: Flags, settings: Settings) -> Project:
         except UserError:
             if not (wakeup.listening(state.folder) or os.environ.get(RUN_STATE)):
                 raise
-            settings = replace(settings, tasks="")
+            settings = settings._replace(tasks="")
     return Project(settings, state, flags)
 
 

@@ -1,11 +1,11 @@
 """Turns an engine's events into log lines: changes to tasks, failed runs and, on a terminal, every run's output."""
 
-import re
 import time
 from datetime import datetime
 from typing import NamedTuple
 
 from runner.engine import events
+from runner.model.patterns import lazy_pattern
 from runner.model.run import FAILURES, Change, Status
 from runner.model.text import counted, outcome, printable
 from runner.runtime.log import Log, json_line
@@ -15,7 +15,7 @@ MAX_LINE_BYTES = 65536
 MAX_TASKS_NAMED = 20
 SAME_FAILURE_INTERVAL_S = 600  # A failure that keeps recurring is logged this seldom.
 OTHER_FAILURE_INTERVAL_S = 1
-_COLOUR_CODE = re.compile(r"(\x1b\[[0-9;]*m)")
+_COLOUR_CODE = lazy_pattern(r"(\x1b\[[0-9;]*m)")
 
 
 class _LoggedFailure(NamedTuple):

@@ -2,7 +2,6 @@
 
 import sys
 from contextlib import ExitStack
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from runner.engine import registry
@@ -24,7 +23,7 @@ class SingleJobEngine:
         self._project, self._here = project, here
         self._outbox: Outbox | None = None
         self._mode = EngineMode(accepts=lambda _: here or not project.is_watched)
-        self._engine = Engine(project.state, replace(project.settings, inherit_env=True) if here else project.settings)
+        self._engine = Engine(project.state, project.settings._replace(inherit_env=True) if here else project.settings)
         if here and sys.stdin:
             self._engine.launchers.stdin = sys.stdin.fileno()
         self._engine.events.subscribe(AlertsStored, self._start_outbox)
@@ -41,7 +40,7 @@ class SingleJobEngine:
         """A fault is raised, unless `retry_faults` is set and there is a run to record."""
         # A runner does not know of the job of `run --here`, so it does not say when a lock is free.
         if job != self._mode.only_job or (self._here and not self._engine.launchers.runs and self._was_idle):
-            self._mode = replace(self._mode, only_job=job)
+            self._mode = self._mode._replace(only_job=job)
             self._engine.wake()
         self._was_idle = not self._engine.step(self._mode, 0.05)
         if self._engine.fault and not (retry_faults and self._engine.launchers.runs):

@@ -4,7 +4,6 @@ import threading
 import time
 from collections import Counter
 from contextlib import ExitStack, closing
-from dataclasses import replace
 
 from runner.engine.events import RunsChanged
 from runner.engine.loop import Engine
@@ -51,12 +50,12 @@ def tick(flags: Flags, duration: int | None = None, as_command: bool = False) ->
         outbox.start()
         stack.callback(outbox.stop)
         if duration is not None or any(task.spec.on_file for task in engine.registry.tasks.values()):
-            _take_files(engine, replace(mode, schedules=duration is not None), shutdown, stack)
+            _take_files(engine, mode._replace(schedules=duration is not None), shutdown, stack)
         if duration is not None:
             while not shutdown.requests and (left := began + duration / 1000 - time.monotonic()) > 0:
                 engine.step(mode, min(left, 1))
-            mode = replace(mode, accepts=lambda job: _is_for_tick(job) and job.kind not in (Kind.LOOP, Kind.POSTED))
-        finishing = replace(mode, schedules=False)
+            mode = mode._replace(accepts=lambda job: _is_for_tick(job) and job.kind not in (Kind.LOOP, Kind.POSTED))
+        finishing = mode._replace(schedules=False)
         while not shutdown.requests and (engine.launchers.has_own_runs or engine.has_startable_jobs):
             engine.step(finishing)
         if shutdown.requests:

@@ -8,6 +8,7 @@ from datetime import date, datetime, time, timedelta
 from functools import lru_cache
 from typing import NamedTuple
 
+from runner.model.patterns import lazy_pattern
 from runner.model.task import Timing
 from runner.schedule.cron import WEEKDAYS, index_of_name
 from runner.schedule.wallclock import END_OF_TIME, parse_moment, read_moment, to_ms
@@ -18,7 +19,7 @@ MAX_IN_A_ROW = 1500  # A search for a free moment gives up after this many excep
 _MAX_LENGTH = 200
 _DAY = timedelta(days=1)
 _CLOCK = r"([01]?[0-9]|2[0-3]|24(?=:00)):([0-5][0-9])"
-_WITH_HOURS = re.compile(rf"(?:(.*?),? )?{_CLOCK} ?(?:-|\.\.) ?{_CLOCK}")
+_WITH_HOURS = lazy_pattern(rf"(?:(.*?),? )?{_CLOCK} ?(?:-|\.\.) ?{_CLOCK}")
 _DASHES = dict.fromkeys(map(ord, "‐‑–—−"), "-")
 _FORMS = "write it like 2027-12-24, 2027-12-24..2028-01-02, sun 02:00-04:00 or holidays:DE-BY"
 

@@ -1,6 +1,5 @@
 """When a task comes due: all its schedules together, between its first and last moment, less its exceptions."""
 
-from dataclasses import replace
 from datetime import date, datetime
 from functools import lru_cache
 from zoneinfo import ZoneInfo
@@ -27,7 +26,7 @@ def next_time(timing: Timing, after: int) -> int | None:
 
 def without_exceptions(timing: Timing) -> Timing:
     """The scheduler follows this, so that each excepted time comes due, and is recorded as skipped."""
-    return replace(timing, exceptions=()) if timing.exceptions else timing
+    return timing._replace(exceptions=()) if timing.exceptions else timing
 
 
 @lru_cache(maxsize=1024)

@@ -5,13 +5,14 @@ from bisect import bisect_left
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
+from runner.model.patterns import lazy_pattern
 from runner.schedule.zones import parse_zone
 
 END_OF_TIME = 253_402_128_000_000  # 9999-12-30: a datetime can still show it in every zone.
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 # datetime.fromisoformat alone takes any character between date and time, so `2027-03-01+02:00` would be 2 a.m.
-_MOMENT = re.compile(
+_MOMENT = lazy_pattern(
     r"(\d{4}-\d\d-\d\d|\d{8})(?:(?:T| AT | )(\d?\d:\d\d(?::\d\d(?:[.,]\d{1,9})?)?|\d{4}|\d{6})"
     r" ?(Z|UTC|[+-]\d\d(?::?[0-5]\d)?)?)?",
     re.ASCII,

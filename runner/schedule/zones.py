@@ -8,10 +8,12 @@ from datetime import datetime
 from functools import cache, lru_cache
 from zoneinfo import ZoneInfo, available_timezones
 
+from runner.model.patterns import lazy_pattern
+
 _ABBREVIATION = r"(?:[A-Za-z]{3,}|<[A-Za-z0-9+-]+>)"
 _TIME = r"[+-]?\d{1,3}(?::\d\d?){0,2}"
 _CHANGE = rf",(?:J?\d{{1,3}}|M\d\d?\.[1-5]\.[0-6])(?:/{_TIME})?"
-_RULE = re.compile(
+_RULE = lazy_pattern(
     rf"{_ABBREVIATION}{_TIME}(?P<summer>{_ABBREVIATION}(?:{_TIME})?(?P<changes>{_CHANGE}{_CHANGE})?)?", re.ASCII
 )
 _DEFAULT_CHANGES = ",M3.2.0,M11.1.0"  # What the C library assumes for a summer time without dates.

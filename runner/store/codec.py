@@ -2,26 +2,27 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import MISSING, fields
 from functools import lru_cache
 from itertools import compress
-from operator import attrgetter, ne
+from operator import ne
 from typing import Any
 
 from runner.model.input import Input
 from runner.model.task import Catchup, Origin, Overlap, Problem, Rate, Source, TaskSpec, Timing
 from runner.model.trigger import Trigger
 
-_DEFAULTS = {kind: {field.name: field.default for field in fields(kind)} for kind in (TaskSpec, Source, Timing)}
-_DEFAULTS[TaskSpec]["triggers"] = MISSING  # Always written, since a missing key marks a spec of release 0.1.0.
-_VALUES = {kind: attrgetter(*defaults) for kind, defaults in _DEFAULTS.items()}
+_NO_DEFAULT = object()
+_DEFAULTS = {
+    kind: {name: kind._field_defaults.get(name, _NO_DEFAULT) for name in kind._fields}
+    for kind in (TaskSpec, Source, Timing)
+}
+_DEFAULTS[TaskSpec]["triggers"] = _NO_DEFAULT  # Always written, since a missing key marks a spec of release 0.1.0.
 _TRIGGERS = {trigger.value: trigger for trigger in Trigger}
 
 
-def _non_defaults(value: Any) -> dict[str, Any]:
-    defaults = _DEFAULTS[type(value)]
-    given = _VALUES[type(value)](value)
-    return dict(compress(zip(defaults, given, strict=True), map(ne, given, defaults.values())))
+def _non_defaults(record: TaskSpec | Source | Timing) -> dict[str, Any]:
+    defaults = _DEFAULTS[type(record)]
+    return dict(compress(zip(defaults, record, strict=True), map(ne, record, defaults.values())))
 
 
 def _as_tuple(value: list[Any]) -> tuple[Any, ...]:
@@ -34,7 +35,15 @@ def _from_dict(kind: Any, values: dict[str, Any]) -> Any:
     return kind(**{name: _as_tuple(v) if type(v) is list else v for name, v in values.items() if name in known})
 
 
-encode = json.JSONEncoder(default=_non_defaults, separators=(",", ":")).encode
+encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+def encode_spec(spec: TaskSpec) -> str:
+    values = _non_defaults(spec)
+    values["source"] = _non_defaults(spec.source)
+    if "timing" in values:
+        values["timing"] = _non_defaults(spec.timing)
+    return encode(values)
 
 
 @lru_cache(maxsize=16)  # A program that posts jobs decodes the same few specs for each job.
@@ -69,6 +78,10 @@ def _implied_triggers(values: dict[str, Any]) -> list[Trigger]:
     return [trigger for trigger in present if present[trigger]] or [Trigger.LOOP]
 
 
+def encode_timing(timing: Timing) -> str:
+    return encode(_non_defaults(timing))
+
+
 @lru_cache(maxsize=1024)
 def decode_timing(text: str) -> Timing:
     timing: Timing = _from_dict(Timing, json.loads(text))
@@ -76,7 +89,7 @@ def decode_timing(text: str) -> Timing:
 
 
 def encode_problems(problems: Iterable[Problem]) -> str:
-    return encode([(problem.file, problem.line, problem.message) for problem in problems]) if problems else "[]"
+    return encode(list(problems)) if problems else "[]"
 
 
 def decode_problems(text: str) -> tuple[Problem, ...]:

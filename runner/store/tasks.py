@@ -7,7 +7,7 @@ from typing import NamedTuple
 from runner.model.pause import PausedSpan
 from runner.model.task import Task, TaskStats
 from runner.store.backends.database import Database, Row, id_list
-from runner.store.codec import decode_problems, decode_spec, encode, encode_problems
+from runner.store.codec import decode_problems, decode_spec, encode_problems, encode_spec
 from runner.store.queue import ready
 
 WAS_EVER_PAUSED = "(paused = 1 OR pause_ends_at IS NOT NULL)"
@@ -123,7 +123,17 @@ def save(db: Database, host: str, tasks: Sequence[Task]) -> None:
     for task in tasks:
         spec, problems = task.spec, encode_problems(task.problems)
         rows.append(
-            (task.id, host, spec.name, spec.title, encode(spec), problems, int(task.good), int(task.broken), task.held)
+            (
+                task.id,
+                host,
+                spec.name,
+                spec.title,
+                encode_spec(spec),
+                problems,
+                int(task.good),
+                int(task.broken),
+                task.held,
+            )
         )
     db.upsert("specs", ("task", "host"), ("name", "title", "spec", "problems", "good", "broken", "held"), rows)
     fingerprints = sorted((task.id, task.spec.source.fingerprint) for task in tasks)

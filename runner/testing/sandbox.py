@@ -8,7 +8,6 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Self
@@ -345,7 +344,7 @@ class Sandbox:
         if (inherited := runner_environment()) != self._inherited:
             self._programs, self._inherited = Resolver(self._catalog.settings), inherited
         self._programs.refresh()
-        program = self._programs.resolve(replace(task.spec, user="") if task.spec.user else task.spec)
+        program = self._programs.resolve(task.spec._replace(user="") if task.spec.user else task.spec)
         program = program._replace(env=program.env | dict(env))
         return program._replace(env=program.env | django_databases.variables(program, str(self._refusal_file)))
 

@@ -1,6 +1,5 @@
 """The references say what the tables in the code say, and the examples work."""
 
-import dataclasses
 import re
 from pathlib import Path
 
@@ -31,9 +30,9 @@ def examples(page, language):
 
 def test_every_field_has_its_tag_or_setting():
     derived = {"name", "source", "timing", "triggers", "sets_overlap", "defaulted"}
-    spec = {field.name for field in dataclasses.fields(TaskSpec)} - derived
+    spec = set(TaskSpec._fields) - derived
     assert {tag.field for tag in TAGS} == spec | set(TIMING_FIELDS)
-    assert set(SETTINGS) == {field.name for field in dataclasses.fields(Settings)} - {"tasks", "env", "state_given"}
+    assert set(SETTINGS) == set(Settings._fields) - {"tasks", "env", "state_given"}
 
 
 def test_the_tag_reference():
@@ -57,9 +56,9 @@ def test_each_tag_takes_its_example_under_each_name(folder, tag):
     folder.write_tasks_of_examples()
     start = "# @listener\n" if tag.name in ("allow", "deny") else "" if tag.name == "task" else "# @task\n"
     names = [tag.name, *(alias for alias in tag.aliases if alias != "every")]
-    specs = [dataclasses.replace(folder.spec(f"{start}# @{name} {tag.example}\n"), source=None) for name in names]
+    specs = [folder.spec(f"{start}# @{name} {tag.example}\n")._replace(source=None) for name in names]
     assert len(set(specs)) == 1
-    assert specs[0] != dataclasses.replace(folder.spec(start or "# @task\n"), source=None)
+    assert specs[0] != folder.spec(start or "# @task\n")._replace(source=None)
 
 
 def test_the_settings_reference(folder):
@@ -88,7 +87,7 @@ def test_the_limits():
 
 
 def test_both_spellings_in_the_manual_mean_the_same(folder):
-    one, other = (dataclasses.replace(folder.spec(text), source=None) for text in examples("tasks.md", "sh"))
+    one, other = (folder.spec(text)._replace(source=None) for text in examples("tasks.md", "sh"))
     assert (one, one.timeout) == (other, 600_000)
 
 

@@ -3,13 +3,13 @@
 import pytest
 
 from runner.catalog.describe import describe
-from runner.store.codec import decode_spec, encode
+from runner.store.codec import decode_spec, encode_spec
 
 
 def spec_of(folder, *tags):
     entry = folder.tagged(*tags)
     assert entry.problems == ()
-    assert decode_spec(encode(entry.spec)) == entry.spec
+    assert decode_spec(encode_spec(entry.spec)) == entry.spec
     return entry.spec
 
 

@@ -10,7 +10,7 @@ import pytest
 from runner.catalog.header.tags import TRIGGER_FIELDS, Tag
 from runner.model.task import Origin, Source, TaskSpec
 from runner.model.trigger import Trigger
-from runner.store.codec import decode_spec, encode
+from runner.store.codec import decode_spec, encode_spec
 
 BARE = TaskSpec("a", Source(Origin.SCRIPT, "/", "/a"))
 
@@ -33,9 +33,9 @@ def test_triggers_follow_the_tags_and_are_the_same_without_the_stored_key(folder
     folder.write("b.sh", "# @task\n")
     folder.write(name, text, 0o755)
     [spec] = [entry.spec for name, entry in folder.scan().entries.items() if name != "b.sh"]
-    stored = json.loads(encode(spec))
+    stored = json.loads(encode_spec(spec))
     assert (stored.pop("triggers"), spec.is_loop) == (triggers, triggers == ["loop"])
-    assert decode_spec(encode(spec)) == decode_spec(json.dumps(stored)) == spec
+    assert decode_spec(encode_spec(spec)) == decode_spec(json.dumps(stored)) == spec
 
 
 def test_the_specs_that_the_first_release_stored():
@@ -46,8 +46,8 @@ def test_the_specs_that_the_first_release_stored():
 
 
 def test_a_spec_with_no_trigger_or_a_newer_hosts_is_no_loop():
-    newer = json.dumps(json.loads(encode(BARE)) | {"triggers": ["from-the-future"]})
-    assert [spec.is_loop for spec in (BARE, decode_spec(encode(BARE)), decode_spec(newer))] == [False] * 3
+    newer = json.dumps(json.loads(encode_spec(BARE)) | {"triggers": ["from-the-future"]})
+    assert [spec.is_loop for spec in (BARE, decode_spec(encode_spec(BARE)), decode_spec(newer))] == [False] * 3
 
 
 def test_each_tag_states_its_trigger_and_each_trigger_has_a_tag():

@@ -5,7 +5,6 @@ import pwd
 import struct
 import sys
 import tempfile
-from dataclasses import replace
 
 import pytest
 
@@ -139,7 +138,7 @@ def test_crons_jobs_get_the_machines_locale_or_else_the_runners(project, monkeyp
     project.write(name, "@daily echo locale-test\n" if name == "my.crontab" else "#!/bin/sh\n")
     listing = Catalog({"tasks": str(project.tasks)}).scan()
     (entry,) = listing.entries.values()
-    env = run_environment(entry.spec, replace(listing.settings, inherit_env=inherit), {"LANG": "ru", "LC_TIME": "ru"})
+    env = run_environment(entry.spec, listing.settings._replace(inherit_env=inherit), {"LANG": "ru", "LC_TIME": "ru"})
     assert {name: value for name, value in env.items() if name.startswith(("LA", "LC_", "X"))} == expected
 
 
@@ -156,7 +155,7 @@ def test_a_program_follows_what_it_was_resolved_from(project):
     project.python("a.py", "")
     listing = Catalog({"tasks": str(project.tasks)}).scan()
     programs, spec = Resolver(listing.settings), listing.entries["a.py"].spec
-    in_folder = replace(spec, name="b", cwd=f"{project.out}/home")
+    in_folder = spec._replace(name="b", cwd=f"{project.out}/home")
 
     def resolve(spec=spec):
         programs.refresh()

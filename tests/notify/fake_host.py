@@ -1,7 +1,5 @@
 """A real store in which runs are recorded as the engine records them, with no process behind them."""
 
-from dataclasses import replace
-
 from runner.engine import registry
 from runner.engine.completion.recorder import Recorder
 from runner.launcher.protocol import Ended, Output
@@ -34,7 +32,7 @@ class FakeHost:
         self.db.close()
 
     def configure(self, **settings):
-        self.settings = replace(self.settings, **settings)
+        self.settings = self.settings._replace(**settings)
         self.scan()
 
     def task(self, name, problems=(), variables=(), command="", **tags):

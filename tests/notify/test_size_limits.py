@@ -2,7 +2,6 @@
 
 import json
 import random
-from dataclasses import replace
 from urllib.parse import parse_qs
 
 import pytest
@@ -64,7 +63,7 @@ def test_apprise_never_has_to_cut_a_message(monkeypatch):
 
 
 def test_a_users_template_is_kept_while_it_can_fit(tmp_path):
-    settings = replace(SETTINGS, alert_templates=str(tmp_path))
+    settings = SETTINGS._replace(alert_templates=str(tmp_path))
     (tmp_path / "body.jinja").write_text("{{ alerts[0].reason }} {{ alerts[0].stderr }} See the runbook.")
     assert compose(PUSHOVER, failures(1), settings).body.endswith("See the runbook.")
     (tmp_path / "body.jinja").write_text("{{ 'x' * 5000 }}")

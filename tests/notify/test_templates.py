@@ -1,7 +1,6 @@
 """The wording of alerts, and users' templates."""
 
 import re
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -22,7 +21,7 @@ MANUAL = (Path(__file__).parents[2] / "docs/alerts.md").read_text()
 def with_templates(folder, **texts):
     for name, text in texts.items():
         (folder / f"{name}.jinja").write_bytes(text if isinstance(text, bytes) else text.encode())
-    return templates.compose([FAILED], replace(SETTINGS, alert_templates=str(folder)))
+    return templates.compose([FAILED], SETTINGS._replace(alert_templates=str(folder)))
 
 
 def test_the_manual_shows_a_real_alert_and_every_field(tmp_path):
@@ -43,12 +42,12 @@ def test_a_title_counts_tasks_and_the_mood_follows_the_latest_news():
         ("recovered", "a"),
         ("recovered", "b"),
     ]
-    message = templates.compose([templates.sample(*each, SETTINGS) for each in news], replace(SETTINGS, project="shop"))
+    message = templates.compose([templates.sample(*each, SETTINGS) for each in news], SETTINGS._replace(project="shop"))
     assert (message.title, message.severity) == ("[shop] 2 tasks failed, 2 tasks recovered", "success")
 
 
 def test_an_alert_links_to_the_dashboard():
-    body = templates.compose([FAILED], replace(SETTINGS, web_url="https://example.org/tasks/")).body
+    body = templates.compose([FAILED], SETTINGS._replace(web_url="https://example.org/tasks/")).body
     assert body.endswith("https://example.org/tasks/runs/812")
 
 

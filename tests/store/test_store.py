@@ -3,7 +3,6 @@
 import random
 import threading
 from contextlib import closing
-from dataclasses import replace
 
 import pytest
 
@@ -75,7 +74,7 @@ def test_a_task_stays_while_any_host_has_it(state, db):
     with db.write():
         hosts.describe(db, "other", "two", "/tasks", "", ())
         tasks.save(db, state.host, [task])
-        tasks.save(db, "other", [task._replace(spec=replace(task.spec, title="theirs"))])
+        tasks.save(db, "other", [task._replace(spec=task.spec._replace(title="theirs"))])
         assert tasks.anywhere(db, state.host)[1].spec.title == ""
         assert tasks.withdraw(db, state.host, [1], 0) == []
         assert tasks.anywhere(db, state.host)[1].spec.title == "theirs"

@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 from runner.config.files import NOT_UTF8, UnusableFile, read_text
 from runner.config.permissions import path_distrust_reason
+from runner.model.patterns import lazy_pattern
 from runner.model.secrets import has_secret_name
 
 _MAX_MEGABYTES = 1
-_BARE_REFERENCE = re.compile(r"\$([A-Za-z_]\w*)", re.ASCII)
-_SHELL_OPERATOR = re.compile(r"\$\{([A-Za-z_]\w*+):(?=[^{}]*+\})", re.ASCII)  # Such as ${NAME:?message}.
+_BARE_REFERENCE = lazy_pattern(r"\$([A-Za-z_]\w*)", re.ASCII)
+_SHELL_OPERATOR = lazy_pattern(r"\$\{([A-Za-z_]\w*+):(?=[^{}]*+\})", re.ASCII)  # Such as ${NAME:?message}.
 
 # python-dotenv has no escape for `$`, but reads this as a variable with no name whose default is a dollar sign.
 _DOLLAR = "${:-$}"

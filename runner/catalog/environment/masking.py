@@ -6,17 +6,18 @@ from collections.abc import Callable, Iterable
 from runner.catalog.environment.variables import known_variables
 from runner.config import inputs
 from runner.model.input import Input
+from runner.model.patterns import lazy_pattern
 from runner.model.secrets import MASK, has_secret_name, secret_texts
 from runner.model.settings import Settings
 from runner.model.task import TaskSpec
 
-_CREDENTIALS = re.compile(r"://(?:[^/:@\s]{0,100}:(?!\d+/)\S{1,200}|[^/\s]+)@")
+_CREDENTIALS = lazy_pattern(r"://(?:[^/:@\s]{0,100}:(?!\d+/)\S{1,200}|[^/\s]+)@")
 # One shell word, unless it starts with $ or `. It stops before the closing quote of a string that contains it.
-_VALUE = re.compile(r"""(?!"?[$`])(?:"[^"]*+"|'[^']*+'|(?:\\.|[^\s"'\\;&|()<>])++)""")
+_VALUE = lazy_pattern(r"""(?!"?[$`])(?:"[^"]*+"|'[^']*+'|(?:\\.|[^\s"'\\;&|()<>])++)""")
 # Prefixes of values that may be passwords. If a prefix has a `name` group, only a secret-like name counts.
-_ASSIGNMENT = re.compile(r"(?<![\w-])(?P<name>[\w-]++)=")
+_ASSIGNMENT = lazy_pattern(r"(?<![\w-])(?P<name>[\w-]++)=")
 _PREFIXES = [_ASSIGNMENT] + [
-    re.compile(pattern)
+    lazy_pattern(pattern)
     for pattern in (
         r"(?<!\S)--(?!no-)(?P<name>[\w-]++)\s++(?!-)",
         r"\b(?:mysql|mariadb)[^;&|]{0,300}?\s-p",
@@ -26,8 +27,8 @@ _PREFIXES = [_ASSIGNMENT] + [
         r"(?i)\bauthorization:\s*+(?:(?:bearer|basic|token)\s++)?|-(?:token|key):\s*+",
     )
 ]
-_URL_PATH = re.compile(r"""(https?://[^\s/"']++/)([^\s"';|<>]++)""")
-_TOKEN = re.compile(r"(?<![\w-])(?=[A-Za-z_-]*+\d)[\w-]{16,}+")
+_URL_PATH = lazy_pattern(r"""(https?://[^\s/"']++/)([^\s"';|<>]++)""")
+_TOKEN = lazy_pattern(r"(?<![\w-])(?=[A-Za-z_-]*+\d)[\w-]{16,}+")
 
 
 def task_secrets(spec: TaskSpec, settings: Settings) -> set[str]:

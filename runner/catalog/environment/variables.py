@@ -12,6 +12,7 @@ from runner.catalog.environment.dotenv_file import read_env
 from runner.catalog.hooks import nearest_named
 from runner.config.files import UnusableFile, read_text
 from runner.model.errors import UserError
+from runner.model.patterns import lazy_pattern
 from runner.model.settings import Settings
 from runner.model.task import CRON_ORIGINS, CRON_PATH, Origin, TaskSpec
 
@@ -23,8 +24,8 @@ _NOT_INHERITED = ("NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC", "JOURNAL_STR
 # Debian's cron has PAM read the first and then the last. systemd's distributions keep the locale in the second.
 LOCALE_FILES = ("/etc/environment", "/etc/locale.conf", "/etc/default/locale")
 
-_LOCALE_NAME = re.compile(r"LANG|LANGUAGE|LC_[A-Z]+")
-_LOCALE_LINE = re.compile(rf"""^[ \t]*(?:export[ \t]+)?({_LOCALE_NAME.pattern})=["']?([^\s"'#]*)""", re.MULTILINE)
+_LOCALE_NAME = lazy_pattern(r"LANG|LANGUAGE|LC_[A-Z]+")
+_LOCALE_LINE = lazy_pattern(rf"""^[ \t]*(?:export[ \t]+)?({_LOCALE_NAME.pattern})=["']?([^\s"'#]*)""", re.MULTILINE)
 
 
 def runner_environment() -> dict[str, str]:

@@ -7,19 +7,20 @@ from typing import NamedTuple
 
 from runner.catalog.header.tags import BY_NAME, DECLARING_TAGS, Tag, normalize
 from runner.config.values import unquote
+from runner.model.patterns import lazy_pattern
 
 MAX_HEADER_BYTES = 64 * 1024
 
 Line = tuple[int, str]  # The line's number, and its text without its comment marks.
 
-_COMMENT = re.compile(r"#+|//+!?|--|;+")
-_BLOCK = re.compile(r"""(/\*+!?(?!/))|(<!---?)|[rRuU]?(\"\"\"|'''|"|')""")
-_STARS = re.compile(r"\s*\*+(?=\s|@|$)")
-_SHELL_PREAMBLE = re.compile(r"set\s+[-+]")
-_TAG = re.compile(r"""@([^\W\d][\w-]*+)(?:\s*+[:=]|(?=[\s"'“‘]|$))\s*+(.*)""")
-_DEFINITION = re.compile(r"(?:[ \t#/*]*+@.*+\n)*+[ \t#/*]*+(?:(?:async )?(?:def|function) \w+ ?\(|class \w+ ?[(:{])")
-_OPEN_SENTENCE = re.compile(r"\b(?:the|a|an|with|without|no|by|of|uses?|using|as|its|their|your|and|or)$")
-_KEY = re.compile(r"""\s*+["']?([\w-]++)["']?\s*+:""")
+_COMMENT = lazy_pattern(r"#+|//+!?|--|;+")
+_BLOCK = lazy_pattern(r"""(/\*+!?(?!/))|(<!---?)|[rRuU]?(\"\"\"|'''|"|')""")
+_STARS = lazy_pattern(r"\s*\*+(?=\s|@|$)")
+_SHELL_PREAMBLE = lazy_pattern(r"set\s+[-+]")
+_TAG = lazy_pattern(r"""@([^\W\d][\w-]*+)(?:\s*+[:=]|(?=[\s"'“‘]|$))\s*+(.*)""")
+_DEFINITION = lazy_pattern(r"(?:[ \t#/*]*+@.*+\n)*+[ \t#/*]*+(?:(?:async )?(?:def|function) \w+ ?\(|class \w+ ?[(:{])")
+_OPEN_SENTENCE = lazy_pattern(r"\b(?:the|a|an|with|without|no|by|of|uses?|using|as|its|their|your|and|or)$")
+_KEY = lazy_pattern(r"""\s*+["']?([\w-]++)["']?\s*+:""")
 
 
 class WrittenTag(NamedTuple):

@@ -8,22 +8,23 @@ from itertools import islice
 from runner.catalog.header.comments import Header, HeaderError, WrittenTag, is_definition
 from runner.catalog.header.tags import BY_NAME, is_documentation, normalize
 from runner.catalog.python_syntax import parse_python
+from runner.model.patterns import lazy_pattern
 
-_MENTION = re.compile(r"""@([A-Za-z][\w-]*+)(?=[\s:="“]|$)""")
-_AFTER_COMMENT_MARK = re.compile(r"(?:^\s*(?://+|--|;+|/?\*+|<!---?)|(?:^|\s)#+)\s*$")
+_MENTION = lazy_pattern(r"""@([A-Za-z][\w-]*+)(?=[\s:="“]|$)""")
+_AFTER_COMMENT_MARK = lazy_pattern(r"(?:^\s*(?://+|--|;+|/?\*+|<!---?)|(?:^|\s)#+)\s*$")
 _TRIGGER_WORDS = "(?:schedule|cron|frequency|every|after|after[-_ ]?failure|needs|finally|queue|on[-_ ]?file|webhook)"
-_UNREAD_SCHEDULE = re.compile(
+_UNREAD_SCHEDULE = lazy_pattern(
     rf"(?i)[^\w@`]*+(?:@\s*+{_TRIGGER_WORDS}\b|(?:schedule|cron|frequency)\s*+(?:[:=]|[\d*@]|(?:hourly|daily|weekly|every)\b))"
 )
 # After a bullet or an invisible character, with a wide or spaced @, or with its value in brackets.
-_MALFORMED = re.compile(
+_MALFORMED = lazy_pattern(
     r"(?:[-*•]\s*+|[\u200b-\u200f\u2060\ufeff]++)?[@＠] ?(?P<name>[A-Za-z][\w-]*+)(?P<next>[(,\s]|$)"
 )
 # A name and one value, after a bullet or with a dot in the name.
-_MALFORMED_UNKNOWN = re.compile(r"(?:[-*•]\s*+|(?=@[\w-]++\.\w))@(?P<name>[A-Za-z][\w.-]*+)(?P<next>[\s:=]++)\S++$")
+_MALFORMED_UNKNOWN = lazy_pattern(r"(?:[-*•]\s*+|(?=@[\w-]++\.\w))@(?P<name>[A-Za-z][\w.-]*+)(?P<next>[\s:=]++)\S++$")
 _PLAIN_WORDS = ("task", "from", "until", "after", "needs", "finally", "every", "user", "group", "host", "input")
 _FIELD = r"(?:\*|\d\d?+)(?:[/,-]\d\d?+)*+"
-_CRON_FIELDS = re.compile(rf"(?<![\w*/,-])(?!\*\s){_FIELD}\s++{_FIELD}\s++{_FIELD}\s++\*\s++(?!\d\d)[\w*]")
+_CRON_FIELDS = lazy_pattern(rf"(?<![\w*/,-])(?!\*\s){_FIELD}\s++{_FIELD}\s++{_FIELD}\s++\*\s++(?!\d\d)[\w*]")
 
 
 def below_header(text: str, header: Header, *, python: bool) -> list[WrittenTag]:

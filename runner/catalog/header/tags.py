@@ -13,6 +13,7 @@ from runner.config.inputs import parse_declaration, show_declaration
 from runner.config.toml_file import as_text
 from runner.model.input import Input
 from runner.model.job import MAX_PRIORITY
+from runner.model.patterns import lazy_pattern
 from runner.model.task import Catchup, Overlap, Pairs
 from runner.model.trigger import Trigger
 from runner.schedule.durations import format_duration, parse_duration
@@ -191,7 +192,7 @@ def normalize(name: str) -> str:
 BY_NAME = {normalize(name): tag for tag in TAGS for name in (tag.name, *tag.aliases)}
 
 # Tags of documentation tools, which are not reported as unknown.
-_DOCUMENTATION = re.compile(
+_DOCUMENTATION = lazy_pattern(
     "author|brief|bug|category|changelog|class|code|contact|copyright|created|date|deprecated|desc|details|email|"
     "endcode|examples?|exception|file|fileoverview|filename|flow|format|function|history|ingroup|internal|"
     "licen[cs]e|link|maintainer|modified|module|name|namespace|notes?|overview|owner|package|params?|private|"

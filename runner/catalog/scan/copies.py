@@ -8,11 +8,11 @@ that has the content and the title of one beside it.
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
 from runner.model.file_signature import modified_ns, signature_of
+from runner.model.patterns import lazy_pattern
 from runner.model.task import Entry, Origin, TaskSpec
 
 _EXTENSIONS = "sh|bash|zsh|ksh|py|pl|rb|php|js|mjs|cjs|ts|lua|r|ps1|crontab"
@@ -24,12 +24,12 @@ _OLD = "bak|bk|bkp|bck|bkup|old|orig|original|prev|previous|copy"
 _AMBIGUOUS = "backup|new|saved?|off|disabled?|inactive|unused|te?mp"
 _COPY_WORDS = f"{_OLD}|{_AMBIGUOUS}"
 
-_LEFTOVER = re.compile(
+_LEFTOVER = lazy_pattern(
     r"\.(?i:sw[a-p]|rej|(?:file)?part(?:ial)?|crdownload|download|dpkg-\w+|ucf-\w+|rpm\w*|pac(?:new|save)|apk-new)$"
     r"|~$|^#.*#$|___jb_\w+$|[._](?:BACKUP|BASE|LOCAL|REMOTE)[._]\d+\b|^sed(?![a-z]{6})[A-Za-z0-9]{6}$"
     r"|^@eaDir$|^#recycle$"
 )
-_CERTAIN_COPY = re.compile(
+_CERTAIN_COPY = lazy_pattern(
     rf"""(?ix)
     \.(?:{_COPY_WORDS}|dist|sample|example|template)(?:[-_.]?\d[\d._-]*)?$                   # bill.off, db.bak2
     | \.(?:{_EXTENSIONS})(?:[-_.\ ]+\d[\d.:_T-]*|[-_.\ ]*(?:{_COPY_WORDS})(?![a-z]).*)$      # bill.sh-old, run.pl.1
@@ -123,7 +123,7 @@ def _identical_scripts(tasks: Mapping[str, list[Entry]]) -> dict[str, str]:
         for spec in group:
             # A link is made on purpose, and so is a file that [tasks.NAME] gives other settings.
             is_link = signature_of(spec.source.file) == target
-            if not is_link and replace(spec, name=original.name, source=original.source) == original:
+            if not is_link and spec._replace(name=original.name, source=original.source) == original:
                 copies[spec.source.file] = original.source.file
     return copies
 

@@ -1,17 +1,17 @@
 """Finds the files that an `@onFile` pattern matches. It uses only names and stat, and opens no file."""
 
 import os
-import re
 import stat
 from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 
 from runner.catalog.scan.walk import MAX_DEPTH, Folder
 from runner.config.files import shown
+from runner.model.patterns import lazy_pattern
 
-_WILDCARD = re.compile(r"[*?[]")
+_WILDCARD = lazy_pattern(r"[*?[]")
 # What uploaders, browsers and editors call a file until it is complete. rsync's names start with a dot.
-_TEMPORARY = re.compile(r"(?i)\.(?:te?mp|part|partial|filepart|crdownload|download)$|~$|^~\$")
+_TEMPORARY = lazy_pattern(r"(?i)\.(?:te?mp|part|partial|filepart|crdownload|download)$|~$|^~\$")
 
 
 def fixed_folder(pattern: str) -> str:

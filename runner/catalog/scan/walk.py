@@ -1,7 +1,6 @@
 """Which files of the task folders are looked at, and as what. It uses only names and stat, and opens no file."""
 
 import os
-import re
 import stat
 from collections import deque
 from collections.abc import Iterator
@@ -13,13 +12,14 @@ from runner.catalog.scan.copies import reason_by_name
 from runner.config.files import TRANSIENT_ERRORS, inside, status_of
 from runner.config.toml_file import FILE_NAME
 from runner.model.file_signature import Signature
+from runner.model.patterns import lazy_pattern
 from runner.model.settings import Settings
 
 MAX_DEPTH = 32
 MAX_FILES = 200_000
 RUN_PARTS_FOLDERS = ("cron.hourly", "cron.daily", "cron.weekly", "cron.monthly")
 VIRTUALENV_MARKERS = ("pyvenv.cfg", "conda-meta")
-RUN_PARTS_NAME = re.compile(r"[A-Za-z0-9_-]+")
+RUN_PARTS_NAME = lazy_pattern(r"[A-Za-z0-9_-]+")
 
 
 class PathKind(Enum):

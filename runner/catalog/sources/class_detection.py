@@ -10,10 +10,11 @@ from typing import NamedTuple
 from runner.catalog.python_syntax import MAX_PARSED_BYTES, parse_python
 from runner.config.files import UnusableFile, current_signature, read_start
 from runner.model.file_signature import Signature
+from runner.model.patterns import lazy_pattern
 
 _BASES = ("Task", "CursorTask", "Listener", "Worker")  # The last is runner.django's.
-_SUBCLASS = re.compile(r"class[ \t]+\w++[ \t]*+[(\[](?!(?:\w*Exception|\w+Error|object|)\))")
-_IMPORT = re.compile(r"^[ \t]*(?:from[ \t]+(\w+)|import[ \t]+([\w., \t]+))", re.MULTILINE)
+_SUBCLASS = lazy_pattern(r"class[ \t]+\w++[ \t]*+[(\[](?!(?:\w*Exception|\w+Error|object|)\))")
+_IMPORT = lazy_pattern(r"^[ \t]*(?:from[ \t]+(\w+)|import[ \t]+([\w., \t]+))", re.MULTILINE)
 
 
 class _Binding(NamedTuple):

@@ -1,20 +1,19 @@
 """Keeps a job from running twice while it moves here from cron."""
 
 import os
-import re
 from collections.abc import Collection, Iterator
-from dataclasses import replace
 from functools import cache
 
 from runner.catalog.scan.walk import RUN_PARTS_FOLDERS
 from runner.catalog.sources import system_cron
 from runner.config.files import problem
 from runner.config.values import with_tilde
+from runner.model.patterns import lazy_pattern
 from runner.model.task import Entry, Origin, Problem, TaskSpec
 from runner.schedule.cron import as_debian_reads, matched_by
 from runner.schedule.expressions import MANUAL, parse
 
-_WORD = re.compile(r"""[^\s;&|()<>"'`]+""")
+_WORD = lazy_pattern(r"""[^\s;&|()<>"'`]+""")
 
 
 def prevent_double_runs(entries: dict[str, Entry], names: list[str], folders: Collection[str]) -> list[Problem]:
@@ -30,13 +29,13 @@ def prevent_double_runs(entries: dict[str, Entry], names: list[str], folders: Co
         # A line with a problem goes on at its last good times, which are not known here.
         place = find_in_cron(entry.spec, jobs, at_any_time=bool(entry.problems))
         if place and cron_is_running():
-            entry = replace(entry, held=hold_reason(place))
+            entry = entry._replace(held=hold_reason(place))
         elif not place and (place := find_in_cron(entry.spec, jobs, at_any_time=True)) and cron_is_running():
             message = f"cron runs the same command at other times, from {place}; remove it there if it moved"
             warnings.append(problem(source.file, source.line, message))
         if folder := _run_parts_folder(source.command, folders):
             message = f"the scripts of {folder} are tasks here already, and would run twice; remove this line"
-            entry = replace(entry, problems=(*entry.problems, problem(source.file, source.line, message)), fatal=True)
+            entry = entry._replace(problems=(*entry.problems, problem(source.file, source.line, message)), fatal=True)
         for other in scripts.called_by(entry.spec):
             message = f"this runs {other}, which is a task itself and so would run twice; remove this, or its tags"
             warnings.append(problem(source.file, source.line, message))

@@ -16,6 +16,7 @@ from runner.catalog.spec_builder import SpecBuilder
 from runner.config import values
 from runner.config.files import NOT_UTF8, UnusableFile, problem, read_text
 from runner.config.paths import absolute
+from runner.model.patterns import lazy_pattern
 from runner.model.task import CRON_PATH, MAIL_ONLY_FAILURES, Catchup, Origin, Overlap, Pairs, Source
 from runner.schedule.cron import as_debian_reads
 from runner.schedule.expressions import parse
@@ -27,7 +28,7 @@ MAX_VARIABLES = 200
 MAX_COMMAND_BYTES = 32 * 1024
 MAX_RANDOM_DELAY_MIN = 24 * 60  # Minutes, as in cronie.
 _MACROS = ("@reboot", "@yearly", "@annually", "@monthly", "@weekly", "@daily", "@midnight", "@hourly")
-_PLAIN_WORD = re.compile(r"[a-z_-]+|[\w/-]+\.[a-z]{1,4}")
+_PLAIN_WORD = lazy_pattern(r"[a-z_-]+|[\w/-]+\.[a-z]{1,4}")
 # Commands that only prepare or guard a line's real work.
 _PREAMBLE_COMMANDS = (
     "cd",

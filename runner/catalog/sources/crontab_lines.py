@@ -4,10 +4,12 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-_VARIABLE = re.compile(r"""(?:"([^"=]++)"|'([^'=]++)'|([^\s="'*@][^\s=]*+))\s*+=\s*+(.*)""")
+from runner.model.patterns import lazy_pattern
+
+_VARIABLE = lazy_pattern(r"""(?:"([^"=]++)"|'([^'=]++)'|([^\s="'*@][^\s=]*+))\s*+=\s*+(.*)""")
 # In cronie, a leading `-` only keeps the line out of the system's log.
-_JOB = re.compile(r"-?(@\S++|[\d*]\S*+(?:\s++\S++){4})\s++(.+)")
-_OPTIONS = re.compile(r"(?:-[nq](?:\s++|$))*+")
+_JOB = lazy_pattern(r"-?(@\S++|[\d*]\S*+(?:\s++\S++){4})\s++(.+)")
+_OPTIONS = lazy_pattern(r"(?:-[nq](?:\s++|$))*+")
 
 
 class Comment(NamedTuple):

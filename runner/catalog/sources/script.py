@@ -16,14 +16,15 @@ from runner.catalog.sources.class_detection import defines_task_class, seems_to_
 from runner.catalog.spec_builder import SpecBuilder
 from runner.config.files import UnusableFile, problem, read_start, unix_lines
 from runner.model.file_signature import content_part, signature
+from runner.model.patterns import lazy_pattern
 from runner.model.task import Entry, Origin, Source, TaskSpec, is_python
 from runner.schedule.expressions import DEBIAN_TIMES
 
 MAX_SCRIPT_BYTES = 4 << 20  # The rest may be an appended archive, and is not read.
 
-_SHELL = re.compile(r"(?:^|[/ ])(?:ba|da|a|k|mk|z)?sh(?: |$)")
-_DEPENDENCIES = re.compile(r"(?m)^# /// script\n((?:#(?! ///(?: script)?$)(?: .*)?\n)*+)# ///$")
-_DEPENDENCIES_START = re.compile(r"(?m)^# /// script\n(?!# ///$)")
+_SHELL = lazy_pattern(r"(?:^|[/ ])(?:ba|da|a|k|mk|z)?sh(?: |$)")
+_DEPENDENCIES = lazy_pattern(r"(?m)^# /// script\n((?:#(?! ///(?: script)?$)(?: .*)?\n)*+)# ///$")
+_DEPENDENCIES_START = lazy_pattern(r"(?m)^# /// script\n(?!# ///$)")
 _NOT_A_SCRIPT = "not a script: it is no .py or .sh file, and has no #! line"
 
 

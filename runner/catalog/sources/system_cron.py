@@ -1,7 +1,6 @@
 """What the machine's own cron runs, so that nothing runs twice during a move."""
 
 import os
-import re
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,6 +10,7 @@ from runner.catalog.scan.walk import RUN_PARTS_FOLDERS, RUN_PARTS_NAME
 from runner.catalog.sources.crontab_lines import Job, split_input, split_lines
 from runner.config.files import UnusableFile, current_signature, read_text, status_of
 from runner.model.file_signature import Signature
+from runner.model.patterns import lazy_pattern
 
 ETC = "/etc"
 SPOOLS = ("/var/spool/cron/crontabs", "/var/spool/cron", "/var/at/tabs")  # Debian and BusyBox; cronie; macOS.
@@ -19,7 +19,7 @@ DAEMONS = ("cron", "crond")
 _DAEMON_PATH = "/usr/sbin:/sbin"
 
 # The names that cronie skips in /etc/cron.d. Debian's cron skips every name with a dot.
-_SKIPPED_BY_CRONIE = re.compile(r"^[.#]|(?:~|\.rpm(?:save|orig|new))$")
+_SKIPPED_BY_CRONIE = lazy_pattern(r"^[.#]|(?:~|\.rpm(?:save|orig|new))$")
 
 # For each command, the times and the place of each line that has it.
 Jobs = dict[str, list[tuple[str, str]]]

@@ -2,9 +2,7 @@
 
 import json
 import os
-import re
 import shlex
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from runner.catalog.header.comments import Header, HeaderError, WrittenTag
@@ -18,11 +16,12 @@ from runner.config.paths import absolute
 from runner.config.permissions import path_distrust_reason
 from runner.config.toml_file import SettingsFile, as_text
 from runner.config.values import close_match
+from runner.model.patterns import lazy_pattern
 from runner.model.task import Origin, Source
 
 _PROGRAM_KEYS = ("command", "script", "call")
-_NAME = re.compile(r"\w[\w.:@+-]*(?:[ /]\w[\w.:@+-]*)*")
-_CALL = re.compile(r"[^\W\d]\w*(?:\.[^\W\d]\w*)*:[^\W\d]\w*(?:\.[^\W\d]\w*)*")
+_NAME = lazy_pattern(r"\w[\w.:@+-]*(?:[ /]\w[\w.:@+-]*)*")
+_CALL = lazy_pattern(r"[^\W\d]\w*(?:\.[^\W\d]\w*)*:[^\W\d]\w*(?:\.[^\W\d]\w*)*")
 
 
 class _Key(NamedTuple):
@@ -142,7 +141,7 @@ def _source(table: Table, source: Source, header: Header, parsed: ParsedFile) ->
         if not isinstance(value, str) or not value.strip() or "\0" in value:
             raise ValueError(f'{kinds[0]} needs text; write {kinds[0]} = "..."')
         if kinds == ["command"]:
-            return replace(source, command=value)
+            return source._replace(command=value)
         if kinds == ["script"]:
             return _script(source, absolute(value, source.root), line, header, parsed)
         if not _CALL.fullmatch(value):
@@ -151,7 +150,7 @@ def _source(table: Table, source: Source, header: Header, parsed: ParsedFile) ->
         kwargs, line = given.value, given.line
         if not isinstance(kwargs, dict):
             raise ValueError("kwargs takes a table; write kwargs = { days = 7 }")
-        return replace(source, call=value, kwargs=json.dumps(kwargs, default=as_text) if kwargs else "")
+        return source._replace(call=value, kwargs=json.dumps(kwargs, default=as_text) if kwargs else "")
     except (ValueError, RecursionError) as error:
         header.add_error(line, str(error), fatal=True)
         return source
@@ -163,7 +162,7 @@ def _script(source: Source, path: str, line: int | None, header: Header, parsed:
         script = Script(path)
     except UnusableFile as error:
         header.add_error(line, f"script {shown(path)} {error.problem.message}", fatal=True)
-        return replace(source, script=path)
+        return source._replace(script=path)
     for reason in filter(None, (script.encoding_error(), path_distrust_reason(source.root, path))):
         header.add_error(line, f"script {shown(path)}: {reason}", fatal=True)
     return script.source(Origin.SETTINGS, source.root, parsed, source.file, source.line)

@@ -10,12 +10,13 @@ from contextlib import suppress
 from runner.config.inputs import MAX_VALUE_BYTES, checked_inputs
 from runner.launcher.protocol import Program
 from runner.model.errors import WrongUse
+from runner.model.patterns import lazy_pattern
 from runner.model.seen_file import FILE_KEY
 from runner.model.task import TaskSpec
 
-_QUOTED_OR_ESCAPED = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.)*"|\\.""", re.DOTALL)
+_QUOTED_OR_ESCAPED = lazy_pattern(r"""'[^']*'|"(?:[^"\\]|\\.)*"|\\.""", re.DOTALL)
 # After any of these, a shell would run more words as a command, drop them, or take them for something else.
-_TAKES_NO_WORDS = re.compile(r"(?:[;&|<>)}\\\n]|(?:^|[;&\n]\s*)(?:fi|done|esac))[ \t]*\Z|(?:^|[\s;&|])#|<<")
+_TAKES_NO_WORDS = lazy_pattern(r"(?:[;&|<>)}\\\n]|(?:^|[;&\n]\s*)(?:fi|done|esac))[ \t]*\Z|(?:^|[\s;&|])#|<<")
 
 
 def input_variables(spec: TaskSpec, payload: str | None) -> dict[str, str]:

@@ -1,7 +1,6 @@
 """Works out how a task's process starts: its interpreter, folder, hooks and environment."""
 
 import os
-import re
 import shlex
 import shutil
 import sys
@@ -17,6 +16,7 @@ from runner.launcher.protocol import Account, Hooks, Program
 from runner.model.block_reason import Block, BlockReason
 from runner.model.errors import UserError
 from runner.model.file_signature import content_part, signature_of
+from runner.model.patterns import lazy_pattern
 from runner.model.settings import Settings
 from runner.model.task import CRON_ORIGINS, Origin, TaskSpec
 from runner.model.trigger import Trigger
@@ -24,7 +24,7 @@ from runner.schedule.expressions import REBOOT
 from runner.store.folder.runner_directory import relay_prefix
 
 _CALL_SCRIPT = os.path.join(os.path.dirname(os.path.dirname(os.path.dirname(__file__))), "sdk", "call.py")
-_PYTHON_WORD = re.compile(r"(?<![\w.@/-])@python(?![\w./-])")  # Not the one in ops@python.org.
+_PYTHON_WORD = lazy_pattern(r"(?<![\w.@/-])@python(?![\w./-])")  # Not the one in ops@python.org.
 
 
 class _Folder(NamedTuple):

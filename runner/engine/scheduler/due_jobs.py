@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import replace
 
 from runner.engine.registry import Registry
 from runner.engine.scheduler import catchup
@@ -50,7 +49,7 @@ class DueJobs:
             # The stored timing, not this host's: in a rolling deploy, all hosts follow the latest.
             timing, mode = decode_timing(position.timing), task.spec.catchup
             if exceptions := task.spec.timing.exceptions:
-                timing = replace(timing, exceptions=exceptions)
+                timing = timing._replace(exceptions=exceptions)
             if is_short_gap and mode is Catchup.SKIP:
                 mode = Catchup.ONCE
             pause, setting = pauses.get(task.id), str(task.spec.catchup)

@@ -11,7 +11,7 @@ from runner.model.run import SkippedRun
 from runner.model.task import SchedulePosition, Task, Timing
 from runner.schedule.timeline import next_time, without_exceptions
 from runner.store import schedules, tasks
-from runner.store.codec import decode_timing, encode
+from runner.store.codec import decode_timing, encode_timing
 from runner.store.queue import jobs
 from runner.store.records import runs
 from runner.store.state import State
@@ -120,4 +120,4 @@ def _position(task: int, scope: str, timing: Timing, through: int) -> SchedulePo
 
 @lru_cache(maxsize=64)  # Thousands of tasks often share a schedule.
 def _encoded_with_next_time(timing: Timing, through: int) -> tuple[str, int | None]:
-    return encode(timing), next_time(timing, through)
+    return encode_timing(timing), next_time(timing, through)

@@ -4,13 +4,14 @@ import re
 from contextlib import suppress
 
 from runner.catalog.environment.variables import runner_environment
+from runner.model.patterns import lazy_pattern
 from runner.model.task import TaskSpec
 from runner.operations.exclusion import watch_lock
 from runner.operations.project import Project
 
 _MAX_SEARCHED_BYTES = 200_000
 # Every shell and cron job has these, so they show no intent.
-_USUAL = re.compile(r"HOME|PATH|USER|LOGNAME|SHELL|SHLVL|TERM|TZ|LANG|LANGUAGE|MAIL|MAILTO|(?:LC|XDG|TASK)_\w+")
+_USUAL = lazy_pattern(r"HOME|PATH|USER|LOGNAME|SHELL|SHLVL|TERM|TZ|LANG|LANGUAGE|MAIL|MAILTO|(?:LC|XDG|TASK)_\w+")
 
 
 def not_passed_on(project: Project, spec: TaskSpec) -> list[str]:

@@ -8,14 +8,15 @@ from functools import lru_cache
 
 from runner.catalog.environment.masking import masked, without_named_values
 from runner.model.job import Job
+from runner.model.patterns import lazy_pattern
 from runner.model.secrets import MASK, SHORTEST_SECRET, has_secret_name
 from runner.model.settings import Settings
 from runner.model.task import Origin, Source, Task, TaskSpec
 
 _STRING = r'"(?:[^"\\]++|\\.)*+"'
-_JSON_TOKEN = re.compile(rf"(?P<string>{_STRING})(?P<colon>\s*+:)?|(?P<number>-?\d[\d.eE+-]*+)|[][{{}},]")
-_KEYS = re.compile(r'"([^"]*+)"\s*+:|"[^"]*+"')  # For JSON with no backslash. Other strings give an empty group.
-_JSON_START = re.compile(r'(?:json:)?(?=\s*+[\[{"])')
+_JSON_TOKEN = lazy_pattern(rf"(?P<string>{_STRING})(?P<colon>\s*+:)?|(?P<number>-?\d[\d.eE+-]*+)|[][{{}},]")
+_KEYS = lazy_pattern(r'"([^"]*+)"\s*+:|"[^"]*+"')  # For JSON with no backslash. Other strings give an empty group.
+_JSON_START = lazy_pattern(r'(?:json:)?(?=\s*+[\[{"])')
 
 
 def spec_for_masking(settings: Settings, name: str, task: Task | None) -> TaskSpec:

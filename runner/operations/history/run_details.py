@@ -4,12 +4,12 @@ import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import cache
 
 from runner.catalog.environment.masking import is_secret, shown_words, task_secrets
 from runner.engine.command.job_inputs import input_variables
 from runner.model.errors import WrongUse
+from runner.model.patterns import lazy_pattern
 from runner.model.pipeline import reachable
 from runner.model.run import Run, RunDetails
 from runner.model.secrets import MASK, secret_texts
@@ -19,7 +19,7 @@ from runner.operations.project import Project
 from runner.store import tasks
 from runner.store.records import runs
 
-_NAMED_VALUE = re.compile(r"(-*([\w-]+)=).+", re.DOTALL)
+_NAMED_VALUE = lazy_pattern(r"(-*([\w-]+)=).+", re.DOTALL)
 
 
 def shown(project: Project, found: Sequence[Run]) -> list[RunDetails]:
@@ -44,7 +44,7 @@ def masked_for(project: Project, found: Sequence[tuple[str, RunDetails]]) -> lis
     def of_task(name: str) -> tuple[TaskSpec, set[str], JobMask]:
         """A step's payload comes from the tasks before it, so what is secret for them is secret for it."""
         names = reachable([name], lambda task: spec_of(task).upstream)
-        spec = replace(spec_of(name), secrets=tuple({secret for task in names for secret in spec_of(task).secrets}))
+        spec = spec_of(name)._replace(secrets=tuple({secret for task in names for secret in spec_of(task).secrets}))
         secrets = set[str]().union(*map(secrets_of, names))
         return spec, secrets, JobMask(secrets, spec.secrets)
 

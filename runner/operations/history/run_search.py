@@ -7,6 +7,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from runner.model.errors import WrongUse
+from runner.model.patterns import lazy_pattern
 from runner.model.run import Run
 from runner.operations.project import Project
 from runner.schedule.durations import parse_duration
@@ -18,8 +19,8 @@ from runner.store.records.run_search import SORT_KEYS, RunFilter
 __all__ = ["SORT_KEYS", "Hit", "RunFilter", "find", "grep", "period"]
 
 MAX_TEXT_BYTES = 1000
-_COLOUR_CODES = re.compile(rb"\x1b\[[0-?]*[ -/]*[@-~]")
-_CLOCK_TIME = re.compile(r"\d\d?:\d\d(:\d\d)?")
+_COLOUR_CODES = lazy_pattern(rb"\x1b\[[0-?]*[ -/]*[@-~]")
+_CLOCK_TIME = lazy_pattern(r"\d\d?:\d\d(:\d\d)?")
 
 
 class Hit(NamedTuple):

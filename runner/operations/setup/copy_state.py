@@ -1,7 +1,6 @@
 """Moves a project from SQLite to PostgreSQL."""
 
 import os
-from dataclasses import replace
 
 from runner.config.settings import load_settings
 from runner.model.errors import UserError, WrongUse
@@ -28,7 +27,7 @@ def copy_state(flags: Flags) -> dict[str, int]:
         raise UserError(
             f"there is no SQLite state in {' or '.join(dict.fromkeys(folders))}; name its folder with --state"
         )
-    for place in (settings, replace(settings, state=folder)):
+    for place in (settings, settings._replace(state=folder)):
         ownership.require_own(place, "copying it")
     if wakeup.listening(folder):
         raise UserError(f"a runner is using {folder}; stop it first, so that nothing is left behind")

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from enum import StrEnum
 from itertools import takewhile
 from typing import NamedTuple
@@ -85,7 +84,7 @@ def block_text(project: Project, task: Task, job: Job, taken: Sequence[Slot]) ->
         return f"a runner, since none is up{where or ' on a host that has it'}"
 
     published = watch_lock.published(state.folder).max_parallel if project.is_watched else 0
-    settings = replace(project.settings, max_parallel=published or project.settings.max_parallel)
+    settings = project.settings._replace(max_parallel=published or project.settings.max_parallel)
     silent = {host.id: host.name for host, is_up in status.host_states(project) if not is_up and host.id != state.host}
     rates_left = {task.id: _allowance(project, task.id, spec.rate)} if spec.rate else {}
     loads = {

@@ -1,12 +1,12 @@
 """Finds a text in the stored output. The database names the chunks where it may begin, and only those are read."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby, islice
 from operator import attrgetter
 from typing import NamedTuple
 
+from runner.model.patterns import lazy_pattern
 from runner.model.run import Chunk
 from runner.store.backends.database import Database
 from runner.store.records import output, runs
@@ -14,7 +14,7 @@ from runner.store.records.run_search import RunFilter
 
 CONTEXT_BYTES = 200  # Of a longer line, this much is given on each side of the text.
 _FIRST_RANGE, _RANGE_GROWTH = 16, 8  # Runs are searched in ever larger ranges, so that a common text is found at once.
-_LINE_END = re.compile(rb"[\r\n]")
+_LINE_END = lazy_pattern(rb"[\r\n]")
 
 
 class Match(NamedTuple):

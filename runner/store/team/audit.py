@@ -8,7 +8,7 @@ from typing import NamedTuple
 from runner.model.audit import Action, AuditEntry
 from runner.model.task import Task
 from runner.store.backends.database import Database, has_id, id_list
-from runner.store.codec import decode_problems, decode_spec, encode, encode_problems
+from runner.store.codec import decode_problems, decode_spec, encode, encode_problems, encode_spec
 
 MAX_DETAIL_CHARS = 2000
 KEPT_PER_ACTION = 1000  # For each task, so that a thousand calls of `run` push out no pause.
@@ -88,6 +88,6 @@ def baseline(db: Database, host: str) -> Baseline:
 
 def set_baseline(db: Database, host: str, new: Baseline) -> None:
     pending = {
-        id: old and (encode(old.spec), encode_problems(old.problems), old.good) for id, old in new.pending.items()
+        id: old and (encode_spec(old.spec), encode_problems(old.problems), old.good) for id, old in new.pending.items()
     }
     db.run("UPDATE hosts SET audit_context = ?, audit_pending = ? WHERE id = ?", (new.context, encode(pending), host))

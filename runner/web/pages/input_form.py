@@ -1,7 +1,6 @@
 """The form for a task's inputs: which control each gets, and what happens when it is sent."""
 
 import json
-from dataclasses import replace
 from typing import NamedTuple
 
 from starlette.responses import Response
@@ -55,7 +54,7 @@ def submit(project: Project, params: Params) -> Response:
     faults = {}
     for declared in spec.inputs:
         try:
-            checked_inputs(replace(spec, inputs=(declared,)), payload)
+            checked_inputs(spec._replace(inputs=(declared,)), payload)
         except WrongUse as error:
             faults[declared.name] = str(error).removeprefix(f"{spec.name}: ")
     if faults:

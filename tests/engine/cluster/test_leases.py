@@ -1,7 +1,6 @@
 """When a silent host's place is freed, and when another host counts as wanting it."""
 
 import math
-from dataclasses import replace
 
 import pytest
 
@@ -59,7 +58,7 @@ def due_at(tmp_path):
     state = State(str(tmp_path))
 
     def find(*specs, there=(1, 2), is_up=True, paused=(), posted_to=None, **holder):
-        every = [Task(id, replace(each, name=f"t{id}")) for id, each in enumerate(specs, 1)]
+        every = [Task(id, each._replace(name=f"t{id}")) for id, each in enumerate(specs, 1)]
         with state.db.write():
             hosts.describe(state.db, "there", "there", "/", "", ())
             tasks.add(state.db, [task.spec.name for task in every], 0)

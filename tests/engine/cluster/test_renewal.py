@@ -1,7 +1,6 @@
 """A launcher's deadline is never later than the one that other hosts work out, and never needlessly early."""
 
 import time
-from dataclasses import replace
 
 import pytest
 
@@ -52,13 +51,13 @@ class Host:
             hosts.renew(self.db, "there", self.state.now(), 1, DEFAULTS.lease, DEFAULTS.lock_lease)
 
     def renew(self, **settings):
-        registry = Registry(replace(DEFAULTS, **settings), [LOOP])
+        registry = Registry(DEFAULTS._replace(**settings), [LOOP])
         self.leases.check_others(registry, 0)
         self.leases.renew(registry, 1)
 
     def renew_without_answer(self, monkeypatch, **settings):
         """The commit succeeds, but the connection breaks before it says so."""
-        registry, commit = Registry(replace(DEFAULTS, **settings), [LOOP]), self.db.commit
+        registry, commit = Registry(DEFAULTS._replace(**settings), [LOOP]), self.db.commit
         self.leases.check_others(registry, 0)
 
         def unanswered(announcement):
@@ -97,7 +96,7 @@ def test_the_launcher_has_its_deadline_before_other_hosts_can_rely_on_it(host, m
 def test_a_shortened_lock_lease_reaches_the_launcher_first(host, monkeypatch):
     host.meet_rival()
     host.renew()
-    host.leases.renew(Registry(replace(DEFAULTS, lock_lease=60_000), [LOOP]), 1)  # Between two checks.
+    host.leases.renew(Registry(DEFAULTS._replace(lock_lease=60_000), [LOOP]), 1)  # Between two checks.
     assert {lease.lock_term for lease in hosts.leases(host.db)} == {DEFAULTS.lock_lease}
     host.renew_without_answer(monkeypatch, lock_lease=60_000)
     assert 0 < host.launcher.seconds_left[-1] <= 60

@@ -2,7 +2,6 @@
 
 import json
 import random
-from dataclasses import replace
 
 import pytest
 
@@ -17,7 +16,7 @@ def graph(**tasks):
     specs = []
     for name, tags in tasks.items():
         fields = {tag: tuple(value.split()) if tag != "queue" else value for tag, value in tags.items()}
-        specs.append(replace(spec("manual", **fields), name=name))
+        specs.append(spec("manual", **fields)._replace(name=name))
     return Graph(specs)
 
 
