@@ -60,12 +60,15 @@ DIFFER_IN_EACH_RUN = {
     "socket": "import os, socket\npair = socket.socketpair()\nvalue = os.fstat(pair[0].fileno()).st_ino",
     "child process": "import subprocess\nvalue = subprocess.check_output('echo $$', shell=True)",
     "numpy's generator": "import numpy\nvalue = numpy.random.rand()",
+    "a module that it imports": "import csv\nfrom drawing import value",
+    "after an import that failed": "import importlib, os\ntry: importlib.import_module('absent')\n"
+    "except ImportError as error: kept, value = error, os.urandom(8)",
 }
 
 
 @pytest.mark.parametrize("case", DIFFER_IN_EACH_RUN)
 def test_what_differs_from_process_to_process_is_made_ahead_but_never_shared(rig, case):
-    install(rig, pkg=DIFFER_IN_EACH_RUN[case])
+    install(rig, pkg=DIFFER_IN_EACH_RUN[case], drawing="import os\nvalue = os.urandom(8)")
     program = script(rig, "import pkg\nprint(pkg.value)")
     assert len(set(outputs(rig, program))) == 3
     assert rig.summary(program) == AHEAD
@@ -96,6 +99,11 @@ def test_native_code_is_not_loaded_ahead_of_code_that_may_go_another_way(rig):
 # The package, the code before its import, and an expression to print after it.
 ORDER_MATTERS = {
     "variable": ("import os\nv = os.getenv('A')", "os.environ['A'] = '1'", "pkg.v"),
+    "standard module's variable": (
+        "import zoneinfo",
+        "os.environ['PYTHONTZPATH'] = '/x'",
+        "pkg.zoneinfo.TZPATH",
+    ),
     "removed variable": ("import os\nv = os.getenv('HOME')", "del os.environ['HOME']", "pkg.v"),
     "copy of the variables": ("import os\nv = dict(os.environ)", "os.environ['A'] = '1'", "'A' in pkg.v"),
     "sets a variable": ("import os\nos.environ['A'] = '1'", "print(os.getenv('A'))", "os.getenv('A')"),
@@ -369,6 +377,11 @@ def test_a_run_that_is_watched_shows_nothing_of_it(rig):
         "import os, pickle\nprint(pickle.loads(pickle.dumps(os.stat))('/').st_ino, os.open('/', 0))\nos.stat('/absent')"
     )
     compare(rig, script(rig, text))
+
+
+def test_patterns_that_a_watched_import_compiles_warn_and_fail_as_usual(rig):
+    install(rig, pkg="import re\nre.compile('[[a]')\nre.compile('b', re.DEBUG)\nre.compile('c')\nre.compile('(')")
+    assert "LITERAL" in compare(rig, script(rig, "import pkg"))
 
 
 def launcher_with(monkeypatch, tmp_path, patch):

@@ -15,6 +15,7 @@ from ..channel import CHANNEL, Channel, Record
 from ..imports import RunnerFinder, is_installed
 from ..inputs import Aspect, InputRecorder, report_search_path
 from .activity import EVENTS, IMPORT_SYSTEM, WATCHED_CALLS, WATCHED_MODULES, Act, Activity
+from .import_profile import ImportProfile
 from .judge import Import, NotAhead, OwnCode
 from .native_code import Library, loaded_libraries
 from .process_state import Contents, Settings, digest_of_effects, file_of, is_own, is_third_party, loaded_modules
@@ -34,8 +35,6 @@ _LOAD = sys.modules["_frozen_importlib"]._load_unlocked.__code__
 # After these, the process is no longer ours to watch. A signal handler could raise its exception inside our code.
 _FINAL_CALLS = {"fork", "forkpty", "start_new_thread", "start_joinable_thread", "signal", "alarm", "setitimer"}
 _FINAL_CALLS |= {"setprofile", "settrace", "enable", "closerange", "use_tool_id", "raise_signal", "kill"}
-_FINAL_IN_IMPORT = {"fork", "forkpty", "setprofile", "settrace", "enable", "use_tool_id"}
-_NOTED_IN_IMPORT = WATCHED_CALLS | _FINAL_IN_IMPORT
 _IMPORT_STATEMENTS = '"text"\nimport a.b as c\nfrom d import e, f\nfrom g import *\nh = 1\n"text"'
 _IMPORT_OPCODES = {*compile(_IMPORT_STATEMENTS, "", "exec", dont_inherit=True).co_code[::2], 144}  # 144: EXTENDED_ARG
 
@@ -56,6 +55,7 @@ class Learner:
         self._last_import = 0, 0  # The id of the frame that asked for it, and the place in that frame's code.
         self._unreported: dict[tuple[str, str], str] = {}  # The files that the task's code has read.
         self._import: ImportUnderWay | None = None
+        self._import_profile: ImportProfile | None = None
         self._is_learning = True
         self._profile: Any = None
         self._thread = _thread.get_ident()
@@ -97,12 +97,10 @@ class Learner:
                     self._on_load(frame)
             elif not str(module).startswith("child.") and not _is_under_import_system(frame):
                 self._note_own_call(frame, module, argument)
-        except NotAhead as refusal:
-            self._refuse(frame.f_locals["spec"].name, str(refusal))
         except RecursionError:  # There is no room to stop in, either.
             pass
-        except Exception:  # Such as a working folder that is gone. Nothing of ours may fail the run.
-            self.stop()
+        except Exception as error:
+            self._give_up(frame, error)
 
     def _note_own_call(self, frame: FrameType, module: Any, builtin: Any) -> None:
         activity = self._activity
@@ -131,33 +129,8 @@ class Learner:
         self._files.has_read_relative_path = False
         self._activity = activity = Activity(is_import=True)
         self._import = ImportUnderWay(spec.name, own_changes, activity)
-        note_module, note_call = activity.modules.add, activity.note_call
-
-        def on_import(inner: FrameType, event: str, argument: Any) -> None:  # It gets most events, so it does little.
-            try:
-                if event == "call":
-                    note_module(module := inner.f_globals.get("__name__"))
-                    if module in WATCHED_MODULES:
-                        note_call(inner, module)
-                elif event == "c_call":
-                    if argument.__name__ in _NOTED_IN_IMPORT:
-                        self._note_builtin_in_import(inner, argument)
-                elif inner is frame and event == "return":
-                    self._on_loaded(has_succeeded=argument is not None)
-            except NotAhead as refusal:
-                self._refuse(spec.name, str(refusal))
-            except RecursionError:
-                pass
-            except Exception:
-                self.stop()
-
-        self._set_profile(on_import)
-
-    def _note_builtin_in_import(self, frame: FrameType, builtin: Any) -> None:
-        if builtin.__name__ in WATCHED_CALLS:
-            self._activity.note_builtin(frame, builtin)
-        elif builtin.__name__ != "enable" or builtin.__qualname__.startswith("Profile"):  # Not gc.enable, say.
-            raise NotAhead("it forks, or starts a profiler or a debugger, as it is imported")
+        self._import_profile = ImportProfile(frame, activity, self._on_loaded, self._give_up)
+        self._set_profile(self._import_profile.function)
 
     def _has_own_code_run(self, load: FrameType) -> bool:
         """False if nothing but import statements lies between the last step and this one."""
@@ -189,6 +162,9 @@ class Learner:
         under_way, self._import = self._import, None
         if under_way:
             under_way.end()
+        if self._import_profile:
+            self._import_profile.end()
+            self._import_profile = None
         return under_way
 
     def _on_loaded(self, has_succeeded: bool) -> None:
@@ -236,9 +212,11 @@ class Learner:
             memory_kb=memory_kb,
         )
 
-    def _refuse(self, module: str, cause: str) -> None:
-        self._files.report(self._unreported)  # So that a change to one of them gives the import another chance.
-        self._channel.send(Record.NOT_AHEAD, f"{module} {cause}")
+    def _give_up(self, load: FrameType, error: Exception) -> None:
+        """The error is a verdict on that import, or such as a working folder that is gone. Neither may fail the run."""
+        if isinstance(error, NotAhead):
+            self._files.report(self._unreported)  # So that a change to one of them gives the import another chance.
+            self._channel.send(Record.NOT_AHEAD, f"{load.f_locals['spec'].name} {error}")
         self.stop()
 
     def _on_audit(self, event: str, args: tuple[Any, ...]) -> None:
@@ -246,11 +224,16 @@ class Learner:
             return
         if event == "exec":
             self._activity.names.update(getattr(args[0], "co_names", ()))
+            if self._import_profile:
+                self._import_profile.note_code(getattr(args[0], "co_filename", ""))
+        elif event == "import":
+            if self._import_profile and args[1]:  # Only a native module's event has a path.
+                self._import_profile.note_code(args[1])
         elif event != "open" or (args[2] & (os.O_WRONLY | os.O_RDWR) and args[0] != os.devnull):
             self._activity.note(EVENTS.get(event, Act.WRITES), sys._getframe(2))
 
 
-_AUDITED = {*EVENTS, "open", "exec"}
+_AUDITED = {*EVENTS, "open", "exec", "import"}
 
 
 def _is_under_import_system(frame: FrameType) -> bool:

@@ -4,10 +4,6 @@ from __future__ import annotations
 
 import sys
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable
-
 # C functions that a generator or an id could be seeded from.
 _SEEDING = (b"getrandom", b"getentropy", b"srand", b"srandom", b"srand48", b"getpid", b"uuid_generate", b"gettimeofday")
 _SEEDING_TEXTS = (b"/dev/urandom", b"random_device")
@@ -23,25 +19,26 @@ def loaded_libraries() -> set[str]:
 
 class Library:
     def __init__(self, path: str) -> None:
-        self._is_of_package = "-packages/" in path
-        self._symbols, self._texts = _sections(path, (b".dynstr", b".rodata"))
+        self._path = path
 
     def may_hold_random_state(self) -> bool:
-        if _RUST in self._texts:
-            return any(crate in self._texts for crate in _RUST_GENERATORS)
-        is_seeded = any(b"\0%b\0" % name in self._symbols for name in _SEEDING)
-        return is_seeded or any(text in self._symbols or text in self._texts for text in _SEEDING_TEXTS)
+        symbols, texts = _sections(self._path, (b".dynstr", b".rodata"))
+        if _RUST in texts:
+            return any(crate in texts for crate in _RUST_GENERATORS)
+        is_seeded = any(b"\0%b\0" % name in symbols for name in _SEEDING)
+        return is_seeded or any(text in symbols or text in texts for text in _SEEDING_TEXTS)
 
-    def first_mentioned(self, variables: Iterable[str]) -> str:
+    def first_mentioned(self, variables: list[str]) -> str:
         """One that it may read.
 
         A short name, such as DEBUG, is often part of a word or a message. So it counts only as the end of a C string,
         and not in the system's libraries, whose variables have a prefix.
         """
+        texts = _sections(self._path, (b".rodata",))[0] if variables else b""
         for name in variables:
             text = name.encode(errors="surrogateescape")
             is_short = len(text) < 8 or b"_" not in text
-            if (self._is_of_package and text + b"\0" in self._texts) if is_short else text in self._texts:
+            if ("-packages/" in self._path and text + b"\0" in texts) if is_short else text in texts:
                 return name
         return ""
 
