@@ -107,8 +107,13 @@ def test_a_deploy_gets_its_own_local_packages_and_a_pruned_release_loses_its_env
 
     project.tasks.rmdir()
     deploy("one")
-    deploy("two")
-    shutil.rmtree(project.root / "one")
+    (python,) = project.state.glob("environments/*/bin/python")
+    with subprocess.Popen([python, "-c", "input()"], stdin=subprocess.PIPE) as still_running:
+        shutil.rmtree(project.root / "one")
+        deploy("two")
+        assert python.exists()
+        still_running.communicate(b"\n")
     project.until(lambda: not project.processes("/environments/"))
     deploy("three")
+    assert not python.exists()
     assert len([path for path in (project.state / "environments").iterdir() if path.is_dir()]) == 2

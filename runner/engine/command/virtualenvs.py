@@ -74,16 +74,16 @@ class Virtualenvs:
 
     def _remove_orphans(self) -> None:
         """Each deploy to a new folder gets new environments, so those of folders that are gone would pile up."""
-        import psutil
-
-        in_use = ""
-        for pid in psutil.pids():
-            with suppress(psutil.Error, OSError):  # It has ended meanwhile.
-                in_use += "\0".join(psutil.Process(pid).cmdline())
         for entry in os.scandir(self._folder):
             link = os.path.join(entry.path, _SCRIPT_FOLDER_LINK)
-            if os.path.islink(link) and not os.path.exists(link) and entry.path not in in_use:
+            if os.path.islink(link) and not os.path.exists(link) and not _is_in_use(entry.path):
                 shutil.rmtree(entry.path, ignore_errors=True)
+
+
+def _is_in_use(venv: str) -> bool:
+    import psutil
+
+    return any(venv in word for process in psutil.process_iter(["cmdline"]) for word in process.info["cmdline"] or ())
 
 
 def _digest_of_inputs(source: Source, base: str) -> str:
