@@ -79,10 +79,12 @@ def _query_params(request: Request) -> Params:
 
 def application(settings: Settings, token: str) -> ASGIApp:
     base, executor = base_path(settings), DbExecutor(settings)
+    searcher = DbExecutor(settings)  # A search for a text can take seconds, which no other request should wait for.
 
     def read(answer: Handler) -> Endpoint:
         async def endpoint(request: Request) -> Response:
-            return await executor.read(lambda project: answer(project, _query_params(request)))
+            reader = searcher if request.query_params.get("grep") else executor
+            return await reader.read(lambda project: answer(project, _query_params(request)))
 
         return endpoint
 

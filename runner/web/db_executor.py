@@ -14,9 +14,9 @@ T = TypeVar("T")
 
 
 class DbExecutor:
-    """The one thread that uses the store. A request occupies it only while its response is computed.
+    """A thread with a connection to the store. A request occupies it only while its response is computed.
 
-    With more threads, a write would wait for the GIL at every row, while the engine waits for that write.
+    All requests but searches share one. With more, a write would wait for the GIL at every row, and the engine for it.
     """
 
     def __init__(self, settings: Settings) -> None:

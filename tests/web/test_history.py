@@ -1,5 +1,8 @@
 """Costs, searches and restarts, through the API."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
+
 
 def test_costs_searches_and_a_restart(web):
     project = web.project
@@ -25,3 +28,21 @@ def test_costs_searches_and_a_restart(web):
 
     assert web.post("restart", 202, task="small")["message"].endswith("its next run gets a new process")
     web.post("restart", 404, task="nothing")
+
+
+def test_a_search_that_is_held_up_holds_up_no_other_request(project, serve, postgres):
+    project.env |= {"SCRIPTRUNNER_DATABASE": postgres.url, "SCRIPTRUNNER_PROJECT": os.urandom(4).hex()}
+    project.shell("a.sh", "@queue", "echo order 1")
+    web = serve()
+    project.cli("run", "a")
+    with postgres.connect() as connection, ThreadPoolExecutor(1) as thread:
+        tables = "SELECT schemaname FROM pg_tables WHERE tablename = 'output' AND strpos(schemaname, %s) > 0"
+        (schema,) = connection.execute(tables, [project.env["SCRIPTRUNNER_PROJECT"]]).fetchone()
+        waiting = f"SELECT pid FROM pg_locks WHERE NOT granted AND relation = '\"{schema}\".output'::regclass"
+        with connection.transaction():
+            connection.execute(f'LOCK TABLE "{schema}".output')
+            search = thread.submit(web.get, "/api/logs", grep="order")
+            project.until(lambda: connection.execute(waiting).fetchone())
+            assert len(web.get("/api/hosts")) == 1
+            assert not search.done()
+        assert [hit["line"] for hit in search.result()] == ["order 1"]
