@@ -60,7 +60,9 @@ def resume(names: tuple[str, ...], group: str | None, everything: bool, force: b
     """
     from runner.operations.actions import pauses
 
-    say(pauses.resume(*_named(names, group, everything), force).message)
+    done = pauses.resume(*_named(names, group, everything), force)
+    hint = f"; --force resumes {'it' if len(done.still_paused) == 1 else 'them'} too" if done.still_paused else ""
+    say(done.message + hint)
 
 
 @click.command()

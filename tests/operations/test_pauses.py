@@ -61,7 +61,7 @@ def test_nobody_cuts_a_colleagues_pause_short(team):
     team.hold("b", duration=HOUR_MS)
     team.skip(HOUR_MS)
     assert team.paused() == {"a"}
-    assert team.resume() == "nothing was resumed; a stays paused by alice: disks; --force resumes it too"
+    assert team.resume() == "nothing was resumed; a stays paused by alice: disks"
     assert team.resume(force=True) == "resumed a"
 
 

@@ -77,3 +77,11 @@ def test_a_tasks_page_links_to_its_queue_only_while_it_has_jobs(web):
     assert "Its queue" not in web.get("/task", name="linked.sh")
     web.post("jobs", 201, task="linked.sh", delay="1h")
     assert "Its queue" in web.get("/task", name="linked.sh")
+
+
+def test_only_the_command_line_suggests_its_force_option(web):
+    web.project.shell("own/kept.sh", "@queue")
+    web.project.until(lambda: web.project.cli("pause", "own/kept", code=None).returncode == 0)
+    message = web.post("resume", group="own")["message"]
+    assert "kept.sh stays paused" in message and "--" not in message
+    assert web.project.cli("resume", "--group", "own").stdout == f"{message}; --force resumes it too\n"

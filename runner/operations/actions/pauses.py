@@ -173,7 +173,7 @@ def _record_resume(
     def detail(task: int) -> str:
         groups = [group for group, ids in exempted.items() if not task or task in ids]
         parts = [f"exempt from the pause of {group_in_words(group)}" for group in groups]
-        return "; ".join(["with --force", *parts] if force and not task else parts)
+        return "; ".join(["also the pauses inside it", *parts] if force and not task else parts)
 
     ids = [blank.task for blank in named.pauses() if not blank.task or blank.task in had_pause]
     audit.record(project, Action.RESUME, {id: detail(id) for id in ids}, named.group)
@@ -184,11 +184,10 @@ def _staying_in_words(staying: Sequence[Task], in_force: Pauses) -> list[str]:
     for task in staying:
         for holding in in_force.holding(task.id, task.spec.group)[:1]:
             by_pause[in_words(holding, local_time)].append(task)
-    parts = [
+    return [
         f"{_names(some, MAX_NAMES_STAYING)} {'stays' if len(some) == 1 else 'stay'} paused {words}".rstrip()
         for words, some in by_pause.items()
     ]
-    return [*parts, f"--force resumes {'it' if len(staying) == 1 else 'them'} too"] if parts else []
 
 
 def _names(some: Sequence[Task], most: int) -> str:
