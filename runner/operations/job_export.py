@@ -47,7 +47,7 @@ def texts(project: Project, depths: Sequence[Depth], limit: int) -> Iterator[str
 def _of_state(project: Project, depths: Sequence[Depth], limit: int) -> Iterator[_Entry]:
     long = {each for each in depths if each.state == JobState.READY and min(each.jobs, limit) >= LONG_QUEUE}
     short = jobs.listed(project, [each for each in depths if each not in long], limit)
-    lanes = [_of_lane(project, depth.task, lane) for depth in long for lane in queues.lane_names(depth)]
+    lanes = [_of_lane(project, depth, lane) for depth in long for lane in queues.lane_names(depth)]
     return merge(map(_entry, short), *map(chain.from_iterable, lanes))
 
 
@@ -55,11 +55,11 @@ def _entry(view: jobs.JobView) -> _Entry:
     return *Position.of(view.job), json.dumps(documents.job(view))
 
 
-def _of_lane(project: Project, task: int, lane: str) -> Iterator[list[_Entry]]:
-    db, after = project.state.db, None
+def _of_lane(project: Project, depth: Depth, lane: str) -> Iterator[list[_Entry]]:
+    db, task, after = project.state.db, depth.task, None
     present = tasks.anywhere(db, project.state.host, [task]).get(task)
     mask = jobs.mask(project, tasks.stats_by_id(db, [task])[task].name, present)
-    while rows := queues.outlines(db, lane, JOBS_PER_READ, after, project.state.now()):
+    while rows := queues.outlines(db, depth, lane, JOBS_PER_READ, after, project.state.now()):
         after = Position(*rows[-1][:3])
         samples = {rank: id for rank, _, id, payload in rows if payload}  # One job for each priority.
         found = queues.ready_among(db, [*samples.values(), *[id for _, _, id, payload in rows if not payload]])

@@ -9,6 +9,9 @@ CREATE TABLE alerts (
 CREATE TABLE audit (
     id INTEGER PRIMARY KEY AUTOINCREMENT, at INTEGER NOT NULL, who TEXT, action TEXT NOT NULL, task INTEGER NOT NULL,
     group_name TEXT, detail TEXT NOT NULL, host TEXT NOT NULL, version TEXT NOT NULL);
+CREATE TABLE cancellations (
+    task INTEGER NOT NULL, queue TEXT NOT NULL, last_job INTEGER NOT NULL, first_job INTEGER NOT NULL,
+    at INTEGER NOT NULL, PRIMARY KEY (task, queue, last_job)) WITHOUT ROWID;
 CREATE TABLE clocks (
     task INTEGER NOT NULL, scope TEXT NOT NULL, timing TEXT NOT NULL, through INTEGER NOT NULL, next_at INTEGER,
     PRIMARY KEY (task, scope)) WITHOUT ROWID;

@@ -26,7 +26,7 @@ from runner.store import tasks
 from runner.store.dispatch import keyed_front, slots, workers
 from runner.store.dispatch.keyed_front import Front
 from runner.store.dispatch.workers import WorkerKey
-from runner.store.queue import job_records, jobs, keys, rates, ready
+from runner.store.queue import cancellations, job_records, jobs, keys, rates, ready
 from runner.store.queue.ready import Taken
 from runner.store.records import claims, runs
 from runner.store.state import State
@@ -71,6 +71,7 @@ class ClaimWriter:
     def _write(self, choice: Choice) -> None:
         db, orders = self._db, choice.orders
         task_ids = {order.task.id for order in orders}
+        closing = cancellations.closed_to_claims(db, {order.task.id for order in orders if order.job.queue})
         wanted = [slot for order in orders for batch in order.batches for slot in self._new_slots(order, batch)]
         held = slots.take(db, wanted, self._state.host, task_ids) if orders else ()
         counters = workers.of_tasks(db, task_ids) if orders else ()
@@ -82,10 +83,11 @@ class ClaimWriter:
 
         self._held, self._counters = {slot.key: slot for slot in held}, dict(counters)
         self._locked, self._rate_slots = set(locked), {id: deque(free) for id, free in rate_slots.items()}
-        by_id, front = {taken.id: taken for taken in singles}, iter(fronts)
+        by_id, front, closed = {taken.id: taken for taken in singles}, iter(fronts), set(closing)
         for order in orders:
             if order.job.is_in_lane:
-                self._deal(order, next(front)())
+                found = next(front)()
+                self._deal(order, [] if (order.job.task, order.job.queue) in closed else found)
             else:  # If its last run has changed, it has run since it was judged.
                 taken = by_id.get(order.job.id)
                 self._deal(order, [taken] if taken and taken.last_run == order.job.run else [])

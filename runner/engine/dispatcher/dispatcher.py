@@ -21,7 +21,7 @@ from runner.engine.launchers import Launchers
 from runner.engine.lock_waits import LockWaits
 from runner.engine.mode import EngineMode
 from runner.engine.registry import Registry
-from runner.store.dispatch import replacements
+from runner.store.dispatch import cancellation_sweep, replacements
 from runner.store.dispatch.replacements import Replacement
 from runner.store.queue import ready
 from runner.store.state import State
@@ -40,6 +40,7 @@ class Dispatcher:
         self.next_due = math.inf  # When a waiting job may be able to start, even if no run ends.
         self._first_delayed: tuple[int, int] | None = None  # Its time and its id.
         self._replacements: list[Replacement] = []  # Those that the latest survey found.
+        self._cancelled: set[int] = set()  # Likewise, the tasks with a cancelled queue.
         self._latest_marks: set[tuple[int, str]] = set()  # Each job with its new line.
 
     def claim(
@@ -49,8 +50,10 @@ class Dispatcher:
         surveyor, self.next_due = self._surveyor, math.inf
         released, tried = self._release_delayed(), self._replacements
         has_cancelled = bool(tried) and replacements.carry_out(self._db, tried, wait=False)
+        has_swept = bool(swept := self._cancelled) and cancellation_sweep.sweep(self._db, swept)
         survey = surveyor.survey(registry, mode.only_job, was_full=not self.room, audit=audit)
         self._first_delayed, self._replacements = survey.first_delayed, survey.replacements
+        self._cancelled = survey.cancelled
         self._launchers.stop_all(survey.stop_requests)
         self._launchers.follow_restarts(survey.restarts, registry)
         now = self._state.now()
@@ -76,6 +79,7 @@ class Dispatcher:
             now + self._retry_locked_in_ms(survey, missed),
             self._next_release(released, now),
             now if survey.replacements and (has_cancelled or survey.replacements != tried) else math.inf,
+            now if survey.cancelled and (has_swept or survey.cancelled != swept) else math.inf,
         )
         return choice, claimed
 

@@ -17,7 +17,7 @@ from runner.store import tasks
 from runner.store.dispatch import replacements, slots
 from runner.store.dispatch.replacements import Replacement
 from runner.store.dispatch.workers import WorkerKey
-from runner.store.queue import jobs, rates, ready
+from runner.store.queue import cancellations, jobs, rates, ready
 from runner.store.queue.ready import Candidate, Finder
 from runner.store.records import claims
 from runner.store.state import State
@@ -38,6 +38,7 @@ class Survey(NamedTuple):
     first_delayed: tuple[int, int] | None  # Its time and its id.
     restarts: dict[int, int]  # How often each task has been restarted, if ever.
     replacements: list[Replacement]  # Those that have yet to be carried out.
+    cancelled: set[int]  # The tasks with a cancelled queue that has yet to be swept.
 
 
 class Surveyor:
@@ -83,7 +84,7 @@ class Surveyor:
         taken, stops, delayed = slots.every(db), claims.stop_requests(db, host), ready.next_delayed(db)
         paused = tasks.paused_ids(db, {key.task for key, runs in unfinished.items() if len(runs) > 1})
         replacing, allowances = replacements.pending(db), self._allowances(registry)
-        restarts = tasks.restart_counts(db)
+        restarts, cancelling = tasks.restart_counts(db), cancellations.last_jobs(db)
         if only_job:
             found, firsts = list(finder.by_id(only_job)), {}
         else:
@@ -95,6 +96,8 @@ class Surveyor:
             firsts = dict(waiting)
             self._lines = set(firsts)
             found = [*chain(self._note_page(new), filter(None, firsts.values()), *others), *heads]
+        if cancelled := dict(cancelling):
+            found = [each for each in found if (each.job.task, each.job.queue) not in cancelled]
         self._with_jobs = {each.job.task for each in found}
         load = Load(taken, host, registry.settings, self._leases.silent_hosts, self._leases.position, dict(allowances))
         return Survey(
@@ -108,6 +111,7 @@ class Surveyor:
             next(delayed, None),
             dict(restarts),
             list(replacing),
+            {task for task, _ in cancelled},
         )
 
     def _allowances(self, registry: Registry) -> Iterator[tuple[int, Allowance]]:

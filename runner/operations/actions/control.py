@@ -95,12 +95,18 @@ def request_stops(
 
 
 def cancel_jobs(project: Project, ids: Collection[int], reason: str) -> None:
-    """Delete the jobs, and stop their runs."""
+    """Cancel the jobs, and stop their runs."""
     db = project.state.db
     # An engine locks runs before their jobs, so doing both in one transaction could deadlock.
     with db.transaction():
         audit.record_jobs(project, Action.CANCEL, ids, LISTED_STATES)
         jobs.cancel(db, ids, even_running=True)
+    stop_runs_of(project, ids, reason)
+
+
+def stop_runs_of(project: Project, ids: Collection[int], reason: str) -> None:
+    """For jobs that were just cancelled."""
+    db = project.state.db
     if running := [claim.run for claim in claims.every(db) if claim.job in ids]:
         with db.transaction():
             claims.ask_to_stop(db, running, reason)

@@ -17,7 +17,7 @@ from runner.operations.actions import control
 from runner.operations.history import run_details
 from runner.operations.history.job_masking import JobMask, spec_for_masking
 from runner.operations.project import Project
-from runner.operations.queue import job_snapshots, job_waits
+from runner.operations.queue import job_snapshots, job_waits, long_queues
 from runner.operations.task_state import status
 from runner.operations.team import audit
 from runner.store import hosts, tasks
@@ -29,6 +29,7 @@ _BLOCK_TEXTS = {
     BlockReason.DELETED: "its task was deleted; it runs if the task returns",
     BlockReason.BROKEN: "its task has a problem",
 }
+_CANCELLED = "its job was cancelled"  # The reason of a run that is stopped for that.
 RETRYABLE = (JobState.FAILED, JobState.DELAYED)
 OFF_THE_QUEUE = (JobState.SUCCEEDED, JobState.CANCELLED)
 JOBS_PER_TRANSACTION = 10_000
@@ -191,8 +192,9 @@ def cancel(
     among: Collection[int] | None = None,
 ) -> int:
     """The jobs leave the queue, and those that are running are stopped. Returns how many."""
-    chosen = {_posted(project, id).id for id in ids}.union(ids_in(project, depths, among))
+    at_once, others = (0, depths) if ids or among is not None else long_queues.cancel(project, depths, _CANCELLED)
+    chosen = {_posted(project, id).id for id in ids}.union(ids_in(project, others, among))
     for batch in _batches(chosen):
-        control.cancel_jobs(project, set(batch), "its job was cancelled")
+        control.cancel_jobs(project, set(batch), _CANCELLED)
     project.state.wake()
-    return len(chosen)
+    return at_once + len(chosen)

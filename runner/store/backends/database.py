@@ -2,7 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Sequence, Set
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
@@ -64,6 +64,9 @@ class Database(ABC):
 
     def lock_numbers(self, numbers: Sequence[int]) -> None:  # noqa: B027
         """Wait for other transactions that have locked one of these numbers, if writers can run side by side."""
+
+    def lock_claims(self, exclusive: bool) -> None:  # noqa: B027
+        """Claims share this lock. A transaction that takes it exclusively runs beside none of them."""
 
     @abstractmethod
     def last_id(self, table: str) -> int:
@@ -203,6 +206,6 @@ def id_list(ids: Collection[int]) -> str:
 
 def has_id(ids: Collection[int]) -> str:
     """A condition on `id`. Many ids with no gap become a range, which takes a quarter of the time of a list."""
-    if len(ids) > 100 and isinstance(ids, Set) and (last := max(ids)) - (first := min(ids)) + 1 == len(ids):
+    if len(ids) > 100 and (last := max(ids)) - (first := min(ids)) + 1 == len(ids) == len(set(ids)):
         return f"id BETWEEN {first:d} AND {last:d}"
     return f"id IN {id_list(ids)}"

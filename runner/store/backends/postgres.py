@@ -205,6 +205,9 @@ class Postgres(Database):
         keys = sorted({number % 2**31 for number in numbers})
         self.many(f"SELECT pg_advisory_xact_lock({self._lock}, CAST(? AS integer))", [(key,) for key in keys])
 
+    def lock_claims(self, exclusive: bool) -> None:
+        self.run(f"SELECT pg_advisory_xact_lock{'' if exclusive else '_shared'}({self._lock}, -1)")
+
     def last_id(self, table: str) -> int:
         return int(self.value(f"SELECT last_value - CAST(NOT is_called AS integer) FROM {table}_ids"))
 

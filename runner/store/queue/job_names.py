@@ -6,7 +6,8 @@ A post's receipt is kept here too, as a name that no user can give.
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
-from runner.store.backends.database import Database, id_list
+from runner.store.backends.database import Database, has_id
+from runner.store.queue.cancellations import CANCELLED_AT
 
 LIFETIME_MS = 7 * 86_400_000
 RECEIPT_LIFETIME_MS = 3_600_000
@@ -31,10 +32,12 @@ def receipt_name(receipt: str) -> str:
 
 
 def holders(db: Database, task: int, names: Collection[str]) -> dict[str, Holder]:
+    """A cancelled job's name has expired."""
+    expiry = f"COALESCE((SELECT 0 FROM jobs WHERE id = job AND {CANCELLED_AT} IS NOT NULL), expires_at)"
     waiting_key = "SELECT key FROM jobs WHERE id = job AND state || '' IN ('ready', 'delayed')"
     queries = [
         db.query(
-            f"""SELECT name, job, expires_at, ({waiting_key}) FROM job_names
+            f"""SELECT name, job, {expiry}, ({waiting_key}) FROM job_names
             WHERE task = ? AND name IN ({", ".join("?" * len(some))})""",
             (task, *some),
         )
@@ -63,5 +66,5 @@ def assign(db: Database, task: int, jobs: Mapping[str, int], expires_at: int) ->
 
 def free(db: Database, jobs: Collection[int]) -> None:
     """Those of these jobs that are cancelled give up their names."""
-    cancelled = f"SELECT task, name, id FROM jobs WHERE id IN {id_list(jobs)} AND state || '' = 'cancelled'"
+    cancelled = f"SELECT task, name, id FROM jobs WHERE {has_id(jobs)} AND state || '' = 'cancelled'"
     db.run(f"DELETE FROM job_names WHERE (task, name, job) IN ({cancelled} AND name IS NOT NULL)")

@@ -6,6 +6,9 @@ from typing import NamedTuple
 from runner.model.job import UNFINISHED, Job, JobState
 from runner.store.backends.database import Database, id_list
 from runner.store.queue import jobs, pipelines
+from runner.store.queue.cancellations import CANCELLED_AT
+
+_JOB_COLUMNS = ", ".join(f"jobs.{name}" for name in Job._fields)
 
 
 class Record(NamedTuple):
@@ -34,11 +37,11 @@ class Record(NamedTuple):
 def _records(db: Database, rest: str, params: Sequence[object]) -> list[Record]:
     """One statement, so that the parts belong together."""
     rows = db.all(
-        f"""SELECT {", ".join(f"jobs.{name}" for name in Job._fields)}, tasks.name, ended_at, reason, result FROM jobs
-        JOIN tasks ON tasks.id = jobs.task LEFT JOIN runs ON runs.id = jobs.run {rest}""",
+        f"""SELECT {_JOB_COLUMNS}, {CANCELLED_AT}, tasks.name, ended_at, reason, result FROM jobs
+        JOIN tasks ON tasks.id = jobs.task LEFT JOIN runs ON runs.id = jobs.run AND {CANCELLED_AT} IS NULL {rest}""",
         params,
     )
-    return [Record(Job._make(row[: len(Job._fields)]), *row[len(Job._fields) :]) for row in rows]
+    return [Record(jobs.as_cancelled(Job._make(row[:-5]), row[-5]), *row[-4:]) for row in rows]
 
 
 def record(db: Database, id: int) -> Record | None:
@@ -47,22 +50,25 @@ def record(db: Database, id: int) -> Record | None:
 
 def latest_finished(db: Database, state: str, task: int | None, queue: str | None, limit: int) -> list[Record]:
     """Posted jobs that have left the queue, the last posted first."""
-    wanted = {"state": state, "task": task, "queue": queue}
+    wanted = {"kind": "posted", "task": task, "queue": queue}
     given = {column: value for column, value in wanted.items() if value is not None}
-    chosen = f"""SELECT id FROM jobs WHERE lane IS NULL AND kind = 'posted' AND {" = ? AND ".join(given)} = ?
+    is_covered = f"OR {CANCELLED_AT} IS NOT NULL" if state == JobState.CANCELLED else ""
+    chosen = f"""SELECT id FROM jobs WHERE {" = ? AND ".join(given)} = ? AND (lane IS NULL AND state = ? {is_covered})
         ORDER BY id DESC LIMIT ?"""
-    return _records(db, f"WHERE jobs.id IN ({chosen}) ORDER BY jobs.id DESC", (*given.values(), limit))
+    return _records(db, f"WHERE jobs.id IN ({chosen}) ORDER BY jobs.id DESC", (*given.values(), state, limit))
 
 
 def unfinished_among(db: Database, ids: Collection[int]) -> Iterator[int]:
     return db.values(
-        f"SELECT id FROM jobs WHERE id IN {id_list(ids)} AND state || '' IN ('delayed', 'ready', 'running')"
+        f"""SELECT id FROM jobs WHERE id IN {id_list(ids)} AND state || '' IN ('delayed', 'ready', 'running')
+        AND {CANCELLED_AT} IS NULL"""
     )
 
 
 def find(db: Database, id: int) -> Job | None:
     """Finished or not."""
-    return next(iter(jobs.select(db, "WHERE id = ?", (id,))), None)
+    row = db.one(f"SELECT {_JOB_COLUMNS}, {CANCELLED_AT} FROM jobs WHERE id = ?", (id,))
+    return jobs.as_cancelled(Job._make(row[:-1]), row[-1]) if row else None
 
 
 def hide(db: Database, id: int) -> None:

@@ -167,8 +167,8 @@ def reschedule(db: Database, id: int, now: int, run_at: int) -> None:
     db.run(sql, (state_at(now, run_at), now, run_at, id))
 
 
-def cancel(db: Database, ids: Collection[int], even_running: bool = False) -> None:
-    """Those that a user or a pipeline may ask about are kept, as cancelled. The others are deleted."""
+def cancel(db: Database, ids: Collection[int], even_running: bool = False, at: int | None = None) -> None:
+    """Those that a user or a pipeline may ask about are kept, as cancelled `at` that time or now. The others go."""
     if not ids:
         return
     keys.lock_tasks_of(db, ids)
@@ -182,7 +182,7 @@ def cancel(db: Database, ids: Collection[int], even_running: bool = False) -> No
         f"""UPDATE jobs SET state = 'cancelled', lane = NULL, run = NULL, queued_at = ?,
         payload = CASE WHEN {is_large} THEN NULL ELSE payload END
         WHERE {chosen} {"" if even_running else "AND state <> 'running'"}""",
-        (db.now(),),
+        (at or db.now(),),
     )
     db.announce(ids)
     if len(ids) > 100:  # One look at them all is then quicker than one for each of the three statements below.
@@ -191,6 +191,16 @@ def cancel(db: Database, ids: Collection[int], even_running: bool = False) -> No
     keys.release(db, "jobs", ids)
     job_names.free(db, ids)
     pipelines.look_again(db, ids)
+
+
+def as_cancelled(job: Job, at: int | None) -> Job:
+    """A posted job as `cancel` would have left it at that time. With None, it stays as it is."""
+    if at is None:
+        return job
+    is_large = job.run is None and len(job.payload or "") > MAX_CANCELLED_PAYLOAD
+    return job._replace(
+        state=JobState.CANCELLED.value, run=None, queued_at=at, payload=None if is_large else job.payload
+    )
 
 
 def pull_back(db: Database, now: int) -> None:

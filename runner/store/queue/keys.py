@@ -16,7 +16,7 @@ So a parked job always has a claim or an earlier waiting job of its key ahead of
 from collections.abc import Collection, Iterator
 from typing import Literal, NamedTuple
 
-from runner.store.backends.database import Database, id_list
+from runner.store.backends.database import Database, has_id, id_list
 
 PARKED = "key/"  # In front of a lane's name. Other lanes begin with a digit, so these sort after them all.
 PARKED_PER_CLAIM = 2000
@@ -54,7 +54,7 @@ def first_of(job: str) -> str:
 def lock_tasks_of(db: Database, jobs: Collection[int]) -> None:
     """Call it before changing jobs that may have keys, and `release` afterwards."""
     if db.shared:
-        keyed = f"SELECT task FROM jobs WHERE id IN {id_list(jobs)} AND key || '' <> ''"
+        keyed = f"SELECT task FROM jobs WHERE {has_id(jobs)} AND key || '' <> ''"
         db.run(f"SELECT id FROM tasks WHERE id IN ({keyed}) ORDER BY id {db.for_update}")
 
 
@@ -72,7 +72,7 @@ def release(db: Database, table: Literal["jobs", "runs"], ids: Collection[int]) 
 
     For runs, call it before their jobs are queued again.
     """
-    freed = f"SELECT DISTINCT task, key FROM {table} WHERE id IN {id_list(ids)} AND key || '' <> ''"
+    freed = f"SELECT DISTINCT task, key FROM {table} WHERE {has_id(ids)} AND key || '' <> ''"
     firsts = f"SELECT {first_of('freed')} FROM ({freed}) AS freed"
     db.run(
         f"""UPDATE jobs SET lane = replace(lane, '{PARKED}', ''), replaces = CASE replaces WHEN 0 THEN 0 ELSE 1 END

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 
 from runner.model.job import Job
 from runner.model.pipeline import Ending, Member
-from runner.store.backends.database import Database, id_list
+from runner.store.backends.database import Database, has_id, id_list
 
 T = TypeVar("T")
 
@@ -101,10 +101,10 @@ def add_endings(db: Database, new: Sequence[NewEnding]) -> None:
 def look_again(db: Database, jobs: Collection[int], status: str = "") -> None:
     """Have these jobs' pipelines looked at, if they have other jobs than the first."""
     if jobs:
-        has_others = f"SELECT 1 FROM jobs AS other WHERE {_IS_MEMBER} AND pipeline = COALESCE(jobs.pipeline, jobs.id)"
+        theirs = f"SELECT DISTINCT COALESCE(pipeline, id) AS first, task AS owner FROM jobs WHERE {has_id(jobs)}"
         db.run(
-            f"""{_NEW_ENDING} SELECT DISTINCT COALESCE(pipeline, id), task, 0, ?, '' FROM jobs
-            WHERE id IN {id_list(jobs)} AND ({has_others} {_ORDER}) IS NOT NULL""",
+            f"""{_NEW_ENDING} SELECT first, owner, 0, ?, '' FROM ({theirs}) AS theirs
+            WHERE (SELECT 1 FROM jobs WHERE {_IS_MEMBER} AND pipeline = theirs.first {_ORDER}) IS NOT NULL""",
             (status,),
         )
 

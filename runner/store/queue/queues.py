@@ -11,9 +11,9 @@ from typing import NamedTuple
 from runner.model.job import LISTED_STATES, Job, JobState
 from runner.model.pipeline import RERUN
 from runner.store.backends.database import Database, Row, id_list
-from runner.store.queue import pipelines
+from runner.store.queue import cancellations, pipelines
 from runner.store.queue.jobs import lane, select
-from runner.store.queue.keys import IN_LANES, LANE_ORDER, PARKED
+from runner.store.queue.keys import LANE_ORDER, PARKED
 
 SEARCHED_FIELDS = ("payload", "name", "key", "error")
 OWN_FIELDS = ("name", "key", "run", "error", "cursor")  # Most waiting jobs have none of these.
@@ -26,20 +26,31 @@ class Depth(NamedTuple):
     state: str
     jobs: int
     hosts: tuple[str, ...] = ("",)  # Of its lanes. Empty for that of the jobs that any host may take.
+    cancelled_through: int = 0  # The jobs in its lanes up to this id do not count. See cancellations.py.
 
 
 def depths(db: Database, task: int | None = None) -> list[Depth]:
     """How many posted jobs there are, for each task, queue and state. It reads the lane index alone."""
     first, last = ("0", "a") if task is None else (f"{task}:", f"{task};")
     counts: defaultdict[tuple[int, str, str], Counter[str]] = defaultdict(Counter)
+    cancelled = dict(cancellations.last_jobs(db))
     for state in LISTED_STATES:
         parked = _counts(db, state, PARKED + first, PARKED + last) if state in _CAN_BE_PARKED else ()
         for name, count in chain(_counts(db, state, first, last), parked):
             owner, rest = name.removeprefix(PARKED).split(":", 1)
             queue, _, host = rest.partition("@")
+            if through := cancelled.get((int(owner), queue), 0):
+                count = db.value(f"SELECT COUNT(*) FROM jobs WHERE {_in_lane(through)}", (state.value, name))
             if queue and count:
                 counts[int(owner), queue, state.value][host] += count
-    return [Depth(*key, sum(by_host.values()), tuple(by_host)) for key, by_host in counts.items()]
+    return [
+        Depth(*key, sum(by_host.values()), tuple(by_host), cancelled.get(key[:2], 0)) for key, by_host in counts.items()
+    ]
+
+
+def _in_lane(cancelled_through: int) -> str:
+    """A condition whose parameters are a state and a lane. `+ 0` keeps the planner on the lane index."""
+    return f"state = ? AND lane <> '' AND lane = ? {f'AND id + 0 > {cancelled_through:d}' if cancelled_through else ''}"
 
 
 def _counts(db: Database, state: JobState, after: str, before: str) -> Iterator[tuple[str, int]]:
@@ -72,7 +83,7 @@ class Position(NamedTuple):
 def front(db: Database, depth: Depth, limit: int, after: Position | None = None, text: str = "") -> list[Job]:
     """The first jobs after that position. With a text, those that have it as stored, in any case of ASCII letters."""
     has_text, patterns = _has_text(db, text) if text else ("", [])
-    sql = "WHERE state = ? AND lane <> '' AND lane = ? {} {} ORDER BY priority DESC, run_at, id LIMIT ?"
+    sql = f"WHERE {_in_lane(depth.cancelled_through)} {{}} {{}} {LANE_ORDER} LIMIT ?"
     fronts = [
         select(db, sql.format(within, has_text), (depth.state, name, *bounds, *patterns, limit))
         for name in lane_names(depth)
@@ -89,7 +100,7 @@ def _ranges(after: Position | None) -> list[tuple[str, Sequence[object]]]:
     return [same_priority, ("AND priority < ?", (-after.rank,))]
 
 
-def outlines(db: Database, lane: str, limit: int, after: Position | None, now: int) -> list[Row]:
+def outlines(db: Database, depth: Depth, lane: str, limit: int, after: Position | None, now: int) -> list[Row]:
     """Some of the lane's next ready jobs, each as the fields of its Position and its payload. Empty at the lane's end.
 
     The payload is None unless that is all that sets the job apart from others of its priority.
@@ -97,8 +108,8 @@ def outlines(db: Database, lane: str, limit: int, after: Position | None, now: i
     is_plain = f"attempt = 1 AND run_at <= {now:d} AND {' AND '.join(f'{name} IS NULL' for name in OWN_FIELDS)}"
     for within, bounds in _ranges(after):
         sql = f"""SELECT -priority, run_at, id, CASE WHEN {is_plain} THEN COALESCE(payload, 'null') END FROM jobs
-            WHERE {IN_LANES} AND lane = ? {within} {LANE_ORDER} LIMIT ?"""
-        if rows := db.all(sql, (lane, *bounds, limit)):
+            WHERE {_in_lane(depth.cancelled_through)} {within} {LANE_ORDER} LIMIT ?"""
+        if rows := db.all(sql, (depth.state, lane, *bounds, limit)):
             return rows
     return []
 
@@ -120,8 +131,31 @@ def _has_text(db: Database, text: str) -> tuple[str, list[str]]:
 
 
 def ids(db: Database, depth: Depth) -> list[int]:
-    sql = "SELECT id FROM jobs WHERE state = ? AND lane <> '' AND lane = ?"
+    sql = f"SELECT id FROM jobs WHERE {_in_lane(depth.cancelled_through)}"
     return [id for name in lane_names(depth) for (id,) in db.query(sql, (depth.state, name))]
+
+
+class Span(NamedTuple):
+    """How many jobs there are, and their lowest and highest id."""
+
+    jobs: int
+    first: int
+    last: int
+
+
+def spans(db: Database, depth: Depth, last: int) -> Iterator[Span]:
+    """For each of its lanes that has jobs up to the id `last`."""
+    sql = (
+        f"SELECT COUNT(*), MIN(id + 0), MAX(id + 0) FROM jobs WHERE {_in_lane(depth.cancelled_through)} AND id + 0 <= ?"
+    )
+    queries = [db.query(sql, (depth.state, name, last)) for name in lane_names(depth)]
+    return (Span._make(row) for row in chain(*queries) if row[0])
+
+
+def running_and_cancelled(db: Database) -> list[int]:
+    """The running jobs that a cancellation covers."""
+    sql = f"SELECT id FROM jobs WHERE state = 'running' AND lane <> '' AND {cancellations.CANCELLED_AT} IS NOT NULL"
+    return list(db.values(sql))
 
 
 def has(db: Database, job: int) -> bool:

@@ -1,7 +1,7 @@
 """Keys, priorities and rates in the real dispatcher and store, on both databases, against a simple model."""
 
 import random
-from contextlib import ExitStack, closing
+from contextlib import closing
 
 import pytest
 
@@ -12,19 +12,6 @@ from runner.store.dispatch import replacements
 from runner.store.queue import job_records, keys, queues
 from runner.store.queue import jobs as stored_jobs
 from tests.engine.dispatcher.simulation import Cluster
-
-
-@pytest.fixture(params=["sqlite", "postgres"])
-def simulate(request, project):
-    """Call it with the tags of the task `job.sh`. On PostgreSQL it can have several hosts."""
-    url = request.getfixturevalue("postgres").url if request.param == "postgres" else ""
-
-    def make(tags, hosts=1):
-        project.shell("job.sh", f"@queue {tags}")
-        return stack.enter_context(Cluster(project, url, hosts if url else 1))
-
-    with ExitStack() as stack:
-        yield make
 
 
 def model_order(posted):

@@ -142,3 +142,7 @@ CREATE INDEX rate_slots_by_start ON rate_slots (task, started_at);
 ALTER TABLE tasks ADD restarts BIGINT NOT NULL DEFAULT 0;
 CREATE INDEX tasks_restarted ON tasks (id, restarts) WHERE restarts > 0;
 ALTER TABLE slots ADD version TEXT COLLATE "C" NOT NULL DEFAULT '';
+
+CREATE TABLE cancellations (
+    task BIGINT NOT NULL, queue TEXT COLLATE "C" NOT NULL, last_job BIGINT NOT NULL, first_job BIGINT NOT NULL,
+    at BIGINT NOT NULL, PRIMARY KEY (task, queue, last_job));
