@@ -47,8 +47,7 @@ def add_project_options(command: click.Command) -> None:
     """Add the options that choose the project, after the command's own. Subcommands get them too."""
     command.params += _PROJECT_OPTIONS
     for subcommand in getattr(command, "commands", {}).values():
-        if subcommand.name != "completion":
-            add_project_options(subcommand)
+        add_project_options(subcommand)
 
 
 def flags(folder: str | None = None) -> dict[str, object]:

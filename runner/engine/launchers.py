@@ -41,6 +41,10 @@ class Launchers:
         self._own = self._own or self._clients[self.start_another()]
         return self._own
 
+    def take_as_own(self, client: LauncherClient) -> None:
+        """For one that was started before the engine, to load meanwhile."""
+        self._own = self._clients[client.id] = client
+
     def start_another(self) -> str:
         """Returns its id. Unless it becomes our own, it ends once it has no runs."""
         client = LauncherClient.start(self._folder, self.stdin)

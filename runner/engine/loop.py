@@ -17,7 +17,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from runner.engine import events, registry, stuck_runs
+from runner.engine import events, registry
 from runner.engine.catalog_sync import CatalogSync, Offer
 from runner.engine.cluster.leases import Lapse, Leases
 from runner.engine.command.resolver import Resolver
@@ -285,6 +285,8 @@ class Engine:
         return False
 
     def _report_stuck_runs(self) -> None:
+        from runner.engine import stuck_runs
+
         with self._unless_locked("stuck runs"):
             for stuck in stuck_runs.report(self.state, self.registry, self._choice.held_up):
                 self.events.publish(stuck)

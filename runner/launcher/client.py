@@ -7,22 +7,27 @@ import select
 import socket
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import groupby
+from typing import TYPE_CHECKING
 
 from runner.launcher import codec
 from runner.launcher.journal import MAX_IN_FLIGHT_BYTES, segment_path
 from runner.launcher.process.files import PACKAGE, lock, remove_folder
-from runner.launcher.process.kill_tree import HAS_PROC
+from runner.launcher.process.kill_tree import HAS_PROC, boot_id
 from runner.launcher.protocol import FINAL_EVENTS, LauncherEvent, Output, Program, Start
-from runner.launcher.recovery import Recovery, UnknownLauncher, boot_id
 from runner.launcher.snapshot import snapshot
 from runner.launcher.wire import Wire, wait_for
 
-_MAIN = "import sys;sys.path.append(sys.argv[1]);from runner.launcher.server import main;main(*sys.argv[2:])"
+if TYPE_CHECKING:
+    from runner.launcher.recovery import Recovery, UnknownLauncher
+
+_MAIN = (
+    "import gc,sys;gc.disable();sys.path.append(sys.argv[1]);"
+    "from runner.launcher.server import main;main(*sys.argv[2:])"
+)
 _ABANDONED_AFTER_S = 3600  # A half-made or half-removed folder of this age is deleted.
 _children: list[subprocess.Popen[bytes]] = []  # Kept until they are reaped.
 
@@ -117,16 +122,19 @@ class LauncherClient:
             with open(f"{home}/about", "a+", errors="replace") as about:  # A power cut may leave it empty or missing.
                 about.seek(0)
                 version, boot, kinds, *_ = *about.read().strip("\0").split(" "), "", ""
-            is_unknown = version not in ("", codec.VERSION)
-            fd = None
-            if not is_unknown and _is_alive(home):
+            fd = unknown = None
+            if version not in ("", codec.VERSION):
+                from runner.launcher.recovery import UnknownLauncher
+
+                unknown = UnknownLauncher(home, version)
+            elif _is_alive(home):
                 with socket.socket(socket.AF_UNIX) as connection, _short_path(home) as short:
                     connection.setblocking(False)
                     connection.connect(f"{short}/socket")
                     fd = connection.detach()
             undo.pop_all()
             client = cls(home, held, boot, fd, int(kinds) if kinds.isdecimal() else codec.BASIC_REQUEST_KINDS)
-            client._unknown = UnknownLauncher(home, version) if is_unknown else None
+            client._unknown = unknown
             return client
 
     def expect(self, runs: Iterable[int]) -> None:
@@ -223,6 +231,8 @@ class LauncherClient:
                 self.done = not self._open
             return
         if not self._recovery:
+            from runner.launcher.recovery import Recovery  # It loads most of the launcher, and is seldom needed.
+
             if _is_alive(self._folder):
                 time.sleep(0.005)  # A dying process closes its descriptors one by one, and the lock may be the last.
                 if _is_alive(self._folder):
@@ -295,6 +305,8 @@ def _short_path(folder: str) -> Iterator[str]:
         finally:
             os.close(fd)
     else:
+        import tempfile
+
         with tempfile.TemporaryDirectory(dir="/tmp") as temporary:
             os.symlink(folder, f"{temporary}/l")
             yield f"{temporary}/l"

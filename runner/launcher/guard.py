@@ -43,7 +43,8 @@ class Guard:
 
 
 def main(folder: str) -> None:
-    from runner.launcher.recovery import Recovery, boot_id
+    from runner.launcher.process.kill_tree import boot_id
+    from runner.launcher.recovery import Recovery
 
     time.sleep(_ENGINE_FIRST_S)
     with suppress(FileNotFoundError):  # The engine has finished, and removed the folder.

@@ -4,30 +4,19 @@ from __future__ import annotations
 
 import os
 import re
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache
 
 from runner.launcher.codec import Acknowledge, EventFrame, StartNote, encode_acknowledged
 from runner.launcher.event_loop import now_ms
 from runner.launcher.handouts import close_log, log_path, read_log
 from runner.launcher.journal import read_journal, segment_path
-from runner.launcher.process.kill_tree import HAS_PROC, ProcessTable, Termination
+from runner.launcher.process.kill_tree import HAS_PROC, ProcessTable, Termination, boot_id
 from runner.launcher.protocol import FINAL_EVENTS, Ended, LauncherEvent, Reported, Returned, Started
 from runner.launcher.run.report_file import Report
 
 _RECHECK_S = 1
-
-
-@cache
-def boot_id() -> str:
-    if sys.platform == "linux":
-        with open("/proc/sys/kernel/random/boot_id") as file:
-            return file.read().strip()
-    with os.popen("/usr/sbin/sysctl -n kern.bootsessionuuid") as answer:
-        return answer.read().strip()
 
 
 def _crash(folder: str) -> str:

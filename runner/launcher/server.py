@@ -175,5 +175,6 @@ def main(folder: str, *fds: str) -> None:
         os.set_inheritable(fd, False)
     launcher = Launcher(folder, Spawner(), *given[:2])
     gc.freeze()
+    gc.enable()  # It was off for the imports.
     launcher.serve()
     os._exit(0)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import fcntl
 import hashlib
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -60,6 +61,14 @@ def copying_meanwhile(launchers: str) -> Iterator[None]:
         with suppress(ChildProcessError):
             if child:
                 os.waitpid(child, 0)
+
+
+def import_from_snapshot() -> None:
+    """From now on, this process loads the package's modules from its snapshot, so that they match those it has."""
+    path, _ = _current
+    for name, module in list(sys.modules.items()) if path else ():
+        if name.partition(".")[0] == "runner" and hasattr(module, "__path__"):
+            module.__path__.insert(0, os.path.join(path, *name.split(".")))
 
 
 def _home(launchers: str) -> str:

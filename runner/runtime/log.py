@@ -3,7 +3,6 @@
 import json
 import os
 import threading
-import traceback
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
@@ -82,6 +81,8 @@ class Log:
         elif isinstance(error, OSError):
             message = f"the {source} is short of something: {error.strerror or error}"
         else:
+            import traceback
+
             place = traceback.extract_tb(error.__traceback__)[-1]
             message = f"internal error in the {source}, at {place.filename}:{place.lineno}: {error!r}"
         # The wording of one outage varies from try to try, and several parts report it.

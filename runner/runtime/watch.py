@@ -6,13 +6,12 @@ import shlex
 import signal
 import socket
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from runner.launcher.snapshot import copying_meanwhile
+from runner.launcher.snapshot import copying_meanwhile, import_from_snapshot
 from runner.model.errors import StoreUnavailable, UserError
 from runner.model.settings import Settings
 from runner.operations.exclusion import discovery, watch_lock
@@ -30,6 +29,7 @@ if TYPE_CHECKING:
     from runner.engine.loop import Engine
 
 HEARTBEAT_INTERVAL_S = 0.9
+_GC_THRESHOLD = 700  # Python 3.11's default.
 
 
 def watch(flags: Flags, summary: Callable[[Project], str]) -> None:
@@ -37,33 +37,40 @@ def watch(flags: Flags, summary: Callable[[Project], str]) -> None:
     if in_container := os.getpid() == 1:
         pid1.split_off_init()
     settings = settings_for_runner(flags)
+    launchers = os.path.join(settings.state, LAUNCHERS_FOLDER)
     with ExitStack() as stack:
         stack.enter_context(watch_lock.held(settings.state, settings.tasks))
-        with copying_meanwhile(os.path.join(settings.state, LAUNCHERS_FOLDER)), _without_collections():
-            from runner.engine.loop import Engine
-            from runner.engine.mode import WATCH
-            from runner.runtime import relay_server
-            from runner.runtime.activity_log import ActivityLog
-            from runner.runtime.shutdown import Shutdown
-        log = stack.enter_context(closing(Log(settings)))
-        registration = stack.enter_context(closing(discovery.Registration(settings, flags, log.warning)))
-        project = _open_with_retries(flags, log)
-        stack.enter_context(closing(project.state.db))
+        with copying_meanwhile(launchers):
+            from runner.catalog.catalog import Catalog
+            from runner.launcher.client import LauncherClient
+
+            log = stack.enter_context(closing(Log(settings)))
+            registration = stack.enter_context(closing(discovery.Registration(settings, flags, log.warning)))
+            project = _open_with_retries(flags, log)
+            stack.enter_context(closing(project.state.db))
+        launcher = None
+        with suppress(OSError):  # The first cycle tries again, and reports it.
+            launcher = stack.enter_context(closing(LauncherClient.start(launchers)))  # It loads while the engine does.
+
+        from runner.engine.loop import Engine
+        from runner.engine.mode import WATCH
+        from runner.runtime import relay_server
+        from runner.runtime.activity_log import ActivityLog
+        from runner.runtime.shutdown import Shutdown
+
+        import_from_snapshot()
         stack.enter_context(relay_server.serving(project))
         link = _start_dashboard(settings, log, stack) if settings.web else ""
         info = _published(settings.state, WatchInfo(), WatchInfo(link, settings.max_parallel))
-
         engine = stack.enter_context(closing(Engine(project.state, settings, wakeup.WATCH)))
+        if launcher:
+            engine.launchers.take_as_own(launcher)
         shutdown, hangups = stack.enter_context(Shutdown(engine, log)), Hangups()
-        with suppress(OSError):  # The first cycle tries again, and reports it.
-            engine.launchers.own.flush()  # This starts it, so that it loads while the folder is read.
         ActivityLog(log, engine.events)
-        with _without_collections():
-            from runner.catalog.catalog import Catalog
-
-            catalog = Catalog(flags)
-            engine.offer(catalog.scan())
-            is_ready = engine.step(WATCH)
+        catalog = Catalog(flags)
+        engine.offer(catalog.scan())
+        is_ready = engine.step(WATCH)
+        _collect_garbage_often()
         while not (is_ready or shutdown.requests):
             is_ready = engine.step(WATCH)
         table = "" if log.is_json or engine.fault else summary(project)  # Before other threads compete with it.
@@ -93,16 +100,11 @@ def watch(flags: Flags, summary: Callable[[Project], str]) -> None:
         shutdown.wind_down()
 
 
-@contextmanager
-def _without_collections() -> Iterator[None]:
-    """For work that makes many objects and keeps nearly all, so that collecting garbage would only take time."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()  # With the next line, this moves them to the oldest generation without a search.
-        gc.unfreeze()
-        gc.enable()
+def _collect_garbage_often() -> None:
+    """Commands seldom do, since they end soon. A runner's memory must stay small."""
+    gc.freeze()  # With the next line, this moves all objects to the oldest generation without a search.
+    gc.unfreeze()
+    gc.set_threshold(_GC_THRESHOLD)
 
 
 class Hangups:
@@ -164,7 +166,8 @@ def _heartbeat(project: Project) -> None:
     if not project.state.is_intact():
         raise UserError(f"{project.settings.state} was deleted or replaced under the runner; start it again")
     with suppress(OSError):
-        Path(project.state.path(HEARTBEAT_FILE)).touch(0o600)
+        os.close(os.open(path := project.state.path(HEARTBEAT_FILE), os.O_CREAT | os.O_WRONLY, 0o600))
+        os.utime(path)
 
 
 def _published(state: str, old: WatchInfo, new: WatchInfo) -> WatchInfo:

@@ -2,10 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from runner.engine.cluster.leases import Lapse
-from runner.engine.completion import listeners
-from runner.engine.completion.recorder import Recorded, Recorder
 from runner.engine.launchers import Launchers, lost
 from runner.engine.lock_waits import LockWaits
 from runner.engine.registry import Registry
@@ -14,6 +13,9 @@ from runner.model.errors import Locked
 from runner.model.run import Claim
 from runner.store.records import claims
 from runner.store.state import State
+
+if TYPE_CHECKING:
+    from runner.engine.completion.recorder import Recorded, Recorder
 
 TRIM_AFTER_EVENTS = 64  # Counting a listener's backlog is not free, so it is done after this many new events.
 
@@ -24,7 +26,7 @@ class Finisher:
         self._locked: dict[int, str] = {}  # For each task that could not be recorded, the table with the locked row.
         self._events_posted = 0
 
-    def finish(self, registry: Registry, lapses: Sequence[Lapse], audit: bool) -> Iterator[Recorded]:
+    def finish(self, registry: Registry, lapses: Sequence[Lapse], audit: bool) -> Iterator["Recorded"]:
         """Yields after each commit. With `audit`, it finds claims that no launcher has, and retries locked tasks."""
         state, launchers = self._state, self._launchers
         events, known = launchers.unrecorded[:], dict(launchers.runs) if audit else launchers.runs
@@ -41,7 +43,7 @@ class Finisher:
             groups = [[event for group in by_task.values() for event in group], *(apart.values() if retried else ())]
         for group in filter(None, groups):
             try:
-                recorded = Recorder(state, registry).finish(group, known, lapsing)
+                recorded = self._recorder(registry).finish(group, known, lapsing)
             except Locked as error:
                 self._lock_waits.note_timeout()
                 state.db.lock_timeout_s = self._lock_waits.timeout_s
@@ -55,13 +57,20 @@ class Finisher:
                 yield recorded
         self._lock_waits.note("finish", self._locked, next(iter(self._locked.values()), ""))
         if launchers.late_output:
-            recorded = Recorder(state, registry).add_late_output(launchers.late_output)
+            recorded = self._recorder(registry).add_late_output(launchers.late_output)
             launchers.late_output = []
             yield recorded
         launchers.acknowledge()
         if self._events_posted >= TRIM_AFTER_EVENTS:
+            from runner.engine.completion import listeners
+
             self._events_posted = 0
             listeners.drop_oldest_events(state, registry)
+
+    def _recorder(self, registry: Registry) -> "Recorder":
+        from runner.engine.completion.recorder import Recorder  # Not earlier, so that the first run does not wait.
+
+        return Recorder(self._state, registry)
 
 
 def _by_task(events: Sequence[LauncherEvent], known: Mapping[int, Claim]) -> dict[int, list[LauncherEvent]]:

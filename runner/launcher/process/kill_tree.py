@@ -16,6 +16,15 @@ _MAX_RELISTINGS = 200
 HAS_PROC = sys.platform == "linux"
 
 
+@cache
+def boot_id() -> str:
+    if sys.platform == "linux":
+        with open("/proc/sys/kernel/random/boot_id") as file:
+            return file.read().strip()
+    with os.popen("/usr/sbin/sysctl -n kern.bootsessionuuid") as answer:
+        return answer.read().strip()
+
+
 def clock() -> float:
     """The clock that a process's start time is measured on."""
     if sys.platform == "linux" and HAS_PROC:
