@@ -10,18 +10,19 @@ from tests.postgres import Server
 
 
 def pytest_configure(config):
-    """Each test's launcher runs a copy of the package, and would compile again whatever has no bytecode yet."""
+    Project.forks_commands = True
+    # Each test's launcher runs a copy of the package, and would compile again whatever has no bytecode yet.
     if not hasattr(config, "workerinput"):
         compileall.compile_dir(runner.__path__[0], quiet=1)
 
 
 @pytest.fixture(scope="session", autouse=True)
 def default_signals():
-    """A shell starts a background job with SIGINT and SIGQUIT ignored, and the processes under test would inherit that.
+    """A shell's background job ignores SIGINT and SIGQUIT, and `nohup` SIGHUP. Processes under test would inherit that.
 
     A handler that does nothing leaves pytest just as deaf to them, but is reset to the default in its children.
     """
-    for number in (signal.SIGINT, signal.SIGQUIT):
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, lambda *_: None)
 

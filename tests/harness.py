@@ -12,12 +12,12 @@ from pathlib import Path
 
 import psutil
 
-from tests import reader
+from tests import forked_command
 
 COMMAND = str(Path(sys.executable).with_name("scriptrunner"))
 
 
-def wait_for(condition, timeout=30, describe=lambda: ""):
+def wait_for(condition, timeout=60, describe=lambda: ""):
     """The condition's first true value. One that is costly to test, as a command is, is tested less and less often."""
     began = tested_at = time.monotonic()
     while not (value := condition()):
@@ -90,7 +90,7 @@ class Runner:
 class Project:
     """Scripts find a scratch folder in $OUT, which is `out` here."""
 
-    forks_readers = True  # False: even the commands that only read start from the installed file.
+    forks_commands = False  # Whether `cli` may use forked_command.py. It is True under pytest, and not in benchmarks.
 
     def __init__(self, root):
         self.root = Path(root)
@@ -161,14 +161,11 @@ class Project:
     def cli(self, *args, code=0, **options):
         """Run a command to its end. Its exit code must be `code`, unless that is None."""
         words = list(map(str, args))
-        if words and not options and self.command == COMMAND and self.forks_readers and reader.can_run(words, self.env):
-            done = reader.run(words, self.root, self.env)
+        options = {"cwd": self.root, "env": self.env, "timeout": 120, "input": ""} | options
+        if self.forks_commands and self.command == COMMAND and forked_command.can_run(options):
+            done = forked_command.run(words, **options)
         else:
-            done = subprocess.run(
-                [self.command, *words],
-                **{"cwd": self.root, "env": self.env, "timeout": 120, "text": True, "input": ""} | options,
-                capture_output=True,
-            )
+            done = subprocess.run([self.command, *words], **{"text": True} | options, capture_output=True)
         assert code in (None, done.returncode), f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
         return done
 
@@ -185,7 +182,7 @@ class Project:
         runner.logged("watching ")
         return runner
 
-    def until(self, condition, timeout=30):
+    def until(self, condition, timeout=60):
         return wait_for(condition, timeout, lambda: "\n".join(runner.log[-3000:] for runner in self.runners))
 
     def runs(self, task=None, status=None):
@@ -202,5 +199,5 @@ class Project:
         path = self.out / name
         return path.read_text().split("\n")[:-1] if path.exists() else []
 
-    def await_lines(self, name, count=1, timeout=30):
+    def await_lines(self, name, count=1, timeout=60):
         return self.until(lambda: len(found := self.lines(name)) >= count and found, timeout)

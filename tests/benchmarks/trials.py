@@ -53,7 +53,6 @@ def scratch():
     """A fresh project. Its environment is minimal, and the same for every entrant."""
     with tempfile.TemporaryDirectory(prefix="bench-", ignore_cleanup_errors=True) as root, Project(root) as project:
         project.env |= EXTRA_VARIABLES
-        project.forks_readers = False
         yield project
 
 

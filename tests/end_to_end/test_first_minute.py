@@ -11,7 +11,7 @@ SAMPLES = Path(__file__).parents[2] / "sample_tasks"
 
 
 def test_the_samples_run_and_the_dashboard_shows_them(project):
-    project.forks_readers = False
+    project.forks_commands = False
     shutil.copytree(SAMPLES, project.tasks, dirs_exist_ok=True)
     project.cli("check")
     runner = project.watch("--web", 0)
@@ -33,6 +33,7 @@ def test_the_samples_run_and_the_dashboard_shows_them(project):
 
 
 def test_the_templates_are_installed(project):
+    project.forks_commands = False
     project.cli("new", "hello")
     assert project.cli("run", "hello").stdout == "successful runs so far: 0\n"
     assert "KillMode=process" in project.cli("service").stdout
