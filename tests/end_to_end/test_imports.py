@@ -8,8 +8,8 @@ def test_each_command_makes_its_own_imports(project):
     project.shell("a.sh", "@schedule daily @queue", "echo hello")
     lines = ["run a", "rerun 1", "backfill a --from 2020-01-01 --until 2020-01-01", "tick", "list", "show a", "why a"]
     lines += ["runs", "logs a", "hosts", "check", "next a", "pause a", "resume a", "restart a", "post a --delay 1h"]
-    lines += ["jobs", "audit", "token add ci", "new b", "service", "completion bash"]
-    refused = {"stop a": "not running", "login": "no runner is up", "test-alert": "nowhere to go"}
+    lines += ["jobs", "stop a", "audit", "token add ci", "new b", "service", "completion bash"]
+    refused = {"login": "no runner is up", "test-alert": "nowhere to go"}
     refused |= {"copy-state": "database", "watch nowhere": "no such"}
     assert {line.split()[0] for line in (*lines, *refused)} == set(scriptrunner.commands)
     for line in lines:
