@@ -140,8 +140,8 @@ def _choose(run: Run, now: float) -> tuple[list[Start], float]:
         size += len(request.payload or "")
         if size > _MAX_PAYLOAD_BYTES or request.program is not program or request.worker != worker:
             break
-        if request.variables and input_secrets(request.variables, program.secrets):  # The log is not masked for them.
-            break
+        if request.secrets or (request.variables and input_secrets(request.variables, program.secrets)):
+            break  # The log is not masked for them.
         if 0 < request.deadline < until:
             until = request.deadline
         chosen.append(request)

@@ -66,7 +66,7 @@ class Start(NamedTuple):
     # For a run that follows another. Its TASK_JOB_ID and TASK_PIPELINE_ID cost less as numbers than in `variables`.
     job: int = 0
     pipeline: int = 0
-    secrets: tuple[str, ...] = ()  # Texts to mask besides the run's own secrets. Not for a run that follows another.
+    secrets: tuple[str, ...] = ()  # Texts to mask besides the run's own secrets.
 
 
 class Started(NamedTuple):

@@ -40,14 +40,22 @@ def has_secret_name(name: str) -> bool:
 
 def secret_texts(variables: Iterable[tuple[str, str]], declared: Collection[str] = ()) -> set[str]:
     """Every text to mask, given a run's variables and the names in its @secret tags."""
+    return spellings({secret for name, value in variables for secret in secret_values(name, value, declared)})
+
+
+def secret_values(name: str, value: str, declared: Collection[str]) -> set[str]:
+    """What is secret in one variable."""
     values = set()
-    for name, value in variables:
-        if name in declared:
-            values |= {value, *_lines(value, _SHORTEST_DECLARED_LINE)}
-        elif len(value) >= SHORTEST_SECRET and has_secret_name(name):
-            values |= {value, *_lines(value, SHORTEST_SECRET)}
-        for password in _embedded_passwords(value):
-            values |= {form for form in (password, _percent_decoded(password)) if len(form) >= SHORTEST_SECRET}
+    if name in declared:
+        values = {value, *_lines(value, _SHORTEST_DECLARED_LINE)}
+    elif len(value) >= SHORTEST_SECRET and has_secret_name(name):
+        values = {value, *_lines(value, SHORTEST_SECRET)}
+    for password in _embedded_passwords(value):
+        values |= {form for form in (password, _percent_decoded(password)) if len(form) >= SHORTEST_SECRET}
+    return values
+
+
+def spellings(values: Iterable[str]) -> set[str]:
     return {spelling for value in values if value.strip() for spelling in _spellings(value)}
 
 

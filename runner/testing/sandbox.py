@@ -18,6 +18,7 @@ from runner.config.inputs import checked_inputs
 from runner.engine import registry
 from runner.engine.command import run_env
 from runner.engine.command.job_inputs import input_variables, with_arguments
+from runner.engine.command.job_secrets import with_secrets
 from runner.engine.command.resolver import Resolver
 from runner.engine.completion.retries import Transition, decide_transition, retry_request
 from runner.launcher.protocol import Ended, Output, Program, Reported, Returned, Start
@@ -300,9 +301,11 @@ class Sandbox:
         given |= input_variables(task.spec, payload)
         program = self._program(task, env)
         program = with_arguments(program, task.spec, args) if args else program
+        start = Start(claim.run, program, claim.worker, given, payload)
+        (start,) = with_secrets([start], self._registry.graph, self._catalog.settings)
         self._running.append(task)
         try:
-            events = executor.perform(Start(claim.run, program, claim.worker, given, payload))
+            events = executor.perform(start)
         finally:
             self._running.pop()
         self._transactions.settle()

@@ -100,6 +100,19 @@ def test_secret_inputs_are_masked_in_output_and_listings_but_reach_a_rerun(proje
     assert project.runs()[-1]["args"] == ["--password", "***", "--api-key=***", "-v"]
 
 
+def test_a_payloads_secrets_are_masked_in_output_errors_and_results_though_they_are_no_inputs(project):
+    body = "key = context.payload['login']['api-key']; print(key, len(key)); assert key[-2:] != '59', key; return key"
+    class_task(project, "@queue @retries 0", body)
+    project.cli("tick")
+    payloads = [json.dumps({"login": {"api-key": f"sesame-{n:04}" if n % 5 == 4 else "short"}}) for n in range(60)]
+    project.cli("post", "job", "--stdin", input="\n".join(payloads))
+    project.cli("tick", code=1)
+    lines = [hit["line"] for hit in project.json("logs", "--grep", " ") if hit["stream"] == "stdout"]
+    assert lines[::-1] == (["short 5"] * 4 + ["*** 11"]) * 12
+    runs = project.runs()
+    assert "sesame" not in json.dumps(runs) and runs[-1]["reason"] == "AssertionError: ***"
+
+
 def test_report_lines_give_the_result(project):
     project.shell("a.sh", "@schedule manual", 'cat "$OUT/report" >"$TASK_REPORT"')
     for report, result, reason in [

@@ -10,7 +10,7 @@ Nothing is started here. The engine hands the claims to the launcher once they a
 import math
 
 from runner.engine.cluster.leases import Leases
-from runner.engine.command.inherited_secrets import with_inherited_secrets
+from runner.engine.command.job_secrets import with_secrets
 from runner.engine.command.resolver import Resolver
 from runner.engine.dispatcher.claims import Claimed, ClaimWriter
 from runner.engine.dispatcher.fairness import Fairness
@@ -60,8 +60,7 @@ class Dispatcher:
         selection = Selection(survey, registry, resolver, self.fairness, self.prefetcher, now, launcher)
         choice = selection.choose(mode, missed_before)
         claimed = ClaimWriter(self._state, self._launchers, self._leases, self.prefetcher).write(choice)
-        if (graph := registry.graph).steps:
-            claimed.starts = [with_inherited_secrets(start, graph, resolver.settings) for start in claimed.starts]
+        claimed.starts = with_secrets(claimed.starts, registry.graph, resolver.settings)
 
         surveyor.expect(choice.marks)
         self.room = max(survey.load.room_here + claimed.unused_workers, 0)

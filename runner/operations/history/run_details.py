@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 
-from runner.catalog.environment.masking import is_secret, shown_words, task_secrets
+from runner.catalog.environment.masking import is_secret, shown_words
+from runner.catalog.environment.payload_secrets import inherited, payload_secrets
 from runner.engine.command.job_inputs import input_variables
 from runner.model.errors import WrongUse
 from runner.model.patterns import lazy_pattern
-from runner.model.pipeline import reachable
 from runner.model.run import Run, RunDetails
 from runner.model.secrets import MASK, secret_texts
 from runner.model.task import TaskSpec
@@ -37,24 +37,21 @@ def masked_for(project: Project, found: Sequence[tuple[str, RunDetails]]) -> lis
         return spec_for_masking(project.settings, name, tasks.anywhere(db, project.state.host, [id]).get(id))
 
     @cache
-    def secrets_of(name: str) -> set[str]:
-        return task_secrets(spec_of(name), project.settings)
-
-    @cache
     def of_task(name: str) -> tuple[TaskSpec, set[str], JobMask]:
-        """A step's payload comes from the tasks before it, so what is secret for them is secret for it."""
-        names = reachable([name], lambda task: spec_of(task).upstream)
-        spec = spec_of(name)._replace(secrets=tuple({secret for task in names for secret in spec_of(task).secrets}))
-        secrets = set[str]().union(*map(secrets_of, names))
-        return spec, secrets, JobMask(secrets, spec.secrets)
+        declared, variables = inherited(name, spec_of, project.settings)
+        secrets = secret_texts(variables, declared)
+        return spec_of(name)._replace(secrets=tuple(declared)), secrets, JobMask(secrets, declared)
 
     def masked(task: str, details: RunDetails) -> RunDetails:
         if not (details.payload or details.args or details.result):
             return details
         spec, secrets, mask = of_task(task)
-        with suppress(WrongUse):  # A secret input may come back in the result, under any name.
-            if own := secret_texts(input_variables(spec, details.payload).items(), spec.secrets):
-                mask = JobMask(secrets := secrets | own, spec.secrets)
+        # A secret of the payload or an input may come back in the result, under any name.
+        own = payload_secrets(details.payload, spec.secrets) if details.payload and details.result else set()
+        with suppress(WrongUse):
+            own |= secret_texts(input_variables(spec, details.payload).items(), spec.secrets)
+        if own:
+            mask = JobMask(secrets := secrets | own, spec.secrets)
         return details._replace(
             payload=details.payload and mask.document(details.payload),
             args=details.args and json.dumps(_shown_args(json.loads(details.args), spec, secrets)),
