@@ -7,6 +7,7 @@ from runner.model.host import Host
 from runner.model.task import Problem
 from runner.store.backends.database import Database
 from runner.store.codec import decode_problems, encode_problems
+from runner.store.queue import jobs
 
 CATALOG_VERSION = "arrangements"  # The counter by which hosts notice that another has changed tasks or schedules.
 
@@ -86,7 +87,9 @@ def forget(db: Database, hosts: Collection[str], withdrawn_at: int) -> None:
         db.run(sql, (withdrawn_at, host))
         for table, column in (("specs", "host"), ("clocks", "scope"), ("workers", "scope")):
             db.run(f"DELETE FROM {table} WHERE {column} = ?", (host,))
-        db.run("DELETE FROM jobs WHERE lane = '' AND host = ? AND state <> 'running'", (host,))
+        waiting = "FROM jobs WHERE lane = '' AND host = ? AND state <> 'running'"
+        jobs.cancel(db, list(db.values(f"SELECT id {waiting} AND key || '' <> ''", (host,))))  # That frees their keys.
+        db.run(f"DELETE {waiting}", (host,))
         db.run("UPDATE hosts SET stamp = '', forgotten = 1 WHERE id = ?", (host,))
 
 

@@ -58,3 +58,20 @@ def test_a_job_that_rerun_took_off_the_queue_cannot_come_back_and_hold_its_key(p
     for action in ("retry", "cancel"):
         assert "job 1 has left the queue, since `rerun`" in project.cli("jobs", action, 1, code=1).stderr
     project.cli("post", "job", "--key", "k", "--wait", "30s")
+
+
+def test_a_rerun_waits_for_its_key_and_says_so(project):
+    project.shell("job.sh", "@queue @workers 2", f'cat "$TASK_PAYLOAD_FILE" >> "$OUT/order"; {GATED}')
+    project.watch()
+    (project.out / "go").touch()
+    project.cli("post", "job", "--key", "k", "--payload", 1, "--wait")
+    (project.out / "go").unlink()
+    project.cli("post", "job", "--key", "k", "--payload", 2)
+    project.await_lines("started", 2)
+    again = project.start("rerun", 1)
+    again.logged("job.sh waits for job 2, which has the same key")
+    last = project.json("post", "job", "--key", "k", "--payload", 3)["id"]
+    assert (project.out / "order").read_text() == "12"
+    (project.out / "go").touch()
+    project.cli("jobs", "show", last, "--wait", "30s")
+    assert (again.wait(), (project.out / "order").read_text()) == (0, "1213")

@@ -62,6 +62,8 @@ def admit(
     decision = _by_overlap(job, spec, load, earlier) if obeys_overlap(job) else _by_workers(job, spec, load)
     if not isinstance(decision, Admit):
         return decision
+    if ahead := load.key_ahead.get(job.id):
+        return Wait(Block(BlockReason.KEY, f"job {ahead}"), Pool(BlockReason.KEY, str(job.id)))
     workers = decision.workers
     for limit in limits_of(job, spec, load):
         if limit.free <= 0:

@@ -79,6 +79,8 @@ class ClaimWriter:
         rate_slots = self._free_rate_slots(orders)
         singles = ready.take(db, [order.job.id for order in orders if not order.job.is_in_lane])
         fronts = [self._front(order) for order in orders if order.job.is_in_lane]
+        # After the lanes, so that it sees every job of the key that was read from one.
+        out_of_turn = ready.waiting_for_keys(db, (order.job for order in orders))
         skippable = set(ready.lock(db, [job.id for job, _, _ in choice.skips]))
 
         self._held, self._counters = {slot.key: slot for slot in held}, dict(counters)
@@ -89,7 +91,7 @@ class ClaimWriter:
                 found = next(front)()
                 self._deal(order, [] if (order.job.task, order.job.queue) in closed else found)
             else:  # If its last run has changed, it has run since it was judged.
-                taken = by_id.get(order.job.id)
+                taken = None if order.job.id in out_of_turn else by_id.get(order.job.id)
                 self._deal(order, [taken] if taken and taken.last_run == order.job.run else [])
         slots.give_back(db, [slot for slot in wanted if self._has(slot) and self._held[slot.key] not in self._used])
         slots.set_runs(db, self._used)
@@ -150,6 +152,8 @@ class ClaimWriter:
             hands = found.take(deal_by_key(found.queued, batches, most, found.last))
             if batches and len({taken.key or taken.id for hand in hands for taken in hand}) < found.in_lane:
                 self._to_park.append(order.job)
+        elif not order.job.is_in_lane:
+            hands = deal(found[:most], batches)
         else:  # From the first job with a key, the lane has to be read with its keys.
             hands = deal(list(takewhile(lambda taken: taken.key is None, found[:most])), batches)
         self._result.unused_workers += sum(not batch.follows for batch in order.batches)

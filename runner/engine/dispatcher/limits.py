@@ -1,6 +1,6 @@
 """The limits on what runs at once, and the slots that a worker takes under them.
 
-A task's own @workers and @overlap are in `admission`, and keys are in `dealing`. To add a limit:
+A task's own @workers and @overlap are in `admission`, and posted jobs' keys are in `dealing`. To add a limit:
 
 1. Give it a `BlockReason`, and its size a setting or a header tag.
 2. Name the pool that a worker counts towards in `pools_of`. That reads a `Slot`, whose fields are columns of the table
@@ -71,6 +71,7 @@ class Load:
         self.silent_hosts, self.position = silent_hosts, position
         self.room_here = settings.max_parallel  # How many more runs this host may start.
         self.holders: defaultdict[Pool, list[Slot]] = defaultdict(list)
+        self.key_ahead: dict[int, int] = {}  # By job outside the lanes, the job whose key it waits for.
         self._workers: defaultdict[tuple[int, str], dict[int, Slot]] = defaultdict(dict)
         self._taken: set[tuple[str, int]] = set()
         for slot in slots:

@@ -100,6 +100,7 @@ class Surveyor:
             found = [each for each in found if (each.job.task, each.job.queue) not in cancelled]
         self._with_jobs = {each.job.task for each in found}
         load = Load(taken, host, registry.settings, self._leases.silent_hosts, self._leases.position, dict(allowances))
+        load.key_ahead = ready.waiting_for_keys(db, (each.job for each in found))
         return Survey(
             list({each.job.id: each for each in found if each.job.id not in self.left_out}.values()),
             load,

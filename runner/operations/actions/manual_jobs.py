@@ -62,6 +62,7 @@ def rerun(project: Project, original: Run, started_by: str) -> tuple[Task, int]:
     """Store a job like that run's, which starts as those of `run` do. Returns its task and id.
 
     It takes that job's place in its pipeline. But a first job that succeeded starts a new one, with all its steps.
+    It has that job's key, and so waits for the key's earlier jobs.
     """
     db, task = project.state.db, lookup.task(project, original.task)
     earlier = job_records.find(db, original.job) if original.job else None
@@ -74,7 +75,7 @@ def rerun(project: Project, original: Run, started_by: str) -> tuple[Task, int]:
     # The first job of a `run` has a host only because the command was typed there.
     is_tied_to_host = earlier and not (earlier.kind in BY_HAND and earlier.pipeline is None)
     host = scope_of(task.spec, runs.host_id(db, original.id)) or (earlier.host if earlier and is_tied_to_host else "")
-    job = _new_job(project, task, request, host)
+    job = _new_job(project, task, request, host)._replace(key=earlier.key if earlier else None)
     if earlier is None or (
         earlier.state == JobState.SUCCEEDED and earlier.parent is None and earlier.kind != Kind.AFTER
     ):

@@ -22,7 +22,7 @@ from runner.schedule.durations import span
 from runner.schedule.rates import format_rate
 from runner.store import hosts, tasks
 from runner.store.dispatch import slots
-from runner.store.queue import jobs, rates
+from runner.store.queue import jobs, rates, ready
 from runner.store.records import runs
 
 _ENGINE_TIMEOUT_S = 2  # An engine takes a job within milliseconds, unless it is stuck.
@@ -96,6 +96,7 @@ def block_text(project: Project, task: Task, job: Job, taken: Sequence[Slot]) ->
         if host.id != state.host:  # Its max_parallel may differ from ours.
             loads[host.id].room_here = host.free
     load = max(loads.values(), key=lambda load: load.room_here)
+    load.key_ahead = ready.waiting_for_keys(state.db, [job])
     match admit(job, task, load, state.now(), earlier=_earlier_kind(project, job) if is_skippable(job) else None):
         case Replace(runs=running):
             return f"run {running[0]} to be stopped, which it replaces"
@@ -109,6 +110,8 @@ def block_text(project: Project, task: Task, job: Job, taken: Sequence[Slot]) ->
             return rate_text(project, task)
         case Wait(Block(BlockReason.QUEUE_LIMIT, queue)):
             return f"room in the queue {queue}, whose limit is {load.queue_limits[queue]}"
+        case Wait(Block(BlockReason.KEY, ahead)):
+            return f"{ahead}, which has the same key"
         case Wait(Block(BlockReason.CATCHING_UP)):
             return "earlier runs that it is catching up on"
         case Wait(Block(BlockReason.WORKERS | BlockReason.OVERLAP, run=run)):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from runner.model.job import UNFINISHED, Job, JobState
 from runner.store.backends.database import Database, id_list
-from runner.store.queue import jobs, pipelines
+from runner.store.queue import jobs, keys, pipelines
 from runner.store.queue.cancellations import CANCELLED_AT
 
 _JOB_COLUMNS = ", ".join(f"jobs.{name}" for name in Job._fields)
@@ -90,9 +90,11 @@ def unfinished_backfills(db: Database) -> list[tuple[int, int]]:
 
 def withdraw(db: Database, ids: Collection[int]) -> None:
     """Those that are waiting will not start. One that has run before is kept as long as its last run."""
+    keys.lock_tasks_of(db, ids)
     pipelines.look_again(db, ids)
     waiting = f"id IN {id_list(ids)} AND state || '' IN ('ready', 'delayed')"
     now = db.now()
     db.run(f"UPDATE jobs SET state = 'cancelled', lane = NULL, queued_at = ? WHERE {waiting} AND run IS NULL", (now,))
     db.run(f"UPDATE jobs SET state = 'failed', lane = NULL WHERE {waiting}")
+    keys.release(db, "jobs", ids)
     db.announce(ids)

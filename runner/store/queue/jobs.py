@@ -132,10 +132,10 @@ def first_due(db: Database, tasks: Collection[int]) -> Iterator[tuple[int, int]]
 
 def mark_running(db: Database, claims: Sequence[Claim]) -> None:
     """The transaction must have locked them. Those that were parked go back to their lanes."""
-    plain = [("running", "", c.run, c.job) for c in claims if not c.key]
+    plain = [("running", "", c.run, c.job) for c in claims if not (c.key and c.queue)]
     db.update("jobs", ["state", "waits_for", "run"], ["id"], plain)
     if len(plain) < len(claims):
-        keyed = [("running", lane(c.task, c.queue), c.run, c.job) for c in claims if c.key]
+        keyed = [("running", lane(c.task, c.queue), c.run, c.job) for c in claims if c.key and c.queue]
         db.update("jobs", ["state", "lane", "run"], ["id"], keyed)
 
 

@@ -10,13 +10,13 @@ The first row of an index is found with ORDER BY and LIMIT, never with MIN. Post
 whenever its statistics say that few jobs wait, as they do when a burst follows a quiet time.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from runner.model.job import Job
 from runner.store.backends.database import Database, Row, id_list
 from runner.store.queue.jobs import lane
-from runner.store.queue.keys import IN_LANES, LANE_ORDER, PARKED
+from runner.store.queue.keys import IN_LANES, LANE_ORDER, PARKED, ahead_of
 
 # With a task's id, the line of a task that is paused, broken or the like. These lines sort after all others.
 WAITS_FOR_TASK = "~task "
@@ -162,6 +162,12 @@ def _lines_between(first: str, last: str) -> str:
 def _candidate(row: Row) -> Candidate:
     *job, is_paused, other_hosts, previous, first_kind, backlog = row
     return Candidate(Job._make(job), bool(is_paused), other_hosts, previous, first_kind, backlog)
+
+
+def waiting_for_keys(db: Database, jobs: Iterable[Job]) -> dict[int, int]:
+    """A job from `rerun` can have a key but no lane. Gives each such job that must wait, with the job ahead of it."""
+    keyed = [job.id for job in jobs if job.key and not job.is_in_lane]
+    return {id: ahead.job for id, ahead in ahead_of(db, keyed)} if keyed else {}
 
 
 def next_delayed(db: Database) -> Iterator[tuple[int, int]]:

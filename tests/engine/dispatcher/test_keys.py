@@ -5,9 +5,13 @@ from contextlib import closing
 
 import pytest
 
+from runner.engine.dispatcher.claims import ClaimWriter
 from runner.model.post import Post, PostOptions
+from runner.operations import lookup
+from runner.operations.actions import manual_jobs
 from runner.operations.posting import enqueue
 from runner.operations.queue import jobs
+from runner.store import hosts
 from runner.store.dispatch import replacements
 from runner.store.queue import job_records, keys, queues
 from runner.store.queue import jobs as stored_jobs
@@ -156,6 +160,67 @@ def test_a_cancelled_job_holds_its_key_until_its_run_has_stopped(simulate):
     assert host.cycle() == []
     host.end(worker, "stopped")
     assert host.drain() == [second]
+
+
+def rerun_first(cluster):
+    return manual_jobs.rerun(cluster.project, lookup.run(cluster.project, 1), "alice")[1]
+
+
+def test_a_rerun_takes_its_turn_among_the_jobs_of_its_key(simulate):
+    cluster = simulate("@workers 4", hosts=2)
+    cluster.post("job.sh", {"key": "a"})
+    cluster.hosts[0].drain()
+    expected = [*cluster.post("job.sh", {"key": "a"}, {"key": "a"}), rerun_first(cluster)]
+    expected += cluster.post("job.sh", {"key": "a"}, {"key": "a"})
+    started = []
+    for _ in range(20):
+        for host in cluster.hosts[::-1]:
+            host.cycle()
+        busy = [(host, worker) for host in cluster.hosts for worker in host.busy_workers()]
+        assert len(busy) <= 1
+        for host, worker in busy:
+            started.append(host.start(worker).job)
+            host.end(worker)
+    assert started == expected
+
+
+def test_a_rerun_is_not_claimed_if_its_key_was_taken_after_it_was_chosen(simulate, monkeypatch):
+    cluster = simulate("@workers 2 @retries 0")
+    (host,) = cluster.hosts
+    _, failing = cluster.post("job.sh", {"key": "a"}, {"key": "a"})
+    for status in ("succeeded", "failed"):
+        host.cycle()
+        host.start(worker := host.busy_workers()[0])
+        host.end(worker, status)
+    host.record()
+    again, write = rerun_first(cluster), ClaimWriter.write
+    with monkeypatch.context() as patch:
+        patch.setattr(ClaimWriter, "write", lambda *args: jobs.retry(cluster.project, [failing]) and write(*args))
+        assert host.claim() == []
+    assert host.drain() == [failing, again]
+
+
+@pytest.mark.parametrize("ending", ["interrupted", "skipped", "forgotten"])
+def test_a_rerun_that_never_starts_frees_its_key(simulate, ending):
+    cluster = simulate("@workers 2", hosts=2)
+    host, other = cluster.hosts[0], cluster.hosts[-1]
+    cluster.post("job.sh", {"key": "a"})
+    host.drain()
+    if ending == "skipped":  # By @overlap.
+        manual_jobs.run(cluster.project, cluster.task("job.sh"), manual_jobs.Request("alice"))
+        host.cycle()
+    again = rerun_first(cluster)
+    (later,) = cluster.post("job.sh", {"key": "a"})
+    with cluster.db.write():
+        keys.park(cluster.db, stored_jobs.lane(cluster.task("job.sh").id, "default"))
+        if ending == "forgotten":
+            hosts.forget(cluster.db, [host.state.host], cluster.now)
+    if ending == "interrupted":
+        manual_jobs.withdraw(cluster.project, [again], "interrupted")
+    if ending == "forgotten":
+        other.scan()
+    started = (other if ending == "forgotten" else host).drain()
+    assert later in started and again not in started
 
 
 def test_a_job_whose_inputs_are_wrong_keeps_its_key_for_its_retries(simulate, project):
