@@ -1,84 +1,111 @@
 """The jobs on the queue as JSON texts, for a listing that may have millions.
 
-Most jobs of a long queue differ only in their id, time and payload. Their document is made once, as a template.
+A long lane's documents are written straight from its rows, which is several times as quick as `documents.job`.
 """
 
 import json
 from collections.abc import Iterator, Sequence
+from functools import cache, cached_property
 from heapq import merge
 from itertools import chain, islice
-from typing import NamedTuple
+from json.encoder import encode_basestring_ascii as quoted
+from operator import itemgetter
 
-from runner.model.job import Job, JobState
+from runner.model.job import Job, Kind
 from runner.model.text import iso
 from runner.operations import documents
 from runner.operations.project import Project
-from runner.operations.queue import jobs
-from runner.store import tasks
-from runner.store.queue import queues
+from runner.operations.queue import job_waits, jobs
+from runner.store.backends.database import Row
+from runner.store.queue import keys, queues
 from runner.store.queue.queues import Depth, Position
 
-LONG_QUEUE = 500  # Shorter ones are read together, which saves each its own queries.
-JOBS_PER_READ = 5000
+LONG_QUEUE = 100  # Shorter ones are read together, which saves each its own queries.
+JOBS_PER_READ = 2000
 
 _Entry = tuple[int, int, int, str]  # A job's Position, and its text.
-
-
-class _Template(NamedTuple):
-    """A document's text, round its id, `run_at` and payload."""
-
-    after_id: str
-    after_time: str
-
-    @classmethod
-    def of(cls, view: jobs.JobView) -> "_Template":
-        text = json.dumps(documents.job(view) | {"id": 0, "run_at": "", "payload": 0})
-        before, time, after = text.removeprefix('{"id": 0').removesuffix("0}").partition('"run_at": "')
-        return cls(before + time, after)
 
 
 def texts(project: Project, depths: Sequence[Depth], limit: int) -> Iterator[str]:
     """`documents.job` for each job that `jobs.listed` gives."""
     states = dict.fromkeys(depth.state for depth in depths)
     of_states = (_of_state(project, [each for each in depths if each.state == state], limit) for state in states)
-    return (entry[-1] for entry in islice(chain.from_iterable(of_states), limit))
+    return map(itemgetter(-1), islice(chain.from_iterable(of_states), limit))
 
 
 def _of_state(project: Project, depths: Sequence[Depth], limit: int) -> Iterator[_Entry]:
-    long = {each for each in depths if each.state == JobState.READY and min(each.jobs, limit) >= LONG_QUEUE}
+    long = {each for each in depths if min(each.jobs, limit) >= LONG_QUEUE}
     short = jobs.listed(project, [each for each in depths if each not in long], limit)
-    lanes = [_of_lane(project, depth, lane) for depth in long for lane in queues.lane_names(depth)]
-    return merge(map(_entry, short), *map(chain.from_iterable, lanes))
+    entries = [(*Position.of(view.job), json.dumps(documents.job(view))) for view in short]
+    lanes = [_Lane(project, depth, lane).entries() for depth in long for lane in queues.lane_names(depth)]
+    return iter(merge(entries, *map(chain.from_iterable, lanes)))
 
 
-def _entry(view: jobs.JobView) -> _Entry:
-    return *Position.of(view.job), json.dumps(documents.job(view))
+class _Lane:
+    def __init__(self, project: Project, depth: Depth, lane: str) -> None:
+        self._project, self._depth, self._lane, now = project, depth, lane, project.state.now()
+        host = lane.partition("@")[2]
+        self._sample = Job(0, depth.task, Kind.POSTED, depth.state, now, now, queue=depth.queue, host=host)
+
+    def entries(self) -> Iterator[list[_Entry]]:
+        db, after = self._project.state.db, None
+        while rows := queues.outlines(db, self._depth, self._lane, JOBS_PER_READ, after):
+            after = Position(*rows[-1][:3])
+            yield self._written(rows)
+
+    @cached_property
+    def _viewer(self) -> jobs.Viewer:
+        return jobs.Viewer(self._project, [self._sample])
+
+    @cached_property
+    def _key_turns(self) -> dict[str, keys.Ahead]:
+        is_waiting = self._depth.state in job_waits.WAITING and not self._depth.cancelled_through
+        return keys.turns(self._project.state.db, self._depth.task) if is_waiting else {}
+
+    def _written(self, rows: list[Row]) -> list[_Entry]:
+        viewer, sample, depth = self._viewer, self._sample, self._depth
+        mask = viewer.masks[depth.task]
+        ranks, times, ids, attempts, runs, payloads, names, job_keys, errors, cursors = zip(*rows, strict=True)
+
+        @cache
+        def block_at(time: int) -> str:
+            return viewer.block(sample._replace(run_at=time))
+
+        now, of_lane = sample.run_at, viewer.limits.get(sample.id) or None
+        waits = [block_at(time if time > now else now) or of_lane for time in times]
+        if any(job_keys) and (turns := self._key_turns):
+            for index, key in enumerate(job_keys):
+                if (ahead := turns.get(key)) and ahead.job != ids[index] and waits[index] is of_lane:
+                    waits[index] = job_waits.of_key(ahead)
+        shown_times = {time: iso(time) for time in set(times)}
+        shared = json.dumps({"task": viewer.names[depth.task], "queue": depth.queue, "state": depth.state})[1:-1]
+        shown = map(_as_json, [waits, *map(mask.texts, (names, job_keys, errors, cursors))])
+        return [
+            (
+                rank,
+                time,
+                id,
+                f'{{"id": {id}, {shared}, "waits_for": {wait}, "name": {name}, "key": {key}, "priority": {-rank}, '
+                f'"attempt": {attempt}, "run_at": "{shown_times[time]}", "run": {run or "null"}, "error": {error}, '
+                f'"finished_at": null, "result": null, "cursor": {cursor}, "payload": {payload}}}',
+            )
+            for rank, time, id, attempt, run, payload, wait, name, key, error, cursor in zip(
+                ranks, times, ids, attempts, runs, _as_ascii(mask.documents(payloads)), *shown, strict=True
+            )
+        ]
 
 
-def _of_lane(project: Project, depth: Depth, lane: str) -> Iterator[list[_Entry]]:
-    db, task, after = project.state.db, depth.task, None
-    present = tasks.anywhere(db, project.state.host, [task]).get(task)
-    mask = jobs.mask(project, tasks.stats_by_id(db, [task])[task].name, present)
-    while rows := queues.outlines(db, depth, lane, JOBS_PER_READ, after, project.state.now()):
-        after = Position(*rows[-1][:3])
-        samples = {rank: id for rank, _, id, payload in rows if payload}  # One job for each priority.
-        found = queues.ready_among(db, [*samples.values(), *[id for _, _, id, payload in rows if not payload]])
-        views = {view.job.id: view for view in jobs.views(project, found)}
-        if not all(id in views and _is_as_posted(views[id].job) for id in samples.values()):  # It has started since.
-            yield sorted(map(_entry, jobs.views(project, queues.ready_among(db, [row[2] for row in rows]))))
-            continue
-        templates = {rank: _Template.of(views[id]) for rank, id in samples.items()}
-        entries = []
-        for (rank, run_at, id, _), payload in zip(rows, mask.documents([row[3] or "" for row in rows]), strict=True):
-            if payload:
-                after_id, after_time = templates[rank]
-                if not (payload.isascii() and payload.isprintable()):
-                    payload = json.dumps(json.loads(payload))
-                entries.append((rank, run_at, id, f'{{"id": {id}{after_id}{iso(run_at)}{after_time}{payload}}}'))
-            elif id in views:
-                entries.append(_entry(views[id]))
-        yield entries
+def _as_json(texts: Sequence[str | None]) -> list[str]:
+    if texts.count(texts[0]) == len(texts):
+        return [json.dumps(texts[0])] * len(texts)
+    return [quoted(text) if text is not None else "null" for text in texts]
 
 
-def _is_as_posted(job: Job) -> bool:
-    return job.attempt == 1 and all(getattr(job, name) is None for name in queues.OWN_FIELDS)
+def _as_ascii(payloads: Sequence[str | None]) -> list[str]:
+    """The same JSON, on one line and in printable ASCII."""
+    given = [text or "null" for text in payloads]
+    if (joined := "".join(given)).isascii() and not any(map(joined.__contains__, "\n\r\t\x7f")):
+        return given
+    # JSON has these three only between its tokens. `quoted` also escapes backslashes and quotes, which is undone.
+    lines = [text.replace("\n", " ").replace("\r", " ").replace("\t", " ") for text in given]
+    return [quoted(line)[1:-1].replace("\\\\", "\0").replace('\\"', '"').replace("\0", "\\") for line in lines]

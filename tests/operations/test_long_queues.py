@@ -16,8 +16,16 @@ from runner.store import tasks
 from runner.store.queue import job_names, jobs, pipelines
 from tests.notify.fake_host import FakeHost
 
-PAYLOADS = [None, "7", '{"user": 7}', '"é"', '{\n"a": [1]}', '{"password": "hunter22"}', '{"run_at": "0}"}']
-ODDITIES = [{"key": "k"}, {"name": "n"}, {"attempt": 2}, {"error": "no"}, {"cursor": "c"}, {"state": "failed"}]
+PAYLOADS = [None, "7", '{"user": 7}', '"é😀"', '{\n"a":\t[1]}', '{"password": "hunter22"}', '["é\\\\", "\\"\\n\x7f"]']
+ODDITIES = [
+    *[{"key": key} for key in ("k", "k", "é", "token=hunter22")],
+    *[{"name": name} for name in ('n"é', "a://u:hunter22@b")],
+    {"attempt": 2, "run": 9},
+    {"error": "no"},
+    {"cursor": '{"token": "hunter22"}'},
+    {"state": "failed"},
+    {"state": "delayed", "run_at": 2 * 10**12, "key": "k"},
+]
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
@@ -37,7 +45,7 @@ def add(project, task, details):
 
 
 def test_the_export_has_the_documents_of_the_listing(project, monkeypatch):
-    monkeypatch.setattr(job_export, "LONG_QUEUE", 20)
+    monkeypatch.setattr(job_export, "LONG_QUEUE", 4)
     monkeypatch.setattr(job_export, "JOBS_PER_READ", 17)
     rng, now = random.Random(1), project.state.now()
 
@@ -45,7 +53,7 @@ def test_the_export_has_the_documents_of_the_listing(project, monkeypatch):
         usual = {
             "payload": rng.choice(PAYLOADS),
             "priority": rng.choice([0, 0, 5]),
-            "run_at": now - rng.randrange(3000),
+            "run_at": now - rng.randrange(5) * 700,
         }
         return usual | rng.choice([*ODDITIES, {"queue": "short"}, {"host": "other"}, *[{}] * 10])
 
@@ -56,7 +64,7 @@ def test_the_export_has_the_documents_of_the_listing(project, monkeypatch):
     for limit in (3, 70, 10**9):
         texts = list(job_export.texts(project, depths, limit))
         assert list(map(json.loads, texts)) == list(map(documents.job, operations.listed(project, depths, limit)))
-        assert all(text.isascii() and "hunter22" not in text for text in texts)
+        assert all(text.isascii() and text.isprintable() and "hunter22" not in text for text in texts)
 
 
 @pytest.mark.parametrize("has_gap", [False, True])

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 
 from runner.catalog.environment.masking import masked, without_named_values
@@ -15,7 +15,9 @@ from runner.model.task import Origin, Source, Task, TaskSpec
 
 _STRING = r'"(?:[^"\\]++|\\.)*+"'
 _JSON_TOKEN = lazy_pattern(rf"(?P<string>{_STRING})(?P<colon>\s*+:)?|(?P<number>-?\d[\d.eE+-]*+)|[][{{}},]")
-_KEYS = lazy_pattern(r'"([^"]*+)"\s*+:|"[^"]*+"')  # For JSON with no backslash. Other strings give an empty group.
+# A search is far quicker if its pattern begins with a fixed character, so these two read the text from its end.
+_KEY_BACKWARDS = re.compile(r':(?=\s*+"([^"]*+)")')
+_ASSIGNED_BACKWARDS = re.compile(r"=([\w-]++)")
 _JSON_START = lazy_pattern(r'(?:json:)?(?=\s*+[\[{"])')
 
 
@@ -31,26 +33,49 @@ class JobMask:
     def __init__(self, secrets: Iterable[str], declared: Collection[str] = ()) -> None:
         self._secrets, self._declared = list(secrets), declared
         self._is_secret = lru_cache(10_000)(lambda name: name in declared or has_secret_name(name.replace("-", "_")))
-        # A quick test that most jobs pass: a text with none of these and no secret key has nothing to mask.
-        self._signs = re.compile("|".join(map(re.escape, ["\\", "://", "=", *self._secrets])))
 
     def job(self, job: Job) -> Job:
-        for field in ("payload", "cursor", "name", "key", "error"):
-            text = getattr(job, field)
-            if text and self._may_hold_secrets(text):
-                job = job._replace(**{field: self._json(text) if field == "payload" else self._text(text)})  # type: ignore[arg-type]
-        return job
+        texts = job.cursor, job.name, job.key, job.error
+        if (shown := self.texts(texts)) is not texts:
+            job = job._replace(cursor=shown[0], name=shown[1], key=shown[2], error=shown[3])
+        payload = job.payload and self.document(job.payload)
+        return job if payload is job.payload else job._replace(payload=payload)
 
     def document(self, text: str) -> str:
         """A payload or a result. It stays valid JSON."""
-        return self._json(text) if self._may_hold_secrets(text) else text
+        return text if self._is_plain_json(text) else self._json(text)
 
-    def documents(self, texts: list[str]) -> list[str]:
+    def documents(self, texts: Sequence[str | None]) -> Sequence[str | None]:
         """As `document`, with one quick test for them all."""
-        return list(map(self.document, texts)) if self._may_hold_secrets(",".join(texts)) else texts
+        if self._is_plain_json(", ".join(filter(None, texts))):
+            return texts
+        return [text and self.document(text) for text in texts]
 
-    def _may_hold_secrets(self, text: str) -> bool:
-        return bool(self._signs.search(text)) or any(map(self._is_secret, set(_KEYS.findall(text))))
+    def texts(self, texts: Sequence[str | None]) -> Sequence[str | None]:
+        """Likewise for names, errors and other free text."""
+        joined = "\n".join(filter(None, texts))
+        if not joined or ("\\" not in joined and self._is_plain(joined)):
+            return texts
+        shown = {text: self._text(text) for text in set(texts) if text}
+        return [text and shown[text] for text in texts]
+
+    def _is_plain_json(self, document: str) -> bool:
+        if "\\" not in document:
+            return self._is_plain(document)
+        if '\\"' in document or "\\u0022" in document:  # A string with quotes in it may itself be JSON.
+            return False
+        escaped = document.replace('"', '\\"')
+        return self._is_plain(json.loads(f'"{escaped}"', strict=False))  # Read as one string, it loses its escapes.
+
+    def _is_plain(self, text: str) -> bool:
+        """A quick test that most jobs pass, for a text without escapes. If it is true, there is nothing to mask."""
+        backwards = text[::-1]
+        names = {*_KEY_BACKWARDS.findall(backwards), *_ASSIGNED_BACKWARDS.findall(backwards)}
+        return not (
+            any(self._is_secret(name[::-1]) for name in names)
+            or any(secret in text for secret in self._secrets)
+            or ("@" in text and masked(text, ()) != text)
+        )
 
     def _text(self, text: str) -> str:
         """Free text, which may itself be JSON: a cursor, or a webhook's body inside a payload."""

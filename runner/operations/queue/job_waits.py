@@ -10,17 +10,17 @@ from runner.operations.task_state import status, waiting
 from runner.store.dispatch import slots
 from runner.store.queue import cancellations, keys
 
-_WAITING = (JobState.READY, JobState.DELAYED)
+WAITING = (JobState.READY, JobState.DELAYED)
 
 
 def of_jobs(project: Project, found: Sequence[Job], tasks: Mapping[int, Task]) -> dict[int, str]:
     """By job, for those that wait for any. `tasks` has those that are not deleted."""
     db, texts = project.state.db, dict[int, str]()
-    keyed = [job.id for job in found if job.key and job.state in _WAITING]
+    keyed = [job.id for job in found if job.key and job.state in WAITING]
     for id, ahead in keys.ahead_of(db, keyed) if keyed else ():
-        texts[id] = f"job {ahead.job}, which has the same key, {'is running' if ahead.is_running else 'comes first'}"
+        texts[id] = of_key(ahead)
     if cancelled := dict(cancellations.last_jobs(db)):
-        behind = [job.id for job in found if (job.task, job.queue) in cancelled and job.state in _WAITING]
+        behind = [job.id for job in found if (job.task, job.queue) in cancelled and job.state in WAITING]
         texts |= dict.fromkeys(behind, "a runner must first clear the cancelled jobs out of its queue")
     ready = [job for job in found if job.state == JobState.READY and job.is_in_lane and job.task in tasks]
     if not ready:
@@ -32,6 +32,10 @@ def of_jobs(project: Project, found: Sequence[Job], tasks: Mapping[int, Task]) -
         if by_lane[lane]:
             texts.setdefault(job.id, by_lane[lane])
     return texts
+
+
+def of_key(ahead: keys.Ahead) -> str:
+    return f"job {ahead.job}, which has the same key, {'is running' if ahead.is_running else 'comes first'}"
 
 
 def _of_lane(project: Project, task: Task, job: Job, taken: Sequence[Slot]) -> str:

@@ -79,25 +79,35 @@ def listed(
 
 
 def views(project: Project, found: Sequence[Job]) -> list[JobView]:
-    db, ids = project.state.db, {job.task for job in found}
-    stats_by_id, present = tasks.stats_by_id(db, ids), tasks.anywhere(db, project.state.host, ids)
-    down = _hosts_that_are_down(project) if any(job.host for job in found) else {}
+    return list(map(Viewer(project, found).view, found))
 
-    limits = job_waits.of_jobs(project, found, present)
 
-    def waits_for(job: Job) -> str:
-        if job.state not in (JobState.READY, JobState.DELAYED):
+class Viewer:
+    """Reads what it takes to show these jobs."""
+
+    def __init__(self, project: Project, found: Sequence[Job]) -> None:
+        db, ids, self._now = project.state.db, {job.task for job in found}, project.state.now()
+        self._stats, self._present = tasks.stats_by_id(db, ids), tasks.anywhere(db, project.state.host, ids)
+        self._down = _hosts_that_are_down(project) if any(job.host for job in found) else {}
+        self.limits = job_waits.of_jobs(project, found, self._present)  # By job.
+        self.names = {id: self._stats[id].name for id in ids}  # By task, as the masks are.
+        self.masks = {id: _mask(project, self.names[id], self._present.get(id)) for id in ids}
+
+    def view(self, job: Job) -> JobView:
+        waits_for = self.block(job) or self.limits.get(job.id, "")
+        return JobView(self.masks[job.task].job(job), self.names[job.task], waits_for)
+
+    def block(self, job: Job) -> str:
+        """Why a waiting job's task or host will not start it when it is due. Empty if they will."""
+        if job.state not in job_waits.WAITING:
             return ""
-        task, starts_at = present.get(job.task), max(job.run_at, project.state.now())
-        block = task_block(task, stats_by_id[job.task].paused, starts_at) if task else Block(BlockReason.DELETED)
+        task, starts_at = self._present.get(job.task), max(job.run_at, self._now)
+        block = task_block(task, self._stats[job.task].paused, starts_at) if task else Block(BlockReason.DELETED)
         if task and not block and (excepted := exception_block(task.spec, starts_at)):
             return f"its task has @except {excepted.detail}"
-        if not block and job.host in down:
-            return f"only the host {down[job.host]} can run it, and no runner is up there"
-        return _BLOCK_TEXTS.get(block.reason, f"its task is {block.reason}") if block else limits.get(job.id, "")
-
-    masks = {id: mask(project, stats_by_id[id].name, present.get(id)) for id in ids}
-    return [JobView(masks[job.task].job(job), stats_by_id[job.task].name, waits_for(job)) for job in found]
+        if not block and job.host in self._down:
+            return f"only the host {self._down[job.host]} can run it, and no runner is up there"
+        return _BLOCK_TEXTS.get(block.reason, f"its task is {block.reason}") if block else ""
 
 
 def _hosts_that_are_down(project: Project) -> dict[str, str]:
@@ -106,7 +116,7 @@ def _hosts_that_are_down(project: Project) -> dict[str, str]:
     return {id: name for id, name in hosts.names(project.state.db) if id not in up}
 
 
-def mask(project: Project, name: str, task: Task | None) -> JobMask:
+def _mask(project: Project, name: str, task: Task | None) -> JobMask:
     spec = spec_for_masking(project.settings, name, task)
     return JobMask(task_secrets(spec, project.settings), spec.secrets)
 

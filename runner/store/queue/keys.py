@@ -93,3 +93,18 @@ def ahead_of(db: Database, jobs: Collection[int]) -> Iterator[tuple[int, Ahead]]
     first = f"NULLIF({first_of('jobs')}, id)"
     rows = db.query(f"SELECT id, ({running}), {first} FROM jobs WHERE id IN {id_list(jobs)} AND key || '' <> ''")
     return ((id, Ahead(holder or earlier, bool(holder))) for id, holder, earlier in rows if holder or earlier)
+
+
+def turns(db: Database, task: int) -> dict[str, Ahead]:
+    """As `ahead_of`, for all the task's jobs at once and by key. Keys with only one job are left out."""
+    firsts = db.query(
+        f"""SELECT key, MIN(id + 0) FROM jobs WHERE task = ? AND key IS NOT NULL AND {IS_WAITING}
+        GROUP BY key HAVING COUNT(*) > 1""",
+        (task,),
+    )
+    holders = db.query(
+        """SELECT key, job FROM runs WHERE task + 0 = ? AND key IS NOT NULL AND claim || '' = 'held'
+        ORDER BY id + 0 DESC""",
+        (task,),
+    )
+    return {key: Ahead(job, False) for key, job in firsts} | {key: Ahead(job, True) for key, job in holders}

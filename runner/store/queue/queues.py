@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from heapq import merge
 from itertools import chain
 from typing import NamedTuple
@@ -16,7 +16,6 @@ from runner.store.queue.jobs import lane, select
 from runner.store.queue.keys import LANE_ORDER, PARKED
 
 SEARCHED_FIELDS = ("payload", "name", "key", "error")
-OWN_FIELDS = ("name", "key", "run", "error", "cursor")  # Most waiting jobs have none of these.
 _CAN_BE_PARKED = (JobState.READY, JobState.DELAYED)
 
 
@@ -96,26 +95,22 @@ def _ranges(after: Position | None) -> list[tuple[str, Sequence[object]]]:
     """Each is one stretch of the lane index, so that a late page costs no more than the first."""
     if not after:
         return [("", ())]
-    same_priority = "AND priority = ? AND (run_at, id) > (?, ?)", (-after.rank, after.run_at, after.id)
-    return [same_priority, ("AND priority < ?", (-after.rank,))]
+    # SQLite does not search an index for (run_at, id) as a pair, and the jobs of a bulk post all have one run_at.
+    return [
+        ("AND priority = ? AND run_at = ? AND id > ?", (-after.rank, after.run_at, after.id)),
+        ("AND priority = ? AND run_at > ?", (-after.rank, after.run_at)),
+        ("AND priority < ?", (-after.rank,)),
+    ]
 
 
-def outlines(db: Database, depth: Depth, lane: str, limit: int, after: Position | None, now: int) -> list[Row]:
-    """Some of the lane's next ready jobs, each as the fields of its Position and its payload. Empty at the lane's end.
-
-    The payload is None unless that is all that sets the job apart from others of its priority.
-    """
-    is_plain = f"attempt = 1 AND run_at <= {now:d} AND {' AND '.join(f'{name} IS NULL' for name in OWN_FIELDS)}"
+def outlines(db: Database, depth: Depth, lane: str, limit: int, after: Position | None) -> list[Row]:
+    """Some of the lane's next jobs, or none at its end. Each is its Position and the fields that set it apart."""
     for within, bounds in _ranges(after):
-        sql = f"""SELECT -priority, run_at, id, CASE WHEN {is_plain} THEN COALESCE(payload, 'null') END FROM jobs
+        sql = f"""SELECT -priority, run_at, id, attempt, run, payload, name, key, error, cursor FROM jobs
             WHERE {_in_lane(depth.cancelled_through)} {within} {LANE_ORDER} LIMIT ?"""
         if rows := db.all(sql, (depth.state, lane, *bounds, limit)):
             return rows
     return []
-
-
-def ready_among(db: Database, ids: Collection[int]) -> list[Job]:
-    return [job for job in select(db, f"WHERE id IN {id_list(ids)}") if job.state == JobState.READY]
 
 
 def spellings(text: str) -> set[str]:

@@ -8,7 +8,7 @@ import pytest
 
 from runner.engine.dispatcher.claims import ClaimWriter
 from runner.model.errors import NotFound
-from runner.operations import job_export
+from runner.operations import documents, job_export
 from runner.operations.queue import jobs, long_queues
 from runner.operations.team import audit
 from runner.store.dispatch import cancellation_sweep
@@ -38,9 +38,12 @@ def test_users_see_the_same_before_and_after_the_rows_are_changed(simulate):
     old = cluster.post("job.sh", {"name": "n", "delay": "1h"}, *rng.choices(choices, k=40))
     old += cluster.post("job.sh", {}, payload=json.dumps("x" * 20_000))
     host.cycle()
-    failing, busy = host.busy_workers()
+    busy, failing = host.busy_workers()
     host.start(failing), host.start(busy), host.end(failing, "failed"), host.record()
     [elsewhere] = cluster.post("job.sh", {"key": "a", "queue": "kept"})
+    listing = [documents.job(view) for view in jobs.listed(project, jobs.lanes(project), 99)]
+    assert list(map(json.loads, job_export.texts(project, jobs.lanes(project), 99))) == listing
+    assert any("the same key, is running" in (job["waits_for"] or "") for job in listing)
 
     assert cancel(cluster, queue="default") == len(old)
     assert not is_swept(cluster)
