@@ -61,6 +61,7 @@ class InheritedState:
         except PlanFault as fault:
             channel.send(Record.PLAN_FAULT, str(fault))
             os._exit(1)
+        self.replay.touch()
         if self.replay.module("multiprocessing"):
             sys.modules["__mp_main__"] = sys.modules["__main__"]
 

@@ -178,6 +178,17 @@ class Replay:
             new_loggers = {name: logger for name, logger in loggers().items() if name not in old_loggers}
             self._held.append(_Held(step, modules, before, after, new_loggers))
 
+    def touch(self) -> None:
+        """In a child that waits: use what giving out modules will use, so that those memory pages are copied now."""
+        if self._held:
+            Settings()
+            for held in self._held:
+                held.show()
+            if self._held[-1].step.mode == Mode.LIKELY:
+                self._is_anything_patched()
+            for held in reversed(self._held):
+                held.hide()
+
     def is_of_another_day(self) -> bool:
         return bool(self._dates) and self._dates != _dates()
 
