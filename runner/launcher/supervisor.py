@@ -109,7 +109,7 @@ class Supervisor:
                 continue
             if command.matches_header:
                 commands.append(command)
-        self.pool.prepare(commands, time.monotonic() + max(at / 1000 - time.time(), 0))
+        self.pool.prepare(commands, time.monotonic() + at / 1000 - time.time())
 
     def stop(self, id: int, reason: str) -> None:
         self._handouts.close_all()

@@ -8,6 +8,7 @@ import compileall
 import re
 import shutil
 import tempfile
+import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -54,8 +55,26 @@ def class_jobs(plan):
     return queues.drain(queues.PERSISTENT[trials.OURS], count, count)
 
 
-def first_job(plan):
-    return queues.respond(queues.FORKING[trials.OURS], 2)[0]
+def bootstrap_burst(plan):
+    return last_start(lateness.importing(plan.size(100, 2), ["requests"]), files={"_bootstrap.py": lateness.BOOTSTRAP})
+
+
+def first_runs(plan):
+    return last_start(lateness.importing(plan.size(10, 2), ["requests"]), seconds_each=0)
+
+
+def job_after_restart(plan):
+    with trials.scratch() as project:
+        broker = brokers.Ours(project, brokers.SCRIPT)
+        broker.work()
+        project.cli("post", "job", "1")
+        trials.await_stamps(project, 1)
+        broker.stop()
+        project.watch()
+        time.sleep(1)
+        (posted,) = broker.call("paced", 1)
+        trials.await_stamps(project, 2)
+        return (trials.stamps(project, range(2))["0"] - posted) * 1000
 
 
 def worker_memory(plan):
@@ -83,16 +102,22 @@ LONG_SCRIPT = loops.script().replace("began =", f"{FUNCTIONS}began =", 1)
 LONG_LOOP = Load("a loop of 200 lines", "runs/s", lambda plan: loops.ours(plan.size(1.5, 0.3), LONG_SCRIPT))
 BOOTSTRAP_LOOP = Load("a loop under a `_bootstrap.py`", "runs/s", bootstrap_loop)
 CLASS_JOBS = Load("10,000 jobs for a class task", "jobs/s", class_jobs)
-FIRST_JOB = Load("from the first post to its job", "ms", first_job)
+BOOTSTRAP_BURST = Load("the last of 100 scripts under a `_bootstrap.py`", "ms", bootstrap_burst)
+FIRST_RUNS = Load("the last of 10 `requests` scripts in their first runs", "ms", first_runs)
+FIRST_JOB = Load("from a runner's first post to its job", "ms", job_after_restart)
 WORKER_MEMORY = Load("a worker's own memory after 20,000 jobs", "MB", worker_memory)
 
 POOL, BUDGET, CHILD = "launcher/forkserver/pool.py", "launcher/forkserver/budget.py", "launcher/child"
+PROFILE = f"{CHILD}/ahead/import_profile.py"
 TRICKS = [
     Trick("Warm starts", LOOP, "launcher/process/command.py", r"if not program\.warm:", "if True:"),
     Trick("Children forked ahead", BURST, BUDGET, r"MAX_SPARES = \d+, \d+", "MAX_SPARES = 0, 0"),
     Trick("Tailored forkservers", STDLIB_LOOP, POOL, r"TAILORED = \d+", "TAILORED = 0"),
     Trick("The quick exit", LOOP, f"{CHILD}/ending.py", r"if _end_quickly\(inherited\):", "if False:"),
     Trick("Held imports", BOOTSTRAP_LOOP, f"{CHILD}/ahead/judge.py", r"self\.has_run = True", 'raise NotAhead("")'),
+    Trick("Touching held imports early", BOOTSTRAP_BURST, f"{CHILD}/forkserver.py", r"self\.replay\.touch\(\)", "pass"),
+    Trick("Unwatched standard imports", FIRST_RUNS, PROFILE, r"self\._pause\(\)", "pass"),
+    Trick("Unwatched regular expressions", FIRST_RUNS, PROFILE, r"_compile_into_cache\(frame\)", "pass"),
     Trick("Delayed exits", BURST, "launcher/supervisor.py", r"MAX_EXIT_DELAY_S = [\d.]+", "MAX_EXIT_DELAY_S = 0"),
     Trick("`posix_spawn`", SHELL_BURST, "launcher/process/spawn.py", r"setting == Setting\(setting\.cwd\)", "False"),
     Trick(

@@ -25,6 +25,7 @@ from runner.launcher.process.spawn import CannotStart, Setting
 
 SPARE_TIMEOUT_S = 5.0  # Counted from the time that it was meant for.
 REPEAT_WINDOW_S = 0.5  # A command that starts twice within this time gets a spare for its next run.
+CLOCK_SLACK_S = 0.05  # A run that starts this much before an announced time is the run that was announced.
 IDLE_TIMEOUT_S = 75.0  # Longer than a minute, so that a task that runs each minute keeps its forkserver.
 PRELOAD_IDLE_TIMEOUT_S = 900.0
 STARTUP_TIMEOUT_S = 60.0
@@ -69,6 +70,7 @@ class Pool:
         self._by_key: dict[_Key, Forkserver] = {}
         self._wanted: dict[Command, _Wanted] = {}  # Until its time, in case its spares have to be made again.
         self._unprepared: set[Command] = set()
+        self._due_any_time: set[Command] = set()  # Such as those of @queue tasks.
         self._prepare_at = NEVER
         self._last_starts: dict[Command, float] = {}
         self._paused_until = 0.0
@@ -80,8 +82,10 @@ class Pool:
         is_repeating = now - self._last_starts.get(command, -NEVER) < REPEAT_WINDOW_S
         program, is_first = command.program, command not in self._last_starts
         self._last_starts[command] = now
+        if (wanted := self._wanted.get(command)) and wanted.at <= now + CLOCK_SLACK_S:
+            self._wanted[command] = wanted._replace(spares=wanted.spares - 1)
         if is_first and program.runs_once and not (program.hooks.preload_py or command.preload):
-            return False  # Watching its imports would make them take twice as long.
+            return False  # Starting a forkserver and watching its imports would only delay it.
         plan = self._plan(command)
         forkserver = self._find_spare(command, plan, now) or self._request_fork(command, plan, now, now, is_due=True)
         if not forkserver:
@@ -96,11 +100,14 @@ class Pool:
         return True
 
     def prepare(self, commands: Sequence[Command], at: float) -> None:
-        """Have a spare ready at that time for each of the commands, which may repeat."""
+        """Have a spare ready at that time for each of the commands, which may repeat. A past time means any time."""
+        now = time.monotonic()
         for command, count in Counter(filter(self._can_warm, commands)).items():
-            self._wanted[command] = _Wanted(count, at)
+            self._wanted[command] = _Wanted(count, max(at, now))
             self._unprepared.add(command)
-        self._prepare_if_due(time.monotonic())
+            if at <= now:
+                self._due_any_time.add(command)
+        self._prepare_by(now)
 
     def note_end(self, command: Command, process: Process, has_succeeded: bool) -> None:
         """A run has ended. If it was watched, its plan is kept."""
@@ -113,6 +120,8 @@ class Pool:
             with suppress(OSError, CannotStart):
                 self._plans.store(command, plan)
             self._start_over(command)
+            if command in self._due_any_time:
+                self.prepare([command], 0)
         elif has_succeeded and process.has_tentative_plan:
             self._plans.forget(task)
             self._start_over(command)
@@ -125,6 +134,7 @@ class Pool:
         """The command is out of date, or its task is gone."""
         self._wanted.pop(command, None)
         self._last_starts.pop(command, None)
+        self._due_any_time.discard(command)
         self._plans.unload(command.program.task)
         self._start_over(command)
 
@@ -152,6 +162,7 @@ class Pool:
 
     def retire_all(self) -> None:
         self._wanted.clear()
+        self._due_any_time.clear()
         for forkserver in self._forkservers:
             if not forkserver.is_retired:
                 forkserver.retire(cancel_waiting=True)
@@ -183,10 +194,13 @@ class Pool:
         for forkserver in self._forkservers:
             if command in forkserver.spares:
                 forkserver.drop_spares(lambda fork: fork.command is command)
-        if command in self._wanted:
+        if command in self._wanted and self._wanted[command].spares > 0:
             self._unprepared.add(command)
-            self._prepare_at = min(self._prepare_at, time.monotonic() + QUIET_AFTER_START_S)
-            self._loop.wake_by(self._prepare_at)
+            self._prepare_by(time.monotonic() + QUIET_AFTER_START_S)
+
+    def _prepare_by(self, moment: float) -> None:
+        self._prepare_at = min(self._prepare_at, moment)
+        self._loop.wake_by(self._prepare_at)
 
     def _prepare_if_due(self, now: float) -> None:
         self._wanted = {command: each for command, each in self._wanted.items() if each.at + SPARE_TIMEOUT_S > now}

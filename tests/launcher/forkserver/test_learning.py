@@ -10,6 +10,8 @@ import pytest
 
 from runner.launcher import client
 from runner.launcher.forkserver.diagnostics import cold_reasons
+from runner.launcher.forkserver.pool import QUIET_AFTER_START_S
+from tests.harness import wait_for
 from tests.launcher.rig import Rig, compare
 from tests.postgres import missing
 
@@ -419,3 +421,21 @@ def test_a_package_that_read_the_clock_is_imported_again_on_another_day(rig):
     rig.link.prepare([program], midnight * 1000)
     rig.until(lambda: (rig.root / "imports").read_text() == "xx" and time.time() > midnight + 0.05)
     assert rig.run(program).out == "True\n"
+
+
+def test_only_a_task_that_may_be_due_at_any_time_has_its_imports_made_after_its_watched_run(rig):
+    names = "nightly", "queued"
+    install(rig, **dict.fromkeys(names, ""))
+    env = {"PYTHONPATH": str(rig.root / "site-packages")}
+    nightly, queued = (rig.program(f"{n}_task.py", f"import os, {n}\nprint(os.getppid())", env=env) for n in names)
+    due = int(time.time() * 1000) + 300
+    rig.link.prepare([nightly], due)
+    launcher = rig.forkserver_of(rig.run(nightly, not_before=due)).parent()
+    time.sleep(QUIET_AFTER_START_S)
+    rig.run_prepared(queued)
+
+    def titles():
+        return [child.cmdline()[1:2] for child in launcher.children() if child.status() != psutil.STATUS_ZOMBIE]
+
+    wait_for(lambda: ["queued"] in titles())
+    assert ["nightly"] not in titles()
