@@ -4,14 +4,16 @@ import json
 import os
 import random
 import time
+from contextlib import closing
 from datetime import datetime
 from pathlib import Path
 
 import pytest
 
+from runner.launcher import client
 from runner.launcher.protocol import Ended, Output, Reported, Returned, Start, Started
 from tests.harness import wait_for
-from tests.launcher.rig import repeat_until_handed_out
+from tests.launcher.rig import Rig, repeat_until_handed_out
 
 TASK = """
     import contextlib, os, signal, sys, time, runner
@@ -132,6 +134,17 @@ def test_each_run_has_its_own_output_and_report(rig, program, seed):
         for event in (event for event in result.events if isinstance(event, Output)):
             assert event.offset == offset
             offset += len(event.data)
+
+
+def test_a_workers_first_handout_does_not_make_the_launcher_pause_them(tmp_path, monkeypatch):
+    """Opening its log is no write to a file that the class depends on, whose report would close the handout."""
+    pause = "import runner.launcher.process.registry as r;r._HANDOUT_PAUSE_S=3600;from runner"
+    monkeypatch.setattr(client, "_MAIN", client._MAIN.replace("from runner", pause))
+    has_log = "any(name.endswith('.handout') for name in os.listdir(os.path.dirname(context.report)))"
+    code = f"if not os.fstat(self.chosen).st_size and {has_log}: os.write(self.chosen, b'.'); time.sleep(0.005)"
+    with closing(Rig(tmp_path)) as rig:
+        program = rig.program("a.py", TASK, persistent=True)
+        assert repeat_until_handed_out(lambda: assert_true_account(rig, batch(rig, program, [code] * 100)))
 
 
 def test_a_known_secret_is_never_written_to_the_log(rig, program):

@@ -26,6 +26,9 @@ class RunnerFinder:
 
     def __init__(self, installed: str) -> None:
         self._installed = installed  # The package that the snapshot was taken of. An upgrade may be changing it.
+        # `lib` is a link that is removed when the launcher exits, and a daemon may outlive the launcher. It is followed
+        # now, since during a task's set-up the launcher's folder would be recorded as one of the task's inputs.
+        self._snapshot = os.path.realpath(self.lib)
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> Any:
         if name != "runner":
@@ -38,8 +41,7 @@ class RunnerFinder:
         if self.lib not in sys.path:  # For multiprocessing, which hands sys.path to the interpreters that it starts.
             homes = [os.path.dirname(place) for place in places]
             sys.path.insert(next((n for n, entry in enumerate(sys.path) if entry in homes), len(sys.path)), self.lib)
-        # `lib` is a link that is removed when the launcher exits, and a daemon may outlive the launcher.
-        return machinery.PathFinder.find_spec(name, [os.path.realpath(self.lib)])
+        return machinery.PathFinder.find_spec(name, [self._snapshot])
 
 
 def install(lib: str, installed: str, root: str) -> None:
