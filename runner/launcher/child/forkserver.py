@@ -18,6 +18,7 @@ from .channel import CHANNEL, Channel, Fault, Record
 from .generators import Generators
 from .hazards import captured_output, descriptors, find_hazard
 from .inputs import InputRecorder, report_search_path
+from .own_projects import find_own_files
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -94,6 +95,7 @@ def serve(channel: Channel, instructions: Instructions, native: Native | None) -
     # The title has no path in it, since a script's own `pgrep -f` might take that for another copy of the script.
     native.set_title(["(scriptrunner's forkserver)", *(step.partition(" ")[0] for step in instructions.steps)])
     native.reserve_marker()
+    imports.own_installed_files.update(find_own_files())
     inherited = InheritedState(native)
     _warm_up(channel, instructions, inherited)
     channel.send(Record.READY, "")

@@ -16,6 +16,7 @@ machinery: Any = sys.modules["_frozen_importlib_external"]  # What importlib.mac
 _stat = os.stat  # The real one, not the wrapper with which inputs.py records what set-up code reads.
 _STANDARD = (os.path.dirname(os.__file__) + "/", os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + "/")
 _task_folders: list[str] = []  # Set if the tasks are part of an installed package. They are still the user's own code.
+own_installed_files: set[str] = set()  # So are these. A forkserver looks for them.
 _compiled_ahead: dict[str, tuple[bytes, Any]] = {}  # By path, the source and its code.
 
 
@@ -97,6 +98,8 @@ def new_module(name: str, path: str) -> Any:
 
 
 def is_installed(path: str) -> bool:
+    if path in own_installed_files:
+        return False
     for folder in _task_folders:
         path = path.removeprefix(folder)
     return path.startswith(_STANDARD) or "/site-packages/" in path or "/dist-packages/" in path

@@ -325,6 +325,25 @@ def test_own_code_never_runs_early_however_it_is_reached(tmp_path):
         rig.close()
 
 
+@pytest.mark.parametrize(
+    ("origin", "installer", "shared"),
+    [
+        ("dir_info", "pip", "pkg"),
+        ("vcs_info", "uv", "pkg"),
+        ("archive_info", "pip", "shop"),
+        ("dir_info", "conda", "shop"),
+    ],
+)
+def test_a_project_that_was_installed_from_source_is_own_code(rig, origin, installer, shared):
+    install(rig, shop="import pkg", pkg="")
+    records = {"direct_url.json": f'{{"url": "", "{origin}": {{}}}}', "INSTALLER": installer, "RECORD": "shop.py,,\r\n"}
+    for name, text in records.items():
+        rig.write(f"../site-packages/shop-1.dist-info/{name}", text)
+    program = script(rig, "import shop")
+    outputs(rig, program, 2)
+    assert rig.summary(program) == f"imported once: {shared}"
+
+
 def test_threads_that_the_watched_run_did_not_have_make_their_own_imports(rig):
     install(rig, pkg="import os\nparent = os.readlink('/proc/self')")
     start = "threading.Thread(target=threading.Event().wait, daemon=True).start()"
