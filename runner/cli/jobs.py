@@ -63,12 +63,12 @@ def post(
     from runner.operations.posting import enqueue
     from runner.operations.project import open_existing, refreshed
     from runner.operations.team import caller
-    from runner.sdk.posting import relay_for
+    from runner.sdk.posting import router
 
     if from_stdin and payload is not None:
         raise WrongUse("give --payload or --stdin, not both")
     payloads = _lines_of_stdin() if from_stdin else [enqueue.checked_payload("null" if payload is None else payload)]
-    relay = relay_for(flags())
+    relay = router.relay_for(flags())
     options = PostOptions(**given)
     posts = within_limits(Post(text, options) for text in payloads)
     request = PostRequest(task, posts, {}, inputs, RUN_VARIABLES.values())

@@ -47,7 +47,7 @@ class Backend(BaseTaskBackend):
     def _project(self) -> Mapping[str, Any]:
         """The keywords that tell `post` and `job` where the queue is."""
         _, is_in_test, _ = route({})  # A `state` among the options is the site's, and not a test's.
-        if is_in_test and posting.capture is None:
+        if is_in_test and posting.router.capture is None:
             raise ImproperlyConfigured(
                 f"a test tried to use the real queue through TASKS[{self.alias!r}]; give the test the `scriptrunner` "
                 "fixture or a Sandbox, or use Django's ImmediateBackend or DummyBackend in the tests' settings"

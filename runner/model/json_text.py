@@ -32,6 +32,14 @@ def checked_json(text: str) -> str:
     return text
 
 
+def is_surely_within_limits(text: str) -> bool:
+    """A quick test of size and depth, for JSON that is known to be valid."""
+    size = len(text)
+    return size <= MAX_JSON_DEPTH or (
+        4 * size <= MAX_JSON_BYTES and text.count("[") + text.count("{") <= MAX_JSON_DEPTH
+    )
+
+
 @cache
 def _decoder() -> Callable[[str], object]:
     import json

@@ -76,7 +76,7 @@ def within_limits(posts: Iterable[Post]) -> list[Post]:
     taken, size = [], 0
     for post in posts:
         taken.append(post)
-        size += len(post.payload.encode(errors="replace"))
+        size += len(text if (text := post.payload).isascii() else text.encode(errors="replace"))
         if len(taken) > MAX_JOBS_PER_POST or size > MAX_BYTES_PER_POST:
             raise PostError(
                 f"one post takes at most {MAX_JOBS_PER_POST:,} jobs and {MAX_BYTES_PER_POST // 10**6} MB of payloads; "

@@ -2,23 +2,16 @@
 
 from __future__ import annotations
 
-import os
-import sys
 import time
 from collections.abc import Callable, Mapping
 from datetime import timedelta
-from functools import cache, partial
+from typing import Any
 
 from runner.model.errors import NotFound, UserError
 from runner.model.job_snapshot import JobError, JobNotFound, JobQuery, JobSnapshot
 from runner.schedule.durations import format_duration, parse_duration
 from runner.sdk.durations import duration_text
-from runner.sdk.routing import route
-
-# While a runner.testing.Sandbox is open, this answers the test's own process.
-capture: Callable[[JobQuery], JobSnapshot] | None = None
-
-_needs_helper = sys.version_info < (3, 11)
+from runner.sdk.router import Router
 
 
 def look_up(
@@ -47,47 +40,28 @@ def wait_for(id: int, flags: Mapping[str, object], timeout: float | timedelta | 
 
 def _ask(query: JobQuery) -> JobSnapshot:
     try:
-        return (capture or _relay_for(query.flags) or _read)(query)
+        found: JobSnapshot = router.send(query)
     except NotFound as error:
         raise JobNotFound(str(error)) from None
     except UserError as error:
         raise JobError(str(error)) from None
+    return found
 
 
-def _relay_for(flags: Mapping[str, object]) -> Callable[[JobQuery], JobSnapshot] | None:
-    sandbox, is_refused, runner = route(flags)
-    if is_refused:
-        raise JobError("a test tried to read the real queue; give it the `scriptrunner` fixture, or pass state=")
-    if not (sandbox or runner):
-        return None
-    from runner.sdk.relay_client import ask_runner, ask_sandbox
+class _QueryRouter(Router):
+    error, purpose = JobError, "read jobs"
+    in_test = "a test tried to read the real queue; give it the `scriptrunner` fixture, or pass state="
+    old_python = "outside a run, runner.job needs Python 3.11 or later; use `scriptrunner jobs show`"
 
-    return partial(ask_sandbox, sandbox) if sandbox else partial(ask_runner, runner)
-
-
-@cache
-def _local_reader() -> Callable[[JobQuery], JobSnapshot]:
-    from runner.store.fork_guard import opening
-
-    with opening():
+    def load(self) -> Callable[[JobQuery], JobSnapshot]:
         from runner.operations.queue.job_reader import answer_from_python
 
-    return answer_from_python
+        return answer_from_python
+
+    def relays(self) -> Any:
+        from runner.sdk.relay_client import ask_helper, ask_runner, ask_sandbox
+
+        return ask_sandbox, ask_runner, ask_helper
 
 
-def _read(query: JobQuery) -> JobSnapshot:
-    global _needs_helper
-    has_helper = "TASK_RUNNER_PYTHON" in os.environ
-    if _needs_helper and not has_helper:
-        raise JobError("outside a run, runner.job needs Python 3.11 or later; use `scriptrunner jobs show`")
-    if not _needs_helper:
-        try:
-            return _local_reader()(query)
-        except ImportError as error:  # Such as a missing database driver, which the runner's own Python has.
-            if not has_helper:
-                raise JobError(f"this Python cannot read jobs: {error}") from error
-            _needs_helper = True
-
-    from runner.sdk.relay_client import ask_helper
-
-    return ask_helper(query)
+router = _QueryRouter()

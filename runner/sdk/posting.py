@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import json
 import os
-import sys
+from _json import encode_basestring, make_encoder  # type: ignore[attr-defined,unused-ignore]
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache, partial
 
 from runner.model.errors import UserError
 from runner.model.post import (
+    NO_OPTIONS,
     RUN_VARIABLES,
     Post,
     PostError,
@@ -20,6 +20,7 @@ from runner.model.post import (
 )
 from runner.sdk.durations import duration_text
 from runner.sdk.job_handle import PostedJob, handles
+from runner.sdk.router import Router
 from runner.sdk.routing import project_flags, route
 
 TYPE_CHECKING = False
@@ -38,11 +39,13 @@ if TYPE_CHECKING:
 OFFERED_POSTS = 10
 ASYNC_THREADS = 4  # Each has a connection to the database.
 
-# While a runner.testing.Sandbox is open, this takes the posts of the test's own process.
-capture: Callable[[PostRequest], PostResult] | None = None
-_offers_left = OFFERED_POSTS
-_needs_helper = sys.version_info < (3, 11)
-_encode = json.JSONEncoder(allow_nan=False, ensure_ascii=False).encode
+
+def _refuse(value: object) -> None:
+    raise TypeError(f"Object of type {type(value).__name__} is not JSON serializable")
+
+
+# What `json.dumps` makes anew for each call, with allow_nan and ensure_ascii off. A cycle ends in a RecursionError.
+_encode = make_encoder(None, _refuse, encode_basestring, None, ": ", ", ", False, False, False)
 
 
 def post(
@@ -151,6 +154,8 @@ def post_many(
 
 def _options(delay: Any, at: Any, name: Any, key: Any, replace: Any, priority: Any, queue: Any) -> PostOptions:
     """Python's values as text, which is how the other ways of posting give them. They are checked later."""
+    if delay is at is name is key is priority is queue is None and replace is False:
+        return NO_OPTIONS
     try:
         delay = None if delay is None else duration_text(delay)
     except ValueError as error:
@@ -184,69 +189,57 @@ def _send(task: str, posts: list[Post], flags: Mapping[str, object], connection:
 def _submit(task: str, posts: list[Post], flags: Mapping[str, object], connection: object) -> PostResult:
     if not isinstance(task, str):
         raise PostError(f"task is of type {type(task).__name__}; pass a str")
-    request = PostRequest(task, posts, flags, from_run=RUN_VARIABLES.values(), is_pending=connection is not None)
-    if connection is not None and (capture or route(flags)[0]):
+    request = PostRequest(task, posts, flags, {}, RUN_VARIABLES.values(), None, connection is not None)
+    if connection is not None and (router.capture or route(flags)[0]):
         from runner.sdk.transactional import conninfo
 
         request = request._replace(test_conninfo=conninfo(connection))
-    return (capture or relay_for(flags) or _store)(request)
+    result: PostResult = router.send(request)
+    return result
 
 
 def payload_text(payload: object) -> str:
     try:
-        text = _encode(payload)
+        text = "".join(_encode(payload, 0))
         text.encode()
     except (TypeError, ValueError, RecursionError) as error:
         raise PostError(f"the payload is not JSON ({error}); use dicts, lists, text and finite numbers") from None
     return text
 
 
-def relay_for(flags: Mapping[str, object]) -> Callable[[PostRequest], PostResult] | None:
-    """How to post if this process may not open the state: to its test's sandbox, or through its runner."""
-    sandbox, is_refused, runner = route(flags)
-    if is_refused:
-        raise PostError(
-            "a test tried to post to the real queue, so nothing was posted; give the test the `scriptrunner` fixture "
-            "or a Sandbox, which takes the posts of the test and of the tasks that it runs, or name a test state with "
-            "state= or --state"
-        )
-    if not (sandbox or runner):
-        return None
-    from runner.sdk.relay_client import post_to_runner, post_to_sandbox
+class _PostRouter(Router):
+    error, purpose = PostError, "store jobs"
+    in_test = (
+        "a test tried to post to the real queue, so nothing was posted; give the test the `scriptrunner` fixture or a "
+        "Sandbox, which takes the posts of the test and of the tasks that it runs, or name a test state with state= or "
+        "--state"
+    )
+    old_python = "outside a run, runner.post needs Python 3.11 or later; use `scriptrunner post`"
+    _offers_left = OFFERED_POSTS
 
-    return partial(post_to_sandbox, sandbox) if sandbox else partial(post_to_runner, runner)
-
-
-@cache
-def _local_poster() -> Callable[[PostRequest], PostResult]:
-    from runner.store.fork_guard import opening
-
-    with opening():
+    def load(self) -> Callable[[PostRequest], PostResult]:
         from runner.operations.posting.poster import post_from_python
 
-    return post_from_python
+        return post_from_python
 
+    def relays(self) -> Any:
+        from runner.sdk.relay_client import post_to_helper, post_to_runner, post_to_sandbox
 
-def _store(request: PostRequest) -> PostResult:
-    global _needs_helper, _offers_left
-    if _offers_left > 0 and len(request.posts) == 1 and not request.is_pending:
-        from runner.operations.posting import post_socket
+        return post_to_sandbox, post_to_runner, post_to_helper
 
-        request = request._replace(receipt=os.urandom(16).hex())
-        if result := post_socket.offer(request):
-            _offers_left -= 1
-            return result
-    _offers_left = 0
-    if not _needs_helper:
+    def with_own_rights(self, request: PostRequest) -> Any:
+        if self._offers_left > 0 and len(request.posts) == 1 and not request.is_pending:
+            from runner.operations.posting import post_socket
+
+            request = request._replace(receipt=os.urandom(16).hex())
+            if result := post_socket.offer(request):
+                self._offers_left -= 1
+                return result
+        self._offers_left = 0
         try:
-            return _local_poster()(request)
-        except ImportError as error:  # Such as a missing database driver, which the runner's own Python has.
-            if "TASK_RUNNER_PYTHON" not in os.environ:
-                raise PostError(f"this Python cannot store jobs: {error}") from error
-            _needs_helper = True
+            return Router.with_own_rights(self, request)
         except UserError as error:
             raise PostError(str(error)) from None
 
-    from runner.sdk.relay_client import post_to_helper
 
-    return post_to_helper(request)
+router = _PostRouter()

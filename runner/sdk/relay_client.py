@@ -108,14 +108,12 @@ def _connect(stack: ExitStack, address: str, timeout: float | None) -> Connectio
 
 class _Helper:
     def __init__(self) -> None:
-        if not (python := os.environ.get("TASK_RUNNER_PYTHON")):
-            raise PostError("outside a run, runner.post needs Python 3.11 or later; use `scriptrunner post`")
         ours, theirs = _socket_pair()
         self.connection = Connection(ours)
         self.queries, their_queries = _socket_pair()
         package_parent = os.path.realpath(__file__).rsplit(os.sep, 3)[0]
         # -E and -P: the task's PYTHONPATH and working folder are meant for another interpreter.
-        command = [python, "-E", "-P", "-c", _HELPER_CODE, package_parent]
+        command = [os.environ["TASK_RUNNER_PYTHON"], "-E", "-P", "-c", _HELPER_CODE, package_parent]
         with theirs, their_queries:
             self.process = subprocess.Popen(
                 command, stdin=theirs.fileno(), stdout=their_queries.fileno(), stderr=subprocess.DEVNULL

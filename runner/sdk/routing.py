@@ -22,6 +22,8 @@ _RELAY_VARIABLES = Variables(CAPTURE_VARIABLE, IN_TEST_VARIABLE, "TASK_RELAY")
 
 def project_flags(tasks: Path | None, state: Path | None, database: str | None) -> dict[str, object]:
     """An application names its task folder everywhere. In a run from that folder, this means the run's own runner."""
+    if tasks is state is database is None:
+        return {"tasks": None, "state": None, "database": None}
     folder = _absolute(tasks)
     if folder and not (state or database) and _is_folder_of_own_runner(folder):
         folder = None

@@ -78,9 +78,9 @@ class Sandbox:
             self._state = State(folder)
             self._thread = threading.current_thread()
             stack.callback(self._state.db.close)
-            stack.callback(setattr, posting, "capture", posting.capture)
-            stack.callback(setattr, job_client, "capture", job_client.capture)
-            posting.capture, job_client.capture = self._post, self._look_up
+            for router in (posting.router, job_client.router):
+                stack.callback(setattr, router, "capture", router.capture)
+            posting.router.capture, job_client.router.capture = self._post, self._look_up
             self._cleanup = stack.pop_all()
 
     @property

@@ -24,6 +24,7 @@ FIRST_POST_MODULES = {
         "runner.store.folder",
         "runner.operations.posting.post_socket",
         "runner.sdk.durations",
+        "runner.sdk.router",
         "runner.sdk.routing",
         "runner.sdk",
         "runner.sdk.job_handle",

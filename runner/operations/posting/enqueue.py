@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from runner.config.inputs import checked_inputs, payload_with
 from runner.model.errors import NotFound, UserError, WrongUse
 from runner.model.job import DEFAULT_QUEUE, Job, Kind
-from runner.model.json_text import MAX_JSON_BYTES, InvalidJson, checked_json
-from runner.model.post import RUN_STATE, Post, PostedJob, PostOptions, PostRequest, PostResult
+from runner.model.json_text import MAX_JSON_BYTES, InvalidJson, checked_json, is_surely_within_limits
+from runner.model.post import NO_OPTIONS, RUN_STATE, Post, PostedJob, PostOptions, PostRequest, PostResult
 from runner.model.task import Task
 from runner.operations import lookup
 from runner.operations.posting import post_options, post_storage
@@ -17,6 +17,7 @@ from runner.store.queue import jobs, pipelines
 from runner.store.queue.pipelines import Parent
 
 _POSTED = Kind.POSTED.value
+_PAYLOAD = Job._fields.index("payload")  # `_replace` takes three times as long as slicing.
 
 
 def checked_payload(text: str, place: str = "the payload") -> str:
@@ -82,7 +83,7 @@ def new_jobs(task: Task, posts: Sequence[Post], now: int, started_by: str | None
     try:
         for payload, options in posts:
             if options is last_options:  # The jobs of a bulk post often share theirs.
-                job = new[-1]._replace(payload=payload)
+                job = Job._make((*new[-1][:_PAYLOAD], payload, *new[-1][_PAYLOAD + 1 :]))
             else:
                 job, last_options = _job_for(task, payload, options, now, started_by, parent), options
             if spec.inputs and task.good:
@@ -100,8 +101,10 @@ def new_jobs(task: Task, posts: Sequence[Post], now: int, started_by: str | None
 def _job_for(
     task: Task, payload: str, options: PostOptions, now: int, started_by: str | None, parent: Parent | None
 ) -> Job:
-    post_options.check(options)
-    run_at = post_options.due_time(options, task.spec, now)
+    run_at = now
+    if options is not NO_OPTIONS:
+        post_options.check(options)
+        run_at = post_options.due_time(options, task.spec, now)
     job = Job(
         0,
         task.id,
@@ -130,23 +133,29 @@ def parent_of(project: Project, request: PostRequest) -> Parent | None:
 
 
 def post_request(
-    project: Project, request: PostRequest, started_by: str | None = None, task: Task | None = None
+    project: Project,
+    request: PostRequest,
+    started_by: str | None = None,
+    task: Task | None = None,
+    is_encoded: bool = False,
 ) -> PostResult:
     """The request's flags are not used: the caller has chosen the project, and may have looked up the task."""
     task = task or target(project, request.task)
-    posts, parent = checked_posts(request, task), parent_of(project, request)
+    posts, parent = checked_posts(request, task, is_encoded), parent_of(project, request)
     if request.is_pending:
         now = project.state.now()
         return post_storage.prepare(project.state.db, task, new_jobs(task, posts, now, started_by, parent), now)
     return PostResult(task.spec.name, post(project, task, posts, started_by, parent, request.receipt))
 
 
-def checked_posts(request: PostRequest, task: Task) -> list[Post]:
-    """With their payloads checked, and as they will be stored."""
+def checked_posts(request: PostRequest, task: Task, is_encoded: bool) -> list[Post]:
+    """With their payloads checked, and as they will be stored. `is_encoded` says that `runner.post` wrote the JSON."""
     posts: list[Post] = []
     try:
-        for payload, options in request.posts:
-            posts.append(Post(with_inputs(task, payload, request.inputs) or "null", options))
+        for each in request.posts:
+            if not (is_encoded and is_surely_within_limits(each.payload)):
+                each = Post(with_inputs(task, each.payload, request.inputs) or "null", each.options)
+            posts.append(each)
     except UserError as error:
         raise _about_payload(error, len(posts), request.posts) from None
     return posts

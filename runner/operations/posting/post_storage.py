@@ -86,7 +86,7 @@ def _add_as_one_pipeline(db: Database, new: Sequence[Job]) -> Iterator[int]:
     if len(new) < 2 or new[0].pipeline:
         return jobs.add(db, new)
     first = next(jobs.add(db, new[:1]))
-    return chain([first], jobs.add(db, [job._replace(pipeline=first) for job in new[1:]]))
+    return chain([first], jobs.add(db, new[1:], pipeline=first))
 
 
 def _posted(

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from runner.model.environment import Variables
 from runner.model.errors import UserError
-from runner.model.json_text import MAX_JSON_DEPTH
 from runner.model.post import RUN_STATE, PostedJob, PostRequest, PostResult
 from runner.model.task import Task
 from runner.operations.exclusion import discovery
@@ -33,7 +32,10 @@ class _Lookup(NamedTuple):
 
 
 class Poster:
-    """For one thread at a time. A lone job for a task that it has looked up before takes one statement."""
+    """For one thread at a time, and for payloads that `runner.post` has encoded.
+
+    A lone job for a task that it has looked up before takes one statement.
+    """
 
     def __init__(self, project: Project) -> None:
         self.project, self.guard = project, ForkGuard(project.state.db)
@@ -54,7 +56,7 @@ class Poster:
         if not lookup or lookup.version != version:
             task = enqueue.target(self.project, request.task)
             lookup = self._lookups[request.task] = _Lookup(task, version, state.now(), state.db.clock_offset())
-        return enqueue.post_request(self.project, request, self._started_by, lookup.task)
+        return enqueue.post_request(self.project, request, self._started_by, lookup.task, is_encoded=True)
 
     def close(self) -> None:
         with self.guard.lock:
@@ -65,9 +67,7 @@ class Poster:
         if request.from_run != self._from_run:
             self._from_run, self._parent = request.from_run, enqueue.parent_of(self.project, request)
         try:
-            # `runner.post` has encoded the payload itself, so only the limits are left, and a short one passes those.
-            is_short = len(request.posts[0].payload) <= MAX_JSON_DEPTH
-            posts = request.posts if is_short else enqueue.checked_posts(request, task)
+            posts = enqueue.checked_posts(request, task, is_encoded=True)
             (job,) = enqueue.new_jobs(task, posts, now, self._started_by, self._parent)
         except UserError:
             return None  # The task as it is now may accept it.

@@ -5,6 +5,7 @@ import sqlite3
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from operator import countOf, itemgetter
 
 from runner.model.errors import StoreUnavailable
 from runner.store.backends.database import Database, Row, Rows
@@ -18,6 +19,7 @@ _DURABLE = ("synchronous = FULL", "wal_autocheckpoint = 300")
 _NOT_DURABLE = ("synchronous = NORMAL", "wal_autocheckpoint = 2000")
 # SQLite has RETURNING only from version 3.35, so `query` stands in for it on an INSERT of at most one row.
 _RETURNING_ID = " RETURNING id"
+_MANY_ROWS = 20
 _DAMAGED = (
     "it was left as it is: stop the runner, move it aside with its -wal and -shm files, and restore a backup "
     "(sqlite3's .recover may save its content)"
@@ -111,8 +113,8 @@ class SQLite(Database):
         return iter([(id, *row) for id, row in enumerate(rows, last + 1)])
 
     def insert(self, table: str, columns: Sequence[str], rows: Rows, on_conflict: str = "") -> None:
-        marks = ", ".join("?" * len(columns))
-        self.many(f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({marks}) {on_conflict}", rows)
+        values, rows = _with_constants(len(columns), rows)
+        self.many(f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join(values)}) {on_conflict}", rows)
 
     def append(self, table: str, columns: Sequence[str], rows: Rows) -> Iterator[int]:
         self.insert(table, columns, rows)
@@ -120,7 +122,10 @@ class SQLite(Database):
         return iter(range(last - len(rows) + 1, last + 1))
 
     def update(self, table: str, columns: Sequence[str], key: Sequence[str], rows: Rows) -> None:
-        self.many(f"UPDATE {table} SET {' = ?, '.join(columns)} = ? WHERE {' = ? AND '.join(key)} = ?", rows)
+        values, rows = _with_constants(len(columns) + len(key), rows)
+        pairs = [f"{name} = {value}" for name, value in zip([*columns, *key], values, strict=True)]
+        assignments, condition = ", ".join(pairs[: len(columns)]), " AND ".join(pairs[len(columns) :])
+        self.many(f"UPDATE {table} SET {assignments} WHERE {condition}", rows)
 
     def last_id(self, table: str) -> int:
         return int(self.value("SELECT seq FROM sqlite_sequence WHERE name = ?", (table,)))
@@ -197,6 +202,20 @@ class SQLite(Database):
             return True
         self.all("PRAGMA wal_checkpoint(TRUNCATE)")
         return False
+
+
+def _with_constants(width: int, rows: Rows) -> tuple[list[str], Rows]:
+    """An SQL value for each column, and the rows of parameters. The driver is slow to bind None and booleans."""
+    if len(rows) < _MANY_ROWS:
+        return ["?"] * width, rows
+    values, bound = [], []
+    for index, first in enumerate(rows[0]):
+        if (first is None or type(first) is bool) and countOf(map(itemgetter(index), rows), first) == len(rows):
+            values.append("NULL" if first is None else str(int(first)))
+        else:
+            values.append("?")
+            bound.append(index)
+    return (values, list(map(itemgetter(*bound), rows))) if 1 < len(bound) < width else (["?"] * width, rows)
 
 
 def _code(error: Exception) -> str:

@@ -8,7 +8,7 @@ Other hosts change jobs at the same time, so each change names the state that it
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cache
-from operator import attrgetter
+from operator import itemgetter
 from typing import NamedTuple
 
 from runner.model.job import Job, JobState, Kind
@@ -20,8 +20,8 @@ MAX_CANCELLED_PAYLOAD = 10_000  # Characters.
 
 _COLUMNS = ", ".join(Job._fields)
 _WITHOUT_PAYLOAD = _COLUMNS.replace("payload", "NULL")
-_NEW_COLUMNS = [name for name in Job._fields if name not in ("id", "run", "waits_for")]
-_new_values = attrgetter(*_NEW_COLUMNS)
+_NEW_COLUMNS = [name for name in Job._fields if name not in ("id", "run", "waits_for", "pipeline")]
+_new_values = itemgetter(*map(Job._fields.index, _NEW_COLUMNS))
 _BY_RUN = ("id", "run")  # Chooses a job only while that is its current run.
 
 
@@ -47,19 +47,19 @@ def select(db: Database, rest: str, params: Sequence[object] = (), columns: str 
 
 
 def state_at(now: int, run_at: int) -> str:
-    return (JobState.DELAYED if run_at > now else JobState.READY).value
+    return "delayed" if run_at > now else "ready"
 
 
 def new(task: int, kind: Kind, now: int, run_at: int, **details: object) -> Job:
     return Job(0, task, kind.value, state_at(now, run_at), run_at, now, **details)  # type: ignore[arg-type]
 
 
-def add(db: Database, jobs: Sequence[Job]) -> Iterator[int]:
-    """Store the jobs, and give their ids."""
-    return db.append("jobs", *as_rows(jobs)) if jobs else iter(())
+def add(db: Database, jobs: Sequence[Job], pipeline: int | None = None) -> Iterator[int]:
+    """Store the jobs, and give their ids. Those that have no pipeline join this one."""
+    return db.append("jobs", *as_rows(jobs, pipeline)) if jobs else iter(())
 
 
-def as_rows(jobs: Sequence[Job]) -> tuple[list[str], Rows]:
+def as_rows(jobs: Sequence[Job], pipeline: int | None = None) -> tuple[list[str], Rows]:
     """The columns and the rows that store these new jobs, without their ids."""
     rows, seen = [], set[tuple[int, str]]()
     for job in jobs:
@@ -68,8 +68,8 @@ def as_rows(jobs: Sequence[Job]) -> tuple[list[str], Rows]:
             name = f"{keys.PARKED}{name}"
         elif job.key and not job.name:  # Losing its name at the commit would cancel it, and release no other.
             seen.add((job.task, job.key))
-        rows.append((name, *_new_values(job)))
-    return ["lane", *_NEW_COLUMNS], rows
+        rows.append((name, job.pipeline or pipeline, *_new_values(job)))
+    return ["lane", "pipeline", *_NEW_COLUMNS], rows
 
 
 def tasks_version(db: Database) -> int:
@@ -79,7 +79,7 @@ def tasks_version(db: Database) -> int:
 
 _PLAIN_COLUMNS = ("task", "kind", "state", "run_at", "queued_at", "queue", "host", "attempt", "payload", "started_by")
 _RARE_COLUMNS = ("parent", "pipeline", "parent_task", "priority", "key", "replaces")  # Binding them all takes time.
-_rare_values = attrgetter(*_RARE_COLUMNS)
+_rare_values = itemgetter(*map(Job._fields.index, _RARE_COLUMNS))
 
 
 @cache
@@ -87,7 +87,7 @@ def _adding_posted(has_rare_values: bool) -> tuple[str, Callable[[Job], tuple[ob
     columns = _PLAIN_COLUMNS + _RARE_COLUMNS if has_rare_values else _PLAIN_COLUMNS
     sql = f"""INSERT INTO jobs (lane, {", ".join(columns)}) SELECT ?{", ?" * len(columns)}
         FROM tasks_version WHERE value = ? RETURNING id"""
-    return sql, attrgetter(*columns)
+    return sql, itemgetter(*map(Job._fields.index, columns))
 
 
 def add_posted(db: Database, job: Job, version: int) -> Iterator[tuple[int]]:
