@@ -81,6 +81,7 @@ class Record:
     STEP = ":step"
     VARIABLE = ":variable"  # The name of one that a step, or the code before it, has read or set.
     NOT_AHEAD = ":not-ahead"  # The first import that cannot be made ahead, and why.
+    PACKAGE_LEFT = ":package-left"  # The first package that the task's own code imports from there on, if any.
     # From a run or a forkserver.
     PLAN_FAULT = ":plan-fault"  # A `Fault`, and the index of the step.
     ERROR = ":error"  # Why the script did not start, or why the forkserver cannot be forked.

@@ -51,7 +51,12 @@ def print_exception(error: BaseException) -> int:
     trace = error.__traceback__
     while trace and _is_ours(trace.tb_frame.f_code.co_filename):
         trace = trace.tb_next
-    error.__traceback__ = trace
+    error.__traceback__ = last = trace
+    while last and last.tb_next:  # Before Python 3.11, the wrappers of inputs.py cannot leave their frames out.
+        if last.tb_next.tb_frame.f_code.co_filename == f"{_HERE}inputs.py":
+            last.tb_next = last.tb_next.tb_next
+        else:
+            last = last.tb_next
     sys.last_type, sys.last_value, sys.last_traceback = type(error), error, trace
     try:
         sys.excepthook(type(error), error, trace)

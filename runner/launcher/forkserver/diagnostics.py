@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import marshal
 import os
-import sys
 from binascii import crc32
 from collections.abc import Sequence
 from contextlib import suppress
@@ -64,9 +63,8 @@ def _warm_start(command: Command, plans: Plans, folder: str) -> WarmStart:
     ]
     module, _, cause = plan.not_ahead.partition(" ")
     rest = f"each run imports {module} and what follows it, since {cause}" if module else ""
-    is_minor = module.partition(".")[0] in (*sys.stdlib_module_names, "runner")
     return WarmStart(
-        "; ".join(filter(None, [*parts, rest])) or "it has no imports to make ahead", "" if is_minor else rest
+        "; ".join(filter(None, [*parts, rest])) or "it has no imports to make ahead", rest if plan.package_left else ""
     )
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import marshal
 import os
+import sys
 import time
 from contextlib import suppress
 from functools import cached_property
@@ -18,11 +19,13 @@ from runner.launcher.process.command import Command
 from runner.launcher.process.files import PACKAGE, discard
 from runner.launcher.process.sources import Sources
 
-FORMAT = 2  # Plans of another format are learned again.
+FORMAT = 3  # Plans of another format are learned again.
 VOLATILE_AFTER_CHANGES = 2  # A file that has outdated this many plans in a row, each before its first use.
 
 MAX_AGE_S = 100 * 86400  # Older files are removed, since their tasks may be gone. One that is not is learned again.
 PRUNE_INTERVAL_S = 86400
+
+_STANDARD = {*sys.stdlib_module_names, "runner"}
 
 
 class Plan:
@@ -33,6 +36,7 @@ class Plan:
         self.steps: list[Step] = []
         self.variables: list[str] = []  # Those that the imports, or the code before them, have read or set.
         self.not_ahead = ""  # The first import that each run makes itself, a space, and why.
+        self.package_left = ""  # The first package that the task's own code imports from there on, if any.
         self.is_from_success = False  # A run that failed or was skipped may not have reached all imports.
         self.fingerprint = ""
         self.was_used = False
@@ -45,6 +49,8 @@ class Plan:
             self.variables.append(text)
         elif kind == Record.NOT_AHEAD:
             self.not_ahead = text
+        elif kind == Record.PACKAGE_LEFT:
+            self.package_left = text
 
     def fingerprint_for(self, command: Command) -> str:
         program = command.program
@@ -68,6 +74,8 @@ class Plan:
         else:
             cause = "gives a warning about its import" if fault == Fault.WARNS else "goes differently when made ahead"
             self.not_ahead = f"{self.steps[index].module} it {cause}"
+            rest = (step.module for step in self.steps[index:] if step.module.partition(".")[0] not in _STANDARD)
+            self.package_left = next(rest, self.package_left)
             del self.steps[index:]
         vars(self).pop("parts", None)
 
@@ -164,4 +172,4 @@ class Plans:
         return plan
 
 
-_STORED = ("learned_at_ns", "changes", "variables", "not_ahead", "is_from_success", "fingerprint")
+_STORED = ("learned_at_ns", "changes", "variables", "not_ahead", "package_left", "is_from_success", "fingerprint")

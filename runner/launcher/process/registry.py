@@ -279,7 +279,7 @@ class Processes:
             process.sources.update(kind, os.fsdecode(text), process.born_ns)
         elif kind == Record.PLAN_FAULT:
             process.on_plan_fault(os.fsdecode(text))
-        elif kind in (Record.STEP, Record.VARIABLE, Record.NOT_AHEAD):
+        elif kind in (Record.STEP, Record.VARIABLE, Record.NOT_AHEAD, Record.PACKAGE_LEFT):
             if process.plan_records is not None and len(process.plan_records) < _MAX_PLAN_RECORDS:
                 process.plan_records.append((kind, os.fsdecode(text[:1000])))
         else:

@@ -9,6 +9,7 @@ CASES = {
         print(sorted(globals()), type(__loader__).__name__, type(__builtins__), sys.flags, sys.exc_info())
         print(vars(sys.modules["__main__"]) is globals(), getattr(sys, "orig_argv", [])[-2:])
     """,
+    "a file that is not there": "import os\nos.stat('/absent')",
     "streams": """
         import sys
         for file in (sys.stdin, sys.stdout, sys.stderr):

@@ -29,6 +29,8 @@ USES = {
     "jinja2": "print(jinja2.Template('{{ 1 + 1 }}').render())",
     "numpy": "a = numpy.ones((400, 400))\nprint((a @ a).sum())",
     "pandas": "print(pandas.DataFrame({'a': [1, 1], 'b': [2, 3]}).groupby('a').sum().to_csv())",
+    "prometheus_client": "import psutil\nread = prometheus_client.REGISTRY.get_sample_value\n"
+    "print(round(read('process_start_time_seconds') - psutil.Process().create_time(), 1) == 0)",
     "psutil": "import os\nprint(psutil.Process().pid == os.getpid(), psutil.cpu_count())",
     "psycopg": "try: psycopg.connect(host=__file__)\nexcept psycopg.OperationalError as error: print(error)",
     "requests": SERVER + "print(requests.Session().get(url).status_code)",

@@ -6,6 +6,7 @@ import os
 import sys
 
 from .process_state import file_of, is_third_party
+from .variable_scans import VariableScans
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -34,6 +35,8 @@ class Act:
     SETS_UP = "changes a setting of the process"
     TIMER = "sets a timer"
     AT_EXIT = "registers an exit handler"
+    AT_FORK = "registers a fork handler"
+    BACKEND = "uses matplotlib's backend"
     SOCKET_TIMEOUT = "reads the default socket timeout"
     DECIMAL = "uses the context of decimal"
     WARNS = "gives a warning"
@@ -47,6 +50,7 @@ _CALLS = {
         ("time", "time_ns", "localtime", "gmtime", "ctime", "asctime", "now", "utcnow", "today"), Act.CLOCK
     ),
     **dict.fromkeys(("strftime", "monotonic", "monotonic_ns", "perf_counter", "perf_counter_ns"), Act.CLOCK),
+    **dict.fromkeys(("clock_gettime", "clock_gettime_ns"), Act.CLOCK),
     **dict.fromkeys(("urandom", "getrandom", "seed", "random", "getrandbits", "generate_time_safe"), Act.RANDOM),
     **dict.fromkeys(("getpid", "getppid", "get_native_id"), Act.PID),
     **dict.fromkeys(("start_new_thread", "start_joinable_thread"), Act.THREAD),
@@ -57,7 +61,15 @@ _CALLS = {
     "getdefaulttimeout": Act.SOCKET_TIMEOUT,
     "getcwd": Act.FOLDER,
     "register": Act.AT_EXIT,
+    "register_at_fork": Act.AT_FORK,
     "warn": Act.WARNS,
+}
+# Other native functions that draw random numbers, such as RAND_bytes, by how a word of their name begins.
+_RANDOM_WORDS = ("rand", "uuid", "ulid", "nonce", "gensalt", "keygen", "keypair", "generate_key", "generate_private")
+# By how the path of a file that is read begins.
+_FILES = {
+    **dict.fromkeys(("/dev/urandom", "/dev/random", "/proc/sys/kernel/random/"), Act.RANDOM),
+    "/proc/self/": Act.PID,
 }
 # By the name of an audit event.
 EVENTS = {
@@ -65,19 +77,30 @@ EVENTS = {
     **dict.fromkeys(("subprocess.Popen", "os.posix_spawn", "os.system", "os.fork"), Act.SPAWNS),
     **dict.fromkeys(("os.rename", "os.remove", "os.rmdir", "os.truncate", "os.symlink", "os.link"), Act.WRITES),
     "sqlite3.connect": Act.DATABASE,
+    **dict.fromkeys(("open", "os.mkdir"), Act.WRITES),
 }
 _PROXY_VARIABLES = [case(f"{kind}_proxy") for kind in ("http", "https", "all", "no") for case in (str.lower, str.upper)]
 # These copy all variables, only to expand ${NAME} in a file and to serve CGI requests.
 _HARMLESS_COPIERS = ("dotenv.main", "wsgiref.handlers")
-WATCHED_CALLS = frozenset(_CALLS)
-WATCHED_MODULES = frozenset(("os", "logging"))
+_MATPLOTLIB = ("matplotlib", "matplotlib.pyplot")
+WATCHED_MODULES = frozenset(("os", "logging", *_MATPLOTLIB))
+# These only store a setting, by module and name. It matters only to an import that shows the same act.
+SETTERS = {("matplotlib", "use")}
 IMPORT_SYSTEM = frozenset(
     ("_frozen_importlib", "_frozen_importlib_external", "importlib._bootstrap", "importlib._bootstrap_external")
 )
 
 # What these do as they are imported is known: `InheritedState` renews it for each run, or no run can notice it.
 # test_packages.py compares their warm and cold runs. The same goes for the standard library.
-REVIEWED = ("numpy.random", "pandas._libs", "dateutil.parser", "psutil", "certifi", "requests.")
+REVIEWED = (
+    "numpy.random",
+    "pandas._libs",
+    "dateutil.parser",
+    "psutil",
+    "certifi",
+    "requests.",
+    "prometheus_client.process_",
+)
 
 
 class Activity:
@@ -87,6 +110,10 @@ class Activity:
         self.variables: set[str] = set()  # Those that it read or set.
         self.modules: set[Any] = set()  # Those whose code ran.
         self.names: set[str] = set()  # The names in the code of the modules that it executed.
+        self.unwatched_names: set[str] = set()  # Those in standard modules, which may have called them unseen.
+        self.folders: list[Any] = []  # Those that it made, or tried to make.
+        self.scans = VariableScans()
+        self.ignored_calls: set[str] = set()  # The names of the native functions that `note_builtin` need not see.
 
     def packages(self) -> set[str]:
         return {str(name).partition(".")[0] for name in self.modules}
@@ -97,6 +124,11 @@ class Activity:
         function = function.removeprefix("_Environ.").removeprefix("Logger.")
         if module == "logging":
             self.acts.update([Act.LOGS] if function == "callHandlers" else [])
+        elif module in _MATPLOTLIB:
+            is_read = function.endswith("__getitem__") and frame.f_locals.get("key") == "backend"
+            self.acts.update([Act.BACKEND] if is_read or function in ("use", "get_backend", "switch_backend") else [])
+        elif function == "__getitem__" and frame.f_back and frame.f_back.f_code.co_name == "__iter__":
+            return  # For `items()` or `values()`, which count as a loop.
         elif function in ("__getitem__", "__iter__") and _reader(frame) in _HARMLESS_COPIERS:
             return
         elif function in ("__getitem__", "__setitem__", "__delitem__"):
@@ -104,20 +136,49 @@ class Activity:
                 self.variables.add(os.fsdecode(key))
         elif function == "__iter__" and _iterating_function(frame) == "getproxies_environment":
             self.variables.update(_PROXY_VARIABLES)
-        elif function == "__iter__":
+        elif function == "__iter__" and not self._is_import:
             self.acts.add(Act.ALL_VARIABLES)
+        elif function == "__iter__" and "keys" not in frame.f_locals:  # The generator is entered again for each name.
+            self.scans.begin()
+            self.ignored_calls.discard("startswith")
 
     def note_builtin(self, frame: FrameType, function: Any) -> None:
-        """One of the `WATCHED_CALLS` is being called from that frame."""
+        """A native function is being called from that frame."""
         name, owner = function.__name__, getattr(function, "__module__", None)
-        if owner is None and name in ("time", "strftime", "register"):  # A method of a datetime, say.
-            return
-        if name != "register" or owner == "atexit":
-            self.note(_CALLS[name], frame)
+        if name in _CALLS:
+            is_method = owner is None and name in ("time", "strftime")  # Of a datetime, say.
+            clears_cache = name == "register_at_fork" and "cache_clear" in frame.f_code.co_names
+            if not (is_method or clears_cache) and (name != "register" or owner == "atexit"):
+                self.note(_CALLS[name], frame)
+        elif name == "startswith" and self.scans.is_open:
+            self.scans.note_startswith(frame, function.__self__)
+        elif any(f"_{word}" in f"_{name.lower()}" for word in _RANDOM_WORDS):
+            self.note(Act.RANDOM, frame)
+        else:
+            self.ignored_calls.add(name)
+
+    def note_event(self, frame: FrameType, event: str, args: tuple[Any, ...]) -> None:
+        """One of the `EVENTS` has been raised."""
+        if event == "open" and not args[2] & (os.O_WRONLY | os.O_RDWR):
+            path = "" if isinstance(args[0], int) else os.fsdecode(args[0])
+            for act in (act for start, act in _FILES.items() if path.startswith(start)):
+                self.note(act, frame)
+        elif event == "os.mkdir":
+            self.folders += [args[0]] if frame.f_globals.get("__name__") not in IMPORT_SYSTEM else []
+        elif event != "open" or args[0] != os.devnull:
+            self.note(EVENTS[event], frame)
+
+    def end(self) -> None:
+        """The import has ended."""
+        if self.scans.has_read_all():
+            self.acts.add(Act.ALL_VARIABLES)
+        prefixes = tuple(self.scans.prefixes)
+        self.variables.update(prefixes, (name for name in os.environ if name.startswith(prefixes)) if prefixes else ())
 
     def note(self, act: str, frame: FrameType) -> None:
         module = frame.f_globals.get("__name__")
-        if module in IMPORT_SYSTEM or str(module).startswith(("child.", "logging")):
+        is_native_module = frame.f_code.co_name == "_call_with_frames_removed"
+        if (module in IMPORT_SYSTEM and not is_native_module) or str(module).startswith(("child.", "logging")):
             return
         if not (self._is_import and _is_reviewed(frame)):
             self.acts.add(act)

@@ -12,13 +12,13 @@ import os
 import sys
 
 from ..imports import is_standard
-from .activity import WATCHED_CALLS, WATCHED_MODULES, Activity
+from .activity import WATCHED_MODULES, Activity
 from .judge import NotAhead
 from .process_state import Setting, live_list
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterable
     from types import FrameType
     from typing import Any
 
@@ -27,7 +27,6 @@ _LockManager: Any = sys.modules["_frozen_importlib"]._ModuleLockManager
 _IMPORTERS = ("_frozen_importlib", "importlib._bootstrap")
 _NOTED_MODULES = frozenset((*WATCHED_MODULES, *_IMPORTERS, "re"))
 _FINAL_CALLS = {"fork", "forkpty", "setprofile", "settrace", "enable", "use_tool_id"}
-_NOTED_CALLS = WATCHED_CALLS | _FINAL_CALLS
 _WARNINGS_ARE_ERRORS = ("error", None, Warning, None, 0)
 _RE_DEBUG = 128
 
@@ -43,7 +42,7 @@ class ImportProfile:
         """It calls `on_loaded` when the frame `load` returns, with whether the import succeeded."""
         self._activity = activity
         self._encode_key: Any = None  # That of os.environ, while paused.
-        note_module, resume = activity.modules.add, self._resume
+        note_module, ignored_calls, resume = activity.modules.add, activity.ignored_calls, self._resume
 
         def on_event(frame: FrameType, event: str, argument: Any) -> None:  # It gets many, so it does little.
             try:
@@ -52,7 +51,7 @@ class ImportProfile:
                     if module in _NOTED_MODULES:
                         self._on_call(frame, module)
                 elif event == "c_call":
-                    if argument.__name__ in _NOTED_CALLS:
+                    if argument.__name__ not in ignored_calls:
                         self._on_builtin(frame, argument)
                 elif frame is load and event == "return":
                     on_loaded(argument is not None)
@@ -79,7 +78,7 @@ class ImportProfile:
             self._pause()
 
     def _on_builtin(self, frame: FrameType, builtin: Any) -> None:
-        if builtin.__name__ in WATCHED_CALLS:
+        if builtin.__name__ not in _FINAL_CALLS:
             self._activity.note_builtin(frame, builtin)
         elif builtin.__name__ != "enable" or builtin.__qualname__.startswith("Profile"):  # Not gc.enable, say.
             raise NotAhead("it forks, or starts a profiler or a debugger, as it is imported")
@@ -95,10 +94,12 @@ class ImportProfile:
         os.environ.encodekey = noting
         sys.setprofile(None)
 
-    def note_code(self, path: str) -> None:
+    def note_code(self, path: str, names: Iterable[str] = ()) -> None:
         """The code in that file is about to be executed or loaded. A name in angle brackets is no file."""
         if not path.startswith("<") and not is_standard(path):
             self._resume()
+        elif self._encode_key:
+            self._activity.unwatched_names.update(names)
 
     def _resume(self) -> None:
         if self._encode_key:

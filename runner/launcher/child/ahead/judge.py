@@ -20,7 +20,7 @@ _UNPREDICTABLE = {
 _NEVER_AHEAD = (Act.CONNECTS, Act.TIMER, Act.LOCKS, Act.ALL_VARIABLES)
 _ONLY_IN_PLACE = (Act.SETS_UP, Act.LOGS)  # Their order among the task's own actions matters.
 _LASTING = {Act.THREAD, Act.OPEN_FILE, Act.WRITES, Act.SPAWNS, Act.DATABASE}  # Dropping the module does not undo them.
-_PER_PROCESS = {*_LASTING, Act.RANDOM, Act.PID, Act.ARGUMENTS, Act.SCRIPT, Act.PATH}
+_PER_PROCESS = {*_LASTING, Act.RANDOM, Act.PID, Act.AT_FORK, Act.ARGUMENTS, Act.SCRIPT, Act.PATH}
 _READ_BY_ALL = (Setting.FINDERS, Setting.PATH_HOOKS, Setting.STREAMS, Setting.LOCALE, "$TZ", "$LANG", "$LC_", "$LD_")
 
 # Native code is loaded only once in a process. That is harmless for these packages, and for the standard library
@@ -48,7 +48,8 @@ class Import:
         # typing_extensions replaces private functions of typing, so that they also take its own classes.
         harmless, ran = {"typing"} if "typing_extensions" in contents.added else set(), activity.packages()
         # A module whose own code has run may have filled a cache.
-        assigned = {name for name in contents.changed if name.partition(".")[0] not in {"sys", "time", *ran}}
+        ran |= {"sys", "time", *(name for name in activity.unwatched_names if not is_third_party(name))}
+        assigned = {name for name in contents.changed if name.partition(".")[0] not in ran}
         self.replaced = (contents.replaced | assigned) - harmless
         self.patched = self.replaced | (contents.extended - harmless)
         self.libraries = libraries  # The native ones that it loaded, by path.
@@ -158,7 +159,9 @@ class OwnCode:
     def _require_no_effect_of_own_code(self, seen: Import) -> None:
         variables = sorted(name[1:] for name in self._changes if name.startswith("$"))
         mentioned = (library.first_mentioned(variables) for library in seen.libraries.values())
-        for name in filter(None, [*seen.activity.variables.intersection(variables), *mentioned]):
+        prefixes = tuple(seen.activity.scans.prefixes)
+        read = [name for name in variables if name in seen.activity.variables or name.startswith(prefixes)]
+        for name in filter(None, [*read, *mentioned]):
             raise NotAhead(f"it may read {name}, which the code before it sets; set that in .env or with @env")
         ran = seen.activity.packages()
         named = ran | {name.partition(".")[0] for name in seen.activity.names}
@@ -173,6 +176,7 @@ class OwnCode:
             (Act.WRITES, Act.SETS_UP in self._acts, Act.SETS_UP),
             (Act.WRITES, Act.WRITES in self._acts, Act.WRITES),
             (Act.AT_EXIT, Act.AT_EXIT in self._acts, Act.AT_EXIT),
+            (Act.BACKEND, Act.BACKEND in self._acts, "chooses matplotlib's backend"),
             (Act.WARNS, self._shows_warnings, f"changes {Setting.WARNINGS}"),
         ):
             causes += [cause] if act in seen.acts and is_affected else []

@@ -12,9 +12,11 @@ import os
 import sys
 
 from ..channel import CHANNEL, Channel, Record
-from ..imports import RunnerFinder, is_installed
+from ..imports import RunnerFinder, is_installed, is_standard
 from ..inputs import Aspect, InputRecorder, report_search_path
-from .activity import EVENTS, IMPORT_SYSTEM, WATCHED_CALLS, WATCHED_MODULES, Act, Activity
+from . import statements
+from .activity import EVENTS, IMPORT_SYSTEM, SETTERS, WATCHED_MODULES, Act, Activity
+from .call_probes import CallProbes
 from .import_profile import ImportProfile
 from .judge import Import, NotAhead, OwnCode
 from .native_code import Library, loaded_libraries
@@ -33,10 +35,13 @@ MAX_STEPS = 200
 _HIGH_DESCRIPTOR = 200  # So that the run's own files get the numbers that they would have.
 _LOAD = sys.modules["_frozen_importlib"]._load_unlocked.__code__
 # After these, the process is no longer ours to watch. A signal handler could raise its exception inside our code.
-_FINAL_CALLS = {"fork", "forkpty", "start_new_thread", "start_joinable_thread", "signal", "alarm", "setitimer"}
-_FINAL_CALLS |= {"setprofile", "settrace", "enable", "closerange", "use_tool_id", "raise_signal", "kill"}
-_IMPORT_STATEMENTS = '"text"\nimport a.b as c\nfrom d import e, f\nfrom g import *\nh = 1\n"text"'
-_IMPORT_OPCODES = {*compile(_IMPORT_STATEMENTS, "", "exec", dont_inherit=True).co_code[::2], 144}  # 144: EXTENDED_ARG
+_FINAL_CALLS = {
+    **dict.fromkeys(("fork", "forkpty"), "forks"),
+    **dict.fromkeys(("start_new_thread", "start_joinable_thread"), Act.THREAD),
+    **dict.fromkeys(("signal", "alarm", "setitimer", "raise_signal", "kill"), "uses signals"),
+    **dict.fromkeys(("setprofile", "settrace", "enable", "use_tool_id"), "may start a profiler or a debugger"),
+    "closerange": "closes its descriptors",
+}
 
 
 class Learner:
@@ -105,19 +110,38 @@ class Learner:
     def _note_own_call(self, frame: FrameType, module: Any, builtin: Any) -> None:
         activity = self._activity
         self._calls_left -= 1
-        if builtin is None:
+        if builtin is None and (module, frame.f_code.co_name) in SETTERS:
+            activity.note_call(frame, module)
+            self._skip(frame)
+        elif builtin is None:
             activity.modules.add(module)
             if module in WATCHED_MODULES:
                 activity.note_call(frame, module)
         else:
             owner = getattr(builtin, "__module__", None) or type(getattr(builtin, "__self__", None)).__module__
             activity.modules.add(owner)
-            if builtin.__name__ in WATCHED_CALLS:
+            if builtin.__name__ not in activity.ignored_calls:
                 activity.note_builtin(frame, builtin)
             if is_third_party(owner):
                 activity.acts.add(Act.NATIVE)
-        if self._calls_left < 0 or (builtin is not None and builtin.__name__ in _FINAL_CALLS):
+        cause = _FINAL_CALLS.get(builtin and builtin.__name__, "")
+        if cause := cause or (f"makes {MAX_CALLS:,} calls" if self._calls_left < 0 else ""):
+            if package := statements.next_import(frame):
+                self._report_rest(package, f"the code before it {cause}; move the import up", package)
             self.stop()
+
+    def _skip(self, setter: FrameType) -> None:
+        """What that function calls and changes is not put down to the task's code."""
+        package = setter.f_globals["__name__"]
+        is_untouched = not self._contents.has_changed(package)
+
+        def on_event(frame: FrameType, event: str, _: object) -> None:
+            if frame is setter and event == "return":
+                if is_untouched:
+                    self._contents.accept_changes(package)
+                self._set_profile(self._on_own_code)
+
+        self._set_profile(on_event)
 
     def _on_load(self, frame: FrameType) -> None:
         spec = frame.f_locals["spec"]
@@ -129,18 +153,17 @@ class Learner:
         self._files.has_read_relative_path = False
         self._activity = activity = Activity(is_import=True)
         self._import = ImportUnderWay(spec.name, own_changes, activity)
+        self._probes = CallProbes(lambda act, caller: self._activity.note(act, caller))
         self._import_profile = ImportProfile(frame, activity, self._on_loaded, self._give_up)
         self._set_profile(self._import_profile.function)
 
     def _has_own_code_run(self, load: FrameType) -> bool:
         """False if nothing but import statements lies between the last step and this one."""
-        frame: Any = load
-        while frame.f_globals.get("__name__") in IMPORT_SYSTEM:
-            frame = frame.f_back
+        frame = statements.importer(load)
         (last_frame, start), self._last_import = self._last_import, (id(frame), frame.f_lasti)
         if self._calls_left != self._calls_at_last_step or last_frame not in (0, id(frame)) or start > frame.f_lasti:
             return True
-        return not _IMPORT_OPCODES.issuperset(frame.f_code.co_code[start : frame.f_lasti : 2])
+        return not statements.has_only_imported(frame, start)
 
     def _end_own_code(self, frame: FrameType) -> str:
         before, self._settings = self._settings, Settings()
@@ -162,6 +185,7 @@ class Learner:
         under_way, self._import = self._import, None
         if under_way:
             under_way.end()
+            self._probes.remove()
         if self._import_profile:
             self._import_profile.end()
             self._import_profile = None
@@ -178,9 +202,13 @@ class Learner:
             self.stop()
 
     def _judge(self, under_way: ImportUnderWay) -> Step:
-        activity, read = self._activity, self._files.take()
+        activity = self._activity
+        for folder in activity.folders if Act.RANDOM not in activity.acts else ():  # Not one with a random name.
+            self._files.note(Aspect.EXISTENCE, folder)
+        read = self._files.take()
         self._files.is_recording = False
         cpu_ms, memory_kb = under_way.costs()
+        activity.end()
         before, self._settings = self._settings, Settings()
         self._contents.update()
         self._channel.send(Record.VARIABLE, *activity.variables)
@@ -216,24 +244,35 @@ class Learner:
         """The error is a verdict on that import, or such as a working folder that is gone. Neither may fail the run."""
         if isinstance(error, NotAhead):
             self._files.report(self._unreported)  # So that a change to one of them gives the import another chance.
-            self._channel.send(Record.NOT_AHEAD, f"{load.f_locals['spec'].name} {error}")
+            module = load.f_locals["spec"].name
+            is_lost = _is_of_package(load.f_locals["spec"]) and statements.is_own_code(statements.importer(load))
+            self._report_rest(module, str(error), module if is_lost else statements.next_import(load))
         self.stop()
+
+    def _report_rest(self, module: str, cause: str, package: str) -> None:
+        self._channel.send(Record.NOT_AHEAD, f"{module} {cause}")
+        self._channel.send(Record.PACKAGE_LEFT, package)
 
     def _on_audit(self, event: str, args: tuple[Any, ...]) -> None:
         if not self._is_learning or not self._files.is_recording or _thread.get_ident() != self._thread:
             return
         if event == "exec":
-            self._activity.names.update(getattr(args[0], "co_names", ()))
+            names, path = getattr(args[0], "co_names", ()), getattr(args[0], "co_filename", "")
+            self._activity.names.update(names)
             if self._import_profile:
-                self._import_profile.note_code(getattr(args[0], "co_filename", ""))
+                self._import_profile.note_code(path, names)
         elif event == "import":
             if self._import_profile and args[1]:  # Only a native module's event has a path.
                 self._import_profile.note_code(args[1])
-        elif event != "open" or (args[2] & (os.O_WRONLY | os.O_RDWR) and args[0] != os.devnull):
-            self._activity.note(EVENTS.get(event, Act.WRITES), sys._getframe(2))
+        else:
+            self._activity.note_event(sys._getframe(2), event, args)
 
 
-_AUDITED = {*EVENTS, "open", "exec", "import"}
+_AUDITED = {*EVENTS, "exec", "import"}
+
+
+def _is_of_package(spec: Any) -> bool:
+    return not is_standard(spec.origin) if spec.has_location else spec.origin is None  # A namespace package has none.
 
 
 def _is_under_import_system(frame: FrameType) -> bool:

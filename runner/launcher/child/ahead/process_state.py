@@ -159,11 +159,22 @@ class Contents:
                 self._holders[name] = _holders_of(name, namespace(modules[name]))
                 self._read(name, self._holders[name])
 
+    def has_changed(self, name: str) -> bool:
+        """Since the last update."""
+        return name not in self._holders or _differ(self._referents[name], gc.get_referents(*self._holders[name]))
+
+    def accept_changes(self, name: str) -> None:
+        self._read(name, self._holders[name])
+
     def _read(self, name: str, holders: list[Any]) -> bool:
         """True if they have changed."""
         old = self._referents.get(name, [])
         new = self._referents[name] = gc.get_referents(*holders)
-        return len(old) != len(new) or not all(map(is_, old, new))  # Not by `id`, which calls each audit hook.
+        return _differ(old, new)
+
+
+def _differ(old: list[Any], new: list[Any]) -> bool:
+    return len(old) != len(new) or not all(map(is_, old, new))  # Not by `id`, which calls each audit hook.
 
 
 def _missing(objects: Iterable[Any], others: Iterable[Any]) -> list[Any]:

@@ -28,7 +28,7 @@ class ImportUnderWay:
     def __init__(self, module: str, own_changes: str, activity: Activity) -> None:
         self.module, self.own_changes, self._activity = module, own_changes, activity
         self.libraries = loaded_libraries()
-        self._descriptors, self._threads, self._numpy_draws = descriptors(), _threads(), _numpy_draws()
+        self._descriptors, self._threads, self._draws = descriptors(), _threads(), _draws()
         self._cpu_s, self._memory_kb = time.process_time(), _memory_kb()
         self._script = sys.modules["__main__"]
         self._script_holders = self._count_script_holders()
@@ -83,7 +83,7 @@ class ImportUnderWay:
         found = {
             Act.THREAD: _threads() > self._threads and not any("openblas" in path for path in libraries),
             Act.OPEN_FILE: shared_descriptor(self._descriptors),
-            Act.RANDOM: _numpy_draws() not in (self._numpy_draws, None),
+            Act.RANDOM: any(now not in (before, None) for before, now in zip(self._draws, _draws())),
         }
         return {act for act, is_found in found.items() if is_found}
 
@@ -106,8 +106,12 @@ def _memory_kb() -> int:
     return (resident - shared) * os.sysconf("SC_PAGE_SIZE") // 1024
 
 
-def _numpy_draws() -> int | None:
-    """The position of numpy's own generator, which it draws from in C. None until its first draw."""
-    generator = getattr(sys.modules.get("numpy.random.mtrand"), "_rand", None)
-    position = generator.get_state(legacy=False)["state"].get("pos", 623) if generator else 623
-    return position if position < 623 else None
+def _draws() -> list[int | None]:
+    """The positions of the generators of `random` and numpy, which C may draw from. None before the first draw."""
+    standard = getattr(sys.modules.get("random"), "_inst", None)
+    numpys = getattr(sys.modules.get("numpy.random.mtrand"), "_rand", None)
+    positions = [
+        standard.getstate()[1][-1] if standard else 623,
+        numpys.get_state(legacy=False)["state"].get("pos", 623) if numpys else 623,
+    ]
+    return [position if position < 623 else None for position in positions]
