@@ -6,6 +6,7 @@ import pwd
 import re
 import time
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 from runner.catalog.exception_files import names_a_file, read_exceptions, read_exceptions_file
@@ -60,7 +61,7 @@ class SpecBuilder:
         spec = self._spec(defaults)
         if spec.is_loop and not self.problems and self.given.keys().isdisjoint(LOOP_FIELDS):
             self._add_errors(unread_schedules(header))  # A mistake must never turn a nightly job into a loop.
-        if self.source.origin is Origin.SCRIPT and not self.problems:
+        if header.prose and self.source.origin is Origin.SCRIPT and not self.problems:
             self._add_errors(malformed_tags(header))
         if defaults.tags:
             defaulted = self._apply_defaults(spec, defaults.tags)
@@ -208,14 +209,11 @@ class SpecBuilder:
             fields["sets_overlap"] = "overlap" in given
             if "schedules" not in given:
                 fields.pop("schedules", None)
-        triggers = tuple({trigger: None for name, trigger in TRIGGER_FIELDS.items() if name in fields}) or (
-            Trigger.LOOP,
-        )
+        triggers = _triggers(tuple(fields))
         zone = fields.pop("timezone")
         first = self._moment("first", fields.pop("first"), zone) if "first" in fields else None
         last = self._moment("last", fields.pop("last"), zone) if "last" in fields else None
-        schedules, exceptions = (tuple(dict.fromkeys(fields.pop(name, ()))) for name in ("schedules", "exceptions"))
-        timing = Timing(schedules, zone, first, last, exceptions)
+        timing = _timing(fields.pop("schedules", ()), zone, first, last, fields.pop("exceptions", ()))
         return TaskSpec(self.name, self.source, triggers=triggers, timing=timing, **fields)
 
     def _path(self, field: str, path: str) -> str:
@@ -297,6 +295,18 @@ class SpecBuilder:
 
     def _warn(self, written: WrittenTag, message: str) -> None:
         self.parsed.warn(written.table or self.source.file, written.line, message)
+
+
+@lru_cache(maxsize=256)
+def _triggers(fields: tuple[str, ...]) -> tuple[Trigger, ...]:
+    return tuple({trigger: None for name, trigger in TRIGGER_FIELDS.items() if name in fields}) or (Trigger.LOOP,)
+
+
+@lru_cache(maxsize=256)  # Tasks with the same timing share one object.
+def _timing(
+    schedules: tuple[str, ...], zone: str, first: int | None, last: int | None, exceptions: tuple[str, ...]
+) -> Timing:
+    return Timing(tuple(dict.fromkeys(schedules)), zone, first, last, tuple(dict.fromkeys(exceptions)))
 
 
 def _checked_text(text: str) -> str:

@@ -3,8 +3,6 @@
 import json
 from collections.abc import Iterable
 from functools import lru_cache
-from itertools import compress
-from operator import ne
 from typing import Any
 
 from runner.model.input import Input
@@ -22,7 +20,8 @@ _TRIGGERS = {trigger.value: trigger for trigger in Trigger}
 
 def _non_defaults(record: TaskSpec | Source | Timing) -> dict[str, Any]:
     defaults = _DEFAULTS[type(record)]
-    return dict(compress(zip(defaults, record, strict=True), map(ne, record, defaults.values())))
+    fields = zip(defaults, record, defaults.values())  # noqa: B905
+    return {name: value for name, value, default in fields if value is not default and value != default}
 
 
 def _as_tuple(value: list[Any]) -> tuple[Any, ...]:

@@ -77,11 +77,12 @@ def read_tags(lines: list[Line]) -> Header:
     for index, (number, text) in enumerate(lines):
         text = text.strip()
         match = _TAG.match(text) if text[:1] == "@" else None
-        may_be_prose = match and (match[1] == "task" or normalize(match[1]) not in BY_NAME)
-        if not match or (may_be_prose and _only_mentioned(lines, index, match[2])):
+        name, value = match.groups() if match else ("", "")
+        key = normalize(name)
+        if not match or ((name == "task" or key not in BY_NAME) and _only_mentioned(lines, index, value)):
             header.prose.append((number, text))
         else:
-            header.tags.append(WrittenTag(match[1], _value(normalize(match[1]), match[2]), number))
+            header.tags.append(WrittenTag(name, _value(key, value), number))
     return header
 
 
@@ -93,7 +94,7 @@ def is_definition(lines: str) -> bool:
 def _only_mentioned(lines: list[Line], index: int, value: str) -> bool:
     """Whether the `@word` on this line is a decorator in an example, or continues the sentence above."""
     if not value:
-        return is_definition("\n".join(text for _, text in lines[index + 1 : index + 5]))
+        return is_definition("\n".join([text for _, text in lines[index + 1 : index + 5]]))
     before = lines[index - 1][1].strip() if index and value[0].islower() else ""
     return not before.startswith("@") and bool(_OPEN_SENTENCE.search(before[-20:]))
 

@@ -76,6 +76,8 @@ class Reconciler:
                 existing[job.task].append(job)
         added, surplus = [], []
         for id, task in good.items():
+            if not (task.spec.is_loop or id in existing):
+                continue
             spec, scope = task.spec, scope_of(task.spec, self._host)
             missing = set(range(1, spec.workers + 1)) if spec.is_loop and spec.enabled else set()
             start_at = max(self._now + spec.sleep_before, spec.timing.first or 0)

@@ -39,7 +39,10 @@ def sum_up(db: Database, host: str, ids: Collection[int]) -> None:
     """Store with each of these tasks whether any pause holds it, and until when."""
     if not ids:
         return
-    pauses, were_paused, spans = in_force(db), tasks.paused_among(db, ids), tasks.paused_spans(db, ids)
+    pauses, were_paused = in_force(db), tasks.paused_among(db, ids)
+    if not pauses.wide:
+        ids = [id for id in ids if id in were_paused or pauses.of_task(id)]  # For the others, nothing changes.
+    spans = tasks.paused_spans(db, ids)
     present = tasks.anywhere(db, host, ids) if any(pause.group for pause in pauses.wide) else {}
     changes: defaultdict[tuple[bool, int | None], list[int]] = defaultdict(list)
     for id in ids:
