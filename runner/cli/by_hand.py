@@ -158,9 +158,10 @@ def _current_project() -> "Project":
     from runner.operations.project import open_or_create, refreshed, sync_folder
 
     opened = open_or_create(flags())
-    if not opened.is_watched:
-        sync_folder(opened, replace_folder=True)
-    return refreshed(opened)
+    if opened.is_watched:
+        return opened
+    sync_folder(opened, replace_folder=True)
+    return refreshed(opened, is_synced=True)
 
 
 def _target(project: "Project", name: str) -> "Task":

@@ -16,7 +16,7 @@ def iso(moment: int, zone: tzinfo | None = UTC) -> str:
     return f"{second}.{ms:03}{offset}"
 
 
-@lru_cache(maxsize=1)  # In a long listing, most times are in the same second as the one before.
+@lru_cache(maxsize=16)  # In a long listing, most times are in the same second as one of the few before.
 def _iso_second(seconds: int, zone: tzinfo | None) -> tuple[str, str]:
     text = datetime.fromtimestamp(seconds, UTC).astimezone(zone).isoformat()
     return text[:19], text[19:]

@@ -1,6 +1,7 @@
 """Finds the task, group or run that a user named."""
 
 import os
+from collections.abc import Callable
 
 from runner.model.errors import NotFound, WrongUse
 from runner.model.pause import enclosing_groups, is_within
@@ -20,16 +21,18 @@ def task_id(project: Project, text: str) -> int:
     known = tasks.names(db)
     present = [task for task in known if task.title is not None]
     path = os.path.relpath(os.path.abspath(text or "."), project.settings.tasks or "/")
+    ways: list[Callable[[tasks.TaskName], bool]] = [
+        lambda task: task.name == text,
+        lambda task: task.name.startswith(text) and os.path.splitext(task.name)[0] == text,
+        lambda task: task.title == text,
+        lambda task: bool(task.title and task.title.casefold() == text.casefold()),
+        lambda task: task.name == path,
+        lambda task: os.path.basename(task.name) == text,
+        lambda task: os.path.splitext(os.path.basename(task.name))[0] == text,
+    ]
     for candidates in (present, known):
-        for matches in (
-            [task for task in candidates if task.name == text],
-            [task for task in candidates if os.path.splitext(task.name)[0] == text],
-            [task for task in candidates if task.title == text],
-            [task for task in candidates if task.title and task.title.casefold() == text.casefold()],
-            [task for task in candidates if task.name == path],
-            [task for task in candidates if os.path.basename(task.name) == text],
-            [task for task in candidates if os.path.splitext(os.path.basename(task.name))[0] == text],
-        ):
+        for is_meant in ways:
+            matches = list(filter(is_meant, candidates))
             if len({task.id for task in matches}) > 1:
                 names = " or ".join(sorted({task.name for task in matches}))
                 raise WrongUse(f"{text} could be {names}; give the full name")

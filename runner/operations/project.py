@@ -148,10 +148,11 @@ def _opened(flags: Flags, settings: Settings) -> Project:
     return Project(settings, state, flags)
 
 
-def refreshed(project: Project) -> Project:
+def refreshed(project: Project, is_synced: bool = False) -> Project:
     """If no runner is up, store the folder's changes and the outcomes of runs that outlived their runner."""
     if not wakeup.listening(project.state.folder) and ownership.other_owner(project.settings) is None:
-        sync_folder(project)
+        if not is_synced:
+            sync_folder(project)
         folder = project.state.path(LAUNCHERS_FOLDER)
         access.require(folder, os.R_OK | os.X_OK)
         # The folders with a dot hold what launchers have learned.

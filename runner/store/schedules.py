@@ -42,9 +42,10 @@ def of_tasks(db: Database, ids: Collection[int], lock: bool = False) -> list[Sch
     return list(_select(db, f"task IN {id_list(ids)} {db.for_update if lock else ''}"))
 
 
-def next_times(db: Database, host: str, ids: Collection[int]) -> dict[int, int | None]:
-    """By task, as they apply on this host."""
-    return dict(db.all(f"SELECT task, next_at FROM clocks WHERE task IN {id_list(ids)} AND scope IN ('', ?)", (host,)))
+def next_times(db: Database, host: str, ids: Collection[int] | None) -> dict[int, int | None]:
+    """By task, as they apply on this host. With no ids, of all tasks."""
+    among = "" if ids is None else f"AND task IN {id_list(ids)}"
+    return dict(db.all(f"SELECT task, next_at FROM clocks WHERE scope IN ('', ?) {among}", (host,)))
 
 
 def next_after(db: Database, moment: int) -> Iterator[int]:

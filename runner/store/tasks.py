@@ -56,12 +56,10 @@ def of_host(db: Database, host: str) -> list[Task]:
 def anywhere(db: Database, host: str, ids: Collection[int] | None = None) -> dict[int, Task]:
     """Each task as this host has it, or else as the host that was seen last has it."""
     global _last_listed
-    rows = db.all(
-        f"""SELECT {_TASK} FROM specs JOIN hosts ON hosts.id = specs.host
-        {"" if ids is None else f"WHERE task IN {id_list(ids)}"} ORDER BY host = ?, seen_at""",
-        (host,),
-    )
-    chosen = {row[0]: row for row in rows}.values()
+    select = f"""SELECT {_TASK} FROM specs JOIN hosts ON hosts.id = specs.host
+        WHERE {"" if ids is None else f"task IN {id_list(ids)} AND"}"""
+    others, own = db.query(f"{select} host <> ? ORDER BY seen_at", (host,)), db.query(f"{select} host = ?", (host,))
+    chosen = {row[0]: row for row in (*others, *own)}.values()
     found = {row: _last_listed.get(row) or _task(*row) for row in chosen}
     if ids is None:
         _last_listed = found

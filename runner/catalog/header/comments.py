@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 from runner.catalog.header.tags import BY_NAME, DECLARING_TAGS, Tag, normalize
@@ -76,14 +77,20 @@ def read_tags(lines: list[Line]) -> Header:
     lines = _take_frontmatter(lines, header)
     for index, (number, text) in enumerate(lines):
         text = text.strip()
-        match = _TAG.match(text) if text[:1] == "@" else None
-        name, value = match.groups() if match else ("", "")
-        key = normalize(name)
-        if not match or ((name == "task" or key not in BY_NAME) and _only_mentioned(lines, index, value)):
+        tag, value = _read_tag(text, number) if text[:1] == "@" else (None, "")
+        if not tag or ((tag.name == "task" or not tag.known) and _only_mentioned(lines, index, value)):
             header.prose.append((number, text))
         else:
-            header.tags.append(WrittenTag(name, _value(key, value), number))
+            header.tags.append(tag)
     return header
+
+
+@lru_cache(maxsize=256)  # Many scripts of a large folder have the same lines.
+def _read_tag(text: str, line: int) -> tuple[WrittenTag | None, str]:
+    """The tag, and its value as it was written."""
+    if not (match := _TAG.match(text)):
+        return None, ""
+    return WrittenTag(match[1], _value(normalize(match[1]), match[2]), line), match[2]
 
 
 def is_definition(lines: str) -> bool:

@@ -140,7 +140,7 @@ def _likely_original(group: list[TaskSpec]) -> TaskSpec:
 @lru_cache(maxsize=65_536)
 def _without_marks(name: str) -> tuple[tuple[str, bool], ...]:
     """For each mark in the name: the name without it, and whether the mark is strong."""
-    return tuple((mark.pattern.sub("", name, 1), mark.is_strong) for mark in _marks() if mark.pattern.search(name))
+    return tuple([(pattern.sub("", name, 1), is_strong) for pattern, is_strong in _marks() if pattern.search(name)])
 
 
 def _titles(entries: list[Entry]) -> Iterator[str]:

@@ -23,6 +23,7 @@ from runner.store.team import pauses
 
 HOST_TIMEOUT_MS = 10_000
 OVERDUE_AFTER_MS = 1000
+_MAX_LOOKUPS = 3000  # For more tasks than this, reading all rows is quicker than finding each.
 _STATE_WORDS = {BlockReason.BROKEN: "broken", BlockReason.PAST_UNTIL: "expired"}
 
 
@@ -44,14 +45,15 @@ class TaskView(NamedTuple):
 def views(project: Project, found: Sequence[Task], has_last: bool = True) -> list[TaskView]:
     """Without `has_last` their last runs are not read, and `last_runs` gives them for the few that are shown."""
     db, now, ids = project.state.db, project.state.now(), [task.id for task in found]
-    stats_by_id = tasks.stats_by_id(db, ids)
-    last = last_runs(project, stats_by_id.values()) if has_last else {}
+    among = ids if len(ids) <= _MAX_LOOKUPS else None
+    stats_by_id = tasks.stats_by_id(db, among)
+    last = last_runs(project, map(stats_by_id.__getitem__, ids)) if has_last else {}
     running, waiting = defaultdict(list), defaultdict(list)
     for run in runs.running(db):
         running[run.task_id].append(run)
     for job in jobs.waiting_outside_lanes(db, ids):
         waiting[job.task].append(job)
-    planned = schedules.next_times(db, project.state.host, ids)
+    planned = schedules.next_times(db, project.state.host, among)
     is_watched, in_force = project.is_watched, pauses.in_force(db)
     exempt = {id for pause in in_force.wide for id in pause.exempt}
     outdated = outdated_runs.find(project) if running else set()

@@ -26,7 +26,7 @@ class Baseline(NamedTuple):
 
 
 def add(db: Database, entries: Sequence[AuditEntry]) -> None:
-    if rows := [entry._replace(action=str(entry.action), detail=_cut(entry.detail))[:-1] for entry in entries]:
+    if rows := [(e.at, e.who, str(e.action), e.task, e.group_name, _cut(e.detail), e.host, e.version) for e in entries]:
         db.insert("audit", _COLUMNS[:-1], rows)
 
 
