@@ -1,4 +1,5 @@
 import compileall
+import gc
 import os
 import signal
 
@@ -14,6 +15,10 @@ def pytest_configure(config):
     # Each test's launcher runs a copy of the package, and would compile again whatever has no bytecode yet.
     if not hasattr(config, "workerinput"):
         compileall.compile_dir(runner.__path__[0], quiet=1)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # The collector would go through all modules and tests again and again.
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -37,7 +42,7 @@ def project(tmp_path):
 @pytest.fixture(scope="session")
 def postgres():
     """A throwaway PostgreSQL server that tests share. Each uses a project name of its own."""
-    with Server() as server:
+    with Server(fsync="off") as server:
         yield server
 
 

@@ -100,7 +100,16 @@ def _await_request(tests):
     sys.exit()
 
 
+def _skip_finalization(exit_codes):
+    """The last exit handler. Freeing all those modules would take longer than most commands do."""
+    for code in exit_codes:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(code)
+
+
 def _main():
+    atexit.register(_skip_finalization, exit_codes := [])
     _import_ahead()
     print("ready", flush=True)
     args, cwd, env, timeout = _await_request(socket.socket(fileno=int(sys.argv[1])))
@@ -109,7 +118,12 @@ def _main():
     os.environ.update(env)
     time.tzset()
     sys.argv = ["scriptrunner", *args]
-    sys.modules["runner.cli"].main()
+    try:
+        sys.modules["runner.cli"].main()
+    except SystemExit as request:
+        if not isinstance(request.code, str):
+            exit_codes.append(request.code or 0)
+        raise
 
 
 if __name__ == "__main__":

@@ -207,6 +207,9 @@ def test_listeners_hear_the_tasks_they_allow_in_order_and_delay_nothing(queue):
 def test_the_fan_out_sample_carries_on_when_it_is_killed_halfway(queue):
     shutil.copytree(Path(__file__).parents[2] / "sample_tasks", queue.tasks, dirs_exist_ok=True)
     queue.cli("check")
+    # Its first attempt stays after the second batch, however long the test takes to kill it.
+    sample = (queue.tasks / "statements/fan_out.py").read_text()
+    queue.write("statements/fan_out.py", sample.replace("(0.5)", "(600 * (last == 10 and self.context.attempt == 1))"))
     queue.write("scriptrunner.toml", '[tasks."statements/fan_out.py"]\nschedule = "manual"\n')
     runner = queue.watch()
     queue.cli("post", "statements/fan_out")

@@ -25,10 +25,6 @@ class Note(runner.Task):
 """
 
 
-def launchers(runner):
-    return [child for child in psutil.Process(runner.pid).children() if "launcher" in " ".join(child.cmdline())]
-
-
 def test_a_run_outlives_a_killed_runner_with_its_output_and_code_and_still_counts_for_overlap(project):
     project.shell("a.sh", "@every 1s", GATED)
     runner = project.watch()
@@ -49,7 +45,7 @@ def test_the_runs_of_a_killed_launcher_are_ended_and_its_jobs_run_again(project)
     project.cli("post", "a")
     (pid,) = project.await_lines("started")
     project.await_runs("a", "running")
-    launchers(runner)[0].kill()
+    runner.launchers()[0].kill()
     project.await_runs("a", "running")
     project.await_lines("started", 2)
     assert not is_alive(int(pid))
@@ -75,7 +71,7 @@ def test_kills_at_random_moments_lose_no_job_and_start_no_time_twice(project, vi
             runner.logged("watching ")
         time.sleep(rng.random() ** 2 * 0.6)
         victim = rng.choice(victims)
-        for launcher in launchers(runner) if victim != "runner" else ():
+        for launcher in runner.launchers() if victim != "runner" else ():
             launcher.kill()
         if victim != "launcher":
             runner.kill()
@@ -137,4 +133,4 @@ def test_a_run_from_a_replaced_database_is_not_taken_for_the_new_one_of_its_numb
     (project.out / "go").touch()
     project.until(lambda: not is_alive(int(pid)) and len(list(project.state.glob("launchers/*/about"))) == 1)
     assert [(run["id"], run["status"]) for run in project.runs()] == [(1, "running")]
-    assert project.cli("logs", 1).stdout == "new\n"
+    assert project.until(lambda: project.cli("logs", 1).stdout) == "new\n"

@@ -114,7 +114,7 @@ def test_a_half_written_script_is_not_run(project):
 
 
 def test_a_folder_that_vanishes_for_a_while_loses_no_history(project):
-    project.shell("a.sh", "@sleepAfter 50ms", 'echo "$TASK_ITERATIONS" >> "$OUT/ran"')
+    project.shell("a.sh", "@sleepAfter 50ms @sleepAfterError 50ms", 'echo "$TASK_ITERATIONS" >> "$OUT/ran"')
     project.watch()
     project.await_lines("ran", 2)
     shutil.move(project.tasks, project.root / "away")

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import psutil
 
+from runner.launcher import client
 from runner.launcher.client import LauncherClient
 from runner.launcher.forkserver.diagnostics import cold_reasons, warm_starts
 from runner.launcher.protocol import Account, Ended, Hooks, Output, Program, Returned, Start, Started
@@ -156,6 +157,12 @@ class Rig:
         for run in list(self.link._open):
             self.link.stop(run, "the test is over")
         self.link.close()
+
+
+def patch_launchers(monkeypatch, module, **values):
+    """Launchers that start from now on have these values in that module of `runner.launcher`."""
+    patch = f"import runner.launcher.{module} as m;" + "".join(f"m.{name}={value!r};" for name, value in values.items())
+    monkeypatch.setattr(client, "_MAIN", client._MAIN.replace("from runner", f"{patch}from runner"))
 
 
 def repeat_until_handed_out(run_batch):

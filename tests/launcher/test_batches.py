@@ -74,6 +74,7 @@ def test_a_recall_returns_the_waiting_runs_of_one_task(rig, program):
     assert ran(rig) == [other]
 
 
+@pytest.mark.parametrize("is_patient", [False])
 def test_a_batch_is_returned_when_the_engine_has_gone_silent(rig, program):
     first, *rest = batch(rig, program, "time.sleep(2.1); print(flush=True); " + NOTE, NOTE, NOTE)
     rig.link.flush()
@@ -127,7 +128,8 @@ def test_a_run_with_a_deadline_does_not_outlive_its_launcher_even_with_no_engine
 
 
 def test_a_deadline_can_be_lifted(rig, program):
-    deadline = time.monotonic() + 0.5
+    rig.run(rig.command("true"))  # So that the launcher's start does not use up the time.
+    deadline = time.monotonic() + 2
     (run,) = batch(rig, program, f"while time.monotonic() < {deadline + 0.2}: time.sleep(0.01)", deadline=deadline)
     rig.link.set_deadlines({run: 0})
     assert rig.wait(run).status == "succeeded"

@@ -10,10 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from runner.launcher import client
 from runner.launcher.protocol import Ended, Output, Reported, Returned, Start, Started
 from tests.harness import wait_for
-from tests.launcher.rig import Rig, repeat_until_handed_out
+from tests.launcher.rig import Rig, patch_launchers, repeat_until_handed_out
 
 TASK = """
     import contextlib, os, signal, sys, time, runner
@@ -138,8 +137,7 @@ def test_each_run_has_its_own_output_and_report(rig, program, seed):
 
 def test_a_workers_first_handout_does_not_make_the_launcher_pause_them(tmp_path, monkeypatch):
     """Opening its log is no write to a file that the class depends on, whose report would close the handout."""
-    pause = "import runner.launcher.process.registry as r;r._HANDOUT_PAUSE_S=3600;from runner"
-    monkeypatch.setattr(client, "_MAIN", client._MAIN.replace("from runner", pause))
+    patch_launchers(monkeypatch, "process.registry", _HANDOUT_PAUSE_S=3600)
     has_log = "any(name.endswith('.handout') for name in os.listdir(os.path.dirname(context.report)))"
     code = f"if not os.fstat(self.chosen).st_size and {has_log}: os.write(self.chosen, b'.'); time.sleep(0.005)"
     with closing(Rig(tmp_path)) as rig:

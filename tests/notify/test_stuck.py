@@ -12,11 +12,12 @@ def test_each_run_that_holds_up_three_times_is_reported_once(project, postgres, 
     project.shell("skips.sh", "@every 300ms", GATE)
     project.shell("queues.sh", "@every 300ms @overlap queue", GATE)
     project.shell("holder.sh", "@schedule manual @lock db", GATE)
-    project.shell("waits.sh", "@every 300ms @lock db")
-    project.shell("piles.sh", "@every 300ms @lock db @overlap allow")
     project.shell("allowed.sh", "@every 300ms @overlap allow", GATE)
     runner = project.watch()
     project.start("run", "holder")
+    project.await_runs("holder", "running")  # Or a slow run of one of these could be stuck with the lock itself.
+    project.shell("waits.sh", "@every 300ms @lock db")
+    project.shell("piles.sh", "@every 300ms @lock db @overlap allow")
 
     def warnings():
         return sorted(re.findall(r"warning +(\S+): run \d+ is stuck after \S+: (.*?);", runner.log))
@@ -25,7 +26,7 @@ def test_each_run_that_holds_up_three_times_is_reported_once(project, postgres, 
         bodies = "\n".join(json.loads(request.body)["message"] for request in web.taken)
         return sorted(re.findall(r"(\S+) is stuck: ", bodies))
 
-    project.until(lambda: len(alerts()) >= 3 and project.runs("waits", "skipped")[-1]["missed"] >= 4)
+    project.until(lambda: len(alerts()) >= 3 and any(run["missed"] >= 4 for run in project.runs("waits", "skipped")))
     assert alerts() == ["holder.sh", "queues.sh", "skips.sh"]
     assert [(task, text.replace("waits", "piles")) for task, text in warnings()] == [
         ("holder.sh", "it has held up 3 of piles.sh's due times in a row, by holding the lock db"),

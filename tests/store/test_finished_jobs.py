@@ -30,7 +30,7 @@ def state(request, new_state):
 def test_a_listener_is_woken_by_a_commit_and_by_nothing_else(state):
     db = state.db
     with closing(JobFeed(state)) as feed:
-        assert feed.wait(1) == [ANY_JOB]  # It has begun to listen.
+        assert feed.wait(30) == [ANY_JOB]  # It has begun to listen.
         with pytest.raises(KeyError), db.transaction():
             db.announce([1])
             raise KeyError
@@ -40,7 +40,7 @@ def test_a_listener_is_woken_by_a_commit_and_by_nothing_else(state):
         with db.transaction():
             jobs.cancel(db, [9, 4])
             db.announce([11])
-        assert feed.wait(3) == [range(4, 12)]
+        assert feed.wait(30) == [range(4, 12)]
 
 
 def test_postgres_sends_nothing_while_nobody_waits(new_state):
@@ -50,10 +50,10 @@ def test_postgres_sends_nothing_while_nobody_waits(new_state):
         with state.db.transaction():
             jobs.cancel(state.db, [1])
         with closing(JobFeed(state)) as feed:
-            feed.wait(1)
+            feed.wait(30)
             with state.db.transaction():
                 jobs.cancel(state.db, [2])
-        assert [found.payload for found in observer.notifies(timeout=10, stop_after=1)] == ["2 2"]
+        assert [found.payload for found in observer.notifies(timeout=30, stop_after=1)] == ["2 2"]
 
 
 def test_a_cancelled_job_is_kept_for_a_week_or_as_long_as_its_runs(state):

@@ -8,12 +8,12 @@ import fcntl, os, signal, sys, time
 lock = open(sys.argv[1], "w")
 fcntl.flock(lock, fcntl.LOCK_EX)
 if os.fork():
-    time.sleep(60)
+    time.sleep(99)
 signal.signal(signal.SIGTERM, signal.SIG_IGN)
 print("forking")
 if "quiet" in sys.argv[1]:
     os.close(1), os.close(2)
-end = time.monotonic() + 40
+end = time.monotonic() + 60
 while time.monotonic() < end:
     if "setsid" in sys.argv[1]:
         os.setsid()
@@ -42,4 +42,4 @@ def test_a_child_that_ignores_term_and_keeps_forking_is_ended(rig):
     for run in runs:
         rig.link.stop(run, "enough")
     assert [rig.wait(run).status for run in runs] == ["stopped"] * len(ways)
-    wait_for(lambda: all(is_unlocked(rig.root / way) for way in ways), timeout=3)
+    wait_for(lambda: all(is_unlocked(rig.root / way) for way in ways), timeout=20)

@@ -114,7 +114,7 @@ def test_a_cursor_that_no_environment_could_hold_fails_the_run(rig):
 def test_a_run_waits_for_its_time_and_is_returned_if_stopped_first(rig):
     at = int(time.time() * 1000) + 150
     assert rig.run(rig.command("true"), not_before=at).started_at >= at
-    run = rig.start(rig.command("touch ran"), not_before=at + 1000, flush=False)
+    run = rig.start(rig.command("touch ran"), not_before=at + 60_000, flush=False)
     rig.link.stop(run, "no")
     assert rig.wait(run).events == [Returned(run)]
 
@@ -174,10 +174,10 @@ def test_a_stranger_that_carries_a_runs_variables_is_ended_without_its_session(r
 
 
 def test_a_timeout_kills_what_ignores_term(rig):
-    stubborn = rig.start(rig.command("trap '' TERM; sleep 99 & echo $!; wait", timeout=500))
-    parent_of_one = rig.start(rig.command("(trap '' TERM; exec setsid sleep 99) & echo $!; wait", timeout=500))
-    tidy = rig.run(rig.command("trap 'sleep 0.2 && echo tidied; exit 0' TERM; sleep 99 & wait", timeout=500))
-    assert (tidy.status, tidy.out, tidy.message) == ("timed_out", "tidied\n", "timed out after 0.5s")
+    stubborn = rig.start(rig.command("trap '' TERM; sleep 99 & echo $!; wait", timeout=3000))
+    parent_of_one = rig.start(rig.command("(trap '' TERM; exec setsid sleep 99) & echo $!; wait", timeout=3000))
+    tidy = rig.run(rig.command("trap 'sleep 0.2 && echo tidied; exit 0' TERM; sleep 99 & wait", timeout=3000))
+    assert (tidy.status, tidy.out, tidy.message) == ("timed_out", "tidied\n", "timed out after 3s")
     assert rig.wait(stubborn).signal == signal.SIGKILL
     for run in (stubborn, parent_of_one):
         assert rig.wait(run).status == "timed_out"

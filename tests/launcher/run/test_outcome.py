@@ -1,8 +1,11 @@
+from contextlib import closing
+
 import pytest
 
 from runner.launcher.protocol import Program
 from runner.launcher.run.mask import Mask
 from runner.launcher.run.outcome import Evidence, judge
+from tests.launcher.rig import Rig, patch_launchers
 
 PROGRAM = Program("a.sh", ("bash",), "/a.sh", (), "/", {}, "python3")
 
@@ -22,11 +25,13 @@ def test_an_outcome_follows_from_what_was_seen(seen, status, message):
     assert judge(PROGRAM, seen, Mask([b"hunter2"])) == (status, message)
 
 
-def test_a_line_from_the_middle_of_a_slow_pipe_is_not_given_as_the_error(rig):
-    run = rig.start(rig.command("(until [ -e go ]; do echo working; sleep 0.01; done; echo BOOM) >&2 & exit 1"))
-    assert rig.wait(run).message == "exit code 1; its error output was still arriving, so see `scriptrunner logs`"
-    (rig.root / "go").touch()
-    rig.until(lambda: rig.so_far(run).err.endswith("BOOM\n"))
+def test_a_line_from_the_middle_of_a_slow_pipe_is_not_given_as_the_error(tmp_path, monkeypatch):
+    patch_launchers(monkeypatch, "run.execution", _QUIET_AFTER_FAILURE_S=1.9)  # The writer may be held up by load.
+    with closing(Rig(tmp_path)) as rig:
+        run = rig.start(rig.command("(until [ -e go ]; do echo working; sleep 0.01; done; echo BOOM) >&2 & exit 1"))
+        assert rig.wait(run).message == "exit code 1; its error output was still arriving, so see `scriptrunner logs`"
+        (rig.root / "go").touch()
+        rig.until(lambda: rig.so_far(run).err.endswith("BOOM\n"))
 
 
 def test_a_daemon_that_writes_to_stdout_does_not_hide_the_error(rig):

@@ -13,6 +13,7 @@ from runner.launcher.run.sampler import next_sample_at
 from tests.launcher.rig import NOBODY, Rig, repeat_until_handed_out
 
 MB = 1_000_000
+MARGIN_MS = 200  # For what a run uses beyond its work, such as its exit. Counting any work twice would exceed it.
 both_ways = pytest.mark.parametrize("warm", [False, True], ids=["cold", "warm"])
 
 TOOLS = """
@@ -22,6 +23,10 @@ def burn(seconds):
     until = time.process_time() + seconds
     while time.process_time() < until:
         pass
+
+def say_cpu_ms():
+    '''What the kernel has counted so far, for this process and its children. Load makes it vary.'''
+    os.write(1, b"%d\\n" % (sum(os.times()[:4]) * 1000))
 
 def hold(megabytes):
     return b"x" * (megabytes * 1_000_000)
@@ -65,16 +70,16 @@ def is_over_limit(result, limit="100MB"):
 
 @both_ways
 def test_a_brief_peak_and_the_time_of_children_count(rig, warm):
-    result = rig.run(script(rig, "hold(80); burn(0.1); side_by_side(2, lambda: burn(0.1), 0)", warm=warm))
+    result = rig.run(script(rig, "hold(80); burn(0.1); side_by_side(2, lambda: burn(0.1), 0); say_cpu_ms()", warm=warm))
     assert 80 * MB < result.max_rss < 110 * MB
-    assert 300 <= result.cpu_ms < 700
+    assert 300 <= result.cpu_ms < int(result.out) + MARGIN_MS
 
 
 def test_a_tiny_script_does_not_show_the_launchers_memory(rig):
     for text in ("true", "sleep 0.1"):
         result = rig.run(rig.command(text))
         assert 0.1 * MB < result.max_rss < 4 * MB
-        assert result.cpu_ms < 50
+        assert result.cpu_ms < MARGIN_MS
 
 
 def test_children_add_up_only_side_by_side_and_shared_pages_count_once(rig):
@@ -89,11 +94,19 @@ def test_children_add_up_only_side_by_side_and_shared_pages_count_once(rig):
 
 
 def test_orphans_count(rig):
-    child = script(rig, "kept = hold(50); burn(0.15); os.write(3, b'.\\n'); time.sleep(0.5)").script
-    start = f"{sys.executable} {child} 3>&1 >/dev/null"
+    body = """
+kept = hold(50)
+burn(0.15)
+open(f"holds-{os.getpid()}", "w")
+while sum(name.startswith("holds-") for name in os.listdir()) < 2:
+    time.sleep(0.01)
+time.sleep(max(0.5, (time.monotonic() - began) / 2))
+say_cpu_ms()
+"""
+    start = f"{sys.executable} {script(rig, body).script}"
     result = rig.run(rig.command(f"{{ ({start} &); (setsid {start} &); }} | cat"))
     assert 100 * MB < result.max_rss < 140 * MB
-    assert 300 <= result.cpu_ms < 700
+    assert 300 <= result.cpu_ms < sum(map(int, result.out.split())) + MARGIN_MS
 
 
 @both_ways
@@ -106,11 +119,13 @@ def test_each_job_of_a_class_task_has_its_own_figures(rig, warm):
     job("pass")
     large, small = job("hold(80); burn(0.2)"), job("time.sleep(0.05)")
     assert large.max_rss > 80 * MB and large.cpu_ms >= 200
-    assert 3 * MB < small.max_rss < 30 * MB and small.cpu_ms < 50
-    forking = job("began = time.monotonic(); side_by_side(2, lambda: (hold(60), burn(0.05)))")
-    assert forking.max_rss > 120 * MB and 100 <= forking.cpu_ms < 400
+    assert 3 * MB < small.max_rss < 30 * MB and small.cpu_ms < MARGIN_MS
+    work = "began = time.monotonic(); side_by_side(2, lambda: (hold(60), burn(0.05)))"
+    forking = job(f"say_cpu_ms(); {work}; say_cpu_ms()")
+    before, after = map(int, forking.out.split())
+    assert forking.max_rss > 120 * MB and 100 <= forking.cpu_ms < after - before + MARGIN_MS
     crashed = job("time.sleep(0.1); os._exit(3)")
-    assert crashed.max_rss < 30 * MB and crashed.cpu_ms < 50
+    assert crashed.max_rss < 30 * MB and crashed.cpu_ms < MARGIN_MS
 
 
 def test_jobs_in_a_handout_have_figures(rig):
@@ -123,15 +138,15 @@ def test_jobs_in_a_handout_have_figures(rig):
         return [rig.wait(run) for run in runs]
 
     results = repeat_until_handed_out(run_batch)
-    assert all(3 * MB < result.max_rss < 30 * MB and result.cpu_ms < 50 for result in results[1:])
+    assert all(3 * MB < result.max_rss < 30 * MB and result.cpu_ms < MARGIN_MS for result in results[1:])
 
 
 @both_ways
 def test_the_limit_ends_a_run_whose_processes_pass_it_together(rig, warm):
-    body = "import signal; signal.signal(15, signal.SIG_IGN); side_by_side(3, lambda: hold(70), 50)"
+    body = "import signal; signal.signal(15, lambda *_: os.write(1, b'TERM')); side_by_side(3, lambda: hold(70), 50)"
     result = rig.run(script(rig, body, warm=warm, memory_limit=100 * MB))
     assert is_over_limit(result) and result.max_rss > 100 * MB
-    assert result.ended_at - result.started_at < 5000, "it was given time to grow"
+    assert result.out == "", "it was given time to grow"
 
 
 def test_the_limit_ignores_what_is_only_reserved_mapped_or_shared(rig):
