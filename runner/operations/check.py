@@ -27,6 +27,7 @@ from runner.operations import webhooks
 from runner.operations.project import Flags, require_folder
 from runner.operations.remembered_folder import with_task_folder
 from runner.store import tasks
+from runner.store.migrations import schema
 from runner.store.records import output, runs
 from runner.store.state import LAUNCHERS_FOLDER, State
 
@@ -125,7 +126,9 @@ def _failing_hooks(listing: Listing, hooks: set[str]) -> Iterator[Problem]:
     if not (hooks and State.exists(settings.state)):
         return
     with suppress(UserError, OSError):
-        state = State(settings.state, settings.database, settings.project)
+        state = State(settings.state, settings.database, settings.project, migrate=False)
+        if schema.stored_format(state.db) != schema.LATEST_FORMAT:
+            return  # A folder may be checked with a new release while the old one still runs it.
         failing = [stats for stats in tasks.stats_by_id(state.db).values() if stats.streak]
         latest = runs.by_ids(state.db, [stats.last_run for stats in failing if stats.last_run])
         failed = [run for run in latest if run.status in FAILURES and run.task in listing.entries]

@@ -20,7 +20,7 @@ def with_task_folder(flags: Mapping[str, object]) -> Mapping[str, object]:
 
     if not State.is_complete(folder := absolute(str(named)), ""):
         return flags
-    state = State(folder)
+    state = State(folder, migrate=False)
     with closing(state.db):
-        host = hosts.get(state.db, state.host)
-    return {**flags, "tasks": host.folder} if host else flags
+        remembered = hosts.task_folder(state.db, state.host)
+    return {**flags, "tasks": remembered} if remembered else flags

@@ -41,6 +41,11 @@ def get(db: Database, host: str) -> Host | None:
     return next((found for found in every(db) if found.id == host), None)
 
 
+def task_folder(db: Database, host: str) -> str | None:
+    """It works in every stored format."""
+    return next(db.values("SELECT folder FROM hosts WHERE id = ?", (host,)), None) if db.has_table("hosts") else None
+
+
 def names(db: Database) -> Iterator[HostName]:
     return map(HostName._make, db.query("SELECT id, name FROM hosts"))
 

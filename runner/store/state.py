@@ -21,8 +21,11 @@ _DATABASE_FILES = (SQLITE_FILE, f"{SQLITE_FILE}-wal", f"{SQLITE_FILE}-shm")
 class State:
     """For one thread; `reopened` gives another thread its own. The folder identifies the host, whatever its name."""
 
-    def __init__(self, folder: str, url: str = "", project: str = "") -> None:
-        """With no URL, the database is the one that the last runner on this folder used."""
+    def __init__(self, folder: str, url: str = "", project: str = "", *, migrate: bool = True) -> None:
+        """With no URL, the database is the one that the last runner on this folder used.
+
+        Without `migrate`, an older release can still open it afterwards, and its tables may be those of any format.
+        """
         self.folder = folder
         try:
             os.makedirs(folder, mode=0o700, exist_ok=True)
@@ -36,7 +39,7 @@ class State:
             access.require(self.path(name), os.R_OK | os.W_OK)
         self.url, self.project = url, project
         self.db = _postgres(url, project) if url else SQLite(self.path(SQLITE_FILE))
-        self.is_new = schema.migrate(self.db)
+        self.is_new = migrate and schema.migrate(self.db)
         self._lasting_file = self.path(_HOST_FILE if url else SQLITE_FILE)
         self._opened_inode = self._inode()
 

@@ -2,11 +2,13 @@
 
 import json
 import signal
+import subprocess
 from collections import Counter
 
 import pytest
 
 from tests.cluster.scripts import NOTE_JOB, exclusive, lines_of
+from tests.harness import COMMAND
 
 JOBS = 3000
 
@@ -53,6 +55,10 @@ def test_stored_state_opens_whole_and_work_goes_on_from_it(old_host, database):
     before = everything()
     assert sorted(job["state"] for job in before["jobs"]) == ["delayed", "failed", "ready"]
     assert len(before["runs"]) == 3 and "so far 0 “ü”" in before["output"]
+    host.write("_bootstrap.sh", ":")  # `check` looks in the history for hooks that failed.
+    for args in ([], ["--state", host.state]):
+        subprocess.run([COMMAND, "check", *args], cwd=host.root, env=host.env, check=True, capture_output=True)
+    assert host.runs() == before["runs"]  # The release can still open it.
     host.upgrade()
     assert as_before(everything(), before) == before
 
