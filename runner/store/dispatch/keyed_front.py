@@ -44,7 +44,8 @@ def read(db: Database, head: Job, count: int, batch_sizes: Mapping[int, int]) ->
     front = f"FROM jobs WHERE {is_locked} AND {keys.IN_LANES} AND lane = ? {keys.LANE_ORDER} LIMIT ?"
     columns = f"{ready.TAKEN_COLUMNS}, run_at, {keys.previous_of('jobs')} AS previous"
     # A job that replaces others is not prefetched behind one of them, so it gets a holder that no worker has.
-    holder = f"(SELECT CASE jobs.replaces WHEN 0 THEN runs.id ELSE -1 END {keys.holders_like('jobs')} LIMIT 1)"
+    is_replacing = f"jobs.replaces IN (1, {keys.REPLACES_LATER})"
+    holder = f"(SELECT CASE WHEN {is_replacing} THEN -1 ELSE runs.id END {keys.holders_like('jobs')} LIMIT 1)"
     sql = f"SELECT {columns}, {holder} AS holder {front} {db.skip_locked}"
     first = db.numbered("runs", ready.within_batch_bytes(db, sql, _NAMES), (head.task, lane, count))
     parked: Iterator[Row] = iter(())

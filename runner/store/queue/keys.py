@@ -20,7 +20,7 @@ from runner.store.backends.database import Database, has_id, id_list
 
 PARKED = "key/"  # In front of a lane's name. Other lanes begin with a digit, so these sort after them all.
 PARKED_PER_CLAIM = 2000
-REPLACES_LATER = 2  # A value of the column `replaces`. See store/dispatch/replacements.py.
+REPLACES_LATER, HAS_REPLACED = 2, 3  # Values of the column `replaces`. See store/dispatch/replacements.py.
 
 IS_WAITING = "state IN ('ready', 'delayed')"
 IN_LANES = "state = 'ready' AND lane <> ''"
@@ -75,7 +75,8 @@ def release(db: Database, table: Literal["jobs", "runs"], ids: Collection[int]) 
     freed = f"SELECT DISTINCT task, key FROM {table} WHERE {has_id(ids)} AND key || '' <> ''"
     firsts = f"SELECT {first_of('freed')} FROM ({freed}) AS freed"
     db.run(
-        f"""UPDATE jobs SET lane = replace(lane, '{PARKED}', ''), replaces = CASE replaces WHEN 0 THEN 0 ELSE 1 END
+        f"""UPDATE jobs SET lane = replace(lane, '{PARKED}', ''),
+        replaces = CASE replaces WHEN {REPLACES_LATER} THEN 1 ELSE replaces END
         WHERE {db.id_among(firsts)} AND (lane || '' > '{PARKED}' OR replaces = {REPLACES_LATER})"""
     )
 

@@ -314,3 +314,17 @@ def test_a_post_in_an_open_transaction_holds_up_nothing_and_is_not_stranded(proj
         assert state(cluster, before[1]) == "cancelled"
         host.end(worker)
         assert sorted(host.drain()) == late
+
+
+@pytest.mark.parametrize("has_started", [False, True])
+def test_of_two_replacing_posts_that_commit_in_reverse_order_one_waits(project, postgres, has_started):
+    project.shell("job.sh", "@queue")
+    with Cluster(project, postgres.url) as cluster, closing(cluster.project.state.reopened().db) as application:
+        (host,), posts = cluster.hosts, [Post("null", PostOptions(key="a", replace=True))]
+        with application.transaction():
+            [first] = stored_jobs.add(application, enqueue.new_jobs(cluster.task("job.sh"), posts, 0, None, None))
+            [second] = cluster.post("job.sh", {"key": "a", "replace": True})
+            if has_started:  # That run cannot see what the open transaction has written, so another must follow.
+                assert host.drain() == [second]
+        assert host.drain() == [first if has_started else second]
+        assert state(cluster, first) == ("succeeded" if has_started else "cancelled")
