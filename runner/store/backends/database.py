@@ -2,7 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
@@ -53,6 +53,10 @@ class Database(ABC):
 
     @abstractmethod
     def insert(self, table: str, columns: Sequence[str], rows: Rows, on_conflict: str = "") -> None: ...
+
+    def load(self, table: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+        """As `insert`, for very many rows. Call it inside a transaction."""
+        self.insert(table, columns, list(rows))
 
     @abstractmethod
     def append(self, table: str, columns: Sequence[str], rows: Rows) -> Iterator[int]:

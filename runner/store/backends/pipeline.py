@@ -6,7 +6,7 @@ It uses psycopg's libpq layer, since psycopg's cursors have no deadline and send
 import itertools
 import select
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import psycopg
@@ -81,6 +81,17 @@ class Pipeline:
                 del self._prepared[request]
         if error:
             raise error
+
+    def copy(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
+        """Run a COPY FROM STDIN. The server stores the first rows while later ones are still being read."""
+        self._link.exit_pipeline_mode()
+        try:
+            with self._connection.cursor().copy(sql.encode()) as stream:
+                for row in rows:
+                    stream.write_row(row)
+        finally:
+            if self._link.status == pq.ConnStatus.OK:
+                self._link.enter_pipeline_mode()
 
     def _queue(self, statement: Statement, expected: deque[Statement | _Signature]) -> None:
         params = statement.params

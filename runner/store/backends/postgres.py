@@ -8,7 +8,7 @@ import itertools
 import json
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 import psycopg
@@ -174,6 +174,13 @@ class Postgres(Database):
 
     def insert(self, table: str, columns: Sequence[str], rows: Rows, on_conflict: str = "") -> None:
         self._insert(table, columns, rows, on_conflict)
+
+    def load(self, table: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+        self._send()
+        assert self._pipeline
+        assert self._is_open
+        with self._explaining_errors():
+            self._pipeline.copy(f"COPY {table} ({', '.join(columns)}) FROM STDIN", rows)
 
     def append(self, table: str, columns: Sequence[str], rows: Rows) -> Iterator[int]:
         return (id for (id,) in itertools.chain(*self._insert(table, columns, rows, "RETURNING id")))

@@ -121,7 +121,7 @@ def spellings(text: str) -> set[str]:
 def _has_text(db: Database, text: str) -> tuple[str, list[str]]:
     patterns = ["%" + re.sub("[!%_]", r"!\g<0>", spelling) + "%" for spelling in spellings(text)]
     like = "ILIKE" if db.dialect == "postgres" else "LIKE"
-    tests = [f"{column} {like} ? ESCAPE '!'" for column in SEARCHED_FIELDS for _ in patterns]
+    tests = [f"{column} IS NOT NULL AND {column} {like} ? ESCAPE '!'" for column in SEARCHED_FIELDS for _ in patterns]
     return f"AND ({' OR '.join(tests)})", patterns * len(SEARCHED_FIELDS)
 
 
