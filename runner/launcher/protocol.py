@@ -49,6 +49,7 @@ class Program(NamedTuple):
     persistent: bool = False  # Each worker keeps one process, which serves many runs.
     root: str = ""  # The task folder. Python scripts can import from it, after everything else on sys.path.
     runs_once: bool = False  # Its only trigger is @reboot, so there is usually no later run to prepare.
+    has_job_arguments: bool = False  # One job has added to `args`, so its imports say nothing of the task's other runs.
 
 
 class Start(NamedTuple):

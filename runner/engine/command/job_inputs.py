@@ -43,7 +43,7 @@ def require_takes_arguments(spec: TaskSpec) -> None:
 
 def with_arguments(program: Program, spec: TaskSpec, args: Sequence[str]) -> Program:
     """Raises WrongUse if the task cannot take them."""
-    if not spec.source.command:
-        return program._replace(args=(*program.args, *args))
+    if program.script:
+        return program._replace(args=(*program.args, *args), has_job_arguments=True)
     require_takes_arguments(spec)
-    return program._replace(args=(f"{program.args[0]} {shlex.join(args)}",))
+    return program._replace(args=(f"{program.args[0]} {shlex.join(args)}",), has_job_arguments=True)

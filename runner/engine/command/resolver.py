@@ -25,6 +25,8 @@ from runner.store.folder.runner_directory import relay_prefix
 
 _CALL_SCRIPT = os.path.join(os.path.dirname(os.path.dirname(os.path.dirname(__file__))), "sdk", "call.py")
 _PYTHON_WORD = lazy_pattern(r"(?<![\w.@/-])@python(?![\w./-])")  # Not the one in ops@python.org.
+# Words and quotes in which a shell would expand nothing.
+_PLAIN_PYTHON_COMMAND = lazy_pattern(r"""@python (?!.*@python)(?:[\w @%+=:,./-]|'[^']*'|"[^"$`\\]*")+""")
 
 
 class _Folder(NamedTuple):
@@ -116,12 +118,15 @@ def _program(spec: TaskSpec, found: hooks.Hooks, python: str, env: dict[str, str
     python = python or sys.executable
     script, args = source.script, spec.args
     names_python = source.origin is Origin.SETTINGS and _PYTHON_WORD.search(source.command)
+    interpreter = _interpreter(spec, env, python)
     if source.call:
         script, args = _CALL_SCRIPT, (source.call, source.kwargs or "{}", source.root)
+    elif names_python and (words := _script_and_arguments(spec, found, cwd)):
+        interpreter, script, args = (python,), words[0], (*words[1:], *args)
+        found = found._replace(preload_py="")  # As for any other command.
     elif source.command:
         command = _PYTHON_WORD.sub(lambda _: shlex.quote(python), source.command) if names_python else source.command
         args = (f"{command} {shlex.join(args)}" if args else command,)
-    interpreter = _interpreter(spec, env, python)
     if (names_python or python in interpreter) and not os.path.exists(python):
         raise UserError(f"{python} leads to a Python that is gone; make that virtual environment afresh")
     _require(interpreter, cwd)
@@ -147,6 +152,16 @@ def _program(spec: TaskSpec, found: hooks.Hooks, python: str, env: dict[str, str
         root=source.root if source.origin not in CRON_ORIGINS else "",
         runs_once=spec.triggers == (Trigger.SCHEDULE,) and spec.timing.schedules == (REBOOT,),
     )
+
+
+def _script_and_arguments(spec: TaskSpec, found: hooks.Hooks, cwd: str) -> list[str]:
+    """For a command such as `@python report.py --all`, which needs no shell and so can start warm. Else empty."""
+    needs_shell = spec.interpreter or found.bootstrap_sh or found.bootstrap_py
+    if needs_shell or not spec.warm or not _PLAIN_PYTHON_COMMAND.fullmatch(spec.source.command):
+        return []
+    words = shlex.split(spec.source.command)[1:]
+    is_script = words and words[0].endswith(".py") and os.path.isfile(script := os.path.join(cwd, words[0]))
+    return [script, *words[1:]] if is_script else []
 
 
 def _other_user(spec: TaskSpec) -> Account | None:

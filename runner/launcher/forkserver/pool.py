@@ -270,7 +270,7 @@ class Pool:
         memory = budget.SPARE_MEMORY + parts.memory(shared)
         # A run that is due gains nothing from making imports early, and a spare makes them only if they fit.
         steps = parts.texts if not is_due and self._has_memory(memory) else parts.texts[:shared]
-        is_watched = not plan and not command.program.persistent
+        is_watched = not (plan or command.program.persistent or command.program.has_job_arguments)
         instructions = self._processes.instructions(
             command,
             steps=steps,

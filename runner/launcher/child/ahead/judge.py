@@ -28,7 +28,10 @@ _READ_BY_ALL = (Setting.FINDERS, Setting.PATH_HOOKS, Setting.STREAMS, Setting.LO
 _STATELESS = ("charset_normalizer", "markupsafe")
 _STATEFUL = {"_asyncio", "_ctypes"}
 # Their native code can draw random bytes, but as it loads it does so for hash tables at most. OpenSSL notices a fork.
-_UNSEEDED = ("numpy", "pandas", "psycopg", "lxml", "_cffi_backend")
+_UNSEEDED = (
+    *("numpy", "pandas", "psycopg", "lxml", "_cffi_backend"),
+    *("pyarrow/libarrow.", "pyarrow/libarrow_compute.", "pyarrow/libparquet."),  # Not its cloud clients.
+)
 _OPENSSL = ("libssl", "libcrypto")
 
 
