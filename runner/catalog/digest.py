@@ -1,12 +1,12 @@
 """A quick digest of the task folders, which tells a command whether the stored tasks are stale."""
 
-import hashlib
 import os
 
 from runner.catalog.scan.walk import PathKind, walk
 from runner.config.files import shown
 from runner.model.errors import UserError
 from runner.model.file_signature import signature
+from runner.model.hashes import blake2b
 from runner.model.settings import Settings
 from runner.schedule.machine_zone import zone_settings
 
@@ -31,4 +31,4 @@ def folder_digest(settings: Settings) -> str:
             facts.append(cron_signature())
     except OSError as error:
         raise UserError(f"{shown(settings.tasks)}: cannot be searched for now ({error.strerror})") from None
-    return hashlib.blake2b(ascii(facts).encode(), digest_size=16).hexdigest()
+    return blake2b(ascii(facts).encode(), digest_size=16).hexdigest()

@@ -1,6 +1,5 @@
 """The table of settings, and how flags, scriptrunner.toml and SCRIPTRUNNER_* variables are merged."""
 
-import hashlib
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -11,6 +10,7 @@ from runner.config.files import UnusableFile, inside, shown
 from runner.config.paths import absolute, task_folder
 from runner.config.toml_file import Keys, SettingsFile, as_text
 from runner.model.errors import UserError, WrongUse
+from runner.model.hashes import sha256
 from runner.model.settings import Settings
 from runner.schedule.durations import parse_duration
 
@@ -125,7 +125,7 @@ def variables_in_effect(flags: Mapping[str, object]) -> dict[str, str]:
 
 def _derive_state(tasks: str, project: str) -> str:
     readable = "-".join(re.findall(r"[A-Za-z0-9]+", tasks))[-60:].lstrip("-") or "root"
-    name = project or f"{readable}-{hashlib.sha256(os.fsencode(tasks)).hexdigest()[:10]}"
+    name = project or f"{readable}-{sha256(os.fsencode(tasks)).hexdigest()[:10]}"
     home = os.environ.get("XDG_STATE_HOME", "")
     return absolute(os.path.join(home if os.path.isabs(home) else "~/.local/state", "scriptrunner", name))
 

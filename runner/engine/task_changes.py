@@ -1,11 +1,11 @@
 """Writes the changes in the task folder to the audit log: each once, however many hosts come to see it."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from runner.model.audit import Action, AuditEntry
+from runner.model.hashes import sha256
 from runner.model.settings import Settings
 from runner.model.task import Task, TaskSpec
 from runner.schedule.machine_zone import machine_zone
@@ -44,7 +44,7 @@ def record(
 def _context(settings: Settings) -> str:
     """A digest of the settings that decide which tasks the files give."""
     facts = (settings.env, settings.timezone or machine_zone(), settings.cwd, settings.include, settings.recursive)
-    return hashlib.sha256(ascii(facts).encode()).hexdigest()[:16]
+    return sha256(ascii(facts).encode()).hexdigest()[:16]
 
 
 def _add_entries(
@@ -78,7 +78,7 @@ def _add_entries(
 def version_of(spec: TaskSpec) -> str:
     """The same on each host that has the same files, wherever its task folder is."""
     text = encode_spec(spec._replace(source=spec.source._replace(stamp=(), line=None)))
-    return hashlib.sha256(text.replace(encode(spec.source.root)[1:-1], "").encode()).hexdigest()[:16]
+    return sha256(text.replace(encode(spec.source.root)[1:-1], "").encode()).hexdigest()[:16]
 
 
 def is_recorded(history: Sequence[AuditEntry], old: str, new: str, host: str) -> bool:

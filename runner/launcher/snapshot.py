@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import fcntl
-import hashlib
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from runner.launcher.process.files import INSTALLED_LINK, PACKAGE, copy_package, lock, remove_tree
+from runner.model.hashes import blake2b
 
 _current = ("", -1)  # This process's snapshot, and the descriptor that locks it.
 
@@ -76,13 +76,13 @@ def _home(launchers: str) -> str:
 
 
 def _fingerprint() -> str:
-    digest = hashlib.sha256()
+    digest = blake2b(digest_size=8)
     for folder, subfolders, names in os.walk(PACKAGE):
         subfolders[:] = sorted(name for name in subfolders if name != "__pycache__")
         for name in sorted(names):
             found = os.stat(path := f"{folder}/{name}")
             digest.update(os.fsencode(f"{path} {found.st_size} {found.st_mtime_ns} {found.st_ino}\0"))
-    return digest.hexdigest()[:16]
+    return digest.hexdigest()
 
 
 def _prune(launchers: str, home: str) -> None:

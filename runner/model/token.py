@@ -1,7 +1,8 @@
 """A token for the dashboard and the API."""
 
-import hashlib
 from typing import NamedTuple
+
+from runner.model.hashes import sha256
 
 PREFIX = "srt_"  # Named tokens start with it, so that secret scanners can tell them, and other text needs no lookup.
 
@@ -16,4 +17,4 @@ class Token(NamedTuple):
 
 def hash_of(secret: str) -> str:
     """A token is 256 random bits, so a salt or a slow hash would add nothing."""
-    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+    return sha256(secret.encode(errors="replace")).hexdigest()

@@ -1,8 +1,8 @@
 """A target is one address of one channel. This finds a task's targets, and decides when each is due."""
 
-import hashlib
 from collections.abc import Sequence
 
+from runner.model.hashes import sha256
 from runner.model.settings import Settings
 from runner.model.task import TaskSpec
 from runner.model.text import printable
@@ -19,7 +19,7 @@ LEASE_MS = 75_000  # Longer than a delivery process can live, so nothing is send
 
 def target(channel: str, address: str, host: str = "") -> Target:
     address = printable(address)
-    return Target(hashlib.sha256(f"{channel} {host} {address}".encode()).hexdigest()[:24], channel, address, host)
+    return Target(sha256(f"{channel} {host} {address}".encode()).hexdigest()[:24], channel, address, host)
 
 
 def find(topic: Topic, spec: TaskSpec | None, settings: Settings, host: str = "") -> list[Target]:

@@ -15,8 +15,9 @@ MAX_SHARE_OF_TIME = 0.05
 class Rescanner:
     def __init__(self, project: Project, engine: Engine) -> None:
         self._project, self._engine = project, engine
+        began = time.monotonic()
         self._digest = folder_digest(project.settings)
-        self._next_check = time.monotonic() + MIN_INTERVAL_S
+        self._next_check = _next_check_after(began)
         engine.events.subscribe(FileOutdated, lambda _: self.scan())
         engine.events.subscribe(CycleStarting, lambda _: self._check())
 
@@ -38,4 +39,9 @@ class Rescanner:
                 self.scan()
         except UserError:
             pass  # A broken scriptrunner.toml keeps its last good tasks, as under `watch`.
-        self._next_check = time.monotonic() + max(MIN_INTERVAL_S, (time.monotonic() - began) / MAX_SHARE_OF_TIME)
+        self._next_check = _next_check_after(began)
+
+
+def _next_check_after(began: float) -> float:
+    """The longer a check took, the later the next."""
+    return time.monotonic() + max(MIN_INTERVAL_S, (time.monotonic() - began) / MAX_SHARE_OF_TIME)

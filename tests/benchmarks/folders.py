@@ -71,7 +71,7 @@ def cpu_shares(count, settling, seconds):
 def idle(plan):
     count, settling, seconds = plan.size((1000, 3, 60), (10, 0.3, 1))
     figures = plan.alternate({name: partial(memory, kind, count, settling) for name, kind in KINDS.items()})
-    yield Row(TABLE, f"Idle with {count:,} tasks: PSS", "MB", figures, limit=50)
+    yield Row(TABLE, f"Idle with {count:,} tasks: PSS", "MB", figures, limit=39)
     rounds = [cpu_shares(count, settling, seconds) for _ in range(plan.rounds)]
     figures = {name: [shares[name] for shares in rounds] for name in KINDS}
     yield Row(TABLE, f"Idle with {count:,} tasks: share of a core", "%", figures, limit=0.5)
@@ -90,7 +90,7 @@ def start_up(kind, count):
 def ready(plan):
     count = plan.size(10_000, 10)
     figures = plan.alternate({name: partial(start_up, kind, count) for name, kind in KINDS.items()})
-    yield Row(TABLE, f"{count:,} tasks: first start to ready", "s", figures, limit=3)
+    yield Row(TABLE, f"{count:,} tasks: first start to ready", "s", figures, limit=1.2)
 
 
 def edit(plan):

@@ -1,6 +1,5 @@
 """Makes a task of each line of a crontab."""
 
-import hashlib
 import os
 import pwd
 import re
@@ -16,6 +15,7 @@ from runner.catalog.spec_builder import SpecBuilder
 from runner.config import values
 from runner.config.files import NOT_UTF8, UnusableFile, problem, read_text
 from runner.config.paths import absolute
+from runner.model.hashes import blake2b, sha256
 from runner.model.patterns import lazy_pattern
 from runner.model.task import CRON_PATH, MAIL_ONLY_FAILURES, Catchup, Origin, Overlap, Pairs, Source
 from runner.schedule.cron import as_debian_reads
@@ -141,7 +141,7 @@ class CrontabReader:
             raise UnusableFile(self.path, number, f"has more than the limit of {MAX_JOBS:,} jobs; split the file")
         command, stdin = split_input(job.text[: MAX_COMMAND_BYTES + 1])
         title = slug(command[:1000])
-        digest = hashlib.sha256(f"{job.user} {' '.join(job.text.split())}".encode()).hexdigest()[:6]
+        digest = sha256(f"{job.user} {' '.join(job.text.split())}".encode()).hexdigest()[:6]
         name = f"{self.file.name}/{title}-{digest}"
         self.repeats[name] += 1
         name += f"-{self.repeats[name]}" if self.repeats[name] > 1 else ""
@@ -178,7 +178,7 @@ class CrontabReader:
     def _fingerprint(self, header: Header) -> str:
         """A line with a title is identified by that, so that it keeps its history when its command is edited."""
         title = next((str(tag.value).split() for tag in header.tags if tag.key == "task"), None)
-        return hashlib.blake2b(ascii((self.file.name, title)).encode(), digest_size=16).hexdigest() if title else ""
+        return blake2b(ascii((self.file.name, title)).encode(), digest_size=16).hexdigest() if title else ""
 
     def _add_times(self, number: int, job: Job, header: Header) -> None:
         try:

@@ -1,6 +1,5 @@
 """Reads a script: what runs it, whether it can run as saved, and the task that its header makes of it."""
 
-import hashlib
 import os
 import re
 from codecs import BOM_UTF8
@@ -16,6 +15,7 @@ from runner.catalog.sources.class_detection import defines_task_class, seems_to_
 from runner.catalog.spec_builder import SpecBuilder
 from runner.config.files import UnusableFile, problem, read_start, unix_lines
 from runner.model.file_signature import content_part, signature
+from runner.model.hashes import blake2b
 from runner.model.patterns import lazy_pattern
 from runner.model.task import Entry, Origin, Source, TaskSpec, is_python
 from runner.schedule.expressions import DEBIAN_TIMES
@@ -60,7 +60,7 @@ class Script:
             shebang=self.shebang,
             resident=self.python and defines_task_class(self.text, folders, parsed.inputs),
             inline_dependencies=re.sub(r"(?m)^# ?", "", block[1]) if block else "",
-            fingerprint=hashlib.blake2b(self.data, digest_size=16, salt=b"%d" % status.st_size).hexdigest(),
+            fingerprint=blake2b(self.data, digest_size=16, salt=b"%d" % status.st_size).hexdigest(),
             stamp=content_part(signature(status)),
         )
 

@@ -1,7 +1,6 @@
 """Virtual environments for scripts with inline dependencies (PEP 723), made by uv and kept in the state folder."""
 
 import fcntl
-import hashlib
 import os
 import shutil
 import subprocess
@@ -15,6 +14,7 @@ from functools import lru_cache
 from runner.config.files import read_start, status_of
 from runner.model.errors import UserError
 from runner.model.file_signature import Signature, signature
+from runner.model.hashes import sha256
 from runner.model.task import Source
 
 _RETRY_AFTER_S = 30
@@ -95,11 +95,13 @@ def _digest_of_inputs(source: Source, base: str) -> str:
     for path in (f"{source.script}.lock", f"{folder}/uv.toml", f"{folder}/.python-version"):
         status = status_of(path)
         inputs.append(status and _digest_of_file(path, signature(status)))
-    return hashlib.sha256(ascii(inputs).encode()).hexdigest()[:16]
+    return sha256(ascii(inputs).encode()).hexdigest()[:16]
 
 
 @lru_cache(maxsize=1024)
 def _digest_of_file(path: str, _version: Signature) -> str:
+    import hashlib  # A lock file may be large.
+
     return hashlib.sha256(read_start(path, _MAX_LOCK_FILE_BYTES)[0]).hexdigest()
 
 

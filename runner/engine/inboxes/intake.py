@@ -4,12 +4,12 @@ Where hosts share a database, nothing says whether they also share the folder. S
 found it. Another host that sees the same file adds no job, and takes that one over if its host goes down.
 """
 
-import hashlib
 import json
 import os
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 
+from runner.model.hashes import blake2b
 from runner.model.host import EACH_HOST
 from runner.model.job import DEFAULT_QUEUE, Kind
 from runner.model.seen_file import FILE_KEY, FileVersion, SeenFile, already_taken
@@ -22,7 +22,7 @@ KEEP_GONE_MS = 7 * 86_400_000
 
 
 def key_of(path: str) -> str:
-    return hashlib.blake2b(os.fsencode(path), digest_size=16).hexdigest()
+    return blake2b(os.fsencode(path), digest_size=16).hexdigest()
 
 
 def take(state: State, task: Task, found: Mapping[str, FileVersion]) -> None:

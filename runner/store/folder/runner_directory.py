@@ -24,9 +24,9 @@ _own_paths: set[str] = set()
 
 def relay_prefix(state: str) -> str:
     """The prefix of the entries that say where this state's runners accept posts. A hash hides the folder's name."""
-    import hashlib  # Slow to load, and a process's first post reads this directory.
+    from runner.model.hashes import sha256  # Only here, since a process's first post loads this module.
 
-    return f"{_RELAYS}{hashlib.sha256(os.fsencode(os.path.realpath(state))).hexdigest()[:16]}-"
+    return f"{_RELAYS}{sha256(os.fsencode(os.path.realpath(state))).hexdigest()[:16]}-"
 
 
 class Entry:
