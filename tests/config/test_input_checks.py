@@ -32,7 +32,7 @@ def task(*declarations, command=""):
 )
 def test_a_declaration_is_read_shown_and_stored(text, declared):
     assert parse_declaration(text) == parse_declaration(show_declaration(declared)) == declared
-    assert codec.decode_spec(codec.encode(task(text))).inputs[0].variable == declared.variable
+    assert codec.decode_spec(codec.encode_spec(task(text))).inputs[0].variable == declared.variable
 
 
 @pytest.mark.parametrize(
