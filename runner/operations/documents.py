@@ -100,7 +100,7 @@ def task_details(project: Project, view: TaskView) -> Document:
     counters = [worker(worker_id(*key), w) for key, w in workers.of_task(project.state.db, found.id).items()]
     document = task(view)
     document["command"] = shown_command(found.spec, secrets) or document["command"]
-    document["warm_start"] = warm_start.summary(project, found) if found.good and found.spec.source.is_python else None
+    document["warm_start"] = warm_start.summary(project, found) if found.good else None
     return document | settings | {"workers": counters, "why": why.why(project, found)}
 
 
