@@ -3,13 +3,14 @@
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from runner.catalog.environment.dotenv_file import read_env
 from runner.catalog.header.comments import WrittenTag
 from runner.catalog.parsed_file import Defaults, ParsedFile, TaskFile
 from runner.catalog.scan.open_files import is_being_written, is_open_for_writing
+from runner.catalog.scan.two_cores import map_on_two_cores
 from runner.catalog.scan.walk import VIRTUALENV_MARKERS, Folder, FoundPath, PathKind, look_at, roots, walk
 from runner.catalog.sources.crontab import CrontabReader
 from runner.catalog.sources.script import Script, read_run_parts_script, read_script
@@ -44,7 +45,9 @@ class _File(NamedTuple):
 class Catalog:
     """Raises UserError if the settings cannot be used. It is safe to call from several threads."""
 
-    def __init__(self, flags: Mapping[str, object]) -> None:
+    def __init__(self, flags: Mapping[str, object], may_fork: bool = False) -> None:
+        """With `may_fork`, the first scan of a large folder uses two cores."""
+        self._may_fork = may_fork
         self._flags = {**flags, "tasks": task_folder(flags)}
         self._settings_path = os.path.join(task_folder(flags), FILE_NAME)
         self._lock = threading.Lock()
@@ -65,6 +68,7 @@ class Catalog:
         self.settings = merge(self._flags, file)
         self._tables: dict[str, Table] = read_tables(file, self.settings.env)
         self._defaults = self._derive_defaults(read_defaults(file, self.settings.env))
+        self._defaults_version = 0  # It counts their changes.
 
     def scan(self, paths: Iterable[str] | None = None, busy: IsBeingWritten = is_being_written) -> Listing:
         """Looks at everything, or at what those paths affect. With no change, it returns the same Listing again.
@@ -107,7 +111,8 @@ class Catalog:
         was_complete, self._complete = self._complete, False
         settings_changed = self._reload_settings(busy)
         if (zone := self.settings.timezone or machine_zone()) != self._defaults.timezone:
-            self._defaults, settings_changed = self._defaults._replace(timezone=zone), True
+            self._set_defaults(self._defaults._replace(timezone=zone))
+            settings_changed = True
         if paths is None or settings_changed or not was_complete or not self._scan_files(paths, busy):
             self._scan_all(busy)
         tables = self._parsed_tables
@@ -132,8 +137,17 @@ class Catalog:
         return build_tasks(self._tables, self._defaults)
 
     def _scan_all(self, busy: IsBeingWritten) -> None:
-        files: dict[str, _File] = {}
         folders: dict[str, Folder] = {}
+        items = self._walk(folders)
+
+        def read(item: FoundPath) -> tuple[str, _File]:
+            return item.path, self._read(item, folders, busy)
+
+        files = dict(map_on_two_cores(read, list(items)) if self._may_fork and not self.listing else map(read, items))
+        self._files, self.folders = files, folders
+
+    def _walk(self, folders: dict[str, Folder]) -> Iterator[FoundPath]:
+        """Yields the files, each after its folder has been added to `folders`."""
         for item in walk(self.settings):
             if item.kind is PathKind.FOLDER and item.status:
                 above = folders.get(os.path.dirname(item.path)) if item.path != item.root else None
@@ -141,8 +155,7 @@ class Catalog:
                 identity = (item.status.st_dev, item.status.st_ino)
                 folders[item.path] = Folder(item.root, identity, signature(item.status), reason, item.link)
             else:
-                files[item.path] = self._read(item, folders, busy)
-        self._files, self.folders = files, folders
+                yield item
 
     def _scan_files(self, paths: Iterable[str], busy: IsBeingWritten) -> bool:
         """Reads these paths again. Returns False if a folder has changed, which needs a full scan."""
@@ -175,7 +188,7 @@ class Catalog:
     def _read(self, item: FoundPath, folders: dict[str, Folder], busy: IsBeingWritten) -> _File:
         folder = folders.get(item.path.rpartition("/")[0])
         reason = (folder.distrust if folder else "") or _distrust_reason(item)
-        context = (item.root, item.kind, item.reason, reason, self._defaults)
+        context = (item.root, item.kind, item.reason, reason, self._defaults_version)
         old = self._files.get(item.path)
         seen = signature(item.status)
         if old and (old.seen, old.context, old.link) == (seen, context, item.link):
@@ -215,9 +228,13 @@ class Catalog:
         self._settings_warnings = [problem(file.path, None, message)] if self.settings != settings else []
         self._settings_problems = []
         self._tables = read_tables(file, settings.env)
-        if (defaults := self._derive_defaults(default_tags)) != self._defaults:
-            self._defaults = defaults  # An equal object is kept, since each file's context compares faster by identity.
+        self._set_defaults(self._derive_defaults(default_tags))
         return True
+
+    def _set_defaults(self, defaults: Defaults) -> None:
+        if defaults != self._defaults:
+            self._defaults = defaults
+            self._defaults_version += 1
 
     def _derive_defaults(self, tags: tuple[WrittenTag, ...]) -> Defaults:
         overrides = {name: table.tags() for name, table in self._tables.items() if table.is_override}

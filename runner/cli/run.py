@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
@@ -13,6 +13,7 @@ from runner.model.errors import UserError, WrongUse
 from runner.model.text import counted
 
 if TYPE_CHECKING:
+    from runner.model.task import Task
     from runner.operations.project import Project
 
 _MAX_STARTUP_ROWS = 50
@@ -70,19 +71,15 @@ def watch(folder: str | None) -> None:
         watch.watch(given, _startup_table)
 
 
-def _startup_table(project: "Project") -> str:
+def _startup_table(project: "Project", tasks: Collection["Task"]) -> str:
     from runner.cli import tables
-    from runner.operations import lookup
     from runner.operations.task_state import status
-    from runner.store import tasks
 
-    named = sorted(lookup.present_names(project).items())
-    if not named:
+    if not tasks:
         return "No tasks yet. Drop in a script with @task in its header, or try `scriptrunner new hello`."
-    found = tasks.anywhere(project.state.db, project.state.host, [id for _, id in named[:_MAX_STARTUP_ROWS]])
-    views = status.views(project, sorted(found.values(), key=lambda task: task.spec.name))
+    views = status.views(project, sorted(tasks, key=lambda task: task.spec.name)[:_MAX_STARTUP_ROWS])
     text = tables.of_tasks(views, project.state.now())
-    more = len(named) - _MAX_STARTUP_ROWS
+    more = len(tasks) - _MAX_STARTUP_ROWS
     return text + (f"\n... and {counted(more, 'more task')}; see `scriptrunner list`" if more > 0 else "")
 
 

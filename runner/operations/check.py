@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from runner.catalog.catalog import Catalog
 from runner.catalog.scan.file_patterns import Matches
+from runner.catalog.scan.two_cores import map_on_two_cores
 from runner.config.files import UnusableFile, problem, shown
 from runner.engine.command.resolver import Resolver
 from runner.launcher.forkserver.diagnostics import cold_reasons
@@ -44,7 +45,7 @@ class Report(NamedTuple):
 
 def check(flags: Flags) -> Report:
     try:
-        listing = Catalog(with_task_folder(flags)).scan()
+        listing = Catalog(with_task_folder(flags), may_fork=True).scan()
     except UnusableFile as error:
         return Report([], [error.problem], [], [], {})
     require_folder(listing.settings)
@@ -109,15 +110,19 @@ def _require_on_path(program: Program) -> None:
 
 
 def _syntax_errors(paths: set[str]) -> Iterator[Problem]:
-    for path in sorted(paths):
-        try:
-            with open(path, "rb") as file, warnings.catch_warnings(action="ignore"):
-                if os.fstat(file.fileno()).st_size < 1_000_000:
-                    compile(file.read(), path, "exec", dont_inherit=True)
-        except SyntaxError as error:
-            yield Problem(shown(path), error.lineno, f"Python cannot read it: {error.msg}; correct that line")
-        except (OSError, ValueError, RecursionError, MemoryError):
-            continue  # The run itself will give a better error.
+    return filter(None, map_on_two_cores(_syntax_error, sorted(paths)))
+
+
+def _syntax_error(path: str) -> Problem | None:
+    try:
+        with open(path, "rb") as file, warnings.catch_warnings(action="ignore"):
+            if os.fstat(file.fileno()).st_size < 1_000_000:
+                compile(file.read(), path, "exec", dont_inherit=True)
+    except SyntaxError as error:
+        return Problem(shown(path), error.lineno, f"Python cannot read it: {error.msg}; correct that line")
+    except (OSError, ValueError, RecursionError, MemoryError):
+        pass  # The run itself will give a better error.
+    return None
 
 
 def _failing_hooks(listing: Listing, hooks: set[str]) -> Iterator[Problem]:

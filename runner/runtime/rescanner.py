@@ -21,10 +21,10 @@ class Rescanner:
         engine.events.subscribe(FileOutdated, lambda _: self.scan())
         engine.events.subscribe(CycleStarting, lambda _: self._check())
 
-    def scan(self) -> None:
+    def scan(self, may_fork: bool = False) -> None:
         from runner.catalog.catalog import Catalog
 
-        listing = Catalog(self._project.flags).scan()
+        listing = Catalog(self._project.flags, may_fork).scan()
         self._engine.offer(listing, self._digest)
         if listing.unread:
             self._digest = ""  # A file is still being written, and closing it will not change the digest.

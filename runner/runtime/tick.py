@@ -45,7 +45,7 @@ def tick(flags: Flags, duration: int | None = None, as_command: bool = False) ->
         mode = EngineMode(
             schedules=True, is_tick=True, accepts=with_each_loop_once if duration is None else _is_for_tick
         )
-        Rescanner(project, engine).scan()
+        Rescanner(project, engine).scan(may_fork=as_command)
         _complete_a_cycle(engine, mode)
         outbox.start()
         stack.callback(outbox.stop)

@@ -6,7 +6,7 @@ import shlex
 import signal
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from typing import TYPE_CHECKING
@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from runner.launcher.snapshot import copying_meanwhile, import_from_snapshot
 from runner.model.errors import StoreUnavailable, UserError
 from runner.model.settings import Settings
+from runner.model.task import Task
 from runner.operations.exclusion import discovery, watch_lock
 from runner.operations.exclusion.watch_lock import WatchInfo
 from runner.operations.project import Flags, Project, open_for_runner, settings_for_runner
@@ -32,7 +33,7 @@ HEARTBEAT_INTERVAL_S = 0.9
 _GC_THRESHOLD = 700  # Python 3.11's default.
 
 
-def watch(flags: Flags, summary: Callable[[Project], str]) -> None:
+def watch(flags: Flags, summary: Callable[[Project, Collection[Task]], str]) -> None:
     """Runs until a signal stops it. `summary` gives the text to show once the folder's tasks are stored."""
     if in_container := os.getpid() == 1:
         pid1.split_off_init()
@@ -67,13 +68,14 @@ def watch(flags: Flags, summary: Callable[[Project], str]) -> None:
             engine.launchers.take_as_own(launcher)
         shutdown, hangups = stack.enter_context(Shutdown(engine, log)), Hangups()
         ActivityLog(log, engine.events)
-        catalog = Catalog(flags)
+        catalog = Catalog(flags, may_fork=True)
         engine.offer(catalog.scan())
         is_ready = engine.step(WATCH)
         _collect_garbage_often()
         while not (is_ready or shutdown.requests):
             is_ready = engine.step(WATCH)
-        table = "" if log.is_json or engine.fault else summary(project)  # Before other threads compete with it.
+        # The table is made before other threads compete with it.
+        table = "" if log.is_json or engine.fault else summary(project, engine.registry.everywhere.values())
         # Only now, so that what is due does not wait for them.
         watcher = _start_services(project, engine, catalog, log, stack)
 

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from unittest import mock
 
 import runner
-from tests.benchmarks import brokers, lateness, loops, queues, schedulers, trials
+from tests.benchmarks import brokers, folders, lateness, loops, queues, schedulers, trials
 from tests.benchmarks.report import WITH, WITHOUT, Row
 
 
@@ -106,6 +106,9 @@ BOOTSTRAP_BURST = Load("the last of 100 scripts under a `_bootstrap.py`", "ms", 
 FIRST_RUNS = Load("the last of 10 `requests` scripts in their first runs", "ms", first_runs)
 FIRST_JOB = Load("from a runner's first post to its job", "ms", job_after_restart)
 WORKER_MEMORY = Load("a worker's own memory after 20,000 jobs", "MB", worker_memory)
+LARGE_FOLDER = Load(
+    "10,000 tasks, first start to ready", "s", lambda plan: folders.start_up(schedulers.Ours, plan.size(10_000, 10))
+)
 
 POOL, BUDGET, CHILD = "launcher/forkserver/pool.py", "launcher/forkserver/budget.py", "launcher/child"
 PROFILE = f"{CHILD}/ahead/import_profile.py"
@@ -127,6 +130,7 @@ TRICKS = [
         r"self\._native\.set_variables if self\._native else ",
         "",
     ),
+    Trick("Reading on two cores", LARGE_FOLDER, "catalog/scan/two_cores.py", r"MIN_ITEMS = \d+", "MIN_ITEMS = 10**9"),
     Trick("Handouts", CLASS_JOBS, "launcher/handouts.py", r"_MIN_RUNS = \d+", "_MIN_RUNS = 10**9"),
     Trick("Compiling ahead", LONG_LOOP, f"{CHILD}/forkserver.py", r"imports\.compile_ahead\(path\)", "pass"),
     Trick("Keeping `@queue` tasks warm", FIRST_JOB, "engine/prewarm.py", r"KEPT_WARM = \d+", "KEPT_WARM = 0"),
