@@ -8,7 +8,7 @@ from runner.model.errors import UserError
 from runner.model.file_signature import signature
 from runner.model.hashes import blake2b
 from runner.model.settings import Settings
-from runner.schedule.machine_zone import zone_settings
+from runner.schedule.zone_settings import zone_settings
 
 
 def folder_digest(settings: Settings) -> str:

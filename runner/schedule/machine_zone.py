@@ -14,10 +14,10 @@ from datetime import datetime, timedelta
 from functools import lru_cache
 
 from runner.model.errors import UserError
-from runner.model.file_signature import Signature, signature_of
+from runner.model.file_signature import Signature
+from runner.schedule.zone_settings import zone_file, zone_settings
 from runner.schedule.zones import exact_zone, parse_zone
 
-LOCALTIME = "/etc/localtime"
 NAME_FILE = "/etc/timezone"
 
 _DAY_S = 86_400
@@ -29,16 +29,10 @@ def machine_zone() -> str:
     return _find(*zone_settings())
 
 
-def zone_settings() -> tuple[str | None, Signature]:
-    """All that the machine's zone depends on: TZ, and the signature of the zone file."""
-    variable = os.environ.get("TZ")
-    return variable, signature_of(_zone_file(variable))
-
-
 def unknown_tz() -> str:
     """The value of TZ if it is no zone at all. The C library then uses UTC silently."""
     variable = os.environ.get("TZ", "")
-    if not variable.removeprefix(":") or os.path.isfile(_zone_file(variable)):
+    if not variable.removeprefix(":") or os.path.isfile(zone_file(variable)):
         return ""
     return "" if machine_zone() == variable.removeprefix(":") else variable
 
@@ -50,17 +44,12 @@ def _find(variable: str | None, file_signature: Signature) -> str:
         return written  # A slim image has no zone files, but the tzdata package has.
     if hasattr(time, "tzset"):
         time.tzset()
-    for key in _candidates(written, _zone_file(variable)):
+    for key in _candidates(written, zone_file(variable)):
         with suppress(ValueError):
             if key and _agrees_with_the_clock(zone := parse_zone(key)):
                 return zone.key
     fix = "set the timezone setting, or TZ, to a name such as Europe/Zurich"
     raise UserError(f"this machine's time zone matches none that we know; {fix}")
-
-
-def _zone_file(variable: str | None) -> str:
-    folder = os.environ.get("TZDIR") or "/usr/share/zoneinfo"
-    return LOCALTIME if variable is None else os.path.join(folder, variable.removeprefix(":"))
 
 
 def _candidates(written: str, file: str) -> Iterator[str]:

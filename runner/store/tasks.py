@@ -1,7 +1,6 @@
 """Tasks: what all hosts share about each, and each host's own spec of it."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from runner.model.pause import PausedSpan
@@ -32,9 +31,8 @@ class Identity(NamedTuple):
     is_on_a_host: bool
 
 
-@dataclass(slots=True)
 class Results:
-    """What the runs that one transaction records add to a task's stats."""
+    """What the runs that one transaction records add to a task's stats. Importing `dataclasses` would slow a post."""
 
     last_run: int = 0
     last_success: int | None = None

@@ -47,7 +47,9 @@ def add_runs(db, task, count, ended_at=0, status="succeeded", size=0, payload=No
         claims.end(db, [Outcome(status, ended_at, ended_at, 0, *[None] * 5, id) for id in ids])
         output.append(db, [(id, 0, 1, b"x" * size) for id in ids if size])
         field = "last_success" if status == "succeeded" else "last_failure"
-        tasks.add_results(db, {task: tasks.Results(ids[-1], **{field: ids[-1]})})
+        results = tasks.Results()
+        vars(results).update({"last_run": ids[-1], field: ids[-1]})
+        tasks.add_results(db, {task: results})
     return ids
 
 
