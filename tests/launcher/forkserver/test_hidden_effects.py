@@ -123,3 +123,21 @@ def test_a_cache_that_one_standard_module_fills_in_another_is_no_patch(rig):
     install(rig, pkg="import uuid")  # In some versions, that calls platform.system().
     rig.run(program := script(rig, "import platform\nprint()\nimport pkg"))
     assert rig.summary(program) == "imported once: platform, pkg"
+
+
+def test_the_clock_holds_up_a_lasting_import_only_if_the_code_before_it_could_act_on_the_time(rig):
+    install(rig, pkg="import atexit\natexit.register(int)")
+    rig.write("plain.py", "import os, time\nif os.sep: os.environ['A'] = open(__file__).read(1)\nSTART = time.time()")
+    rig.write("deciding.py", "def decide(value):\n    if value: pass")
+    for before, is_ahead in (
+        ("import plain", True),
+        ("if os.sep: start = time.time()\nimport csv\nname = f'{os.getpid()}.log'", True),
+        ("if time.time() < 0: os.environ['A'] = '1'", False),
+        ("import plain, csv\nplain.START or 1", False),
+        ("import deciding\ndeciding.decide(time.time())", False),
+        ("def now(): return time.time() or 1\nnow()", False),
+        ("os.environ['A'] = time.strftime('%F')", False),
+        ("os.path.exists(time.strftime('%F'))", False),
+    ):
+        rig.run(program := script(rig, f"import os, time\n{before}\nimport pkg\nif os.sep: pass"))
+        assert rig.summary(program).endswith("pkg" if is_ahead else "move the import above that"), before

@@ -84,8 +84,9 @@ _PROXY_VARIABLES = [case(f"{kind}_proxy") for kind in ("http", "https", "all", "
 _HARMLESS_COPIERS = ("dotenv.main", "wsgiref.handlers")
 _MATPLOTLIB = ("matplotlib", "matplotlib.pyplot")
 WATCHED_MODULES = frozenset(("os", "logging", *_MATPLOTLIB))
-# These only store a setting, by module and name. It matters only to an import that shows the same act.
-SETTERS = {("matplotlib", "use")}
+# By module and name, functions that only store one setting: matplotlib's backend, or a warning filter. The judge has a
+# rule for each of those, so a call does not count as a use of the whole package.
+SETTERS = {("matplotlib", "use"), ("urllib3", "disable_warnings")}
 IMPORT_SYSTEM = frozenset(
     ("_frozen_importlib", "_frozen_importlib_external", "importlib._bootstrap", "importlib._bootstrap_external")
 )

@@ -7,16 +7,14 @@ import sys
 from .activity import Act, Activity
 from .process_state import Contents, Setting, Settings, is_third_party, loggers
 from .step import Mode, Sharing
+from .variation import VARYING_VALUES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .native_code import Library
 
 # After one of these, the task's code may go another way in another run.
-_UNPREDICTABLE = {
-    *(Act.CLOCK, Act.RANDOM, Act.PID, Act.ALL_VARIABLES, Act.NATIVE),
-    *(Act.SPAWNS, Act.CONNECTS, Act.DATABASE, Act.LOCKS),
-}
+_UNPREDICTABLE = {Act.ALL_VARIABLES, Act.SPAWNS, Act.CONNECTS, Act.DATABASE, Act.LOCKS}
 _NEVER_AHEAD = (Act.CONNECTS, Act.TIMER, Act.LOCKS, Act.ALL_VARIABLES)
 _ONLY_IN_PLACE = (Act.SETS_UP, Act.LOGS)  # Their order among the task's own actions matters.
 _LASTING = {Act.THREAD, Act.OPEN_FILE, Act.WRITES, Act.SPAWNS, Act.DATABASE}  # Dropping the module does not undo them.
@@ -33,6 +31,7 @@ _UNSEEDED = (
     *("pyarrow/libarrow.", "pyarrow/libarrow_compute.", "pyarrow/libparquet."),  # Not its cloud clients.
 )
 _OPENSSL = ("libssl", "libcrypto")
+_WITHOUT_SETTINGS = {"typing_extensions"}  # No call of these packages has a bearing on a later import.
 
 
 class NotAhead(Exception):
@@ -101,8 +100,10 @@ class OwnCode:
         self._altered: set[str] = set()  # Those whose data it has changed.
         self._shows_warnings = self._configures_logging = False
 
-    def add(self, activity: Activity, before: Settings, after: Settings, contents: Contents) -> None:
-        """Raises NotAhead if no later import can be made ahead."""
+    def add(
+        self, activity: Activity, before: Settings, after: Settings, contents: Contents, values_matter: bool
+    ) -> None:
+        """Raises NotAhead if no later import can be made ahead. `values_matter`: see variation.py."""
         self.has_run = True
         changes, used = after.changes(before), activity.packages()
         for name in contents.replaced:
@@ -123,7 +124,8 @@ class OwnCode:
         self._shows_warnings |= any(action != "ignore" for action, *_ in added)
         self._configures_logging |= "logging.config" in activity.modules
         reads = [f"reads {name}" for name in activity.variables if self._varies(name)]
-        self.varies_because = self.varies_because or min([*reads, *(activity.acts & _UNPREDICTABLE)], default="")
+        acts = self._acts & (_UNPREDICTABLE | VARYING_VALUES if values_matter else _UNPREDICTABLE)
+        self.varies_because = self.varies_because or min([*reads, *acts], default="")
 
     def _varies(self, variable: str) -> bool:
         return variable != "TASK_NAME" and (variable in self._run_variables or variable.startswith(("TASK_", "INPUT_")))
@@ -169,7 +171,7 @@ class OwnCode:
         ran = seen.activity.packages()
         named = ran | {name.partition(".")[0] for name in seen.activity.names}
         causes = [f"changes {name}" for name in self._altered & named]
-        causes += [f"calls {name}" for name in self._used & ran if is_third_party(name)]
+        causes += [f"calls {name}" for name in (self._used & ran) - _WITHOUT_SETTINGS if is_third_party(name)]
         for act, is_affected, cause in (
             (Act.FOLDER, Setting.FOLDER in self._changes, f"changes {Setting.FOLDER}"),
             (Act.ARGUMENTS, Setting.ARGUMENTS in self._changes, f"changes {Setting.ARGUMENTS}"),

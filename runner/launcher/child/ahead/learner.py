@@ -23,6 +23,7 @@ from .native_code import Library, loaded_libraries
 from .process_state import Contents, Settings, digest_of_effects, file_of, is_own, is_third_party, loaded_modules
 from .step import NO_CODE, Mode, Step, digest
 from .under_way import ImportUnderWay
+from .variation import VARYING_VALUES, Variation
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -61,6 +62,7 @@ class Learner:
         self._unreported: dict[tuple[str, str], str] = {}  # The files that the task's code has read.
         self._import: ImportUnderWay | None = None
         self._import_profile: ImportProfile | None = None
+        self._variation: Variation | None = None
         self._is_learning = True
         self._profile: Any = None
         self._thread = _thread.get_ident()
@@ -124,6 +126,10 @@ class Learner:
                 activity.note_builtin(frame, builtin)
             if is_third_party(owner):
                 activity.acts.add(Act.NATIVE)
+        if not self._variation and not VARYING_VALUES.isdisjoint(activity.acts):
+            self._variation = Variation(frame, self._files.count())
+        elif self._variation and builtin is None:
+            self._variation.note_call(frame)
         cause = _FINAL_CALLS.get(builtin and builtin.__name__, "")
         if cause := cause or (f"makes {MAX_CALLS:,} calls" if self._calls_left < 0 else ""):
             if package := statements.next_import(frame):
@@ -172,8 +178,9 @@ class Learner:
         self._channel.send(Record.PROJECT_FILE, *(path for path in own.values() if not path.endswith("/")))
         for name in set(self._contents.added) - own.keys():
             raise NotAhead(f"the code before it puts {name} in sys.modules")
-        read = self._files.take()
-        self._own_code.add(self._activity, before, self._settings, self._contents)
+        count, read = self._files.count(), self._files.take()
+        values_matter = not self._variation or self._variation.may_matter(frame, before, self._settings, count)
+        self._own_code.add(self._activity, before, self._settings, self._contents, values_matter)
         for path in self._files.volatile(read, self._volatile_paths):
             self._own_code.varies_because = self._own_code.varies_because or f"reads {path}, which keeps changing"
         if not self._own_code.varies_because:  # After that, no import can count on those files.
@@ -303,6 +310,9 @@ class _Files(InputRecorder):
         if aspect != Aspect.IDENTITY and not _is_called_by("logging"):  # It looks at its own files, to rotate them.
             self.has_read_relative_path |= isinstance(name, (str, os.PathLike)) and not os.path.isabs(name)
             super().note(aspect, name)
+
+    def count(self) -> int:
+        return len(self._seen)
 
     def take(self) -> dict[tuple[str, str], str]:
         seen, self._seen = self._seen, {}

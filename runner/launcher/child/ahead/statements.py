@@ -1,7 +1,8 @@
-"""The import statements of the task's own code, as its frames show them."""
+"""The imports and branches in the task's own code, as its frames show them."""
 
 from __future__ import annotations
 
+import opcode
 import sys
 
 from .activity import IMPORT_SYSTEM
@@ -9,20 +10,17 @@ from .process_state import is_own
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import FrameType
+    from types import CodeType, FrameType
+
+_IMPORT_NAME = opcode.opmap["IMPORT_NAME"]
+_IMPORTING = _IMPORT_NAME, opcode.opmap["IMPORT_FROM"]
+_IMPORT_STATEMENTS = '"text"\nimport a.b as c\nfrom d import e, f\nfrom g import *\nh = 1\n"text"'
+_OF_IMPORT_STATEMENTS = {*compile(_IMPORT_STATEMENTS, "", "exec", dont_inherit=True).co_code[::2], opcode.EXTENDED_ARG}
+_JUMPS = {*opcode.hasjrel, *opcode.hasjabs}
 
 
-def _opcodes(source: str) -> set[int]:
-    """Their numbers differ between versions of Python, and `opcode` is slow to import."""
-    return set(compile(source, "", "exec", dont_inherit=True).co_code[::2])
-
-
-_EXTENDED_ARG = _opcodes("if a:" + "b;" * 130) - _opcodes("if a:b;b")  # A long jump needs one.
-_IMPORT_NAME = _opcodes("import a") - _opcodes("a=0;b=None")
-_IMPORTING = _opcodes("from a import b") - _opcodes("a=0;b=None;c")
-_OF_IMPORT_STATEMENTS = _EXTENDED_ARG | _opcodes(
-    '"text"\nimport a.b as c\nfrom d import e, f\nfrom g import *\nh = 1\n"text"'
-)
+def has_branch(code: CodeType, start: int, end: int | None) -> bool:
+    return not _JUMPS.isdisjoint(code.co_code[start:end:2])
 
 
 def has_only_imported(frame: FrameType, start: int) -> bool:
@@ -45,11 +43,11 @@ def next_import(frame: FrameType | None) -> str:
     while frame:
         code, argument = frame.f_code, 0
         rest = code.co_code[max(frame.f_lasti, 0) + 2 :] if is_own_code(frame) else b""
-        for opcode, byte in zip(rest[::2], rest[1::2]):
+        for operation, byte in zip(rest[::2], rest[1::2]):
             argument |= byte
-            if opcode in _IMPORT_NAME and (name := code.co_names[argument]) and _is_new_package(name):
+            if operation == _IMPORT_NAME and (name := code.co_names[argument]) and _is_new_package(name):
                 return name
-            argument = argument << 8 if opcode in _EXTENDED_ARG else 0
+            argument = argument << 8 if operation == opcode.EXTENDED_ARG else 0
         frame = frame.f_back
     return ""
 
