@@ -63,12 +63,16 @@ def copying_meanwhile(launchers: str) -> Iterator[None]:
                 os.waitpid(child, 0)
 
 
-def import_from_snapshot() -> None:
-    """From now on, this process loads the package's modules from its snapshot, so that they match those it has."""
-    path, _ = _current
-    for name, module in list(sys.modules.items()) if path else ():
-        if name.partition(".")[0] == "runner" and hasattr(module, "__path__"):
-            module.__path__.insert(0, os.path.join(path, *name.split(".")))
+def import_from_snapshot(launchers: str) -> None:
+    """From now on, this process loads the package's modules from its snapshot, so that they match those it has.
+
+    It is for our own commands, and not for a user's program. Without a snapshot, the installation is still used.
+    """
+    with suppress(OSError):
+        path = snapshot(launchers)
+        for name, module in list(sys.modules.items()):
+            if name.partition(".")[0] == "runner" and hasattr(module, "__path__"):
+                module.__path__ = list(dict.fromkeys([os.path.join(path, *name.split(".")), *module.__path__]))
 
 
 def _home(launchers: str) -> str:

@@ -8,10 +8,12 @@ from runner.engine import registry
 from runner.engine.events import AlertsStored, Fault, FileOutdated
 from runner.engine.loop import Engine
 from runner.engine.mode import EngineMode
+from runner.launcher.snapshot import import_from_snapshot
 from runner.model.text import printable
 from runner.operations.project import Project
 from runner.runtime import relay_server
 from runner.runtime.rescanner import Rescanner
+from runner.store.state import LAUNCHERS_FOLDER
 
 if TYPE_CHECKING:
     from runner.notify.outbox import Outbox
@@ -24,6 +26,7 @@ class SingleJobEngine:
         self._outbox: Outbox | None = None
         self._mode = EngineMode(accepts=lambda _: here or not project.is_watched)
         self._engine = Engine(project.state, project.settings._replace(inherit_env=True) if here else project.settings)
+        import_from_snapshot(project.state.path(LAUNCHERS_FOLDER))
         if here and sys.stdin:
             self._engine.launchers.stdin = sys.stdin.fileno()
         self._engine.events.subscribe(AlertsStored, self._start_outbox)

@@ -9,6 +9,7 @@ from runner.engine.events import RunsChanged
 from runner.engine.loop import Engine
 from runner.engine.mode import EngineMode
 from runner.engine.pruner import Pruner
+from runner.launcher.snapshot import import_from_snapshot
 from runner.model.job import Job, Kind
 from runner.model.run import FAILURES, Status
 from runner.operations.exclusion import discovery
@@ -19,6 +20,7 @@ from runner.runtime.alert_delivery import outbox_for
 from runner.runtime.log import Log
 from runner.runtime.rescanner import Rescanner
 from runner.runtime.shutdown import Shutdown
+from runner.store.state import LAUNCHERS_FOLDER
 
 CYCLE_TIMEOUT_S = 10
 
@@ -33,6 +35,8 @@ def tick(flags: Flags, duration: int | None = None, as_command: bool = False) ->
         stack.enter_context(closing(discovery.Registration(project.settings, flags, log.warning)))
         stack.enter_context(relay_server.serving(project))
         engine = stack.enter_context(closing(Engine(project.state, project.settings)))
+        if as_command:
+            import_from_snapshot(project.state.path(LAUNCHERS_FOLDER))
         shutdown = stack.enter_context(Shutdown(engine, log, threading.current_thread() is threading.main_thread()))
         ActivityLog(log, engine.events)
         outbox, statuses = outbox_for(engine), Counter[Status]()

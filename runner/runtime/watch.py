@@ -47,7 +47,7 @@ def watch(flags: Flags, summary: Callable[[Project, Collection[Task]], str]) -> 
 
             log = stack.enter_context(closing(Log(settings)))
             registration = stack.enter_context(closing(discovery.Registration(settings, flags, log.warning)))
-            project = _open_with_retries(flags, log)
+            project = _open_with_retries(flags, log, launchers)
             stack.enter_context(closing(project.state.db))
         launcher = None
         with suppress(OSError):  # The first cycle tries again, and reports it.
@@ -59,7 +59,7 @@ def watch(flags: Flags, summary: Callable[[Project, Collection[Task]], str]) -> 
         from runner.runtime.activity_log import ActivityLog
         from runner.runtime.shutdown import Shutdown
 
-        import_from_snapshot()
+        import_from_snapshot(launchers)
         stack.enter_context(relay_server.serving(project))
         link = _start_dashboard(settings, log, stack) if settings.web else ""
         info = _published(settings.state, WatchInfo(), WatchInfo(link, settings.max_parallel))
@@ -189,7 +189,7 @@ def _dashboard_line(link: str, state: str, is_private: bool) -> str:
     return f"dashboard: {address} (`scriptrunner login --state {shlex.quote(state)}` prints the login link)"
 
 
-def _open_with_retries(flags: Flags, log: Log) -> Project:
+def _open_with_retries(flags: Flags, log: Log, launchers: str) -> Project:
     """After a boot, the database may come up later than the runner."""
     while True:
         try:
@@ -198,6 +198,7 @@ def _open_with_retries(flags: Flags, log: Log) -> Project:
             raise
         except StoreUnavailable as error:
             log.fault("database", error)
+            import_from_snapshot(launchers)  # The package may be upgraded during the wait.
             time.sleep(1)
         else:
             log.fault("database", None)
