@@ -21,7 +21,7 @@ _GC_THRESHOLD = 50_000
 # By section of the help, each command with the module and the function that define it.
 SECTIONS = {
     "Run": ("run.watch", "run.tick", "by_hand.run", "by_hand.rerun", "by_hand.backfill"),
-    "Look": (
+    "Inspect": (
         "status.list_",
         "status.show",
         "status.why",
@@ -31,7 +31,7 @@ SECTIONS = {
         "status.login",
     ),
     "Check": ("check.check", "check.next_", "check.test_alert"),
-    "Steer": ("control.pause", "control.resume", "control.stop", "control.restart"),
+    "Control": ("control.pause", "control.resume", "control.stop", "control.restart"),
     "Queue": ("jobs.post", "jobs.jobs"),
     "Team": ("team.audit", "team.token"),
     "Set up": ("setup.new", "setup.service", "setup.completion", "setup.copy_state"),
@@ -77,7 +77,7 @@ def scriptrunner() -> None:
     \b
     Examples:
       scriptrunner new cleanup      write tasks/cleanup.py
-      scriptrunner watch ./tasks    run it, and whatever else lands there
+      scriptrunner watch ./tasks    run it, and any other task in that folder
       scriptrunner why cleanup      why it did or did not run
     """
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import click
 
 from runner.cli.display import moment, print_json, say, table, tinted, warn
-from runner.cli.options import flags, folder_argument, json_option, read_project, task_argument
-from runner.model.errors import UserError, WrongUse
+from runner.cli.options import Count, flags, folder_argument, json_option, read_project, task_argument
+from runner.model.errors import NotFound, UserError, WrongUse
 from runner.model.text import counted, iso, printable
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ def _warm_start_notes(reasons: dict[str, str]) -> list[str]:
 @click.option("--except", "exceptions", metavar="WHEN", multiple=True, help="Leave out these times, as @except does.")
 @click.option("--timezone", metavar="ZONE", help="An IANA name.  [default: the setting, else the machine's]")
 @click.option("--after", metavar="ISO", help="Start from this moment.  [default: now]")
-@click.option("--count", "-n", metavar="N", type=click.IntRange(1, 100_000), default=5, show_default=True)
+@click.option("--count", "-n", metavar="N", type=Count(100_000), default=5, help="How many times.  [default: 5]")
 @json_option
 def next_(
     expression: str, exceptions: tuple[str, ...], timezone: str | None, after: str | None, count: int, as_json: bool
@@ -132,6 +132,7 @@ def next_(
 def _timing_of(text: str, zone: str) -> "Timing":
     """Of a schedule, or else of the task with that name. Raises ValueError, with what is wrong with the schedule."""
 
+    from runner.config.files import UnusableFile
     from runner.config.settings import load_settings
     from runner.model.task import Timing
     from runner.operations.remembered_folder import with_task_folder
@@ -145,8 +146,11 @@ def _timing_of(text: str, zone: str) -> "Timing":
 
         try:
             task = lookup.task(read_project(), text)
-        except UserError:
-            raise error from None
+        except UnusableFile:
+            raise
+        except UserError as missing:
+            may_be_task = isinstance(missing, NotFound) and " " not in text
+            raise ValueError(f"{error}. As a task: {missing}" if may_be_task else error) from None
         if not (task.good and task.spec.timing.schedules):
             raise UserError(str(task.problems[0]) if task.problems else f"{task.spec.name} has no @schedule") from None
         return task.spec.timing._replace(timezone=zone or task.spec.timing.timezone)

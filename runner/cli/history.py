@@ -6,26 +6,25 @@ import time
 import click
 
 from runner.cli.display import moment, print_json, say, warn
-from runner.cli.options import combined, group_option, json_option, read_project, task_argument
+from runner.cli.options import Count, combined, group_option, json_option, limit_option, read_project, task_argument
 from runner.model.errors import WrongUse
 
 _STATUSES = ("running", "succeeded", "failed", "timed_out", "stopped", "skipped", "lost")
 _DEFAULT_LINES = 100
-_COUNT = click.IntRange(1, 10**9)
 
 _period_options = combined(
-    click.option("--since", metavar="TIME", help="From then on: 2027-03-01, 2027-03-01 09:00, 22:00, or 12h for ago."),
-    click.option("--until", metavar="TIME", help="Up to then. A bare date includes that day."),
+    click.option("--since", metavar="TIME", help="From then on: 2027-03-01, 2027-03-01 09:00, 22:00 or 12h (ago)."),
+    click.option("--until", metavar="TIME", help="Up to then. A date includes that whole day."),
 )
 
 
 @click.command()
 @task_argument(required=False)
-@click.option("--limit", "-n", metavar="N", type=_COUNT, help="[default: 20, or 1,000 for a pipeline]")
+@limit_option("The most runs to list.  [default: 20, or 1,000 for a pipeline]")
 @click.option("--status", type=click.Choice(_STATUSES), help="Only runs with this status.")
 @_period_options
 @click.option("--sort", type=click.Choice(("memory", "cpu", "duration")), help="The highest first.")
-@click.option("--pipeline", metavar="ID", type=click.IntRange(1, 2**62), help="Only the runs of this pipeline.")
+@click.option("--pipeline", metavar="ID", type=Count(2**62), help="Only the runs of this pipeline.")
 @group_option
 @json_option
 def runs(
@@ -71,7 +70,7 @@ def runs(
 @click.option("--follow", "-f", is_flag=True, help="Keep printing until the run ends.")
 @click.option("--grep", "text", metavar="TEXT", help="Search all kept output for exactly this text.")
 @_period_options
-@click.option("--limit", "-n", metavar="N", type=_COUNT, help=f"The most lines to find.  [default: {_DEFAULT_LINES}]")
+@limit_option(f"The most lines to find.  [default: {_DEFAULT_LINES}]")
 @json_option
 def logs(
     target: str | None,

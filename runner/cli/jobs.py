@@ -9,7 +9,16 @@ import click
 
 from runner.cli.display import cut, moment, print_json, print_json_array, say, table, warn
 from runner.cli.job_wait import MayWait, awaited, exit_as, wait_option
-from runner.cli.options import F, combined, flags, inputs_argument, json_option, read_project, task_argument
+from runner.cli.options import (
+    F,
+    combined,
+    flags,
+    inputs_argument,
+    json_option,
+    limit_option,
+    read_project,
+    task_argument,
+)
 from runner.model.errors import UserError, WrongUse
 from runner.model.post import RUN_VARIABLES, Post, PostedJob, PostOptions, PostRequest, within_limits
 from runner.model.text import counted
@@ -132,7 +141,9 @@ def _lines_of_stdin() -> Iterator[str]:
                 if text:
                     yield checked_payload(text, f"line {number} of stdin")
             except UserError as error:
-                raise UserError(f"{error}. Nothing was posted.") from None
+                is_array = number == 1 and text == "["
+                hint = " Give one payload on each line, as `jq -c '.[]'` does for an array." if is_array else ""
+                raise UserError(f"{error}. Nothing was posted.{hint}") from None
 
 
 _ON_THE_QUEUE = ("ready", "delayed", "running", "failed")
@@ -164,6 +175,8 @@ class _ListByDefault(click.Group):
 def jobs() -> None:
     """List, inspect, retry and cancel posted jobs.
 
+    `jobs` alone is `jobs list`; see `scriptrunner jobs list --help` for its options.
+
     \b
     Examples:
       scriptrunner jobs --status failed
@@ -176,7 +189,7 @@ def jobs() -> None:
 @jobs.command("list")
 @task_argument("named", metavar="[TASK]", required=False)
 @_filters(*_ON_THE_QUEUE, "succeeded", "cancelled")
-@click.option("--limit", "-n", metavar="N", type=click.IntRange(1, 10**9), help="[default: 50; with --json, all]")
+@limit_option("The most jobs to list.  [default: 50; with --json, all]")
 @json_option
 def list_(
     named: str | None, task: str | None, queue: str | None, status: str | None, limit: int | None, as_json: bool
@@ -219,7 +232,10 @@ def list_(
 @wait_option
 @json_option
 def show(job: int, wait_s: float | None, as_json: bool) -> None:
-    """Show one job, finished or not, with its whole payload, its result and its last error."""
+    """Show one job, finished or not.
+
+    It shows the whole payload, the result and the last error.
+    """
     from runner.operations import documents
     from runner.operations.queue import jobs
     from runner.sdk.routing import route
@@ -246,7 +262,7 @@ def show(job: int, wait_s: float | None, as_json: bool) -> None:
 _selection = combined(
     click.argument("ids", metavar="[JOB]...", nargs=-1, type=int),
     _filters(*_ON_THE_QUEUE),
-    click.option("--all", "everything", is_flag=True, help="Every job that it applies to."),
+    click.option("--all", "everything", is_flag=True, help="The jobs of every task and queue."),
 )
 
 

@@ -37,7 +37,7 @@ _PROJECT_OPTIONS = [
         ("--tasks", "DIR", _FOLDER, "The task folder.  [default: $SCRIPTRUNNER_TASKS, else ./tasks]"),
         ("--state", "DIR", _FOLDER, "The state folder.  [default: under $XDG_STATE_HOME/scriptrunner]"),
         ("--database", "URL", str, "A PostgreSQL database that hosts share."),
-        ("--project", "NAME", str, "The name under which they share it."),
+        ("--project", "NAME", str, "Names the state folder, and the project in that database."),
         ("--env", "NAME", str, "Apply [env.NAME] from scriptrunner.toml."),
     )
 ]
@@ -94,6 +94,25 @@ def _inputs(_ctx: click.Context, _param: click.Parameter, words: tuple[str, ...]
             raise WrongUse(f"the input {name} is given twice; give it once")
         inputs[name] = value
     return inputs
+
+
+class Count(click.ParamType):  # type: ignore[type-arg,unused-ignore]
+    """A whole number from 1. Unlike click's IntRange, it does not put its upper bound into the help."""
+
+    name = "integer"
+
+    def __init__(self, most: int = 10**9) -> None:
+        self._most = most
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        number: int = click.INT.convert(value, param, ctx)
+        if not 1 <= number <= self._most:
+            self.fail(f"it must be from 1 to {self._most:,}", param, ctx)
+        return number
+
+
+def limit_option(text: str, default: int | None = None) -> Callable[[F], F]:
+    return click.option("--limit", "-n", metavar="N", type=Count(), default=default, help=text)
 
 
 inputs_argument = click.argument("inputs", metavar="[NAME=VALUE]...", nargs=-1, callback=_inputs)

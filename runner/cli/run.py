@@ -22,8 +22,8 @@ _MAX_STARTUP_ROWS = 50
 _runner_options = combined(
     setting("--max-parallel", metavar="N", type=int, help="The most runs at once.  [default: 256]"),
     setting("--passthrough", is_flag=True, help="Show runs and their output, also when not on a terminal."),
-    setting("--log-level", metavar="LEVEL", help="debug, info, warning or error.  [default: info]"),
-    setting("--log-file", metavar="FILE", help="Also write that log here."),
+    setting("--log-level", metavar="LEVEL", help="For the log: debug, info, warning or error.  [default: info]"),
+    setting("--log-file", metavar="FILE", help="Also write the runner's log to this file."),
     setting("--log-format", type=click.Choice(["text", "json"]), help="The form of the runner's own log."),
 )
 

@@ -68,7 +68,7 @@ def new(name: str, schedule: str) -> None:
 )
 @setting("--web", metavar="[HOST:]PORT", help="Have it serve the dashboard.")
 def service(folder: str | None, for_user: bool | None, secrets_file: str | None) -> None:
-    """Print a systemd unit whose restart spares running jobs.
+    """Print a systemd unit that keeps the runner up.
 
     It runs with the settings that `watch` would have here, including those from variables.
 
@@ -102,7 +102,7 @@ def completion(shell: str) -> None:
 
 @click.command("copy-state")
 def copy_state() -> None:
-    """Copy the SQLite state into PostgreSQL, whole.
+    """Copy all of the SQLite state into PostgreSQL.
 
     Stop the runner first. The SQLite file stays as it is.
 

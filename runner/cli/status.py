@@ -53,7 +53,7 @@ def list_(group: str | None, live: bool, as_json: bool) -> None:
 @task_argument()
 @json_option
 def show(task: str, as_json: bool) -> None:
-    """Show all of a task's settings, and how it stands.
+    """Show a task's settings, state and counters.
 
     \b
     Example:
@@ -135,9 +135,10 @@ def hosts(as_json: bool) -> None:
 @hosts.command()
 @click.argument("name")
 def forget(name: str) -> None:
-    """Say that a host is gone for good, and free the locks and workers that it held.
+    """Say that a host is gone for good.
 
-    Make sure first that its scripts have ended: other hosts will start the same tasks.
+    This frees the locks and workers that it held. Make sure first that its scripts have ended: other hosts will start
+    the same tasks.
 
     \b
     Example:

@@ -3,13 +3,13 @@
 import click
 
 from runner.cli.display import moment, print_json, say, table, warn
-from runner.cli.options import flags, json_option, read_project, task_argument
+from runner.cli.options import flags, json_option, limit_option, read_project, task_argument
 from runner.model.text import iso
 
 
 @click.command()
 @task_argument(required=False)
-@click.option("--limit", "-n", metavar="N", type=click.IntRange(1, 10**9), default=50, help="[default: 50]")
+@limit_option("The most entries to list.  [default: 50]", 50)
 @json_option
 def audit(task: str | None, limit: int, as_json: bool) -> None:
     """Show who did what, and each change to a task, newest first.

@@ -238,3 +238,12 @@ def test_closing_its_terminal_stops_the_runner(project):
     os.close(theirs)
     runner.signal(signal.SIGHUP)
     assert runner.wait() == 0
+
+
+def test_next_says_why_it_found_no_task_and_post_what_to_do_with_an_array(project):
+    project.shell("backup.sh", "@schedule daily")
+    assert "did you mean backup.sh?" in project.cli("next", "bakup", code=2).stderr
+    refused = project.cli("post", "backup", "--stdin", "--state", project.out, input="[\n1,\n2\n]\n", code=1)
+    assert "one payload on each line" in refused.stderr
+    project.write("scriptrunner.toml", "timezone = Zurich")
+    assert "scriptrunner.toml:1" in project.cli("next", "backup", code=1).stderr
