@@ -141,3 +141,9 @@ def test_the_clock_holds_up_a_lasting_import_only_if_the_code_before_it_could_ac
     ):
         rig.run(program := script(rig, f"import os, time\n{before}\nimport pkg\nif os.sep: pass"))
         assert rig.summary(program).endswith("pkg" if is_ahead else "move the import above that"), before
+
+
+def test_a_process_that_an_import_starts_gets_the_variables_and_folder_that_the_script_has_set(rig):
+    install(rig, pkg="import subprocess\nv = subprocess.getoutput('echo $A; pwd')")
+    for before, expected in (("os.environ['A'] = '1'", f"1\n{rig.root}\n"), ("os.chdir('/')", "\n/\n")):
+        assert outputs(rig, script(rig, f"import os\n{before}\nimport pkg\nprint(pkg.v)"), 2) == [expected] * 2

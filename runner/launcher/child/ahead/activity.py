@@ -27,6 +27,7 @@ class Act:
     FOLDER = "uses the working folder"
     WRITES = "writes files"
     SPAWNS = "starts a process"
+    PASSES_ON = "passes its variables and working folder to a process"
     CONNECTS = "uses the network"
     DATABASE = "opens a database"
     LOCKS = "locks a file"
@@ -80,8 +81,10 @@ EVENTS = {
     **dict.fromkeys(("open", "os.mkdir"), Act.WRITES),
 }
 _PROXY_VARIABLES = [case(f"{kind}_proxy") for kind in ("http", "https", "all", "no") for case in (str.lower, str.upper)]
-# These copy all variables, only to expand ${NAME} in a file and to serve CGI requests.
-_HARMLESS_COPIERS = ("dotenv.main", "wsgiref.handlers")
+# These copy all variables, only to expand ${NAME} in a file, to serve CGI requests and to pass them to a process.
+_HARMLESS_COPIERS = ("dotenv.main", "wsgiref.handlers", "git.cmd")
+# These start programs that tell only about the machine.
+_MACHINE_PROBES = ("ctypes.util", "platform")
 _MATPLOTLIB = ("matplotlib", "matplotlib.pyplot")
 WATCHED_MODULES = frozenset(("os", "logging", *_MATPLOTLIB))
 # By module and name, functions that only store one setting: matplotlib's backend, or a warning filter. The judge has a
@@ -168,6 +171,8 @@ class Activity:
             self.folders += [args[0]] if frame.f_globals.get("__name__") not in IMPORT_SYSTEM else []
         elif event != "open" or args[0] != os.devnull:
             self.note(EVENTS[event], frame)
+            if EVENTS[event] == Act.SPAWNS and _starter(frame) not in _MACHINE_PROBES:
+                self.note(Act.PASSES_ON, frame)
 
     def end(self) -> None:
         """The import has ended."""
@@ -189,6 +194,12 @@ def _iterating_function(frame: FrameType) -> str:
     while frame.f_code.co_name == "__iter__" and frame.f_back:
         frame = frame.f_back
     return frame.f_code.co_name
+
+
+def _starter(frame: FrameType) -> object:
+    while frame.f_globals.get("__name__") in ("subprocess", "os") and frame.f_back:
+        frame = frame.f_back
+    return frame.f_globals.get("__name__")
 
 
 def _reader(frame: FrameType | None) -> object:

@@ -174,6 +174,8 @@ class OwnCode:
         causes += [f"calls {name}" for name in (self._used & ran) - _WITHOUT_SETTINGS if is_third_party(name)]
         for act, is_affected, cause in (
             (Act.FOLDER, Setting.FOLDER in self._changes, f"changes {Setting.FOLDER}"),
+            (Act.PASSES_ON, Setting.FOLDER in self._changes, f"changes {Setting.FOLDER}"),
+            (Act.PASSES_ON, bool(variables), f"sets {min(variables, default='')}"),
             (Act.ARGUMENTS, Setting.ARGUMENTS in self._changes, f"changes {Setting.ARGUMENTS}"),
             (Act.PATH, Setting.PATH in self._changes, f"changes {Setting.PATH}"),
             (Act.RANDOM, Act.RANDOM in self._acts, "uses random numbers"),
