@@ -1,7 +1,7 @@
 """Divides the jobs from the front of a lane among the workers that are to get some. These are pure functions."""
 
 import heapq
-from collections import deque
+import math
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
@@ -42,28 +42,26 @@ def deal_by_key(jobs: Sequence[Queued], batches: Sequence[Batch], most: int, las
     """
     hands: list[list[Queued]] = [[] for _ in batches]
     room = [batch.size for batch in batches]
-    by_run = {claim.run: index for index, batch in enumerate(batches) for claim in batch.ahead}
     behind = {job.previous: job for job in jobs if job.previous}
+    free, held = _heads(jobs, batches)
     # Each comes with the batch that it must go to: None for any.
-    heap = [
-        (job.rank, job, by_run[job.holder] if job.holder else None)
-        for job in jobs
-        if not job.previous and (not job.holder or job.holder in by_run)
-    ]
+    heap: list[tuple[Rank, Queued, int | None]] = [(job.rank, job, None) for job in free]
+    heap += [(job.rank, job, index) for index, its in enumerate(held) for job in its]
     heapq.heapify(heap)
-    takers = deque(index for index, batch in enumerate(batches) if not (batch.has_one_key and batch.ahead))
+    # A free key goes to the batch that has the fewest.
+    takers = sorted((len(held[i]), i) for i, batch in enumerate(batches) if not (batch.has_one_key and batch.ahead))
     while heap and most:
         rank, job, index = heapq.heappop(heap)
         if last and rank > last:
             break
         if index is None:
-            while takers and not room[takers[0]]:
-                takers.popleft()
+            while takers and not room[takers[0][1]]:
+                heapq.heappop(takers)
             if not takers:
                 continue
-            index = takers.popleft()
+            keys, index = heapq.heappop(takers)
             if not batches[index].has_one_key:
-                takers.append(index)
+                heapq.heappush(takers, (keys + 1, index))
         elif not room[index] or (batches[index].has_one_key and job.holder and job.key != batches[index].ahead[-1].key):
             continue
         hands[index].append(job)
@@ -72,3 +70,20 @@ def deal_by_key(jobs: Sequence[Queued], batches: Sequence[Batch], most: int, las
         if following := behind.get(job.id):
             heapq.heappush(heap, (following.rank, following, index))
     return hands
+
+
+def _heads(jobs: Sequence[Queued], batches: Sequence[Batch]) -> tuple[list[Queued], list[list[Queued]]]:
+    """The first waiting job of each key: those that any batch may get, and for each batch those whose key it holds.
+
+    A worker that is always supplied would keep its keys for ever, even beside an idle one. So it gets no jobs for the
+    keys beyond its share, which become free once it has run what it has.
+    """
+    by_run = {claim.run: index for index, batch in enumerate(batches) for claim in batch.ahead}
+    free, held = [], [list[Queued]() for _ in batches]
+    for job in jobs:
+        if not (job.previous or job.holder):
+            free.append(job)
+        elif not job.previous and job.holder in by_run:
+            held[by_run[job.holder]].append(job)
+    share = math.ceil((len(free) + sum(map(len, held))) / (len(batches) or 1))
+    return free, [sorted(its, key=lambda job: job.key or "")[:share] for its in held]

@@ -12,12 +12,14 @@ from enum import Enum, auto
 from runner.model.job import Job, Kind
 from runner.model.run import Change, Claim, Status
 
-MAX_DEPTH = 384  # Unfinished runs of one worker.
+MAX_DEPTH = 768  # Unfinished runs of one worker.
 MAX_PAYLOAD_BYTES = 1_000_000  # Of those runs together.
+MAX_PER_TASK = 1536  # Of all its workers on this host. Recording more at once would hold other tasks up.
+ENDS_PER_CYCLE = 384  # Once this many runs have ended, a cycle waits for no more.
 SHORT_BATCH_MS = 25  # How long a batch may keep others waiting.
 REPORT_LAG_MS = 60  # A run's end takes up to this long to lead to a cycle.
 MAX_DURATION_MS = 1000  # Longer jobs are not prefetched: a round trip costs them next to nothing.
-MIN_DURATION_MS = 0.2
+MIN_DURATION_MS = 0.15
 MIN_WAIT_MS = 50
 OVERTAKEN_FROM_MS = 5  # For quicker jobs, a recall costs more time than a job of higher priority would gain by it.
 
@@ -79,17 +81,18 @@ class Prefetcher:
     def end_needs_cycle(self, run: int) -> bool:
         """In mid-batch the worker is still busy, so a cycle is needed only often enough to keep it supplied."""
         self._ends_since_cycle += 1
-        return run not in self._followed or self._ends_since_cycle >= MAX_DEPTH
+        return run not in self._followed or self._ends_since_cycle >= ENDS_PER_CYCLE
 
-    def first_batch(self, task: int, demand: Demand) -> int:
-        """How many jobs a free worker gets."""
-        return self._depth(task) if demand is Demand.NONE else self._jobs_in(task, SHORT_BATCH_MS)
+    def first_batch(self, task: int, demand: Demand, workers: int) -> int:
+        """How many jobs a free worker gets, if the task has this many here."""
+        size = self._depth(task) if demand is Demand.NONE else self._jobs_in(task, SHORT_BATCH_MS)
+        return min(size, max(MAX_PER_TASK // (workers or 1), 3))
 
-    def next_batch(self, task: int, worker: int, unfinished: int, demand: Demand) -> int:
+    def next_batch(self, task: int, worker: int, unfinished: int, demand: Demand, workers: int) -> int:
         """How many more jobs a busy worker gets."""
         if demand in (Demand.OTHER_JOB, Demand.BLOCKED) or (task, worker) in self._stalled:
             return 0
-        wanted = self.first_batch(task, demand)
+        wanted = self.first_batch(task, demand, workers)
         return wanted - unfinished if unfinished <= 0.75 * wanted else 0
 
     def should_recall(self, task: int, unfinished: int, demand: Demand) -> bool:

@@ -228,10 +228,10 @@ class Selection:
         id, own = order.task.id, self._own_workers(order.task)
         if has_one_key := bool(order.job.key) and demand is Demand.IDLE_WORKER:
             demand = Demand.NONE  # Other keys are left for the idle worker, and it cannot take the rest of a batch.
-        size = self._prefetcher.first_batch(id, demand)
+        size = self._prefetcher.first_batch(id, demand, len(own))
         batches = [Batch(batch.slots, size, (), has_one_key) for batch in order.batches]
         for worker, runs in sorted(unfinished.items(), key=lambda pair: pair[1][-1].run):
-            if worker in own and (size := self._prefetcher.next_batch(id, worker, len(runs), demand)):
+            if worker in own and (size := self._prefetcher.next_batch(id, worker, len(runs), demand, len(own))):
                 batches.append(Batch([own[worker]], size, runs, has_one_key))
         return batches
 
