@@ -14,8 +14,14 @@ _TASK = "task, spec, specs.problems, good, broken, held"
 _STATS = ", ".join(ready.IS_PAUSED if name == "paused" else name for name in TaskStats._fields)
 _PAUSED = TaskStats._fields.index("paused")
 
-# The dashboard reads all tasks for each page, and decodes only the rows that differ from the last time.
-_last_listed: dict[Row, Task] = {}
+
+class _Listed(NamedTuple):
+    version: list[Row] | None
+    tasks: dict[Row, Task]
+
+
+# The dashboard needs all tasks for each page. It reads them only after a change, and decodes only the rows that differ.
+_last_listed = _Listed(None, {})
 
 
 class TaskName(NamedTuple):
@@ -54,14 +60,23 @@ def of_host(db: Database, host: str) -> list[Task]:
 def anywhere(db: Database, host: str, ids: Collection[int] | None = None) -> dict[int, Task]:
     """Each task as this host has it, or else as the host that was seen last has it."""
     global _last_listed
-    select = f"""SELECT {_TASK} FROM specs JOIN hosts ON hosts.id = specs.host
-        WHERE {"" if ids is None else f"task IN {id_list(ids)} AND"}"""
-    others, own = db.query(f"{select} host <> ? ORDER BY seen_at", (host,)), db.query(f"{select} host = ?", (host,))
-    chosen = {row[0]: row for row in (*others, *own)}.values()
-    found = {row: _last_listed.get(row) or _task(*row) for row in chosen}
-    if ids is None:
-        _last_listed = found
+    last, version = _last_listed, None if ids is not None else _version_of_all(db, host)
+    found = last.tasks
+    if version is None or version != last.version:
+        rows = db.all(
+            f"""SELECT {_TASK} FROM specs JOIN hosts ON hosts.id = specs.host
+            {"" if ids is None else f"WHERE task IN {id_list(ids)}"} ORDER BY host = ?, seen_at""",
+            (host,),
+        )
+        found = {row: last.tasks.get(row) or _task(*row) for row in {row[0]: row for row in rows}.values()}
+    if version:
+        _last_listed = _Listed(version, found)
     return {task.id: task for task in found.values()}
+
+
+def _version_of_all(db: Database, host: str) -> list[Row]:
+    """It changes whenever a spec is saved or removed, or another host's specs would be preferred."""
+    return db.all("SELECT value, id FROM tasks_version, hosts ORDER BY id = ?, seen_at", (host,))
 
 
 def names(db: Database) -> list[TaskName]:

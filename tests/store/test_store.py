@@ -71,6 +71,23 @@ def test_a_spec_comes_back_as_it_was_stored(state, db):
     assert tasks.of_host(db, state.host)[0].spec.overlap is Overlap.ALLOW
 
 
+def test_the_list_of_all_tasks_follows_each_change(state, db):
+    """It is remembered between calls."""
+    task = Task(1, TaskSpec("a", Source(Origin.SCRIPT, "/", "/a")))
+    with db.write():
+        for saved in (task, task._replace(held="by cron"), task._replace(broken=True)):
+            tasks.save(db, state.host, [saved])
+            assert tasks.anywhere(db, state.host) == tasks.anywhere(db, state.host) == {1: saved}
+        tasks.withdraw(db, state.host, [1], 0)
+        assert tasks.anywhere(db, state.host) == {}
+        for host in ("x", "y"):
+            hosts.describe(db, host, host, "/tasks", "", ())
+            tasks.save(db, host, [task._replace(held=host)])
+        for seen_at, host in enumerate("xyx", 2**50):
+            db.run("UPDATE hosts SET seen_at = ? WHERE id = ?", (seen_at, host))
+            assert tasks.anywhere(db, state.host)[1].held == host
+
+
 def test_a_task_stays_while_any_host_has_it(state, db):
     task = Task(1, TaskSpec("a", Source(Origin.SCRIPT, "/", "/a")))
     with db.write():
