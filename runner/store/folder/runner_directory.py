@@ -60,15 +60,19 @@ class Entry:
 
 def live_entries(prefix: str) -> Iterator[tuple[int, object]]:
     """The owner and the content of each entry that another process holds."""
-    try:
-        paths = [f"{FOLDER}/{name}" for name in os.listdir(FOLDER)]
-    except OSError:
-        return
-    for path in paths:
-        if path.startswith(prefix) and path not in _own_paths:
-            with suppress(OSError, ValueError, RecursionError):
-                if entry := _read_if_live(path):
-                    yield entry
+    seen = set()
+    # A process replaces its entry by adding one and then removing the other, which may happen after the first listing.
+    for _ in range(2):
+        try:
+            paths = [f"{FOLDER}/{name}" for name in os.listdir(FOLDER)]
+        except OSError:
+            return
+        for path in paths:
+            if path.startswith(prefix) and path not in seen and path not in _own_paths:
+                seen.add(path)
+                with suppress(OSError, ValueError, RecursionError):
+                    if entry := _read_if_live(path):
+                        yield entry
 
 
 def _read_if_live(path: str) -> tuple[int, object] | None:
