@@ -42,7 +42,7 @@ def project(tmp_path):
 @pytest.fixture(scope="session")
 def postgres():
     """A throwaway PostgreSQL server that tests share. Each uses a project name of its own."""
-    with Server(fsync="off") as server:
+    with Server(is_light=True) as server:
         yield server
 
 

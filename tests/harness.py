@@ -23,7 +23,7 @@ def wait_for(condition, timeout=60, describe=lambda: ""):
     while not (value := condition()):
         now = time.monotonic()
         assert now < began + timeout, f"still not true after {timeout}s\n{describe()}"
-        time.sleep(max(0.02, min(4 * (now - tested_at), (now - began) / 2, 1)))
+        time.sleep(max(0.02, min(10 * (now - tested_at), (now - began) / 3, 1)))
         tested_at = time.monotonic()
     return value
 

@@ -1,5 +1,6 @@
 """Runs the product as `nobody`, who may be unable to reach this checkout or its Python."""
 
+import atexit
 import os
 import shutil
 import subprocess
@@ -7,6 +8,7 @@ import sys
 import sysconfig
 import tempfile
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -25,6 +27,23 @@ def _works_for_nobody(*command):
         return False
 
 
+@cache
+def _installation_for_all():
+    """A command and a Python that every user can run."""
+    folder = Path(tempfile.mkdtemp())
+    atexit.register(shutil.rmtree, folder)
+    folder.chmod(0o755)
+    shutil.copytree(Path(runner.__file__).parent, folder / "lib/runner")
+    paths = [str(folder / "lib"), sysconfig.get_path("purelib")]
+    command = folder / "scriptrunner"
+    for python in (sys.executable, "/usr/bin/python3"):
+        command.write_text(f"#!{python}\n{_MAIN.format(paths=paths)}\n")
+        command.chmod(0o755)
+        if _works_for_nobody(command, "next", "hourly"):
+            return command, python
+    pytest.skip("no Python here can run scriptrunner as another user")
+
+
 class SharedProject(Project):
     """`command` and `python_for_all` work for every user. `nobody` has a home of its own."""
 
@@ -35,15 +54,7 @@ class SharedProject(Project):
         self.other_home = self.root / "other"
         self.other_home.mkdir()
         shutil.chown(self.other_home, "nobody")
-        shutil.copytree(Path(runner.__file__).parent, self.root / "lib/runner")
-        paths = [str(self.root / "lib"), sysconfig.get_path("purelib")]
-        self.command = self.root / "scriptrunner"
-        for self.python_for_all in (sys.executable, "/usr/bin/python3"):
-            self.command.write_text(f"#!{self.python_for_all}\n{_MAIN.format(paths=paths)}\n")
-            self.command.chmod(0o755)
-            if _works_for_nobody(self.command, "next", "hourly"):
-                return
-        pytest.skip("no Python here can run scriptrunner as another user")
+        self.command, self.python_for_all = _installation_for_all()
 
     def as_nobody(self, **env):
         """Options for `cli`, `start` and `watch`."""

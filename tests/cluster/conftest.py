@@ -10,7 +10,7 @@ from tests.proxy import Proxy
 
 @pytest.fixture
 def own_server():
-    with Server(fsync="off") as server:
+    with Server(is_light=True) as server:
         yield server
 
 

@@ -22,6 +22,11 @@ def compose(url, alerts, settings):
     return templates.compose(alerts, settings, apprise.size_check(url))
 
 
+def try_again_later(host):
+    host.skip(3_600_000)
+    host.send_what_is_due()
+
+
 def failures(count, filler="x"):
     reason, stderr = f"disk full {filler * 900}", f"{filler * 150}\n" * 20
     return [
@@ -101,8 +106,8 @@ def test_a_message_that_is_never_taken_holds_up_no_other(host, web, word, told, 
     for name, error in (("casino", "forbidden"), ("backup", "no route")):
         host.task(name)
         host.run(name, "failed", message=error)
-        host.drain()
-    host.drain()
+        try_again_later(host)
+    try_again_later(host)
     first, second = (message["message"] for message in web.messages)
     assert first.endswith(told) and second.startswith("backup failed: no route") and host.waiting() == []
 
@@ -113,10 +118,10 @@ def test_an_outage_shortens_nothing(host, web, status):
     host.task("a", notify=(web.url,))
     host.run("a", "failed", stderr="the details")
     for _ in range(3):
-        host.drain()
+        try_again_later(host)
     assert len(web.seen) == 3 or status == 500
     web.status = 200
-    host.drain()
+    try_again_later(host)
     assert ["| the details" in message["message"] for message in web.messages] == [True]
 
 
