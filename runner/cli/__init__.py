@@ -1,5 +1,6 @@
 """The `scriptrunner` command. Each command imports what it needs when it is called, so that all start quickly."""
 
+import atexit
 import gc
 import io
 import os
@@ -88,6 +89,7 @@ scriptrunner.commands = _Commands({_name(place): place for places in SECTIONS.va
 
 def main() -> None:
     gc.set_threshold(_GC_THRESHOLD)
+    atexit.register(_skip_last_collections)
     if os.name == "nt":
         sys.exit("scriptrunner does not run on Windows; use it on Linux, in WSL, or on macOS")
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -98,6 +100,15 @@ def main() -> None:
         _fail(str(error), 2 if isinstance(error, WrongUse) else 1)
     except OSError as error:
         _fail(f"{f'{error.filename}: ' if error.filename else ''}{error.strerror}", 1)
+
+
+def _skip_last_collections() -> None:
+    """As it exits, Python searches all modules for garbage, which takes 30 ms with PostgreSQL's driver loaded.
+
+    A SQLite connection is closed by that search, and only then is its log moved into the database's file.
+    """
+    if "sqlite3" not in sys.modules:
+        gc.freeze()
 
 
 def _fail(message: str, code: int) -> NoReturn:

@@ -60,9 +60,9 @@ def runs(
 
         print_json(documents.runs(project, found))
     else:
-        from runner.cli import tables
+        from runner.cli import run_table
 
-        click.echo(tables.of_runs(project, found) if found else "No runs.")
+        click.echo(run_table.of_runs(project, found) if found else "No runs.")
 
 
 @click.command()

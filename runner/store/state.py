@@ -6,7 +6,6 @@ from contextlib import suppress
 
 from runner.model.errors import StoreUnavailable, UserError
 from runner.store.backends.database import Database
-from runner.store.backends.sqlite import SQLite
 from runner.store.folder import access, wakeup
 from runner.store.migrations import schema
 
@@ -38,7 +37,7 @@ class State:
         for name in () if url else _DATABASE_FILES:
             access.require(self.path(name), os.R_OK | os.W_OK)
         self.url, self.project = url, project
-        self.db = _postgres(url, project) if url else SQLite(self.path(SQLITE_FILE))
+        self.db = _postgres(url, project) if url else _sqlite(self.path(SQLITE_FILE))
         self.is_new = migrate and schema.migrate(self.db)
         self._lasting_file = self.path(_HOST_FILE if url else SQLITE_FILE)
         self._opened_inode = self._inode()
@@ -130,6 +129,12 @@ def _write_temporary(path: str, text: str) -> str:
         file.flush()
         os.fsync(file.fileno())
     return temporary
+
+
+def _sqlite(path: str) -> Database:
+    from runner.store.backends.sqlite import SQLite
+
+    return SQLite(path)
 
 
 def _postgres(url: str, project: str) -> Database:
