@@ -299,6 +299,7 @@ def _check_hook(path: str, distrust: str) -> ParsedFile:
         raise UnusableFile(path, None, distrust)
     if os.path.basename(path) == ".env":
         read_env(path)
-        return ParsedFile(ignored="variables for the tasks")
+        return ParsedFile(ignored="not a task, but the tasks get its variables")
     message = Script(path).encoding_error()
-    return ParsedFile(problems=[problem(path, 1, message)] if message else [], ignored="a shared hook")
+    problems = [problem(path, 1, message)] if message else []
+    return ParsedFile(problems=problems, ignored="not a task, but a hook for the tasks")

@@ -11,6 +11,8 @@ done by claims, finishes and cancels, each of which first locks the task's row, 
 - When a run ends or a job is cancelled, the first waiting job of its key goes back to its lane.
 
 So a parked job always has a claim or an earlier waiting job of its key ahead of it, whose end will release it.
+
+A job from `rerun` can have a key but no lane. It is never parked: `ready.waiting_for_keys` says when it must wait.
 """
 
 from collections.abc import Collection, Iterator
