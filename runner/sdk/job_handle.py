@@ -118,7 +118,8 @@ def job(
 
 
 def handles(posted: list[post.PostedJob], flags: Mapping[str, object]) -> list[PostedJob]:
-    made = [tuple.__new__(PostedJob, job) for job in posted]
-    for handle in made:
+    made = []
+    for job in posted:
+        made.append(handle := tuple.__new__(PostedJob, job))
         handle._flags = flags
     return made

@@ -102,7 +102,7 @@ async def apost(
     if connection is not None:
         connection = transactional.psycopg_connection(connection, may_be_async=True)
         if transactional.is_async(connection):
-            prepared = await in_thread(_submit, task, posts, flags, connection)
+            prepared = await in_thread(_prepare, task, posts, flags, connection)
             return handles(await transactional.write_async(connection, prepared), flags)[0]
     return (await in_thread(_send, task, posts, flags, connection))[0]
 
@@ -179,18 +179,23 @@ def _moment_text(moment: object) -> str:
 
 def _send(task: str, posts: list[Post], flags: Mapping[str, object], connection: object) -> list[PostedJob]:
     if connection is None:
-        return handles(_submit(task, posts, flags, None).jobs, flags)
+        return handles(router.send(_request(task, posts, flags, False)).jobs, flags)
     from runner.sdk import transactional
 
     connection = transactional.psycopg_connection(connection)
-    return handles(transactional.write(connection, _submit(task, posts, flags, connection)), flags)
+    return handles(transactional.write(connection, _prepare(task, posts, flags, connection)), flags)
 
 
-def _submit(task: str, posts: list[Post], flags: Mapping[str, object], connection: object) -> PostResult:
+def _request(task: str, posts: list[Post], flags: Mapping[str, object], is_pending: bool) -> PostRequest:
     if not isinstance(task, str):
         raise PostError(f"task is of type {type(task).__name__}; pass a str")
-    request = PostRequest(task, posts, flags, {}, RUN_VARIABLES.values(), None, connection is not None)
-    if connection is not None and (router.capture or route(flags)[0]):
+    return PostRequest(task, posts, flags, {}, RUN_VARIABLES.values(), None, is_pending)
+
+
+def _prepare(task: str, posts: list[Post], flags: Mapping[str, object], connection: object) -> PostResult:
+    """Stores nothing. The result has the statements for the application's connection."""
+    request = _request(task, posts, flags, True)
+    if router.capture or route(flags)[0]:
         from runner.sdk.transactional import conninfo
 
         request = request._replace(test_conninfo=conninfo(connection))

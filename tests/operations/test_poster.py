@@ -10,6 +10,7 @@ from runner.model.errors import NotFound, StoreUnavailable, UserError, WrongUse
 from runner.model.post import Post, PostOptions, PostRequest
 from runner.operations.posting.poster import LOOKUP_LIFETIME_MS, Poster
 from runner.operations.project import open_or_create, sync_folder
+from runner.store.folder import wakeup
 from runner.store.folder.wakeup import WakeupPipe
 from runner.store.queue import jobs
 
@@ -155,3 +156,14 @@ def test_a_delay_counts_by_the_databases_clock_after_a_suspension(poster, monkey
     post(poster, delay="10s")
     first, second = stored(poster)
     assert second.run_at > first.run_at + 9000
+
+
+@only_on("sqlite")
+def test_an_engine_is_rung_again_once_it_has_read_the_last_ring(poster, monkeypatch):
+    monkeypatch.setattr(wakeup, "LISTING_LIFETIME_S", 3600)
+    with closing(WakeupPipe(poster.project.state.folder, "engine")) as pipe:
+        waker = wakeup.Waker(poster.project.state.folder)
+        for _ in range(3):
+            for _ in range(5):
+                waker.ring_all(but="")
+            assert pipe.clear() == b"."

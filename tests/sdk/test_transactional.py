@@ -241,7 +241,7 @@ def test_the_connections_of_django_and_sqlalchemy(shop):
 def test_a_python_that_cannot_open_the_state_still_posts_in_its_transaction(shop):
     code = f"""
         import sys, psycopg, runner
-        sys.modules["sqlite3"] = None
+        sys.modules["runner.store.backends.postgres"] = None
         with psycopg.connect({shop.server.url!r}) as connection:
             runner.post("mail", "rolled back", connection=connection)
             connection.rollback()

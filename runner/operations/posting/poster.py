@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from runner.model.environment import Variables
 from runner.model.errors import UserError
-from runner.model.post import RUN_STATE, PostedJob, PostRequest, PostResult
+from runner.model.json_text import is_surely_within_limits
+from runner.model.post import NO_OPTIONS, RUN_STATE, PostedJob, PostRequest, PostResult
 from runner.model.task import Task
 from runner.operations.exclusion import discovery
 from runner.operations.posting import enqueue
@@ -44,14 +45,16 @@ class Poster:
         self._lookups: dict[str, _Lookup] = {}
         self._from_run: Sequence[str | None] = (None, None)
         self._parent: Parent | None = None
+        self._last: tuple[_Lookup, jobs.Posting] | None = None  # Set if the last post had no options.
 
     def post(self, request: PostRequest) -> PostResult:
         state, lookup = self.project.state, self._lookups.get(request.task)
-        now = state.now()
-        if lookup and not _is_recent(lookup, now, state.db.clock_offset()):
-            lookup = None
-        if lookup and _is_one_insert(request) and (result := self._post_unless_outdated(lookup, request, now)):
-            return result
+        if lookup:
+            now, offset = state.now(), state.db.clock_offset()
+            if abs(now - lookup.at) > LOOKUP_LIFETIME_MS or abs(offset - lookup.clock_offset) > MAX_CLOCK_CHANGE_MS:
+                lookup = None
+            elif result := self._post_with_one_insert(lookup, request, now):
+                return result
         version = jobs.tasks_version(state.db)
         if not lookup or lookup.version != version:
             task = enqueue.target(self.project, request.task)
@@ -62,30 +65,32 @@ class Poster:
         with self.guard.lock:
             self.project.state.db.close()
 
-    def _post_unless_outdated(self, lookup: _Lookup, request: PostRequest, now: int) -> PostResult | None:
-        db, task = self.project.state.db, lookup.task
+    def _post_with_one_insert(self, lookup: _Lookup, request: PostRequest, now: int) -> PostResult | None:
+        """None if the post needs more than that, or the lookup is outdated."""
+        if len(request.posts) != 1 or request.receipt or request.is_pending:
+            return None
+        db, task, (payload, options) = self.project.state.db, lookup.task, request.posts[0]
+        if options.name is not None or options.replace:
+            return None
         if request.from_run != self._from_run:
             self._from_run, self._parent = request.from_run, enqueue.parent_of(self.project, request)
-        try:
-            posts = enqueue.checked_posts(request, task, is_encoded=True)
-            (job,) = enqueue.new_jobs(task, posts, now, self._started_by, self._parent)
-        except UserError:
-            return None  # The task as it is now may accept it.
-        added = jobs.add_posted(db, job, lookup.version)
+            self._last = None
+        # A program mostly posts one job like the other. Only a time or an input has to be looked at anew.
+        is_alike = options is NO_OPTIONS and not task.spec.inputs and is_surely_within_limits(payload)
+        if is_alike and self._last and self._last[0] is lookup:
+            insert, run_at = self._last[1], now
+        else:
+            try:
+                posts = enqueue.checked_posts(request, task, is_encoded=True)
+                (job,) = enqueue.new_jobs(task, posts, now, self._started_by, self._parent)
+            except UserError:
+                return None  # The task as it is now may accept it.
+            insert, run_at, payload = jobs.posting(job, lookup.version), job.run_at, posts[0].payload
+            self._last = (lookup, insert) if is_alike else None
+        added = insert.add(db, run_at, now, payload)
         db.notify("command")  # Not `wake`, which hides a failure: on PostgreSQL, this also sends the job.
-        row = next(added, None)
-        return PostResult(task.spec.name, [PostedJob(row[0], task.spec.name, False)]) if row else None
-
-
-def _is_recent(lookup: _Lookup, now: int, clock_offset: int) -> bool:
-    return abs(now - lookup.at) <= LOOKUP_LIFETIME_MS and abs(clock_offset - lookup.clock_offset) <= MAX_CLOCK_CHANGE_MS
-
-
-def _is_one_insert(request: PostRequest) -> bool:
-    if len(request.posts) != 1 or request.receipt or request.is_pending:
-        return False
-    options = request.posts[0].options
-    return options.name is None and not options.replace
+        row, name = next(added, None), task.spec.name
+        return PostResult(name, [PostedJob(row[0], name, False)]) if row else None
 
 
 # All threads share them, since some servers start a thread or a greenlet for each request.

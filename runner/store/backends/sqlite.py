@@ -162,6 +162,7 @@ class SQLite(Database):
             self.close()
 
     def close(self) -> None:
+        self._waker.close()
         if self._connection:
             self._connection.close()
             self._connection = None

@@ -4,7 +4,9 @@ Each holds a named pipe open, which also shows that it is alive.
 """
 
 import errno
+import fcntl
 import os
+import termios
 import time
 from contextlib import suppress
 
@@ -15,6 +17,7 @@ WATCH = "watch"
 FOLDER = "bells"
 WAITERS_FOLDER = "waiters"
 LISTING_LIFETIME_S = 0.002  # A stream of posts lists the folder only this often. An engine takes longer to start.
+_NO_READER = -1
 
 
 class WakeupPipe:
@@ -53,14 +56,33 @@ class Waker:
         self._state = state
         self._names: list[str] = []
         self._listed_until = 0.0
+        self._rung: dict[str, int] = {}  # The pipes that it has rung since the listing, kept open to look into.
 
     def ring_all(self, but: str) -> None:
-        if (now := time.monotonic()) >= self._listed_until:
+        if is_new := (now := time.monotonic()) >= self._listed_until:
+            self.close()
             with suppress(StoreUnavailable):
                 self._names, self._listed_until = _names(self._state), now + LISTING_LIFETIME_S
         for name in self._names:
-            if name != but:
+            if name != but and (is_new or not self._is_ringing(name)):
                 _write(self._state, FOLDER, name, b".")
+
+    def _is_ringing(self, name: str) -> bool:
+        """Whether the engine has yet to read an earlier ring. Finding that out costs a quarter of another."""
+        if name not in self._rung:
+            try:
+                self._rung[name] = _opened(self._state, name) or _NO_READER
+            except StoreUnavailable:
+                return False
+        fd = self._rung[name]
+        return fd != _NO_READER and any(fcntl.ioctl(fd, termios.FIONREAD, bytes(4)))
+
+    def close(self) -> None:
+        while self._rung:
+            if (fd := self._rung.popitem()[1]) != _NO_READER:
+                os.close(fd)
+
+    __del__ = close
 
 
 def tell_waiters(state: str, line: str) -> None:

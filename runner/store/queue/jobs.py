@@ -77,7 +77,7 @@ def tasks_version(db: Database) -> int:
     return int(db.value("SELECT value FROM tasks_version"))
 
 
-_PLAIN_COLUMNS = ("task", "kind", "state", "run_at", "queued_at", "queue", "host", "attempt", "payload", "started_by")
+_PLAIN_COLUMNS = ("task", "kind", "state", "queue", "host", "attempt", "started_by")
 _RARE_COLUMNS = ("parent", "pipeline", "parent_task", "priority", "key", "replaces")  # Binding them all takes time.
 _rare_values = itemgetter(*map(Job._fields.index, _RARE_COLUMNS))
 
@@ -85,15 +85,26 @@ _rare_values = itemgetter(*map(Job._fields.index, _RARE_COLUMNS))
 @cache
 def _adding_posted(has_rare_values: bool) -> tuple[str, Callable[[Job], tuple[object, ...]]]:
     columns = _PLAIN_COLUMNS + _RARE_COLUMNS if has_rare_values else _PLAIN_COLUMNS
-    sql = f"""INSERT INTO jobs (lane, {", ".join(columns)}) SELECT ?{", ?" * len(columns)}
-        FROM tasks_version WHERE value = ? RETURNING id"""
+    sql = f"""INSERT INTO jobs (run_at, queued_at, payload, lane, {", ".join(columns)})
+        SELECT ?, ?, ?, ?{", ?" * len(columns)} FROM tasks_version WHERE value = ? RETURNING id"""
     return sql, itemgetter(*map(Job._fields.index, columns))
 
 
-def add_posted(db: Database, job: Job, version: int) -> Iterator[tuple[int]]:
-    """Store an unnamed job and give its id, if `tasks_version` is still this. Durable without a transaction."""
+class Posting(NamedTuple):
+    """The statement that stores an unnamed job, or another that differs only in its times and its payload."""
+
+    sql: str
+    others: tuple[object, ...]
+
+    def add(self, db: Database, run_at: int, queued_at: int, payload: str) -> Iterator[tuple[int]]:
+        """Gives the job's id, unless the tasks have changed. It is durable without a transaction."""
+        return db.query(self.sql, (run_at, queued_at, payload, *self.others))
+
+
+def posting(job: Job, version: int) -> Posting:
+    """It holds while `tasks_version` is this."""
     sql, values = _adding_posted(any(_rare_values(job)))
-    return db.query(sql, (lane(job.task, job.queue), *values(job), version))
+    return Posting(sql, (lane(job.task, job.queue), *values(job), version))
 
 
 def _lane_of(job: Job) -> str | None:
