@@ -447,7 +447,8 @@ def test_only_a_task_that_may_be_due_at_any_time_has_its_imports_made_after_its_
     install(rig, **dict.fromkeys(names, ""))
     env = {"PYTHONPATH": str(rig.root / "site-packages")}
     nightly, queued = (rig.program(f"{n}_task.py", f"import os, {n}\nprint(os.getppid())", env=env) for n in names)
-    due = int(time.time() * 1000) + 300
+    rig.run(rig.command("true"))  # The launcher must hear of the time before it has passed, however slowly it starts.
+    due = int(time.time() * 1000) + 2000
     rig.link.prepare([nightly], due)
     launcher = rig.forkserver_of(rig.run(nightly, not_before=due)).parent()
     time.sleep(QUIET_AFTER_START_S)
