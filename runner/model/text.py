@@ -1,8 +1,9 @@
 """Times and users' text, as they are shown."""
 
 import time
+from collections.abc import Collection
 from datetime import UTC, datetime, tzinfo
-from functools import lru_cache
+from functools import cache, lru_cache
 
 from runner.model.patterns import lazy_pattern
 
@@ -14,6 +15,18 @@ def iso(moment: int, zone: tzinfo | None = UTC) -> str:
     seconds, ms = divmod(moment, 1000)
     second, offset = _iso_second(seconds, zone) if zone is UTC else _iso_second.__wrapped__(seconds, zone)
     return f"{second}.{ms:03}{offset}"
+
+
+def iso_of_each(moments: Collection[int]) -> dict[int, str]:
+    """As `iso` in UTC, for thousands at once."""
+    seconds = {second: _iso_second(second, UTC)[0] for second in {moment // 1000 for moment in moments}}
+    endings = _iso_endings()
+    return {moment: seconds[moment // 1000] + endings[moment % 1000] for moment in moments}
+
+
+@cache
+def _iso_endings() -> list[str]:
+    return [iso(ms)[19:] for ms in range(1000)]
 
 
 @lru_cache(maxsize=16)  # In a long listing, most times are in the same second as one of the few before.

@@ -12,7 +12,7 @@ from json.encoder import encode_basestring_ascii as quoted
 from operator import itemgetter
 
 from runner.model.job import Job, Kind
-from runner.model.text import iso
+from runner.model.text import iso_of_each
 from runner.operations import documents
 from runner.operations.project import Project
 from runner.operations.queue import job_waits, jobs
@@ -72,12 +72,13 @@ class _Lane:
             return viewer.block(sample._replace(run_at=time))
 
         now, of_lane = sample.run_at, viewer.limits.get(sample.id) or None
-        waits = [block_at(time if time > now else now) or of_lane for time in times]
+        if_due = block_at(now) or of_lane
+        waits = [block_at(time) or of_lane if time > now else if_due for time in times]
         if any(job_keys) and (turns := self._key_turns):
             for index, key in enumerate(job_keys):
                 if (ahead := turns.get(key)) and ahead.job != ids[index] and waits[index] is of_lane:
                     waits[index] = job_waits.of_key(ahead)
-        shown_times = {time: iso(time) for time in set(times)}
+        shown_times = iso_of_each(set(times))
         shared = json.dumps({"task": viewer.names[depth.task], "queue": depth.queue, "state": depth.state})[1:-1]
         shown = map(_as_json, [waits, *map(mask.texts, (names, job_keys, errors, cursors))])
         return [

@@ -53,7 +53,8 @@ WITHOUT_A_RUNNER = {
     "pause --all": "paused {tasks:,} tasks",
     "resume --all --force": "resumed {tasks:,} tasks",
 }
-# These take long, or use the store up: once each, however many rounds there are.
+# These take long, or use the store up: once each, however many rounds there are. The first follows a `watch`, so it
+# reads the task folder anew. Those after `copy-state` use PostgreSQL.
 ONCE = {
     "jobs --json": '"payload"',
     "copy-state --database {url} --project bench --state {state}": "copied {tasks:,} tasks",

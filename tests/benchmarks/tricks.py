@@ -16,7 +16,7 @@ from typing import NamedTuple
 from unittest import mock
 
 import runner
-from tests.benchmarks import brokers, folders, lateness, loops, queues, schedulers, trials
+from tests.benchmarks import brokers, commands, folders, lateness, loops, queues, schedulers, trials
 from tests.benchmarks.report import WITH, WITHOUT, Row
 
 
@@ -88,6 +88,16 @@ def worker_memory(plan):
         return worker.memory_full_info().uss / 1e6
 
 
+def on_a_long_queue(line, expected, plan):
+    with trials.scratch() as project:
+        brokers.Ours(project, brokers.CLASS).call("bulk", plan.size(100_000, 200))
+        return commands.timed(project, line, expected)
+
+
+def posting(action, count, plan):
+    return queues.post(queues.PERSISTENT[trials.OURS], action, plan.size(count, 30))
+
+
 BURST = Load("the last of 100 `requests` scripts", "ms", requests_burst)
 SHELL_BURST = Load("the last of 200 bash scripts", "ms", shell_burst)
 LOOP = Load("a loop importing `requests`", "runs/s", lambda plan: loops.ours(plan.size(1.5, 0.3)))
@@ -106,6 +116,12 @@ BOOTSTRAP_BURST = Load("the last of 100 scripts under a `_bootstrap.py`", "ms", 
 FIRST_RUNS = Load("the last of 10 `requests` scripts in their first runs", "ms", first_runs)
 FIRST_JOB = Load("from a runner's first post to its job", "ms", job_after_restart)
 WORKER_MEMORY = Load("a worker's own memory after 20,000 jobs", "MB", worker_memory)
+LISTING = Load("`jobs --json` on 100,000 jobs", "s", partial(on_a_long_queue, "jobs --json", "payload"))
+CANCELLING = Load(
+    "`jobs cancel --all` on 100,000 jobs", "s", partial(on_a_long_queue, "jobs cancel --all", "cancelled")
+)
+SINGLE_POSTS = Load("posting 2,000 one by one", "jobs/s", partial(posting, "single", 2000))
+BULK_POST = Load("posting 20,000 in bulk", "jobs/s", partial(posting, "bulk", 20_000))
 LARGE_FOLDER = Load(
     "10,000 tasks, first start to ready", "s", lambda plan: folders.start_up(schedulers.Ours, plan.size(10_000, 10))
 )
@@ -131,6 +147,10 @@ TRICKS = [
         "",
     ),
     Trick("Reading on two cores", LARGE_FOLDER, "catalog/scan/two_cores.py", r"MIN_ITEMS = \d+", "MIN_ITEMS = 10**9"),
+    Trick("Listing from rows", LISTING, "operations/job_export.py", r"LONG_QUEUE = \d+", "LONG_QUEUE = 10**9"),
+    Trick("Cancelling with one row", CANCELLING, "operations/queue/long_queues.py", r"JOBS = \w+", "JOBS = 10**9"),
+    Trick("A post as one statement", SINGLE_POSTS, "operations/posting/poster.py", r"\.posts\) != 1", ".posts)"),
+    Trick("Unbound constants", BULK_POST, "store/backends/sqlite.py", r"_MANY_ROWS = \d+", "_MANY_ROWS = 10**9"),
     Trick("Handouts", CLASS_JOBS, "launcher/handouts.py", r"_MIN_RUNS = \d+", "_MIN_RUNS = 10**9"),
     Trick("Compiling ahead", LONG_LOOP, f"{CHILD}/forkserver.py", r"imports\.compile_ahead\(path\)", "pass"),
     Trick("Keeping `@queue` tasks warm", FIRST_JOB, "engine/prewarm.py", r"KEPT_WARM = \d+", "KEPT_WARM = 0"),

@@ -217,7 +217,8 @@ def as_cancelled(job: Job, at: int | None) -> Job:
 def pull_back(db: Database, now: int) -> None:
     """After the clock was set back, count each job's wait from now."""
     rates.pull_back(db, now)
-    for where in ("lane = ''", "lane <> ''"):
+    # A lane's index has `run_at`, which spares reading the rows of the jobs that are due.
+    for where in ("lane = ''", f"lane <> '' AND run_at + 0 > {now:d}"):
         db.run(
             f"""UPDATE jobs SET run_at = run_at - queued_at + ?, queued_at = ?
             WHERE {where} AND state IN ('delayed', 'ready') AND queued_at > ?""",
