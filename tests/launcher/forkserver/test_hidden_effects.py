@@ -47,6 +47,7 @@ def test_a_package_that_looks_for_variables_by_prefix_depends_only_on_those(rig)
         runs=scan("k.startswith(('PKG_', 'TASK_'))", "k.lower(): len(v)"),
         inputs=scan("k.startswith('INPUT_')"),
         others=scan("not k.startswith('PKG_')", "k.lower(): v"),
+        looping="import os\nclass A:\n    def __iter__(self): yield os.environ['TASK_RUN_ID']\nv = list(A())",
         suffix=scan("k.endswith('_ID')"),
     )
     for name, before, expected in (
@@ -57,6 +58,7 @@ def test_a_package_that_looks_for_variables_by_prefix_depends_only_on_those(rig)
         ("runs", "", "it reads TASK_"),
         ("inputs", "", "it reads INPUT_"),
         ("others", "", "it reads all variables"),
+        ("looping", "", "it reads TASK_RUN_ID"),
         ("suffix", "", "it reads all variables"),
     ):
         program = script(rig, f"import os\n{before}\nimport {name}", env={"PKG_A": "1"})

@@ -12,9 +12,9 @@ import os
 import sys
 
 from ..imports import is_standard
-from .activity import WATCHED_MODULES, Activity
 from .judge import NotAhead
 from .process_state import Setting, live_list
+from .watching.activity import WATCHED_MODULES, Activity
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import sys
 
-from .activity import Act, Activity
+from .known_packages import OPENSSL, STATEFUL, STATELESS, UNSEEDED, WITHOUT_SETTINGS
 from .process_state import Contents, Setting, Settings, is_third_party, loggers
 from .step import Mode, Sharing
-from .variation import VARYING_VALUES
+from .watching.activity import Act, Activity
+from .watching.variation import VARYING_VALUES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .native_code import Library
+    from .watching.native_code import Library
 
 # After one of these, the task's code may go another way in another run.
 _UNPREDICTABLE = {Act.ALL_VARIABLES, Act.SPAWNS, Act.CONNECTS, Act.DATABASE, Act.LOCKS}
@@ -20,18 +21,6 @@ _ONLY_IN_PLACE = (Act.SETS_UP, Act.LOGS)  # Their order among the task's own act
 _LASTING = {Act.THREAD, Act.OPEN_FILE, Act.WRITES, Act.SPAWNS, Act.DATABASE}  # Dropping the module does not undo them.
 _PER_PROCESS = {*_LASTING, Act.RANDOM, Act.PID, Act.AT_FORK, Act.ARGUMENTS, Act.SCRIPT, Act.PATH}
 _READ_BY_ALL = (Setting.FINDERS, Setting.PATH_HOOKS, Setting.STREAMS, Setting.LOCALE, "$TZ", "$LANG", "$LC_", "$LD_")
-
-# Native code is loaded only once in a process. That is harmless for these packages, and for the standard library
-# except for the modules in _STATEFUL, which keep references to the classes of their Python halves.
-_STATELESS = ("charset_normalizer", "markupsafe")
-_STATEFUL = {"_asyncio", "_ctypes"}
-# Their native code can draw random bytes, but as it loads it does so for hash tables at most. OpenSSL notices a fork.
-_UNSEEDED = (
-    *("numpy", "pandas", "psycopg", "lxml", "_cffi_backend"),
-    *("pyarrow/libarrow.", "pyarrow/libarrow_compute.", "pyarrow/libparquet."),  # Not its cloud clients.
-)
-_OPENSSL = ("libssl", "libcrypto")
-_WITHOUT_SETTINGS = {"typing_extensions"}  # No call of these packages has a bearing on a later import.
 
 
 class NotAhead(Exception):
@@ -56,7 +45,7 @@ class Import:
         self.patched = self.replaced | (contents.extended - harmless)
         self.libraries = libraries  # The native ones that it loaded, by path.
         self.native = [name for name in contents.added if _is_extension(name) and is_third_party(name)]
-        self.native += [name for name in _STATEFUL if name in contents.added]
+        self.native += [name for name in STATEFUL if name in contents.added]
 
     def sharing(self) -> str:
         if Act.CLOCK in self.acts:
@@ -70,7 +59,7 @@ class Import:
 
     def why_it_cannot_be_dropped(self) -> str:
         for name in self.native:
-            if not name.startswith(_STATELESS) and not (name.endswith("__mypyc") and _STATELESS[0] in sys.modules):
+            if not name.startswith(STATELESS) and not (name.endswith("__mypyc") and STATELESS[0] in sys.modules):
                 return "has native code"
         for name in self.patched:
             return f"changes {name}"
@@ -84,7 +73,7 @@ def _is_extension(name: str) -> bool:
 def _is_suspect(path: str) -> bool:
     """The system's libraries are made to be used across a fork."""
     in_package = path.partition("-packages/")[2]
-    return bool(in_package) and not in_package.startswith(_UNSEEDED) and not path.split("/")[-1].startswith(_OPENSSL)
+    return bool(in_package) and not in_package.startswith(UNSEEDED) and not path.split("/")[-1].startswith(OPENSSL)
 
 
 class OwnCode:
@@ -171,7 +160,7 @@ class OwnCode:
         ran = seen.activity.packages()
         named = ran | {name.partition(".")[0] for name in seen.activity.names}
         causes = [f"changes {name}" for name in self._altered & named]
-        causes += [f"calls {name}" for name in (self._used & ran) - _WITHOUT_SETTINGS if is_third_party(name)]
+        causes += [f"calls {name}" for name in (self._used & ran) - WITHOUT_SETTINGS if is_third_party(name)]
         for act, is_affected, cause in (
             (Act.FOLDER, Setting.FOLDER in self._changes, f"changes {Setting.FOLDER}"),
             (Act.PASSES_ON, Setting.FOLDER in self._changes, f"changes {Setting.FOLDER}"),

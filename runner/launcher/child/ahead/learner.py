@@ -12,18 +12,20 @@ import os
 import sys
 
 from ..channel import CHANNEL, Channel, Record
-from ..imports import RunnerFinder, is_installed, is_standard
-from ..inputs import Aspect, InputRecorder, report_search_path
-from . import statements
-from .activity import EVENTS, IMPORT_SYSTEM, SETTERS, WATCHED_MODULES, Act, Activity
-from .call_probes import CallProbes
+from ..imports import is_installed, is_standard
+from ..inputs import Aspect, report_search_path
 from .import_profile import ImportProfile
 from .judge import Import, NotAhead, OwnCode
-from .native_code import Library, loaded_libraries
+from .known_packages import SETTERS
 from .process_state import Contents, Settings, digest_of_effects, file_of, is_own, is_third_party, loaded_modules
 from .step import NO_CODE, Mode, Step, digest
-from .under_way import ImportUnderWay
-from .variation import VARYING_VALUES, Variation
+from .watching import statements
+from .watching.activity import EVENTS, IMPORT_SYSTEM, WATCHED_MODULES, Act, Activity
+from .watching.call_probes import CallProbes
+from .watching.files import Files
+from .watching.native_code import Library, loaded_libraries
+from .watching.under_way import ImportUnderWay
+from .watching.variation import VARYING_VALUES, Variation
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -51,7 +53,7 @@ class Learner:
     def __init__(self, run_variables: set[str], volatile_paths: Sequence[str]) -> None:
         self._channel = _SpareChannel()
         report_search_path(self._channel)
-        self._files = _Files(self._channel)
+        self._files = Files(self._channel)
         self._volatile_paths = set(volatile_paths)
         self._own_code = OwnCode(run_variables)
         self._activity = Activity(is_import=False)
@@ -292,52 +294,6 @@ def _is_under_import_system(frame: FrameType) -> bool:
         ):
             return caller.f_code.co_name != "_is_active"
         frame = caller
-    return False
-
-
-class _Files(InputRecorder):
-    """Hands out what was read, one stretch of code at a time."""
-
-    def __init__(self, channel: Channel) -> None:
-        super().__init__(channel)
-        self.is_recording = False
-        self.has_read_relative_path = False
-
-    def _watch_tls(self) -> None:
-        """That would add a frame to tracebacks, and OpenSSL reads its files when the run asks it to."""
-
-    def note(self, aspect: str, name: Any) -> None:
-        if aspect != Aspect.IDENTITY and not _is_called_by("logging"):  # It looks at its own files, to rotate them.
-            self.has_read_relative_path |= isinstance(name, (str, os.PathLike)) and not os.path.isabs(name)
-            super().note(aspect, name)
-
-    def count(self) -> int:
-        return len(self._seen)
-
-    def take(self) -> dict[tuple[str, str], str]:
-        seen, self._seen = self._seen, {}
-        launchers_folder = os.path.dirname(RunnerFinder.lib)  # Each launcher has another.
-        return {key: value for key, value in seen.items() if not key[1].startswith(launchers_folder)}
-
-    def volatile(self, read: dict[tuple[str, str], str], known: set[str]) -> list[str]:
-        """Those of the files that are likely to differ in the next run."""
-        rewritten = self._maybe_read | {
-            path for aspect, path in read if aspect == Aspect.CONTENT and path in self._written
-        }
-        self._maybe_read = set()
-        return sorted(filter(None, rewritten - self._moved | known.intersection(path for _, path in read)))
-
-    def report_searches(self) -> None:
-        self._report_searches()
-        self._searches.clear()
-
-
-def _is_called_by(package: str) -> bool:
-    frame: FrameType | None = sys._getframe(2)
-    for _ in range(5):
-        if frame and str(frame.f_globals.get("__name__")).partition(".")[0] == package:
-            return True
-        frame = frame and frame.f_back
     return False
 
 

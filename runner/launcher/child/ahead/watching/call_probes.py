@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import sys
 
+from ..process_state import namespace
 from .activity import Act
-from .process_state import namespace
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

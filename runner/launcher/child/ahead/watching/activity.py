@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import sys
 
-from .process_state import file_of, is_third_party
+from ..known_packages import HARMLESS_COPIERS, MACHINE_PROBES, REVIEWED
+from ..process_state import file_of, is_third_party
 from .variable_scans import VariableScans
 
 TYPE_CHECKING = False
@@ -77,33 +78,15 @@ EVENTS = {
     **dict.fromkeys(("socket.connect", "socket.sendto", "socket.getaddrinfo", "socket.gethostbyname"), Act.CONNECTS),
     **dict.fromkeys(("subprocess.Popen", "os.posix_spawn", "os.system", "os.fork"), Act.SPAWNS),
     **dict.fromkeys(("os.rename", "os.remove", "os.rmdir", "os.truncate", "os.symlink", "os.link"), Act.WRITES),
-    "sqlite3.connect": Act.DATABASE,
     **dict.fromkeys(("open", "os.mkdir"), Act.WRITES),
+    "sqlite3.connect": Act.DATABASE,
 }
 _PROXY_VARIABLES = [case(f"{kind}_proxy") for kind in ("http", "https", "all", "no") for case in (str.lower, str.upper)]
-# These copy all variables, only to expand ${NAME} in a file, to serve CGI requests and to pass them to a process.
-_HARMLESS_COPIERS = ("dotenv.main", "wsgiref.handlers", "git.cmd")
-# These start programs that tell only about the machine.
-_MACHINE_PROBES = ("ctypes.util", "platform")
+_VIEW_LOOPS = [type(view).__iter__.__code__ for view in (os.environ.items(), os.environ.values())]
 _MATPLOTLIB = ("matplotlib", "matplotlib.pyplot")
 WATCHED_MODULES = frozenset(("os", "logging", *_MATPLOTLIB))
-# By module and name, functions that only store one setting: matplotlib's backend, or a warning filter. The judge has a
-# rule for each of those, so a call does not count as a use of the whole package.
-SETTERS = {("matplotlib", "use"), ("urllib3", "disable_warnings")}
 IMPORT_SYSTEM = frozenset(
     ("_frozen_importlib", "_frozen_importlib_external", "importlib._bootstrap", "importlib._bootstrap_external")
-)
-
-# What these do as they are imported is known: `InheritedState` renews it for each run, or no run can notice it.
-# test_packages.py compares their warm and cold runs. The same goes for the standard library.
-REVIEWED = (
-    "numpy.random",
-    "pandas._libs",
-    "dateutil.parser",
-    "psutil",
-    "certifi",
-    "requests.",
-    "prometheus_client.process_",
 )
 
 
@@ -114,7 +97,7 @@ class Activity:
         self.variables: set[str] = set()  # Those that it read or set.
         self.modules: set[Any] = set()  # Those whose code ran.
         self.names: set[str] = set()  # The names in the code of the modules that it executed.
-        self.unwatched_names: set[str] = set()  # Those in standard modules, which may have called them unseen.
+        self.unwatched_names: set[str] = set()  # Those in standard modules, whose calls are not watched.
         self.folders: list[Any] = []  # Those that it made, or tried to make.
         self.scans = VariableScans()
         self.ignored_calls: set[str] = set()  # The names of the native functions that `note_builtin` need not see.
@@ -131,9 +114,9 @@ class Activity:
         elif module in _MATPLOTLIB:
             is_read = function.endswith("__getitem__") and frame.f_locals.get("key") == "backend"
             self.acts.update([Act.BACKEND] if is_read or function in ("use", "get_backend", "switch_backend") else [])
-        elif function == "__getitem__" and frame.f_back and frame.f_back.f_code.co_name == "__iter__":
+        elif function == "__getitem__" and frame.f_back and frame.f_back.f_code in _VIEW_LOOPS:
             return  # For `items()` or `values()`, which count as a loop.
-        elif function in ("__getitem__", "__iter__") and _reader(frame) in _HARMLESS_COPIERS:
+        elif function in ("__getitem__", "__iter__") and _reader(frame) in HARMLESS_COPIERS:
             return
         elif function in ("__getitem__", "__setitem__", "__delitem__"):
             if isinstance(key := frame.f_locals["key"], (str, bytes)):
@@ -164,14 +147,14 @@ class Activity:
     def note_event(self, frame: FrameType, event: str, args: tuple[Any, ...]) -> None:
         """One of the `EVENTS` has been raised."""
         if event == "open" and not args[2] & (os.O_WRONLY | os.O_RDWR):
-            path = "" if isinstance(args[0], int) else os.fsdecode(args[0])
+            path = os.fsdecode(args[0]) if isinstance(args[0], (str, bytes, os.PathLike)) else ""
             for act in (act for start, act in _FILES.items() if path.startswith(start)):
                 self.note(act, frame)
         elif event == "os.mkdir":
             self.folders += [args[0]] if frame.f_globals.get("__name__") not in IMPORT_SYSTEM else []
         elif event != "open" or args[0] != os.devnull:
             self.note(EVENTS[event], frame)
-            if EVENTS[event] == Act.SPAWNS and _starter(frame) not in _MACHINE_PROBES:
+            if EVENTS[event] == Act.SPAWNS and _starter(frame) not in MACHINE_PROBES:
                 self.note(Act.PASSES_ON, frame)
 
     def end(self) -> None:

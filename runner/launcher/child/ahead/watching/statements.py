@@ -5,8 +5,8 @@ from __future__ import annotations
 import opcode
 import sys
 
+from ..process_state import is_own
 from .activity import IMPORT_SYSTEM
-from .process_state import is_own
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,6 +16,7 @@ _IMPORT_NAME = opcode.opmap["IMPORT_NAME"]
 _IMPORTING = _IMPORT_NAME, opcode.opmap["IMPORT_FROM"]
 _IMPORT_STATEMENTS = '"text"\nimport a.b as c\nfrom d import e, f\nfrom g import *\nh = 1\n"text"'
 _OF_IMPORT_STATEMENTS = {*compile(_IMPORT_STATEMENTS, "", "exec", dont_inherit=True).co_code[::2], opcode.EXTENDED_ARG}
+_STANDARD = {*getattr(sys, "stdlib_module_names", ()), "runner"}
 _JUMPS = {*opcode.hasjrel, *opcode.hasjabs}
 
 
@@ -29,7 +30,7 @@ def has_only_imported(frame: FrameType, start: int) -> bool:
 
 
 def importer(load: FrameType) -> FrameType:
-    """The frame that has asked for the module. What a package loads lazily for an import statement is that one's."""
+    """The frame that has asked for the module. For a package's lazy attribute, that of the import statement."""
     frames = [load]
     while not is_own_code(frames[-1]) and frames[-1].f_back:
         frames.append(frames[-1].f_back)
@@ -59,7 +60,4 @@ def is_own_code(frame: FrameType) -> bool:
 
 
 def _is_new_package(name: str) -> bool:
-    return name not in sys.modules and name.partition(".")[0] not in (
-        *getattr(sys, "stdlib_module_names", ()),
-        "runner",
-    )
+    return name not in sys.modules and name.partition(".")[0] not in _STANDARD

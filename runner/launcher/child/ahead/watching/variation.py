@@ -6,8 +6,8 @@ unless it uses the value to choose a file to read, or a setting.
 
 from __future__ import annotations
 
+from ..process_state import Setting, Settings
 from .activity import Act
-from .process_state import Setting, Settings
 from .statements import has_branch, is_own_code
 
 TYPE_CHECKING = False

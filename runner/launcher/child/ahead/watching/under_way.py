@@ -7,10 +7,10 @@ import os
 import sys
 import time
 
-from ..hazards import descriptors, shared_descriptor
+from ...hazards import descriptors, shared_descriptor
+from ..process_state import is_third_party
 from .activity import Act, Activity
 from .native_code import Library, loaded_libraries
-from .process_state import is_third_party
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
