@@ -8,7 +8,7 @@ from runner.store.backends.database import Database, id_list
 from runner.store.queue import jobs
 from runner.store.queue.cancellations import CANCELLED_AT
 
-JOBS_PER_TRANSACTION = 3000
+JOBS_PER_TRANSACTION = 1000  # Other tasks wait for one transaction in each cycle.
 
 
 def sweep(db: Database, task_ids: Collection[int]) -> bool:
