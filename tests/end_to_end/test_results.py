@@ -153,11 +153,12 @@ WAITS_IN_THREADS = """
     sys.modules["sqlite3"] = None  # As in a Python that was built without it.
     import runner
 
-    gated = runner.post("gated")
-    waiter = threading.Thread(target=lambda: print(gated.wait(60).snapshot().attempts[0].ended_at.tzinfo))
+    gated, ended = runner.post("gated"), []
+    waiter = threading.Thread(target=lambda: ended.append(gated.wait(60).snapshot()))
     waiter.start()
     print(runner.post("open").wait(60).result)  # A wait must hold up no post.
     waiter.join()
+    print(ended[0].attempts[0].ended_at.tzinfo)
     try:
         runner.job(999)
     except runner.JobNotFound:
@@ -170,7 +171,7 @@ def test_a_python_that_cannot_open_the_database_waits_through_the_helper(project
     project.shell("open.sh", "@queue", 'touch "$OUT/go"; echo result=1 >>"$TASK_REPORT"')
     project.python("app.py", "@schedule manual @warm false", WAITS_IN_THREADS)
     project.watch()
-    assert sorted(project.cli("run", "app").stdout.splitlines()) == ["1", "UTC", "never was"]
+    assert project.cli("run", "app").stdout.splitlines() == ["1", "UTC", "never was"]
 
 
 def test_another_users_run_waits_across_a_restart_and_reads_only_its_own_jobs():
