@@ -66,5 +66,9 @@ def assign(db: Database, task: int, jobs: Mapping[str, int], expires_at: int) ->
 
 def free(db: Database, jobs: Collection[int]) -> None:
     """Those of these jobs that are cancelled give up their names."""
-    cancelled = f"SELECT task, name, id FROM jobs WHERE {has_id(jobs)} AND state || '' = 'cancelled'"
-    db.run(f"DELETE FROM job_names WHERE (task, name, job) IN ({cancelled} AND name IS NOT NULL)")
+    cancelled = f"FROM jobs WHERE {has_id(jobs)} AND state || '' = 'cancelled' AND name IS NOT NULL"
+    theirs = f"(task, name, job) IN (SELECT task, name, id {cancelled})"
+    if db.dialect == "sqlite":  # It would search the key by task alone, and so read all of the task's names.
+        theirs = f"task IN (SELECT task {cancelled}) AND name IN (SELECT name {cancelled})"
+        theirs += f" AND job + 0 IN (SELECT id {cancelled})"
+    db.run(f"DELETE FROM job_names WHERE {theirs}")
