@@ -11,6 +11,7 @@ import importlib
 import json
 import os
 import pkgutil
+import re
 import signal
 import socket
 import subprocess
@@ -20,6 +21,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 
 OPTIONS = {"cwd", "env", "input", "timeout"}
 PACKAGES = ("catalog", "cli", "engine", "operations", "runtime", "schedule", "store")
@@ -58,12 +60,18 @@ def _read(fd):
         return pipe.read()
 
 
+def _commands_python():
+    """The installed command may name `python3` where the tests have `python`, and tasks would get that name too."""
+    script = Path(sys.executable).with_name("scriptrunner").read_text()
+    return str(Path(sys.executable).with_name(re.search(r"/bin/(python[\w.]*)", script)[1]))
+
+
 @cache
 def _server():
     ours, theirs = socket.socketpair()
     # Its streams are pipes, since Python notes at its start what kind of file each is.
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    command = [sys.executable, "-P", __file__, str(theirs.fileno())]
+    command = [_commands_python(), "-P", __file__, str(theirs.fileno())]
     with theirs:
         process = subprocess.Popen(command, cwd="/", env={"LANG": "C.UTF-8"}, pass_fds=[theirs.fileno()], **streams)
     atexit.register(lambda: (ours.close(), process.communicate()))
