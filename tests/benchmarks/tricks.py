@@ -67,7 +67,7 @@ def job_after_restart(plan):
     with trials.scratch() as project:
         broker = brokers.Ours(project, brokers.SCRIPT)
         broker.work()
-        project.cli("post", "job", "1")
+        project.cli("post", "job", "--payload", "1")
         trials.await_stamps(project, 1)
         broker.stop()
         project.watch()
