@@ -36,14 +36,19 @@ def holders(db: Database, task: int, names: Collection[str]) -> dict[str, Holder
     expiry = f"COALESCE((SELECT 0 FROM jobs WHERE id = job AND {CANCELLED_AT} IS NOT NULL), expires_at)"
     waiting_key = "SELECT key FROM jobs WHERE id = job AND state || '' IN ('ready', 'delayed')"
     queries = [
-        db.query(
-            f"""SELECT name, job, {expiry}, ({waiting_key}) FROM job_names
-            WHERE task = ? AND name IN ({", ".join("?" * len(some))})""",
-            (task, *some),
-        )
+        db.query(f"SELECT name, job, {expiry}, ({waiting_key}) FROM {_named(db, len(some))}", (*some, task))
         for some in _in_batches(list(names))
     ]
     return {name: Holder(*rest) for rows in queries for name, *rest in rows}
+
+
+def _named(db: Database, count: int) -> str:
+    """The rows for that many names and then a task, as parameters."""
+    if db.dialect == "sqlite":
+        return f"job_names WHERE name IN ({', '.join('?' * count)}) AND task = ?"
+    # With IN, PostgreSQL reads all of the task's names for each batch while its statistics say that there are few.
+    one = "SELECT * FROM job_names WHERE task = ? AND name = column1 LIMIT 1"
+    return f"(VALUES {', '.join(['(?)'] * count)}) AS given, LATERAL ({one}) AS job_names"
 
 
 def _in_batches(names: list[str]) -> Iterator[list[str]]:
