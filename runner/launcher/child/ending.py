@@ -97,6 +97,24 @@ def _is_ours(file: str) -> bool:
     return file.startswith(_HERE) or file.endswith("/runner/sdk/class_loader.py")
 
 
+def protect_unclosed_files() -> None:
+    """Free-threaded Python finalises objects in the order in which they lie in memory, and so may close a file before
+    its buffer is written. A script that is lucky by hand must not lose data because its memory is laid out otherwise.
+    """
+    if "t" in sys.abiflags:
+        atexit.register(_flush_regular_files)  # The first to be registered is called last.
+
+
+def _flush_regular_files() -> None:
+    for item in gc.get_objects():
+        if type(item) in (_io.TextIOWrapper, _io.BufferedWriter, _io.BufferedRandom):
+            try:
+                if item.seekable():  # Writing to a pipe could wait for ever.
+                    item.flush()
+            except Exception:  # It is closed already, or its finaliser reports the same error.
+                pass
+
+
 def exit_process(code: int, inherited: InheritedState | None) -> NoReturn:
     if inherited and code != INTERRUPTED:
         try:

@@ -8,7 +8,7 @@ import sys
 
 from . import hooks, imports
 from .channel import CHANNEL, Channel, Instructions, Record
-from .ending import describe, exit_process, print_exception, report_error
+from .ending import describe, exit_process, print_exception, protect_unclosed_files, report_error
 from .native import find_native
 from .persistent_worker import PersistentWorker
 
@@ -33,6 +33,7 @@ def main(modules_before: set[str], safe_path: bool) -> NoReturn:
         del sys.modules[name]
     os.set_inheritable(CHANNEL, False)
     imports.install(instructions.lib, instructions.installed, instructions.root)
+    protect_unclosed_files()
     inherited = None
     if instructions.is_forkserver:
         inherited = serve(channel, instructions, native)  # Returns only in a child.

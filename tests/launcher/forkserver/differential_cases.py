@@ -50,12 +50,6 @@ CASES = {
     "__del__ on a shared module": "import json, os\n" + NOISY + "json.a = Noisy()",
     "__del__ after an exception": "import os\n" + NOISY + "def f(a): 1 / 0\nf(Noisy())",
     "generator": "def f():\n    try: yield\n    finally: print('closed')\ng = f()\nnext(g)",
-    "unclosed file": "f = open('out', 'w')\nf.write('text')",
-    "unclosed file and a function": "f = open('out', 'w')\nf.write('text')\ndef g(): pass",
-    "unclosed file on a shared module": "import json\njson.f = open('out', 'w')\njson.f.write('text')",
-    "file written by __del__": "class A:\n    def __del__(self): f.write('last')\na = A()\nf = open('out', 'w')",
-    "unclosed gzip": "import gzip\nf = gzip.GzipFile('out', 'w', mtime=0)\nf.write(b'text')",
-    "unclosed archive": "import zipfile\nz = zipfile.ZipFile('out', 'w')\nz.writestr(zipfile.ZipInfo('a'), 'b')",
     "unclosed database": """
         import sqlite3
         db = sqlite3.connect("db")
@@ -102,4 +96,14 @@ CASES = {
     "local modules that we use": {"a.py": "import select, fcntl", "select.py": "print(1)", "fcntl.py": "print(2)"},
     "local runner": {"a.py": "import runner\nprint(runner.mine)", "runner.py": "mine = 1"},
     "unimported submodule": "import logging\nprint(hasattr(logging, 'handlers'))",
+}
+
+# Their results depend on the order of finalisers, which free-threaded Python varies even by hand.
+UNCLOSED_FILES = {
+    "unclosed file": "f = open('out', 'w')\nf.write('text')",
+    "unclosed file and a function": "f = open('out', 'w')\nf.write('text')\ndef g(): pass",
+    "unclosed file on a shared module": "import json\njson.f = open('out', 'w')\njson.f.write('text')",
+    "file written by __del__": "class A:\n    def __del__(self): f.write('last')\na = A()\nf = open('out', 'w')",
+    "unclosed gzip": "import gzip\nf = gzip.GzipFile('out', 'w', mtime=0)\nf.write(b'text')",
+    "unclosed archive": "import zipfile\nz = zipfile.ZipFile('out', 'w')\nz.writestr(zipfile.ZipInfo('a'), 'b')",
 }

@@ -12,7 +12,7 @@ import pytest
 from runner.launcher import client
 from runner.launcher.forkserver.diagnostics import cold_reasons
 from runner.launcher.forkserver.pool import MAX_FOR_TAILORED
-from tests.launcher.forkserver.differential_cases import CASES
+from tests.launcher.forkserver.differential_cases import CASES, UNCLOSED_FILES
 from tests.launcher.rig import Rig, compare
 
 # More interpreters to try, as in OTHER_PYTHONS='/opt/python/*/bin/python3'.
@@ -25,6 +25,30 @@ def test_warm_cold_and_by_hand_agree(rig, case, python):
     for name, text in (CASES[case] if isinstance(CASES[case], dict) else {"a.py": CASES[case]}).items():
         rig.write(name, text)
     compare(rig, rig.program("a.py", interpreter=(python,), args=("argument",)))
+
+
+def is_free_threaded(python):
+    return "t" in subprocess.check_output([python, "-Sc", "import sys; print(sys.abiflags)"], text=True)
+
+
+@pytest.mark.parametrize("python", [python for python in PYTHONS if not is_free_threaded(python)])
+@pytest.mark.parametrize("case", UNCLOSED_FILES)
+def test_unclosed_files_end_as_they_do_by_hand(rig, case, python):
+    compare(rig, rig.program("a.py", UNCLOSED_FILES[case], interpreter=(python,)))
+
+
+@pytest.mark.parametrize("python", PYTHONS)
+def test_an_unclosed_file_is_written_however_memory_is_laid_out(rig, python):
+    text = """
+        def puts_the_globals_in_a_cycle(): pass
+        files = [open(f"out/{number}", "a") for number in range(800)]
+        for file in files: file.write(".")
+    """
+    program = rig.program("a.py", text, interpreter=(python,))
+    (rig.root / "out").mkdir()
+    for way in (program, program, program._replace(warm=False)):
+        rig.run(way)
+    assert [path.read_text() for path in (rig.root / "out").iterdir()] == ["..."] * 800
 
 
 @pytest.mark.parametrize("python", PYTHONS)
