@@ -127,7 +127,7 @@ LARGE_FOLDER = Load(
 )
 
 POOL, BUDGET, CHILD = "launcher/forkserver/pool.py", "launcher/forkserver/budget.py", "launcher/child"
-PROFILE = f"{CHILD}/ahead/import_profile.py"
+PROFILE = f"{CHILD}/ahead/watching/import_profile.py"
 TRICKS = [
     Trick("Warm starts", LOOP, "launcher/process/command.py", r"if not program\.warm:", "if True:"),
     Trick("Children forked ahead", BURST, BUDGET, r"MAX_SPARES = \d+, \d+", "MAX_SPARES = 0, 0"),

@@ -97,6 +97,11 @@ def new_module(name: str, path: str) -> Any:
     return module
 
 
+def site_folders() -> list[str]:
+    """The entries of sys.path that packages are installed in."""
+    return [entry for entry in sys.path if entry.endswith("-packages")]
+
+
 def is_installed(path: str) -> bool:
     if path in own_installed_files:
         return False

@@ -7,7 +7,7 @@ import stat
 import sys
 
 from .channel import Channel, Record
-from .imports import RunnerFinder, is_installed, machinery
+from .imports import RunnerFinder, is_installed, machinery, site_folders
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ def _digest(text: str) -> str:
 
 def report_search_path(channel: Channel) -> None:
     """Tell the launcher where imports come from. Installing a package changes the site folder that it goes to."""
-    channel.send(Record.PROJECT_FILE, *(entry for entry in sys.path if entry.endswith("-packages")))
+    channel.send(Record.PROJECT_FILE, *site_folders())
     user_site = getattr(sys.modules.get("site"), "USER_SITE", None)
     inputs = [(Aspect.IDENTITY, os.path.abspath(path)) for path in (*sys.path, user_site) if isinstance(path, str)]
     inputs.append((Aspect.CONTENT, f"{sys.prefix}/pyvenv.cfg"))

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-import sys
+
+from .imports import site_folders
 
 
 def find_own_files() -> set[str]:
     """The files of each project that was installed from a source folder or a repository, as by `pip install .`."""
     files: set[str] = set()
-    for folder in (entry for entry in sys.path if entry.endswith("-packages")):
+    for folder in site_folders():
         try:
             names = os.listdir(folder)
         except OSError:

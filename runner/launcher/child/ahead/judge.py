@@ -6,7 +6,7 @@ import sys
 
 from .known_packages import OPENSSL, STATEFUL, STATELESS, UNSEEDED, WITHOUT_SETTINGS
 from .process_state import Contents, Setting, Settings, is_third_party, loggers
-from .step import Mode, Sharing
+from .step import Mode, NotAhead, Sharing
 from .watching.activity import Act, Activity
 from .watching.variation import VARYING_VALUES
 
@@ -21,10 +21,6 @@ _ONLY_IN_PLACE = (Act.SETS_UP, Act.LOGS)  # Their order among the task's own act
 _LASTING = {Act.THREAD, Act.OPEN_FILE, Act.WRITES, Act.SPAWNS, Act.DATABASE}  # Dropping the module does not undo them.
 _PER_PROCESS = {*_LASTING, Act.RANDOM, Act.PID, Act.AT_FORK, Act.ARGUMENTS, Act.SCRIPT, Act.PATH}
 _READ_BY_ALL = (Setting.FINDERS, Setting.PATH_HOOKS, Setting.STREAMS, Setting.LOCALE, "$TZ", "$LANG", "$LC_", "$LD_")
-
-
-class NotAhead(Exception):
-    """The text says why, and follows the module's name and a colon."""
 
 
 class Import:

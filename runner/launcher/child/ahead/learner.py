@@ -14,15 +14,14 @@ import sys
 from ..channel import CHANNEL, Channel, Record
 from ..imports import is_installed, is_standard
 from ..inputs import Aspect, report_search_path
-from .import_profile import ImportProfile
-from .judge import Import, NotAhead, OwnCode
+from .judge import Import, OwnCode
 from .known_packages import SETTERS
 from .process_state import Contents, Settings, digest_of_effects, file_of, is_own, is_third_party, loaded_modules
-from .step import NO_CODE, Mode, Step, digest
+from .step import NO_CODE, Mode, NotAhead, Step, digest
 from .watching import statements
 from .watching.activity import EVENTS, IMPORT_SYSTEM, WATCHED_MODULES, Act, Activity
-from .watching.call_probes import CallProbes
 from .watching.files import Files
+from .watching.import_profile import ImportProfile
 from .watching.native_code import Library, loaded_libraries
 from .watching.under_way import ImportUnderWay
 from .watching.variation import VARYING_VALUES, Variation
@@ -63,7 +62,6 @@ class Learner:
         self._last_import = 0, 0  # The id of the frame that asked for it, and the place in that frame's code.
         self._unreported: dict[tuple[str, str], str] = {}  # The files that the task's code has read.
         self._import: ImportUnderWay | None = None
-        self._import_profile: ImportProfile | None = None
         self._variation: Variation | None = None
         self._is_learning = True
         self._profile: Any = None
@@ -160,10 +158,11 @@ class Learner:
         own_changes = self._end_own_code(frame) if self._has_own_code_run(frame) else NO_CODE
         self._files.has_read_relative_path = False
         self._activity = activity = Activity(is_import=True)
-        self._import = ImportUnderWay(spec.name, own_changes, activity)
-        self._probes = CallProbes(lambda act, caller: self._activity.note(act, caller))
-        self._import_profile = ImportProfile(frame, activity, self._on_loaded, self._give_up)
-        self._set_profile(self._import_profile.function)
+        profile = ImportProfile(frame, activity, self._on_loaded, self._give_up)
+        self._import = ImportUnderWay(
+            spec.name, own_changes, activity, profile, on_probe=lambda act, caller: self._activity.note(act, caller)
+        )
+        self._set_profile(profile.function)
 
     def _has_own_code_run(self, load: FrameType) -> bool:
         """False if nothing but import statements lies between the last step and this one."""
@@ -194,10 +193,6 @@ class Learner:
         under_way, self._import = self._import, None
         if under_way:
             under_way.end()
-            self._probes.remove()
-        if self._import_profile:
-            self._import_profile.end()
-            self._import_profile = None
         return under_way
 
     def _on_loaded(self, has_succeeded: bool) -> None:
@@ -268,11 +263,11 @@ class Learner:
         if event == "exec":
             names, path = getattr(args[0], "co_names", ()), getattr(args[0], "co_filename", "")
             self._activity.names.update(names)
-            if self._import_profile:
-                self._import_profile.note_code(path, names)
+            if self._import:
+                self._import.profile.note_code(path, names)
         elif event == "import":
-            if self._import_profile and args[1]:  # Only a native module's event has a path.
-                self._import_profile.note_code(args[1])
+            if self._import and args[1]:  # Only a native module's event has a path.
+                self._import.profile.note_code(args[1])
         else:
             self._activity.note_event(sys._getframe(2), event, args)
 

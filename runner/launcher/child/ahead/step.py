@@ -9,6 +9,10 @@ from ..channel import Fields
 NO_CODE = "-"
 
 
+class NotAhead(Exception):
+    """An import cannot be a step. The text says why, and follows the module's name and a colon."""
+
+
 class Mode:
     FIRST = "first"  # No code of the task's comes before it, so the module is simply there.
     CERTAIN = "certain"  # The code before it does the same in each run. The module is hidden until it is asked for.

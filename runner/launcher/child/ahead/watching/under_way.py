@@ -10,11 +10,14 @@ import time
 from ...hazards import descriptors, shared_descriptor
 from ..process_state import is_third_party
 from .activity import Act, Activity
+from .call_probes import CallProbes
+from .import_profile import ImportProfile
 from .native_code import Library, loaded_libraries
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Callable, Iterable
+    from types import FrameType
     from typing import Any
 
 _LIST_READERS = ["__getitem__", "__iter__", "__reversed__", "__contains__", "__len__", "__eq__", "__ne__", "__repr__"]
@@ -23,10 +26,21 @@ _LISTS = {"argv": Act.ARGUMENTS, "orig_argv": Act.ARGUMENTS, "path": Act.PATH}
 
 
 class ImportUnderWay:
-    """A forkserver has another command line, script and sys.path, so until `end` this notes each use of those."""
+    """Holds all that watches one import, until `end`: its profile function, its probes, and parts of `sys`.
 
-    def __init__(self, module: str, own_changes: str, activity: Activity) -> None:
-        self.module, self.own_changes, self._activity = module, own_changes, activity
+    A forkserver has another command line, script and sys.path, so each use of those is noted.
+    """
+
+    def __init__(
+        self,
+        module: str,
+        own_changes: str,
+        activity: Activity,
+        profile: ImportProfile,
+        on_probe: Callable[[str, FrameType], None],
+    ) -> None:
+        """A module may keep a probe and call it after `end`, so `on_probe` can outlast `activity`."""
+        self.module, self.own_changes, self._activity, self.profile = module, own_changes, activity, profile
         self.libraries = loaded_libraries()
         self._descriptors, self._threads, self._draws = descriptors(), _threads(), _draws()
         self._cpu_s, self._memory_kb = time.process_time(), _memory_kb()
@@ -39,6 +53,7 @@ class ImportUnderWay:
             name: self._noting(list, _LISTS[name], _LIST_READERS)(items) for name, items in self._originals.items()
         }
         vars(sys).update(self._copies)
+        self._probes = CallProbes(on_probe)
 
     def _noting(self, base: type, act: str, methods: Iterable[str]) -> Any:
         activity = self._activity
@@ -58,6 +73,11 @@ class ImportUnderWay:
         return sys.getrefcount(self._script) - ("__mp_main__" in sys.modules)
 
     def end(self) -> None:
+        self._restore_sys()
+        self._probes.remove()
+        self.profile.end()
+
+    def _restore_sys(self) -> None:
         self._script.__class__ = type(sys)
         if self._count_script_holders() > self._script_holders:
             self._activity.acts.add(Act.SCRIPT)

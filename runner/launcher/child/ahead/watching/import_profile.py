@@ -11,10 +11,10 @@ import _thread
 import os
 import sys
 
-from ..imports import is_standard
-from .judge import NotAhead
-from .process_state import Setting, live_list
-from .watching.activity import WATCHED_MODULES, Activity
+from ...imports import is_standard
+from ..process_state import Setting, live_list
+from ..step import NotAhead
+from .activity import WATCHED_MODULES, Activity
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
