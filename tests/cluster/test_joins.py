@@ -11,13 +11,12 @@ PIPELINES = 40
 def test_each_join_fires_once_and_after_all_that_it_needs(cluster):
     chance, (user, *_) = random.Random(1), (hosts := cluster(3))
     for host in hosts:
-        host.shell("first.sh", "@every 1m @workers 3", NOTE)
+        host.shell("first.sh", "@every 1m @until 2020-01-02 @workers 3", NOTE)  # No time of today adds a pipeline.
         for side in "abc":
             host.shell(f"{side}.sh", "@after first @workers 3", f"sleep 0.1; {NOTE} # {side}")
         host.shell("join.sh", "@needs a, b, c @workers 3", f"{NOTE} # join")
         host.shell("last.sh", "@finally first @workers 3", f"{NOTE} # last")
     runners = [host.watch() for host in hosts]
-    user.cli("pause", "first")
     user.cli("backfill", "first", "--from", "2020-01-01 00:01", "--until", f"2020-01-01 00:{PIPELINES}")
 
     def count(task):
