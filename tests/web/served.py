@@ -19,6 +19,8 @@ class Served:
         (self.port,) = [c.laddr.port for c in psutil.Process(self.runner.pid).net_connections() if c.status == "LISTEN"]
         self.url = f"http://127.0.0.1:{self.port}"
         options = {"base_url": self.url, "timeout": 60, "trust_env": False, "verify": False}
+        # The server closes a connection that is idle for 5 seconds, which would fail a request that is sent just then.
+        options["limits"] = httpx.Limits(keepalive_expiry=1)
         self.client = httpx.Client(headers={"authorization": f"Bearer {self.token}"}, **options)
         self.stranger = httpx.Client(**options)
 

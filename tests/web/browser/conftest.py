@@ -72,7 +72,8 @@ def page(tab, questions):
 
 @pytest.fixture
 def visit(web, page):
-    page.request.get(web.link, max_redirects=0)
+    # A kept connection could be used again just as the server closes it.
+    page.request.get(web.link, max_redirects=0, headers={"connection": "close"})
     return lambda path: page.goto(web.url + path)
 
 
