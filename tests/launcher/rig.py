@@ -8,6 +8,7 @@ import subprocess
 import sys
 import textwrap
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -146,8 +147,17 @@ class Rig:
     @property
     def launcher(self):
         home = f"{self.folder}/{self.link.id}"
-        mine = (p for p in psutil.process_iter(["cmdline"]) if home in (p.info["cmdline"] or ()))
-        return min(mine, key=lambda process: process.pid)
+
+        def find():
+            """Some of its children name its folder too. For a moment after its start, it has no command line."""
+            naming = {}
+            for pid in psutil.pids():
+                with suppress(psutil.Error):
+                    if home in (process := psutil.Process(pid)).cmdline():
+                        naming[pid] = process, process.ppid()
+            return next((process for process, parent in naming.values() if parent not in naming), None)
+
+        return wait_for(find)
 
     def adopt(self, runs=()):
         (self.link,) = wait_for(lambda: LauncherClient.adopt(self.folder))
