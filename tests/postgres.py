@@ -22,8 +22,10 @@ class Server:
         """The settings are those of postgresql.conf.
 
         A light server never waits for the disk, and checks passwords with MD5, which halves the cost of a connection.
+        It has no autovacuum, which would change plans, take locks and hold snapshots at moments that no test chose.
         """
-        self._settings = {"listen_addresses": "''", "fsync": "off" if is_light else "on"} | settings
+        light = {"fsync": "off", "autovacuum": "off"} if is_light else {}
+        self._settings = {"listen_addresses": "''"} | light | settings
         self._auth = "md5" if is_light else "password"
 
     def __enter__(self):
