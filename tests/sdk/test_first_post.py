@@ -35,9 +35,10 @@ FIRST_POST_MODULES = {
 POST = """
 import json, sys
 before = set(sys.modules)
-import runner
+import runner.operations.posting.post_socket
+runner.operations.posting.post_socket.TIMEOUT_S = {timeout_s}
 try:
-    {}
+    {code}
 except runner.PostError as error:
     print(json.dumps(str(error)))
 else:
@@ -45,9 +46,9 @@ else:
 """
 
 
-def posted(project, code="runner.post('mail', delay=3600)", cwd=None, **env):
-    """The modules that the code loaded, or its error."""
-    command = [sys.executable, "-c", POST.format(textwrap.dedent(code))]
+def posted(project, code="runner.post('mail', delay=3600)", cwd=None, timeout_s=60, **env):
+    """The modules that the code loaded, or its error. A runner on a loaded machine gets time to answer."""
+    command = [sys.executable, "-c", POST.format(code=textwrap.dedent(code), timeout_s=timeout_s)]
     return json.loads(subprocess.check_output(command, cwd=cwd or project.root, env=project.env | env))
 
 
@@ -92,7 +93,7 @@ def test_a_runner_that_is_frozen_or_killed_costs_no_job_and_adds_none(project):
     project.shell("mail.sh", "@queue")
     watch = project.watch()
     watch.signal(signal.SIGSTOP)
-    poster = threading.Thread(target=posted, args=[project])
+    poster = threading.Thread(target=posted, args=[project], kwargs={"timeout_s": post_socket.TIMEOUT_S})
     poster.start()
     poster.join(3)  # Longer only if the runner was frozen with the database locked.
     watch.signal(signal.SIGCONT)
