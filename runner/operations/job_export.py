@@ -59,7 +59,7 @@ class _Lane:
 
     @cached_property
     def _key_turns(self) -> dict[str, keys.Ahead]:
-        is_waiting = self._depth.state in job_waits.WAITING and not self._depth.cancelled_through
+        is_waiting = self._depth.state in job_waits.WAITING and not self._depth.is_closed
         return keys.turns(self._project.state.db, self._depth.task) if is_waiting else {}
 
     def _written(self, rows: list[Row]) -> list[_Entry]:

@@ -10,12 +10,15 @@ CREATE TABLE audit (
     id INTEGER PRIMARY KEY AUTOINCREMENT, at INTEGER NOT NULL, who TEXT, action TEXT NOT NULL, task INTEGER NOT NULL,
     group_name TEXT, detail TEXT NOT NULL, host TEXT NOT NULL, version TEXT NOT NULL);
 CREATE TABLE cancellations (
-    task INTEGER NOT NULL, queue TEXT NOT NULL, last_job INTEGER NOT NULL, first_job INTEGER NOT NULL,
-    at INTEGER NOT NULL, PRIMARY KEY (task, queue, last_job)) WITHOUT ROWID;
+    block INTEGER NOT NULL, bits INTEGER NOT NULL, task INTEGER NOT NULL, at INTEGER NOT NULL,
+    PRIMARY KEY (block, bits)) WITHOUT ROWID;
 CREATE TABLE clocks (
     task INTEGER NOT NULL, scope TEXT NOT NULL, timing TEXT NOT NULL, through INTEGER NOT NULL, next_at INTEGER,
     PRIMARY KEY (task, scope)) WITHOUT ROWID;
 INSERT INTO "clocks" VALUES(1,'','{"schedules":["0 3 * * *"]}',1798993394670,1799031600000);
+CREATE TABLE closed_queues (
+    task INTEGER NOT NULL, queue TEXT NOT NULL, last_job INTEGER NOT NULL,
+    PRIMARY KEY (task, queue, last_job)) WITHOUT ROWID;
 CREATE TABLE counters (name TEXT PRIMARY KEY, value INTEGER NOT NULL) WITHOUT ROWID;
 INSERT INTO "counters" VALUES('arrangements',2);
 INSERT INTO "counters" VALUES('format',2);

@@ -65,4 +65,4 @@ def test_a_copy_leaves_out_the_tables_of_other_tools(new_state):
     source = new_state("sqlite").db
     source.all("CREATE TABLE backup_position (id)")
     source.all("ANALYZE")
-    assert len(transfer.copy(source, new_state("postgres").db)) == 23
+    assert len(transfer.copy(source, new_state("postgres").db)) == 24

@@ -84,7 +84,7 @@ class Surveyor:
         taken, stops, delayed = slots.every(db), claims.stop_requests(db, host), ready.next_delayed(db)
         paused = tasks.paused_ids(db, {key.task for key, runs in unfinished.items() if len(runs) > 1})
         replacing, allowances = replacements.pending(db), self._allowances(registry)
-        restarts, cancelling = tasks.restart_counts(db), cancellations.last_jobs(db)
+        restarts, cancelling = tasks.restart_counts(db), cancellations.closed_queues(db)
         if only_job:
             found, firsts = list(finder.by_id(only_job)), {}
         else:
@@ -96,7 +96,7 @@ class Surveyor:
             firsts = dict(waiting)
             self._lines = set(firsts)
             found = [*chain(self._note_page(new), filter(None, firsts.values()), *others), *heads]
-        if cancelled := dict(cancelling):
+        if cancelled := set(cancelling):
             found = [each for each in found if (each.job.task, each.job.queue) not in cancelled]
         self._with_jobs = {each.job.task for each in found}
         load = Load(taken, host, registry.settings, self._leases.silent_hosts, self._leases.position, dict(allowances))

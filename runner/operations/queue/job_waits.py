@@ -19,8 +19,8 @@ def of_jobs(project: Project, found: Sequence[Job], tasks: Mapping[int, Task]) -
     keyed = [job.id for job in found if job.key and job.state in WAITING]
     for id, ahead in keys.ahead_of(db, keyed) if keyed else ():
         texts[id] = of_key(ahead)
-    if cancelled := dict(cancellations.last_jobs(db)):
-        behind = [job.id for job in found if (job.task, job.queue) in cancelled and job.state in WAITING]
+    if closed := set(cancellations.closed_queues(db)):
+        behind = [job.id for job in found if (job.task, job.queue) in closed and job.state in WAITING]
         texts |= dict.fromkeys(behind, "a runner must first clear the cancelled jobs out of its queue")
     ready = [job for job in found if job.state == JobState.READY and job.is_in_lane and job.task in tasks]
     if not ready:

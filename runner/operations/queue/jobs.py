@@ -202,7 +202,7 @@ def cancel(
     among: Collection[int] | None = None,
 ) -> int:
     """The jobs leave the queue, and those that are running are stopped. Returns how many."""
-    at_once, others = (0, depths) if ids or among is not None else long_queues.cancel(project, depths, _CANCELLED)
+    at_once, others = (0, depths) if ids else long_queues.cancel(project, depths, among, _CANCELLED)
     chosen = {_posted(project, id).id for id in ids}.union(ids_in(project, others, among))
     for batch in _batches(chosen):
         control.cancel_jobs(project, set(batch), _CANCELLED)

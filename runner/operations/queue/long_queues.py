@@ -1,7 +1,7 @@
 """Cancels whole queues at once, where going through their jobs would take long. See store/queue/cancellations.py."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from runner.model.audit import Action
 from runner.operations.actions import control
@@ -9,44 +9,43 @@ from runner.operations.project import Project
 from runner.operations.team import audit
 from runner.store.backends.database import Database
 from runner.store.queue import cancellations, jobs, queues
-from runner.store.queue.cancellations import Cancellation, TaskQueue
-from runner.store.queue.queues import Depth, Span
+from runner.store.queue.cancellations import TaskQueue
+from runner.store.queue.queues import Depth
 
 MIN_JOBS = 50_000  # In all. Fewer are cancelled row by row within a second.
+MIN_JOBS_PER_QUEUE = 10  # A shorter queue is not worth closing until the long ones have been cleared.
 
 
-def cancel(project: Project, chosen: Sequence[Depth], reason: str) -> tuple[int, Sequence[Depth]]:
-    """Returns how many jobs it cancelled, and the lanes that it has left to the caller."""
+def cancel(
+    project: Project, chosen: Sequence[Depth], among: Collection[int] | None, reason: str
+) -> tuple[int, Sequence[Depth]]:
+    """`among` limits the lanes' jobs. Returns how many it cancelled, and the lanes that it has left to the caller."""
     db, now = project.state.db, project.state.now()
-    if sum(depth.jobs for depth in chosen) < MIN_JOBS or not (whole := _whole_queues(db, chosen)):
+    if sum(depth.jobs for depth in chosen) < MIN_JOBS or (among is not None and len(among) < MIN_JOBS):
         return 0, chosen
-    by_task = defaultdict(list)
-    for (task, _), span in whole.items():
-        by_task[task].append(span)
+    found, by_task = dict[TaskQueue, list[int]](), defaultdict[int, list[int]](list)
+    for (task, queue), depths in _whole_queues(db, chosen).items():
+        ids = [id for id in queues.ids_in_any_state(db, depths) if among is None or id in among]
+        if len(ids) >= MIN_JOBS_PER_QUEUE:
+            found[task, queue] = ids
+            by_task[task] += ids
+    if not found:
+        return 0, chosen
+    new, last_jobs = cancellations.covering(by_task, now), {queue: max(ids) for queue, ids in found.items()}
+    details = {task: audit.numbered("job", ids) for task, ids in by_task.items()}
     with db.transaction():
-        cancellations.add(db, [Cancellation(*queue, now, span.last) for queue, span in whole.items()])
+        cancellations.add(db, new, last_jobs)
         running = set(queues.running_and_cancelled(db))
         jobs.cancel(db, running, even_running=True, at=now)
-        audit.record(project, Action.CANCEL, {id: audit.spanned("job", *_joined(its)) for id, its in by_task.items()})
+        audit.record(project, Action.CANCEL, details)
     control.stop_runs_of(project, running, reason)
-    return sum(span.jobs for span in whole.values()), [each for each in chosen if (each.task, each.queue) not in whole]
+    return sum(map(len, found.values())), [each for each in chosen if (each.task, each.queue) not in found]
 
 
-def _whole_queues(db: Database, chosen: Sequence[Depth]) -> dict[TaskQueue, Span]:
-    """Those that have jobs in none but the chosen states, and too many for the audit log to name each."""
-    last = db.last_id("jobs")  # Jobs that are posted from here on stay.
+def _whole_queues(db: Database, chosen: Sequence[Depth]) -> dict[TaskQueue, list[Depth]]:
+    """Those that have jobs in none but the chosen states."""
     wanted = {(depth.task, depth.queue, depth.state) for depth in chosen}
-    tasks = {depth.task for depth in chosen}
-    present = queues.depths(db, min(tasks) if len(tasks) == 1 else None)
-    partly = {(each.task, each.queue) for each in present if (each.task, each.queue, each.state) not in wanted}
-    queries = [(each, queues.spans(db, each, last)) for each in present if (each.task, each.queue) not in partly]
-    found: defaultdict[TaskQueue, list[Span]] = defaultdict(list)
-    for depth, spans in queries:
-        found[depth.task, depth.queue] += spans
-    joined = {queue: _joined(spans) for queue, spans in found.items() if spans}
-    return {queue: span for queue, span in joined.items() if span.jobs > audit.MAX_NUMBERS_NAMED}
-
-
-def _joined(spans: Sequence[Span]) -> Span:
-    counts, firsts, lasts = zip(*spans, strict=True)
-    return Span(sum(counts), min(firsts), max(lasts))
+    tasks, present = {depth.task for depth in chosen}, defaultdict(list)
+    for depth in queues.depths(db, min(tasks) if len(tasks) == 1 else None):
+        present[depth.task, depth.queue].append(depth)
+    return {queue: its for queue, its in present.items() if all((*queue, each.state) in wanted for each in its)}

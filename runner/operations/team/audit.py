@@ -57,12 +57,8 @@ def record_jobs(project: Project, action: Action, ids: Collection[int], states: 
 def numbered(noun: str, numbers: Sequence[int]) -> str:
     """Such as `job 7, 9`, or `40 jobs, from 7 to 52`."""
     if len(numbers) > MAX_NUMBERS_NAMED:
-        return spanned(noun, len(numbers), min(numbers), max(numbers))
+        return f"{counted(len(numbers), noun)}, from {min(numbers)} to {max(numbers)}"
     return f"{noun} {', '.join(map(str, numbers))}"
-
-
-def spanned(noun: str, count: int, first: int, last: int) -> str:
-    return f"{counted(count, noun)}, from {first} to {last}"
 
 
 def entries(project: Project, task: int | None, limit: int, before: int | None = None) -> list[AuditView]:

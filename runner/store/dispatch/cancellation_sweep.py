@@ -1,4 +1,4 @@
-"""Changes the rows of the jobs that a cancellation covers. See store/queue/cancellations.py."""
+"""Changes the rows of the jobs that cancellations cover. See store/queue/cancellations.py."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -6,7 +6,7 @@ from collections.abc import Collection
 from runner.store import tasks
 from runner.store.backends.database import Database, id_list
 from runner.store.queue import jobs
-from runner.store.queue.cancellations import CANCELLED_AT
+from runner.store.queue.cancellations import IDS_PER_BLOCK, Cancellation
 
 JOBS_PER_TRANSACTION = 1000  # Other tasks wait for one transaction in each cycle.
 
@@ -14,22 +14,25 @@ JOBS_PER_TRANSACTION = 1000  # Other tasks wait for one transaction in each cycl
 def sweep(db: Database, task_ids: Collection[int]) -> bool:
     """One transaction's worth, of the tasks that no other transaction has locked. False if that left nothing to do."""
     with db.transaction(durable=False):
+        db.lock_claims(exclusive=False)  # So that no cancellation is added meanwhile.
         ours = f"task IN {id_list(list(tasks.try_lock(db, task_ids)))}"
-        ((first, last),) = db.all(f"SELECT MIN(first_job), MAX(last_job) FROM cancellations WHERE {ours}")
-        if first is None:
+        if (last := _last_block(db, ours)) is None:
             return False
-        rows = db.all(
-            f"""SELECT id, CASE WHEN {ours} THEN {CANCELLED_AT} END FROM jobs WHERE id BETWEEN ? AND ?
-            ORDER BY id LIMIT ?""",
-            (first, last, JOBS_PER_TRANSACTION),
-        )
-        by_time = defaultdict(list)
-        for id, at in rows:
-            if at is not None:
-                by_time[at].append(id)
+        chosen, by_time = f"FROM cancellations WHERE {ours} AND block <= {last:d}", defaultdict[int, list[int]](list)
+        for each in map(Cancellation._make, db.all(f"SELECT {', '.join(Cancellation._fields)} {chosen}")):
+            by_time[each.at] += each.jobs()
         for at, ids in by_time.items():
             jobs.cancel(db, ids, at=at)
-        done = rows[-1][0] if rows else last
-        db.run(f"DELETE FROM cancellations WHERE {ours} AND last_job <= ?", (done,))
-        db.run(f"UPDATE cancellations SET first_job = ? WHERE {ours} AND first_job <= ?", (done + 1, done))
+        db.run(f"DELETE {chosen}")
+        db.run(f"DELETE FROM closed_queues WHERE {ours} AND last_job / {IDS_PER_BLOCK} <= ?", (last,))
     return True
+
+
+def _last_block(db: Database, ours: str) -> int | None:
+    """Where the next batch ends."""
+    sql = f"SELECT block, bits FROM cancellations WHERE {ours} ORDER BY block LIMIT ?"
+    block, count = None, 0
+    for block, bits in db.query(sql, (JOBS_PER_TRANSACTION,)):
+        if (count := count + bits.bit_count()) >= JOBS_PER_TRANSACTION:
+            return int(block)
+    return block

@@ -1,46 +1,65 @@
 """Cancels a long queue at once, without changing its jobs' rows, which takes seconds for each million.
 
-A *cancellation* is one row. It says that a task's jobs on one queue, within a range of ids, are cancelled. Whoever
-reads jobs for a user applies it. Engines start nothing from that queue, and change the rows a batch at a time
-(store/dispatch/cancellation_sweep.py). Each batch shortens the range, until the row can go.
+The table `cancellations` holds the ids of the cancelled jobs, as one bit each. A range of ids would not do, since a job
+inside it may have been posted by a transaction that commits later. Whoever reads jobs for a user applies those bits.
+
+The queue is also listed in `closed_queues`. Engines start nothing from it until they have changed the jobs' rows, a
+batch at a time (store/dispatch/cancellation_sweep.py).
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from runner.store.backends.database import Database, id_list
 
+IDS_PER_BLOCK = 63  # The bits of a positive BIGINT.
+
 # For a row of `jobs`, the time of the cancellation that covers it, or else NULL.
-CANCELLED_AT = """(SELECT MIN(at) FROM cancellations WHERE cancellations.task = jobs.task
-    AND cancellations.queue = jobs.queue AND jobs.id BETWEEN first_job AND last_job AND jobs.lane IS NOT NULL)"""
+CANCELLED_AT = f"""(SELECT at FROM cancellations WHERE block = jobs.id / {IDS_PER_BLOCK}
+    AND (bits >> CAST(jobs.id % {IDS_PER_BLOCK} AS INTEGER)) & 1 = 1 AND jobs.lane IS NOT NULL LIMIT 1)"""
 
 TaskQueue = tuple[int, str]
 
 
 class Cancellation(NamedTuple):
+    """Some of a task's jobs, within one block of ids."""
+
+    block: int
+    bits: int
     task: int
-    queue: str
     at: int
-    last_job: int
-    first_job: int = 0  # The rows of earlier jobs have been changed.
+
+    def jobs(self) -> list[int]:
+        return [self.block * IDS_PER_BLOCK + bit for bit in range(IDS_PER_BLOCK) if self.bits >> bit & 1]
 
 
-def add(db: Database, new: Sequence[Cancellation]) -> None:
+def covering(jobs_by_task: Mapping[int, Collection[int]], at: int) -> list[Cancellation]:
+    found = []
+    for task, ids in jobs_by_task.items():
+        blocks = defaultdict[int, int](int)
+        for id in ids:
+            blocks[id // IDS_PER_BLOCK] |= 1 << id % IDS_PER_BLOCK
+        found += [Cancellation(block, bits, task, at) for block, bits in blocks.items()]
+    return sorted(found)
+
+
+def add(db: Database, new: list[Cancellation], last_jobs: Mapping[TaskQueue, int]) -> None:
     """Call it first in its transaction, and then cancel the running jobs. No claim can add to those any more."""
     db.lock_claims(exclusive=True)
     db.insert("cancellations", Cancellation._fields, new, "ON CONFLICT DO NOTHING")
-    db.announce([0, *(each.last_job for each in new)])
+    closed = [(*queue, last) for queue, last in last_jobs.items()]
+    db.insert("closed_queues", ("task", "queue", "last_job"), closed, "ON CONFLICT DO NOTHING")
+    db.announce([0, *last_jobs.values()])
 
 
-def last_jobs(db: Database) -> Iterator[tuple[TaskQueue, int]]:
-    """The queues that have a cancellation, each with the last id that is covered."""
-    rows = db.query("SELECT task, queue, MAX(last_job) FROM cancellations GROUP BY task, queue")
-    return (((task, queue), last) for task, queue, last in rows)
+def closed_queues(db: Database) -> Iterator[TaskQueue]:
+    return db.query("SELECT task, queue FROM closed_queues")
 
 
 def closed_to_claims(db: Database, tasks: Collection[int]) -> Iterator[TaskQueue]:
-    """These tasks' queues that have a cancellation. Call it first in a transaction: no other is added until it ends."""
+    """These tasks' closed queues. Call it first in a transaction: no other queue is closed until it ends."""
     if not tasks:
         return iter(())
     db.lock_claims(exclusive=False)
-    return db.query(f"SELECT task, queue FROM cancellations WHERE task IN {id_list(tasks)}")
+    return db.query(f"SELECT task, queue FROM closed_queues WHERE task IN {id_list(tasks)}")

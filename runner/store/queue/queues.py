@@ -25,31 +25,29 @@ class Depth(NamedTuple):
     state: str
     jobs: int
     hosts: tuple[str, ...] = ("",)  # Of its lanes. Empty for that of the jobs that any host may take.
-    cancelled_through: int = 0  # The jobs in its lanes up to this id do not count. See cancellations.py.
+    is_closed: bool = False  # Its lanes still hold cancelled jobs, which do not count. See cancellations.py.
 
 
 def depths(db: Database, task: int | None = None) -> list[Depth]:
     """How many posted jobs there are, for each task, queue and state. It reads the lane index alone."""
     first, last = ("0", "a") if task is None else (f"{task}:", f"{task};")
     counts: defaultdict[tuple[int, str, str], Counter[str]] = defaultdict(Counter)
-    cancelled = dict(cancellations.last_jobs(db))
+    closed = set(cancellations.closed_queues(db))
     for state in LISTED_STATES:
         parked = _counts(db, state, PARKED + first, PARKED + last) if state in _CAN_BE_PARKED else ()
         for name, count in chain(_counts(db, state, first, last), parked):
             owner, rest = name.removeprefix(PARKED).split(":", 1)
             queue, _, host = rest.partition("@")
-            if through := cancelled.get((int(owner), queue), 0):
-                count = db.value(f"SELECT COUNT(*) FROM jobs WHERE {_in_lane(through)}", (state.value, name))
+            if (int(owner), queue) in closed:
+                count = db.value(f"SELECT COUNT(*) FROM jobs WHERE {_in_lane(is_closed=True)}", (state.value, name))
             if queue and count:
                 counts[int(owner), queue, state.value][host] += count
-    return [
-        Depth(*key, sum(by_host.values()), tuple(by_host), cancelled.get(key[:2], 0)) for key, by_host in counts.items()
-    ]
+    return [Depth(*key, sum(by_host.values()), tuple(by_host), key[:2] in closed) for key, by_host in counts.items()]
 
 
-def _in_lane(cancelled_through: int) -> str:
-    """A condition whose parameters are a state and a lane. `+ 0` keeps the planner on the lane index."""
-    return f"state = ? AND lane <> '' AND lane = ? {f'AND id + 0 > {cancelled_through:d}' if cancelled_through else ''}"
+def _in_lane(is_closed: bool) -> str:
+    """A condition whose parameters are a state and a lane."""
+    return f"state = ? AND lane <> '' AND lane = ? {f'AND {cancellations.CANCELLED_AT} IS NULL' if is_closed else ''}"
 
 
 def _counts(db: Database, state: JobState, after: str, before: str) -> Iterator[tuple[str, int]]:
@@ -82,7 +80,7 @@ class Position(NamedTuple):
 def front(db: Database, depth: Depth, limit: int, after: Position | None = None, text: str = "") -> list[Job]:
     """The first jobs after that position. With a text, those that have it as stored, in any case of ASCII letters."""
     has_text, patterns = _has_text(db, text) if text else ("", [])
-    sql = f"WHERE {_in_lane(depth.cancelled_through)} {{}} {{}} {LANE_ORDER} LIMIT ?"
+    sql = f"WHERE {_in_lane(depth.is_closed)} {{}} {{}} {LANE_ORDER} LIMIT ?"
     fronts = [
         select(db, sql.format(within, has_text), (depth.state, name, *bounds, *patterns, limit))
         for name in lane_names(depth)
@@ -107,7 +105,7 @@ def outlines(db: Database, depth: Depth, lane: str, limit: int, after: Position 
     """Some of the lane's next jobs, or none at its end. Each is its Position and the fields that set it apart."""
     for within, bounds in _ranges(after):
         sql = f"""SELECT -priority, run_at, id, attempt, run, payload, name, key, error, cursor FROM jobs
-            WHERE {_in_lane(depth.cancelled_through)} {within} {LANE_ORDER} LIMIT ?"""
+            WHERE {_in_lane(depth.is_closed)} {within} {LANE_ORDER} LIMIT ?"""
         if rows := db.all(sql, (depth.state, lane, *bounds, limit)):
             return rows
     return []
@@ -125,26 +123,17 @@ def _has_text(db: Database, text: str) -> tuple[str, list[str]]:
     return f"AND ({' OR '.join(tests)})", patterns * len(SEARCHED_FIELDS)
 
 
-def ids(db: Database, depth: Depth) -> list[int]:
-    sql = f"SELECT id FROM jobs WHERE {_in_lane(depth.cancelled_through)}"
-    return [id for name in lane_names(depth) for (id,) in db.query(sql, (depth.state, name))]
+def ids(db: Database, *depths: Depth) -> list[int]:
+    """One statement, so that it misses no job that moves from one of these lanes or states to another."""
+    parts = [f"SELECT id FROM jobs WHERE {_in_lane(each.is_closed)}" for each in depths for _ in lane_names(each)]
+    params = [value for each in depths for name in lane_names(each) for value in (each.state, name)]
+    return [id for (id,) in db.all(" UNION ALL ".join(parts), params)]
 
 
-class Span(NamedTuple):
-    """How many jobs there are, and their lowest and highest id."""
-
-    jobs: int
-    first: int
-    last: int
-
-
-def spans(db: Database, depth: Depth, last: int) -> Iterator[Span]:
-    """For each of its lanes that has jobs up to the id `last`."""
-    sql = (
-        f"SELECT COUNT(*), MIN(id + 0), MAX(id + 0) FROM jobs WHERE {_in_lane(depth.cancelled_through)} AND id + 0 <= ?"
-    )
-    queries = [db.query(sql, (depth.state, name, last)) for name in lane_names(depth)]
-    return (Span._make(row) for row in chain(*queries) if row[0])
+def ids_in_any_state(db: Database, of_queue: Sequence[Depth]) -> list[int]:
+    """All the jobs of one queue, given its depths."""
+    hosts = tuple({host for depth in of_queue for host in depth.hosts})
+    return ids(db, *(of_queue[0]._replace(state=state.value, hosts=hosts) for state in LISTED_STATES))
 
 
 def running_and_cancelled(db: Database) -> list[int]:

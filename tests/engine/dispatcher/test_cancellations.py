@@ -8,11 +8,15 @@ import pytest
 
 from runner.engine.dispatcher.claims import ClaimWriter
 from runner.model.errors import NotFound
+from runner.model.job import Kind
 from runner.operations import documents, job_export
+from runner.operations.posting import post_storage
 from runner.operations.queue import jobs, long_queues
 from runner.operations.team import audit
+from runner.sdk import transactional
 from runner.store.dispatch import cancellation_sweep
 from runner.store.queue import cancellations, job_records
+from runner.store.queue.jobs import new as new_job
 from runner.store.records import claims
 
 
@@ -28,12 +32,14 @@ def cancel(cluster, **filters):
 
 
 def is_swept(cluster):
-    return not list(cancellations.last_jobs(cluster.db))
+    return not list(cancellations.closed_queues(cluster.db))
 
 
 def test_users_see_the_same_before_and_after_the_rows_are_changed(simulate):
     cluster, rng = simulate("@workers 2 @retries 0"), random.Random(1)
     (host,), project, db = cluster.hosts, cluster.project, cluster.db
+    with db.transaction():
+        db.skip_ids("jobs", cancellations.IDS_PER_BLOCK - 20)  # So that the jobs are cleared in two batches.
     choices = [{}, {"key": "a"}, {"key": "b", "priority": 3}, {"delay": "1h"}]
     old = cluster.post("job.sh", {"name": "n", "delay": "1h"}, *rng.choices(choices, k=40))
     old += cluster.post("job.sh", {}, payload=json.dumps("x" * 20_000))
@@ -77,8 +83,8 @@ def test_no_cancelled_job_starts_and_other_queues_do_not_wait(simulate):
     cluster = simulate("@workers 2", hosts=2)
     host = cluster.hosts[0]
     for _ in range(2):  # The second cancellation comes while the first is there.
-        cluster.post("job.sh", *[{}] * 30)
-        assert cancel(cluster) == 30
+        cluster.post("job.sh", *[{}] * 200)
+        assert cancel(cluster) == 200
     later, other = cluster.post("job.sh", {}, {"queue": "other"})
     assert [claim.job for claim in host.claim()] == [other]
     assert not any(each.claim() for each in cluster.hosts * 2)
@@ -108,8 +114,41 @@ def test_a_cancellation_waits_for_the_claims_that_are_under_way(simulate):
     assert db.value("SELECT state FROM jobs WHERE id = ?", (first,)) == "cancelled"
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_exactly_the_jobs_that_a_question_named_are_cancelled(simulate, seed):
+    cluster, rng = simulate(""), random.Random(seed)
+    project = cluster.project
+    every = cluster.post("job.sh", *rng.choices([{}, {"key": "a"}, {"queue": "other"}], k=150))
+    named = set(rng.sample(every, 135))
+    kept = [id for id in every if id not in named]
+    assert jobs.cancel(project, (), jobs.lanes(project), named) == len(named)
+    assert not is_swept(cluster)
+    assert sorted(jobs.ids_in(project, jobs.lanes(project))) == kept
+    assert sum(depth.jobs for depth in jobs.lanes(project)) == len(kept)
+    assert sorted(cluster.hosts[0].drain()) == kept
+    assert is_swept(cluster)
+    assert not cluster.db.all("SELECT * FROM cancellations")
+
+
 def test_a_queue_with_jobs_in_a_state_that_was_not_chosen_keeps_those(simulate):
     cluster = simulate("")
     delayed, *_ = cluster.post("job.sh", {"delay": "1h"}, *[{}] * 30)
     assert cancel(cluster, state="ready") == 30
     assert jobs.ids_in(cluster.project, jobs.lanes(cluster.project)) == [delayed]
+
+
+@pytest.mark.parametrize("simulate", ["postgres"], indirect=True)
+def test_a_job_whose_transaction_commits_after_the_cancellation_is_kept(simulate, postgres):
+    cluster = simulate("")
+    project, task = cluster.project, cluster.task("job.sh")
+    cluster.post("job.sh", *[{}] * 15)
+    with postgres.connect() as connection, connection.transaction():
+        new = new_job(task.id, Kind.POSTED, cluster.now, cluster.now, queue="default", name="n")
+        [late] = transactional.write(connection, post_storage.prepare(cluster.db, task, [new], cluster.now))
+        cluster.post("job.sh", *[{}] * 15)
+        assert cancel(cluster) == 30
+    assert not is_swept(cluster)
+    assert jobs.find(project, late.id).job.state == "ready"
+    assert [view.job.id for view in jobs.listed(project, jobs.lanes(project), 99)] == [late.id]
+    assert cluster.post("job.sh", {"name": "n"}) == [late.id]
+    assert cluster.hosts[0].drain() == [late.id]

@@ -144,5 +144,7 @@ CREATE INDEX tasks_restarted ON tasks (id, restarts) WHERE restarts > 0;
 ALTER TABLE slots ADD version TEXT COLLATE "C" NOT NULL DEFAULT '';
 
 CREATE TABLE cancellations (
-    task BIGINT NOT NULL, queue TEXT COLLATE "C" NOT NULL, last_job BIGINT NOT NULL, first_job BIGINT NOT NULL,
-    at BIGINT NOT NULL, PRIMARY KEY (task, queue, last_job));
+    block BIGINT NOT NULL, bits BIGINT NOT NULL, task BIGINT NOT NULL, at BIGINT NOT NULL, PRIMARY KEY (block, bits));
+CREATE TABLE closed_queues (
+    task BIGINT NOT NULL, queue TEXT COLLATE "C" NOT NULL, last_job BIGINT NOT NULL,
+    PRIMARY KEY (task, queue, last_job));

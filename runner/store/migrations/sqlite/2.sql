@@ -154,7 +154,10 @@ CREATE INDEX tasks_restarted ON tasks (id, restarts) WHERE restarts > 0;
 -- The fingerprint of the script that a loop's iteration began with.
 ALTER TABLE slots ADD COLUMN version TEXT NOT NULL DEFAULT '';
 
--- Long queues that were cancelled, until their jobs' own rows say so. See store/queue/cancellations.py.
+-- The cancelled jobs of long queues, and those queues, until the jobs' own rows say so. See store/queue/cancellations.py.
 CREATE TABLE cancellations (
-    task INTEGER NOT NULL, queue TEXT NOT NULL, last_job INTEGER NOT NULL, first_job INTEGER NOT NULL,
-    at INTEGER NOT NULL, PRIMARY KEY (task, queue, last_job)) WITHOUT ROWID;
+    block INTEGER NOT NULL, bits INTEGER NOT NULL, task INTEGER NOT NULL, at INTEGER NOT NULL,
+    PRIMARY KEY (block, bits)) WITHOUT ROWID;
+CREATE TABLE closed_queues (
+    task INTEGER NOT NULL, queue TEXT NOT NULL, last_job INTEGER NOT NULL,
+    PRIMARY KEY (task, queue, last_job)) WITHOUT ROWID;
