@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 
 from runner.launcher.process.files import INSTALLED_LINK, PACKAGE, copy_package, lock, remove_tree
 from runner.model.hashes import blake2b
+from runner.model.side_process import fork_for
 
 _current = ("", -1)  # This process's snapshot, and the descriptor that locks it.
 
@@ -48,13 +49,7 @@ def copying_meanwhile(launchers: str) -> Iterator[None]:
     """
     child = None
     with suppress(OSError):
-        child = None if os.path.isdir(_home(launchers)) else os.fork()
-    if child == 0:
-        try:
-            os.closerange(0, os.sysconf("SC_OPEN_MAX"))  # It must not keep its parent's locks.
-            snapshot(launchers)
-        finally:
-            os._exit(0)
+        child = None if os.path.isdir(_home(launchers)) else fork_for(lambda: snapshot(launchers))
     try:
         yield
     finally:

@@ -1,6 +1,5 @@
 """Shares the reading of a large folder's files with a forked child, which saves about a third of the time."""
 
-import gc
 import os
 import select
 import signal
@@ -8,7 +7,9 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import NoReturn, TypeVar
+from typing import TypeVar
+
+from runner.model.side_process import fork_for
 
 MIN_ITEMS = 2000  # For fewer, the fork is not worth it.
 MIN_PATIENCE_S = 1.0
@@ -52,28 +53,18 @@ def map_on_two_cores(work: Callable[[Item], Result], items: Sequence[Item]) -> l
 def _start(answer: Callable[[], bytes]) -> tuple[int, int]:
     """The pid of a child, and the pipe to which it writes the answer."""
     reader, writer = os.pipe()
+
+    def write_answer() -> None:
+        with open(writer, "wb") as pipe:
+            pipe.write(answer())
+
     try:
-        if not (child := os.fork()):
-            _be_the_child(answer, writer)
+        return fork_for(write_answer, keep=writer), reader
     except OSError:
         os.close(reader)
         raise
     finally:
         os.close(writer)
-    return child, reader
-
-
-def _be_the_child(answer: Callable[[], bytes], writer: int) -> NoReturn:
-    try:
-        # The parent's signal handlers and finalizers would use descriptors that are about to be closed.
-        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-        gc.disable()
-        os.dup2(writer, 3)
-        os.closerange(4, os.sysconf("SC_OPEN_MAX"))  # It must not keep its parent's locks.
-        with open(3, "wb") as pipe:
-            pipe.write(answer())
-    finally:
-        os._exit(0)
 
 
 def _read(pipe: int, patience_s: float) -> bytes:
