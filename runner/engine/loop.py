@@ -296,4 +296,4 @@ class Engine:
         if mode.schedules and self.registry.listing:
             coming = self._prewarmer.coming(self.registry, self._resolver, self.scheduler.next_time, not mode.is_tick)
             for at, programs in coming.items():
-                self.launchers.own.prepare(programs, at - self.state.db.clock_offset())
+                self.launchers.own.prepare(programs, None if at is None else at - self.state.db.clock_offset())

@@ -26,6 +26,8 @@ PREPARED_PER_PLACE = 4
 QUEUE_TASKS_KEPT_WARM = 4
 KEEP_WARM_INTERVAL_S = 60
 
+_Start = tuple[int | None, Task]
+
 
 class Prewarmer:
     def __init__(self, state: State) -> None:
@@ -36,15 +38,18 @@ class Prewarmer:
 
     def coming(
         self, registry: Registry, resolver: Resolver, next_time: float, stays_up: bool
-    ) -> dict[int, list[Program]]:
-        """By time, the programs that will start then and were not announced before. Call it every second."""
-        now, programs = self._state.now(), defaultdict[int, list[Program]](list)
+    ) -> dict[int | None, list[Program]]:
+        """By time, the programs that will start then and were not announced before. Call it every second.
+
+        Those under None may start at any time.
+        """
+        now, programs = self._state.now(), defaultdict[int | None, list[Program]](list)
         scheduled = list(self._scheduled(registry, now)) if next_time <= now + MAX_NOTICE_MS else []
         coming = self._startable(scheduled, registry, now)
         if stays_up and (registry is not self._kept_warm or time.monotonic() > self._keep_warm_at):
             self._kept_warm, self._keep_warm_at = registry, time.monotonic() + KEEP_WARM_INTERVAL_S
-            queued = [(now, t) for t in registry.tasks.values() if t.spec.queue is not None and t.spec.source.is_python]
-            coming += self._startable(queued, registry, now)[:QUEUE_TASKS_KEPT_WARM]
+            queued = [t for t in registry.tasks.values() if t.spec.queue is not None and t.spec.source.is_python]
+            coming += self._startable([(None, task) for task in queued], registry, now)[:QUEUE_TASKS_KEPT_WARM]
         resolver.refresh()
         for at, task in coming:
             if len(programs[at]) < PREPARED_PER_PLACE * registry.settings.max_parallel:
@@ -52,17 +57,17 @@ class Prewarmer:
                     programs[at].append(resolver.resolve(task.spec))
         return programs
 
-    def _startable(self, coming: list[tuple[int, Task]], registry: Registry, now: int) -> list[tuple[int, Task]]:
+    def _startable(self, coming: list[_Start], registry: Registry, now: int) -> list[_Start]:
         """Warming runs a task's code (_preload.py, imports, build scripts), so it is only for those free to start."""
         paused = tasks.paused_among(self._state.db, {task.id for _, task in coming}) if coming else set()
         return [
             (at, task)
             for at, task in coming
             if belongs_on(task.spec, registry.host_name)
-            and not any(admission.task_block(task, task.id in paused, moment) for moment in (now, at))
+            and not any(admission.task_block(task, task.id in paused, moment) for moment in (now, at or now))
         ]
 
-    def _scheduled(self, registry: Registry, now: int) -> Iterator[tuple[int, Task]]:
+    def _scheduled(self, registry: Registry, now: int) -> Iterator[_Start]:
         upcoming = list(schedules.due(self._state.db, self._state.host, now, now + MAX_NOTICE_MS))
         together, before, self._announced = Counter(position.next_at for position in upcoming), self._announced, {}
         for position in upcoming:

@@ -155,8 +155,8 @@ class LauncherClient:
             self._requests.append(request)
             self.done = False
 
-    def prepare(self, programs: Sequence[Program], at: int) -> None:
-        """A hint that each will start once at that time."""
+    def prepare(self, programs: Sequence[Program], at: int | None) -> None:
+        """A hint that each will start once at that time. None: it may start at any time, as a posted job does."""
         self._requests.append(codec.Prepare([self._define(program) for program in programs], at))
 
     def _define(self, program: Program) -> str:

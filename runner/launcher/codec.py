@@ -35,7 +35,7 @@ class Launch(NamedTuple):
 
 class Prepare(NamedTuple):
     tasks: list[str]
-    at: int
+    at: int | None
 
 
 class Stop(NamedTuple):

@@ -96,8 +96,8 @@ class Supervisor:
     def unfinished(self) -> set[int]:
         return {*self.runs, *(request.run for run in self.runs.values() for request in run.followers)}
 
-    def prepare(self, programs: list[Program], at: int) -> None:
-        """Have a process forked and waiting for each program by that time."""
+    def prepare(self, programs: list[Program], at: int | None) -> None:
+        """Have a process forked and waiting for each program by that time, or at once."""
         commands = []
         have_workers = {key.task for key in self.persistent_workers.slots}
         for program in programs:
@@ -109,7 +109,7 @@ class Supervisor:
                 continue
             if command.matches_header:
                 commands.append(command)
-        self.pool.prepare(commands, time.monotonic() + at / 1000 - time.time())
+        self.pool.prepare(commands, None if at is None else time.monotonic() + at / 1000 - time.time())
 
     def stop(self, id: int, reason: str) -> None:
         self._handouts.close_all()

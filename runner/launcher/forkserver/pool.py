@@ -99,13 +99,13 @@ class Pool:
         forkserver.send_requests()
         return True
 
-    def prepare(self, commands: Sequence[Command], at: float) -> None:
-        """Have a spare ready at that time for each of the commands, which may repeat. A past time means any time."""
+    def prepare(self, commands: Sequence[Command], at: float | None) -> None:
+        """Have a spare ready at that time for each of the commands, which may repeat. None: they may start any time."""
         now = time.monotonic()
         for command, count in Counter(filter(self._can_warm, commands)).items():
-            self._wanted[command] = _Wanted(count, max(at, now))
+            self._wanted[command] = _Wanted(count, now if at is None else max(at, now))
             self._unprepared.add(command)
-            if at <= now:
+            if at is None:
                 self._due_any_time.add(command)
         self._prepare_by(now)
 
@@ -121,7 +121,7 @@ class Pool:
                 self._plans.store(command, plan)
             self._start_over(command)
             if command in self._due_any_time:
-                self.prepare([command], 0)
+                self.prepare([command], None)
         elif has_succeeded and process.has_tentative_plan:
             self._plans.forget(task)
             self._start_over(command)

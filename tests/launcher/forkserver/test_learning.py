@@ -447,12 +447,10 @@ def test_only_a_task_that_may_be_due_at_any_time_has_its_imports_made_after_its_
     install(rig, **dict.fromkeys(names, ""))
     env = {"PYTHONPATH": str(rig.root / "site-packages")}
     nightly, queued = (rig.program(f"{n}_task.py", f"import os, {n}\nprint(os.getppid())", env=env) for n in names)
-    rig.run(rig.command("true"))  # The launcher must hear of the time before it has passed, however slowly it starts.
-    due = int(time.time() * 1000) + 2000
-    rig.link.prepare([nightly], due)
-    launcher = rig.forkserver_of(rig.run(nightly, not_before=due)).parent()
+    launcher = rig.forkserver_of(rig.run_prepared(nightly)).parent()
     time.sleep(QUIET_AFTER_START_S)
-    rig.run_prepared(queued)
+    rig.link.prepare([queued], None)
+    rig.run(queued)
 
     def titles():
         return [child.cmdline()[1:2] for child in launcher.children() if child.status() != psutil.STATUS_ZOMBIE]
