@@ -42,7 +42,7 @@ def prune(db: Database, settings: Settings, now: int) -> Iterator[None]:
             yield from _prune_task(db, task, cutoff, extra_runs, extra_bytes, needed)
     while expired := db.all("SELECT task, name FROM job_names WHERE expires_at <= ? LIMIT ?", (now, _BATCH_RUNS)):
         with db.transaction(durable=False):
-            db.many(f"DELETE FROM job_names WHERE task = ? AND name = ? AND expires_at <= {now:d}", expired)
+            db.many(f"DELETE FROM job_names WHERE task = ? AND name = ? AND expires_at + 0 <= {now:d}", expired)
         yield
     without_run = f"""SELECT id FROM jobs WHERE id > ? AND lane IS NULL AND run IS NULL AND queued_at < ?
         AND NOT EXISTS ({runs.OF_THIS_JOB}) ORDER BY id LIMIT ?"""

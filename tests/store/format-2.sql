@@ -120,7 +120,7 @@ CREATE INDEX runs_claimed ON runs (task, worker) WHERE claim IS NOT NULL;
 CREATE INDEX runs_stopping ON runs (host) WHERE claim IS NOT NULL AND stop IS NOT NULL;
 CREATE INDEX runs_unsuccessful ON runs (job) WHERE reason IS NOT NULL;
 CREATE INDEX alerts_by_target ON alerts (target, kind, id);
-CREATE INDEX seen_files_by_absence ON seen_files (task, host, gone_at);
+CREATE INDEX seen_files_by_absence ON seen_files ((task + 0), host, gone_at);
 CREATE TRIGGER task_renamed AFTER UPDATE OF name ON tasks BEGIN
     UPDATE tasks_version SET value = random(); END;
 CREATE TRIGGER spec_added AFTER INSERT ON specs BEGIN

@@ -13,13 +13,3 @@ def test_a_cancel_does_not_read_its_tasks_other_names(new_state):
         jobs.cancel(db, [job])
     assert len(steps) < 30
     assert list(job_names.holders(db, 1, ["mine", "other 7"])) == ["other 7"]
-
-
-def test_postgresql_reads_only_the_names_that_are_asked_for_while_its_statistics_lag(new_state):
-    db, names = new_state("postgres").db, [f"mail-{number}" for number in range(3000)]
-    fetched = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relid = 'job_names'::regclass"
-    with db.transaction():
-        job_names.lock(db, 1, names)
-        before = db.value(fetched)
-        assert job_names.holders(db, 1, [*names, "other"]).keys() == set(names)
-        assert db.value(fetched) - before == len(names)

@@ -6,16 +6,18 @@ import pytest
 
 from runner.engine.dispatcher.lines import line_of_stalled
 from runner.model.job import Kind
-from runner.store import tasks
+from runner.model.seen_file import FileVersion, SeenFile
+from runner.store import seen_files, tasks
 from runner.store.backends.pipeline import PREPARE_AFTER_USES
 from runner.store.dispatch import keyed_front
-from runner.store.queue import jobs, keys, ready
+from runner.store.queue import job_names, jobs, keys, ready
 
 WAITING = 2000
 
 
-def rows_read(db, query):
-    count = "SELECT SUM(pg_stat_get_xact_tuples_returned(indexrelid)) FROM pg_index WHERE indrelid = 'jobs'::regclass"
+def rows_read(db, query, table="jobs"):
+    count = f"""SELECT SUM(pg_stat_get_xact_tuples_returned(indexrelid)) FROM pg_index
+        WHERE indrelid = '{table}'::regclass"""
     with db.transaction():
         before = db.value(count)
         assert list(query())
@@ -76,6 +78,26 @@ def test_a_key_is_looked_up_without_reading_other_jobs(new_state, planned_when):
     if planned_when == "large":
         db.all("ANALYZE jobs")
     assert rows_read(db, claim_and_finish) < 100
+
+
+def test_names_and_files_are_found_without_reading_their_tasks_others_while_statistics_lag(new_state):
+    db, every = new_state("postgres").db, [f"mail-{number}" for number in range(5 * WAITING)]
+    some = every[::100]
+    with db.transaction():
+        job_names.assign(db, 1, dict.fromkeys(every, 7), 0)
+        seen_files.save(db, 1, [SeenFile(key, "host", FileVersion(0, 0, 0, "", 0), 7) for key in every])
+
+    def find_names():
+        assert list(job_names.holders(db, 1, [*some, "other"])) == some
+        return some
+
+    def mark_gone_and_find():
+        seen_files.mark_gone(db, 1, "host", some, 5)
+        assert [(file.key, file.gone_at) for file in seen_files.with_keys(db, 1, some)] == [(key, 5) for key in some]
+        return some
+
+    assert rows_read(db, find_names, "job_names") == len(some)
+    assert rows_read(db, mark_gone_and_find, "seen_files") < 5 * len(some)
 
 
 def cost(db, query):

@@ -4,6 +4,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from itertools import chain
 from typing import Any
 
 Row = tuple[Any, ...]
@@ -11,6 +12,7 @@ Rows = Sequence[Sequence[object]]
 
 # The database gives out their ids, and each only once.
 NUMBERED_TABLES = ("jobs", "runs", "alerts", "endings", "audit", "pauses")
+_TEXTS_PER_QUERY = 500
 
 
 class Database(ABC):
@@ -168,6 +170,16 @@ class Database(ABC):
     def for_each(self, outer: str, job_ids: str) -> str:
         """A query for the ids that `job_ids` gives for each row of the table `outer`, to which it refers."""
         return f"SELECT each_job.id FROM {outer} CROSS JOIN jobs AS each_job WHERE each_job.id IN ({job_ids})"
+
+    def look_up(self, select: str, task: int, column: str, texts: Collection[str]) -> Iterator[Row]:
+        """A task's rows that have one of these texts in `column`, given `SELECT … FROM` a table with such a key."""
+        every = list(texts)
+        batches = (every[first : first + _TEXTS_PER_QUERY] for first in range(0, len(every), _TEXTS_PER_QUERY))
+        return chain(*[self.query(self._lookup_sql(select, column, len(some)), (*some, task)) for some in batches])
+
+    def _lookup_sql(self, select: str, column: str, count: int) -> str:
+        """Its parameters are that many texts, and then the task."""
+        return f"{select} WHERE {column} IN ({', '.join('?' * count)}) AND task = ?"
 
     def upsert(self, table: str, key: Sequence[str], others: Sequence[str], rows: Rows) -> None:
         """Insert the rows, or update those whose key exists. A row holds the key's columns, then the others."""

@@ -6,6 +6,7 @@ Nothing is set for a session, since a pooler may hand that to another client. Ea
 import hashlib
 import itertools
 import json
+import math
 import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -195,18 +196,23 @@ class Postgres(Database):
         ]
 
     def update(self, table: str, columns: Sequence[str], key: Sequence[str], rows: Rows) -> None:
-        for values, source, params in _as_arrays(rows):
+        # Told that all rows have one task, the planner may trust old statistics and read all of that task's rows.
+        for values, source, params in _as_arrays(rows, always_from=len(columns)):
             pairs = [f"{name} = {value}" for name, value in zip([*columns, *key], values, strict=True)]
             assignments, condition = ", ".join(pairs[: len(columns)]), " AND ".join(pairs[len(columns) :])
             self._queue(Statement(f"UPDATE {table} SET {assignments} FROM {source} WHERE {condition}", params, False))
 
-    # These two leave the planner no join. A plan that it made for a small table may read all of a large one.
+    # These three leave the planner no join. A plan that it made for a small table may read all of a large one.
 
     def id_among(self, ids: str) -> str:
         return f"id = ANY(ARRAY({ids}))"
 
     def for_each(self, outer: str, job_ids: str) -> str:
         return f"SELECT unnest(ARRAY({job_ids})) FROM {outer}"
+
+    def _lookup_sql(self, select: str, column: str, count: int) -> str:
+        each = f"{select} WHERE task = ? AND {column} = column1 OFFSET 0"  # OFFSET keeps it a query of its own.
+        return f"SELECT found.* FROM (VALUES {', '.join(['(?)'] * count)}) AS given, LATERAL ({each}) AS found"
 
     def lock_numbers(self, numbers: Sequence[int]) -> None:
         keys = sorted({number % 2**31 for number in numbers})
@@ -293,14 +299,18 @@ class Postgres(Database):
                 pipeline.send([Statement("SELECT 1")], self.timeout_s)  # It raises if the connection went silent.
 
 
-def _as_arrays(rows: Rows) -> Iterator[tuple[list[str], str, list[object]]]:
-    """Rows as one parameter for each column: each column's expression, what to select them FROM, and the parameters."""
+def _as_arrays(rows: Rows, always_from: float = math.inf) -> Iterator[tuple[list[str], str, list[object]]]:
+    """Rows as one parameter for each column: each column's expression, what to select them FROM, and the parameters.
+
+    A column that is the same in each row is sent as one value, unless its index is `always_from` or higher.
+    """
     for first in range(0, len(rows), _ROWS_PER_STATEMENT):
         some = rows[first : first + _ROWS_PER_STATEMENT]
         values, arrays, params = [], [f"generate_series(1, {len(some)})"], list[object]()
-        for column in zip(*some, strict=True):
+        for index, column in enumerate(zip(*some, strict=True)):
             sample = column[0]
-            if column.count(sample) == len(column):  # The same in each row, so it is sent once.
+            may_be_one = index < always_from or len(column) == 1 or sample is None
+            if may_be_one and column.count(sample) == len(column):
                 params += [] if sample is None else [sample]
                 values.append("NULL" if sample is None else f"${len(params)}")
                 continue

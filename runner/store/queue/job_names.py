@@ -3,15 +3,15 @@
 A post's receipt is kept here too, as a name that no user can give.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from runner.store.backends.database import Database, has_id
 from runner.store.queue.cancellations import CANCELLED_AT
+from runner.store.queue.keys import IS_WAITING
 
 LIFETIME_MS = 7 * 86_400_000
 RECEIPT_LIFETIME_MS = 3_600_000
-_NAMES_PER_QUERY = 500
 _COLUMNS = ("task", "name", "job", "expires_at")
 
 
@@ -33,26 +33,11 @@ def receipt_name(receipt: str) -> str:
 
 def holders(db: Database, task: int, names: Collection[str]) -> dict[str, Holder]:
     """A cancelled job's name has expired."""
-    expiry = f"COALESCE((SELECT 0 FROM jobs WHERE id = job AND {CANCELLED_AT} IS NOT NULL), expires_at)"
-    waiting_key = "SELECT key FROM jobs WHERE id = job AND state || '' IN ('ready', 'delayed')"
-    queries = [
-        db.query(f"SELECT name, job, {expiry}, ({waiting_key}) FROM {_named(db, len(some))}", (*some, task))
-        for some in _in_batches(list(names))
-    ]
-    return {name: Holder(*rest) for rows in queries for name, *rest in rows}
-
-
-def _named(db: Database, count: int) -> str:
-    """The rows for that many names and then a task, as parameters."""
-    if db.dialect == "sqlite":
-        return f"job_names WHERE name IN ({', '.join('?' * count)}) AND task = ?"
-    # With IN, PostgreSQL reads all of the task's names for each batch while its statistics say that there are few.
-    one = "SELECT * FROM job_names WHERE task = ? AND name = column1 LIMIT 1"
-    return f"(VALUES {', '.join(['(?)'] * count)}) AS given, LATERAL ({one}) AS job_names"
-
-
-def _in_batches(names: list[str]) -> Iterator[list[str]]:
-    return (names[first : first + _NAMES_PER_QUERY] for first in range(0, len(names), _NAMES_PER_QUERY))
+    # One subquery for both facts. No key is empty, so that can stand for a cancelled job.
+    key = f"""SELECT CASE WHEN {CANCELLED_AT} IS NOT NULL THEN '' WHEN {IS_WAITING} THEN key END
+        FROM jobs WHERE id = job"""
+    rows = db.look_up(f"SELECT name, job, expires_at, ({key}) FROM job_names", task, "name", names)
+    return {name: Holder(job, 0, None) if key == "" else Holder(job, expiry, key) for name, job, expiry, key in rows}
 
 
 def lock(db: Database, task: int, names: Collection[str]) -> None:

@@ -64,7 +64,7 @@ CREATE TABLE seen_files (
     task BIGINT NOT NULL, key TEXT COLLATE "C" NOT NULL, host TEXT COLLATE "C" NOT NULL, size BIGINT NOT NULL,
     modified_ns BIGINT NOT NULL, changed_ns BIGINT NOT NULL, identity TEXT COLLATE "C" NOT NULL, device BIGINT NOT NULL,
     job BIGINT NOT NULL, gone_at BIGINT NOT NULL, PRIMARY KEY (task, key, host));
-CREATE INDEX seen_files_by_absence ON seen_files (task, host, gone_at);
+CREATE INDEX seen_files_by_absence ON seen_files ((task + 0), host, gone_at);
 
 CREATE TABLE tasks_version (value BIGINT NOT NULL PRIMARY KEY);
 INSERT INTO tasks_version VALUES (random() * 1e15);

@@ -93,7 +93,7 @@ CREATE TABLE seen_files (
     task INTEGER NOT NULL, key TEXT NOT NULL, host TEXT NOT NULL, size INTEGER NOT NULL, modified_ns INTEGER NOT NULL,
     changed_ns INTEGER NOT NULL, identity TEXT NOT NULL, device INTEGER NOT NULL, job INTEGER NOT NULL,
     gone_at INTEGER NOT NULL, PRIMARY KEY (task, key, host)) WITHOUT ROWID;
-CREATE INDEX seen_files_by_absence ON seen_files (task, host, gone_at);
+CREATE INDEX seen_files_by_absence ON seen_files ((task + 0), host, gone_at);
 
 -- This number changes with any task's name or spec, so a post can tell whether an earlier lookup still holds. It is
 -- random, so that a database that was restored or made anew does not reach the same number with other tasks.
