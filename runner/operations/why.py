@@ -77,7 +77,9 @@ class _Explanation:
         else:
             count = f"{run.missed:,}" if run.missed else "Over 1,000"
             subject = f"{count} times from {self._time(run.scheduled_for)} to {self._time(run.missed_until)} were"
-        catchup = run.catchup and (format_duration(int(run.catchup)) if run.catchup.isdigit() else run.catchup)
+        catchup = run.catchup
+        if catchup and catchup.isdigit():
+            catchup = f"{format_duration(int(catchup))} (only the latest time, and at most that late)"
         texts: dict[str, str] = {
             BlockReason.PAUSED: "the task was paused",
             BlockReason.RUNNER_DOWN: "the runner was down" + (f", and @catchup was {catchup}" if catchup else ""),
@@ -172,6 +174,10 @@ class _Explanation:
             return f"{coming}."
         if spec.is_loop:
             return ""
-        if spec.upstream and not spec.timing.schedules:
-            return f"It starts {status.trigger_in_words(spec)}."
-        return f"It has no coming time ({status.trigger_in_words(spec)})."
+        if spec.timing.schedules:
+            return f"It has no coming time ({status.trigger_in_words(spec)})."
+        if spec.upstream or spec.on_file:
+            return f"It starts {'' if spec.upstream else 'for '}{status.trigger_in_words(spec)}."
+        if spec.listener:
+            return "It starts for each event that it listens to."
+        return f"It starts when it is run, or when a job is posted to it{' or to its webhook' if spec.webhook else ''}."

@@ -11,6 +11,7 @@ import sys
 import pytest
 
 from runner.cli import scriptrunner
+from runner.operations.actions.control import runs_in_words
 from tests.harness import is_alive
 
 GATED = 'echo $$ >> "$OUT/started"; echo early; while [ ! -e "$OUT/go" ]; do sleep 0.05; done; echo late'
@@ -61,6 +62,24 @@ def test_stop_really_ends_the_processes(project, runner_is_up):
     assert project.cli("stop", "a").stdout == "stopped run 1\n"
     assert not any(is_alive(int(pid)) for pid in pids)
     assert "is not running" in project.cli("stop", "1", code=1).stderr
+
+
+def test_why_says_what_starts_a_task_that_has_no_schedule(project):
+    endings = {
+        "@queue": "when it is run, or when a job is posted to it",
+        "@webhook HOOK @env HOOK=0123456789abcdef": "when it is run, or when a job is posted to it or to its webhook",
+        f"@onFile {project.out}/*.csv": f"for each file of {project.out}/*.csv",
+        "@after t0": "after t0.sh",
+    }
+    for number, tags in enumerate(endings):
+        project.shell(f"t{number}.sh", tags)
+    project.watch()
+    for number, ending in enumerate(endings.values()):
+        assert project.cli("why", f"t{number}").stdout.endswith(f"It starts {ending}.\n")
+
+
+def test_a_message_names_a_few_runs_and_counts_many():
+    assert [runs_in_words(range(1, count + 1)) for count in (1, 2, 6)] == ["run 1", "runs 1, 2", "6 runs"]
 
 
 def test_tasks_go_by_name_title_or_path_and_a_mistake_gets_a_suggestion(project):

@@ -24,7 +24,9 @@ STOP_TIMEOUT_S = 12  # KILL follows TERM after 5.
 
 
 def runs_in_words(ids: Sequence[int]) -> str:
-    return f"run {', '.join(map(str, ids))}" if len(ids) <= 5 else counted(len(ids), "run")
+    if len(ids) > 5:
+        return counted(len(ids), "run")
+    return f"{'run' if len(ids) == 1 else 'runs'} {', '.join(map(str, ids))}"
 
 
 def retry_message(project: Project, count: int, job_ids: Collection[int], lanes: Sequence[Depth]) -> str:
@@ -142,7 +144,7 @@ def stopped_message(project: Project, ended: Sequence[int]) -> str:
                 f"run {run.id} {outcome(run.status, '', run.reason)}; check on {run.host} that it has ended"
             )
     stopped = sorted(set(ended) - {run.id for run in others})
-    parts = [f"stopped run {', '.join(map(str, stopped))}"] if stopped else []
+    parts = [f"stopped {runs_in_words(stopped)}"] if stopped else []
     parts += [f"run {run.id} ended before it could be stopped: it {outcome(run.status, '', None)}" for run in others]
     return "; ".join(parts) or "nothing was running"
 
