@@ -77,7 +77,7 @@ def run(task: str, inputs: dict[str, str], payload: str | None, as_of: str | Non
     found = _target(project, task)
     request = _request(found, payload, inputs, args)
     if as_of is not None:
-        request = request._replace(scheduled_for=manual_jobs.moment(found.spec, "--as-of", as_of))
+        request = request._replace(scheduled_for=manual_jobs.moment(found.spec, "--as-of", as_of, project.state.now()))
     follower = Follower(project, output.show, _note, here)
     job = manual_jobs.run(project, found, request, here)
     if project.is_watched and not here:

@@ -28,6 +28,14 @@ def parse_moment(text: str, zone_name: str, end_of_day: bool = False) -> int:
     return to_ms(moment, zone)
 
 
+def parse_recent_moment(text: str, zone_name: str, now: int, end_of_day: bool = False) -> int:
+    """As `parse_moment`, but the date can also be `today` or `yesterday`."""
+    today = datetime.fromtimestamp(now // 1000, parse_zone(zone_name)).date()
+    days = {"today": today, "yesterday": today - timedelta(days=1)}
+    word, space, rest = text.partition(" ")
+    return parse_moment(f"{days.get(word.lower(), word)}{space}{rest}", zone_name, end_of_day)
+
+
 def read_moment(text: str) -> tuple[datetime, bool]:
     """The moment as it is written, and whether it names a time of day."""
     shown = repr(text[:60])

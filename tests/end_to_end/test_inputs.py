@@ -217,6 +217,9 @@ def test_backfill_runs_each_time_in_order_and_goes_on_after_a_failure(either, wa
     assert done.stdout == times and done.stderr.endswith("2 of 3 jobs succeeded\n")
     assert "more than 1,000" in either.cli("backfill", "a", "--from", "2020-01-01", code=2).stderr
     assert "in the future" in either.cli("backfill", "a", "--from", "2999-01-01", code=2).stderr
+    assert (
+        either.cli("backfill", "a", "--from", "yesterday", "--until", "yesterday", "--dry-run").stdout.count("T") == 1
+    )
 
 
 @pytest.mark.parametrize("how", ["interrupt", "stop"])

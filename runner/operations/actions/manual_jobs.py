@@ -20,7 +20,7 @@ from runner.operations.project import Project
 from runner.operations.team import audit
 from runner.schedule.expressions import ASAP, MANUAL, REBOOT
 from runner.schedule.timeline import times_between
-from runner.schedule.wallclock import parse_moment
+from runner.schedule.wallclock import parse_recent_moment
 from runner.schedule.zones import parse_zone
 from runner.store import hosts
 from runner.store.queue import job_records, jobs, pipelines
@@ -94,8 +94,9 @@ def backfill_times(project: Project, spec: TaskSpec, first: str, last: str | Non
     """The times that the task's schedules have had from `first` until `last`, or until now if that is earlier."""
     if not set(spec.timing.schedules) - {MANUAL, REBOOT, ASAP}:
         raise UserError(f"{spec.name} has no schedule to backfill; for one time, use `run {spec.name} --as-of TIME`")
-    now, start = project.state.now(), moment(spec, "from", first)
-    end = now if last is None else moment(spec, "until", last, end_of_day=True)
+    now = project.state.now()
+    start = moment(spec, "from", first, now)
+    end = now if last is None else moment(spec, "until", last, now, end_of_day=True)
     if start > min(end, now):
         raise WrongUse(f"from: it is {'in the future' if start > now else 'later than until'}; give an earlier date")
     times = times_between(spec.timing, start - 1, min(end, now), MAX_BACKFILL_JOBS + 1)
@@ -128,10 +129,10 @@ def withdraw(project: Project, ids: Collection[int], reason: str) -> None:
     project.state.wake()
 
 
-def moment(spec: TaskSpec, place: str, text: str, end_of_day: bool = False) -> int:
+def moment(spec: TaskSpec, place: str, text: str, now: int, end_of_day: bool = False) -> int:
     """A date or time that a user gave, in the task's zone."""
     try:
-        return parse_moment(text, spec.timing.timezone, end_of_day)
+        return parse_recent_moment(text, spec.timing.timezone, now, end_of_day)
     except ValueError as error:
         raise WrongUse(f"{place}: {error}") from None
 

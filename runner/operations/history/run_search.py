@@ -11,7 +11,7 @@ from runner.model.patterns import lazy_pattern
 from runner.model.run import Run
 from runner.operations.project import Project
 from runner.schedule.durations import parse_duration
-from runner.schedule.wallclock import parse_moment
+from runner.schedule.wallclock import parse_moment, parse_recent_moment
 from runner.schedule.zones import parse_zone
 from runner.store.records import output_search, run_search, runs
 from runner.store.records.run_search import SORT_KEYS, RunFilter
@@ -84,7 +84,4 @@ def _moment(text: str, now: int, latest: int, zone: str, end_of_day: bool) -> in
         return on_that_day if on_that_day <= latest else parse_moment(f"{day - timedelta(days=1)} {text}", zone)
     with suppress(ValueError):
         return now - parse_duration(text.removesuffix(" ago"))
-    today = datetime.fromtimestamp(now // 1000, parse_zone(zone)).date()
-    days = {"today": today, "yesterday": today - timedelta(days=1)}
-    word, space, rest = text.partition(" ")
-    return parse_moment(f"{days.get(word.lower(), word)}{space}{rest}", zone, end_of_day)
+    return parse_recent_moment(text, zone, now, end_of_day)

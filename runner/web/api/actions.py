@@ -57,8 +57,8 @@ def run(project: Project, params: Params) -> Response:
     params.only("task", "group", "payload", "args", "as_of", "selection")
     by, request, as_of = _one_of(params, "task", "group"), _request(project, params), params.text("as_of")
     chosen = _tasks(project, params, by)
-    times = [None if as_of is None else manual_jobs.moment(task.spec, "as_of", as_of) for task in chosen]
     paused, now = tasks.paused_among(project.state.db, [task.id for task in chosen]), project.state.now()
+    times = [None if as_of is None else manual_jobs.moment(task.spec, "as_of", as_of, now) for task in chosen]
     requested, left_out, last_run = [], [], runs.last_id(project.state.db)
     for task, time in zip(chosen, times, strict=True):
         try:
