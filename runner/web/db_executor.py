@@ -16,7 +16,8 @@ T = TypeVar("T")
 class DbExecutor:
     """A thread with a connection to the store. A request occupies it only while its response is computed.
 
-    All requests but searches share one. With more, a write would wait for the GIL at every row, and the engine for it.
+    Requests share one, apart from text searches and the checks of tokens, which each have their own. It is not a pool:
+    beside other busy threads, a write waits for the GIL at every row, and the engine waits for that write.
     """
 
     def __init__(self, settings: Settings) -> None:

@@ -22,10 +22,11 @@ from runner.web.params import Params
 
 _DEFAULT_LIMIT, _MAX_LIMIT = 100, 1000
 _RUN_FILTERS = ("task", "group", "status", "since", "until", "pipeline", "before")
+_encode = json.JSONEncoder(check_circular=False).encode  # No document contains itself, and the check takes time.
 
 
 def answer(document: object, status: int = 200) -> Response:
-    return _json(json.dumps(document, check_circular=False), status)
+    return _json(_encode(document), status)
 
 
 def _json(text: str, status: int = 200) -> Response:
@@ -100,7 +101,7 @@ def _job(view: jobs.JobView) -> str:
     """The payload goes in as it was posted, so that no number loses a digit."""
     document = documents.job(view._replace(job=view.job._replace(payload=None)))
     del document["payload"]
-    return f'{json.dumps(document, check_circular=False)[:-1]}, "payload": {view.job.payload or "null"}}}'
+    return f'{_encode(document)[:-1]}, "payload": {view.job.payload or "null"}}}'
 
 
 def job_list(project: Project, params: Params) -> Response:
