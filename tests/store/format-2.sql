@@ -17,8 +17,8 @@ CREATE TABLE clocks (
     PRIMARY KEY (task, scope)) WITHOUT ROWID;
 INSERT INTO "clocks" VALUES(1,'','{"schedules":["0 3 * * *"]}',1798993394670,1799031600000);
 CREATE TABLE closed_queues (
-    task INTEGER NOT NULL, queue TEXT NOT NULL, last_job INTEGER NOT NULL,
-    PRIMARY KEY (task, queue, last_job)) WITHOUT ROWID;
+    task INTEGER NOT NULL, queue TEXT NOT NULL, first_job INTEGER NOT NULL,
+    PRIMARY KEY (task, queue, first_job)) WITHOUT ROWID;
 CREATE TABLE counters (name TEXT PRIMARY KEY, value INTEGER NOT NULL) WITHOUT ROWID;
 INSERT INTO "counters" VALUES('arrangements',2);
 INSERT INTO "counters" VALUES('format',2);

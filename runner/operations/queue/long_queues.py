@@ -31,10 +31,10 @@ def cancel(
             by_task[task] += ids
     if not found:
         return 0, chosen
-    new, last_jobs = cancellations.covering(by_task, now), {queue: max(ids) for queue, ids in found.items()}
+    new, first_jobs = cancellations.covering(by_task, now), {queue: min(ids) for queue, ids in found.items()}
     details = {task: audit.numbered("job", ids) for task, ids in by_task.items()}
     with db.transaction():
-        cancellations.add(db, new, last_jobs)
+        cancellations.add(db, new, first_jobs)
         running = set(queues.running_and_cancelled(db))
         jobs.cancel(db, running, even_running=True, at=now)
         audit.record(project, Action.CANCEL, details)

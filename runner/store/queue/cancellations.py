@@ -44,13 +44,13 @@ def covering(jobs_by_task: Mapping[int, Collection[int]], at: int) -> list[Cance
     return sorted(found)
 
 
-def add(db: Database, new: list[Cancellation], last_jobs: Mapping[TaskQueue, int]) -> None:
+def add(db: Database, new: list[Cancellation], first_jobs: Mapping[TaskQueue, int]) -> None:
     """Call it first in its transaction, and then cancel the running jobs. No claim can add to those any more."""
     db.lock_claims(exclusive=True)
     db.insert("cancellations", Cancellation._fields, new, "ON CONFLICT DO NOTHING")
-    closed = [(*queue, last) for queue, last in last_jobs.items()]
-    db.insert("closed_queues", ("task", "queue", "last_job"), closed, "ON CONFLICT DO NOTHING")
-    db.announce([0, *last_jobs.values()])
+    closed = [(*queue, first) for queue, first in first_jobs.items()]
+    db.insert("closed_queues", ("task", "queue", "first_job"), closed, "ON CONFLICT DO NOTHING")
+    db.announce([0, (max(new).block + 1) * IDS_PER_BLOCK])
 
 
 def closed_queues(db: Database) -> Iterator[TaskQueue]:

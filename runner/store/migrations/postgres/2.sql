@@ -146,5 +146,5 @@ ALTER TABLE slots ADD version TEXT COLLATE "C" NOT NULL DEFAULT '';
 CREATE TABLE cancellations (
     block BIGINT NOT NULL, bits BIGINT NOT NULL, task BIGINT NOT NULL, at BIGINT NOT NULL, PRIMARY KEY (block, bits));
 CREATE TABLE closed_queues (
-    task BIGINT NOT NULL, queue TEXT COLLATE "C" NOT NULL, last_job BIGINT NOT NULL,
-    PRIMARY KEY (task, queue, last_job));
+    task BIGINT NOT NULL, queue TEXT COLLATE "C" NOT NULL, first_job BIGINT NOT NULL,
+    PRIMARY KEY (task, queue, first_job));

@@ -159,5 +159,5 @@ CREATE TABLE cancellations (
     block INTEGER NOT NULL, bits INTEGER NOT NULL, task INTEGER NOT NULL, at INTEGER NOT NULL,
     PRIMARY KEY (block, bits)) WITHOUT ROWID;
 CREATE TABLE closed_queues (
-    task INTEGER NOT NULL, queue TEXT NOT NULL, last_job INTEGER NOT NULL,
-    PRIMARY KEY (task, queue, last_job)) WITHOUT ROWID;
+    task INTEGER NOT NULL, queue TEXT NOT NULL, first_job INTEGER NOT NULL,
+    PRIMARY KEY (task, queue, first_job)) WITHOUT ROWID;
