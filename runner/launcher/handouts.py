@@ -22,6 +22,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from runner.launcher.batches import inherit
+from runner.launcher.child.channel import encode
 from runner.launcher.child.handout import LOG_BYTES
 from runner.launcher.event_loop import NEVER, EventLoop
 from runner.launcher.journal import Journal
@@ -37,6 +38,7 @@ _MIN_RUNS = 4  # Fewer are not worth a log.
 _MAX_RUNS = 256
 _KEEP_HALF_PAST = 32  # Of more followers, half are kept back, so that the engine can send more before they run out.
 _MAX_PAYLOAD_BYTES = 100_000
+_MAX_SECRETS = 500  # The worker searches the output of each run for those of all.
 _PATTERNS_ONLY = Mask(())  # Output with a known secret in it is never logged.
 
 
@@ -71,7 +73,7 @@ class Handouts:
             return False
         if len(run.followers) < _MIN_RUNS or run.program.account:  # Another user's runs need files made for each.
             return False
-        followers, until = _choose(run, now)
+        followers, until, secrets = _choose(run, now)
         if not followers:
             return False
         ids = [request.run for request in followers]
@@ -83,7 +85,7 @@ class Handouts:
             "count_request": termios.FIONREAD,
             "folder": self._folder,
             "payload_path": process.payload_path,
-            "secrets": run.mask_in(process).secrets,
+            "secrets": [*run.mask_in(process).secrets, *secrets],
         }
         log = os.open(terms["log"], os.O_RDWR | os.O_CREAT | os.O_TRUNC, 0o600)
         try:
@@ -129,23 +131,26 @@ class Handouts:
                 self.close(run)
 
 
-def _choose(run: Run, now: float) -> tuple[list[Start], float]:
-    """The followers to hand out, and the end of the handout, which is no later than any time limit of its runs."""
+def _choose(run: Run, now: float) -> tuple[list[Start], float, set[bytes]]:
+    """The followers to hand out, the handout's end, which is within all its runs' time limits, and their secrets."""
     program, worker = run.program, run.worker.number
     count = min(max(len(run.followers) // 2, _KEEP_HALF_PAST), _MAX_RUNS)
     until = min(now + _MAX_DURATION_S, run.deadline, run.slow_at, now + (program.timeout or NEVER) / 1000)
     chosen: list[Start] = []
-    size = 0
+    size, secrets = 0, set[bytes]()
     for request in islice(run.followers, count):
         size += len(request.payload or "")
         if size > _MAX_PAYLOAD_BYTES or request.program is not program or request.worker != worker:
             break
-        if request.secrets or (request.variables and input_secrets(request.variables, program.secrets)):
-            break  # The log is not masked for them.
+        if request.secrets or request.variables:
+            own = [*map(encode, request.secrets), *input_secrets(request.variables, program.secrets)]
+            if len(secrets) + len(own) > _MAX_SECRETS:
+                break
+            secrets.update(own)
         if 0 < request.deadline < until:
             until = request.deadline
         chosen.append(request)
-    return chosen, until
+    return chosen, until, secrets
 
 
 def log_path(folder: str, run: int) -> str:

@@ -47,13 +47,15 @@ def program(rig):
     return rig.program("a.py", TASK, persistent=True, env={"API_TOKEN": SECRET})
 
 
-def batch(rig, program, codes, variables=None, **fields):
+def batch(rig, program, codes, variables=None, secrets=None, **fields):
     runs = [next(rig.ids) for _ in codes]
     first = {"TASK_RUN_ID": str(runs[0]), "TASK_ITERATIONS": "0", "TASK_ATTEMPT": "1"}
     own = {0: first, **(variables or {})}
     rig.link.launch(
         [
-            Start(run, program, 0, own.get(n, {}), code and json.dumps(code), follows=n and run - 1, **fields)
+            Start(run, program, 0, own.get(n, {}), code and json.dumps(code), follows=n and run - 1, **fields)._replace(
+                secrets=(secrets or {}).get(n, ())
+            )
             for n, (run, code) in enumerate(zip(runs, codes, strict=True))
         ]
     )
@@ -148,6 +150,17 @@ def test_a_workers_first_handout_does_not_make_the_launcher_pause_them(tmp_path,
 def test_a_known_secret_is_never_written_to_the_log(rig, program):
     codes = ([""] * 50 + ["print(os.environ['API_TOKEN'])", "print(b'sesame' in self.log(context))"]) * 20
     assert not any("True" in result.out for result in assert_true_account(rig, batch(rig, program, codes)))
+
+
+def test_runs_with_secrets_of_their_own_are_handed_out_and_masked(rig, program):
+    secrets = {n: (f"sesame-{n:04}",) for n in range(400)}
+    inputs = {n: {"TASK_INPUTS": "pin", "INPUT_PIN_TOKEN": f"sesame+{n:04}"} for n in range(5, 400, 10)}
+    codes = [""] * 400
+    for n in range(30, 400, 40):
+        codes[n] = f"print('{secrets[n][0]}')"
+        codes[n + 8] = "print(os.environ['INPUT_PIN_TOKEN'])"
+    results = repeat_until_handed_out(lambda: assert_true_account(rig, batch(rig, program, codes, inputs, secrets)))
+    assert [result.out.splitlines()[1:] for result in results] == [["***"] if code else [] for code in codes]
 
 
 @pytest.mark.parametrize(
