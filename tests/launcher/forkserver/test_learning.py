@@ -21,6 +21,8 @@ ON_THIRD_RUN = "import os\nif os.environ['TASK_RUN_ID'] == '3': "
 
 
 def install(rig, **packages):
+    # Otherwise an import makes this folder once its source is 2 seconds old, and that change outdates the plans.
+    (rig.root / "site-packages/__pycache__").mkdir(parents=True, exist_ok=True)
     for name, text in packages.items():
         rig.write(f"../site-packages/{name}.py", text)
 
