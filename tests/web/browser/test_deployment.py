@@ -46,6 +46,13 @@ def site(tmp_path_factory, postgres):
             yield SimpleNamespace(web=web, url=url, back=back, change=change)
 
 
+@pytest.fixture(autouse=True)
+def back_is_up(site):
+    """One test stops that host's runner, and the tests may come in any order."""
+    if site.back.runners[-1].process.poll() is not None:
+        site.back.watch()
+
+
 def test_the_timeline_keeps_real_hours_across_a_clock_change(site, page):
     page.goto(site.web.link)
     page.goto(f"{site.url}/timeline?q=hourly")
@@ -94,7 +101,7 @@ def test_a_run_on_the_other_host_is_started_watched_and_stopped_over_tls(site, p
     page.get_by_role("link", name="Hosts").click()
     expect(page.locator("tr", has_text="back")).to_contain_text("Up")
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
-    site.back.runners[0].stop()
+    site.back.runners[-1].stop()
     update(page)
     expect(page.locator("tr", has_text="back")).to_contain_text("Down")
     button(page, "Log out").click()
