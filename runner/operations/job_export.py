@@ -4,26 +4,29 @@ A long lane's documents are written straight from its rows, which is several tim
 """
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
 from heapq import merge
 from itertools import chain, islice
 from json.encoder import encode_basestring_ascii as quoted
 from operator import itemgetter
+from typing import Any
 
 from runner.model.job import Job, Kind
 from runner.model.text import iso_of_each
 from runner.operations import documents
 from runner.operations.project import Project
-from runner.operations.queue import job_waits, jobs
-from runner.store.backends.database import Row
+from runner.operations.queue import job_waits, jobs, read_ahead
 from runner.store.queue import keys, queues
 from runner.store.queue.queues import Depth, Position
 
 LONG_QUEUE = 100  # Shorter ones are read together, which saves each its own queries.
 JOBS_PER_READ = 2000
+READ_AHEAD_FROM = 50_000  # For fewer jobs, a second process is not worth it.
 
 _Entry = tuple[int, int, int, str]  # A job's Position, and its text.
+_Page = list[Sequence[Any]]  # The columns of `queues.outlines`, masked. The real keys come before the payloads.
 
 
 def texts(project: Project, depths: Sequence[Depth], limit: int) -> Iterator[str]:
@@ -37,7 +40,7 @@ def _of_state(project: Project, depths: Sequence[Depth], limit: int) -> Iterator
     long = {each for each in depths if min(each.jobs, limit) >= LONG_QUEUE}
     short = jobs.listed(project, [each for each in depths if each not in long], limit)
     entries = [(*Position.of(view.job), json.dumps(documents.job(view))) for view in short]
-    lanes = [_Lane(project, depth, lane).entries() for depth in long for lane in queues.lane_names(depth)]
+    lanes = [_Lane(project, depth, lane).entries(limit) for depth in long for lane in queues.lane_names(depth)]
     return iter(merge(entries, *map(chain.from_iterable, lanes)))
 
 
@@ -47,11 +50,19 @@ class _Lane:
         host = lane.partition("@")[2]
         self._sample = Job(0, depth.task, Kind.POSTED, depth.state, now, now, queue=depth.queue, host=host)
 
-    def entries(self) -> Iterator[list[_Entry]]:
-        db, after = self._project.state.db, None
-        while rows := queues.outlines(db, self._depth, self._lane, JOBS_PER_READ, after):
-            after = Position(*rows[-1][:3])
-            yield self._written(rows)
+    def entries(self, limit: int) -> Iterator[list[_Entry]]:
+        after = None
+        if min(self._depth.jobs, limit) >= READ_AHEAD_FROM:
+            for page in read_ahead.from_child(self._project.state.db, self._pages(None)):
+                yield (written := self._written(page))
+                after = Position(*written[-1][:3])
+        yield from map(self._written, self._pages(after))
+
+    def _pages(self, after: Position | None) -> Iterator[_Page]:
+        while rows := queues.outlines(self._project.state.db, self._depth, self._lane, JOBS_PER_READ, after):
+            after, mask = Position(*rows[-1][:3]), self._viewer.masks[self._depth.task]
+            *numbers, payloads, names, job_keys, errors, cursors = zip(*rows, strict=True)
+            yield [*numbers, job_keys, mask.documents(payloads), *map(mask.texts, (names, job_keys, errors, cursors))]
 
     @cached_property
     def _viewer(self) -> jobs.Viewer:
@@ -62,10 +73,9 @@ class _Lane:
         is_waiting = self._depth.state in job_waits.WAITING and not self._depth.is_closed
         return keys.turns(self._project.state.db, self._depth.task) if is_waiting else {}
 
-    def _written(self, rows: list[Row]) -> list[_Entry]:
+    def _written(self, page: _Page) -> list[_Entry]:
         viewer, sample, depth = self._viewer, self._sample, self._depth
-        mask = viewer.masks[depth.task]
-        ranks, times, ids, attempts, runs, payloads, names, job_keys, errors, cursors = zip(*rows, strict=True)
+        ranks, times, ids, attempts, runs, job_keys, payloads, *masked_texts = page
 
         @cache
         def block_at(time: int) -> str:
@@ -74,13 +84,13 @@ class _Lane:
         now, of_lane = sample.run_at, viewer.limits.get(sample.id) or None
         if_due = block_at(now) or of_lane
         waits = [block_at(time) or of_lane if time > now else if_due for time in times]
-        if any(job_keys) and (turns := self._key_turns):
+        if of_lane in waits and any(job_keys) and (turns := self._key_turns):
             for index, key in enumerate(job_keys):
                 if (ahead := turns.get(key)) and ahead.job != ids[index] and waits[index] is of_lane:
                     waits[index] = job_waits.of_key(ahead)
         shown_times = iso_of_each(set(times))
         shared = json.dumps({"task": viewer.names[depth.task], "queue": depth.queue, "state": depth.state})[1:-1]
-        shown = map(_as_json, [waits, *map(mask.texts, (names, job_keys, errors, cursors))])
+        shown = map(_as_json, [waits, *masked_texts])
         return [
             (
                 rank,
@@ -91,7 +101,7 @@ class _Lane:
                 f'"finished_at": null, "result": null, "cursor": {cursor}, "payload": {payload}}}',
             )
             for rank, time, id, attempt, run, payload, wait, name, key, error, cursor in zip(
-                ranks, times, ids, attempts, runs, _as_ascii(mask.documents(payloads)), *shown, strict=True
+                ranks, times, ids, attempts, runs, _as_ascii(payloads), *shown, strict=True
             )
         ]
 
@@ -105,8 +115,11 @@ def _as_json(texts: Sequence[str | None]) -> list[str]:
 def _as_ascii(payloads: Sequence[str | None]) -> list[str]:
     """The same JSON, on one line and in printable ASCII."""
     given = [text or "null" for text in payloads]
-    if (joined := "".join(given)).isascii() and not any(map(joined.__contains__, "\n\r\t\x7f")):
+    joined = "\0".join(given)  # JSON has no NUL, and the next three only between its tokens.
+    if joined.isascii() and not any(map(joined.__contains__, "\n\r\t\x7f")):
         return given
-    # JSON has these three only between its tokens. `quoted` also escapes backslashes and quotes, which is undone.
-    lines = [text.replace("\n", " ").replace("\r", " ").replace("\t", " ") for text in given]
-    return [quoted(line)[1:-1].replace("\\\\", "\0").replace('\\"', '"').replace("\0", "\\") for line in lines]
+    joined = joined.replace("\n", " ").replace("\r", " ").replace("\t", " ").replace("\x7f", "\\u007f")
+    escaped = joined.replace("\\", "\1").encode("ascii", "backslashreplace").decode().replace("\\x", "\\u00")
+    if "\\U" in escaped:  # JSON writes these characters as two escapes.
+        escaped = re.sub(r"\\U(.{8})", lambda code: quoted(chr(int(code[1], 16)))[1:-1], escaped)
+    return escaped.replace("\1", "\\").split("\0")

@@ -64,11 +64,12 @@ ONCE = {
 
 
 def timed(project, line, expected):
-    lines = '{"user": 7}\n' * 1000 if "--stdin" in line else ""
+    lines = b'{"user": 7}\n' * 1000 if "--stdin" in line else b""
     began = time.perf_counter()
-    output = project.cli(*shlex.split(line), input=lines, timeout=600).stdout
+    # As bytes, since decoding a listing of 500 MB would add this process's own time.
+    output = project.cli(*shlex.split(line), input=lines, text=False, timeout=600).stdout
     took = time.perf_counter() - began
-    assert expected in output, f"`{line}` did not print {expected!r}:\n{output[:2000]}"
+    assert expected.encode() in output, f"`{line}` did not print {expected!r}:\n{output[:2000]}"
     return took
 
 

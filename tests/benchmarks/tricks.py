@@ -148,6 +148,7 @@ TRICKS = [
     ),
     Trick("Reading on two cores", LARGE_FOLDER, "catalog/scan/two_cores.py", r"MIN_ITEMS = \d+", "MIN_ITEMS = 10**9"),
     Trick("Listing from rows", LISTING, "operations/job_export.py", r"LONG_QUEUE = \d+", "LONG_QUEUE = 10**9"),
+    Trick("Reading ahead in a child", LISTING, "operations/job_export.py", r"_FROM = \w+", "_FROM = 10**9"),
     Trick("Cancelling with a bitmap", CANCELLING, "operations/queue/long_queues.py", r"JOBS = \w+", "JOBS = 10**9"),
     Trick("A post as one statement", SINGLE_POSTS, "operations/posting/poster.py", r"\.posts\) != 1", ".posts)"),
     Trick("Unbound constants", BULK_POST, "store/backends/sqlite.py", r"_MANY_ROWS = \d+", "_MANY_ROWS = 10**9"),

@@ -111,3 +111,11 @@ def test_every_view_is_masked_and_the_run_gets_the_real_values(project):
     served.runner.stop()
     script.unlink()
     assert project.json("jobs", "show", id)["cursor"] == "at ***"
+
+
+@pytest.mark.parametrize("key", ["token", "user_token", "token_user", "to.en"])
+@pytest.mark.parametrize("place", [0, 1500, 3000])
+def test_one_secret_among_thousands_of_like_payloads_is_masked(key, place):
+    payloads = ['{"user": 7, "to.en": "", "oken": ""}'] * 3000
+    payloads.insert(place, f'{{"user": 7, "{key}" : "hunter2hunter2"}}')
+    assert ("hunter2" in JobMask([]).documents(payloads)[place]) == (key == "to.en")

@@ -13,10 +13,11 @@ from runner.operations.project import Project
 from runner.operations.queue import jobs as operations
 from runner.operations.team import audit
 from runner.store import tasks
-from runner.store.queue import job_names, jobs, pipelines
+from runner.store.queue import job_names, jobs, pipelines, queues
 from tests.notify.fake_host import FakeHost
 
 PAYLOADS = [None, "7", '{"user": 7}', '"é😀"', '{\n"a":\t[1]}', '{"password": "hunter22"}', '["é\\\\", "\\"\\n\x7f"]']
+PAYLOADS += ['"\\\\xfc \\\\U0001f600 \\u00e9 ü\x85 日本"']
 ODDITIES = [
     *[{"key": key} for key in ("k", "k", "é", "token=hunter22")],
     *[{"name": name} for name in ('n"é', "a://u:hunter22@b")],
@@ -47,6 +48,7 @@ def add(project, task, details):
 def test_the_export_has_the_documents_of_the_listing(project, monkeypatch):
     monkeypatch.setattr(job_export, "LONG_QUEUE", 4)
     monkeypatch.setattr(job_export, "JOBS_PER_READ", 17)
+    monkeypatch.setattr(job_export, "READ_AHEAD_FROM", 71)
     rng, now = random.Random(1), project.state.now()
 
     def details():
@@ -65,6 +67,20 @@ def test_the_export_has_the_documents_of_the_listing(project, monkeypatch):
         texts = list(job_export.texts(project, depths, limit))
         assert list(map(json.loads, texts)) == list(map(documents.job, operations.listed(project, depths, limit)))
         assert all(text.isascii() and text.isprintable() and "hunter22" not in text for text in texts)
+
+
+def test_the_export_is_whole_if_the_child_that_reads_ahead_dies(project, monkeypatch):
+    monkeypatch.setattr(job_export, "JOBS_PER_READ", 17)
+    monkeypatch.setattr(job_export, "READ_AHEAD_FROM", 100)
+    ids, parent, outlines = add(project, "a", [{"payload": json.dumps("x" * 1000)}] * 150), os.getpid(), queues.outlines
+
+    def dying(db, depth, lane, limit, after):
+        if os.getpid() != parent and after and after.id > ids[60]:
+            os._exit(1)
+        return outlines(db, depth, lane, limit, after)
+
+    monkeypatch.setattr(queues, "outlines", dying)
+    assert [json.loads(text)["id"] for text in job_export.texts(project, operations.lanes(project), 999)] == ids
 
 
 @pytest.mark.parametrize("has_gap", [False, True])

@@ -18,6 +18,7 @@ _JSON_TOKEN = lazy_pattern(rf"(?P<string>{_STRING})(?P<colon>\s*+:)?|(?P<number>
 # A search is far quicker if its pattern begins with a fixed character, so these two read the text from its end.
 _KEY_BACKWARDS = re.compile(r':(?=\s*+"([^"]*+)")')
 _ASSIGNED_BACKWARDS = re.compile(r"=([\w-]++)")
+_LONG_TEXT = 20_000
 _JSON_START = lazy_pattern(r'(?:json:)?(?=\s*+[\[{"])')
 
 
@@ -70,7 +71,7 @@ class JobMask:
     def _is_plain(self, text: str) -> bool:
         """A quick test that most jobs pass, for a text without escapes. If it is true, there is nothing to mask."""
         backwards = text[::-1]
-        names = {*_KEY_BACKWARDS.findall(backwards), *_ASSIGNED_BACKWARDS.findall(backwards)}
+        names = {*_keys_in(backwards), *_ASSIGNED_BACKWARDS.findall(backwards)}
         return not (
             any(self._is_secret(name[::-1]) for name in names)
             or any(secret in text for secret in self._secrets)
@@ -108,6 +109,13 @@ class JobMask:
             return token[0]
 
         return _JSON_TOKEN.sub(replaced, document)
+
+
+def _keys_in(backwards: str) -> list[str]:
+    """Thousands of payloads mostly have the same keys, and passing over those takes a third of the time."""
+    if len(backwards) < _LONG_TEXT or not (usual := sorted(set(_KEY_BACKWARDS.findall(backwards, 0, 1000)))):
+        return _KEY_BACKWARDS.findall(backwards)
+    return usual + re.findall(rf':(?=\s*+"(?!(?:{"|".join(map(re.escape, usual))})")([^"]*+)")', backwards)
 
 
 def _is_json(text: str) -> bool:
