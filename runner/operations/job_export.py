@@ -119,6 +119,7 @@ def _as_ascii(payloads: Sequence[str | None]) -> list[str]:
     if joined.isascii() and not any(map(joined.__contains__, "\n\r\t\x7f")):
         return given
     joined = joined.replace("\n", " ").replace("\r", " ").replace("\t", " ").replace("\x7f", "\\u007f")
+    # Python's escapes become JSON's. Meanwhile \1 stands for the text's own backslashes.
     escaped = joined.replace("\\", "\1").encode("ascii", "backslashreplace").decode().replace("\\x", "\\u00")
     if "\\U" in escaped:  # JSON writes these characters as two escapes.
         escaped = re.sub(r"\\U(.{8})", lambda code: quoted(chr(int(code[1], 16)))[1:-1], escaped)

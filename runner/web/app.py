@@ -92,8 +92,9 @@ def application(settings: Settings, token: str) -> ASGIApp:
         async def endpoint(request: Request) -> Response:
             if request.query_params:
                 raise WrongUse("a POST takes its fields as a JSON body, not in the query")
-            text, name = await params.body(request), token_of(request).name
-            return await executor.change(lambda project: act(project._replace(token_name=name), Params.from_json(text)))
+            given, name = Params.from_json(await params.body(request)), token_of(request).name
+            actor = searcher if given.fields.get("grep") else executor
+            return await actor.change(lambda project: act(project._replace(token_name=name), given))
 
         return endpoint
 

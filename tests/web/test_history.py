@@ -35,7 +35,7 @@ def test_a_search_that_is_held_up_holds_up_no_other_request(project, serve, post
     project.shell("a.sh", "@queue", "echo order 1")
     web = serve()
     project.cli("run", "a")
-    with postgres.connect() as connection, ThreadPoolExecutor(1) as thread:
+    with postgres.connect() as connection, ThreadPoolExecutor(2) as thread:
         tables = "SELECT schemaname FROM pg_tables WHERE tablename = 'output' AND strpos(schemaname, %s) > 0"
         (schema,) = connection.execute(tables, [project.env["SCRIPTRUNNER_PROJECT"]]).fetchone()
         waiting = f"SELECT pid FROM pg_locks WHERE NOT granted AND relation = '\"{schema}\".output'::regclass"
@@ -43,6 +43,10 @@ def test_a_search_that_is_held_up_holds_up_no_other_request(project, serve, post
             connection.execute(f'LOCK TABLE "{schema}".output')
             search = thread.submit(web.get, "/api/logs", grep="order")
             project.until(lambda: connection.execute(waiting).fetchone())
+            question = thread.submit(web.post, "jobs/cancel", grep="order", dry_run=True)  # It is a search too.
             assert len(web.get("/api/hosts")) == 1
+            assert web.post("jobs/cancel", all=True, dry_run=True)["count"] == 0
             assert not search.done()
+            assert not question.done()
+        assert question.result()["count"] == 0
         assert [hit["line"] for hit in search.result()] == ["order 1"]
