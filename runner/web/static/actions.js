@@ -1,23 +1,23 @@
 // Posts the buttons to the API, after asking their questions, and shows the answers.
 "use strict";
 
-const toast = document.getElementById("toast");
+const toast = () => document.getElementById("toast");
 const sentence = (text) => text[0].toUpperCase() + text.slice(1);
 let toastTimer;
 
 // A long message, such as what a run waits for, stays for longer.
 function say(text, failed) {
-  toast.textContent = sentence(text);
-  toast.className = failed ? "shown failed" : "shown";
+  toast().textContent = sentence(text);
+  toast().className = failed ? "shown failed" : "shown";
   clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => (toast.className = ""), failed || text.length > 40 ? 10000 : 3000);
+  toastTimer = setTimeout(() => (toast().className = ""), failed || text.length > 40 ? 10000 : 3000);
 }
 
 // The API's answer. It has `error` if the request failed.
 async function post(route, fields) {
   try {
     const request = { method: "POST", headers: { "content-type": "application/json" }, body: JSON.stringify(fields) };
-    return await (await fetch(`${main.dataset.base}/api/${route}`, request)).json();
+    return await (await fetch(`${main().dataset.base}/api/${route}`, request)).json();
   } catch {
     return { error: "the runner did not answer, so this may not have happened" };
   }
@@ -34,8 +34,8 @@ async function showAnswer(control, answer) {
 async function openNewRun(job) {
   for (let tries = 0; tries < 20; tries++) {
     const query = new URLSearchParams({ task: job.task, job: job.id });
-    const [run] = await (await fetch(`${main.dataset.base}/api/runs?${query}`)).json();
-    if (run) return location.assign(`${main.dataset.base}/runs/${run.id}`);
+    const [run] = await (await fetch(`${main().dataset.base}/api/runs?${query}`)).json();
+    if (run) return location.assign(`${main().dataset.base}/runs/${run.id}`);
     await new Promise((resolve) => setTimeout(resolve, 150));
   }
 }

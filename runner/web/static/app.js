@@ -1,10 +1,10 @@
 // Keeps a page up to date, and handles the keys. The server renders all HTML.
 "use strict";
 
-const main = document.getElementById("main");
-const search = document.querySelector("[role=search] input");
-const offline = document.getElementById("offline");
-const held = document.getElementById("held");
+const main = () => document.getElementById("main");
+const search = () => document.querySelector("[role=search] input");
+const offline = () => document.getElementById("offline");
+const held = () => document.getElementById("held");
 const REFRESH_INTERVAL_MS = 2000;
 const POINTER_AT_REST_MS = 5000;
 
@@ -43,7 +43,7 @@ function show(page) {
   const row = focused.closest("main [id]")?.id;
   document.title = page.title;
   morph(document.getElementById("tabs"), page.getElementById("tabs"));
-  morph(main, page.getElementById("main"));
+  morph(main(), page.getElementById("main"));
   if (row && document.activeElement !== focused) {
     const successor = focused.isConnected ? focused : document.getElementById(row)?.querySelector("[data-row]");
     successor?.focus({ preventScroll: true });
@@ -61,18 +61,19 @@ document.addEventListener("pointermove", (event) => {
 function wouldMoveTarget(fresh) {
   if (pointerMovedAt === -Infinity) return false;
   const isAiming = performance.now() - pointerMovedAt < POINTER_AT_REST_MS;
-  const target = main.querySelector(isAiming ? ":is(li, tr, .lane, .actions):hover" : ".actions:hover")?.closest("[id]");
+  const hovered = main().querySelector(isAiming ? ":is(li, tr, .lane, .actions):hover" : ".actions:hover");
+  const target = hovered?.closest("[id]");
   const blocksUpTo = (root) => {
     const blocks = [...root.querySelectorAll("[id], .notice, .cause, .badge")].map((block) => block.id);
     return blocks.slice(0, blocks.indexOf(target.id) + 1).join(" ");
   };
-  return Boolean(target) && blocksUpTo(main) !== blocksUpTo(fresh);
+  return Boolean(target) && blocksUpTo(main()) !== blocksUpTo(fresh);
 }
 
 function holdStill(until) {
-  held.hidden = !until;
+  held().hidden = !until;
   const text = until && `This page is holding still, and may be out of date, until ${until}.`;
-  if (held.textContent !== text) held.textContent = text;
+  if (held().textContent !== text) held().textContent = text;
 }
 
 let timer;
@@ -82,11 +83,11 @@ let isUpdateOwed = false; // A forced update is still to be shown. One that take
 async function refresh(force = false) {
   clearTimeout(timer);
   const forced = (isUpdateOwed ||= force);
-  if (!forced && main.querySelector("[data-searched]")) return; // A search is too costly to repeat unasked.
+  if (!forced && main().querySelector("[data-searched]")) return; // A search is too costly to repeat unasked.
   const request = ++latest;
   const began = performance.now();
   const selection = getSelection();
-  const isCopying = !selection.isCollapsed && main.contains(selection.anchorNode);
+  const isCopying = !selection.isCollapsed && main().contains(selection.anchorNode);
   if (isCopying && !forced) holdStill("the selection is cleared");
   if (forced || !(document.hidden || isCopying)) {
     let problem = "";
@@ -104,18 +105,18 @@ async function refresh(force = false) {
     }
     if (request !== latest) return;
     isUpdateOwed = false;
-    offline.textContent = problem && `${problem}. This page may be out of date; it keeps trying.`;
-    offline.hidden = !problem;
+    offline().textContent = problem && `${problem}. This page may be out of date; it keeps trying.`;
+    offline().hidden = !problem;
   }
   // A page that is slow to render is refreshed less often.
   timer = setTimeout(refresh, Math.max(REFRESH_INTERVAL_MS, Math.min(5 * (performance.now() - began), 15000)));
 }
 
-search.addEventListener("input", () => {
-  if (!main.querySelector("[data-searchable]")) return;
+document.addEventListener("input", (event) => {
+  if (event.target !== search() || !main().querySelector("[data-searchable]")) return;
   const url = new URL(location.href);
   url.searchParams.delete("page");
-  search.value ? url.searchParams.set("q", search.value) : url.searchParams.delete("q");
+  search().value ? url.searchParams.set("q", search().value) : url.searchParams.delete("q");
   history.replaceState(null, "", url);
   clearTimeout(timer);
   latest++;
@@ -124,17 +125,17 @@ search.addEventListener("input", () => {
 
 document.addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey || event.target.closest(".field, dialog")) return;
-  const typing = event.target === search;
+  const typing = event.target === search();
   const step = typing ? { ArrowDown: 1 }[event.key] : { j: 1, k: -1 }[event.key];
   if (step) {
-    const rows = [...main.querySelectorAll("[data-row]")];
+    const rows = [...main().querySelectorAll("[data-row]")];
     const current = rows.findIndex((link) => link.closest("[id]").contains(document.activeElement));
     rows[Math.max(0, Math.min(current + step, rows.length - 1))]?.focus();
   } else if (event.key === "/" && !typing) {
-    search.focus();
-    search.select();
+    search().focus();
+    search().select();
   } else {
-    if (event.key === "Escape") search.blur();
+    if (event.key === "Escape") search().blur();
     return;
   }
   event.preventDefault();
@@ -154,5 +155,7 @@ document.addEventListener("keydown", (event) => {
 });
 
 document.addEventListener("visibilitychange", () => document.hidden || refresh());
-timer = setTimeout(refresh, REFRESH_INTERVAL_MS);
-followOutputs();
+document.addEventListener("DOMContentLoaded", () => {
+  timer ??= setTimeout(refresh, REFRESH_INTERVAL_MS);
+  followOutputs();
+});

@@ -51,6 +51,25 @@ def test_the_form_checks_its_fields_and_survives_updates(web, page, visit):
     assert len(web.get("/api/runs", task="purge")) == 1
 
 
+SEND_AT_ONCE = """
+new MutationObserver(() => {
+  const button = location.search === "?name=early.sh" && document.querySelector("#send button");
+  if (!button || sessionStorage.wasSent) return;
+  sessionStorage.wasSent = true;
+  document.getElementById("input-word").value = "kept";
+  button.click();
+}).observe(document, { childList: true, subtree: true });
+"""
+
+
+def test_the_form_works_from_the_moment_that_it_is_on_the_page(web, page):
+    web.add("early.sh", "@input word", 'echo "$INPUT_WORD"')
+    page.goto(web.link)
+    page.add_init_script(SEND_AT_ONCE)
+    page.goto(f"{web.url}/start?name=early.sh", wait_until="commit")
+    expect(page.locator(".output")).to_have_text("kept")
+
+
 def test_the_form_names_each_wrong_field(web):
     web.add("two.sh", "@input a:int\n# @input b\n# @input c:date=")
     assert list(web.post("run/form", 400, task="two", inputs={"a": "x", "b": "", "c": ""})["fields"]) == ["a", "b"]
