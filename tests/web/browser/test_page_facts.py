@@ -45,7 +45,7 @@ def test_a_failure_stays_in_view_after_a_stop_and_on_a_phone(web, page, visit):
 def test_a_stuck_run_needs_attention(web, page, visit):
     web.add("hung.sh", "@schedule every 200ms", "exec sleep 600")
     web.project.until(lambda: any(run["stuck"] for run in web.get("/api/runs", task="hung")))
-    visit("/?q=hung")
+    visit("/?q=hung.sh")
     expect(page.locator("#trouble .badge")).to_have_text("stuck")
     page.locator(".last a").click()
     expect(page.locator("#reason")).to_have_text("stuck")

@@ -87,7 +87,7 @@ def test_every_page_keeps_text_as_text_and_fits_a_dark_phone(web, page, visit, r
     run = web.await_runs(name, "failed")[0]["id"]
     page.set_viewport_size({"width": 360, "height": 700})
     page.emulate_media(color_scheme="dark")
-    visit("/?q=onerror")
+    visit("/?q=boom()>/")  # Another test's task has the same markup in its name, without the slash.
     task = page.locator("[data-row]").get_attribute("href")
     for path in (
         "/",
