@@ -10,7 +10,7 @@ from runner.model.seen_file import FileVersion, SeenFile
 from runner.store import seen_files, tasks
 from runner.store.backends.pipeline import PREPARE_AFTER_USES
 from runner.store.dispatch import keyed_front
-from runner.store.queue import job_names, jobs, keys, ready
+from runner.store.queue import job_names, jobs, keys, pipelines, ready
 
 WAITING = 2000
 
@@ -108,6 +108,21 @@ def cost(db, query):
     db._connection.set_progress_handler(lambda: steps.append(1), 100)
     assert list(query())
     return len(steps)
+
+
+@pytest.mark.parametrize("backend", ["sqlite", "postgres"])
+def test_a_pipelines_members_are_found_without_reading_a_bulk_post(new_state, backend):
+    db, posted = new_state(backend).db, jobs.new(1, Kind.POSTED, 0, 0, queue="q")
+    db.joins_by_index = True
+    with db.transaction():
+        [bulk] = jobs.add(db, [posted])
+        jobs.add(db, [posted] * 5 * WAITING, pipeline=bulk)
+    if db.shared:
+        db.all("ANALYZE jobs")
+    with db.transaction():
+        [small] = jobs.add(db, [posted])
+        jobs.add(db, [posted], pipeline=small)
+    assert cost(db, partial(pipelines.members, db, [bulk, small])) < 50
 
 
 @pytest.mark.parametrize("backend", ["sqlite", "postgres"])

@@ -11,9 +11,10 @@ from runner.store.backends.database import Database, has_id, id_list
 T = TypeVar("T")
 
 _IS_MEMBER = "pipeline IS NOT NULL AND is_replaced = 0"
-_ORDER = "ORDER BY task DESC, parent_task DESC, state DESC, id DESC LIMIT 1"
+# The index is on `id + 0`. PostgreSQL would otherwise search the primary key once most jobs are in a few pipelines.
+_ORDER = "ORDER BY task DESC, parent_task DESC, state DESC, id + 0 DESC LIMIT 1"
 _ALIKE = f"""SELECT id FROM jobs AS other WHERE {_IS_MEMBER} AND pipeline = jobs.pipeline AND task = jobs.task
-    AND parent_task = jobs.parent_task AND state = jobs.state AND id < jobs.id {_ORDER}"""
+    AND parent_task = jobs.parent_task AND state = jobs.state AND id + 0 < jobs.id + 0 {_ORDER}"""
 _UNFINISHED = ("lane = ''", "lane <> '' AND state <> 'failed'")  # Each has an index of its own.
 _PIPELINES_PER_QUERY = 100
 _NEW_ENDING = "INSERT INTO endings (pipeline, task, job, status, host)"

@@ -24,7 +24,7 @@ CREATE INDEX jobs_unqueued ON jobs (task, run_at, id) WHERE lane = '';
 CREATE INDEX jobs_waiting ON jobs (waits_for, run_at, id) WHERE lane = '' AND state = 'ready';
 CREATE INDEX jobs_skippable ON jobs ((task + 0), run_at, id)
     WHERE lane = '' AND (kind = 'catchup' OR kind IN ('schedule', 'after', 'manual') AND must_run = 0);
-CREATE INDEX jobs_by_pipeline ON jobs (pipeline, task, parent_task, state, id)
+CREATE INDEX jobs_by_pipeline ON jobs (pipeline, task, parent_task, state, (id + 0))
     WHERE pipeline IS NOT NULL AND is_replaced = 0;
 
 CREATE SEQUENCE endings_ids;
