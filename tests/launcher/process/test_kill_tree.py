@@ -1,6 +1,10 @@
 import fcntl
+from contextlib import closing
+
+import pytest
 
 from tests.harness import wait_for
+from tests.launcher.rig import Rig, patch_launchers
 
 # It holds a lock, which each child inherits, and gives up by itself in case the test fails.
 REFORKING = """
@@ -23,6 +27,14 @@ while time.monotonic() < end:
     if os.fork():
         os._exit(0)
 """
+
+
+@pytest.fixture
+def rig(tmp_path, monkeypatch):
+    """In the usual 5 seconds from TERM to KILL, these scripts would take much of the machine's CPU and pids."""
+    patch_launchers(monkeypatch, "process.kill_tree", TERM_GRACE_S=0.5)
+    with closing(Rig(tmp_path)) as made:
+        yield made
 
 
 def is_unlocked(path):
