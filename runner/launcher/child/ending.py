@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 INTERRUPTED = -2
 _HERE = os.path.dirname(__file__) + "/"
+_WRAPPERS = (f"{_HERE}inputs.py", f"{_HERE}streams.py")  # Their functions stand in for built-in ones.
 _GENERATOR: Any = type(_ for _ in ())
 
 
@@ -52,8 +53,8 @@ def print_exception(error: BaseException) -> int:
     while trace and _is_ours(trace.tb_frame.f_code.co_filename):
         trace = trace.tb_next
     error.__traceback__ = last = trace
-    while last and last.tb_next:  # Before Python 3.11, the wrappers of inputs.py cannot leave their frames out.
-        if last.tb_next.tb_frame.f_code.co_filename == f"{_HERE}inputs.py":
+    while last and last.tb_next:
+        if last.tb_next.tb_frame.f_code.co_filename in _WRAPPERS:
             last.tb_next = last.tb_next.tb_next
         else:
             last = last.tb_next

@@ -11,6 +11,7 @@ from .channel import CHANNEL, Channel, Instructions, Record
 from .ending import describe, exit_process, print_exception, protect_unclosed_files, report_error
 from .native import find_native
 from .persistent_worker import PersistentWorker
+from .streams import complete_short_writes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,6 +34,7 @@ def main(modules_before: set[str], safe_path: bool) -> NoReturn:
         del sys.modules[name]
     os.set_inheritable(CHANNEL, False)
     imports.install(instructions.lib, instructions.installed, instructions.root)
+    complete_short_writes()
     protect_unclosed_files()
     inherited = None
     if instructions.is_forkserver:

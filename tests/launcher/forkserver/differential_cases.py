@@ -59,6 +59,11 @@ CASES = {
     "replaced stdout": "import sys\nsys.stdout = open('out', 'w')\nprint('text')",
     "rewrapped stdout": "import io, sys\nsys.stdout = io.TextIOWrapper(sys.stdout.buffer)\nprint('text')",
     "stdout cannot be flushed": "import sys\nsys.stdout = open('/dev/full', 'w')\nprint('text')",
+    "bytes on stdout": """
+        import array, ctypes, sys
+        for data in (b"", bytearray(b"a"), array.array("H", [0x6262]), ctypes.c_char(b"c"), "text"):
+            print(sys.stdout.buffer.write(data))
+    """,
     "C stdio": "import ctypes\nc = ctypes.CDLL(None)\nc.fopen.restype = ctypes.c_void_p\n"
     "c.fputs(b'text', ctypes.c_void_p(c.fopen(b'out', b'w')))",
     "fork": "import os\nif os.fork(): print(os.wait()[1])\nelse: raise SystemExit(3)",

@@ -52,6 +52,20 @@ def test_an_unclosed_file_is_written_however_memory_is_laid_out(rig, python):
 
 
 @pytest.mark.parametrize("python", PYTHONS)
+def test_a_long_print_is_whole_though_signals_interrupt_it(rig, python):
+    text = """
+        import signal, sys
+        signal.signal(signal.SIGALRM, lambda *_: None)
+        signal.setitimer(signal.ITIMER_REAL, 0.0002, 0.0002)
+        for file in (sys.stdout, sys.stderr): print("-" * 900_000, file=file)
+        signal.setitimer(signal.ITIMER_REAL, 0)
+    """
+    program = rig.program("a.py", text, interpreter=(python,))
+    for result in map(rig.run, (program, program, program._replace(warm=False))):
+        assert [len(result.text(stream)) for stream in (1, 2)] == [900_001] * 2
+
+
+@pytest.mark.parametrize("python", PYTHONS)
 def test_hooks_and_class_tasks_work_under_each_interpreter(rig, python):
     rig.write("_preload.py", "import logging, threading")
     rig.write("_bootstrap.py", "def provide(): return {'a': 1}")
