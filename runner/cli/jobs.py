@@ -206,11 +206,14 @@ def list_(
         found = jobs.finished(project, status, lookup.task_id(project, task) if task else None, queue, limit)
         total = f"{'the latest ' * (len(found) == limit)}{len(found):,} {status}" * bool(found)
     elif as_json:
-        print_json_array(job_export.texts(project, _lanes(project, task, queue, status), limit))
+        with project.state.db.snapshot():
+            texts = job_export.texts(project, _lanes(project, task, queue, status), limit)
+        print_json_array(texts)
         return
     else:
-        lanes = _lanes(project, task, queue, status)
-        found = jobs.listed(project, lanes, limit)
+        with project.state.db.snapshot():
+            lanes = _lanes(project, task, queue, status)
+            found = jobs.listed(project, lanes, limit)
         totals = {lane.state: sum(other.jobs for other in lanes if other.state == lane.state) for lane in lanes}
         total = ", ".join(f"{count:,} {state}" for state, count in totals.items())
     if as_json:
@@ -294,6 +297,8 @@ def retry(ids: tuple[int, ...], everything: bool, **filters: Any) -> None:
 def cancel(ids: tuple[int, ...], everything: bool, **filters: Any) -> None:
     """Take jobs off the queue. Those that are running are stopped."""
     from runner.operations.queue import jobs
+    from runner.store.queue.queues import in_every_state
 
     project, lanes = _chosen(ids, everything, filters, None)
+    lanes = lanes if filters["status"] else in_every_state(lanes)
     say(f"cancelled {counted(jobs.cancel(project, ids, lanes), 'job')}")

@@ -30,9 +30,12 @@ _Page = list[Sequence[Any]]  # The columns of `queues.outlines`, masked. The rea
 
 
 def texts(project: Project, depths: Sequence[Depth], limit: int) -> Iterator[str]:
-    """`documents.job` for each job that `jobs.listed` gives."""
+    """`documents.job` for each job that `jobs.listed` gives.
+
+    The call itself reads the first JOBS_PER_READ jobs of each lane, so a snapshot can end before they are printed.
+    """
     states = dict.fromkeys(depth.state for depth in depths)
-    of_states = (_of_state(project, [each for each in depths if each.state == state], limit) for state in states)
+    of_states = [_of_state(project, [each for each in depths if each.state == state], limit) for state in states]
     return map(itemgetter(-1), islice(chain.from_iterable(of_states), limit))
 
 
@@ -40,26 +43,33 @@ def _of_state(project: Project, depths: Sequence[Depth], limit: int) -> Iterator
     long = {each for each in depths if min(each.jobs, limit) >= LONG_QUEUE}
     short = jobs.listed(project, [each for each in depths if each not in long], limit)
     entries = [(*Position.of(view.job), json.dumps(documents.job(view))) for view in short]
-    lanes = [_Lane(project, depth, lane).entries(limit) for depth in long for lane in queues.lane_names(depth)]
+    lanes = [_Lane(project, depth, lane, limit).entries() for depth in long for lane in queues.lane_names(depth)]
     return iter(merge(entries, *map(chain.from_iterable, lanes)))
 
 
 class _Lane:
-    def __init__(self, project: Project, depth: Depth, lane: str) -> None:
+    def __init__(self, project: Project, depth: Depth, lane: str, limit: int) -> None:
         self._project, self._depth, self._lane, now = project, depth, lane, project.state.now()
         host = lane.partition("@")[2]
         self._sample = Job(0, depth.task, Kind.POSTED, depth.state, now, now, queue=depth.queue, host=host)
+        self._limit, self._page_size = limit, min(limit, JOBS_PER_READ)
+        self._first = next(self._pages(None), None)
 
-    def entries(self, limit: int) -> Iterator[list[_Entry]]:
-        after = None
-        if min(self._depth.jobs, limit) >= READ_AHEAD_FROM:
-            for page in read_ahead.from_child(self._project.state.db, self._pages(None)):
+    def entries(self) -> Iterator[list[_Entry]]:
+        if not self._first:
+            return
+        yield (written := self._written(self._first))
+        if len(written) < self._page_size:
+            return
+        after = Position(*written[-1][:3])
+        if min(self._depth.jobs, self._limit) >= READ_AHEAD_FROM:
+            for page in read_ahead.from_child(self._project.state.db, self._pages(after)):
                 yield (written := self._written(page))
                 after = Position(*written[-1][:3])
         yield from map(self._written, self._pages(after))
 
     def _pages(self, after: Position | None) -> Iterator[_Page]:
-        while rows := queues.outlines(self._project.state.db, self._depth, self._lane, JOBS_PER_READ, after):
+        while rows := queues.outlines(self._project.state.db, self._depth, self._lane, self._page_size, after):
             after, mask = Position(*rows[-1][:3]), self._viewer.masks[self._depth.task]
             *numbers, payloads, names, job_keys, errors, cursors = zip(*rows, strict=True)
             yield [*numbers, job_keys, mask.documents(payloads), *map(mask.texts, (names, job_keys, errors, cursors))]

@@ -31,7 +31,8 @@ _BLOCK_TEXTS = {
 
 
 def why(project: Project, task: Task) -> list[str]:
-    return _Explanation(project, task).sentences()
+    with project.state.db.snapshot():
+        return _Explanation(project, task).sentences()
 
 
 class _Explanation:

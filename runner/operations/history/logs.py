@@ -9,8 +9,9 @@ from runner.store.records import output, runs
 
 def latest_run(project: Project, task: int) -> Run:
     db = project.state.db
-    stats = tasks.stats_by_id(db, [task])[task]
-    candidates = [run for run in runs.running(db) if run.task_id == task] + runs.by_ids(db, [stats.last_run or 0])
+    with db.snapshot():
+        stats = tasks.stats_by_id(db, [task])[task]
+        candidates = [run for run in runs.running(db) if run.task_id == task] + runs.by_ids(db, [stats.last_run or 0])
     if not candidates:
         raise NotFound(f"{stats.name} has not run yet; `scriptrunner why {stats.name}` says why")
     return max(candidates, key=lambda run: run.id)

@@ -157,7 +157,8 @@ def _posted(project: Project, id: int) -> Job:
 
 
 def ids_in(project: Project, depths: Sequence[queues.Depth], among: Collection[int] | None = None) -> list[int]:
-    return [id for depth in depths for id in queues.ids(project.state.db, depth) if among is None or id in among]
+    db, groups = project.state.db, queues.by_queue(depths).values()
+    return [id for group in groups for id in queues.ids(db, *group) if among is None or id in among]
 
 
 def _batches(chosen: Collection[int]) -> Iterator[list[int]]:

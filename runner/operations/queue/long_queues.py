@@ -25,7 +25,7 @@ def cancel(
         return 0, chosen
     found, by_task = dict[TaskQueue, list[int]](), defaultdict[int, list[int]](list)
     for (task, queue), depths in _whole_queues(db, chosen).items():
-        ids = [id for id in queues.ids_in_any_state(db, depths) if among is None or id in among]
+        ids = [id for id in queues.ids(db, *queues.in_every_state(depths)) if among is None or id in among]
         if len(ids) >= MIN_JOBS_PER_QUEUE:
             found[task, queue] = ids
             by_task[task] += ids
@@ -45,7 +45,6 @@ def cancel(
 def _whole_queues(db: Database, chosen: Sequence[Depth]) -> dict[TaskQueue, list[Depth]]:
     """Those that have jobs in none but the chosen states."""
     wanted = {(depth.task, depth.queue, depth.state) for depth in chosen}
-    tasks, present = {depth.task for depth in chosen}, defaultdict(list)
-    for depth in queues.depths(db, min(tasks) if len(tasks) == 1 else None):
-        present[depth.task, depth.queue].append(depth)
+    tasks = {depth.task for depth in chosen}
+    present = queues.by_queue(queues.depths(db, min(tasks) if len(tasks) == 1 else None))
     return {queue: its for queue, its in present.items() if all((*queue, each.state) in wanted for each in its)}

@@ -93,7 +93,8 @@ def states(project: Project, ids: Collection[int]) -> dict[int, StepState]:
 
 
 def view(project: Project, id: int) -> PipelineView:
-    return _Reader(project, id).view()
+    with project.state.db.snapshot():
+        return _Reader(project, id).view()
 
 
 class _Reader:

@@ -46,13 +46,14 @@ def views(project: Project, found: Sequence[Task], has_last: bool = True) -> lis
     """Without `has_last` their last runs are not read, and `last_runs` gives them for the few that are shown."""
     db, now, ids = project.state.db, project.state.now(), [task.id for task in found]
     among = ids if len(ids) <= _MAX_LOOKUPS else None
-    stats_by_id = tasks.stats_by_id(db, among)
-    last = last_runs(project, map(stats_by_id.__getitem__, ids)) if has_last else {}
-    running, waiting = defaultdict(list), defaultdict(list)
-    for run in runs.running(db):
-        running[run.task_id].append(run)
-    for job in jobs.waiting_outside_lanes(db, ids):
-        waiting[job.task].append(job)
+    with db.snapshot():
+        stats_by_id = tasks.stats_by_id(db, among)
+        last = last_runs(project, map(stats_by_id.__getitem__, ids)) if has_last else {}
+        running, waiting = defaultdict(list), defaultdict(list)
+        for run in runs.running(db):
+            running[run.task_id].append(run)
+        for job in jobs.waiting_outside_lanes(db, ids):
+            waiting[job.task].append(job)
     planned = schedules.next_times(db, project.state.host, among)
     is_watched, in_force = project.is_watched, pauses.in_force(db)
     exempt = {id for pause in in_force.wide for id in pause.exempt}

@@ -2,8 +2,8 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import chain
 from typing import Any
 
@@ -31,6 +31,7 @@ class Database(ABC):
     # Endings for a SELECT that keep other transactions from changing its rows. The second leaves out those in use.
     for_update = skip_locked = ""
 
+    _is_in_transaction = False
     _announced: tuple[int, ...] = ()  # The lowest and the highest of the jobs that this transaction has announced.
 
     @abstractmethod
@@ -84,6 +85,9 @@ class Database(ABC):
 
     @abstractmethod
     def begin(self, durable: bool, lock_project: bool) -> None: ...
+
+    @abstractmethod
+    def begin_snapshot(self) -> None: ...
 
     @abstractmethod
     def commit(self, announcement: str) -> None:
@@ -186,17 +190,26 @@ class Database(ABC):
         assignments = ", ".join(f"{name} = excluded.{name}" for name in others)
         self.insert(table, [*key, *others], rows, f"ON CONFLICT ({', '.join(key)}) DO UPDATE SET {assignments}")
 
-    @contextmanager
-    def transaction(self, durable: bool = True, lock_project: bool = False) -> Iterator[None]:
+    def transaction(self, durable: bool = True, lock_project: bool = False) -> AbstractContextManager[None]:
         """One that is not durable survives any crash but a power cut."""
+        return self._transaction(lambda: self.begin(durable, lock_project))
+
+    def snapshot(self) -> AbstractContextManager[None]:
+        """For reading only: all its queries see the same moment. Inside a transaction, it adds nothing."""
+        return nullcontext() if self._is_in_transaction else self._transaction(self.begin_snapshot)
+
+    @contextmanager
+    def _transaction(self, begin: Callable[[], None]) -> Iterator[None]:
         try:
-            self._announced = ()
-            self.begin(durable, lock_project)
+            self._announced, self._is_in_transaction = (), True
+            begin()
             yield
             self.commit(" ".join(map(str, self._announced)))
         except BaseException:
             self.rollback()
             raise
+        finally:
+            self._is_in_transaction = False
 
     def write(self, durable: bool = True) -> AbstractContextManager[None]:
         """A transaction under the project's lock, so that no other `write` runs beside it."""

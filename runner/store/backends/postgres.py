@@ -28,6 +28,7 @@ _LISTENER_CHECK_S = 3
 # The server ends a transaction whose host has been silent this long. That is safe, since a host acts on a transaction
 # only after committing it. One under the project's lock gets longer, to go through thousands of tasks.
 _IDLE_TIMEOUT_S, _LOCKED_IDLE_TIMEOUT_S = 5, 15
+_SNAPSHOT_IDLE_TIMEOUT_S = 60  # It holds up no writer.
 
 # Opens each transaction. Index scans are forced, since the jobs table changes faster than its statistics. Commits are
 # always flushed: a server that restarts must forget neither a post nor a claim whose run is under way.
@@ -78,6 +79,7 @@ class Postgres(Database):
         self._unsent: list[Statement] = []
         self._is_open = False  # The server has been sent a BEGIN, and no COMMIT yet.
         self._idle_timeout_s = 0  # Set from `begin` until the transaction ends.
+        self._isolation = ""
         self._epoch = time.time() - time.monotonic()  # The server's time when the monotonic clock read zero.
         self._up_since = 0
 
@@ -102,7 +104,7 @@ class Postgres(Database):
                 timeouts = (self.lock_timeout_s, self.timeout_s, self._idle_timeout_s)
                 joins = ["off" if self.joins_by_index else "on"] * 2
                 preamble = Statement(_PREAMBLE, (self._schema, *(f"{s * 1000:.0f}" for s in timeouts), *joins))
-                begin = [Statement("BEGIN ISOLATION LEVEL READ COMMITTED")] if self._idle_timeout_s else []
+                begin = [Statement(f"BEGIN ISOLATION LEVEL {self._isolation}")] if self._idle_timeout_s else []
                 statements, self._is_open = [*begin, preamble, *statements], bool(begin)
             if not self._pipeline:
                 raise psycopg.OperationalError("the connection is lost")
@@ -228,11 +230,17 @@ class Postgres(Database):
         self.run(f"SELECT setval('{table}_ids', ?, false)", (last + 1,))
 
     def begin(self, durable: bool, lock_project: bool) -> None:
-        if self._unsent:
-            self._send()
-        self._idle_timeout_s = _LOCKED_IDLE_TIMEOUT_S if lock_project else _IDLE_TIMEOUT_S
+        self._begin("READ COMMITTED", _LOCKED_IDLE_TIMEOUT_S if lock_project else _IDLE_TIMEOUT_S)
         if lock_project:
             self.all(f"SELECT pg_advisory_xact_lock({self._lock})")
+
+    def begin_snapshot(self) -> None:
+        self._begin("REPEATABLE READ READ ONLY", _SNAPSHOT_IDLE_TIMEOUT_S)
+
+    def _begin(self, isolation: str, idle_timeout_s: int) -> None:
+        if self._unsent:
+            self._send()
+        self._isolation, self._idle_timeout_s = isolation, idle_timeout_s
 
     def commit(self, announcement: str) -> None:
         if self._unsent or self._is_open:

@@ -143,6 +143,9 @@ class SQLite(Database):
         self._set_durable(durable)
         self.all("BEGIN IMMEDIATE")
 
+    def begin_snapshot(self) -> None:
+        self.all("BEGIN")
+
     def _set_durable(self, durable: bool) -> None:
         if durable != self._durable:
             for pragma in _DURABLE if durable else _NOT_DURABLE:

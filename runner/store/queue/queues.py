@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from heapq import merge
 from itertools import chain
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from runner.model.job import LISTED_STATES, Job, JobState
 from runner.model.pipeline import RERUN
 from runner.store.backends.database import Database, Row, id_list
 from runner.store.queue import cancellations, pipelines
+from runner.store.queue.cancellations import TaskQueue
 from runner.store.queue.jobs import lane, select
 from runner.store.queue.keys import LANE_ORDER, PARKED
 
@@ -32,16 +33,17 @@ def depths(db: Database, task: int | None = None) -> list[Depth]:
     """How many posted jobs there are, for each task, queue and state. It reads the lane index alone."""
     first, last = ("0", "a") if task is None else (f"{task}:", f"{task};")
     counts: defaultdict[tuple[int, str, str], Counter[str]] = defaultdict(Counter)
-    closed = set(cancellations.closed_queues(db))
-    for state in LISTED_STATES:
-        parked = _counts(db, state, PARKED + first, PARKED + last) if state in _CAN_BE_PARKED else ()
-        for name, count in chain(_counts(db, state, first, last), parked):
-            owner, rest = name.removeprefix(PARKED).split(":", 1)
-            queue, _, host = rest.partition("@")
-            if (int(owner), queue) in closed:
-                count = db.value(f"SELECT COUNT(*) FROM jobs WHERE {_in_lane(is_closed=True)}", (state.value, name))
-            if queue and count:
-                counts[int(owner), queue, state.value][host] += count
+    with db.snapshot():
+        closed = set(cancellations.closed_queues(db))
+        for state in LISTED_STATES:
+            parked = _counts(db, state, PARKED + first, PARKED + last) if state in _CAN_BE_PARKED else ()
+            for name, count in chain(_counts(db, state, first, last), parked):
+                owner, rest = name.removeprefix(PARKED).split(":", 1)
+                queue, _, host = rest.partition("@")
+                if (int(owner), queue) in closed:
+                    count = db.value(f"SELECT COUNT(*) FROM jobs WHERE {_in_lane(is_closed=True)}", (state.value, name))
+                if queue and count:
+                    counts[int(owner), queue, state.value][host] += count
     return [Depth(*key, sum(by_host.values()), tuple(by_host), key[:2] in closed) for key, by_host in counts.items()]
 
 
@@ -130,10 +132,21 @@ def ids(db: Database, *depths: Depth) -> list[int]:
     return [id for (id,) in db.all(" UNION ALL ".join(parts), params)]
 
 
-def ids_in_any_state(db: Database, of_queue: Sequence[Depth]) -> list[int]:
-    """All the jobs of one queue, given its depths."""
-    hosts = tuple({host for depth in of_queue for host in depth.hosts})
-    return ids(db, *(of_queue[0]._replace(state=state.value, hosts=hosts) for state in LISTED_STATES))
+def by_queue(depths: Iterable[Depth]) -> dict[TaskQueue, list[Depth]]:
+    found = defaultdict(list)
+    for depth in depths:
+        found[depth.task, depth.queue].append(depth)
+    return found
+
+
+def in_every_state(depths: Iterable[Depth]) -> list[Depth]:
+    """The same queues, with the states that had no jobs too, since a job may move to one before it is read."""
+    every = []
+    for of_queue in by_queue(depths).values():
+        counts = {depth.state: depth.jobs for depth in of_queue}
+        hosts = tuple({host for depth in of_queue for host in depth.hosts})
+        every += [of_queue[0]._replace(state=s.value, jobs=counts.get(s, 0), hosts=hosts) for s in LISTED_STATES]
+    return every
 
 
 def running_and_cancelled(db: Database) -> list[int]:

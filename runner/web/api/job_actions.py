@@ -11,7 +11,7 @@ from runner.model.text import counted
 from runner.operations.actions import control
 from runner.operations.project import Project
 from runner.operations.queue import job_search, jobs
-from runner.store.queue.queues import Depth
+from runner.store.queue.queues import Depth, in_every_state
 from runner.web import selection
 from runner.web.api.actions import MAX_JOBS_PER_REQUEST
 from runner.web.api.queries import answer, chosen_lanes
@@ -36,6 +36,8 @@ def _chosen(project: Project, params: Params, states: Collection[str], default_s
             raise WrongUse(f"ids must be an array of at most {MAX_JOBS_PER_REQUEST:,} job numbers")
         return _Chosen(ids, [], None)
     lanes = [lane for lane in chosen_lanes(project, params, default_state) if lane.state in states]
+    if not (default_state or params.text("status")):
+        lanes = in_every_state(lanes)
     among = selection.given(params)
     if among is None and (text := params.text("grep")):
         among = job_search.matching_ids(project, lanes, text)

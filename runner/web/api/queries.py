@@ -111,7 +111,9 @@ def job_list(project: Project, params: Params) -> Response:
         task = lookup.task_id(project, name) if (name := params.text("task")) else None
         found = jobs.finished(project, state, task, params.text("queue"), _limit(params))
     else:
-        found = job_search.find(project, chosen_lanes(project, params), _limit(params), text=params.text("grep") or "")
+        with project.state.db.snapshot():
+            lanes = chosen_lanes(project, params)
+            found = job_search.find(project, lanes, _limit(params), text=params.text("grep") or "")
     return _json(f"[{', '.join(map(_job, found))}]")
 
 

@@ -35,6 +35,11 @@ def _page_end(params: Params) -> PageEnd | None:
 
 
 def queue(project: Project, params: Params) -> Response:
+    with project.state.db.snapshot():
+        return _queue(project, params)
+
+
+def _queue(project: Project, params: Params) -> Response:
     status = params.choice("status", (*LISTED_STATES, *jobs.OFF_THE_QUEUE))
     every = queries.chosen_lanes(project, Params({**params.fields, "status": None}))
     totals: Counter[str] = Counter()
